@@ -1,0 +1,1 @@
+"""A diff, turned into the changed lines and the tests that they reach."""

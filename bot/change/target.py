@@ -1,0 +1,28 @@
+"""What selection hands to the sweep."""
+
+from dataclasses import dataclass
+
+from bot.model import Unchecked
+
+
+@dataclass(frozen=True)
+class Target:
+    """A test file to sweep. Paths are relative to the repository's root, which is ``."""
+
+    path: str
+    # The folder that pytest starts in.
+    project: str = ""
+    # Imports between this file and the change: 0 if it was changed or named.
+    distance: int = 0
+    # What follows `path::` in the test ids that the user named. Empty means all.
+    names: tuple[str, ...] = ()
+    # The lines of each test function that the change cannot affect, decorators included. The probe drops
+    # the tests defined there, so one whose origin is unclear (generated, inherited) still runs.
+    unaffected: tuple[range, ...] = ()
+
+
+@dataclass(frozen=True)
+class Selection:
+    # Nearest first.
+    targets: tuple[Target, ...] = ()
+    unchecked: tuple[Unchecked, ...] = ()

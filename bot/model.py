@@ -1,0 +1,144 @@
+"""What a review says: findings, the outcomes of tests, and what was not checked."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class UsageError(Exception):
+    """The command line or the config is wrong. The message is for the user."""
+
+
+class Kind(StrEnum):
+    INDIVISIBLE = "indivisible"
+    DROPPED_TOKENS = "dropped-tokens"
+    MISMATCH = "mismatch"
+    HANG = "hang"
+    DEVICE_BINDING = "device-binding"
+    FAILS_AT_SCALE = "fails-at-scale"
+
+
+class Evidence(StrEnum):
+    REPRODUCED = "reproduced"
+    SUSPECTED = "suspected"
+
+
+class Level(StrEnum):
+    ERROR = "error"
+    WARNING = "warning"
+    NOTE = "note"
+
+
+class Status(StrEnum):
+    """How one test ended at one count."""
+
+    PASSED = "passed"
+    FAILED = "failed"
+    CRASHED = "crashed"
+    TIMED_OUT = "timed-out"
+    SKIPPED = "skipped"
+    NEEDS_GPU = "needs-gpu"
+    NOT_RUN = "not-run"
+
+    @property
+    def is_failure(self) -> bool:
+        return self in (Status.FAILED, Status.CRASHED, Status.TIMED_OUT)
+
+
+class Verdict(StrEnum):
+    PASSED = "passed"
+    PARTLY_CHECKED = "partly-checked"
+    FAILED = "failed"
+    COULD_NOT_CHECK = "could-not-check"
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Location(Frozen):
+    """A line of the project. The path is relative to the repository's root."""
+
+    path: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}"
+
+
+class Fix(Frozen):
+    diff: str
+    verified: bool
+
+
+class Finding(Frozen):
+    kind: Kind
+    evidence: Evidence
+    level: Level
+    path: str
+    line: int
+    message: str
+    tests: tuple[str, ...] = ()
+    failing_counts: tuple[int, ...] = ()
+    passing_counts: tuple[int, ...] = ()
+    introduced: bool | None = None
+    fix: Fix | None = None
+    command: str = ""
+    source: str = ""
+    traceback: str = ""
+    copies: tuple[Location, ...] = ()
+
+    @property
+    def location(self) -> Location:
+        return Location(path=self.path, line=self.line)
+
+
+class SweptTest(Frozen):
+    id: str
+    outcomes: dict[int, Status]
+
+
+class Unchecked(Frozen):
+    what: str
+    why: str
+    # A skip is the project's choice. A file that does not load, or a spent budget, leaves a gap.
+    gap: bool = False
+
+
+class Report(Frozen):
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    version: Literal[1] = Field(default=1, alias="schema")
+    verdict: Verdict
+    findings: tuple[Finding, ...] = ()
+    tests: tuple[SweptTest, ...] = ()
+    unchecked: tuple[Unchecked, ...] = ()
+    suppressed: tuple[Finding, ...] = ()
+    counts: tuple[int, ...] = ()
+    probe_counts: tuple[int, ...] = ()
+    static_only: bool = False
+    head: str | None = None
+    base: str | None = None
+
+    @classmethod
+    def could_not_check(cls, what: str, why: str) -> "Report":
+        return cls(verdict=Verdict.COULD_NOT_CHECK, unchecked=(Unchecked(what=what, why=why, gap=True),))
+
+
+def listed(items: Iterable[object]) -> str:
+    """`1, 2 and 4`."""
+    *most, last = [str(item) for item in items] or [""]
+    return f"{', '.join(most)} and {last}" if most else last
+
+
+def counted(number: int, noun: str) -> str:
+    """`1 test`, `2 tests`."""
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def on_devices(counts: Iterable[int]) -> str:
+    """`1 device`, `2, 4 and 8 devices`."""
+    ordered = sorted(counts)
+    return "1 device" if ordered == [1] else f"{listed(ordered)} devices"
