@@ -1,0 +1,23 @@
+"""What a rule says about one line."""
+
+from dataclasses import dataclass
+
+from bot.model import Kind, Location
+
+
+@dataclass(frozen=True)
+class Suspicion:
+    kind: Kind
+    location: Location
+    # What is wrong, then the remedy.
+    message: str
+    # The innermost def with its decorators, or the statement at module level.
+    span: range
+    # The fixed size that some count does not divide.
+    size: int | None = None
+    # The sentence about a sibling's guard. It is kept apart so that reproduced evidence can reuse it.
+    sibling: str = ""
+    # The same line in the other identical copies of the function.
+    copies: tuple[Location, ...] = ()
+    # None with no base. A copy that the change left unfixed counts as introduced.
+    introduced: bool | None = None
