@@ -1,0 +1,37 @@
+"""Arithmetic on paths as git gives them: relative to the repository's root, which is ``."""
+
+import posixpath
+from collections.abc import Iterator
+
+
+def parent(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def basename(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def join(folder: str, name: str) -> str:
+    path = posixpath.normpath(posixpath.join(folder, name))
+    return "" if path == "." else path
+
+
+def above(path: str) -> Iterator[str]:
+    """The folders that hold `path`, from the nearest to the root."""
+    while path:
+        path = parent(path)
+        yield path
+
+
+def is_within(path: str, folder: str) -> bool:
+    return not folder or path == folder or path.startswith(f"{folder}/")
+
+
+def steps_between(start: str, end: str) -> tuple[int, int]:
+    """How many folders up, then down, lead from one folder to another."""
+    here, there = (folder.split("/") if folder else [] for folder in (start, end))
+    shared = 0
+    while shared < min(len(here), len(there)) and here[shared] == there[shared]:
+        shared += 1
+    return len(here) - shared, len(there) - shared

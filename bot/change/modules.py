@@ -1,0 +1,123 @@
+"""Which file of the repository an import loads."""
+
+import re
+import sys
+from collections import defaultdict
+from functools import cache, cached_property
+
+from bot.change.codebase import Codebase, Unreadable
+from bot.change.folders import above, basename, is_within, join, parent, steps_between
+from bot.change.projects import Projects
+
+# Lower is likelier to come first on `sys.path`.
+_Rank = tuple[int, ...]
+
+
+def module_name(path: str) -> str:
+    """The last part of the dotted name that loads this file."""
+    return basename(_without_suffix(path))
+
+
+class Modules:
+    def __init__(self, codebase: Codebase, projects: Projects | None = None) -> None:
+        self._codebase = codebase
+        self._projects = projects or Projects(codebase)
+        self._search_path = cache(self._find_search_path)
+        self._path_edits = cache(self._read_path_edits)
+
+    def resolve(self, importer: str, name: str, level: int = 0) -> str | None:
+        """The file that `importer` loads as `name` after `level` dots.
+
+        None for a module from outside the repository and for a namespace package, which has no file.
+        """
+        parts = name.split(".") if name else []
+        if level:
+            return self._relative(importer, parts, level)
+        found = self._absolute(importer, parts) if parts else None
+        if found is None:
+            return None
+        rank, path = found
+        # A nearer `a.py` or `a/__init__.py` hides every other `a.b`.
+        top = self._absolute(importer, parts[:1]) if parts[1:] else None
+        return None if top and top[0] < rank else path
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        files = defaultdict(list)
+        for path in self._codebase.paths:
+            if path.endswith(".py"):
+                files[module_name(path)].append(path)
+        return files
+
+    def _relative(self, importer: str, parts: list[str], level: int) -> str | None:
+        folders = list(above(importer))
+        if level > len(folders):
+            return None
+        stem = join(folders[level - 1], "/".join(parts))
+        files = [join(stem, "__init__.py"), *([f"{stem}.py"] if parts else [])]
+        return next((file for file in files if file in self._codebase.paths), None)
+
+    def _absolute(self, importer: str, parts: list[str]) -> tuple[_Rank, str] | None:
+        tail = "/" + "/".join(parts)
+        found = []
+        for path in self._by_name.get(parts[-1], ()):
+            stem = "/" + _without_suffix(path)
+            if not stem.endswith(tail):
+                continue
+            rank = self._rank(importer, stem.removesuffix(tail)[1:], parts[0], path)
+            if rank is not None:
+                # In one folder, a package wins over a module.
+                found.append((rank, basename(path) != "__init__.py", path))
+        if not found:
+            return None
+        rank, _, path = min(found)
+        return rank, path
+
+    def _rank(self, importer: str, root: str, top_name: str, path: str) -> _Rank | None:
+        """How likely `root` is on the importer's `sys.path`; None if it is not."""
+        declared = self._search_path(importer)
+        if top_name in sys.stdlib_module_names:
+            return (1, declared.index(root)) if root in declared else None
+        # pytest and `python script.py` both put the file's own folder first.
+        if root == parent(importer) and path != importer and not self._is_in_package(root, importer):
+            return (0,)
+        if root in declared:
+            return (1, declared.index(root))
+        if path == importer or (self._is_in_package(root, path) and not self._is_added(root, importer)):
+            return None
+        abroad = self._projects.project(path) != self._projects.project(importer)
+        return (2, abroad, *steps_between(parent(importer), root))
+
+    def _find_search_path(self, path: str) -> list[str]:
+        settings, project = self._projects.settings(path), self._projects.project(path)
+        configured = [join(settings.folder or "", entry) for entry in settings.option("pythonpath")]
+        return [*configured, project, join(project, "src")]
+
+    def _is_in_package(self, folder: str, path: str) -> bool:
+        """Whether a folder that holds `path` is a package or lies in one."""
+        declared = self._search_path(path)
+        for outer in (folder, *above(folder)):
+            if outer in declared:
+                break
+            if join(outer, "__init__.py") in self._codebase.paths:
+                return True
+        return False
+
+    def _is_added(self, folder: str, importer: str) -> bool:
+        """Whether the importer or a conftest edits `sys.path`, and lies in this folder or spells its name."""
+        spelled = re.compile(rf"""["'/]{re.escape(basename(folder))}/?["']""")
+        return any(
+            (text := self._path_edits(file)) and (is_within(file, folder) or spelled.search(text))
+            for file in (importer, *self._projects.conftests(importer))
+        )
+
+    def _read_path_edits(self, path: str) -> str:
+        try:
+            content = self._codebase.read(path)
+        except Unreadable:
+            return ""
+        return content.decode(errors="replace") if b"sys.path" in content else ""
+
+
+def _without_suffix(path: str) -> str:
+    return parent(path) if basename(path) == "__init__.py" else path.removesuffix(".py")
