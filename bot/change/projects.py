@@ -40,7 +40,7 @@ class Projects:
         return [file for file in files if file in self.codebase.paths]
 
     def _find_project(self, folder: str) -> str:
-        return folder if not folder or self._is_project(folder) else self._project(parent(folder))
+        return next(filter(self._is_project, (folder, *above(folder))), "")
 
     def _is_project(self, folder: str) -> bool:
         def has(name: str) -> bool:

@@ -6,6 +6,7 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cached_property
 
 from bot.change.folders import basename, parent
 
@@ -41,6 +42,18 @@ class Settings:
     @property
     def folder(self) -> str | None:
         return None if self.source is None else parent(self.source)
+
+    @cached_property
+    def ignored(self) -> list[str]:
+        return self.flag("--ignore")
+
+    @cached_property
+    def ignored_globs(self) -> list[str]:
+        return self.flag("--ignore-glob")
+
+    @cached_property
+    def plugins(self) -> list[str]:
+        return [name for name in self.flag("-p") if not name.startswith("no:")]
 
     def flag(self, *spellings: str) -> list[str]:
         return flag_values((*self.options.get("addopts", ()), *self.extra_arguments), *spellings)
@@ -82,7 +95,7 @@ def read_options(path: str, content: bytes) -> Options | None:
 
 def flag_values(arguments: Sequence[str], *spellings: str) -> list[str]:
     """The values of `--flag value`, `--flag=value`, `-f value` and `-fvalue`."""
-    values = []
+    values: list[str] = []
     for index, argument in enumerate(arguments):
         for flag in spellings:
             attached = f"{flag}=" if flag.startswith("--") else flag
@@ -90,7 +103,7 @@ def flag_values(arguments: Sequence[str], *spellings: str) -> list[str]:
                 values += arguments[index + 1 : index + 2]
             elif argument.startswith(attached):
                 values.append(argument.removeprefix(attached))
-    return [*values]
+    return values
 
 
 def matches(path: str, glob: str) -> bool:

@@ -1,0 +1,82 @@
+"""The modules that a file imports.
+
+The text is scanned rather than parsed: that is many times faster, and it works on syntax newer than ours.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+# Comments and strings are matched only to step over them. Closing marks are optional and repeats are
+# bounded or possessive, so that broken source cannot make the scan quadratic.
+_TOKEN = re.compile(
+    r"""
+    (?=[\#"'fip_]) (?:
+      \#.*
+    | \"\"\" (?:[^"\\]++ | \\[\s\S] | "(?!""))*+ (?:\"\"\")?
+    | ''' (?:[^'\\]++ | \\[\s\S] | '(?!''))*+ (?:''')?
+    | " (?:[^"\\\n]++ | \\[\s\S])*+ "?
+    | ' (?:[^'\\\n]++ | \\[\s\S])*+ '?
+    | \b (?: from\b (?P<source> (?:[\w.\ \t] | \\\n){1,300}? ) \b )? import\b (?:[\ \t] | \\\n)*+
+      (?P<names> \( (?:[^)\#]++ | \#.*)*+ | (?:[\w.,\ \t]++ | \\\n)*+ )
+    | \b (?:import_module | importorskip | __import__) \( \s*+ (?:\w++ \s*+ = \s*+)?
+      ["'] (?P<literal>[\w.]++) ["']
+      (?: \s*+ , \s*+ (?:package \s*+ = \s*+)? ["'] (?P<package>[\w.]++) ["'] )?
+    | \b pytest_plugins \b [^=\n]{0,100} = \s*+ (?P<plugins> [\[(] (?:[^\])\#]++ | \#.*)*+ | .* )
+    )""",
+    re.VERBOSE,
+)
+_COMMENT_OR_CONTINUATION = re.compile(r"#.*|\\\n")
+_QUOTED_NAME = re.compile(r"""["',] *([\w.]+)(?=["',])""")
+
+
+class Import(NamedTuple):
+    name: str
+    # The number of leading dots.
+    level: int = 0
+
+
+def imports(content: bytes) -> set[Import]:
+    """Every module that may be loaded: `from a.b import c` gives `a`, `a.b` and `a.b.c`."""
+    found = set()
+    for dotted in set(_dotted_names(content)):
+        level = len(dotted) - len(dotted.lstrip("."))
+        name = ""
+        # No file lies deeper than this, and the prefixes of an endless name would fill the memory.
+        for part in dotted.strip(".").split(".")[:64]:
+            name = f"{name}.{part}" if name else part
+            found.add(Import(name, level))
+    return found
+
+
+def _dotted_names(content: bytes) -> Iterator[str]:
+    text = content.decode("utf-8-sig", "replace").replace("\r\n", "\n").replace("\r", "\n")
+    # Most files are done with their imports after a few lines.
+    end = max(text.rfind("import"), text.rfind("pytest_plugins"))
+    for token in _TOKEN.finditer(text) if end >= 0 else ():
+        if token.start() > end:
+            break
+        if token["names"] is not None:
+            yield from _statement(token["source"] or "", token["names"])
+        elif token["literal"]:
+            yield _anchored(token["literal"], token["package"])
+        elif token["plugins"]:
+            yield from _QUOTED_NAME.findall(_COMMENT_OR_CONTINUATION.sub("", token["plugins"]))
+
+
+def _statement(source: str, names: str) -> Iterator[str]:
+    source = "".join(source.replace("\\", "").split())
+    prefix = f"{source}." if source.strip(".") else source
+    if source:
+        yield source
+    for alias in _COMMENT_OR_CONTINUATION.sub(" ", names).lstrip("(").split(","):
+        if words := alias.split():
+            yield prefix + words[0]
+
+
+def _anchored(name: str, package: str | None) -> str:
+    """`import_module("..b", "a.c")` loads `a.b`."""
+    level = len(name) - len(name.lstrip("."))
+    if not (level and package):
+        return name
+    return f"{package.rsplit('.', level - 1)[0]}.{name[level:]}"

@@ -1,0 +1,84 @@
+"""The files that load a file, directly or through others."""
+
+import os
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from functools import cache, cached_property
+
+from bot.change.codebase import Unreadable
+from bot.change.collection import Collection
+from bot.change.folders import above, basename, join
+from bot.change.imports import Import, imports
+from bot.change.modules import Modules, module_name
+from bot.change.projects import Projects
+
+
+class Reach:
+    """Follows the working tree's imports backwards. `base` places the files that are gone from it."""
+
+    def __init__(self, head: Projects, collection: Collection, base: Projects | None = None) -> None:
+        self._head = head
+        self._base = base or head
+        self._tests = collection.test_files
+        self._modules = {side: Modules(side.codebase, side) for side in (self._head, self._base)}
+        self._loaders = cache(self._find_loaders)
+        self._importers = cache(self._resolve_importers)
+
+    def dependents(self, paths: Iterable[str]) -> Iterator[tuple[str, int]]:
+        """Each file that loads one of these, with the number of steps, nearest first."""
+        queue = deque((path, 0) for path in paths)
+        seen: set[str] = set()
+        while queue:
+            path, steps = queue.popleft()
+            for loader in self._loaders(path) - seen:
+                seen.add(loader)
+                queue.append((loader, steps + 1))
+                yield loader, steps + 1
+
+    def _find_loaders(self, path: str) -> set[str]:
+        side = self._head if path in self._head.codebase.paths else self._base
+        found = {*self._importers(side, module_name(path)).get(path, ()), *self._implied.get(path, ())}
+        if basename(path) == "conftest.py":
+            below = self._implied.get(join(path, "../__init__.py"), ())
+            found.update(file for file in below if file in self._tests and path in side.conftests(file))
+        return found - {path}
+
+    def _resolve_importers(self, side: Projects, name: str) -> dict[str | None, list[str]]:
+        """The importers of each file with this module name."""
+        importers = defaultdict(list)
+        for importer, imported in self._imports_by_name.get(name, ()):
+            importers[self._modules[side].resolve(importer, *imported)].append(importer)
+        return importers
+
+    @cached_property
+    def _sources(self) -> list[str]:
+        return [path for path in self._head.codebase.paths if path.endswith(".py")]
+
+    @cached_property
+    def _imports_by_name(self) -> dict[str, list[tuple[str, Import]]]:
+        """Unresolved, because most imports name no module that the change reaches."""
+        index = defaultdict(list)
+        for path in self._sources:
+            try:
+                found = imports(self._head.codebase.read(path))
+            except Unreadable:
+                continue
+            if path in self._tests:
+                found.update(
+                    *(imports(f"import {name}".encode()) for name in self._head.settings(path).plugins)
+                )
+            for imported in found:
+                index[imported.name.rpartition(".")[2]].append((path, imported))
+        return index
+
+    @cached_property
+    def _implied(self) -> dict[str, list[str]]:
+        """What loads a file without an import: the modules below an `__init__.py`, and links to a file."""
+        root = self._head.codebase.root
+        loaders = defaultdict(list)
+        for path in self._sources:
+            for folder in above(path):
+                loaders[f"{folder}/__init__.py".lstrip("/")].append(path)
+            if os.path.islink(f"{root}/{path}"):
+                loaders[os.path.relpath(os.path.realpath(root / path), root)].append(path)
+        return loaders
