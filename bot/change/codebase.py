@@ -1,6 +1,7 @@
 """The project's files, as the working tree or the base commit has them."""
 
 import ast
+import os
 import warnings
 from collections.abc import Sequence
 from functools import cached_property
@@ -27,18 +28,22 @@ class Codebase:
     def paths(self) -> frozenset[str]:
         """Relative to the root, with forward slashes. A submodule is one entry."""
         names = git_names(self.root, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-        return frozenset(name.rstrip("/") for name in names if (self.root / name).exists())
+        return frozenset(name.rstrip("/") for name in names if os.path.exists(f"{self.root}/{name}"))
 
     def read(self, path: str) -> bytes:
         try:
-            file = (self.root / path).resolve(strict=True)
-            if not file.is_relative_to(self.root):
+            # Selection reads every source file, and pathlib would take longer than the reading.
+            real = os.path.realpath(os.path.join(self.root, path), strict=True)
+            if not real.startswith(os.path.join(self.root, "")):
                 raise Unreadable("it links to a file outside the repository")
-            if file.stat().st_size > MAX_SOURCE_BYTES:
+            if os.path.getsize(real) > MAX_SOURCE_BYTES:
                 raise Unreadable(f"it is larger than {MAX_SOURCE_BYTES >> 20} MiB")
-            return file.read_bytes()
+            with open(real, "rb", buffering=0) as file:
+                return file.read()
         except OSError as error:
             raise Unreadable(error.strerror) from None
+        except ValueError:
+            raise Unreadable("no file can have such a name") from None
 
     def tree(self, path: str) -> ast.Module:
         if path not in self._trees:
@@ -48,15 +53,16 @@ class Codebase:
             except SyntaxError as error:
                 raise Unreadable(f"SyntaxError at line {error.lineno}: {error.msg}") from None
             except (ValueError, RecursionError, MemoryError) as error:
-                raise Unreadable(f"it does not parse: {error or 'nested too deeply'}") from None
+                raise Unreadable(f"it does not parse: {str(error) or 'nested too deeply'}") from None
         return self._trees[path]
 
     def line(self, path: str, number: int) -> str:
         """The text of a line, or nothing where there is no such line."""
         try:
-            return self.read(path).splitlines()[number - 1].decode("utf-8-sig", "replace")
-        except (Unreadable, IndexError):
+            lines = self.read(path).splitlines()
+        except Unreadable:
             return ""
+        return lines[number - 1].decode("utf-8-sig", "replace") if 1 <= number <= len(lines) else ""
 
 
 class BaseCodebase(Codebase):

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from bot.change.git import git, git_names
+from bot.change.git import git, git_names, spare_index
 
 _HUNK = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
 _DIFF = ("--literal-pathspecs", "diff", "--no-ext-diff", "--no-textconv", "--no-color", "--find-renames")
+_CHANGED_LINES_ONLY = ("--text", "-U0", "--inter-hunk-context=0")
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,12 @@ class ChangedFile:
 
 def changed_files(root: Path, base: str) -> tuple[ChangedFile, ...]:
     untracked = git_names(root, "ls-files", "-z", "--others", "--exclude-standard")
-    return (*_tracked(root, base), *(ChangedFile(path.rstrip("/"), None) for path in untracked))
+    with spare_index(root) as index:
+        return (*_tracked(root, base, index), *(ChangedFile(path.rstrip("/"), None) for path in untracked))
 
 
-def _tracked(root: Path, base: str) -> Iterator[ChangedFile]:
-    fields = iter(git_names(root, *_DIFF, "-z", "--name-status", base, "--"))
+def _tracked(root: Path, base: str, index: Path) -> Iterator[ChangedFile]:
+    fields = iter(git_names(root, *_DIFF, "-z", "--name-status", base, "--", index=index))
     for status in fields:
         old = next(fields)
         new = next(fields) if status[0] in "RC" else old
@@ -44,7 +46,7 @@ def _tracked(root: Path, base: str) -> Iterator[ChangedFile]:
         elif status == "D":
             yield ChangedFile(old, old, deleted=True)
         elif new.endswith(".py"):
-            patch = git(root, *_DIFF, "--text", "-U0", "--inter-hunk-context=0", base, "--", old, new)
+            patch = git(root, *_DIFF, *_CHANGED_LINES_ONLY, base, "--", old, new, index=index)
             yield ChangedFile(new, old, hunks=parse_hunks(patch))
         else:
             yield ChangedFile(new, old)

@@ -1,7 +1,11 @@
 """Questions to git. None of them writes to the repository."""
 
 import os
+import shutil
 import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from bot.model import UsageError
@@ -11,9 +15,8 @@ class GitError(Exception):
     pass
 
 
-def git(folder: Path, *args: str, stdin: bytes = b"") -> bytes:
-    # Without this variable `git diff` refreshes the user's index.
-    env = {**os.environ, "GIT_OPTIONAL_LOCKS": "0"}
+def git(folder: Path, *args: str, stdin: bytes = b"", index: Path | None = None) -> bytes:
+    env = {**os.environ, "GIT_OPTIONAL_LOCKS": "0"} | ({"GIT_INDEX_FILE": str(index)} if index else {})
     done = subprocess.run(["git", *args], cwd=folder, input=stdin, capture_output=True, env=env)
     if done.returncode:
         raise GitError(done.stderr.decode(errors="replace").strip())
@@ -28,9 +31,21 @@ def git_line(folder: Path, *args: str) -> str | None:
         return None
 
 
-def git_names(folder: Path, *args: str) -> list[str]:
+def git_names(folder: Path, *args: str, index: Path | None = None) -> list[str]:
     """The fields of a command that was given `-z`."""
-    return os.fsdecode(git(folder, *args)).split("\0")[:-1]
+    return os.fsdecode(git(folder, *args, index=index)).split("\0")[:-1]
+
+
+@contextmanager
+def spare_index(root: Path) -> Iterator[Path]:
+    """A copy of the index, for `git diff`: it rewrites the one it reads, whatever GIT_OPTIONAL_LOCKS says."""
+    original = root / os.fsdecode(git(root, "rev-parse", "--git-path", "index")).removesuffix("\n")
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, "index")
+        if original.exists():
+            # git compares the index's own time with those of the files.
+            shutil.copy2(original, copy)
+        yield copy
 
 
 def find_root(folder: Path) -> Path:

@@ -5,6 +5,8 @@ The text is scanned rather than parsed: that is many times faster, and it works 
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 # Comments and strings are matched only to step over them. Closing marks are optional and repeats are
@@ -38,15 +40,16 @@ class Import(NamedTuple):
 
 def imports(content: bytes) -> set[Import]:
     """Every module that may be loaded: `from a.b import c` gives `a`, `a.b` and `a.b.c`."""
-    found = set()
-    for dotted in set(_dotted_names(content)):
-        level = len(dotted) - len(dotted.lstrip("."))
-        name = ""
-        # No file lies deeper than this, and the prefixes of an endless name would fill the memory.
-        for part in dotted.strip(".").split(".")[:64]:
-            name = f"{name}.{part}" if name else part
-            found.add(Import(name, level))
-    return found
+    return set().union(*map(with_packages, _dotted_names(content)))
+
+
+@lru_cache(maxsize=2**14)
+def with_packages(dotted: str) -> frozenset[Import]:
+    """A module and the packages that load before it."""
+    level = len(dotted) - len(dotted.lstrip("."))
+    # No file lies deeper than this, and the prefixes of an endless name would fill the memory.
+    parts = dotted.strip(".").split(".")[:64]
+    return frozenset(Import(name, level) for name in accumulate(parts, "{}.{}".format))
 
 
 def _dotted_names(content: bytes) -> Iterator[str]:

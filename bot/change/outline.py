@@ -1,13 +1,15 @@
 """A test file's syntax tree, seen as its tests and everything else."""
 
 import ast
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable
 
 from bot.change.settings import Settings
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 # The classes around a definition, then its name.
 Key = tuple[str, ...]
+# Each can give a module tests that its text does not name.
+_TEST_MAKERS = frozenset({"*", "__test__", "exec", "globals", "locals", "setattr", "vars"})
 
 
 def shape(node: object, without: Container[ast.AST] = ()) -> object:
@@ -82,22 +84,20 @@ class Outline:
 
 def may_hold_tests(tree: ast.Module, settings: Settings) -> bool:
     """False only for a file that plainly has none, such as a `test_utils.py` of plain functions."""
-    return any(
-        name in ("*", "globals")
-        or settings.names_test_function(name)
-        or "Test" in name
-        or settings.names_test_class(name)
-        for name in _bound_names(tree)
-    ) or any(isinstance(node, ast.ClassDef) and node.bases for node in ast.walk(tree))
-
-
-def _bound_names(tree: ast.Module) -> Iterator[str]:
     for node in ast.walk(tree):
         match node:
-            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name) | ast.Name(name):
-                yield name
+            case ast.ClassDef(bases=[_, *_]):
+                return True
             case ast.alias(name, alias):
-                yield alias or name
+                name = alias or name
+            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name) | ast.Name(name):
+                pass
+            case _:
+                continue
+        named = settings.names_test_function(name) or settings.names_test_class(name)
+        if named or "Test" in name or name in _TEST_MAKERS:
+            return True
+    return False
 
 
 def _is_inert(node: object) -> bool:

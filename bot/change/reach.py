@@ -7,8 +7,8 @@ from functools import cache, cached_property
 
 from bot.change.codebase import Unreadable
 from bot.change.collection import Collection
-from bot.change.folders import above, basename, join
-from bot.change.imports import Import, imports
+from bot.change.folders import above, basename, parent
+from bot.change.imports import Import, imports, with_packages
 from bot.change.modules import Modules, module_name
 from bot.change.projects import Projects
 
@@ -37,9 +37,11 @@ class Reach:
 
     def _find_loaders(self, path: str) -> set[str]:
         side = self._head if path in self._head.codebase.paths else self._base
-        found = {*self._importers(side, module_name(path)).get(path, ()), *self._implied.get(path, ())}
-        if basename(path) == "conftest.py":
-            below = self._implied.get(join(path, "../__init__.py"), ())
+        found = {*self._importers(side, module_name(path)).get(path, ()), *self._links.get(path, ())}
+        below = self._sources_below.get(parent(path), [])
+        if basename(path) == "__init__.py":
+            found.update(below)
+        elif basename(path) == "conftest.py":
             found.update(file for file in below if file in self._tests and path in side.conftests(file))
         return found - {path}
 
@@ -64,21 +66,25 @@ class Reach:
             except Unreadable:
                 continue
             if path in self._tests:
-                found.update(
-                    *(imports(f"import {name}".encode()) for name in self._head.settings(path).plugins)
-                )
+                found.update(*map(with_packages, self._head.settings(path).plugins))
             for imported in found:
                 index[imported.name.rpartition(".")[2]].append((path, imported))
         return index
 
     @cached_property
-    def _implied(self) -> dict[str, list[str]]:
-        """What loads a file without an import: the modules below an `__init__.py`, and links to a file."""
-        root = self._head.codebase.root
-        loaders = defaultdict(list)
+    def _sources_below(self) -> dict[str, list[str]]:
+        below = defaultdict(list)
         for path in self._sources:
             for folder in above(path):
-                loaders[f"{folder}/__init__.py".lstrip("/")].append(path)
+                below[folder].append(path)
+        return below
+
+    @cached_property
+    def _links(self) -> dict[str, list[str]]:
+        """The symbolic links to each file: projects of one repository share modules this way."""
+        root = self._head.codebase.root
+        links = defaultdict(list)
+        for path in self._sources:
             if os.path.islink(f"{root}/{path}"):
-                loaders[os.path.relpath(os.path.realpath(root / path), root)].append(path)
-        return loaders
+                links[os.path.relpath(os.path.realpath(root / path), root)].append(path)
+        return links
