@@ -6,11 +6,13 @@ from collections import defaultdict
 from functools import cache, cached_property
 
 from bot.change.codebase import Codebase, Unreadable
+from bot.change.collection import Collection
 from bot.change.folders import above, basename, is_within, join, parent, steps_between
 from bot.change.projects import Projects
 
 # Lower is likelier to come first on `sys.path`.
 _Rank = tuple[int, ...]
+_OWN_FOLDER, _DECLARED, _GUESSED = range(3)
 
 
 def module_name(path: str) -> str:
@@ -23,6 +25,7 @@ class Modules:
         self._codebase = codebase
         self._projects = projects or Projects(codebase)
         self._search_path = cache(self._find_search_path)
+        self._own_folder = cache(self._find_own_folder)
         self._path_edits = cache(self._read_path_edits)
 
     def resolve(self, importer: str, name: str, level: int = 0) -> str | None:
@@ -37,8 +40,8 @@ class Modules:
         if found is None:
             return None
         rank, path = found
-        # A nearer `a.py` or `a/__init__.py` hides every other `a.b`.
-        top = self._absolute(importer, parts[:1]) if parts[1:] else None
+        # A nearer `a.py` or `a/__init__.py` hides an `a.b` that was only a guess.
+        top = self._absolute(importer, parts[:1]) if parts[1:] and rank[0] == _GUESSED else None
         return None if top and top[0] < rank else path
 
     @cached_property
@@ -77,21 +80,36 @@ class Modules:
         """How likely `root` is on the importer's `sys.path`; None if it is not."""
         declared = self._search_path(importer)
         if top_name in sys.stdlib_module_names:
-            return (1, declared.index(root)) if root in declared else None
-        # pytest and `python script.py` both put the file's own folder first.
-        if root == parent(importer) and path != importer and not self._is_in_package(root, importer):
-            return (0,)
+            return (_DECLARED, declared.index(root)) if root in declared else None
+        if path != importer and root == self._own_folder(importer):
+            return (_OWN_FOLDER,)
         if root in declared:
-            return (1, declared.index(root))
+            return (_DECLARED, declared.index(root))
         if path == importer or (self._is_in_package(root, path) and not self._is_added(root, importer)):
             return None
         abroad = self._projects.project(path) != self._projects.project(importer)
-        return (2, abroad, *steps_between(parent(importer), root))
+        return (_GUESSED, abroad, *steps_between(parent(importer), root))
 
     def _find_search_path(self, path: str) -> list[str]:
         settings, project = self._projects.settings(path), self._projects.project(path)
         configured = [join(settings.folder or "", entry) for entry in settings.option("pythonpath")]
         return [*configured, project, join(project, "src")]
+
+    def _find_own_folder(self, path: str) -> str | None:
+        """What pytest, or `python script.py`, puts first on `sys.path` for this file."""
+        folder = self._outside_packages(path)
+        if folder in self._test_roots:
+            mode = self._projects.settings(path).flag("--import-mode")[-1:]
+            return None if mode in (["importlib"], ["append"]) else folder
+        return None if self._is_in_package(parent(path), path) else parent(path)
+
+    @cached_property
+    def _test_roots(self) -> set[str]:
+        return set(map(self._outside_packages, Collection(self._projects).test_files))
+
+    def _outside_packages(self, path: str) -> str:
+        plain = (folder for folder in above(path) if join(folder, "__init__.py") not in self._codebase.paths)
+        return next(plain, "")
 
     def _is_in_package(self, folder: str, path: str) -> bool:
         """Whether a folder that holds `path` is a package or lies in one."""

@@ -36,7 +36,8 @@ CASES = {
     "ignore glob": {"pytest.ini": "[pytest]\naddopts = --ignore-glob='*_test.py' --ignore-glob=*/one"},
     "override": {"pytest.ini": "[pytest]\naddopts = -o python_files=check_*.py"},
     "collect_ignore": {
-        "conftest.py": "collect_ignore = ['test_top.py', 'tests/test_a.py']\ncollect_ignore_glob = ['*_f.py']",
+        "conftest.py": "collect_ignore = ['test_top.py', 'tests/test_a.py']\n"
+        "collect_ignore_glob = ['*_f.py']",
         "tests/conftest.py": "collect_ignore = []\ncollect_ignore += ['slow']\n"
         "if not collect_ignore: collect_ignore.append('b_test.py')",
     },

@@ -63,6 +63,17 @@ def test_pythonpath_comes_before_the_project_folder(tree):
     assert Modules(codebase).resolve(TEST, "model") == "lib/model.py"
 
 
+def test_a_test_folder_inside_a_package_imports_its_own_files(tree):
+    codebase = tree(["pkg/__init__.py", f"pkg/{TEST}", "pkg/tests/shared.py"])
+    assert Modules(codebase).resolve(f"pkg/{TEST}", "shared") == "pkg/tests/shared.py"
+
+
+def test_in_importlib_mode_the_test_s_folder_does_not_come_first(tree):
+    config = {"pytest.ini": "[pytest]\naddopts = --import-mode=importlib"}
+    codebase = tree(config | dict.fromkeys([TEST, "tests/pkg/__init__.py", "src/pkg/__init__.py"], ""))
+    assert Modules(codebase).resolve(TEST, "pkg") == "src/pkg/__init__.py"
+
+
 def test_each_project_gets_its_own_module(tree):
     files = [f"{project}/{name}" for project in "ab" for name in ("requirements.txt", "data.py", TEST)]
     modules = Modules(tree([*files, "data.py"]))
