@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from bot.model import Kind, Location
+from bot.rules.flow.terms import Site
 
 
 @dataclass(frozen=True)
@@ -21,3 +22,14 @@ class Suspicion:
     copies: tuple[Location, ...] = ()
     # None with no base. A copy that the change left unfixed counts as introduced.
     introduced: bool | None = None
+
+
+@dataclass(frozen=True)
+class Lead:
+    """What a rule finds in one trace, before it is merged with its copies and compared with the base."""
+
+    kind: Kind
+    site: Site
+    message: str
+    size: int | None = None
+    sibling: str = ""

@@ -1,0 +1,69 @@
+"""Floor divisions of a length by a count."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bot.rules.counts import arithmetic, counts_in, factors, is_count, measured
+from bot.rules.flow.terms import Op, Term, Trace, walk
+from bot.rules.vocabulary import names_members, names_position, names_rank, names_width, says
+
+
+class Division(NamedTuple):
+    """`length // divisor`, or `length % divisor` where that much is cut off the end."""
+
+    term: Term
+    length: Term
+    divisor: Term
+    counts: tuple[Term, ...]
+
+    def mentions_count(self, term: Term) -> bool:
+        keys = {count.key for count in self.counts if count.integer is None}
+        own = {id(count.site) for count in self.counts}
+        asks = any(count.op is Op.CALL for count in self.counts)
+        return any(
+            part.key in keys or id(part.site) in own or (asks and part.op is Op.CALL and is_count(part))
+            for part in walk(term)
+        )
+
+
+def divisions_by_count(trace: Trace) -> Iterator[Division]:
+    scaled_by_rank = {
+        id(factor.site)
+        for term in trace.terms
+        if term.is_operator("*")
+        for factor, other in (term.args, term.args[::-1])
+        if factor.is_operator("//") and any(map(names_rank, walk(other, arithmetic)))
+    }
+    for term in trace.terms:
+        if term.is_operator("//", "%"):
+            length, divisor = term.args
+            counts = counts_in(divisor) or [part for part in factors(divisor) if _counts_members(part)]
+            # Whatever it is called, what sizes the share of a rank is a count.
+            if not counts and id(term.site) in scaled_by_rank:
+                counts = [part for part in factors(divisor) if part.op is not Op.CONSTANT]
+            if counts:
+                yield Division(term, length, divisor, tuple(counts))
+
+
+def splits_data(division: Division) -> bool:
+    """As opposed to arithmetic on ranks, on the widths of a model, or on the number of batches."""
+    length = division.length
+    parts = list(walk(length, arithmetic))
+    if any(is_count(part) or _is_position(part) for part in parts):
+        return False
+    if names_width(length) or any(names_width(part) for part in factors(length) if not measured(part)):
+        return False
+    return not any(says(part, "batch", "bs", "bsz") for part in walk(division.divisor, arithmetic))
+
+
+def constant_factor(term: Term) -> int:
+    return math.prod(part.integer or 1 for part in factors(term) if not is_count(part))
+
+
+def _counts_members(term: Term) -> bool:
+    return names_members(term) and term.op in (Op.UNKNOWN, Op.ATTRIBUTE)
+
+
+def _is_position(term: Term) -> bool:
+    return names_position(term) or (term.op is Op.EACH and term.args[0].is_call("range", "arange"))

@@ -1,0 +1,162 @@
+"""The state of one reading, and the terms that need no syntax to build."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+from bot.rules.flow.symbols import Class, Symbols
+from bot.rules.flow.terms import Function, Op, Site, Term
+
+_K = TypeVar("_K")
+
+MAX_TERMS = 40_000
+_MAX_CONDITIONS = 24
+_FLOORS = frozenset({"int", "floor", "trunc", "long", "int32", "int64"})
+_DIVISIONS = frozenset({"floor_divide", "floordiv", "floor_div"})
+_REMAINDERS = frozenset({"remainder", "mod", "fmod", "rem"})
+
+
+class TooLarge(Exception):
+    pass
+
+
+@dataclass(eq=False)
+class Frame:
+    path: str
+    outer: "Frame | None" = None
+    owner: Class | None = None
+    receiver: Term | None = None
+    variables: dict[str, Term] = field(default_factory=dict)
+    returns: list[Term] = field(default_factory=list)
+    yields: list[Term] = field(default_factory=list)
+    closures: list["Closure"] = field(default_factory=list)
+
+
+class Closure(NamedTuple):
+    function: Function
+    outer: Frame | None = None
+    owner: Class | None = None
+    receiver: Term | None = None
+
+
+class Builder:
+    def __init__(self, symbols: Symbols, path: str) -> None:
+        self.symbols = symbols
+        self.terms: list[Term] = []
+        self.frame = Frame(path)
+        self.line = 1
+        self.conditions: tuple[Term, ...] = ()
+        self.stack: tuple[Function, ...] = ()
+        # Attributes that were assigned, by the key of their object.
+        self.fields: dict[tuple[int, str], Term] = {}
+
+    def make(
+        self,
+        op: Op,
+        *args: Term,
+        name: str = "",
+        keywords: Mapping[str, Term] | None = None,
+        value: object = None,
+    ) -> Term:
+        if len(self.terms) >= MAX_TERMS:
+            raise TooLarge
+        keywords = keywords or {}
+        keys = [arg.key for arg in args]
+        if op is Op.OPERATOR and name in ("+", "*"):
+            keys.sort()
+        # hash(-1) == hash(-2)
+        held = str(value) if value == -1 else value
+        key = hash((op.value, name, held, *keys, *[(word, term.key) for word, term in keywords.items()]))
+        site = Site(self.frame.path, self.line, self.conditions[-_MAX_CONDITIONS:], self.stack)
+        self.terms.append(Term(op, site, key, name, args, keywords, value))
+        return self.terms[-1]
+
+    def constant(self, value: object) -> Term:
+        return self.make(Op.CONSTANT, value=value)
+
+    def unknown(self, name: str = "") -> Term:
+        """Two unknowns are the same only if they have the same name."""
+        return self.make(Op.UNKNOWN, name=name, value=None if name else len(self.terms))
+
+    def operator(self, symbol: str, *args: Term) -> Term:
+        return self.make(Op.OPERATOR, *args, name=symbol)
+
+    def any_of(self, terms: Sequence[Term]) -> Term:
+        if len(terms) == 1:
+            return terms[0]
+        return self.make(Op.ANY, *terms) if terms else self.unknown()
+
+    def either(self, condition: Term, one: Term, other: Term) -> Term:
+        if one.site is other.site:
+            return one
+        if one.op is other.op is Op.DICT:
+            entries = self.merged(condition, one.keywords, other.keywords)
+            return self.make(Op.DICT, *one.args[:1], *other.args[:1], keywords=entries)
+        if one.op is other.op is Op.TUPLE and len(one.args) == len(other.args):
+            pairs = zip(one.args, other.args, strict=True)
+            return self.make(Op.TUPLE, *(self.either(condition, a, b) for a, b in pairs))
+        return self.make(Op.EITHER, condition, one, other)
+
+    def merged(self, condition: Term, one: Mapping[_K, Term], other: Mapping[_K, Term]) -> dict[_K, Term]:
+        both = {
+            name: self.either(condition, term, other[name]) for name, term in one.items() if name in other
+        }
+        return {**one, **other, **both}
+
+    def updated(self, old: Term, entries: Mapping[str, Term]) -> Term:
+        """A dictionary with some entries replaced."""
+        known = old.keywords if old.op is Op.DICT else {}
+        entries = {name: term.labelled(name) for name, term in entries.items()}
+        for name in entries.keys() & known.keys():
+            self.make(Op.OVERRIDE, known[name], entries[name])
+        return self.make(Op.DICT, *(old.args if old.op is Op.DICT else (old,)), keywords={**known, **entries})
+
+    def index(self, base: Term, position: Term) -> Term:
+        number = position.integer
+        if base.op is Op.TUPLE and number is not None and -len(base.args) <= number < len(base.args):
+            return base.args[number]
+        if position.op is Op.CONSTANT and isinstance(position.value, str):
+            if base.op is Op.DICT and position.value in base.keywords:
+                return base.keywords[position.value]
+            return self.make(Op.INDEX, base, position).labelled(position.value)
+        return self.make(Op.INDEX, base, position)
+
+    def each(self, source: Term) -> Term:
+        if source.op in (Op.TUPLE, Op.MANY):
+            return self.any_of(source.args)
+        if source.is_call("zip"):
+            return self.make(Op.TUPLE, *map(self.each, source.args))
+        if source.is_call("enumerate") and source.args:
+            return self.make(Op.TUPLE, self.unknown("index"), self.each(source.args[0]))
+        return self.make(Op.EACH, source)
+
+    def arithmetic(self, name: str, args: Sequence[Term], keywords: Mapping[str, Term]) -> Term | None:
+        """The operator that a library call stands for, if it divides or takes a remainder."""
+        if len(args) == 2:
+            if name == "divmod":
+                pair = self.operator("//", *args), self.operator("%", *args)
+                return self.make(Op.TUPLE, *pair, name=name)
+            if name in _REMAINDERS:
+                return self.operator("%", *args)
+            mode = keywords.get("rounding_mode")
+            if name in _DIVISIONS or (name in ("div", "divide") and mode and not mode.is_none):
+                return self.operator("//", *args)
+        floors = name in _FLOORS or (name == "astype" and len(args) == 2 and args[1].name in _FLOORS)
+        if floors and args and args[0].is_operator("/"):
+            return self.operator("//", *args[0].args)
+        return None
+
+    @contextmanager
+    def assuming(self, *conditions: Term) -> Iterator[None]:
+        before = self.conditions
+        self.conditions += conditions
+        yield
+        self.conditions = before
+
+    @contextmanager
+    def inside(self, frame: Frame) -> Iterator[None]:
+        before = self.frame, self.line, self.conditions, self.stack
+        self.frame = frame
+        yield
+        self.frame, self.line, self.conditions, self.stack = before

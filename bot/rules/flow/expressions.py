@@ -1,0 +1,166 @@
+"""Reads an expression into a term."""
+
+import ast
+from abc import ABC, abstractmethod
+
+from bot.rules.flow.builder import Builder, Closure
+from bot.rules.flow.terms import Def, Function, Op, Term
+
+SYMBOLS: dict[type[ast.AST], str] = {
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.Div: "/",
+    ast.FloorDiv: "//",
+    ast.Mod: "%",
+    ast.Pow: "**",
+    ast.BitOr: "|",
+    ast.USub: "neg",
+    ast.Not: "not",
+    ast.And: "and",
+    ast.Or: "or",
+    ast.Eq: "==",
+    ast.Is: "==",
+    ast.NotEq: "!=",
+    ast.IsNot: "!=",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+    ast.In: "in",
+    ast.NotIn: "not in",
+}
+
+
+class Expressions(Builder, ABC):
+    @abstractmethod
+    def lookup(self, name: str) -> Term: ...
+
+    @abstractmethod
+    def attribute(self, base: Term, name: str) -> Term: ...
+
+    @abstractmethod
+    def call(self, node: ast.Call) -> Term: ...
+
+    @abstractmethod
+    def assign(self, target: ast.expr, value: Term) -> None: ...
+
+    def read(self, node: ast.expr | None) -> Term:
+        if node is None:
+            return self.constant(None)
+        before, self.line = self.line, node.lineno
+        term = self._simple(node) or self._operation(node) or self._collection(node) or self._effect(node)
+        self.line = before
+        return term
+
+    def closure(self, node: Def | ast.Lambda) -> Term:
+        closure = Closure(Function(self.frame.path, node), self.frame, self.frame.owner)
+        self.frame.closures.append(closure)
+        return self.make(Op.FUNCTION, name=closure.function.name, value=closure)
+
+    def binary(self, operator: ast.AST, left: Term, right: Term) -> Term:
+        if isinstance(operator, ast.BitOr) and right.op is Op.DICT:
+            return self.updated(left, right.keywords)
+        return self.operator(SYMBOLS.get(type(operator), type(operator).__name__), left, right)
+
+    def _simple(self, node: ast.expr) -> Term | None:
+        match node:
+            case ast.Name():
+                return self.lookup(node.id)
+            case ast.Constant():
+                return self.constant(node.value)
+            case ast.Attribute():
+                return self.attribute(self.read(node.value), node.attr)
+            case ast.Call():
+                return self.call(node)
+            case ast.Subscript():
+                return self.index(self.read(node.value), self.read(node.slice))
+            case ast.Slice():
+                return self.make(Op.SLICE, self.read(node.lower), self.read(node.upper), self.read(node.step))
+        return None
+
+    def _operation(self, node: ast.expr) -> Term | None:
+        match node:
+            case ast.BinOp():
+                return self.binary(node.op, self.read(node.left), self.read(node.right))
+            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(number))):
+                return self.constant(-number)
+            case ast.UnaryOp():
+                return self.operator(SYMBOLS.get(type(node.op), "~"), self.read(node.operand))
+            case ast.BoolOp():
+                return self.operator(SYMBOLS[type(node.op)], *map(self.read, node.values))
+            case ast.Compare():
+                sides = [self.read(side) for side in (node.left, *node.comparators)]
+                links = [self.binary(op, sides[at], sides[at + 1]) for at, op in enumerate(node.ops)]
+                return links[0] if len(links) == 1 else self.operator("and", *links)
+            case ast.IfExp():
+                condition = self.read(node.test)
+                with self.assuming(condition):
+                    one = self.read(node.body)
+                with self.assuming(self.operator("not", condition)):
+                    other = self.read(node.orelse)
+                return self.either(condition, one, other)
+        return None
+
+    def _collection(self, node: ast.expr) -> Term | None:
+        match node:
+            case ast.Tuple() | ast.List() | ast.Set():
+                items, exact = self.items(node.elts)
+                return self.make(Op.TUPLE if exact else Op.MANY, *items)
+            case ast.Dict():
+                return self._dictionary(node)
+            case ast.ListComp() | ast.SetComp() | ast.GeneratorExp():
+                return self._comprehension(node.generators, node.elt)
+            case ast.DictComp():
+                return self._comprehension(node.generators, node.value)
+        return None
+
+    def items(self, nodes: list[ast.expr]) -> tuple[list[Term], bool]:
+        """The terms with `*` spread, and whether their number is known."""
+        items: list[Term] = []
+        exact = True
+        for node in nodes:
+            if not isinstance(node, ast.Starred):
+                items.append(self.read(node))
+            elif (spread := self.read(node.value)).op is Op.TUPLE and len(spread.args) < 16:
+                items += spread.args
+            else:
+                items.append(self.each(spread))
+                exact = False
+        return items, exact
+
+    def _dictionary(self, node: ast.Dict) -> Term:
+        result = self.make(Op.DICT)
+        entries: dict[str, Term] = {}
+        for key, value in zip(node.keys, map(self.read, node.values), strict=True):
+            if isinstance(key, ast.Constant):
+                entries[str(key.value)] = value
+            elif key is None and value.op is Op.DICT:
+                result, entries = self.updated(self.updated(result, entries), value.keywords), {}
+        return self.updated(result, entries)
+
+    def _comprehension(self, loops: list[ast.comprehension], element: ast.expr) -> Term:
+        before = self.frame.variables
+        self.frame.variables = dict(before)
+        for loop in loops:
+            self.assign(loop.target, self.each(self.read(loop.iter)))
+            for condition in loop.ifs:
+                self.make(Op.TEST, self.read(condition))
+        result = self.make(Op.MANY, self.read(element))
+        self.frame.variables = before
+        return result
+
+    def _effect(self, node: ast.expr) -> Term:
+        match node:
+            case ast.Lambda():
+                return self.closure(node)
+            case ast.NamedExpr():
+                self.assign(node.target, self.read(node.value))
+                return self.lookup(node.target.id)
+            case ast.Await():
+                return self.read(node.value)
+            case ast.Yield():
+                self.frame.yields.append(self.read(node.value))
+            case ast.YieldFrom():
+                self.frame.yields.append(self.each(self.read(node.value)))
+        return self.unknown()

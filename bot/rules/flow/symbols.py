@@ -1,0 +1,167 @@
+"""What a name at the top of a file, or in a class, stands for."""
+
+import ast
+from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from bot.change.codebase import Codebase, Unreadable
+from bot.change.modules import Modules
+from bot.rules.flow.terms import Def
+
+# The rules know these by name, also in a repository that holds their source.
+_FRAMEWORKS = frozenset({"jax", "numpy", "torch"})
+_MAX_BASES = 12
+
+
+class Module(NamedTuple):
+    """A module as `importer` names it. It may lie outside the project."""
+
+    importer: str
+    name: str
+    level: int = 0
+
+    def child(self, name: str) -> "Module":
+        return self._replace(name=f"{self.name}.{name}".lstrip("."))
+
+
+class Class(NamedTuple):
+    path: str
+    node: ast.ClassDef
+
+
+class Binding(NamedTuple):
+    path: str
+    node: Def | ast.ClassDef | ast.expr
+
+
+class Imported(NamedTuple):
+    module: Module
+    # Empty for the module itself.
+    member: str = ""
+
+
+def statements(body: Sequence[ast.AST]) -> Iterator[ast.AST]:
+    """The statements of one scope, those under `if`, `try` and `with` included."""
+    for node in body:
+        yield node
+        if isinstance(node, ast.If | ast.Try | ast.With | ast.ExceptHandler):
+            blocks = [n for n in ast.iter_child_nodes(node) if isinstance(n, ast.stmt | ast.ExceptHandler)]
+            yield from statements(blocks)
+
+
+def imports(path: str, node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, Imported]]:
+    for alias in node.names:
+        if isinstance(node, ast.ImportFrom):
+            yield (
+                alias.asname or alias.name,
+                Imported(Module(path, node.module or "", node.level), alias.name),
+            )
+        else:
+            name = alias.name if alias.asname else alias.name.partition(".")[0]
+            yield alias.asname or name, Imported(Module(path, name))
+
+
+class Symbols:
+    def __init__(self, codebase: Codebase) -> None:
+        self.codebase = codebase
+        self._modules = Modules(codebase)
+        self._files: dict[Module, str | None] = {}
+        self._tables: dict[str | Class, dict[str, list[Binding | Imported]]] = {}
+        self._lineages: dict[Class, list[Class]] = {}
+
+    def file(self, module: Module) -> str | None:
+        if module not in self._files:
+            framework = not module.level and module.name.partition(".")[0] in _FRAMEWORKS
+            self._files[module] = None if framework else self._modules.resolve(*module)
+        return self._files[module]
+
+    def top_level(self, path: str, name: str) -> list[Binding | Imported]:
+        table = self._table(path)
+        if name in table:
+            return table[name]
+        for star in table.get("*", ()):
+            if isinstance(star, Imported) and (file := self.file(star.module)) and name in self._table(file):
+                return self._table(file)[name]
+        return []
+
+    def member(self, classes: Sequence[Class], name: str) -> tuple[Class, Binding] | None:
+        for owner in classes:
+            for found in reversed(self._table(owner).get(name, ())):
+                if isinstance(found, Binding) and not _is_setter(found.node):
+                    return owner, found
+        return None
+
+    def lineage(self, cls: Class) -> list[Class]:
+        """The class and those of its ancestors that the project defines."""
+        if cls not in self._lineages:
+            found = self._lineages[cls] = [cls]
+            for path, node in found:
+                for base in node.bases:
+                    parent = self._class(path, base)
+                    if parent and parent not in found and len(found) < _MAX_BASES:
+                        found.append(parent)
+        return self._lineages[cls]
+
+    def fixture(self, path: str, name: str) -> Binding | None:
+        conftests = [str(folder / "conftest.py") for folder in PurePosixPath(path).parents]
+        for file in (path, *(file for file in conftests if file in self.codebase.paths)):
+            for found in self.top_level(file, name):
+                if isinstance(found, Binding) and "fixture" in decorators(found.node):
+                    return found
+        return None
+
+    def _class(self, path: str, base: ast.expr) -> Class | None:
+        found: Binding | Imported | None = None
+        match base:
+            case ast.Name(id=name) | ast.Subscript(value=ast.Name(id=name)):
+                found = next(iter(self.top_level(path, name)), None)
+            case ast.Attribute(value=ast.Name(id=owner), attr=name):
+                for module in self.top_level(path, owner):
+                    if isinstance(module, Imported):
+                        found = Imported(
+                            module.module.child(module.member) if module.member else module.module, name
+                        )
+        for _ in range(_MAX_BASES):
+            if isinstance(found, Imported) and (file := self.file(found.module)):
+                found = next(iter(self.top_level(file, found.member)), None)
+        if isinstance(found, Binding) and isinstance(found.node, ast.ClassDef):
+            return Class(found.path, found.node)
+        return None
+
+    def _table(self, scope: str | Class) -> dict[str, list[Binding | Imported]]:
+        if scope not in self._tables:
+            table = self._tables[scope] = {}
+            try:
+                path, node = scope if isinstance(scope, Class) else (scope, self.codebase.tree(scope))
+            except Unreadable:
+                return table
+            for statement in statements(node.body):
+                for name, found in _bound(path, statement):
+                    table.setdefault(name, []).append(found)
+        return self._tables[scope]
+
+
+def decorators(node: ast.AST) -> set[str]:
+    """The last name of each: `fixture` for `@pytest.fixture(scope="module")`."""
+    called = (d.func if isinstance(d, ast.Call) else d for d in getattr(node, "decorator_list", ()))
+    return {getattr(d, "attr", None) or getattr(d, "id", "") for d in called}
+
+
+def _is_setter(node: ast.AST) -> bool:
+    return "setter" in decorators(node)
+
+
+def _bound(path: str, node: ast.AST) -> Iterator[tuple[str, Binding | Imported]]:
+    match node:
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+            yield node.name, Binding(path, node)
+        case ast.Import() | ast.ImportFrom():
+            yield from imports(path, node)
+        case ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value):
+            yield name, Binding(path, value)
+        case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
+            pairs = zip(targets, values, strict=False)
+            yield from ((t.id, Binding(path, value)) for t, value in pairs if isinstance(t, ast.Name))
+        case ast.Assign(targets=targets, value=value):
+            yield from ((t.id, Binding(path, value)) for t in targets if isinstance(t, ast.Name))

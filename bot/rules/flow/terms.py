@@ -1,0 +1,153 @@
+"""Values as the expressions that made them, with variables and calls to the project resolved."""
+
+import ast
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from typing import NamedTuple
+
+from bot.model import Location
+
+Def = ast.FunctionDef | ast.AsyncFunctionDef
+
+# No honest index or size is made of more terms, and a hostile one must not cost more.
+MAX_WALK = 600
+
+
+class Op(Enum):
+    CONSTANT = auto()  # `value`
+    UNKNOWN = auto()  # a parameter, or anything that is not followed
+    EXTERNAL = auto()  # a builtin, or a name from outside the project; `value` is its dotted name
+    MODULE = auto()  # `value` is a Module
+    FUNCTION = auto()  # `value` is a Closure
+    CLASS = auto()  # `value` is a Class
+    OBJECT = auto()  # `value` is its Class
+    ATTRIBUTE = auto()  # args[0].name
+    INDEX = auto()  # args[0][args[1]]
+    SLICE = auto()  # lower, upper, step
+    CALL = auto()  # name(*args), a method's receiver first; `value` is the dotted name, if it is external
+    APPLY = auto()  # args[0](*args[1:]), where args[0] is itself the result of a call
+    OPERATOR = auto()  # `name` is the symbol
+    TUPLE = auto()  # a list or tuple of exactly these
+    MANY = auto()  # a collection of any number of these
+    DICT = auto()  # `keywords`
+    EACH = auto()  # an element of args[0]
+    EITHER = auto()  # args[1] if args[0] else args[2]
+    ANY = auto()  # one of these
+    OVERRIDE = auto()  # args[1] took the place of the default args[0]
+    TEST = auto()  # `if args[0]`
+    ASSERT = auto()
+    RETURN = auto()
+    SKIP = auto()  # the test is skipped from here on
+    TOLERATED = auto()  # a condition: an error here is expected or caught, or the code may never be called
+
+
+class Function(NamedTuple):
+    path: str
+    node: Def | ast.Lambda
+
+    @property
+    def name(self) -> str:
+        return getattr(self.node, "name", "lambda")
+
+
+class Site(NamedTuple):
+    """One evaluation of one expression."""
+
+    path: str
+    line: int
+    # What must be true to get here.
+    conditions: tuple["Term", ...]
+    # The calls that led here, outermost first.
+    stack: tuple[Function, ...]
+
+    @property
+    def location(self) -> Location:
+        return Location(path=self.path, line=self.line)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Term:
+    op: Op
+    site: Site = field(repr=False)
+    # Equal for terms that compute the same thing, wherever they are written.
+    key: int = field(repr=False)
+    name: str = ""
+    args: tuple["Term", ...] = ()
+    keywords: Mapping[str, "Term"] = field(default_factory=dict)
+    value: object = None
+    # The variables, parameters and keys that have held it, and the functions that have returned it.
+    labels: tuple[str, ...] = ()
+    # The call to the project that last returned it.
+    origin: "Term | None" = field(default=None, repr=False)
+
+    def labelled(self, label: str) -> "Term":
+        return self if label in self.labels else replace(self, labels=(*self.labels[-7:], label))
+
+    def is_operator(self, *symbols: str) -> bool:
+        return self.op is Op.OPERATOR and self.name in symbols
+
+    def is_call(self, *names: str) -> bool:
+        return self.op is Op.CALL and self.name in names
+
+    def argument(self, position: int, *names: str) -> "Term | None":
+        for name in names:
+            if name in self.keywords:
+                return self.keywords[name]
+        return self.args[position] if position < len(self.args) else None
+
+    @property
+    def integer(self) -> int | None:
+        return self.value if self.op is Op.CONSTANT and type(self.value) is int else None
+
+    @property
+    def is_none(self) -> bool:
+        return self.op is Op.CONSTANT and self.value is None
+
+    @property
+    def alternatives(self) -> tuple["Term", ...]:
+        if self.op is Op.EITHER:
+            return self.args[1:]
+        return self.args if self.op is Op.ANY or self.is_operator("or") else ()
+
+    @property
+    def parts(self) -> tuple["Term", ...]:
+        """What its value is made from. A condition only chooses."""
+        return self.args[1:] if self.op is Op.EITHER else (*self.args, *self.keywords.values())
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Every term of one function in the order of evaluation. With no function, of the module's own code."""
+
+    path: str
+    function: Function | None
+    terms: tuple[Term, ...]
+    # False if it grew so long that later calls were not followed.
+    is_whole: bool
+
+
+def walk(term: Term, into: Callable[[Term], Iterable[Term]] = lambda term: term.parts) -> Iterator[Term]:
+    """The term and what `into` reaches from it, nearest first."""
+    queue, seen = [term], {id(term)}
+    for found in queue:
+        yield found
+        for part in into(found):
+            if id(part) not in seen and len(queue) < MAX_WALK:
+                seen.add(id(part))
+                queue.append(part)
+
+
+def exclusive(one: Site, other: Site) -> bool:
+    """Whether the two lie in branches of which only one runs."""
+    return any(_opposed(a, b) or _opposed(b, a) for a in one.conditions for b in other.conditions)
+
+
+def _opposed(one: Term, other: Term) -> bool:
+    if one.is_operator("not"):
+        return one.args[0].key == other.key
+    if not (one.is_operator("==", "!=") and other.is_operator("==")) or one.args[0].key != other.args[0].key:
+        return False
+    if one.name == "!=":
+        return one.args[1].key == other.args[1].key
+    return one.args[1].key != other.args[1].key and one.args[1].op is other.args[1].op is Op.CONSTANT

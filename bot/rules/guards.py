@@ -1,0 +1,202 @@
+"""What makes a floor division safe: a check, padding, or someone who takes the rest."""
+
+from collections.abc import Sequence
+
+from bot.rules.counts import arithmetic, counts_in, factors, is_count, measured, number_at
+from bot.rules.divisions import Division, constant_factor
+from bot.rules.flow.terms import Op, Term, Trace, exclusive, walk
+from bot.rules.shapes import shape_of
+from bot.rules.slicing import Cut, carried, carries
+from bot.rules.vocabulary import (
+    declares_loss,
+    names,
+    names_data,
+    names_position,
+    names_rank,
+    names_width,
+    says,
+    words,
+)
+
+_SAFEKEEPING = (
+    "pad",
+    "padded",
+    "padding",
+    "divisible",
+    "divisibility",
+    "divide",
+    "multiple",
+    "align",
+    "ceil",
+    "cdiv",
+)
+
+
+def checks(trace: Trace, division: Division) -> list[Term]:
+    """The terms that look at what some length leaves over when it is divided by the same count."""
+    used = {id(part.site) for term in trace.terms if term.name != "divmod" for part in term.args}
+    used |= {id(part.site) for term in trace.terms for part in term.keywords.values()}
+    return [
+        term
+        for term in trace.terms
+        if term.site is not division.term.site
+        and (
+            (term.is_operator("%") and id(term.site) in used and _is_check(term, division))
+            or _is_safekeeping(term, division)
+        )
+    ]
+
+
+def is_guarded(
+    trace: Trace, division: Division, cuts: Sequence[Cut], cut: Cut, counts: Sequence[int]
+) -> bool:
+    """Whether the path through the division and the cut loses nothing, or says that it does."""
+
+    def on_path(term: Term) -> bool:
+        return not exclusive(term.site, division.term.site) and not exclusive(term.site, cut.term.site)
+
+    own = [check for check in checks(trace, division) if on_path(check) and _concerns(check, division)]
+    # A check against `n` does not cover a division by `2 * n`, nor does padding to it.
+    if any(check.op is Op.CALL or _covers(check.args[1], division.divisor) for check in own):
+        return True
+    return (
+        (not own and _is_multiple(division, counts))
+        or any(
+            _declares_loss(term) or (on_path(term) and _takes_rest(term, division)) for term in trace.terms
+        )
+        or any(declares_loss(function.name) for function in division.term.site.stack)
+        or any(_runs_to_the_end(other, division) for other in cuts)
+    )
+
+
+def _is_check(remainder: Term, division: Division) -> bool:
+    length, divisor = remainder.args
+    if isinstance(length.value, str) or any(map(_is_position, walk(length, arithmetic))):
+        return False
+    # The count of a padding step is often held under another name, such as `pad_to_multiple_of`.
+    return division.mentions_count(divisor) or says(divisor, *_SAFEKEEPING) or _same_name(divisor, division)
+
+
+def _is_position(term: Term) -> bool:
+    return names_position(term) and not measured(term)
+
+
+def _same_name(divisor: Term, division: Division) -> bool:
+    """`config.tp_size` in one place and `self.tp_size` in another."""
+    theirs = {name for count in counts_in(divisor) for name in names(count)}
+    return any(name in theirs for count in division.counts for name in names(count))
+
+
+def _is_safekeeping(call: Term, division: Division) -> bool:
+    """A call out of the project, such as `pad_to_multiple(x, n)` or `ensure_divisibility(length, n)`."""
+    if call.op is not Op.CALL or not isinstance(call.value, str):
+        return False
+    return any(word in _SAFEKEEPING for word in words(call.name)) and any(
+        map(division.mentions_count, call.parts)
+    )
+
+
+def _concerns(check: Term, division: Division) -> bool:
+    """False only where the check is plainly about another length."""
+    if check.op is Op.CALL or check.args[0].key == division.length.key:
+        return True
+    checked, divided = check.args[0], division.length
+    if is_count(checked) or (names_width(checked) and (names_data(divided) or _of_data(divided))):
+        return False
+    one, other = measured(checked), measured(divided)
+    if one and other and one[0].key == other[0].key and one[1] is not None and other[1] is not None:
+        return one[1] == other[1] or min(one[1], other[1]) < 0
+    # The total of packed sequences can divide while none of them does.
+    return not (_is_each_length(divided) and (one or _is_last(checked)))
+
+
+def _of_data(length: Term) -> bool:
+    found = measured(length)
+    return found is not None and names_data(found[0])
+
+
+def _is_each_length(length: Term) -> bool:
+    offsets = length.is_operator("-") and all(side.op in (Op.INDEX, Op.EACH) for side in length.args)
+    return length.is_call("diff") or (offsets and length.args[0].args[-1].op is Op.SLICE)
+
+
+def _is_last(length: Term) -> bool:
+    return any(part.op is Op.INDEX and part.args[1].integer == -1 for part in walk(length, arithmetic))
+
+
+def _covers(checked: Term, divisor: Term) -> bool:
+    known = all(part.integer or is_count(part) for part in factors(checked))
+    return not known or constant_factor(checked) % constant_factor(divisor) == 0
+
+
+def _is_multiple(division: Division, counts: Sequence[int]) -> bool:
+    """Rounded up, built from the count, gathered from every rank, or a literal that every count divides."""
+    length = division.length
+    if length.is_operator("neg") or division.mentions_count(length):
+        return True
+    if any(part.op is Op.CALL and {"gather", "allgather"} & {*words(part.name)} for part in walk(length)):
+        return True
+    # The gradient of a gather has the length of its output.
+    if any({"backward", "bwd"} & {*words(function.name)} for function in division.term.site.stack):
+        return True
+    pairs = [(_length_at(length, count), number_at(division.divisor, count)) for count in counts]
+    return all(size is not None and parts and size % parts == 0 for size, parts in pairs)
+
+
+def _length_at(length: Term, count: int) -> int | None:
+    array, axis = measured(length) or (None, None)
+    shape = shape_of(array, count) if array else ()
+    known = axis is not None and 0 <= axis < len(shape)
+    return number_at(shape[axis] if known and axis is not None else length, count)
+
+
+def _declares_loss(term: Term) -> bool:
+    if term.op is Op.CALL:
+        return any(declares_loss(name) and value.value is not False for name, value in term.keywords.items())
+    return term.op in (Op.UNKNOWN, Op.ATTRIBUTE) and declares_loss(term.name)
+
+
+def _takes_rest(term: Term, division: Division) -> bool:
+    quotient = division.term
+    if term.is_operator("+") and any(arg.site is quotient.site for arg in term.args):
+        return any(arg.integer == 1 for arg in term.args)
+    if term.is_operator("-", "==", "!=", "<", ">", "<=", ">=") and quotient.name == "//":
+        # `length - share * n`, or `share * n == length`.
+        for whole, taken in (term.args, term.args[::-1]):
+            if whole.key == division.length.key and _from(taken, quotient):
+                return term.name != "-" or not any(map(names_rank, walk(taken, carried)))
+    if term.is_call("reshape", "view", "unflatten") and term.args and not _from(term.args[0], quotient):
+        # An array that was not cut first refuses the new shape.
+        return any(carries(size, quotient) for size in term.args[1:]) and _is_divided(term.args[0], division)
+    return False
+
+
+def _from(term: Term, quotient: Term) -> bool:
+    return any(part.site is quotient.site for part in walk(term))
+
+
+def _is_divided(array: Term, division: Division) -> bool:
+    return any(part.key == array.key for part in walk(division.length))
+
+
+def _runs_to_the_end(cut: Cut, division: Division) -> bool:
+    """Whether some rank's slice is open, or ends at the length."""
+    quotient = division.term
+    for part in cut.inputs:
+        if part.op is Op.SLICE and _is_end(part.args[1], division) and carries(part.args[0], quotient):
+            return True
+        options = part.args if part.op is Op.MANY else part.alternatives
+        if part.is_operator("+"):
+            options = tuple(
+                item for side in part.args if side.op in (Op.TUPLE, Op.MANY) for item in side.args
+            )
+        ends = [option for option in options if _is_end(option, division)]
+        if ends and any(carries(o, quotient) and o.site is not quotient.site for o in options):
+            return True
+        if any(option.is_operator("-") and _is_end(option.args[0], division) for option in part.alternatives):
+            return True
+    return False
+
+
+def _is_end(bound: Term, division: Division) -> bool:
+    return bound.is_none or bound.key == division.length.key or measured(bound) is not None

@@ -1,0 +1,114 @@
+"""Where JAX is told to split an array over a mesh, and how many ways each axis of a mesh splits."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bot.rules.counts import chosen, is_all_devices, number_at
+from bot.rules.flow.terms import Op, Term, Trace
+from bot.rules.shapes import Shape, dimensions, shape_of
+
+_SPECS = ("PartitionSpec", "P")
+_MESHES = ("Mesh", "make_mesh")
+
+
+class Placement(NamedTuple):
+    """One dimension of an array, split over the named axes."""
+
+    size: Term
+    axes: tuple[str, ...]
+    ways: int
+    call: Term
+
+
+def placements(trace: Trace, count: int) -> Iterator[Placement]:
+    ambient = None
+    for term in trace.terms:
+        if term.is_call("set_mesh", "use_mesh", "__enter__") and term.args:
+            ambient = term.args[0] if chosen(term.args[0], count).is_call(*_MESHES) else ambient
+        elif term.op in (Op.CALL, Op.APPLY):
+            for shape, layout, mesh in _laid_out(term, count):
+                yield from _split(shape, chosen(layout, count), mesh or ambient, term, count)
+
+
+def _laid_out(call: Term, count: int) -> Iterator[tuple[Shape, Term, Term | None]]:
+    """Each shape that the call places, with its sharding or spec, and the mesh if the call names one."""
+    if call.op is Op.APPLY:
+        wrapper = call.args[0]
+        mesh = wrapper.argument(1, "mesh") if wrapper.name == "shard_map" else None
+        layouts = wrapper.argument(2, "in_specs") if wrapper.name == "shard_map" else None
+        if wrapper.name in ("jit", "pjit") and not {"static_argnums", "static_argnames"} & {
+            *wrapper.keywords
+        }:
+            layouts = wrapper.keywords.get("in_shardings")
+        if layouts:
+            each = layouts.args if layouts.op is Op.TUPLE else [layouts] * len(call.args)
+            for tree, layout in zip(call.args[1:], each, strict=False):
+                yield from ((shape, leaf, mesh) for shape, leaf in _leaves(tree, layout, count))
+    elif call.name in ("device_put", "reshard") and call.args:
+        if target := call.argument(1, "device", "out_shardings"):
+            yield from ((shape, leaf, None) for shape, leaf in _leaves(call.args[0], target, count))
+    elif call.name == "make_array_from_callback":
+        if target := call.argument(1, "sharding"):
+            yield dimensions(call.argument(0, "shape"), count), target, None
+    elif call.name == "make_array_from_process_local_data":
+        if (target := call.argument(0, "sharding")) and (data := call.argument(1, "local_data")):
+            yield shape_of(data, count), target, None
+    elif target := call.keywords.get("out_sharding") or call.keywords.get("device"):
+        yield shape_of(call, count), target, None
+
+
+def _leaves(tree: Term, layout: Term, count: int) -> Iterator[tuple[Shape, Term]]:
+    if tree.op not in (Op.DICT, Op.TUPLE, Op.ANY):
+        yield shape_of(tree, count), layout
+        return
+    for position, (key, leaf) in enumerate([*tree.keywords.items(), *(("", arg) for arg in tree.args)]):
+        own = layout.argument(position, key) if layout.op is tree.op else layout
+        if own and leaf.op is not Op.TUPLE:
+            yield shape_of(leaf, count), own
+
+
+def _split(shape: Shape, layout: Term, mesh: Term | None, call: Term, count: int) -> Iterator[Placement]:
+    spec: Term | None = layout
+    if layout.is_call("NamedSharding"):
+        mesh, spec = layout.argument(0, "mesh"), layout.argument(1, "spec")
+    if not (shape and mesh and spec and (spec := chosen(spec, count)).is_call(*_SPECS)):
+        return
+    sizes = _axis_sizes(chosen(mesh, count), count)
+    for size, entry in zip(shape, spec.args, strict=False):
+        axes = _axis_names(entry, count)
+        if axes and all(axis in sizes for axis in axes):
+            yield Placement(size, axes, math.prod(sizes[axis] for axis in axes), call)
+
+
+def _axis_names(names: Term | None, count: int) -> tuple[str, ...]:
+    values = [chosen(name, count).value for name in dimensions(names, count)]
+    return tuple(map(str, values)) if all(isinstance(value, str) for value in values) else ()
+
+
+def _axis_sizes(mesh: Term, count: int) -> dict[str, int]:
+    """Empty unless the mesh can be built at this count and holds every device."""
+    if not mesh.is_call(*_MESHES) or not (first := mesh.argument(0, "devices", "axis_shapes")):
+        return {}
+    first = chosen(first, count)
+    sizes: list[int | None]
+    if mesh.name == "Mesh" and is_all_devices(first):
+        sizes = [count]
+    else:
+        sizes = [number_at(size, count) for size in _grid(mesh.name, first, count)]
+    known = [size for size in sizes if size is not None and size > 0]
+    if sizes.count(-1) == 1:
+        known.insert(sizes.index(-1), count // math.prod(known))
+    names = _axis_names(mesh.argument(1, "axis_names"), count)
+    fits = len(known) == len(sizes) == len(names) and math.prod(known) == count
+    return dict(zip(names, known, strict=True)) if fits else {}
+
+
+def _grid(builder: str, first: Term, count: int) -> Shape:
+    if builder == "make_mesh":
+        return dimensions(first, count)
+    if first.is_call("create_device_mesh"):
+        return dimensions(first.argument(0, "mesh_shape"), count)
+    if first.is_call("reshape") and first.args and is_all_devices(first.args[0]):
+        return shape_of(first, count)
+    return ()

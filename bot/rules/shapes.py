@@ -1,0 +1,75 @@
+"""The shape of an array, where the code that builds it spells it out."""
+
+from bot.rules.counts import chosen, number_at
+from bot.rules.flow.terms import Op, Term
+
+Shape = tuple[Term, ...]
+
+_FILLED = ("ones", "zeros", "empty", "full")
+_DRAWN = (
+    "normal", "uniform", "randint", "integers", "bernoulli", "truncated_normal", "standard_normal",
+    "random",
+)  # fmt: skip
+_SPREAD = ("rand", "randn")
+_KEEPING = (
+    "array", "asarray", "astype", "copy", "ones_like", "zeros_like", "full_like", "float32", "sin", "cos",
+    "exp", "tanh", "abs", "sqrt", "device_put",
+)  # fmt: skip
+_MAX_STEPS = 12
+
+
+def shape_of(array: Term, count: int) -> Shape:
+    """Its leading dimensions; none where they are not known."""
+    for _ in range(_MAX_STEPS):
+        array = chosen(array, count)
+        if array.is_call(*_KEEPING) and array.args:
+            array = array.args[0]
+        elif array.is_operator("+", "-", "*", "/", "%", "**", "neg"):
+            arrays = [arg for arg in array.args if arg.op is not Op.CONSTANT]
+            if len(arrays) != 1 or arrays[0].op in (Op.TUPLE, Op.MANY):
+                return ()
+            array = arrays[0]
+        else:
+            return tuple(chosen(size, count) for size in _spelled(array, count))
+    return ()
+
+
+def dimensions(shape: Term | None, count: int) -> Shape:
+    if shape is None:
+        return ()
+    shape = chosen(shape, count)
+    return shape.args if shape.op is Op.TUPLE else (shape,)
+
+
+def _spelled(array: Term, count: int) -> Shape:
+    if array.op is Op.TUPLE and all(item.op in (Op.CONSTANT, Op.TUPLE) for item in array.args):
+        return (Term(Op.CONSTANT, array.site, array.key, value=len(array.args)),)
+    if array.op is not Op.CALL:
+        return ()
+    if array.name in _FILLED or array.name == "ShapeDtypeStruct":
+        return dimensions(array.argument(0, "shape"), count)
+    if array.name in _DRAWN:
+        tuples = [arg for arg in array.args if chosen(arg, count).op is Op.TUPLE]
+        return dimensions(
+            array.keywords.get("shape") or array.keywords.get("size") or next(iter(tuples), None), count
+        )
+    if array.name in _SPREAD and array.value:
+        return array.args
+    if array.name in ("reshape", "broadcast_to") and len(array.args) > 1:
+        return array.args[1:] if array.args[2:] else dimensions(array.args[1], count)
+    return _counted(array, count)
+
+
+def _counted(array: Term, count: int) -> Shape:
+    if array.name == "arange" and (
+        len(array.args) == 1 or (len(array.args) == 2 and number_at(array.args[0], count) == 0)
+    ):
+        size = array.args[-1]
+        if isinstance(size.value, float) and size.value.is_integer():
+            return (Term(Op.CONSTANT, size.site, size.key, value=int(size.value)),)
+        return (size,)
+    if array.name in ("eye", "identity") and array.args:
+        return array.args[0], array.args[:2][-1]
+    if array.name == "linspace":
+        return dimensions(array.argument(2, "num"), count)
+    return ()
