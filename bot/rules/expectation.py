@@ -30,7 +30,7 @@ _REARRANGING = {
 
 
 def expects_count(head: Codebase, location: Location) -> bool:
-    """Whether an assertion of the test at this line compares values with something computed from the count."""
+    """Whether the test at this line asserts values against something computed from the count."""
     try:
         trace = Program(head).trace_at(location)
     except Unreadable:

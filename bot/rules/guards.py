@@ -55,6 +55,7 @@ def is_guarded(
     def on_path(term: Term) -> bool:
         return not exclusive(term.site, division.term.site) and not exclusive(term.site, cut.term.site)
 
+    recut = {id(other.source.site) for other in cuts}
     own = [check for check in checks(trace, division) if on_path(check) and _concerns(check, division)]
     # A check against `n` does not cover a division by `2 * n`, nor does padding to it.
     if any(check.op is Op.CALL or _covers(check.args[1], division.divisor) for check in own):
@@ -65,13 +66,13 @@ def is_guarded(
             _declares_loss(term) or (on_path(term) and _takes_rest(term, division)) for term in trace.terms
         )
         or any(declares_loss(function.name) for function in division.term.site.stack)
-        or any(_runs_to_the_end(other, division) for other in cuts)
+        or any(_runs_to_the_end(other, division) for other in cuts if id(other.term.site) not in recut)
     )
 
 
 def _is_check(remainder: Term, division: Division) -> bool:
     length, divisor = remainder.args
-    if isinstance(length.value, str) or any(map(_is_position, walk(length, arithmetic))):
+    if length.text or any(map(_is_position, walk(length, arithmetic))):
         return False
     # The count of a padding step is often held under another name, such as `pad_to_multiple_of`.
     return division.mentions_count(divisor) or says(divisor, *_SAFEKEEPING) or _same_name(divisor, division)
@@ -165,6 +166,8 @@ def _takes_rest(term: Term, division: Division) -> bool:
         for whole, taken in (term.args, term.args[::-1]):
             if whole.key == division.length.key and _from(taken, quotient):
                 return term.name != "-" or not any(map(names_rank, walk(taken, carried)))
+    if term.is_call("is_integer") and term.args and term.args[0].is_operator("/"):
+        return division.mentions_count(term.args[0].args[1])
     if term.is_call("reshape", "view", "unflatten") and term.args and not _from(term.args[0], quotient):
         # An array that was not cut first refuses the new shape.
         return any(carries(size, quotient) for size in term.args[1:]) and _is_divided(term.args[0], division)
@@ -172,7 +175,7 @@ def _takes_rest(term: Term, division: Division) -> bool:
 
 
 def _from(term: Term, quotient: Term) -> bool:
-    return any(part.site is quotient.site for part in walk(term))
+    return any(part.key == quotient.key for part in walk(term))
 
 
 def _is_divided(array: Term, division: Division) -> bool:

@@ -82,8 +82,8 @@ def _split(shape: Shape, layout: Term, mesh: Term | None, call: Term, count: int
 
 
 def _axis_names(names: Term | None, count: int) -> tuple[str, ...]:
-    values = [chosen(name, count).value for name in dimensions(names, count)]
-    return tuple(map(str, values)) if all(isinstance(value, str) for value in values) else ()
+    texts = tuple(chosen(name, count).text or "" for name in dimensions(names, count))
+    return texts if all(texts) else ()
 
 
 def _axis_sizes(mesh: Term, count: int) -> dict[str, int]:

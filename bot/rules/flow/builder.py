@@ -116,10 +116,10 @@ class Builder:
         number = position.integer
         if base.op is Op.TUPLE and number is not None and -len(base.args) <= number < len(base.args):
             return base.args[number]
-        if position.op is Op.CONSTANT and isinstance(position.value, str):
-            if base.op is Op.DICT and position.value in base.keywords:
-                return base.keywords[position.value]
-            return self.make(Op.INDEX, base, position).labelled(position.value)
+        if key := position.text:
+            if base.op is Op.DICT and key in base.keywords:
+                return base.keywords[key]
+            return self.make(Op.INDEX, base, position).labelled(key)
         return self.make(Op.INDEX, base, position)
 
     def each(self, source: Term) -> Term:

@@ -176,7 +176,7 @@ class Calls(Names):
             for field, value in keywords.items():
                 self._set(copy, field, value, default_from=args[0])
             return copy
-        if name in ("get", "pop", "setdefault") and len(args) > 1 and isinstance(key := args[1].value, str):
+        if name in ("get", "pop", "setdefault") and len(args) > 1 and (key := args[1].text):
             if args[0].op is not Op.DICT or key not in args[0].keywords:
                 whole = args[0].op is Op.DICT and not args[0].args
                 return args[2].labelled(key) if whole and args[2:] else self.index(args[0], args[1])

@@ -101,6 +101,10 @@ class Term:
         return self.value if self.op is Op.CONSTANT and type(self.value) is int else None
 
     @property
+    def text(self) -> str | None:
+        return self.value if self.op is Op.CONSTANT and isinstance(self.value, str) else None
+
+    @property
     def is_none(self) -> bool:
         return self.op is Op.CONSTANT and self.value is None
 

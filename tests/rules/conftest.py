@@ -1,0 +1,49 @@
+import textwrap
+
+import pytest
+
+from bot.change.codebase import Codebase
+from bot.rules import suspect
+
+IMPORTS = """\
+import dataclasses, functools, itertools, math, os, unittest
+import chex, jax, jax.numpy as jnp, numpy as np, pytest, torch, torch.distributed as dist
+from jax.experimental import mesh_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
+"""
+
+
+class Sources(Codebase):
+    """Files held in memory, each after the usual imports."""
+
+    def __init__(self, root, files):
+        super().__init__(root)
+        self.files = {path: IMPORTS + textwrap.dedent(text) for path, text in files.items()}
+        self.paths = frozenset(files)
+
+    def read(self, path):
+        return self.files[path].encode()
+
+    def suspicions(self, counts=(1, 2, 4, 8)):
+        found, unchecked = suspect(self, None, dict.fromkeys(self.paths), counts)
+        assert unchecked == []
+        return found
+
+    def suspected(self):
+        return [(one.location.path, one.location.line) for one in self.suspicions()]
+
+    def marked(self):
+        """The lines that end in `# here`."""
+        return [
+            (path, number)
+            for path, text in sorted(self.files.items())
+            for number, line in enumerate(text.splitlines(), 1)
+            if line.endswith("# here")
+        ]
+
+
+@pytest.fixture
+def sources(tmp_path):
+    return lambda text, path="module.py", **others: Sources(
+        tmp_path, {path: text, **{f"{name}.py": other for name, other in others.items()}}
+    )
