@@ -1,0 +1,1 @@
+"""What GitHub sends, what we post, and the calls that post it."""

@@ -1,0 +1,87 @@
+"""The check run. Each call here can be made twice."""
+
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import AliasPath, Field
+
+from bot.github.client import Client
+from bot.model import Frozen
+
+CHECK_NAME = "ranksweep"
+ANNOTATIONS_PER_CALL = 50
+
+
+class Conclusion(StrEnum):
+    SUCCESS = "success"
+    NEUTRAL = "neutral"
+    FAILURE = "failure"
+    ACTION_REQUIRED = "action_required"
+    CANCELLED = "cancelled"
+
+
+class Annotation(Frozen):
+    path: str
+    start_line: int
+    end_line: int
+    annotation_level: Literal["notice", "warning", "failure"]
+    title: str
+    message: str
+
+
+class CheckResult(Frozen):
+    conclusion: Conclusion
+    title: str
+    summary: str
+    annotations: tuple[Annotation, ...] = ()
+
+
+class _CheckRun(Frozen):
+    id: int
+    status: str
+    external_id: str | None
+    annotated: int = Field(validation_alias=AliasPath("output", "annotations_count"))
+
+
+async def find_check(client: Client, head: str, key: str) -> int | None:
+    query = f"check_name={CHECK_NAME}&app_id={client.app.credentials.app_id}&filter=all&per_page=100"
+    runs = map(
+        _CheckRun.model_validate, await client.pages(f"commits/{head}/check-runs?{query}", "check_runs")
+    )
+    return next((run.id for run in runs if run.external_id == key), None)
+
+
+async def open_check(client: Client, pull: int, head: str, key: str) -> int:
+    """The id of the run on `head` that has this key, queued now if there is none."""
+    if found := await find_check(client, head, key):
+        return found
+    body = {
+        "name": CHECK_NAME,
+        "head_sha": head,
+        "external_id": key,
+        "status": "queued",
+        "details_url": f"{client.web_url}/pull/{pull}",
+    }
+    return _CheckRun.model_validate(await client.post("check-runs", body)).id
+
+
+async def start_check(client: Client, check: int) -> None:
+    await client.patch(f"check-runs/{check}", {"status": "in_progress"})
+
+
+async def complete_check(client: Client, check: int, result: CheckResult) -> None:
+    run = _CheckRun.model_validate(await client.get(f"check-runs/{check}"))
+    if run.status == "completed":
+        return
+    for update in updates(result, run.annotated):
+        await client.patch(f"check-runs/{check}", update)
+
+
+def updates(result: CheckResult, annotated: int) -> list[dict[str, object]]:
+    """GitHub appends annotations, so go on from those it has. The conclusion comes with the last batch."""
+    left = [annotation.model_dump() for annotation in result.annotations[annotated:]]
+    starts = range(0, len(left), ANNOTATIONS_PER_CALL)
+    batches = [left[start : start + ANNOTATIONS_PER_CALL] for start in starts] or [[]]
+    *most, last = [{"title": result.title, "summary": result.summary, "annotations": b} for b in batches]
+    bodies: list[dict[str, object]] = [{"output": output} for output in most]
+    return [*bodies, {"output": last, "status": "completed", "conclusion": result.conclusion}]

@@ -1,0 +1,47 @@
+"""A pull request as it is now, and who may write to its repository."""
+
+from http import HTTPStatus
+from urllib.parse import quote
+
+from pydantic import AliasPath, Field
+
+from bot.github.client import Client, Refused
+from bot.github.events import Sha
+from bot.model import Frozen
+
+
+class Pull(Frozen):
+    state: str
+    draft: bool = False
+    # None once the account, or the fork, is deleted.
+    author: str | None = Field(default=None, validation_alias=AliasPath("user", "login"))
+    head_repository: int | None = Field(default=None, validation_alias=AliasPath("head", "repo", "id"))
+    head: Sha = Field(validation_alias=AliasPath("head", "sha"))
+    base_repository: int = Field(validation_alias=AliasPath("base", "repo", "id"))
+    base_branch: str = Field(validation_alias=AliasPath("base", "ref"))
+
+    @property
+    def is_open(self) -> bool:
+        return self.state == "open"
+
+    @property
+    def from_fork(self) -> bool:
+        return self.head_repository != self.base_repository
+
+
+class _Access(Frozen):
+    permission: str
+
+
+async def read_pull(client: Client, number: int) -> Pull:
+    return Pull.model_validate(await client.get(f"pulls/{number}"))
+
+
+async def can_write(client: Client, login: str) -> bool:
+    try:
+        reply = await client.get(f"collaborators/{quote(login, safe='')}/permission")
+    except Refused as refusal:
+        if refusal.status == HTTPStatus.NOT_FOUND:
+            return False
+        raise
+    return _Access.model_validate(reply).permission in ("admin", "write")

@@ -1,0 +1,54 @@
+"""The App's key, and the installation tokens that it can be traded for."""
+
+import json
+import secrets
+import time
+from functools import cache
+from pathlib import Path
+
+import jwt
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from tests.standin.shapes import APP_ID
+
+MANIFEST = json.loads((Path(__file__).parents[2] / "config" / "app-manifest.json").read_text())
+
+
+@cache
+def _key():
+    return rsa.generate_private_key(public_exponent=65537, key_size=2048)
+
+
+class Auth:
+    def __init__(self):
+        pem, classic = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL
+        self.private_key = _key().private_bytes(pem, classic, serialization.NoEncryption()).decode()
+        # Taken from the manifest, so a call that the App has not asked permission for fails.
+        self.permissions = dict(MANIFEST["default_permissions"])
+        self.lifetime = 3600
+        self.tokens = {}
+
+    def is_app(self, bearer):
+        try:
+            required = {"require": ["iat", "exp", "iss"]}
+            claims = jwt.decode(bearer, _key().public_key(), ["RS256"], issuer=str(APP_ID), options=required)
+        except jwt.InvalidTokenError:
+            return False
+        return claims["exp"] <= time.time() + 600
+
+    def mint(self, repository_ids):
+        token, expiry = f"ghs_{APP_ID}_{secrets.token_urlsafe(90)}.x", time.time() + self.lifetime
+        self.tokens[token] = (expiry, repository_ids)
+        return token, expiry
+
+    def refusal(self, token, repository, permission, writing):
+        """The status and message that turn this call down, if any."""
+        expiry, repository_ids = self.tokens.get(token, (0, None))
+        if expiry < time.time():
+            return 401, "Bad credentials"
+        if repository is None or (repository_ids and repository.id not in repository_ids):
+            return 404, "Not Found"
+        if self.permissions.get(permission) not in (("write",) if writing else ("read", "write")):
+            return 403, "Resource not accessible by integration"
+        return None

@@ -1,0 +1,154 @@
+"""A repository on the stand-in, and what people do in it. Each action sends the webhook that GitHub would."""
+
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tests.standin import shapes
+from tests.standin.waiting import wait_until
+
+MAINTAINER = "maintainer"
+
+
+def git(folder, *args):
+    env = {"PATH": os.environ["PATH"], "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+    return subprocess.check_output(["git", *args], cwd=folder, env=env, text=True).strip()
+
+
+@dataclass
+class CheckRun:
+    id: int
+    name: str
+    head_sha: str
+    external_id: str = ""
+    details_url: str | None = None
+    status: str = "queued"
+    conclusion: str | None = None
+    title: str | None = None
+    summary: str | None = None
+    annotations: list = field(default_factory=list)
+
+
+@dataclass
+class Comment:
+    id: int
+    body: str
+    author: str
+    app_id: int | None = None
+    edits: int = 0
+
+
+class Repository:
+    """Serves the objects of a local clone without copying them, so a commit there can be pushed at once."""
+
+    def __init__(self, github, name, clone, base):
+        self.github, self.name, self.clone = github, name, Path(clone)
+        self.id = github.next_id()
+        self.permissions = {MAINTAINER: "write"}
+        self.pulls, self.checks = {}, []
+        self.folder = github.folder / "git" / f"{name}.git"
+        self.folder.mkdir(parents=True)
+        git(self.folder, "init", "--quiet", "--bare", "--initial-branch=main")
+        store = Path(git(clone, "rev-parse", "--path-format=absolute", "--git-common-dir"))
+        (self.folder / "objects/info/alternates").write_text(f"{store / 'objects'}\n")
+        if (store / "shallow").exists():
+            shutil.copy(store / "shallow", self.folder)
+        self.set_branch("main", base)
+
+    def set_branch(self, name, revision):
+        self.set_ref(f"refs/heads/{name}", revision)
+
+    def set_ref(self, ref, revision):
+        sha = git(self.clone, "rev-parse", "--verify", f"{revision}^{{commit}}")
+        git(self.folder, "update-ref", ref, sha)
+        return sha
+
+    def open_pull(self, revision="HEAD", author=MAINTAINER, base="main", fork=False, draft=False):
+        number = len(self.pulls) + 1
+        head = self.set_ref(f"refs/pull/{number}/head", revision)
+        pull = self.pulls[number] = Pull(self, number, author, head, base, fork, draft)
+        pull.send("opened", author)
+        return pull
+
+
+@dataclass(eq=False)
+class Pull:
+    repository: Repository
+    number: int
+    author: str
+    head: str
+    base: str
+    fork: bool
+    draft: bool
+    state: str = "open"
+    locked: bool = False
+    comments: list = field(default_factory=list)
+
+    @property
+    def base_sha(self):
+        return git(self.repository.folder, "rev-parse", f"refs/heads/{self.base}")
+
+    @property
+    def checks(self):
+        """The runs on the head commit, oldest first."""
+        return [run for run in self.repository.checks if run.head_sha == self.head]
+
+    def wait_for_check(self, number=1, timeout=120):
+        """The newest run on the head commit, once there are `number` of them and it is complete."""
+
+        def complete():
+            runs = self.checks
+            return len(runs) >= number and runs[-1].status == "completed" and runs[-1]
+
+        return wait_until(complete, f"check {number} on {self.head[:7]}", timeout)
+
+    def push(self, revision="HEAD", by=None):
+        before, self.head = self.head, self.repository.set_ref(f"refs/pull/{self.number}/head", revision)
+        self.send("synchronize", by, before=before, after=self.head)
+
+    def close(self):
+        self.state = "closed"
+        self.send("closed")
+
+    def reopen(self):
+        self.state = "open"
+        self.send("reopened")
+
+    def convert_to_draft(self):
+        self.draft = True
+        self.send("converted_to_draft")
+
+    def mark_ready(self):
+        self.draft = False
+        self.send("ready_for_review")
+
+    def change_base(self, branch):
+        old = {"ref": {"from": self.base}, "sha": {"from": self.base_sha}}
+        self.base = branch
+        self.send("edited", changes={"base": old})
+
+    def retitle(self):
+        self.send("edited", changes={"title": {"from": "An older title"}})
+
+    def comment(self, body, by, app_id=None):
+        self.comments.append(Comment(self.repository.github.next_id(), body, by, app_id))
+        return self.comments[-1]
+
+    def rerun(self, by=MAINTAINER, run=None):
+        run = shapes.check_run(self.repository, run or self.checks[-1])
+        self._send("check_run", "rerequested", by, check_run=run)
+
+    def rerun_all(self, by=MAINTAINER):
+        self._send(
+            "check_suite", "rerequested", by, check_suite=shapes.check_suite(self.repository, self.head)
+        )
+
+    def send(self, action, by=None, **more):
+        pull = shapes.pull(self)
+        self._send("pull_request", action, by or self.author, number=self.number, pull_request=pull, **more)
+
+    def _send(self, event, action, sender, **more):
+        payload = {"action": action, **shapes.envelope(self.repository, sender), **more}
+        self.repository.github.webhooks.send(event, payload)

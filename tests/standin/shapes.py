@@ -1,0 +1,184 @@
+"""The stand-in's state as GitHub's JSON: the fields that mean something, and filler for the required rest."""
+
+APP_ID = 4242
+INSTALLATION = 77
+WHEN = "2026-01-01T00:00:00Z"
+SOMEWHERE = "https://github.example/"
+
+_DATED = {"created_at": WHEN, "updated_at": WHEN}
+
+
+def _urls(names):
+    return {"url": SOMEWHERE} | {f"{name}_url": SOMEWHERE for name in names.split()}
+
+
+def _all(names, value):
+    return dict.fromkeys(names.split(), value)
+
+
+def _identity(number):
+    return {"id": number, "node_id": f"N_{number}"}
+
+
+def user(login):
+    return {
+        **_identity(sum(login.encode())),
+        **_urls("avatar events followers following gists html organizations received_events repos starred"),
+        **_urls("subscriptions"),
+        "login": login,
+        "type": "Bot" if login.endswith("[bot]") else "User",
+        "gravatar_id": "",
+        "site_admin": False,
+    }
+
+
+def app(number=APP_ID):
+    return {
+        **_identity(number),
+        **_DATED,
+        **_all("external_url html_url", SOMEWHERE),
+        "name": "ranksweep",
+        "description": "",
+        "owner": user("acme"),
+        "permissions": {},
+        "events": [],
+    }
+
+
+def repository(number, full_name, fork=False):
+    owner, name = full_name.split("/")
+    return {
+        **_identity(number),
+        **_DATED,
+        **_urls("archive assignees blobs branches clone collaborators comments commits compare contents"),
+        **_urls(
+            "contributors deployments downloads events forks git git_commits git_refs git_tags hooks html"
+        ),
+        **_urls("issue_comment issue_events issues keys labels languages merges milestones notifications"),
+        **_urls("pulls releases ssh stargazers statuses subscribers subscription svn tags teams trees"),
+        **_all("description homepage language license mirror_url", None),
+        **_all("forks forks_count open_issues open_issues_count size stargazers_count", 0),
+        **_all("watchers watchers_count", 0),
+        **_all("archived disabled has_discussions has_downloads has_issues has_pages has_projects", False),
+        "has_wiki": False,
+        "name": name,
+        "full_name": full_name,
+        "owner": user(owner),
+        "fork": fork,
+        "private": True,
+        "visibility": "private",
+        "default_branch": "main",
+        "pushed_at": WHEN,
+        "topics": [],
+    }
+
+
+def envelope(repo, sender):
+    return {
+        "repository": repository(repo.id, repo.name),
+        "installation": _identity(INSTALLATION),
+        "sender": user(sender),
+    }
+
+
+def pull(pull):
+    home = repository(pull.repository.id, pull.repository.name)
+    source = repository(home["id"] + 10**6, f"{pull.author}/{home['name']}", fork=True) if pull.fork else home
+    links = "comments commits html issue review_comment review_comments self statuses"
+
+    def end(repo, ref, sha):
+        return {"label": ref, "ref": ref, "sha": sha, "repo": repo, "user": repo["owner"]}
+
+    return {
+        **_identity(pull.number),
+        **_DATED,
+        **_urls("comments commits diff html issue patch review_comment review_comments statuses"),
+        **_all("active_lock_reason assignee auto_merge body closed_at merge_commit_sha mergeable", None),
+        **_all("merged_at merged_by milestone", None),
+        **_all("additions changed_files comments commits deletions review_comments", 0),
+        **_all("assignees labels requested_reviewers requested_teams", []),
+        **_all("maintainer_can_modify merged", False),
+        "_links": _all(links, {"href": SOMEWHERE}),
+        "number": pull.number,
+        "title": "A change",
+        "state": pull.state,
+        "draft": pull.draft,
+        "locked": pull.locked,
+        "user": user(pull.author),
+        "author_association": "CONTRIBUTOR",
+        "mergeable_state": "unknown",
+        "head": end(source, f"change-{pull.number}", pull.head),
+        "base": end(home, pull.base, pull.base_sha),
+    }
+
+
+def _linked_pulls(repo, sha):
+    """GitHub leaves out those from forks."""
+    home = {"id": repo.id, "name": repo.name.split("/")[1], "url": SOMEWHERE}
+    return [
+        {
+            "id": pull.number,
+            "number": pull.number,
+            "url": SOMEWHERE,
+            "head": {"ref": f"change-{pull.number}", "sha": sha, "repo": home},
+            "base": {"ref": pull.base, "sha": pull.base_sha, "repo": home},
+        }
+        for pull in list(repo.pulls.values())
+        if pull.head == sha and pull.state == "open" and not pull.fork
+    ]
+
+
+def check_run(repo, run):
+    return {
+        **_identity(run.id),
+        **_urls("html"),
+        "name": run.name,
+        "head_sha": run.head_sha,
+        "external_id": run.external_id,
+        "details_url": run.details_url or SOMEWHERE,
+        "status": run.status,
+        "conclusion": run.conclusion,
+        "started_at": WHEN,
+        "completed_at": WHEN if run.conclusion else None,
+        "output": {
+            "title": run.title,
+            "summary": run.summary,
+            "text": None,
+            "annotations_count": len(run.annotations),
+            "annotations_url": SOMEWHERE,
+        },
+        "check_suite": {"id": repo.id},
+        "app": app(),
+        "pull_requests": _linked_pulls(repo, run.head_sha),
+    }
+
+
+def check_suite(repo, sha):
+    person = {"name": "Someone", "email": None}
+    return {
+        **_identity(repo.id),
+        **_DATED,
+        **_urls("check_runs"),
+        **_all("after before conclusion head_branch", None),
+        "head_sha": sha,
+        "status": "queued",
+        "app": app(),
+        "latest_check_runs_count": 1,
+        "pull_requests": _linked_pulls(repo, sha),
+        "head_commit": {
+            **_all("id tree_id message", sha),
+            **_all("author committer", person),
+            "timestamp": WHEN,
+        },
+    }
+
+
+def comment(comment):
+    return {
+        **_identity(comment.id),
+        **_DATED,
+        **_urls("html issue"),
+        "body": comment.body,
+        "user": user(comment.author),
+        "performed_via_github_app": app(comment.app_id) if comment.app_id else None,
+    }
