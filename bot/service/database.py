@@ -1,0 +1,93 @@
+"""The one table, and a connection to a database that has it."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+
+from bot.model import UsageError
+
+metadata = sa.MetaData()
+
+_TALKING = sa.text("holder IS NOT NULL AND stage != 'sweep'")
+_UNFINISHED = sa.text("stage != 'done'")
+
+jobs = sa.Table(
+    "jobs",
+    metadata,
+    sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+    sa.Column("key", sa.Text, nullable=False),
+    sa.Column("repository_id", sa.BigInteger, nullable=False),
+    sa.Column("pull", sa.Integer, nullable=False),
+    sa.Column("head", sa.Text, nullable=False),
+    sa.Column("event", sa.JSON, nullable=False),
+    sa.Column("stage", sa.Text, nullable=False),
+    sa.Column("plan", sa.JSON(none_as_null=True)),
+    sa.Column("check_id", sa.BigInteger),
+    sa.Column("outcome", sa.JSON(none_as_null=True)),
+    sa.Column("superseded", sa.Text),
+    sa.Column("holder", sa.Text),
+    # Seconds since the epoch: the end of the lease, or of the wait before another try.
+    sa.Column("due_at", sa.Double, nullable=False),
+    sa.Column("attempts", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("strikes", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("error", sa.Text),
+    sa.Column("created_at", sa.Double, nullable=False),
+    sa.Index("jobs_key", "key", unique=True),
+    sa.Index("jobs_pull", "repository_id", "pull"),
+    sa.Index("jobs_head", "repository_id", "head"),
+    sa.Index("jobs_unfinished", "id", sqlite_where=_UNFINISHED, postgresql_where=_UNFINISHED),
+    # One worker at a time decides or posts for a pull request, so it never gets two comments.
+    sa.Index(
+        "jobs_talking", "repository_id", "pull", unique=True, sqlite_where=_TALKING, postgresql_where=_TALKING
+    ),
+    sqlite_autoincrement=True,
+)
+
+_MIGRATION_LOCK = int.from_bytes(b"ranksw")
+
+
+def open_database(url: str) -> sa.Engine:
+    """Brings the schema up to date. No message repeats the URL, which may hold a password."""
+    try:
+        engine = _engine(sa.make_url(url))
+    except (sa.exc.ArgumentError, ValueError):
+        raise UsageError("DATABASE_URL must look like sqlite:///FILE or postgresql://HOST/NAME") from None
+    except ImportError as error:
+        raise UsageError(f"DATABASE_URL needs a driver; install ranksweep[postgres] ({error})") from None
+    try:
+        _migrate(engine)
+    except sa.exc.DBAPIError as error:
+        engine.dispose()
+        raise UsageError(f"DATABASE_URL: cannot use the database: {error.orig}") from None
+    except CommandError as error:
+        engine.dispose()
+        raise UsageError(f"DATABASE_URL: the database is from a newer ranksweep: {error}") from None
+    return engine
+
+
+def _engine(url: sa.URL) -> sa.Engine:
+    if url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
+        return sa.create_engine(url.set(drivername="postgresql+psycopg"), pool_pre_ping=True)
+    if url.drivername != "sqlite" or url.database in (None, "", ":memory:"):
+        raise ValueError
+    return sa.create_engine(url, connect_args={"timeout": 8})
+
+
+def _migrate(engine: sa.Engine) -> None:
+    config = Config()
+    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+    with engine.begin() as connection:
+        # Processes that start together take turns.
+        if engine.name == "sqlite":
+            # The file keeps this mode. It fails, without waiting, while another process is setting it.
+            with suppress(sa.exc.OperationalError):
+                connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        else:
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+        config.attributes["connection"] = connection
+        command.upgrade(config, "head")

@@ -1,0 +1,29 @@
+"""When a stage is tried again, and what becomes of a job that keeps failing."""
+
+from bot.github.posts import Outcome
+from bot.service.job import Job, Plan, Stage
+from bot.service.settings import Timing
+from bot.service.sweep import could_not_check
+
+MAX_STRIKES = 5
+# About a day of GitHub being down.
+MAX_ATTEMPTS = 100
+
+
+def backoff(job: Job, timing: Timing, asked: float = 0) -> float:
+    """`asked` is the wait that GitHub named."""
+    return asked + min(timing.first_retry * 2.0 ** (min(job.attempts, 32) - 1), timing.longest_retry)
+
+
+def is_hopeless(job: Job) -> bool:
+    return job.strikes >= MAX_STRIKES or job.attempts > MAX_ATTEMPTS
+
+
+def given_up(job: Job, standing: Plan | None) -> Job:
+    """Sends the job on to say so on its check. With its plan gone, the next delivery starts a new review."""
+    even_that_failed = job.stage == Stage.PUBLISH and (job.plan is None or job.superseded)
+    has_a_check = job.stage == Stage.TRIAGE and standing and standing.head == job.head
+    if even_that_failed or has_a_check:
+        return job.at(Stage.DONE)
+    why = f"gave up after {job.attempts - 1} tries; press Re-run to try again. The last error: {job.error}"
+    return job.at(Stage.PUBLISH, plan=None, outcome=Outcome(report=could_not_check(why, job.head)))

@@ -1,0 +1,170 @@
+"""The service's settings, from environment variables. Each process reads only those it needs."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+from bot.github.client import Credentials
+from bot.model import UsageError
+
+Environment = Mapping[str, str]
+
+_INHERITED = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR")
+# Git needs these to reach GitHub from behind a proxy. They may hold a password, so a review goes without.
+_NETWORK = (
+    "HTTPS_PROXY",
+    "HTTP_PROXY",
+    "NO_PROXY",
+    "https_proxy",
+    "http_proxy",
+    "no_proxy",
+    "GIT_SSL_CAINFO",
+)
+
+
+@dataclass(frozen=True)
+class Timing:
+    """In seconds."""
+
+    poll: float = 0.25
+    lease: float = 30
+    heartbeat: float = 1
+    first_retry: float = 5
+    longest_retry: float = 900
+    write_gap: float = 1
+    api_timeout: float = 30
+    git_timeout: float = 600
+    # What a review may take on top of three times its budget.
+    overrun: float = 120
+    # Between SIGTERM and SIGKILL.
+    grace: float = 10
+
+
+@dataclass(frozen=True)
+class WebSettings:
+    host: str
+    port: int
+    secret: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class WorkerSettings:
+    credentials: Credentials
+    python: str
+    reviews: int
+    review_environment: Environment = field(repr=False)
+    git_environment: Environment = field(repr=False)
+    timing: Timing = Timing()
+
+
+def database_url(env: Environment) -> str:
+    return env.get("DATABASE_URL") or "sqlite:///ranksweep.db"
+
+
+def web_settings(env: Environment) -> WebSettings:
+    return WebSettings(
+        # A platform that sets PORT reaches the process from outside.
+        host=env.get("RANKSWEEP_HOST") or ("0.0.0.0" if env.get("PORT") else "127.0.0.1"),
+        port=_number("PORT", env.get("PORT") or "8080", range(2**16)),
+        secret=_required(env, "RANKSWEEP_WEBHOOK_SECRET", "the App's webhook secret"),
+    )
+
+
+def worker_settings(env: Environment) -> WorkerSettings:
+    credentials = Credentials(
+        app_id=_number(
+            "RANKSWEEP_APP_ID", _required(env, "RANKSWEEP_APP_ID", "the App's id"), range(1, 2**63)
+        ),
+        private_key=_private_key(env),
+        api_url=_url(env, "RANKSWEEP_API_URL", "https://api.github.com"),
+        web_url=_url(env, "RANKSWEEP_GITHUB_URL", "https://github.com"),
+    )
+    if not shutil.which("git", path=env.get("PATH")):
+        raise UsageError("git is not on PATH, and the worker needs it to fetch pull requests")
+    return WorkerSettings(
+        credentials=credentials,
+        python=_interpreter(env),
+        reviews=_number("RANKSWEEP_REVIEWS", env.get("RANKSWEEP_REVIEWS") or "1", range(1, 65)),
+        review_environment=_only(env, *_INHERITED, *_passed_on(env)),
+        git_environment=_only(env, *_INHERITED, *_NETWORK),
+    )
+
+
+def _required(env: Environment, name: str, meaning: str) -> str:
+    if not env.get(name, "").strip():
+        raise UsageError(f"{name} is not set; it is {meaning}")
+    return env[name]
+
+
+def _number(name: str, text: str, allowed: range) -> int:
+    if not text.strip().isdecimal() or len(text) > 20 or int(text) not in allowed:
+        bounds = f" from {allowed[0]} to {allowed[-1]}" if allowed[-1] < 2**16 else ""
+        raise UsageError(f"{name} must be a whole number{bounds}")
+    return int(text)
+
+
+def _url(env: Environment, name: str, default: str) -> str:
+    url = (env.get(name) or default).strip().rstrip("/")
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and "@" not in url and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise UsageError(f"{name} must be an address like {default}, with no password in it")
+    return url
+
+
+def _private_key(env: Environment) -> str:
+    name = "RANKSWEEP_PRIVATE_KEY"
+    if path := env.get(f"{name}_FILE"):
+        if env.get(name):
+            raise UsageError(f"set {name} or {name}_FILE, not both")
+        name += "_FILE"
+        try:
+            text = Path(path).read_text(errors="replace")
+        except OSError as error:
+            # Not the path: it may be the key itself, in the wrong variable.
+            raise UsageError(f"{name} cannot be read: {error.strerror}") from None
+    else:
+        # Some platforms' forms take only one line.
+        text = _required(env, name, f"the App's private key (or set {name}_FILE)").replace("\\n", "\n")
+    try:
+        key = load_pem_private_key(text.encode(), password=None)
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        key = None
+    if not isinstance(key, RSAPrivateKey):
+        raise UsageError(f"{name} does not hold an RSA private key like the .pem file that GitHub gives")
+    return text
+
+
+def _interpreter(env: Environment) -> str:
+    given = _required(env, "RANKSWEEP_PYTHON", "the interpreter that has pytest and the project's packages")
+    found = shutil.which(os.path.expanduser(given), path=env.get("PATH"))
+    if found is None:
+        raise UsageError(f"RANKSWEEP_PYTHON: {given} is not a program")
+    # Not resolved: a virtual environment's interpreter is a link out of it.
+    return os.path.abspath(found)
+
+
+def _passed_on(env: Environment) -> list[str]:
+    names = env.get("RANKSWEEP_PASS_ENV", "").replace(",", " ").split()
+    for name in names:
+        if name.startswith("RANKSWEEP_") or name == "DATABASE_URL":
+            raise UsageError(f"RANKSWEEP_PASS_ENV: {name} is the service's own, and no review may see it")
+    return names
+
+
+def _only(env: Environment, *names: str) -> dict[str, str]:
+    kept = {name: env[name] for name in names if name in env}
+    # In a checkout, a relative entry would find the pull request's own `git`, or its libraries.
+    for name in kept.keys() & {"PATH", "LD_LIBRARY_PATH"}:
+        kept[name] = os.pathsep.join(filter(os.path.isabs, kept[name].split(os.pathsep)))
+    return {name: value for name, value in kept.items() if value}

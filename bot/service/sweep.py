@@ -1,0 +1,101 @@
+"""The long stage: fetch the pull request and run `ranksweep check` on it."""
+
+import asyncio
+import sys
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from bot.github.checks import start_check
+from bot.github.client import Client
+from bot.github.posts import Outcome
+from bot.github.pulls import read_pull
+from bot.model import Report, Verdict
+from bot.policy import CONFIG_PATH, parse_policy
+from bot.service.checkout import PLAIN_GIT, Checkout, History
+from bot.service.config import choose_config
+from bot.service.job import Job, Move, Plan, Stage
+from bot.service.process import MAX_OUTPUT_BYTES, Finished, run_process
+from bot.service.settings import WorkerSettings
+
+_EXIT_STATUS = {Verdict.PASSED: 0, Verdict.PARTLY_CHECKED: 0, Verdict.FAILED: 1, Verdict.COULD_NOT_CHECK: 3}
+
+
+async def sweep(job: Job, client: Client, settings: WorkerSettings) -> Move:
+    assert job.plan and job.check_id
+    if job.outdated_by(await read_pull(client, job.pull)):
+        return Move(job=job.at(Stage.PUBLISH))
+    await start_check(client, job.check_id)
+    async with _scratch() as folder:
+        checkout = Checkout(folder / "checkout", settings)
+        history = await checkout.fetch(f"{client.web_url}.git", await client.git_token(), job.pull, job.plan)
+        outcome = await _review(checkout, history, job.plan)
+    return Move(job=job.at(Stage.PUBLISH, outcome=outcome))
+
+
+async def _review(checkout: Checkout, history: History, plan: Plan) -> Outcome:
+    if history.fork_point is None:
+        return Outcome(report=could_not_check("it shares no history with its base branch", plan.head))
+    commits = (history.base, history.fork_point, plan.head)
+    config = choose_config(*[await checkout.read(commit, CONFIG_PATH) for commit in commits])
+    if config.content is None:
+        report = could_not_check(f"the base branch's {CONFIG_PATH} is not valid", plan.head)
+    else:
+        report = await _run_check(checkout, history.base, config.content, plan)
+    return Outcome(
+        report=report,
+        withheld=plan.withheld,
+        base_config_error=config.base_error,
+        head_config_error=config.head_error,
+    )
+
+
+async def _run_check(checkout: Checkout, base: str, config: bytes, plan: Plan) -> Report:
+    settings, folder = checkout.settings, checkout.root.parent
+    config_file, home, temporary = folder / "ranksweep.yml", folder / "home", folder / "tmp"
+    config_file.write_bytes(config)
+    home.mkdir()
+    temporary.mkdir()
+    # -I keeps the checkout, which may have a package called `bot`, off the import path.
+    command = [sys.executable, "-I", "-m", "bot", "check", "--base", base, "--config", str(config_file)]
+    command += ["--python", settings.python, "--format", "json"]
+    if plan.withheld:
+        command.append("--static-only")
+    env = {"HOME": str(home), "TMPDIR": str(temporary), **PLAIN_GIT, **settings.review_environment}
+    limit = 3 * parse_policy(config).budget + settings.timing.overrun
+    done = await run_process(command, checkout.root, env, limit, settings.timing.grace)
+    return read_report(done, limit, plan.head)
+
+
+def read_report(done: Finished, limit: float, head: str) -> Report:
+    if done.status is None:
+        return could_not_check(f"the review was stopped after {limit:g} s", head)
+    if done.output is None:
+        return could_not_check(f"the report is larger than {MAX_OUTPUT_BYTES >> 20} MiB", head)
+    try:
+        report = Report.model_validate_json(done.output)
+        if done.status == _EXIT_STATUS[report.verdict]:
+            return report
+    except ValidationError:
+        pass
+    ending = f"was killed by signal {-done.status}" if done.status < 0 else f"ended with status {done.status}"
+    # The last line of a crash names the exception; the frames above it are of no use on a pull request.
+    cause = done.complaint.rpartition("\n")[2] or "no report"
+    return could_not_check(f"the review {ending}: {cause}", head)
+
+
+def could_not_check(why: str, head: str) -> Report:
+    return Report.could_not_check("this pull request", why).model_copy(update={"head": head})
+
+
+@asynccontextmanager
+async def _scratch() -> AsyncIterator[Path]:
+    folder = tempfile.TemporaryDirectory(prefix="ranksweep-", ignore_cleanup_errors=True)
+    try:
+        yield Path(folder.name)
+    finally:
+        # A large checkout takes seconds to delete, and webhooks must be answered meanwhile.
+        await asyncio.to_thread(folder.cleanup)

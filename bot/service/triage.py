@@ -1,0 +1,47 @@
+"""The first stage: does the pull request, as it is now, need a review, or an end to one?
+
+Deliveries come late, twice and out of order, so the answer rests on what GitHub says now and not on them.
+"""
+
+import asyncio
+
+from bot.github.client import Client
+from bot.github.events import Cause
+from bot.github.pulls import Pull, can_write, read_pull
+from bot.service.job import Job, Move, Plan, Stage
+from bot.service.queue import Queue
+from bot.service.trust import People, why_withheld
+
+
+async def triage(job: Job, client: Client, queue: Queue) -> Move:
+    pull = await read_pull(client, job.pull)
+    rerun = job.event.cause == Cause.RERUN and job.event.head == pull.head
+    if why := why_not_reviewed(pull, rerun):
+        return Move(job=job.at(Stage.DONE), supersede=why)
+    people = People(
+        author=pull.author,
+        fork_pushers=await asyncio.to_thread(queue.pushers, job, pull.head) if pull.from_fork else None,
+        requester=job.event.sender if rerun else None,
+    )
+    writers = {login for login in sorted(people.logins) if await can_write(client, login)}
+    plan = Plan(head=pull.head, base_branch=pull.base_branch, withheld=why_withheld(people, writers))
+    standing = await asyncio.to_thread(queue.standing_plan, job)
+    if plan == standing and not rerun:
+        return Move(job=job.at(Stage.DONE))
+    return Move(job=job.at(Stage.ANNOUNCE, plan=plan, head=plan.head), supersede=why_replaced(standing, plan))
+
+
+def why_not_reviewed(pull: Pull, rerun: bool) -> str | None:
+    if not pull.is_open:
+        return "the pull request was closed"
+    if pull.draft and not rerun:
+        return "the pull request is a draft"
+    return None
+
+
+def why_replaced(old: Plan | None, new: Plan) -> str:
+    if old and old.head != new.head:
+        return "another commit was pushed"
+    if old and old.base_branch != new.base_branch:
+        return "the base branch was changed"
+    return "a new review was started"

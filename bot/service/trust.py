@@ -1,0 +1,36 @@
+"""Whose code may run. There is no sandbox, so only that of people who can already write to the repository."""
+
+from collections.abc import Set
+from dataclasses import dataclass
+
+from bot.model import listed
+from bot.render.markdown import code
+
+
+@dataclass(frozen=True)
+class People:
+    author: str | None
+    # Only for a fork, whose owner decides who pushes to it. Pushing to the repository takes write access.
+    fork_pushers: frozenset[str] | None = None
+    # Who pressed Re-run, if that is what happened. It is no approval: the button does not say so.
+    requester: str | None = None
+
+    @property
+    def logins(self) -> frozenset[str]:
+        return frozenset(filter(None, (self.author, self.requester, *(self.fork_pushers or ()))))
+
+
+def why_withheld(people: People, writers: Set[str]) -> str | None:
+    """Markdown that follows "because". None if the code may run."""
+    if people.author not in writers:
+        return f"its author, {code(people.author or 'ghost')}, has no write access to this repository"
+    if people.fork_pushers is not None and not people.fork_pushers & writers:
+        if not people.fork_pushers:
+            return "it comes from a fork, and GitHub has not said who pushed this commit"
+        names = listed(map(code, sorted(people.fork_pushers)))
+        return f"this commit was pushed to a fork by {names}, without write access to this repository"
+    if people.requester and people.requester not in writers:
+        return (
+            f"the re-run was asked for by {code(people.requester)}, without write access to this repository"
+        )
+    return None

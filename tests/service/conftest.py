@@ -1,0 +1,104 @@
+import asyncio
+import os
+import socket
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+import sqlalchemy as sa
+
+from bot.service.database import jobs, open_database
+from bot.service.queue import Queue
+from bot.service.run import run_service
+from bot.service.settings import Timing, web_settings, worker_settings
+from tests.service import projects
+from tests.standin import wait_until
+from tests.standin.fixtures import github  # noqa: F401
+
+# ruff: noqa: F811
+
+BRISK = Timing(poll=0.03, heartbeat=0.05, first_retry=0.01, longest_retry=0.05, write_gap=0)
+
+
+class Service:
+    """The service in a thread of this process, where its waits can be short. Reviews are real."""
+
+    def __init__(self, github, queue):
+        self.github, self.queue = github, queue
+        self._stop = None
+
+    def start(self, worker=True, env=None, timing=BRISK):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        env = {"PATH": os.environ["PATH"], **self.github.environment, "PORT": str(port), **(env or {})}
+        env.setdefault("RANKSWEEP_PYTHON", sys.executable)
+        working = replace(worker_settings(env), timing=timing) if worker else None
+        ready = threading.Event()
+
+        async def serve():
+            loop, stopping = asyncio.get_running_loop(), asyncio.Event()
+            self._stop = lambda: loop.call_soon_threadsafe(stopping.set)
+            ready.set()
+            await run_service(self.queue, web_settings(env), working, stopping)
+
+        self._thread = ThreadPoolExecutor(1)
+        self._running = self._thread.submit(asyncio.run, serve())
+        ready.wait()
+        wait_until(lambda: _listens(port), "the service to listen")
+        self.github.webhooks.url = f"http://127.0.0.1:{port}/webhook"
+
+    def stop(self):
+        if self._stop:
+            self._stop()
+            self._stop = None
+            self._running.result()
+            self._thread.shutdown()
+
+    def restart(self, **how):
+        self.stop()
+        self.start(**how)
+
+    @property
+    def jobs(self):
+        with self.queue.engine.connect() as db:
+            return db.execute(sa.select(jobs)).all()
+
+    def wait_for_stage(self, pull, stage):
+        wait_until(lambda: any((job.pull, job.stage) == (pull.number, stage) for job in self.jobs), stage)
+
+    def settle(self):
+        wait_until(lambda: all(job.stage == "done" for job in self.jobs), "the queue to empty")
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.fixture
+def queue(tmp_path):
+    engine = open_database(f"sqlite:///{tmp_path / 'jobs.db'}")
+    yield Queue(engine)
+    engine.dispose()
+
+
+@pytest.fixture
+def service(github, queue):
+    service = Service(github, queue)
+    service.start()
+    yield service
+    service.stop()
+
+
+@pytest.fixture
+def hosted(github, repo):
+    return github.add_repository("acme/mixer", repo.root, repo.commit(projects.BASE))
+
+
+@pytest.fixture
+def gate(tmp_path):
+    gate = projects.Gate(tmp_path)
+    yield gate
+    gate.open()

@@ -1,0 +1,96 @@
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from bot.github.events import Cause, Delivery, Event, Repository
+from bot.service.job import Move, Plan, Stage
+from bot.service.worker import QUICK_STAGES
+
+HEAD = "a" * 40
+PLAN = Plan(head=HEAD, base_branch="main")
+
+
+def add(queue, name, pull=1):
+    event = Event(cause=Cause.PUSHED, repository=Repository(id=1, name="a/b", installation=1), head=HEAD)
+    queue.add(name, Delivery(event=event, pulls={pull}))
+
+
+def claim(queue, stages=QUICK_STAGES):
+    return queue.claim(stages, lease=30)
+
+
+def later(queue, seconds):
+    return replace(queue, clock=lambda: queue.clock() + seconds)
+
+
+def test_job_of_a_dead_worker_is_taken_over_and_that_worker_can_change_nothing(queue):
+    add(queue, "one")
+    dead = claim(queue)
+    assert claim(queue) is None
+
+    heir = claim(later(queue, 31))
+    queue.advance(Move(job=dead.at(Stage.DONE)))
+    queue.release(dead)
+
+    assert (heir.id, heir.strikes) == (dead.id, 1)
+    assert not queue.renew(dead, 30)
+    assert queue.renew(heir, 30)
+
+
+def test_renewed_lease_keeps_the_job(queue):
+    add(queue, "one")
+    later(queue, 20).renew(claim(queue), 30)
+
+    assert claim(later(queue, 31)) is None
+
+
+def test_job_put_off_waits_and_remembers_why(queue):
+    add(queue, "one")
+    queue.release(claim(queue), 60, "it broke", strike=True)
+
+    assert claim(queue) is None
+    job = claim(later(queue, 61))
+    assert (job.attempts, job.strikes, job.error) == (2, 1, "it broke")
+
+
+def test_one_worker_at_a_time_speaks_for_a_pull_request(queue):
+    for name, pull in [("one", 1), ("two", 1), ("three", 2)]:
+        add(queue, name, pull)
+
+    assert [job and job.key for job in (claim(queue), claim(queue), claim(queue))] == [
+        "one/1",
+        "three/2",
+        None,
+    ]
+
+
+def test_superseding_takes_the_lease_from_a_running_sweep(queue):
+    add(queue, "old")
+    queue.advance(Move(job=claim(queue).at(Stage.SWEEP, plan=PLAN)))
+    sweeping = claim(queue, [Stage.SWEEP])
+    add(queue, "new")
+    newer = claim(queue)
+    assert queue.standing_plan(newer) == PLAN
+
+    queue.advance(Move(job=newer.at(Stage.DONE), supersede="it was closed"))
+
+    assert not queue.renew(sweeping, 30)
+    assert queue.standing_plan(newer) is None
+    ending = claim(queue)
+    assert (ending.key, ending.stage, ending.superseded) == ("old/1", Stage.PUBLISH, "it was closed")
+
+
+def test_racing_workers_take_each_job_once(queue):
+    for number in range(60):
+        add(queue, f"delivery-{number}", pull=1 + number % 7)
+    taken = []
+
+    def work(_):
+        while len(taken) < 60:
+            if job := claim(queue):
+                taken.append(job.key)
+                queue.advance(Move(job=job.at(Stage.DONE)))
+
+    with ThreadPoolExecutor(4) as workers:
+        list(workers.map(work, range(4)))
+
+    assert len(set(taken)) == len(taken) == 60

@@ -1,0 +1,80 @@
+import math
+
+import pytest
+
+from bot.service.job import Job
+from bot.service.retry import backoff
+from bot.service.settings import Timing
+from tests.service.projects import DOCS, FAILS_ON_TWO
+from tests.standin.api import OPERATIONS
+
+
+def test_waits_grow_to_a_bound_and_come_on_top_of_what_github_asks():
+    waits = [backoff(Job.model_construct(attempts=n), Timing(), asked=60) for n in (1, 2, 3, 5000)]
+
+    assert waits == [65, 70, 80, 960]
+
+
+def test_losing_the_first_replies_of_every_call_changes_nothing(github, service, hosted, repo):
+    for *_, handler in OPERATIONS:
+        github.spoil(handler.__name__, applied=True, times=2)
+    github.spoil("git")
+
+    pull = hosted.open_pull(repo.commit(FAILS_ON_TWO))
+    service.settle()
+
+    assert [(run.conclusion, len(run.annotations)) for run in pull.checks] == [("failure", 1)]
+    assert len(pull.comments) == 1
+
+
+def test_outage_while_publishing_does_not_run_the_tests_again(github, service, hosted, repo, gate):
+    github.spoil("list_comments", status=429, headers={"retry-after": "0"}, times=8)
+    pull = hosted.open_pull(repo.commit(gate.files))
+    gate.open()
+    service.wait_for_stage(pull, "publish")
+    ran = gate.pids
+
+    assert pull.wait_for_check().conclusion == "success"
+    assert gate.pids == ran
+
+
+@pytest.mark.parametrize(
+    ("operation", "status", "cause"),
+    [
+        ("git", 500, "git fetch failed"),
+        ("get_permission", 403, "answered 403"),
+        ("get_pull", 403, "answered 403"),
+    ],
+)
+def test_lasting_failure_ends_on_the_check_and_rerun_recovers(
+    github, service, hosted, repo, operation, status, cause
+):
+    fault = github.spoil(operation, status=status, times=math.inf)
+    pull = hosted.open_pull(repo.commit(DOCS))
+
+    check = pull.wait_for_check()
+    assert check.conclusion == "failure"
+    assert cause in check.summary
+
+    fault.times = 0
+    pull.rerun()
+    assert pull.wait_for_check(2).conclusion == "success"
+
+
+def test_job_that_can_post_nothing_at_all_still_ends(github, service, hosted, repo):
+    del github.auth.permissions["checks"]
+
+    hosted.open_pull(repo.commit(DOCS))
+    service.settle()
+
+    assert hosted.checks == []
+
+
+def test_locked_conversation_does_not_hold_up_the_check(service, hosted, repo):
+    pull = hosted.open_pull(repo.commit(FAILS_ON_TWO))
+    pull.locked = True
+
+    check = pull.wait_for_check()
+
+    assert "The comment could not be posted" in check.summary
+    assert len(check.annotations) == 1

@@ -1,0 +1,44 @@
+"""The commands themselves, as processes."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.standin import serving
+
+
+def test_stopped_worker_hands_its_review_to_the_next(github, hosted, repo, gate):
+    with serving(github, command=("serve", "--no-worker")):
+        pull = hosted.open_pull(repo.commit(gate.files))
+    assert github.calls == []
+
+    with serving(github, command=("worker",)) as first:
+        gate.wait_for_test()
+    assert first.returncode == 0
+    gate.wait_for_no_survivor()
+
+    gate.open()
+    with serving(github, command=("worker",)) as second:
+        pull.wait_for_check()
+
+    assert [run.conclusion for run in pull.checks] == ["success"]
+    logs = first.log.read_text() + second.log.read_text()
+    assert not any(text in logs for text in ["Traceback", "PRIVATE KEY", *github.auth.tokens])
+
+
+def test_port_in_use_is_a_clear_error(github):
+    taken = {"PORT": github.url.rpartition(":")[2]}
+
+    with pytest.raises(RuntimeError, match=r"exited with 2:\n.*cannot listen on"), serving(github, env=taken):
+        pass
+
+
+def test_demo_shows_a_jax_pull_request_fail_and_then_pass():
+    demo = [sys.executable, "-m", "examples.demo"]
+
+    done = subprocess.run(demo, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.index("indivisible") < done.stdout.index("Resolved")

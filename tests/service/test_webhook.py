@@ -1,0 +1,62 @@
+import json
+from dataclasses import replace
+from urllib.parse import urlencode
+
+import pytest
+
+from tests.standin.webhooks import Delivery
+
+
+@pytest.fixture
+def opened(github, service, hosted):
+    service.restart(worker=False)
+    with github.webhooks.held() as held:
+        hosted.open_pull()
+    return held[0]
+
+
+def post(github, delivery, body=None, **changes):
+    headers = github.webhooks.headers(delivery, body) | {k.replace("_", "-"): v for k, v in changes.items()}
+    return github.webhooks.post(delivery.body if body is None else body, headers)
+
+
+def test_redelivery_is_stored_once(github, service, opened):
+    assert [post(github, opened), post(github, opened)] == [202, 202]
+    assert len(service.jobs) == 1
+
+
+@pytest.mark.parametrize("signature", ["", "sha256=" + "0" * 64, "sha256=é"])
+def test_wrong_signature_is_401_and_stores_nothing(github, service, opened, signature):
+    assert post(github, opened, X_Hub_Signature_256=signature) == 401
+    assert service.jobs == []
+
+
+def test_malformed_delivery_is_400_and_stores_nothing(github, service, opened):
+    no_installation = {key: value for key, value in opened.payload.items() if key != "installation"}
+    bodies = [b"", b"\xff", b"[]", b"[" * 100_000, json.dumps(no_installation).encode()]
+    bodies.append(opened.body.replace(opened.payload["pull_request"]["head"]["sha"].encode(), b"--help"))
+    bodies.append(json.dumps(opened.payload | {"number": 2**70}).encode())
+
+    statuses = {post(github, opened, body) for body in bodies} | {post(github, replace(opened, id=""))}
+
+    assert statuses == {400}
+    assert service.jobs == []
+
+
+def test_event_of_no_interest_is_acknowledged_and_dropped(github, service, opened):
+    assert post(github, Delivery("ping", {"zen": "Hello"})) == 202
+    assert service.jobs == []
+
+
+def test_large_form_encoded_delivery_is_stored(github, service, opened):
+    body = urlencode({"payload": json.dumps(opened.payload | {"filler": "x" * 2**21})}).encode()
+
+    assert post(github, opened, body, Content_Type="application/x-www-form-urlencoded") == 202
+    assert len(service.jobs) == 1
+
+
+def test_delivery_that_cannot_be_stored_is_not_acknowledged(github, service, opened):
+    with service.queue.engine.begin() as db:
+        db.exec_driver_sql("DROP TABLE jobs")
+
+    assert post(github, opened) == 503
