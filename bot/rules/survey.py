@@ -1,7 +1,9 @@
 """Runs the rules over a scope, and turns their leads into one suspicion for each cause."""
 
 import ast
+import gc
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -13,6 +15,7 @@ from bot.rules.fixed_override import fixed_override
 from bot.rules.flow.program import Program
 from bot.rules.flow.terms import Def, Trace
 from bot.rules.literal_on_mesh import literal_on_mesh
+from bot.rules.relevance import Relevance
 from bot.rules.spans import def_around, span, span_around, statements_around
 from bot.rules.suspicion import Lead, Suspicion
 
@@ -43,6 +46,7 @@ class _Side:
 
     def __init__(self, codebase: Codebase, counts: Sequence[int]) -> None:
         self.program = Program(codebase)
+        self.relevance = Relevance(self.program)
         self.counts = counts
         self.gaps: dict[str, str] = {}
         self.leads = cache(self._leads)
@@ -54,7 +58,7 @@ class _Side:
         except Unreadable as error:
             self.gaps[path] = str(error)
             return found
-        for function in functions:
+        for function in functions if self.relevance.holds_for(path) else ():
             try:
                 trace = self.program.trace(path, function)
                 leads = [lead for rule in RULES for lead in rule(self.program, trace, self.counts)]
@@ -72,6 +76,18 @@ class _Side:
         return found.lead.kind, found.lead.size, *owners
 
 
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """At its default pace, the collector spends two fifths of the time going over syntax trees."""
+    pace = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*pace)
+
+
+@_collecting_seldom()
 def suspect(
     head: Codebase, base: BaseCodebase | None, scope: Scope, counts: Sequence[int]
 ) -> tuple[list[Suspicion], list[Unchecked]]:

@@ -102,8 +102,11 @@ def test_with_no_base_the_scope_picks_functions(repo):
     [
         ("def broken(:\n", "SyntaxError at line 1"),
         (b"x = 1\x00", "null bytes"),
-        ("def deep(x):\n    return " + "x + " * 900 + "x\n", "`deep` is too large or too deeply nested"),
-        ("def long(x):\n" + "    x = x + 1\n" * 21_000, "`long` is too large"),
+        (
+            "def deep(rank):\n    return " + "rank + " * 900 + "x\n",
+            "`deep` is too large or too deeply nested",
+        ),
+        ("def long(rank):\n" + "    x = rank + 1\n" * 21_000, "`long` is too large"),
     ],
     ids=["syntax", "bytes", "deep", "long"],
 )

@@ -11,7 +11,10 @@ from bot.rules.flow.terms import Function, Op, Site, Term
 _K = TypeVar("_K")
 
 MAX_TERMS = 40_000
+# After a function has added this many terms, its calls are no longer followed.
+FOLLOWED_TERMS = 3000
 _MAX_CONDITIONS = 24
+_NO_KEYWORDS: Mapping[str, Term] = {}
 _FLOORS = frozenset({"int", "floor", "trunc", "long", "int32", "int64"})
 _DIVISIONS = frozenset({"floor_divide", "floordiv", "floor_div"})
 _REMAINDERS = frozenset({"remainder", "mod", "fmod", "rem"})
@@ -46,6 +49,7 @@ class Builder:
         self.terms: list[Term] = []
         self.frame = Frame(path)
         self.line = 1
+        self.follows_until = FOLLOWED_TERMS
         self.conditions: tuple[Term, ...] = ()
         self.stack: tuple[Function, ...] = ()
         # Attributes that were assigned, by the key of their object.
@@ -61,15 +65,16 @@ class Builder:
     ) -> Term:
         if len(self.terms) >= MAX_TERMS:
             raise TooLarge
-        keywords = keywords or {}
-        keys = [arg.key for arg in args]
+        keys: list[object] = [arg.key for arg in args]
         if op is Op.OPERATOR and name in ("+", "*"):
-            keys.sort()
+            keys.sort(key=hash)
+        if keywords:
+            keys += [(word, term.key) for word, term in keywords.items()]
         # hash(-1) == hash(-2)
         held = str(value) if value == -1 else value
-        key = hash((op.value, name, held, *keys, *[(word, term.key) for word, term in keywords.items()]))
+        key = hash((op, name, held, *keys))
         site = Site(self.frame.path, self.line, self.conditions[-_MAX_CONDITIONS:], self.stack)
-        self.terms.append(Term(op, site, key, name, args, keywords, value))
+        self.terms.append(Term(op, site, key, name, args, keywords or _NO_KEYWORDS, value))
         return self.terms[-1]
 
     def constant(self, value: object) -> Term:
@@ -99,10 +104,11 @@ class Builder:
         return self.make(Op.EITHER, condition, one, other)
 
     def merged(self, condition: Term, one: Mapping[_K, Term], other: Mapping[_K, Term]) -> dict[_K, Term]:
-        both = {
-            name: self.either(condition, term, other[name]) for name, term in one.items() if name in other
-        }
-        return {**one, **other, **both}
+        merged = {**other, **one}
+        for name, term in other.items():
+            if merged[name] is not term:
+                merged[name] = self.either(condition, merged[name], term)
+        return merged
 
     def updated(self, old: Term, entries: Mapping[str, Term]) -> Term:
         """A dictionary with some entries replaced."""

@@ -9,10 +9,11 @@ from bot.rules.flow.builder import Closure, Frame
 from bot.rules.flow.names import Names, declared_fields
 from bot.rules.flow.symbols import Class, Module
 from bot.rules.flow.terms import Function, Op, Term
+from bot.rules.spans import span
 
 MAX_DEPTH = 5
-# Past this many terms, calls are no longer followed.
-FOLLOWED_TERMS = 4000
+# A long function is followed only from nearby. Far off, it is seldom a helper and uses up the reading.
+_LONG_LINES, _LONG_DEPTH = 80, 3
 # Their function sees other shapes than their caller passes.
 _MAPS = frozenset({"pmap", "shard_map", "smap", "vmap", "xmap"})
 _SKIPS = frozenset({"skip", "skipTest", "xfail"})
@@ -63,7 +64,8 @@ class Calls(Names):
 
     def follow(self, closure: Closure, args: Sequence[Term], keywords: Mapping[str, Term]) -> Term | None:
         """What the function returns; None where the reading does not go in."""
-        if closure.function in self.stack or len(self.stack) >= MAX_DEPTH or len(self.terms) > FOLLOWED_TERMS:
+        depth = _LONG_DEPTH if len(span(closure.function.node)) > _LONG_LINES else MAX_DEPTH
+        if closure.function in self.stack or len(self.stack) >= depth or len(self.terms) > self.follows_until:
             return None
         return self.enter(closure, args, keywords)
 
@@ -88,7 +90,7 @@ class Calls(Names):
     def enter_uncalled(self) -> None:
         """Reads the inner functions that were only handed on, with nothing known of their arguments."""
         for closure in self.frame.closures:
-            affordable = len(self.terms) < FOLLOWED_TERMS or len({f.path for f in self.stack}) <= 1
+            affordable = len(self.terms) < self.follows_until or len({f.path for f in self.stack}) <= 1
             if closure.function not in self._entered and affordable:
                 with self.assuming(self.make(Op.TOLERATED)):
                     self.enter(closure, (), {}, defaults=False)

@@ -2,8 +2,8 @@
 
 import ast
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from enum import Enum, auto
+from dataclasses import dataclass, field
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 from bot.model import Location
@@ -14,7 +14,7 @@ Def = ast.FunctionDef | ast.AsyncFunctionDef
 MAX_WALK = 600
 
 
-class Op(Enum):
+class Op(IntEnum):
     CONSTANT = auto()  # `value`
     UNKNOWN = auto()  # a parameter, or anything that is not followed
     EXTERNAL = auto()  # a builtin, or a name from outside the project; `value` is its dotted name
@@ -66,7 +66,8 @@ class Site(NamedTuple):
         return Location(path=self.path, line=self.line)
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+# Never changed once made. A frozen dataclass is several times slower to build, and these are many.
+@dataclass(eq=False, slots=True)
 class Term:
     op: Op
     site: Site = field(repr=False)
@@ -82,7 +83,12 @@ class Term:
     origin: "Term | None" = field(default=None, repr=False)
 
     def labelled(self, label: str) -> "Term":
-        return self if label in self.labels else replace(self, labels=(*self.labels[-7:], label))
+        if label in self.labels:
+            return self
+        labels = (*self.labels[-7:], label)
+        return Term(
+            self.op, self.site, self.key, self.name, self.args, self.keywords, self.value, labels, self.origin
+        )
 
     def is_operator(self, *symbols: str) -> bool:
         return self.op is Op.OPERATOR and self.name in symbols

@@ -1,0 +1,42 @@
+"""Spares the rules the files that have nothing to do with devices or ranks."""
+
+import ast
+from contextlib import suppress
+from functools import cache
+
+from bot.change.codebase import Unreadable
+from bot.rules.flow.program import Program, is_test_file
+from bot.rules.vocabulary import names_count, words
+
+_SUBJECTS = frozenset(
+    {"devices", "gpus", "mesh", "rank", "ranks", "shard", "shards", "psum", "replicas", "workers"}
+)
+# How many imports away a count may be named.
+_REACH = 2
+
+
+class Relevance:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._is_near = cache(self._find)
+
+    def holds_for(self, path: str) -> bool:
+        # A test also gets values from fixtures, which it does not import.
+        return is_test_file(path) or any(self._is_near(path, reach) for reach in range(_REACH + 1))
+
+    def _find(self, path: str, reach: int) -> bool:
+        with suppress(Unreadable):
+            if reach:
+                return any(self._is_near(file, reach - 1) for file in self._program.imported_by(path))
+            spelled = {_spelling(node) for node in ast.walk(self._program.codebase.tree(path))}
+            return any(names_count(name) or _SUBJECTS & {*words(name)} for name in spelled)
+        return False
+
+
+def _spelling(node: ast.AST) -> str:
+    match node:
+        case ast.Name(id=name) | ast.Attribute(attr=name) | ast.Constant(value=str(name)) if (
+            name.isidentifier()
+        ):
+            return name
+    return ""
