@@ -65,28 +65,34 @@ class Queue:
         return Job.model_validate(dict(row)) if row else None
 
     def renew(self, job: Job, lease: float) -> bool:
-        """False if the job was superseded, or has passed to another worker."""
+        """False if the job has passed to another worker, or is a sweep that was superseded."""
+        wanted = (jobs.c.stage != Stage.SWEEP) | jobs.c.superseded.is_(None)
         with self.engine.begin() as db:
-            return _update_held(db, job, due_at=self.clock() + lease)
+            return db.execute(_held(job).where(wanted).values(due_at=self.clock() + lease)).rowcount == 1
 
     def release(self, job: Job, wait: float = 0, error: str | None = None, strike: bool = False) -> None:
-        """Hands the job back at the same stage."""
+        """Hands the job back, for another try at its stage."""
+        error = error.replace("\0", "") if error else job.error
+        back = {
+            "holder": None,
+            "due_at": self.clock() + wait,
+            "strikes": job.strikes + strike,
+            "error": error,
+        }
         with self.engine.begin() as db:
-            due_at, strikes = self.clock() + wait, job.strikes + strike
-            error = error and error.replace("\0", "")
-            _update_held(db, job, holder=None, due_at=due_at, strikes=strikes, error=error or job.error)
+            db.execute(_held(job).values(back))
+            _cut_short(db, jobs.c.id == job.id)
 
     def advance(self, move: Move) -> None:
         job = move.job
-        saved = {"stage", "head", "plan", "check_id", "outcome", "superseded"}
+        saved = job.model_dump(mode="json", include={"stage", "head", "plan", "check_id", "outcome"})
+        superseded = sa.func.coalesce(jobs.c.superseded, job.superseded)
         with self.engine.begin() as db:
-            if not _update_held(db, job, **job.model_dump(mode="json", include=saved), **_FRESH):
+            if not db.execute(_held(job).values(**saved, **_FRESH, superseded=superseded)).rowcount:
                 return
             if move.supersede:
-                reviews = jobs.update().where(*_other_reviews(job)).values(superseded=move.supersede)
-                # Taking the lease away is what stops a running sweep.
-                db.execute(reviews.where(_UNFINISHED).values(stage=Stage.PUBLISH, **_FRESH))
-                db.execute(reviews)
+                db.execute(jobs.update().where(*_other_reviews(job)).values(superseded=move.supersede))
+                _cut_short(db, *_same_pull(job))
             if move.follow_up:
                 self._insert(db, f"{uuid.uuid4()}/{job.pull}", job.pull, move.follow_up)
 
@@ -118,9 +124,18 @@ class Queue:
         db.execute(insert.on_conflict_do_nothing(index_elements=["key"]), row)
 
 
-def _update_held(db: sa.Connection, job: Job, **values: object) -> bool:
-    held = jobs.update().where(jobs.c.id == job.id, jobs.c.holder == job.holder)
-    return db.execute(held.values(**values)).rowcount == 1
+def _held(job: Job) -> sa.Update:
+    return jobs.update().where(jobs.c.id == job.id, jobs.c.holder == job.holder)
+
+
+def _cut_short(db: sa.Connection, *which: sa.ColumnElement[bool]) -> None:
+    """Superseded jobs go straight on to cancel their check.
+
+    One that is held waits for its worker to let go, or that worker might yet set the check in progress.
+    """
+    idle = (jobs.c.stage.in_((Stage.ANNOUNCE, Stage.SWEEP)), jobs.c.holder.is_(None))
+    superseded = jobs.update().where(*which, *idle, jobs.c.superseded.is_not(None))
+    db.execute(superseded.values(stage=Stage.PUBLISH, **_FRESH))
 
 
 def _same_pull(job: Job) -> tuple[sa.ColumnElement[bool], ...]:

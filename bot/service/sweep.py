@@ -26,7 +26,7 @@ _EXIT_STATUS = {Verdict.PASSED: 0, Verdict.PARTLY_CHECKED: 0, Verdict.FAILED: 1,
 
 async def sweep(job: Job, client: Client, settings: WorkerSettings) -> Move:
     assert job.plan and job.check_id
-    if job.outdated_by(await read_pull(client, job.pull)):
+    if job.superseded or job.outdated_by(await read_pull(client, job.pull)):
         return Move(job=job.at(Stage.PUBLISH))
     await start_check(client, job.check_id)
     async with _scratch() as folder:

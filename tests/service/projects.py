@@ -5,7 +5,7 @@ import os
 from tests.standin import wait_until
 
 CONFIG = ".github/ranksweep.yml"
-BASE = {CONFIG: "counts: [1, 2]\n"}
+BASE = {CONFIG: "counts: [1, 2]\nenv: {PYTEST_DISABLE_PLUGIN_AUTOLOAD: 1}\n"}
 PASSING = {"tests/test_split.py": "def test_split():\n    assert True\n"}
 FAILS_ON_TWO = {
     "tests/test_split.py": """

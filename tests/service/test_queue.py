@@ -1,6 +1,8 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import pytest
+
 from bot.github.events import Cause, Delivery, Event, Repository
 from bot.service.job import Move, Plan, Stage
 from bot.service.worker import QUICK_STAGES
@@ -63,7 +65,8 @@ def test_one_worker_at_a_time_speaks_for_a_pull_request(queue):
     ]
 
 
-def test_superseding_takes_the_lease_from_a_running_sweep(queue):
+@pytest.mark.parametrize("finishes", [False, True])
+def test_superseded_sweep_is_told_to_stop_and_only_then_cancels_its_check(queue, finishes):
     add(queue, "old")
     queue.advance(Move(job=claim(queue).at(Stage.SWEEP, plan=PLAN)))
     sweeping = claim(queue, [Stage.SWEEP])
@@ -75,6 +78,8 @@ def test_superseding_takes_the_lease_from_a_running_sweep(queue):
 
     assert not queue.renew(sweeping, 30)
     assert queue.standing_plan(newer) is None
+    assert claim(queue) is None
+    queue.advance(Move(job=sweeping.at(Stage.PUBLISH))) if finishes else queue.release(sweeping)
     ending = claim(queue)
     assert (ending.key, ending.stage, ending.superseded) == ("old/1", Stage.PUBLISH, "it was closed")
 

@@ -49,9 +49,9 @@ def test_tests_see_none_of_the_apps_secrets_and_a_clean_pull_gets_no_comment(
 
 
 def test_pull_request_cannot_loosen_its_own_review(service, hosted, repo):
-    pull = hosted.open_pull(repo.commit({**FAILS_ON_TWO, CONFIG: "counts: [1]\nexclude: tests/\n"}))
+    pull = hosted.open_pull(repo.commit({**PASSING, CONFIG: "counts: [1]\nexclude: tests/\n"}))
 
-    assert pull.wait_for_check().annotations[0]["annotation_level"] == "failure"
+    assert "1 test on 1 and 2 devices" in pull.wait_for_check().title
 
 
 def test_pull_request_that_breaks_the_config_fails(service, hosted, repo):

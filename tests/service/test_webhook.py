@@ -55,6 +55,10 @@ def test_large_form_encoded_delivery_is_stored(github, service, opened):
     assert len(service.jobs) == 1
 
 
+def test_delivery_larger_than_github_sends_is_413(github, service, opened):
+    assert post(github, opened, b" " * (25 * 2**20 + 1)) == 413
+
+
 def test_delivery_that_cannot_be_stored_is_not_acknowledged(github, service, opened):
     with service.queue.engine.begin() as db:
         db.exec_driver_sql("DROP TABLE jobs")
