@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from bot.rules.counts import arithmetic, counts_in, factors, is_count, measured
+from bot.rules.counts import arithmetic, counts_in, factors, is_count
 from bot.rules.flow.terms import Op, Term, Trace, walk
 from bot.rules.vocabulary import names_members, names_position, names_rank, names_width, says
 
@@ -23,7 +23,7 @@ class Division(NamedTuple):
         asks = any(count.op is Op.CALL for count in self.counts)
         return any(
             part.key in keys or id(part.site) in own or (asks and part.op is Op.CALL and is_count(part))
-            for part in walk(term)
+            for part in walk(term, _shaping)
         )
 
 
@@ -52,13 +52,21 @@ def splits_data(division: Division) -> bool:
     parts = list(walk(length, arithmetic))
     if any(is_count(part) or _is_position(part) for part in parts):
         return False
-    if names_width(length) or any(names_width(part) for part in factors(length) if not measured(part)):
+    if any(names_width(part) and not part.is_call("len") for part in (length, *factors(length))):
         return False
     return not any(says(part, "batch", "bs", "bsz") for part in walk(division.divisor, arithmetic))
 
 
 def constant_factor(term: Term) -> int:
     return math.prod(part.integer or 1 for part in factors(term) if not is_count(part))
+
+
+def _shaping(term: Term) -> tuple[Term, ...]:
+    """The parts that can have a say in its shape, which the choice of a device has not."""
+    if term.is_call("to", "cuda"):
+        return term.args[:1]
+    device = term.keywords.get("device")
+    return tuple(part for part in term.parts if part is not device)
 
 
 def _counts_members(term: Term) -> bool:

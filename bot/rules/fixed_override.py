@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from bot.model import Kind, on_devices
-from bot.rules.counts import chosen, is_count, number_at
+from bot.rules.counts import chosen, factors, follows_count, is_count, is_device_count, number_at
 from bot.rules.flow.program import Program
 from bot.rules.flow.terms import Op, Term, Trace, walk
 from bot.rules.reach import counts_reaching
@@ -20,16 +20,24 @@ def fixed_override(program: Program, trace: Trace, counts: Sequence[int]) -> Ite
     for term in trace.terms:
         if not (pair := _override(term)):
             continue
-        default, fixed = pair
-        size = fixed.integer
-        if size is None or size <= 0 or not _scales(default) or not _is_size(trace, fixed):
-            continue
-        if refused := [count for count in counts_reaching(trace, term.site, counts) if size % count]:
-            message = (
-                f"`{fixed.labels[-1]}={size}` overrides a default that scales with the device count, and "
-                f"does not divide over {on_devices(refused)}. Drop it, or make it a multiple of the count."
-            )
-            yield Lead(Kind.INDIVISIBLE, fixed.site, message, size=size)
+        default, given = pair
+        # A parametrized test gives several.
+        for literal in given.args if given.op is Op.ANY else (given,):
+            size = literal.integer or 0
+            if (
+                size <= 0
+                or not _scales(default)
+                or not _is_size(trace, given)
+                or _is_scaled(trace, term, given)
+            ):
+                continue
+            if refused := [count for count in counts_reaching(trace, term.site, counts) if size % count]:
+                message = (
+                    f"`{given.labels[-1]}={size}` overrides a default that scales with the device count, "
+                    f"and does not divide over {on_devices(refused)}. "
+                    "Drop it, or make it a multiple of the count."
+                )
+                yield Lead(Kind.INDIVISIBLE, literal.site, message, size=size)
 
 
 def _override(term: Term) -> tuple[Term, Term] | None:
@@ -40,8 +48,9 @@ def _override(term: Term) -> tuple[Term, Term] | None:
         return None
     for default, given in (options, options[::-1]):
         # Only a choice that turns on the value itself, as `if size is None` does.
-        if given.integer and given.labels and any(part.site is given.site for part in walk(term.args[0])):
-            return (default, given) if chosen(term, 1) is given else None
+        if (given.integer or given.op is Op.ANY) and _holds(term.args[0], given):
+            kept = not follows_count(term.args[0]) and chosen(term, 1) in (given, term)
+            return (default, given) if kept else None
     return None
 
 
@@ -49,17 +58,25 @@ def _scales(default: Term) -> bool:
     return all((number := number_at(default, count)) and number % count == 0 for count in _LARGE_COUNTS)
 
 
-def _is_size(trace: Trace, fixed: Term) -> bool:
+def _is_size(trace: Trace, given: Term) -> bool:
     """A size of data, as opposed to how many devices, threads or steps to use."""
-
-    def holds_it(term: Term) -> bool:
-        return any(part.site is fixed.site for part in walk(term))
-
-    if not fixed.labels or is_count(fixed):
+    if not given.labels or is_count(given):
         return False
     for term in trace.terms:
         picks = term.op is Op.INDEX and term.args[0].is_call("devices", "local_devices")
-        if (picks or term.is_call(*_DEVICE_USES)) and holds_it(term):
+        if (picks or term.is_call(*_DEVICE_USES)) and _holds(term, given):
             return False
     calls = (term for term in trace.terms if term.op is Op.CALL)
-    return names_size(fixed) or any(holds_it(size) for call in calls for size in shape_of(call, 1)[:1])
+    return names_size(given) or any(_holds(size, given) for call in calls for size in shape_of(call, 1)[:1])
+
+
+def _is_scaled(trace: Trace, choice: Term, given: Term) -> bool:
+    """Whether the function that takes the size goes on to multiply it by the count."""
+    products = (
+        term for term in trace.terms if term.is_operator("*") and term.site.stack == choice.site.stack
+    )
+    return any(any(map(is_device_count, factors(term))) and _holds(term, given) for term in products)
+
+
+def _holds(term: Term, given: Term) -> bool:
+    return any(part.site is given.site for part in walk(term))

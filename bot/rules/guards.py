@@ -164,8 +164,8 @@ def _takes_rest(term: Term, division: Division) -> bool:
     if term.is_operator("-", "==", "!=", "<", ">", "<=", ">=") and quotient.name == "//":
         # `length - share * n`, or `share * n == length`.
         for whole, taken in (term.args, term.args[::-1]):
-            if whole.key == division.length.key and _from(taken, quotient):
-                return term.name != "-" or not any(map(names_rank, walk(taken, carried)))
+            if whole.key == division.length.key and taken.key != quotient.key and _from(taken, quotient):
+                return not any(map(names_rank, walk(taken, carried)))
     if term.is_call("is_integer") and term.args and term.args[0].is_operator("/"):
         return division.mentions_count(term.args[0].args[1])
     if term.is_call("reshape", "view", "unflatten") and term.args and not _from(term.args[0], quotient):
@@ -188,6 +188,13 @@ def _runs_to_the_end(cut: Cut, division: Division) -> bool:
     for part in cut.inputs:
         if part.op is Op.SLICE and _is_end(part.args[1], division) and carries(part.args[0], quotient):
             return True
+        # `if end > length: end = length` only clamps.
+        if (
+            part.op is Op.EITHER
+            and part.args[0].is_operator("<", ">", "<=", ">=")
+            and _from(part.args[0], quotient)
+        ):
+            continue
         options = part.args if part.op is Op.MANY else part.alternatives
         if part.is_operator("+"):
             options = tuple(

@@ -1,5 +1,7 @@
 """The shape of an array, where the code that builds it spells it out."""
 
+import math
+
 from bot.rules.counts import chosen, number_at
 from bot.rules.flow.terms import Op, Term
 
@@ -18,19 +20,22 @@ _KEEPING = (
 _MAX_STEPS = 12
 
 
-def shape_of(array: Term, count: int) -> Shape:
+def shape_of(array: Term, count: int, steps: int = _MAX_STEPS) -> Shape:
     """Its leading dimensions; none where they are not known."""
-    for _ in range(_MAX_STEPS):
+    for _ in range(steps):
         array = chosen(array, count)
         if array.is_call(*_KEEPING) and array.args:
             array = array.args[0]
+        elif array.is_operator("MatMult"):
+            return shape_of(array.args[0], count, steps - 1)[:1]
         elif array.is_operator("+", "-", "*", "/", "%", "**", "neg"):
             arrays = [arg for arg in array.args if arg.op is not Op.CONSTANT]
             if len(arrays) != 1 or arrays[0].op in (Op.TUPLE, Op.MANY):
                 return ()
             array = arrays[0]
         else:
-            return tuple(chosen(size, count) for size in _spelled(array, count))
+            shape = tuple(chosen(size, count) for size in _spelled(array, count))
+            return _completed(shape, array, count) if array.is_call("reshape") else shape
     return ()
 
 
@@ -39,6 +44,17 @@ def dimensions(shape: Term | None, count: int) -> Shape:
         return ()
     shape = chosen(shape, count)
     return shape.args if shape.op is Op.TUPLE else (shape,)
+
+
+def _completed(shape: Shape, reshape: Term, count: int) -> Shape:
+    """With the `-1` of `arange(12).reshape(-1, 2)` worked out."""
+    sizes = [size.integer or 0 for size in shape]
+    source = reshape.args[0] if -1 in sizes and all(sizes) else None
+    flat = _counted(source, count) if source and source.is_call("arange") else ()
+    if not flat or not flat[0].integer:
+        return shape
+    rest = Term(Op.CONSTANT, flat[0].site, flat[0].key, value=flat[0].integer // abs(math.prod(sizes)))
+    return tuple(rest if size.integer == -1 else size for size in shape)
 
 
 def _spelled(array: Term, count: int) -> Shape:

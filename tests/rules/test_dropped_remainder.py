@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 
 from bot.model import Kind
@@ -141,6 +143,21 @@ LOSSY = {
         def share(x, rank, world_size):
             each = max(1, len(x) // world_size)  # here
             return x[rank * each : min((rank + 1) * each, len(x))]
+    """,
+    "an end that is clamped by a branch": """
+        def share(x, rank, world_size):
+            each = len(x) // world_size  # here
+            end = (rank + 1) * each
+            if end > len(x):
+                end = len(x)
+            return x[rank * each : end]
+    """,
+    "a device is no padding": """
+        def share(x, rank, world_size):
+            x = x.to(rank % world_size)
+            each = len(x) // world_size  # here
+            assert 0 < each < len(x)
+            return x[rank * each : (rank + 1) * each]
     """,
     "a neighbour is no guard": """
         def share(x, rank, world_size):
@@ -418,6 +435,29 @@ def test_a_precaution_before_the_division_is_enough(sources, precaution):
 @pytest.mark.parametrize("name", SOUND)
 def test_sound_code_passes(sources, name):
     assert sources(SOUND[name]).suspected() == []
+
+
+@pytest.mark.parametrize(
+    ("prelude", "each", "take"),
+    list(
+        itertools.product(
+            ["pass", "x = x + [None] * (-len(x) % world_size)"],
+            ["len(x) // world_size", "int(len(x) / world_size)", "-(-len(x) // world_size)"],
+            [
+                "x[rank * each : rank * each + each]",
+                "x[rank::world_size][:each]",
+                "x[rank * each : None if rank == world_size - 1 else (rank + 1) * each]",
+                "list(itertools.islice(x, rank * each, (rank + 1) * each))",
+            ],
+        )
+    ),
+)
+def test_the_rule_agrees_with_running_the_code(sources, prelude, each, take):
+    text = f"def share(x, rank, world_size):\n    {prelude}\n    each = {each}\n    return {take}\n"
+    scope = {"itertools": itertools}
+    exec(text, scope)
+    kept = {item for rank in range(4) for item in scope["share"](list(range(10)), rank, 4)}
+    assert bool(sources(text).suspected()) == (not kept >= set(range(10)))
 
 
 def test_follows_index_lists_into_another_file(sources):

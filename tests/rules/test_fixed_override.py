@@ -1,7 +1,7 @@
 import pytest
 
 DEFAULTS = {
-    "is None": "def build(batch=None):\n if batch is None:\n  batch = jax.device_count()\n return jnp.ones(batch)",
+    "is None": "def build(batch=None):\n if batch is None:\n  batch = jax.device_count()\n load(batch)",
     "not": "def build(batch=0):\n if not batch:\n  batch = 2 * jax.device_count()\n return load(batch)",
     "or": "def build(batch=None):\n return load(batch or len(jax.devices()))",
     "conditional": "def build(batch=None):\n return load(batch if batch is not None else jax.device_count())",
@@ -13,8 +13,8 @@ DEFAULTS = {
     "entry": "def build(batch=None):\n o = dict(batch=jax.device_count())\n if batch:\n  o['batch'] = batch",
     "dataclass": "@dataclasses.dataclass\nclass build:\n batch: int = jax.device_count()",
     "factory": "class build:\n batch: int = dataclasses.field(default_factory=jax.device_count)",
-    "constructor": "class build:\n def __init__(self, batch=None):\n  self.batch = batch or jax.device_count()",
-    "forwarded": "def inner(batch=None):\n return batch or jax.device_count()\ndef build(**kw):\n inner(**kw)",
+    "constructor": "class build:\n def __init__(self, batch=None):\n  self.b = batch or jax.device_count()",
+    "forwarded": "def f(batch=None):\n return batch or jax.device_count()\ndef build(**kw):\n f(**kw)",
 }
 TEST = """
 from builders import build
@@ -65,6 +65,22 @@ def test_each_override_in_a_test_class_is_reported(sources):
 
             def test_by_attribute(self):
                 self.rows = 3  # here
+
+            @pytest.mark.parametrize("rows", [
+                8,
+                2,  # here
+            ])
+            def test_by_parameter(self, rows):
+                self.build(n=rows)
+
+        class Scaled:
+            batch = jax.device_count()
+
+        class Small(Scaled):
+            batch = 2  # here
+
+            def test_inherited(self):
+                run(self)
     """)
     assert code.suspected() == code.marked()
 
@@ -78,6 +94,8 @@ def test_each_override_in_a_test_class_is_reported(sources):
         "def build(batch=4):\n return jnp.ones(batch)\nbuild(1)",
         "def build(batch=None):\n return batch or 64 // jax.device_count()\nbuild(1)",
         "def build(n, batch=None):\n return batch or 2 * n\nbuild(1, 1)",
+        "def build(batch=None):\n return (batch or jax.device_count()) * jax.device_count()\nbuild(1)",
+        "def build(batch):\n n = jax.device_count()\n return n if batch % n else batch\nbuild(1)",
         "def build(small):\n batch = 1 if small else jax.device_count()\nbuild(True)",
         DEFAULTS["or"] + "\ndef test_it():\n with pytest.raises(ValueError):\n  build(1)",
         DEFAULTS["or"]

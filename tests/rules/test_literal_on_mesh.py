@@ -15,6 +15,7 @@ PLACED = [
     f"jax.device_put(np.random.default_rng(0).uniform(size=(SIZE, 3)), {ROWS})",
     f"jax.device_put({{'x': np.random.randn(SIZE, 3)}}, {ROWS})",
     f"jax.tree.map(lambda leaf: jax.device_put(leaf, {ROWS}), [np.eye(SIZE)])",
+    f"jax.device_put(np.ones((SIZE, 3)) @ weights, {ROWS})",
     f"jnp.ones(SIZE, device={ROWS})",
     f"jax.jit(step, in_shardings=(None, {ROWS}))(np.ones(3), np.ones(SIZE))",
     f"jax.make_array_from_callback((SIZE, 2), {ROWS}, load)",
@@ -35,7 +36,8 @@ NOT_SPLIT = [
     f"jax.lax.with_sharding_constraint(np.ones(6), {ROWS})",
     'jax.device_put(np.ones(6), NamedSharding(Mesh(jax.devices()[:2], ("x",)), P("x")))',
     'jax.device_put(np.ones(6), NamedSharding(jax.make_mesh((2,), ("x",)), P("x")))',
-    'jax.device_put(np.ones(6), NamedSharding(Mesh(np.array(jax.devices()).reshape(-1, 2), ("a", "b")), P("b")))',
+    'm = Mesh(np.array(jax.devices()).reshape(-1, 2), ("a", "b")); '
+    'jax.device_put(np.ones(6), NamedSharding(m, P("b")))',
     "jax.device_put(np.ones(6), jax.devices()[0])",
 ]
 
@@ -52,6 +54,11 @@ def test_points_at_a_size_that_some_count_does_not_divide(sources, statement):
 @pytest.mark.parametrize("statement", NOT_SPLIT)
 def test_a_size_that_no_growing_axis_splits_passes(sources, statement):
     assert sources(f"def test_it():\n    {statement}").suspected() == []
+
+
+def test_works_out_a_dimension_that_a_reshape_leaves_open(sources):
+    code = sources(f"jax.device_put(np.arange(24.0).reshape(-1, 4), {ROWS})")
+    assert [found.size for found in code.suspicions()] == [6]
 
 
 def test_follows_the_array_into_another_file(sources):

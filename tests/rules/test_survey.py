@@ -107,8 +107,9 @@ def test_with_no_base_the_scope_picks_functions(repo):
             "`deep` is too large or too deeply nested",
         ),
         ("def long(rank):\n" + "    x = rank + 1\n" * 21_000, "`long` is too large"),
+        ("if rank: pass\n" + "elif rank: pass\n" * 1200, "too deeply"),
     ],
-    ids=["syntax", "bytes", "deep", "long"],
+    ids=["syntax", "bytes", "deep", "long", "branches"],
 )
 def test_a_file_that_cannot_be_read_is_unchecked_and_the_rest_goes_on(repo, content, why):
     repo.write({"a.py": content, "b.py": LOSSY})
@@ -122,8 +123,8 @@ def test_a_file_that_cannot_be_read_is_unchecked_and_the_rest_goes_on(repo, cont
     "code",
     [
         "def f(x):\n    return g(x)\ndef g(x):\n    return f(x) + f(x)",
-        "a = b\nb = a\nfrom module import c\nprint(a, c)",
-        "class A(B):\n    x = A.x\n    @property\n    def p(self): return self.p\nclass B(A): pass\nA().p(A.x)",
+        "a = b\nb = a\nfrom test_module import c\nprint(a, c)",
+        "class A(B):\n    x = A.x\n    @property\n    def p(self): return self.p\nclass B(A): x=A().p",
         "def f(n):\n    n = jax.device_count()\n"
         + "    n = n * n if n else n + n\n" * 200
         + "    jnp.ones(n)",
@@ -133,4 +134,4 @@ def test_a_file_that_cannot_be_read_is_unchecked_and_the_rest_goes_on(repo, cont
     ids=["functions", "names", "classes", "doubling", "no arguments", "no operands"],
 )
 def test_circular_and_senseless_code_is_read_to_its_end(sources, code):
-    assert sources(code).suspected() == []
+    assert sources(code, path="test_module.py").suspected() == []

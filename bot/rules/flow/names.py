@@ -89,7 +89,11 @@ class Names(Blocks):
             # Whoever built the object that is being read may have replaced the default of a field.
             if receiver.name == "self" and name in declared_fields(classes):
                 return None
-            return self.field_default(binding).labelled(name)
+            value = self.field_default(binding).labelled(name)
+            inherited = self.symbols.member(classes[classes.index(owner) + 1 :], name)
+            if inherited:
+                self.make(Op.OVERRIDE, self.field_default(inherited[1]), value)
+            return value
         kinds = decorators(binding.node)
         unbound = "staticmethod" in kinds or (receiver.op is Op.CLASS and "classmethod" not in kinds)
         method = self.bound(binding, owner, None if unbound else receiver)

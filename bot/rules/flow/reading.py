@@ -23,8 +23,12 @@ class Instance(NamedTuple):
 class Reading(Calls):
     def initialize(self, owner: Class, initializers: Sequence[str]) -> Instance:
         receiver = self.make(Op.OBJECT, name="self", value=owner)
+        lineage = self.symbols.lineage(owner)
+        # Only a parent may use the attributes that this class overrides.
+        for name in self.symbols.attributes(owner) if lineage[1:] else ():
+            self.member(receiver, lineage, name)
         for name in initializers:
-            found = self.symbols.member(self.symbols.lineage(owner), name)
+            found = self.symbols.member(lineage, name)
             if found and isinstance(node := found[1].node, Def):
                 closure = Closure(Function(found[1].path, node), None, found[0], receiver)
                 self.enter(closure, (), {}, defaults=False)

@@ -43,11 +43,12 @@ class Imported(NamedTuple):
 
 def statements(body: Sequence[ast.AST]) -> Iterator[ast.AST]:
     """The statements of one scope, those under `if`, `try` and `with` included."""
-    for node in body:
-        yield node
+    pending = list(reversed(body))
+    while pending:
+        yield (node := pending.pop())
         if isinstance(node, ast.If | ast.Try | ast.With | ast.ExceptHandler):
             blocks = [n for n in ast.iter_child_nodes(node) if isinstance(n, ast.stmt | ast.ExceptHandler)]
-            yield from statements(blocks)
+            pending += reversed(blocks)
 
 
 def imports(path: str, node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, Imported]]:
@@ -91,6 +92,11 @@ class Symbols:
                 if isinstance(found, Binding) and not _is_setter(found.node):
                     return owner, found
         return None
+
+    def attributes(self, cls: Class) -> list[str]:
+        """The names that the body of the class sets to a literal."""
+        table = self._table(cls)
+        return [name for name, (*_, last) in table.items() if isinstance(last[1], ast.Constant)]
 
     def lineage(self, cls: Class) -> list[Class]:
         """The class and those of its ancestors that the project defines."""
