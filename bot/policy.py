@@ -122,7 +122,7 @@ def parse_policy(content: bytes, name: str = CONFIG_PATH) -> Policy:
         raise ConfigError(f"{name}:{line}: not valid YAML: {error.problem}") from None
     except yaml.YAMLError as error:
         raise ConfigError(f"{name}: not valid YAML: {str(error).splitlines()[0]}") from None
-    if not settings:
+    if root is None or not settings:
         return Policy()
     if not isinstance(settings, dict):
         raise ConfigError(f"{name}:{root.start_mark.line + 1}: expected `key: value` lines")
@@ -147,7 +147,7 @@ def _refuse_blowup(content: bytes, name: str) -> None:
     depth = 0
     for event in yaml.parse(content, yaml.BaseLoader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        place = f"{name}:{event.start_mark.line + 1}"
+        place = f"{name}:{event.start_mark.line + 1 if event.start_mark else 1}"
         if isinstance(event, yaml.AliasEvent):
             raise ConfigError(f"{place}: aliases are not supported; quote a pattern that starts with `*`")
         if depth > MAX_CONFIG_DEPTH:

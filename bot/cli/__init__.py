@@ -1,1 +1,55 @@
 """The `ranksweep` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from bot.cli import check, explain
+from bot.model import UsageError
+from bot.render.words import printable
+
+USAGE_STATUS = 2
+INTERRUPTED_STATUS = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(argv)
+    try:
+        status: int = options.run(options)
+    except UsageError as error:
+        print(f"ranksweep: {printable(str(error))}", file=sys.stderr)
+        return USAGE_STATUS
+    except KeyboardInterrupt:
+        return INTERRUPTED_STATUS
+    return status
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="ranksweep", description="Find bugs that show only at another device count."
+    )
+    parser.add_argument("--version", action="version", version=f"ranksweep {version('ranksweep')}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    check.configure(commands.add_parser("check", help="review this checkout"))
+    explain.configure(
+        commands.add_parser("explain", help="say what a kind of finding means and how to fix it")
+    )
+    serve = commands.add_parser("serve", help="receive GitHub's webhooks and review pull requests")
+    serve.add_argument("--no-worker", action="store_true", help="leave the reviews to `ranksweep worker`")
+    serve.set_defaults(run=_serve)
+    commands.add_parser("worker", help="review queued pull requests").set_defaults(run=_work)
+    return parser
+
+
+# The service's libraries are slow to import, and `check` needs none of them.
+def _serve(options: argparse.Namespace) -> int:
+    from bot.cli.serve import serve
+
+    return serve(worker=not options.no_worker)
+
+
+def _work(options: argparse.Namespace) -> int:
+    from bot.cli.serve import work
+
+    return work()

@@ -1,0 +1,112 @@
+"""`ranksweep check`."""
+
+import argparse
+import importlib.util
+import os
+import shutil
+import signal
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from bot.change.git import GitError, find_root
+from bot.change.subject import read_subject
+from bot.model import Report, UsageError, Verdict
+from bot.policy import CONFIG_PATH, MAX_CONFIG_BYTES, MAX_COUNT, Policy, parse_policy
+from bot.render import FORMATS
+from bot.review import review
+from bot.sweep.sweeper import Progress
+
+_STATUS = {Verdict.PASSED: 0, Verdict.PARTLY_CHECKED: 0, Verdict.FAILED: 1, Verdict.COULD_NOT_CHECK: 3}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Run the named tests, or those that the change reaches, at several device counts."
+    parser.epilog = "Exit status: 0 passed, 1 findings, 2 usage or config, 3 could not check."
+    parser.add_argument(
+        "paths", nargs="*", metavar="PATH|TEST_ID", help="default: what differs from the base"
+    )
+    parser.add_argument("--base", metavar="REF", help="default: the merge base with the default branch")
+    parser.add_argument("--counts", metavar="1,2,4,8", help="the device counts to compare")
+    parser.add_argument("--python", metavar="PATH", help="the project's interpreter; default: the active one")
+    parser.add_argument("--format", type=str.lower, choices=FORMATS, default="text")
+    parser.add_argument("--static-only", action="store_true", help="apply the rules and run nothing")
+    parser.add_argument(
+        "--config", metavar="FILE", type=Path, help=f"default: {CONFIG_PATH}, if there is one"
+    )
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> int:
+    # Unwinding ends the probe processes and removes their scratch copies.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    cwd = Path.cwd()
+    try:
+        root = find_root(cwd)
+        policy = _policy(root, options.config, options.counts)
+        python = None if options.static_only else find_python(options.python, root, os.environ)
+        subject = read_subject(root, cwd, options.paths, options.base, policy)
+        with _progress() as progress:
+            report = review(subject, policy, python, progress)
+    except (GitError, OSError) as error:
+        report = Report.could_not_check("the checkout", str(error))
+    print(FORMATS[options.format](report))
+    return _STATUS[report.verdict]
+
+
+def _policy(root: Path, file: Path | None, counts: str | None) -> Policy:
+    policy = Policy()
+    if file or (root / CONFIG_PATH).exists():
+        name = str(file or CONFIG_PATH)
+        try:
+            with (file or root / CONFIG_PATH).open("rb") as stream:
+                policy = parse_policy(stream.read(MAX_CONFIG_BYTES + 1), name)
+        except OSError as error:
+            raise UsageError(f"{name}: {error.strerror}") from None
+    if counts is None:
+        return policy
+    try:
+        return Policy.model_validate({**policy.model_dump(), "counts": counts})
+    except ValidationError:
+        raise UsageError(
+            f"--counts {counts}: expected numbers from 1 to {MAX_COUNT}, as in 1,2,4,8"
+        ) from None
+
+
+def find_python(given: str | None, root: Path, env: Mapping[str, str]) -> Path:
+    """Links are kept: resolving one would leave its virtual environment."""
+    if given:
+        found = shutil.which(given) or shutil.which(os.path.join(given, "bin/python"))
+        if not found:
+            raise UsageError(f"--python {given}: no such interpreter")
+        return Path(found).absolute()
+    environments = [env.get("VIRTUAL_ENV"), env.get("CONDA_PREFIX"), root / ".venv"]
+    candidates = [os.path.join(folder, "bin/python") for folder in environments if folder]
+    # Installed as a tool, ranksweep has an interpreter of its own, which is not the project's.
+    if importlib.util.find_spec("pytest"):
+        candidates.append(sys.executable)
+    found = next(filter(None, map(shutil.which, [*candidates, "python3"])), None)
+    return Path(found or sys.executable).absolute()
+
+
+@contextmanager
+def _progress() -> Iterator[Progress]:
+    """One line that rewrites itself, on a terminal only."""
+
+    def show(text: str) -> None:
+        if sys.stderr.isatty():
+            print(
+                f"\r\x1b[K{text[: shutil.get_terminal_size().columns - 1]}",
+                end="",
+                file=sys.stderr,
+                flush=True,
+            )
+
+    try:
+        yield show
+    finally:
+        show("")

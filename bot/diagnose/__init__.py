@@ -1,0 +1,1 @@
+"""Turns outcomes into findings: detect, confirm, compare with the base, place and group."""

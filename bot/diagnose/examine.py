@@ -1,0 +1,41 @@
+"""From a sweep's outcomes to confirmed symptoms."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bot.change.codebase import Codebase
+from bot.change.target import Target
+from bot.diagnose.confirm import Rerun, confirm
+from bot.diagnose.differences import differences
+from bot.diagnose.failures import failures
+from bot.diagnose.losses import losses
+from bot.diagnose.symptom import Sign, Symptom
+from bot.diagnose.unchecked import unchecked, was_checked
+from bot.model import Unchecked
+from bot.rules.expectation import expects_count
+from bot.sweep.results import Grid
+
+
+@dataclass(frozen=True)
+class Examination:
+    symptoms: list[Symptom]
+    unchecked: list[Unchecked]
+    # How many tests the sweep can speak for.
+    checked: int
+
+
+def examine(
+    grid: Grid, targets: Sequence[Target], counts: Sequence[int], head: Codebase, rerun: Rerun
+) -> Examination:
+    defined = grid.defined
+    loud = list(failures(grid, counts))
+    failing = {symptom.test for symptom in loud}
+    # A passing test that computes its expectation from the count has said that the value depends on it.
+    silent = [s for s in differences(grid) if s.test in failing or not expects_count(head, defined[s.test])]
+    symptoms, doubts = confirm([*loud, *silent, *losses(grid)], grid, rerun)
+    shown = {symptom.test for symptom in symptoms if symptom.sign is Sign.FAILURE}
+    return Examination(
+        symptoms=symptoms,
+        unchecked=[*unchecked(grid, targets, counts, failing), *doubts],
+        checked=len(shown) + sum(was_checked(grid.row(test)) for test in defined.keys() - failing),
+    )

@@ -1,0 +1,99 @@
+"""Tests that pass at one count and fail at a larger one."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from bot.diagnose.indivisible import Reading, read_failure
+from bot.diagnose.symptom import Sign, Symptom
+from bot.model import Kind, Location, Status, on_devices
+from bot.sweep.results import Failure, Grid, Result, Row, file_of
+
+# A timeout is a hang only when it is far beyond what sharing the cores between devices explains.
+HANG_FACTOR_PER_DEVICE = 4
+
+
+def failures(grid: Grid, counts: Sequence[int]) -> Iterator[Symptom]:
+    """`counts` leaves out the probe counts: a loud failure only there is no finding."""
+    for test, defined in grid.defined.items():
+        row = {count: result for count, result in _with_siblings(grid, test).items() if count in counts}
+        passing = tuple(count for count, result in row.items() if result.status is Status.PASSED)
+        causes: dict[tuple[Kind, Location, str], list[int]] = defaultdict(list)
+        for count in _failing_at_scale(row, passing):
+            failure = row[count].failure
+            assert failure
+            start = Location(path=file_of(test), line=1) if not defined.line else defined
+            causes[kind_of(failure, count), (start, *failure.frames)[-1], failure.type].append(count)
+        for (kind, location, name), failing in causes.items():
+            result = row[failing[0]]
+            assert result.failure
+            reading = read_failure(result.failure, failing[0])
+            yield Symptom(
+                sign=Sign.FAILURE,
+                kind=kind,
+                test=test,
+                location=location,
+                name=name,
+                detail=f"On {on_devices(failing[:1])}, {reading.text if reading else result.failure.summary}",
+                failing=tuple(failing),
+                passing=passing,
+                baseline=min(passing or row),
+                trail=result.failure.frames,
+                traceback=f"{name}: {result.failure.message}",
+                size=reading.size if reading else None,
+                pinned=result.pinned,
+            )
+
+
+def kind_of(failure: Failure, count: int) -> Kind:
+    return Kind.INDIVISIBLE if read_failure(failure, count) else Kind.FAILS_AT_SCALE
+
+
+def fails_alike(symptom: Symptom, result: Result | None) -> bool:
+    """Whether a result at the symptom's first failing count is the same failure."""
+    if result is None or result.failure is None or not result.status.is_failure:
+        return False
+    return (kind_of(result.failure, symptom.failing[0]), result.failure.type) == (symptom.kind, symptom.name)
+
+
+def wants_more_devices(result: Result, count: int) -> bool:
+    reading = _reading(result, count)
+    return bool(reading and reading.too_few)
+
+
+def _reading(result: Result, count: int) -> Reading | None:
+    return read_failure(result.failure, count) if result.failure else None
+
+
+def _failing_at_scale(row: Row, passing: Sequence[int]) -> list[int]:
+    failed = [
+        count
+        for count, result in row.items()
+        if result.status.is_failure and result.failure and not wants_more_devices(result, count)
+    ]
+    if passing:
+        first = passing[0]
+        return [n for n in failed if n > first and not _merely_slow(row[n], row[first], n)]
+    # Never passing, it can still trip over a size before it reaches what stops it at the smallest count.
+    ran = [count for count, result in row.items() if result.failure or result.status is Status.NEEDS_GPU]
+    if not ran or _reading(row[ran[0]], ran[0]):
+        return []
+    uneven = [count for count in failed if _reading(row[count], count)]
+    # Failing alike wherever it gets that far is being broken, unless the divisor follows the count.
+    stopped_by_cpu = row[ran[0]].status is Status.NEEDS_GPU
+    return uneven if stopped_by_cpu or len({str(_reading(row[n], n)) for n in uneven}) > 1 else []
+
+
+def _merely_slow(result: Result, baseline: Result, count: int) -> bool:
+    allowed = baseline.seconds * count * HANG_FACTOR_PER_DEVICE
+    return result.status is Status.TIMED_OUT and result.seconds < allowed
+
+
+def _with_siblings(grid: Grid, test: str) -> Row:
+    """A parameter may exist only on more devices. Below that, the function's other cases stand for it."""
+    row = grid.row(test)
+    prefix = test.partition("[")[0] + "["
+    for count in (count for count in grid.runs if row and count < min(row)):
+        siblings = [result for other, result in grid.runs[count].tests.items() if other.startswith(prefix)]
+        if siblings and all(result.status is Status.PASSED for result in siblings):
+            return {count: siblings[0], **row}
+    return row

@@ -1,0 +1,119 @@
+"""Reads the many ways in which JAX, NumPy, PyTorch and projects say that a size does not divide."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from bot.sweep.results import Failure
+
+
+@dataclass(frozen=True)
+class Reading:
+    text: str
+    size: int | None = None
+    # The test wants more devices than there are, which is no bug.
+    too_few: bool = False
+
+
+def read_failure(failure: Failure, count: int) -> Reading | None:
+    """None if the failure is of another sort."""
+    if uneven := failure.uneven:
+        return _split(uneven.axis, uneven.size, uneven.divisor)
+    for pattern, read in _FACES:
+        if match := re.search(pattern, failure.message):
+            return read(match, count)
+    # A test's own assertion may quote any word.
+    said = failure.message.partition("\n")[0]
+    if not said.startswith("assert ") and _REFUSAL.search(said):
+        return Reading(failure.summary)
+    return None
+
+
+def _split(axis: str, size: int, divisor: int, by: str = "") -> Reading:
+    whose = f"{axis} has size {size}" if axis.startswith(("axis", "the ")) else f"`{axis}` is {size}"
+    return Reading(
+        f"{whose}; {by} splits it {divisor} ways" if by else f"{whose} and is split {divisor} ways", size
+    )
+
+
+def _numbers(text: str) -> list[int]:
+    return [int(number) for number in re.findall(r"-?\d{1,18}", text.replace("newaxis", "-1"))]
+
+
+def _mesh_axes(names: list[str]) -> str:
+    # pmap makes a mesh of its own, whose axis the user never named.
+    quoted = [f'"{name}"' for name in names if not name.startswith("_")]
+    return f"mesh axis {' x '.join(quoted)}" if quoted else ""
+
+
+def _sharding(match: re.Match[str], count: int) -> Reading:
+    axis, names = int(match["axis"]), []
+    if spec := re.search(r"spec=(?:P|PartitionSpec)\(((?:[^()]|\([^()]*\))*)\)", match.string):
+        entries = re.findall(r"\([^()]*\)|[^,\s][^,]*", spec[1])
+        names = re.findall(r"'([^']+)'", "".join(entries[axis : axis + 1]))
+    splitting = [name for name in names if f"'{name}': 1," not in match.string]
+    return _split(f"axis {axis}", int(match["size"]), int(match["by"]), _mesh_axes(splitting))
+
+
+def _shard_map(match: re.Match[str], count: int) -> Reading:
+    by = _mesh_axes(re.findall(r"'([^']+)'", match["mesh"]))
+    return _split(f"axis {match['axis']}", int(match["size"]), int(match["by"]), by)
+
+
+def _reshape(match: re.Match[str], count: int) -> Reading:
+    size, target = int(match["size"]), _numbers(match["target"])
+    source = _numbers(match.groupdict().get("source") or "")
+    fixed = math.prod(length for length in target if length > 0)
+    into = f"({', '.join(map(str, target))})"
+    if size == count and count not in target:
+        return Reading(f"{count} devices do not fit the shape {into}", too_few=fixed > count)
+    axis = target.index(count) if count in target else None
+    if axis is not None and axis < len(source) and source[:axis] == target[:axis] and source[axis] % count:
+        return _split(f"axis {axis}", source[axis], count, f"the reshape to {into}")
+    if axis is not None:
+        return Reading(
+            f"an array of size {size} does not fit {into}, whose axis {axis} splits it {count} ways", size
+        )
+    return Reading(f"an array of size {size} does not fit {into}: the other axes multiply to {fixed}", size)
+
+
+def _mesh(match: re.Match[str], count: int) -> Reading:
+    wanted = math.prod(_numbers(match["shape"]))
+    text = f"the mesh shape {match['shape']} has size {wanted}, and there are {count} devices"
+    return Reading(text, too_few=wanted > count)
+
+
+def _named(axis: str) -> Callable[[re.Match[str], int], Reading]:
+    return lambda match, count: _split(axis, int(match["size"]), int(match["by"]))
+
+
+def _too_few(match: re.Match[str], count: int) -> Reading:
+    return Reading(match[0], too_few=True)
+
+
+_SIZE, _BY, _AXIS = r"(?P<size>\d{1,18})", r"(?P<by>\d{1,18})", r"(?P<axis>\d{1,4})"
+_FACES: list[tuple[str, Callable[[re.Match[str], int], Reading]]] = [
+    (rf"array axis {_AXIS} is partitioned {_BY} times, but .{{0,40}}dimension size (is )?{_SIZE}", _sharding),
+    (rf"dimension {_AXIS} should be divisible by {_BY}, but it is equal to {_SIZE}", _sharding),
+    (
+        rf"axis {_AXIS} \(of size {_SIZE}\) to mesh ax[ie]s (?P<mesh>.+?) \(of (total )?size {_BY}\)",
+        _shard_map,
+    ),
+    (
+        rf"cannot reshape array of shape (?P<source>\(.*?\)) \(size {_SIZE}\) into shape (?P<target>\S.*?\))",
+        _reshape,
+    ),
+    (rf"cannot reshape array of size {_SIZE} into shape (?P<target>\(.*?\))", _reshape),
+    (rf"shape '(?P<target>\[.*?\])' is invalid for input of size {_SIZE}", _reshape),
+    (r"the product of mesh_shape (?P<shape>[(\[].*?[)\]])", _mesh),
+    (
+        rf"scatter dimension size {_SIZE} must (be divisible by|match) shard.count {_BY}",
+        _named("the scattered axis"),
+    ),
+    (rf"split_axis \({_SIZE}\) has to be divisible by .* \({_BY}\)", _named("the split axis of all_to_all")),
+    (rf"shape\[split_axis\], but they are {_BY} and {_SIZE}", _named("the split axis of all_to_all")),
+    (rf"can't divide axis of length {_SIZE} in chunks of {_BY}", _named("the rearranged axis")),
+    (r"requires \d+ logical devices, but only \d+", _too_few),
+]
+_REFUSAL = re.compile(r"divisible|multiple of|evenly|equal division|(not|must|to) divide\b", re.IGNORECASE)

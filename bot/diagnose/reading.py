@@ -1,0 +1,44 @@
+"""Which code the rules read."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from bot.change.subject import Subject
+from bot.diagnose.symptom import Symptom
+from bot.model import Unchecked
+from bot.policy import Policy
+from bot.rules import changed_scope, suspect
+from bot.rules.suspicion import Suspicion
+from bot.sweep.results import Grid
+
+
+@dataclass(frozen=True)
+class Suspicions:
+    reported: list[Suspicion]
+    # In code outside the subject that a symptom's test ran. These only help to place the symptom.
+    clues: list[Suspicion]
+    unchecked: list[Unchecked]
+    files_read: int
+
+
+def apply_rules(subject: Subject, grid: Grid, symptoms: Sequence[Symptom], policy: Policy) -> Suspicions:
+    scope = _scope(subject, grid, policy)
+    reported, unreadable = suspect(subject.head, subject.base, scope, policy.counts)
+    behind = grid.code_run_by({symptom.test for symptom in symptoms})
+    known = {place for suspicion in reported for place in (suspicion.location, *suspicion.copies)}
+    clues = suspect(subject.head, subject.base, behind, policy.counts)[0] if behind else []
+    clues = [clue for clue in clues if clue.location not in known]
+    return Suspicions(reported, clues, unreadable, len(scope) - len(unreadable))
+
+
+def _scope(subject: Subject, grid: Grid, policy: Policy) -> dict[str, Collection[int] | None]:
+    if subject.named is None:
+        changed = changed_scope(subject.base.change if subject.base else ())
+        return {path: lines for path, lines in changed.items() if policy.covers(path)}
+    ran = grid.code_run_by(grid.defined)
+    # Naming one test does not ask about the others in its file.
+    in_part = {target.path for target in subject.selection.targets if target.names and target.path in ran}
+    return {
+        **{path: lines for path, lines in ran.items() if path in in_part or policy.covers(path)},
+        **{path: None for path in subject.named if path not in in_part},
+    }

@@ -1,0 +1,51 @@
+"""`# ranksweep: ignore[kind] reason`."""
+
+import io
+import re
+import tokenize
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache
+
+from bot.change.codebase import Codebase, Unreadable
+from bot.model import Kind, Location
+
+_COMMENT = re.compile(r"#\s*ranksweep\s*:\s*ignore\s*\[([^\]]*)\]", re.IGNORECASE)
+_NOT_CODE = (tokenize.COMMENT, tokenize.NL, tokenize.INDENT, tokenize.DEDENT, tokenize.ENCODING)
+
+
+class Suppressions:
+    def __init__(self, head: Codebase) -> None:
+        self._head = head
+        self._of_file = cache(self._read)
+
+    def cover(self, kind: Kind, places: Iterable[Location]) -> bool:
+        return any(
+            kind in kinds and place.line in lines
+            for place in places
+            for kinds, lines in self._of_file(place.path)
+        )
+
+    def _read(self, path: str) -> list[tuple[set[str], range]]:
+        found: list[tuple[set[str], range]] = []
+        # Comments ahead of whatever stops the tokenizer still count.
+        with suppress(Unreadable, SyntaxError, UnicodeError, tokenize.TokenError):
+            found.extend(suppressed_lines(self._head.read(path)))
+        return found
+
+
+def suppressed_lines(source: bytes) -> Iterator[tuple[set[str], range]]:
+    """A comment covers the statement that it is in or above. A def and its decorators are one statement."""
+    kinds: set[str] = set()
+    start, opening = 0, ""
+    for token in tokenize.tokenize(io.BytesIO(source).readline):
+        if token.type == tokenize.COMMENT and (match := _COMMENT.search(token.string)):
+            kinds |= {kind.strip().lower().replace("_", "-") for kind in match[1].split(",")}
+        elif token.type == tokenize.NEWLINE:
+            if opening != "@":
+                if kinds:
+                    yield kinds, range(start, token.start[0] + 1)
+                kinds, start = set(), 0
+            opening = ""
+        elif token.type not in _NOT_CODE:
+            start, opening = start or token.start[0], opening or token.string

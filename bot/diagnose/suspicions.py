@@ -1,0 +1,110 @@
+"""Weighs what the rules suspect against what the run showed."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from bot.change.codebase import Codebase
+from bot.diagnose.symptom import Sign, Symptom
+from bot.model import Kind, Location, Status
+from bot.rules import division_among
+from bot.rules.suspicion import Suspicion
+from bot.sweep.results import Grid
+
+
+def weigh(
+    symptoms: Sequence[Symptom], suspicions: Sequence[Suspicion], grid: Grid, head: Codebase
+) -> tuple[list[Symptom], list[Suspicion]]:
+    """Symptoms move to the lines that the rules point at. Only the suspicions that no run settled remain."""
+    witnesses = {suspicion: _witnesses(suspicion, grid, head) for suspicion in suspicions}
+    settled = {suspicion for suspicion in suspicions if _disproved(suspicion, witnesses[suspicion], grid)}
+    placed = []
+    for symptom in symptoms:
+        reached = [suspicion for suspicion in suspicions if symptom.test in witnesses[suspicion]]
+        if symptom.sign is Sign.FAILURE:
+            symptom, used = _place_failure(symptom, reached, grid.defined[symptom.test])
+        else:
+            symptom, used = _place_silent(symptom, suspicions, head)
+        placed.append(symptom)
+        settled.update(used)
+    return placed, [suspicion for suspicion in suspicions if suspicion not in settled]
+
+
+def _place_failure(
+    symptom: Symptom, reached: Sequence[Suspicion], defined: Location
+) -> tuple[Symptom, Sequence[Suspicion]]:
+    sizes = [suspicion for suspicion in reached if suspicion.kind is Kind.INDIVISIBLE]
+    divisions = [suspicion for suspicion in reached if suspicion.kind is Kind.DROPPED_TOKENS]
+    if symptom.kind is Kind.INDIVISIBLE:
+        # The traceback ends where the size was refused; the rule knows where it was chosen.
+        causes = [suspicion for suspicion in sizes if suspicion.size == symptom.size]
+        causes = [suspicion for suspicion in causes if _within(suspicion, [defined])] or causes
+        if len(causes) == 1:
+            symptom = _moved(symptom, causes[0].location, f"{symptom.detail}.\n{causes[0].message}")
+        return symptom, [*sizes, *(each for each in divisions if _within(each, symptom.trail))]
+    if divisions and symptom.name == "AssertionError":
+        hint = f"It runs an unguarded division by the count at {divisions[0].location}."
+        return replace(symptom, detail=f"{symptom.detail}\n{hint}"), [*sizes, divisions[0]]
+    return symptom, sizes
+
+
+def _place_silent(
+    symptom: Symptom, suspicions: Sequence[Suspicion], head: Codebase
+) -> tuple[Symptom, Sequence[Suspicion]]:
+    divisions = [suspicion for suspicion in suspicions if suspicion.kind is Kind.DROPPED_TOKENS]
+    if symptom.sign is Sign.LOSS:
+        used = [suspicion for suspicion in divisions if _on_lines(suspicion, symptom.trail)]
+        if not used:
+            line = division_among(head, symptom.trail)
+            return _moved(symptom, line or symptom.location, symptom.detail), []
+    else:
+        used = [suspicion for suspicion in divisions if _within(suspicion, symptom.trail)][:1]
+        if not used:
+            return symptom, []
+    cause = used[0]
+    line = next(
+        place
+        for place in (cause.location, *cause.copies)
+        if any(place.path == at.path for at in symptom.trail)
+    )
+    moved = _moved(symptom, line, f"{symptom.detail} {cause.sibling}".rstrip())
+    # The base may lack the test and still have the unguarded division.
+    old = symptom.sign is Sign.LOSS and cause.introduced is False
+    return replace(moved, kind=Kind.DROPPED_TOKENS, introduced=False if old else symptom.introduced), used
+
+
+def _moved(symptom: Symptom, location: Location, detail: str) -> Symptom:
+    return replace(symptom, location=location, detail=detail)
+
+
+def _within(suspicion: Suspicion, places: Iterable[Location]) -> bool:
+    """Whether any of the places is in the suspected function or in a copy of it."""
+    return any(
+        place.path == copy.path and place.line - copy.line + suspicion.location.line in suspicion.span
+        for place in places
+        for copy in (suspicion.location, *suspicion.copies)
+    )
+
+
+def _on_lines(suspicion: Suspicion, lines: Sequence[Location]) -> bool:
+    return any(copy in lines for copy in (suspicion.location, *suspicion.copies))
+
+
+def _witnesses(suspicion: Suspicion, grid: Grid, head: Codebase) -> set[str]:
+    """The tests that ran the suspected code."""
+    path = suspicion.location.path
+    in_function = head.line(path, suspicion.span.start).lstrip().startswith(("def ", "async ", "@"))
+    found = set()
+    for test, defined in grid.defined.items():
+        ran = {defined, *(place for result in grid.row(test).values() for place in result.ran)}
+        if _within(suspicion, ran) if in_function else any(place.path == path for place in ran):
+            found.add(test)
+    return found
+
+
+def _disproved(suspicion: Suspicion, witnesses: set[str], grid: Grid) -> bool:
+    results = [(count, result) for test in witnesses for count, result in grid.row(test).items()]
+    if suspicion.size is not None:
+        return any(suspicion.size % count and result.status is Status.PASSED for count, result in results)
+    # A test with round numbers proves nothing about a division. A replay tries the others.
+    replays = (replay for _, result in results for replay in result.replays)
+    return any(not replay.trials and _on_lines(suspicion, replay.lines) for replay in replays)

@@ -1,0 +1,84 @@
+"""What the sweep could not vouch for, and why."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+
+from bot.change.target import Target
+from bot.diagnose.failures import wants_more_devices
+from bot.model import Status, Unchecked, on_devices
+from bot.probe.job import is_named
+from bot.sweep.results import Grid, Result, Row, file_of
+
+# Of a test's reasons, the one that the user can act on comes first.
+_TELLING = (Status.NEEDS_GPU, Status.NOT_RUN, Status.TIMED_OUT, Status.CRASHED, Status.FAILED, Status.SKIPPED)
+
+
+def unchecked(
+    grid: Grid, targets: Sequence[Target], counts: Sequence[int], explained: Collection[str]
+) -> Iterator[Unchecked]:
+    """`explained` holds the tests whose failures a symptom accounts for."""
+    tests = grid.defined
+    loaded = set(map(file_of, tests))
+    for target in targets:
+        row = {count: run.files[target.path] for count, run in grid.runs.items() if target.path in run.files}
+        if row and target.path not in loaded:
+            yield _file(target.path, row)
+            continue
+        for name in (f"{target.path}::{name}" for name in target.names):
+            if not any(is_named(test, name) for test in tests):
+                yield Unchecked(what=name, why="there is no such test", gap=True)
+    for test in tests:
+        whole = grid.row(test)
+        row = {count: result for count, result in whole.items() if count in counts} or whole
+        if test in explained:
+            row = {count: result for count, result in row.items() if not result.status.is_failure}
+        yield from _test(test, row)
+        if reasons := sorted({reason for result in whole.values() for reason in result.unrecorded}):
+            yield Unchecked(what=f"values in {test}", why="; ".join(reasons[:3]))
+
+
+def was_checked(row: Row) -> bool:
+    passes = sum(result.status is Status.PASSED for result in row.values())
+    return passes > 1 or (passes == 1 and not any(result.gap for result in row.values()))
+
+
+def _file(path: str, row: Row) -> Unchecked:
+    result = _most_telling(row)
+    if result.status.is_failure and result.failure:
+        place = f" ({result.failure.frames[-1]})" if result.failure.frames else ""
+        return Unchecked(what=path, why=f"it could not be loaded: {result.failure.summary}{place}", gap=True)
+    return Unchecked(what=path, why=result.why, gap=result.gap)
+
+
+def _test(test: str, row: Row) -> Iterator[Unchecked]:
+    passing = [count for count, result in row.items() if result.status is Status.PASSED]
+    if not passing:
+        if row:
+            result = _most_telling(row)
+            opening = "it passes at no count: " if result.status.is_failure else ""
+            yield Unchecked(what=test, why=opening + _reason(result), gap=result.gap)
+        return
+    reasons: dict[tuple[str, bool], list[int]] = defaultdict(list)
+    for count, result in row.items():
+        below = count < passing[0]
+        needs_more = wants_more_devices(result, count) or (below and result.status is Status.SKIPPED)
+        if result.status is Status.PASSED or (needs_more and count < passing[-1]):
+            continue
+        if result.status is Status.TIMED_OUT:
+            reasons["it is too slow for the test timeout", True].append(count)
+        elif result.status.is_failure:
+            reasons[f"it fails, taken as needing more devices: {_reason(result)}", False].append(count)
+        else:
+            reasons[result.why, result.gap].append(count)
+    for (why, gap), where in reasons.items():
+        yield Unchecked(what=test, why=f"{why} (on {on_devices(where)})", gap=gap)
+
+
+def _most_telling(row: Row) -> Result:
+    return min(
+        row.values(), key=lambda result: _TELLING.index(result.status) if result.status in _TELLING else 9
+    )
+
+
+def _reason(result: Result) -> str:
+    return result.why or (result.failure.summary if result.failure else "")

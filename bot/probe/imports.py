@@ -1,0 +1,73 @@
+"""Hooks on the import system. Nothing is imported early: that would lose settings made in conftest.py."""
+
+from __future__ import annotations
+
+import copy
+import importlib.util
+import os
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from types import ModuleType
+
+
+class Imports:
+    """Announces modules as they load, and keeps an editable install from leading out of the scratch copy."""
+
+    def __init__(self, root: str, origin: str) -> None:
+        self._root, self._origin = root, origin
+        self._named: dict[str, list[Callable[[ModuleType], None]]] = {}
+        # Called with each module that loads from the scratch copy.
+        self.on_project_module: Callable[[ModuleType], None] | None = None
+
+    def install(self) -> None:
+        sys.meta_path.insert(0, self)
+        moved = [self._in_copy(entry) for entry in sys.path]
+        # Child processes have no hook, and find the copy through the variable.
+        inherited = [new for old, new in zip(sys.path, moved, strict=True) if old != new]
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *inherited]))
+        sys.path[:] = moved
+
+    def after(self, name: str, callback: Callable[[ModuleType], None]) -> None:
+        if name in sys.modules:
+            callback(sys.modules[name])
+        else:
+            self._named.setdefault(name, []).append(callback)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        specs = (finder.find_spec(name, path, target) for finder in later if hasattr(finder, "find_spec"))
+        spec = next(filter(None, specs), None)
+        if spec is None or type(spec.loader) is not SourceFileLoader or not spec.origin:
+            return spec
+        file = self._in_copy(spec.origin)
+        if file != spec.origin:
+            spec = importlib.util.spec_from_file_location(name, file) or spec
+        callbacks = list(self._named.get(name, ()))
+        if self.on_project_module and file.startswith(self._root):
+            callbacks.append(self.on_project_module)
+        return _announcing(spec, callbacks) if callbacks else spec
+
+    def _in_copy(self, path: str) -> str:
+        if "site-packages" in path or not os.path.isabs(path):
+            return path
+        real = os.path.realpath(path) + os.sep
+        # The interpreter, or the probe itself, may live inside the checkout.
+        outside = (self._root, os.path.join(sys.base_prefix, "lib"), os.path.dirname(__file__))
+        if not real.startswith(self._origin + os.sep) or real.startswith(outside):
+            return path
+        return os.path.normpath(self._root + real[len(self._origin) :])
+
+
+def _announcing(spec: ModuleSpec, callbacks: Sequence[Callable[[ModuleType], None]]) -> ModuleSpec:
+    class Loader(SourceFileLoader):
+        def exec_module(self, module: ModuleType) -> None:
+            super().exec_module(module)
+            for callback in callbacks:
+                callback(module)
+
+    spec = copy.copy(spec)
+    spec.loader = Loader(spec.name, str(spec.origin))
+    return spec

@@ -1,0 +1,83 @@
+"""What the probe is asked to do, and how it answers."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import FrameType
+from typing import TypedDict
+
+
+class Place(TypedDict):
+    path: str
+    line: int
+
+
+class FileJob(TypedDict):
+    names: list[str]
+    unaffected: list[tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class Job:
+    # The scratch copy to run in, and the checkout that it is a copy of.
+    root: str
+    origin: str
+    events: str
+    count: int
+    files: dict[str, FileJob]
+    pytest_args: list[str]
+    gpu_packages: list[str]
+    # Test ids to run, or None for all; and those that an earlier process has dealt with.
+    only: list[str] | None
+    done: list[str]
+    record: bool
+    replay_counts: list[int]
+    replayed: list[str]
+
+
+def is_named(test: str, name: str) -> bool:
+    """Whether a test id falls under one that the user gave."""
+    return test == name or test.startswith((f"{name}::", f"{name}["))
+
+
+class Project:
+    """Tells the project's code from that of its dependencies."""
+
+    def __init__(self, root: str) -> None:
+        self._prefix = os.path.realpath(root) + os.sep
+        self._paths: dict[str, str | None] = {}
+
+    def path(self, filename: str) -> str | None:
+        if filename not in self._paths:
+            real = os.path.realpath(filename)
+            ours = real.startswith(self._prefix) and "site-packages" not in real and os.path.isfile(real)
+            self._paths[filename] = real[len(self._prefix) :] if ours else None
+        return self._paths[filename]
+
+    def place(self, filename: str, line: int | None) -> Place | None:
+        path = self.path(filename)
+        return Place(path=path, line=line or 1) if path else None
+
+    def callers(self) -> Iterator[FrameType]:
+        """The project's frames on the stack, innermost first."""
+        frame: FrameType | None = sys._getframe(1)
+        while frame:
+            if self.path(frame.f_code.co_filename):
+                yield frame
+            frame = frame.f_back
+
+
+class Channel:
+    """One JSON object a line, unbuffered, so that a crash loses nothing that was sent."""
+
+    def __init__(self, path: str) -> None:
+        self.fd = os.open(path, os.O_WRONLY | os.O_APPEND)
+        # Bound now: a test may have these patched when we need them.
+        self._write, self._encode = os.write, json.JSONEncoder(ensure_ascii=False).encode
+
+    def send(self, event: str, **fields: object) -> None:
+        self._write(self.fd, self._encode({"event": event, **fields}).encode(errors="replace") + b"\n")

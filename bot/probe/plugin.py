@@ -1,0 +1,165 @@
+"""The pytest plugin: keeps the selected tests and reports how each one ends."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Generator, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import pytest
+
+from .failure import MAX_MESSAGE, describe
+from .jax_devices import JaxDevices
+from .job import Channel, Job, Place, Project, is_named
+
+# Options that would move the tests into other processes, where the probe is not.
+_WORKER_OPTION = re.compile(r"-n|--(numprocesses|dist|maxprocesses|tx|max-worker-restart)")
+_WORKER_FLAG = re.compile(
+    rf"-n=?(\d+|auto|logical)|({_WORKER_OPTION.pattern})=.*|-d|--forked|--\S*loadscope-reorder"
+)
+
+
+class Observer(Protocol):
+    def start(self, test: str, item: pytest.Item) -> None: ...
+
+    def finish(self) -> dict[str, object]:
+        """Fields to add to the test's result."""
+
+
+def without_workers(args: Sequence[str]) -> list[str]:
+    kept = []
+    words = iter(args)
+    for word in words:
+        if _WORKER_OPTION.fullmatch(word):
+            next(words, None)
+        elif not _WORKER_FLAG.fullmatch(word):
+            kept.append(word)
+    return kept
+
+
+class Plugin:
+    def __init__(
+        self, job: Job, project: Project, channel: Channel, devices: JaxDevices, observers: Sequence[Observer]
+    ) -> None:
+        self._job, self._project, self._send = job, project, channel.send
+        self._devices, self._observers = devices, observers
+        self._result: dict[str, object] = {}
+        self._clock = time.monotonic
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(self, args: list[str]) -> Generator[None, Any, None]:
+        args[:] = without_workers(args)
+        outcome = yield
+        if outcome.excinfo:
+            for path in self._job.files:
+                self._not_loaded(path, outcome.excinfo[1])
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
+        paths = [path for path in self._job.files if collector.path in self._ancestry(path)]
+        if isinstance(collector, pytest.Module) and paths:
+            self._send("loading", path=paths[0])
+        report = (yield).get_result()
+        for path in paths if not report.passed else ():
+            if report.skipped:
+                self._send("file", path=path, result=_skipped(report))
+            else:
+                self._not_loaded(path, report.call.excinfo.value)
+
+    def _ancestry(self, path: str) -> list[Path]:
+        file = Path(self._job.root, path)
+        return [file, *file.parents]
+
+    def _not_loaded(self, path: str, error: BaseException) -> None:
+        result = {"status": "failed", "failure": describe(error, self._project)}
+        self._devices.export()
+        self._send("file", path=path, result={**result, "pinned": self._devices.pinned})
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, Any, None]:
+        found = list(items)
+        yield
+        # The project's hooks come first: they may rename tests, or expect to see them all.
+        kept = set(items)
+        wanted = [item for item in found if self._is_wanted(item)]
+        self._send(
+            "collected",
+            tests={self._id(item): self._definition(item) for item in wanted},
+            files=sorted({self._path(item) for item in found}),
+        )
+        for item in wanted:
+            if item not in kept:
+                result = {"status": "skipped", "why": "the project's pytest config deselects it"}
+                self._send("finished", test=self._id(item), result=result)
+        due = {item for item in wanted if self._id(item) not in self._job.done}
+        items[:] = [item for item in items if item in due]
+        self._devices.export()
+
+    def _is_wanted(self, item: pytest.Item) -> bool:
+        path, test = self._path(item), self._id(item)
+        file = self._job.files.get(path)
+        if file is None:
+            return False
+        if self._job.only is not None:
+            return test in self._job.only
+        if file["names"]:
+            return any(is_named(test, f"{path}::{name}") for name in file["names"])
+        place = self._definition(item)
+        return place["path"] != path or not any(a <= place["line"] < b for a, b in file["unaffected"])
+
+    def _path(self, item: pytest.Item) -> str:
+        return os.path.relpath(item.path, self._job.root)
+
+    def _id(self, item: pytest.Item) -> str:
+        # pytest's own ids are relative to its rootdir, which differs between projects of one repository.
+        return f"{self._path(item)}::{item.nodeid.partition('::')[2] or item.name}"
+
+    def _definition(self, item: pytest.Item) -> Place:
+        file, line, _ = item.reportinfo()
+        return self._project.place(str(file), (line or 0) + 1) or Place(path=self._path(item), line=0)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
+        test = self._id(item)
+        self._result = {}
+        self._send("started", test=test, pinned=self._devices.pinned)
+        for observer in self._observers:
+            observer.start(test, item)
+        start = self._clock()
+        yield
+        result = self._result or {"status": "not-run", "why": "pytest stopped before the test ended"}
+        result.update(
+            seconds=self._clock() - start, devices=self._devices.actual(), pinned=self._devices.pinned
+        )
+        for observer in self._observers:
+            result.update(observer.finish())
+        self._send("finished", test=test, result=result)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+        report = (yield).get_result()
+        if report.failed and call.excinfo:
+            report.ranksweep_failure = describe(call.excinfo.value, self._project)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        """The first failure stands, be it of the set-up, a subtest, the body or the teardown."""
+        if self._result.get("status") == "failed":
+            return
+        if report.failed:
+            unexplained = {"type": "Failed", "message": report.longreprtext[-MAX_MESSAGE:]}
+            self._result = {"status": "failed", "failure": getattr(report, "ranksweep_failure", unexplained)}
+        elif report.skipped:
+            self._result = _skipped(report)
+        elif report.when == "call" and report.passed:
+            self._result = {"status": "passed"}
+
+
+def _skipped(report: pytest.TestReport | pytest.CollectReport) -> dict[str, object]:
+    if hasattr(report, "wasxfail"):
+        return {"status": "skipped", "why": f"expected to fail: {report.wasxfail}".rstrip(": ")[:MAX_MESSAGE]}
+    reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
+    reason = re.sub(r"^(Skipped:? ?)+", "", reason)
+    return {"status": "skipped", "why": f"skipped: {reason}".rstrip(": ")[:MAX_MESSAGE]}

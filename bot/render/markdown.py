@@ -1,0 +1,153 @@
+"""The report as a pull request comment.
+
+Text from the pull request goes only into code spans and fenced blocks. Escaping would not do: GitHub finds
+mentions, references and links after it has rendered the Markdown.
+"""
+
+import re
+import textwrap
+from collections.abc import Iterable, Iterator
+
+from bot.model import Finding, Level, Report, Status, Verdict, counted
+from bot.render.words import capped, details, headline, one_line, printable, title, unchecked_by_reason
+
+# GitHub takes 65,535 characters, and may count bytes.
+MAX_BYTES = 60_000
+MAX_SPAN_CHARS = 400
+MAX_BLOCK_CHARS = 6000
+MAX_ROWS = 20
+WRAP = 100
+
+_MARKS = {
+    Status.PASSED: "✓",
+    Status.FAILED: "**✗**",
+    Status.CRASHED: "**crash**",
+    Status.TIMED_OUT: "**timeout**",
+    Status.SKIPPED: "skip",
+    Status.NEEDS_GPU: "GPU",
+    Status.NOT_RUN: "not run",
+}
+
+
+def code(text: str) -> str:
+    text = _cut(one_line(text), MAX_SPAN_CHARS)
+    ticks = _ticks(text, 1)
+    padding = " " if len(ticks) > 1 or not text.strip() else ""
+    return f"{ticks}{padding}{text}{padding}{ticks}"
+
+
+def block(text: str) -> str:
+    text = _cut(printable(text), MAX_BLOCK_CHARS)
+    fence = _ticks(text, 3)
+    return f"{fence}text\n{text}\n{fence}"
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _cut(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most // 2]} … {text[-most // 2 :]}"
+
+
+def markdown(report: Report) -> str:
+    """Whole sections are left out where the report is too long, so that no fence is cut open."""
+    opening = [f"**{headline(report)}**", *_table(report)]
+    closing = [*_unchecked(report), *_footer(report)]
+    room = MAX_BYTES - _size([*opening, *closing]) - 200
+    shown: list[str] = []
+    for finding in report.findings:
+        section = "\n\n".join(_finding(finding))
+        room -= _size([section])
+        if room < 0:
+            left = counted(len(report.findings) - len(shown), "more finding")
+            shown.append(f"{left} did not fit here; `ranksweep check` prints all.")
+            break
+        shown.append(section)
+    return "\n\n".join([*opening, *shown, *closing])
+
+
+def _size(parts: Iterable[str]) -> int:
+    return sum(len(part.encode()) + 2 for part in parts)
+
+
+def _within(lines: list[str], most: int) -> list[str]:
+    """The first lines, up to a size in bytes."""
+    kept = len(lines)
+    while _size(lines[:kept]) > most:
+        kept -= 1
+    return lines[:kept]
+
+
+def _table(report: Report) -> Iterator[str]:
+    differing = {
+        test for finding in report.findings if finding.level is not Level.NOTE for test in finding.tests
+    }
+    tests = [
+        test
+        for test in report.tests
+        if test.id in differing and len({test.outcomes.get(count) for count in report.counts}) > 1
+    ]
+    if not tests:
+        return
+    # A table ends a cell at a bar even inside a code span, unless it is escaped.
+    rows = [
+        [re.sub(r"(\\*)\|", r"\1\1\\|", code(test.id))]
+        + [_MARKS[test.outcomes[count]] if count in test.outcomes else "" for count in report.counts]
+        for test in tests[:MAX_ROWS]
+    ]
+    head = [["Devices", *map(str, report.counts)], [":--", *(":-:" for _ in report.counts)]]
+    lines = _within([f"| {' | '.join(cells)} |" for cells in head + rows], MAX_BYTES // 6)
+    yield "\n".join(lines)
+    if hidden := len(tests) - len(lines[2:]):
+        yield f"And {counted(hidden, 'more test')}."
+
+
+def _finding(finding: Finding) -> Iterator[str]:
+    heading = title(finding)
+    heading = heading if re.fullmatch(r"[a-z0-9 ,]{1,200}", heading) else code(heading)
+    yield f"#### {finding.level.capitalize()}, {finding.kind} ({finding.evidence}): {heading}"
+    yield code(str(finding.location))
+    told = [
+        textwrap.fill(line, WRAP, break_long_words=False, break_on_hyphens=False) for line in details(finding)
+    ]
+    yield block("\n".join([*([finding.source.strip(), ""] if finding.source else []), *told]))
+    if finding.copies:
+        yield "Identical copies:\n" + "\n".join(
+            f"- {code(copy)}" for copy in capped(list(map(str, finding.copies)))
+        )
+    if finding.command:
+        yield "See it:\n" + block(finding.command)
+    if finding.traceback:
+        yield _folded("Traceback", block(finding.traceback))
+
+
+def _unchecked(report: Report) -> Iterator[str]:
+    reasons = unchecked_by_reason(report)
+    if not reasons:
+        return
+    items = [
+        "\n".join([f"- {code(why)}", *(f"  - {code(name)}" for name in capped(names, 5))])
+        for why, names in list(reasons.items())[:MAX_ROWS]
+    ]
+    items = _within(items, MAX_BYTES // 4)
+    if len(items) < len(reasons):
+        items.append(f"- and {counted(len(reasons) - len(items), 'more reason')}")
+    label = f"Not checked ({len(report.unchecked)})"
+    # When it is the news, it is not hidden.
+    news = report.verdict is Verdict.COULD_NOT_CHECK or any(item.gap for item in report.unchecked)
+    yield f"{label}:\n" + "\n".join(items) if news else _folded(label, "\n".join(items))
+
+
+def _folded(label: str, body: str) -> str:
+    return f"<details><summary>{label}</summary>\n\n{body}\n\n</details>"
+
+
+def _footer(report: Report) -> Iterator[str]:
+    parts = [f"Commit {code(report.head[:12])}."] if report.head else []
+    if report.tests:
+        parts.append("Devices were simulated on CPU.")
+    if report.suppressed:
+        parts.append(f"{counted(len(report.suppressed), 'finding')} suppressed by a comment.")
+    if parts:
+        yield f"<sub>{' '.join(parts)}</sub>"

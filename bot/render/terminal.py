@@ -1,0 +1,34 @@
+"""The report in a terminal."""
+
+from collections.abc import Iterator
+
+from bot.model import Finding, Report, counted
+from bot.render.words import capped, details, headline, one_line, title, unchecked_by_reason
+
+
+def text(report: Report) -> str:
+    blocks = [list(_finding(finding)) for finding in report.findings]
+    for why, names in unchecked_by_reason(report).items():
+        blocks.append([f"not checked: {why}", *(f"  {name}" for name in capped(names))])
+    muted = f" ({counted(len(report.suppressed), 'finding')} suppressed)" if report.suppressed else ""
+    blocks.append([headline(report) + muted])
+    return "\n\n".join("\n".join(map(one_line, block)) for block in blocks)
+
+
+def _finding(finding: Finding) -> Iterator[str]:
+    margin = " " * len(str(finding.line))
+    yield f"{finding.level}[{finding.kind}]: {title(finding)}"
+    yield f"{margin}--> {finding.location}"
+    source = finding.source.expandtabs().rstrip()
+    if source:
+        code = source.lstrip()
+        yield f"{margin} |"
+        yield f"{finding.line} | {source}"
+        yield f"{margin} | {' ' * (len(source) - len(code))}{'^' * len(code)}"
+    notes = [
+        *details(finding),
+        *(f"test: {test}" for test in capped(list(finding.tests))),
+        *(f"copy: {copy}" for copy in capped(list(map(str, finding.copies)))),
+        f"see it: {finding.command}",
+    ]
+    yield from (f"{margin} = {note}" for note in notes)

@@ -1,0 +1,71 @@
+"""The sentences that all formats share."""
+
+import re
+from collections import defaultdict
+
+from bot.model import Finding, Level, Report, Status, Verdict, counted, on_devices
+
+# Control characters, and those that reorder text, could disguise output or drive a terminal.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+MAX_LISTED = 10
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], _COLOUR.sub("", text))
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")
+
+
+def headline(report: Report) -> str:
+    """The verdict in one line, with no text of the pull request's in it."""
+    levels = [(level, sum(finding.level is level for finding in report.findings)) for level in Level]
+    found = ", ".join(counted(number, level) for level, number in levels if number)
+    rest = f"; {len(report.unchecked)} not checked" if report.unchecked else ""
+    if report.verdict is Verdict.FAILED:
+        return f"Depends on the device count: {found}{rest}"
+    if report.verdict is Verdict.COULD_NOT_CHECK:
+        return "Could not check" + (f"; {found}" if found else "")
+    opening = "Partly checked: " if report.verdict is Verdict.PARTLY_CHECKED else ""
+    sentence = f"{opening}{found or 'no findings'} {_extent(report)}{rest}"
+    return sentence[0].upper() + sentence[1:]
+
+
+def _extent(report: Report) -> str:
+    if report.static_only:
+        return "by the rules alone; no test was run"
+    if not report.tests:
+        return "and no test to run"
+    ran = sum(Status.PASSED in test.outcomes.values() for test in report.tests)
+    return f"in {counted(ran, 'test')} on {on_devices(report.counts)}"
+
+
+def title(finding: Finding) -> str:
+    return finding.message.partition("\n")[0]
+
+
+def details(finding: Finding) -> list[str]:
+    return finding.message.split("\n")[1:]
+
+
+def capped(items: list[str], most: int = MAX_LISTED) -> list[str]:
+    return items if len(items) <= most else [*items[:most], f"and {len(items) - most} more"]
+
+
+def explanation(finding: Finding) -> str:
+    """Plain text that stands alone, for an annotation."""
+    lines = [title(finding)[:1].upper() + title(finding)[1:] + ".", *details(finding)]
+    lines += [f"Test: {one_line(test)}" for test in capped(list(finding.tests))]
+    lines += [f"Identical copy: {one_line(copy)}" for copy in capped(list(map(str, finding.copies)))]
+    lines += [f"See it: {finding.command}"] if finding.command else []
+    return printable("\n".join(lines))
+
+
+def unchecked_by_reason(report: Report) -> dict[str, list[str]]:
+    """Gaps come first."""
+    reasons = defaultdict(list)
+    for item in sorted(report.unchecked, key=lambda item: not item.gap):
+        reasons[item.why].append(item.what)
+    return reasons

@@ -1,0 +1,63 @@
+"""The whole review of one checkout. It knows nothing of GitHub."""
+
+from functools import partial
+from pathlib import Path
+
+from bot.change.codebase import Codebase
+from bot.change.subject import Subject
+from bot.diagnose.base import compare_with_base, old_targets
+from bot.diagnose.examine import examine
+from bot.diagnose.findings import conclude
+from bot.diagnose.reading import apply_rules
+from bot.diagnose.verdict import verdict
+from bot.model import Report, SweptTest
+from bot.policy import Policy
+from bot.sweep.survey import survey
+from bot.sweep.sweeper import Progress, Sweeper
+
+
+def review(subject: Subject, policy: Policy, python: Path | None, progress: Progress) -> Report:
+    """With no interpreter, only the rules are applied and none of the project's code runs."""
+    head, base, selection = subject.head, subject.base, subject.selection
+    targets = selection.targets if python else ()
+
+    def sweeper(codebase: Codebase) -> Sweeper:
+        # Each step has a budget of its own, so that a long sweep leaves time to confirm what it found.
+        return Sweeper(codebase, python or Path(), policy, progress)
+
+    # Run the tests at every count, and see again in a new process whatever differs.
+    grid = survey(sweeper(head), targets, policy.all_counts)
+    seen = examine(grid, targets, policy.counts, head, partial(sweeper(head).sweep, "confirming", targets))
+    symptoms = seen.symptoms
+    if base:
+        on_base = partial(sweeper(base).sweep, "comparing with the base", old_targets(targets, base))
+        symptoms = compare_with_base(symptoms, base, on_base)
+
+    # Read the code, then join what was suspected with what was seen.
+    rules = apply_rules(subject, grid, symptoms, policy)
+    findings, suppressed = conclude(symptoms, rules, grid, head)
+
+    # A file gets one reason, and the one from running it is the best.
+    told = {item.what for item in seen.unchecked}
+    unread = [*rules.unchecked, *(selection.unchecked if python else ())]
+    unchecked = [
+        *seen.unchecked,
+        *{item.what: item for item in unread[::-1] if item.what not in told}.values(),
+    ]
+    due = bool(grid.defined or seen.unchecked)
+    checked = seen.checked if python else rules.files_read
+    return Report(
+        verdict=verdict(findings, unchecked, policy.fail_on, due=due, checked=checked),
+        findings=findings,
+        tests=tuple(
+            SweptTest(id=test, outcomes={count: result.status for count, result in grid.row(test).items()})
+            for test in grid.defined
+        ),
+        unchecked=tuple(unchecked),
+        suppressed=suppressed,
+        counts=policy.counts,
+        probe_counts=policy.probes,
+        static_only=python is None,
+        head=subject.head_commit,
+        base=base.commit if base else None,
+    )

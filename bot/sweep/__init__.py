@@ -1,0 +1,1 @@
+"""Runs the selected tests at each count, through the probe, and collects how they end."""

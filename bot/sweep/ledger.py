@@ -1,0 +1,125 @@
+"""Turns the events of a count's probe processes, and how each process ended, into a `Run`."""
+
+import re
+import signal
+from collections.abc import Sequence
+
+from bot.change.target import Target
+from bot.model import Location, Status
+from bot.sweep.events import Collected, Event, FileEnded, Finished, Loading, Replayed, Started
+from bot.sweep.limits import interpret
+from bot.sweep.observed import Replay
+from bot.sweep.process import Ending, Stop
+from bot.sweep.results import Failure, Result, Run, file_of, not_run
+
+OUT_OF_TIME = "the time budget ran out"
+_FRAME = re.compile(r'^  File "(.+)", line (\d+) in ', re.MULTILINE)
+
+
+class Ledger:
+    def __init__(self, targets: Sequence[Target], count: int) -> None:
+        self.run = Run()
+        self._targets, self._count = targets, count
+        self._collected = self._pinned = False
+        self._loading: str | None = None
+        self._replay_due: set[str] = set()
+        self.running: str | None = None
+
+    @property
+    def open_targets(self) -> list[Target]:
+        """The files with work left."""
+        pending = {file_of(test) for test in self.run.defined if test not in self.run.tests}
+        unsettled = [target for target in self._targets if target.path not in self.run.files]
+        return [target for target in unsettled if not self._collected or target.path in pending]
+
+    @property
+    def settled(self) -> int:
+        return len(self.run.tests) + len(self.run.files)
+
+    def take(self, event: Event) -> None:
+        match event:
+            case Loading():
+                self._loading = event.path
+            case FileEnded():
+                self.run.files[event.path] = interpret(event.result, self._count)
+            case Collected():
+                self._collect(event)
+            case Started():
+                self.running, self._pinned = event.test, event.pinned
+            case Finished():
+                self.running = None
+                self.run.tests[event.test] = interpret(event.result, self._count)
+                if event.result.replay_due:
+                    self._replay_due.add(event.test)
+            case Replayed() if event.test in self._replay_due:
+                self._replay_due.remove(event.test)
+                self._amend(event.test, event.replays, event.unrecorded)
+
+    def _collect(self, event: Collected) -> None:
+        if not self._collected:
+            for target in self.open_targets:
+                if target.path not in event.files:
+                    self.run.files[target.path] = Result(
+                        status=Status.SKIPPED, why="pytest finds no test in it"
+                    )
+            self.run.defined.update(event.tests)
+        # Ids that hold a random value are gone after a restart.
+        for test in self.run.defined.keys() - event.tests.keys() - self.run.tests.keys():
+            self.run.tests[test] = not_run("its id changes from run to run")
+        self._collected, self._loading = True, None
+
+    def _amend(self, test: str, replays: Sequence[Replay], unrecorded: Sequence[str]) -> None:
+        result = self.run.tests[test]
+        update = {"replays": tuple(replays), "unrecorded": (*result.unrecorded, *unrecorded)}
+        self.run.tests[test] = result.model_copy(update=update)
+
+    def end(self, ending: Ending, root: str, seconds: float) -> None:
+        """Charge the end of a process to the test or file that it was at, and to nothing else."""
+        for test in self._replay_due:
+            self._amend(test, (), ["its calls were not replayed: the process ended first"])
+        if ending.stop is not Stop.BUDGET:
+            result = _cut_short(ending, root, seconds).model_copy(update={"pinned": self._pinned})
+            if self.running:
+                self.run.tests[self.running] = result
+            elif self._loading and (ending.stop or ending.code):
+                self.run.files.setdefault(self._loading, result)
+        self.running, self._loading, self._replay_due = None, None, set()
+
+    def abandon(self, why: str) -> None:
+        for target in self.open_targets if not self._collected else ():
+            self.run.files[target.path] = not_run(why)
+        for test in self.run.defined:
+            self.run.tests.setdefault(test, not_run(why))
+
+
+def last_words(ending: Ending) -> str:
+    """Why a process got nowhere."""
+    if ending.stop is Stop.TIMEOUT:
+        return "pytest did not get to the tests in time"
+    lines = [line.strip() for line in ending.log.splitlines() if line.strip()]
+    errors = [line for line in lines if re.search(r"error\b", line, re.IGNORECASE) and "usage:" not in line]
+    return (errors or lines or [f"pytest ended with {_exit(ending.code)} and no output"])[-1][:500]
+
+
+def _cut_short(ending: Ending, root: str, seconds: float) -> Result:
+    if ending.stop is Stop.FLOOD:
+        return not_run("it wrote more output than the sweep accepts")
+    if ending.stop is Stop.GARBLED:
+        return not_run("the probe's messages were garbled")
+    dump = ending.log.rpartition("Fatal Python error")[2]
+    frames = tuple(
+        Location(path=file.removeprefix(f"{root}/"), line=int(line))
+        for file, line in reversed(_FRAME.findall(dump))
+        if file.startswith(f"{root}/") and "site-packages" not in file
+    )
+    if ending.stop is Stop.TIMEOUT:
+        failure = Failure(type="Timeout", message=f"it did not end within {seconds:.0f} s", frames=frames)
+        return Result(status=Status.TIMED_OUT, failure=failure, seconds=seconds)
+    if ending.code == -signal.SIGKILL:
+        return not_run("its process was killed, perhaps for lack of memory")
+    failure = Failure(type="Crash", message=f"the process ended with {_exit(ending.code)}", frames=frames)
+    return Result(status=Status.CRASHED, failure=failure)
+
+
+def _exit(code: int) -> str:
+    return f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"status {code}"

@@ -1,0 +1,79 @@
+"""What the probe saw of the project's functions while a test ran."""
+
+from bot.model import Frozen, Location
+
+
+class Value(Frozen):
+    """One array or number that a call returned."""
+
+    shape: tuple[int, ...]
+    # Not floating point.
+    exact: bool
+    # The elements, or for a large array sums of them under fixed random signs.
+    sample: tuple[float, ...]
+    largest: float
+    # A digest of the sorted elements.
+    contents: str
+    # Where the leading axis holds one equal entry per device, that entry.
+    entry: "Value | None" = None
+
+
+class Draw(Frozen):
+    """Random numbers that every device drew from the same key."""
+
+    place: Location
+    size: int
+    # The draw has the shape of one device's share of an input.
+    fits_share: bool
+
+
+class Call(Frozen):
+    function: str
+    place: Location
+    # The function is defined in the test's own file.
+    in_test: bool
+    # The index of the enclosing recorded call.
+    parent: int | None
+    # Digests of the inputs: as they are, and with per-device stacking undone. None if not comparable.
+    inputs: str | None
+    unstacked: str | None
+    # A digest of the call's other inputs: random draws, globals, data from functions that take none.
+    hidden: str
+    # The sizes of the arrays that the call filled for itself.
+    created: frozenset[int]
+    shapes: tuple[tuple[int, ...], ...]
+    outputs: tuple[Value, ...]
+    # The unit roundoff of the coarsest float type involved, and the norm of the largest float input.
+    epsilon: float
+    norm: float
+    ran: tuple[Location, ...]
+    shared: tuple[Draw, ...]
+    # The call is told to drop a remainder.
+    drops: bool
+
+
+class Trial(Frozen):
+    """One replay, for every rank, that did not hand out each position exactly once."""
+
+    count: int
+    length: int
+    # None for a flat input.
+    axis: int | None
+    # The lengths of the packed sequences, if offsets were given.
+    lengths: tuple[int, ...]
+    # Whether this length is the one that the test used.
+    recorded: bool
+    lost: tuple[int, ...]
+    lost_total: int
+    repeated: tuple[int, ...]
+    repeated_total: int
+
+
+class Replay(Frozen):
+    function: str
+    place: Location
+    argument: str
+    counts: tuple[int, ...]
+    # The project's lines that the replay ran, in order.
+    lines: tuple[Location, ...]
+    trials: tuple[Trial, ...]

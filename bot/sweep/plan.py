@@ -1,0 +1,57 @@
+"""Which files run together, at which count, in which order."""
+
+import posixpath
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from bot.change.target import Target
+from bot.sweep.results import file_of
+
+# Few enough that a budget leaves near files checked at every count rather than all files at one.
+FILES_PER_PROCESS = 6
+MIN_PATIENCE_SECONDS = 30
+# Simulated devices share the cores, so a sound test may take this many times longer for each one.
+SLOWDOWN_PER_DEVICE = 10
+
+
+@dataclass(frozen=True)
+class Task:
+    targets: tuple[Target, ...]
+    count: int
+    only: frozenset[str] | None
+    record: bool
+    replay: bool
+
+
+def plan(targets: Sequence[Target], tests: Mapping[int, Collection[str] | None], record: bool) -> list[Task]:
+    # The smallest count is the baseline. The largest comes last, when it is known what the smallest skipped.
+    counts = sorted(tests)
+    counts[1:-1] = reversed(counts[1:-1])
+    tasks = []
+    for batch in _batches(targets):
+        for count in counts:
+            only = tests[count]
+            files = {target.path for target in batch} if only is None else set(map(file_of, only))
+            if due := tuple(target for target in batch if target.path in files):
+                replay = record and count in (counts[0], counts[-1])
+                tasks.append(Task(due, count, None if only is None else frozenset(only), record, replay))
+    return tasks
+
+
+def _batches(targets: Sequence[Target]) -> list[list[Target]]:
+    """Files of one folder share their config and conftest.py, and cannot clash in their module names."""
+    batches: list[list[Target]] = []
+    filling: dict[tuple[int, str], list[Target]] = {}
+    for target in targets:
+        key = (target.distance, posixpath.dirname(target.path))
+        if key not in filling or len(filling[key]) == FILES_PER_PROCESS:
+            filling[key] = []
+            batches.append(filling[key])
+        filling[key].append(target)
+    return batches
+
+
+def patience(baseline_seconds: float | None, count: int, timeout: float) -> float:
+    if baseline_seconds is None:
+        return timeout
+    return min(timeout, max(MIN_PATIENCE_SECONDS, baseline_seconds * count * SLOWDOWN_PER_DEVICE))
