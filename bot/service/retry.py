@@ -10,8 +10,11 @@ MAX_STRIKES = 5
 MAX_ATTEMPTS = 100
 
 
-def backoff(job: Job, timing: Timing, asked: float = 0) -> float:
+def backoff(job: Job, timing: Timing, asked: float = 0, strike: bool = False) -> float:
     """`asked` is the wait that GitHub named."""
+    if job.strikes + strike >= MAX_STRIKES:
+        # There will be no other try, so the check can say so at once.
+        return 0
     return asked + min(timing.first_retry * 2.0 ** (min(job.attempts, 32) - 1), timing.longest_retry)
 
 

@@ -94,8 +94,9 @@ class Worker:
         foreseen = isinstance(error, Unavailable | Refused | Setback | OSError)
         # The message may end on a public check, and an unforeseen one may quote anything.
         message = str(error) if foreseen else f"{type(error).__name__} in ranksweep; see the service's log"
-        wait = backoff(job, self.settings.timing, error.wait if isinstance(error, Unavailable) else 0)
+        asked, strike = (error.wait, False) if isinstance(error, Unavailable) else (0, True)
+        wait = backoff(job, self.settings.timing, asked, strike)
         log.warning(
             "%s failed, next try in %.0f s: %s", name, wait, message, exc_info=None if foreseen else error
         )
-        await asyncio.to_thread(self.queue.release, job, wait, message, not isinstance(error, Unavailable))
+        await asyncio.to_thread(self.queue.release, job, wait, message, strike)

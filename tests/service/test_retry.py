@@ -13,6 +13,7 @@ def test_waits_grow_to_a_bound_and_come_on_top_of_what_github_asks():
     waits = [backoff(Job.model_construct(attempts=n), Timing(), asked=60) for n in (1, 2, 3, 5000)]
 
     assert waits == [65, 70, 80, 960]
+    assert backoff(Job.model_construct(attempts=5, strikes=4), Timing(), strike=True) == 0
 
 
 def test_losing_the_first_replies_of_every_call_changes_nothing(github, service, hosted, repo):
