@@ -135,13 +135,20 @@ def _is_multiple(division: Division, counts: Sequence[int]) -> bool:
     length = division.length
     if length.is_operator("neg") or division.mentions_count(length):
         return True
-    if any(part.op is Op.CALL and {"gather", "allgather"} & {*words(part.name)} for part in walk(length)):
+    if any(map(_is_gathered, walk(length))):
         return True
     # The gradient of a gather has the length of its output.
     if any({"backward", "bwd"} & {*words(function.name)} for function in division.term.site.stack):
         return True
     pairs = [(_length_at(length, count), number_at(division.divisor, count)) for count in counts]
     return all(size is not None and parts and size % parts == 0 for size, parts in pairs)
+
+
+def _is_gathered(term: Term) -> bool:
+    """The result of a gather, or a list of buffers for one."""
+    if term.op is Op.MANY:
+        return any(item.is_call("empty", "empty_like") for item in term.args)
+    return term.op is Op.CALL and bool({"gather", "allgather"} & {*words(term.name)})
 
 
 def _length_at(length: Term, count: int) -> int | None:

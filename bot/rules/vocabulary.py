@@ -104,7 +104,8 @@ def names_size(term: Term) -> bool:
 
 def names_width(term: Term) -> bool:
     """A dimension of a model, which its config sets, as opposed to the length of some data."""
-    return says(term, *_WIDTHS) and not names_data(term)
+    is_d_model = any(words(name)[-2:] == ("d", "model") for name in names(term))
+    return is_d_model or (says(term, *_WIDTHS) and not names_data(term))
 
 
 def names_data(term: Term) -> bool:

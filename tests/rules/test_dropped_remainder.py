@@ -398,6 +398,26 @@ SOUND = {
             each = config.num_heads // tp_size
             return weight[rank * each : (rank + 1) * each]
     """,
+    "the width of a model": """
+        def filters(config, weight, rank, cp_size):
+            each = config.d_model // cp_size
+            return weight[rank * each : (rank + 1) * each]
+    """,
+    "buffers for a gather": """
+        def mine(x, peers, rank, world_size):
+            buffers = [torch.empty_like(x) for _ in peers]
+            dist.all_gather(buffers, x)
+            whole = torch.cat(buffers)
+            each = whole.size(0) // world_size
+            return whole.narrow(0, rank * each, each)
+    """,
+    "devices that are dealt out": """
+        def mine(gpus, rank, world_size):
+            if not gpus:
+                gpus = visible()
+            each = len(gpus) // world_size
+            return gpus[rank * each : (rank + 1) * each]
+    """,
     "no slice": """
         def rate(x, world_size):
             return np.zeros(len(x) // world_size), x[len(x) // world_size]

@@ -101,7 +101,8 @@ class Builder:
         if one.op is other.op is Op.TUPLE and len(one.args) == len(other.args):
             pairs = zip(one.args, other.args, strict=True)
             return self.make(Op.TUPLE, *(self.either(condition, a, b) for a, b in pairs))
-        return self.make(Op.EITHER, condition, one, other)
+        choice = self.make(Op.EITHER, condition, one, other)
+        return choice.labelled(one.labels[-1]) if one.labels and one.labels[-1] in other.labels else choice
 
     def merged(self, condition: Term, one: Mapping[_K, Term], other: Mapping[_K, Term]) -> dict[_K, Term]:
         merged = {**other, **one}
