@@ -55,7 +55,8 @@ def _override(term: Term) -> tuple[Term, Term] | None:
 
 
 def _scales(default: Term) -> bool:
-    return all((number := number_at(default, count)) and number % count == 0 for count in _LARGE_COUNTS)
+    sizes = {count: number_at(default, count) for count in _LARGE_COUNTS}
+    return len({*sizes.values()}) > 1 and all(size and size % count == 0 for count, size in sizes.items())
 
 
 def _is_size(trace: Trace, given: Term) -> bool:

@@ -1,13 +1,15 @@
 """What makes a floor division safe: a check, padding, or someone who takes the rest."""
 
+import ast
 from collections.abc import Sequence
 
 from bot.rules.counts import arithmetic, counts_in, factors, is_count, measured, number_at
 from bot.rules.divisions import Division, constant_factor
-from bot.rules.flow.terms import Op, Term, Trace, exclusive, walk
+from bot.rules.flow.terms import Def, Function, Op, Term, Trace, exclusive, walk
 from bot.rules.shapes import shape_of
 from bot.rules.slicing import Cut, carried, carries
 from bot.rules.vocabulary import (
+    admits_loss,
     declares_loss,
     names,
     names_data,
@@ -65,7 +67,7 @@ def is_guarded(
         or any(
             _declares_loss(term) or (on_path(term) and _takes_rest(term, division)) for term in trace.terms
         )
-        or any(declares_loss(function.name) for function in division.term.site.stack)
+        or any(map(_announces_loss, division.term.site.stack))
         or any(_runs_to_the_end(other, division) for other in cuts if id(other.term.site) not in recut)
     )
 
@@ -156,6 +158,11 @@ def _length_at(length: Term, count: int) -> int | None:
     shape = shape_of(array, count) if array else ()
     known = axis is not None and 0 <= axis < len(shape)
     return number_at(shape[axis] if known and axis is not None else length, count)
+
+
+def _announces_loss(function: Function) -> bool:
+    docstring = ast.get_docstring(function.node) if isinstance(function.node, Def) else None
+    return declares_loss(function.name) or admits_loss(docstring or "")
 
 
 def _declares_loss(term: Term) -> bool:

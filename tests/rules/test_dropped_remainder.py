@@ -159,6 +159,12 @@ LOSSY = {
             assert 0 < each < len(x)
             return x[rank * each : (rank + 1) * each]
     """,
+    "a docstring that denies it": """
+        def share(x, rank, world_size):
+            "Never drops a remainder."
+            each = len(x) // world_size  # here
+            return x[rank * each : (rank + 1) * each]
+    """,
     "a neighbour is no guard": """
         def share(x, rank, world_size):
             peer = (rank + 1) % world_size
@@ -333,6 +339,12 @@ SOUND = {
     "a name that declares it": """
         def truncate_to_multiple(x, num_devices):
             return x[: len(x) // num_devices * num_devices]
+    """,
+    "a docstring that declares it": """
+        def share(x, rank, world_size):
+            "Equal shares; the remainder is dropped."
+            each = len(x) // world_size
+            return x[rank * each : (rank + 1) * each]
     """,
     "a guard in a helper": """
         def exactly(a, b):

@@ -96,6 +96,7 @@ def test_each_override_in_a_test_class_is_reported(sources):
         "def build(n, batch=None):\n return batch or 2 * n\nbuild(1, 1)",
         "def build(batch=None):\n return (batch or jax.device_count()) * jax.device_count()\nbuild(1)",
         "def build(batch):\n n = jax.device_count()\n return n if batch % n else batch\nbuild(1)",
+        "def build(batch=None):\n return batch or 4096\nbuild(489), jax.devices()",
         "def build(small):\n batch = 1 if small else jax.device_count()\nbuild(True)",
         DEFAULTS["or"] + "\ndef test_it():\n with pytest.raises(ValueError):\n  build(1)",
         DEFAULTS["or"]
@@ -103,4 +104,4 @@ def test_each_override_in_a_test_class_is_reported(sources):
     ],
 )
 def test_what_is_no_size_or_overrides_no_scaling_passes(sources, code):
-    assert sources(code).suspected() == []
+    assert sources(code, path="test_module.py").suspected() == []
