@@ -49,6 +49,8 @@ class Project:
 
     def __init__(self, root: str) -> None:
         self._prefix = os.path.realpath(root) + os.sep
+        # Holds the copy and the temporary files, under a name that differs in every process.
+        self.scratch = os.path.dirname(root)
         self._paths: dict[str, str | None] = {}
 
     def path(self, filename: str) -> str | None:

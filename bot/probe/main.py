@@ -36,12 +36,21 @@ def main(job_file: str) -> None:
 def _run(job: Job, imports: Imports) -> None:
     import pytest
 
-    from .plugin import Plugin
+    from .plugin import Observer, Plugin
+    from .reach import Reach
+    from .record.recorder import Recorder
+    from .replay.play import replay_all
+    from .replay.tape import Tape
+    from .stand_ins import StandIns
 
     if int(pytest.__version__.split(".")[0]) < 7:
         sys.exit(f"pytest 7 or newer is needed, not {pytest.__version__}")
     project, channel = Project(job.root), Channel(job.events)
     devices = JaxDevices(job.count, imports)
+    stand_ins, tape = StandIns(job.gpu_packages, project), Tape(job, project)
+    stand_ins.install()
+    recorders = [Recorder(job, project, imports, tape)] if job.record else []
+    observers: list[Observer] = [*recorders, Reach(imports), stand_ins]
     files = [os.path.join(job.root, path) for path in job.files]
     basetemp = os.path.join(os.environ["TMPDIR"], "pytest")
     args = [*job.pytest_args, "--maxfail=0", "--continue-on-collection-errors", "--tb=no", "--color=no"]
@@ -49,9 +58,10 @@ def _run(job: Job, imports: Imports) -> None:
     # As under `python -m pytest`. Libraries that parse flags lazily would choke on ours.
     sys.path.insert(0, os.getcwd())
     sys.argv = ["pytest"]
-    pytest.main(args, plugins=[Plugin(job, project, channel, devices, [])])
+    pytest.main(args, plugins=[Plugin(job, project, channel, devices, observers)])
     sys.stdout.flush()
     sys.stderr.flush()
+    replay_all(tape, job, project, channel)
 
 
 def _end_with_parent(scratch: str) -> None:

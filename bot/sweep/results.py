@@ -39,6 +39,10 @@ class Result(Frozen):
     devices: int | None = None
     # The project fixes both the CPU platform and a count.
     pinned: bool = False
+    # Nothing in the process, up to the end of this test, could have met the count.
+    blind: bool = False
+    # It uses PyTorch's ranks, whose number the sweep does not set.
+    ranks: bool = False
     # The first line of each project function that the test called.
     ran: tuple[Location, ...] = ()
     calls: tuple[Call, ...] = ()
@@ -66,6 +70,11 @@ class Run:
     files: dict[str, Result] = field(default_factory=dict)
     # Where each collected test is defined; line 0 if that is not in the project.
     defined: dict[str, Location] = field(default_factory=dict)
+
+    @property
+    def is_blind(self) -> bool:
+        """Whether any other count would end the same way."""
+        return bool(self.tests) and all(result.blind for result in self.tests.values()) and not self.files
 
     def update(self, other: "Run") -> None:
         self.tests.update(other.tests)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from bot.change.target import Target
 from bot.model import Status
-from bot.sweep.results import Grid
+from bot.sweep.results import Grid, not_run
 from bot.sweep.sweeper import Sweeper
 
 
@@ -29,4 +29,13 @@ def survey(sweeper: Sweeper, targets: Sequence[Target], counts: Sequence[int]) -
         grid.runs[count].tests.update(
             {test: result.model_copy(update=note) for test, result in run.tests.items()}
         )
+    _admit_fixed_ranks(grid)
     return grid
+
+
+def _admit_fixed_ranks(grid: Grid) -> None:
+    """A test that starts PyTorch ranks ran at its own size each time, and passes for no other count."""
+    unswept = not_run("it uses PyTorch ranks, and only JAX's devices are simulated")
+    for count in sorted(grid.runs)[1:]:
+        tests = grid.runs[count].tests
+        tests.update({test: unswept for test, result in tests.items() if result.ranks and not result.devices})

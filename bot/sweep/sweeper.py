@@ -60,11 +60,20 @@ class Sweeper:
         self._deadline = self._deadline or time.monotonic() + self._policy.budget
         workspace = self._workspace
         tally = _Tally(title, len(tasks), self._progress)
+        # Files whose tests never load XLA or start a process need one run, not one per count.
+        blind: dict[tuple[Target, ...], Run] = {}
+
+        def run(task: Task) -> Run:
+            done = blind.get(task.targets) or self._run(task, workspace, tally)
+            if done.is_blind and task.only is None and task.count == min(tests):
+                blind[task.targets] = done
+            tally.add(tasks=1)
+            return done
+
         with ThreadPoolExecutor(1 if alone else cores()) as pool:
             try:
-                runs = pool.map(lambda task: self._run(task, workspace, tally), tasks)
-                for task, run in zip(tasks, runs, strict=True):
-                    grid.runs[task.count].update(run)
+                for task, done in zip(tasks, pool.map(run, tasks), strict=True):
+                    grid.runs[task.count].update(blind.get(task.targets, done))
             except BaseException:
                 self._interrupted.set()
                 raise
@@ -92,7 +101,6 @@ class Sweeper:
                 break
             if ledger.settled == settled and ending.stop is not Stop.BUDGET:
                 ledger.abandon(last_words(ending))
-        tally.add(tasks=1)
         return ledger.run
 
     def _attempt(self, task: Task, workspace: Workspace, ledger: Ledger, tally: "_Tally") -> Ending:

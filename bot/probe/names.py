@@ -1,0 +1,48 @@
+"""What a parameter's or attribute's name says about its role."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+
+_UNIT = "rank|device|gpu|tpu|shard|worker|process|proc|host|replica|node|partition|stage|peer|dev"
+_GROUP = "world|group|parallel|mesh|comm|cp|tp|dp|sp|pp|ep|mp|fsdp"
+_RANK = re.compile(
+    rf"(.*_)?(rank|({_UNIT}|{_GROUP}|part|chunk|task|rank)_(id|idx|index))(_in_.*)?|shard|worker|me"
+)
+_COUNT = re.compile(
+    rf"(.*_)?((num|n|nb|nr|total|number_of)_?(.*_)?({_UNIT})(e?s)?|({_UNIT})_count|({_GROUP})_?(size|degree))"
+    rf"|({_UNIT})e?s|n_?proc.*|world|ws|cp|tp|dp|parallelism"
+)
+# These mean a rank or a count only beside a name that leaves no doubt.
+_WEAK_RANK = re.compile(r"index|idx|i|r|id|pid|part|position|slot")
+_WEAK_COUNT = re.compile(r"n|k|count|size|total|(num_|n_)?(parts|chunks|splits|slices|pieces|ways|tasks)")
+_SHARDING = re.compile(rf"shard|scatter|distribut|(^|_)({_UNIT})(e?s)?($|_)")
+_DROP = re.compile(r"drop_?(last|remainder|tail|incomplete)")
+_TRIMS = re.compile(r"(^|_)(drop|trim|truncate)($|_)")
+
+
+@cache
+def _snake(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|\W+", "_", name).lower().strip("_")
+
+
+def is_rank(name: str, weak: bool = False) -> bool:
+    return bool((_WEAK_RANK if weak else _RANK).fullmatch(_snake(name)))
+
+
+@cache
+def is_count(name: str, weak: bool = False) -> bool:
+    return bool((_WEAK_COUNT if weak else _COUNT).fullmatch(_snake(name)))
+
+
+def is_about_sharding(function: str) -> bool:
+    return bool(_SHARDING.search(_snake(function)))
+
+
+def declares_drop(text: str) -> bool:
+    return "drop" in text.lower() and bool(_DROP.search(text.lower()))
+
+
+def is_named_for_dropping(function: str) -> bool:
+    return bool(_TRIMS.search(_snake(function)))

@@ -1,0 +1,139 @@
+"""One call of a project function, from its arguments to what is sent about it."""
+
+from __future__ import annotations
+
+import math
+import random
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from .. import names
+from .contents import Contents, digest, generator_state
+from .draws import MappedDraw
+from .functions import Function
+from .summary import MAX_OUTPUTS, input_digest, is_repeated, largest_norm, summarise, unstacked_digest
+
+# Generators that a function makes for itself are out of sight, and may be one per device.
+_OWN_GENERATORS = frozenset({"default_rng", "RandomState", "Random", "Generator", "SeedSequence"})
+# Without one of these a Python number is taken for bookkeeping, such as the rows per device.
+_REDUCTIONS = frozenset(
+    {
+        "sum",
+        "mean",
+        "average",
+        "item",
+        "psum",
+        "pmean",
+        "pmax",
+        "pmin",
+        "count_nonzero",
+        "norm",
+        "dot",
+        "std",
+        "var",
+        "float",
+    }
+)
+
+
+class Call:
+    def __init__(self, function: Function, parent: Call | None) -> None:
+        self.function, self.parent = function, parent
+        self.ran = {function, *function.traced_functions}
+        self.draws: list[str] = []
+        self.traced_draws = set(function.traced_draws)
+        self.created: set[int] = set()
+        self.shared: list[MappedDraw] = []
+        # Whether it, or something that it called, took data. Only such calls are sent.
+        self.wanted = self.has_data = False
+        self.outputs: list[dict[str, object]] = []
+        self._inputs: dict[str, object] = {"inputs": None, "unstacked": None, "shapes": [], "norm": 0.0}
+        self._roundoff, self._drops = 0.0, False
+        self._shares: set[tuple[int, ...]] = set()
+        self._generators: list[tuple[Any, str | None]] = []
+
+    def take_inputs(self, inputs: Contents, count: int) -> None:
+        """Summed up at once: the function may change or donate its arguments."""
+        self.wanted = self.has_data = any(array.size > 1 for array in inputs.data)
+        self._inputs = {
+            "inputs": input_digest(inputs),
+            "unstacked": unstacked_digest(inputs, count) if self.has_data else None,
+            "shapes": [array.shape for array in inputs.data[:MAX_OUTPUTS]],
+            "norm": largest_norm(inputs.data) if self.has_data else 0.0,
+        }
+        self._roundoff, self._drops = inputs.roundoff, inputs.drops
+        self._shares = {shape for array in inputs.data for shape in _share_shapes(array, count)}
+        self._generators = [
+            (each, generator_state(each)) for each in (*inputs.generators, *_global_generators())
+        ]
+
+    def take_outputs(self, outputs: Contents, count: int) -> None:
+        import numpy
+
+        self._roundoff = max(self._roundoff, outputs.roundoff)
+        values = list(outputs.data)
+        if any(function.names & _REDUCTIONS for function in self.ran):
+            values += [
+                numpy.asarray(number)
+                for number in outputs.numbers
+                if isinstance(number, float) or abs(number) < 2**63
+            ]
+        with numpy.errstate(all="ignore"):
+            self.outputs = [summarise(array, count) for array in values[:MAX_OUTPUTS]]
+
+    def end(self, count: int) -> None:
+        """Pass on to the caller what is also true of it."""
+        states = ((generator_state(each), before) for each, before in self._generators)
+        self.draws += [str(after) for after, before in states if after != before]
+        self._generators = []
+        if self.function.names & _OWN_GENERATORS:
+            self.draws.append(f"own generator {count}")
+        self.function.traced_draws |= self.traced_draws
+        self.wanted |= bool(self.shared)
+        if parent := self.parent:
+            parent.ran |= self.ran
+            parent.draws += self.draws
+            parent.traced_draws |= self.traced_draws
+            parent.created |= self.created
+            parent.wanted |= self.wanted
+            parent._roundoff = max(parent._roundoff, self._roundoff)
+
+    def as_sent(self, parent: int | None, test_path: str, hidden: Sequence[str]) -> dict[str, object]:
+        function = self.function
+        return {
+            **self._inputs,
+            "function": function.name,
+            "place": function.place,
+            "in_test": function.place["path"] == test_path,
+            "parent": parent,
+            "hidden": digest([self.draws, sorted(self.traced_draws), hidden]),
+            "created": sorted(self.created),
+            "outputs": self.outputs,
+            "epsilon": max(2.0**-23, self._roundoff, *(each.roundoff for each in self.ran)),
+            "ran": [each.place for each in self.ran],
+            "shared": [
+                {"place": draw.place, "size": math.prod(draw.shape), "fits_share": draw.shape in self._shares}
+                for draw in self.shared
+            ],
+            "drops": self._drops or names.is_named_for_dropping(function.name),
+        }
+
+
+def _share_shapes(array: Any, count: int) -> list[tuple[int, ...]]:
+    """The shapes of one device's share. Parameters repeated on every device are not shared out."""
+    if not array.ndim or array.shape[0] % count or not array.size:
+        return []
+    if count > 1 and is_repeated(array, count) and array.min() != array.max():
+        return []
+    rest = tuple(array.shape[1:])
+    return [(array.shape[0] // count, *rest), *([rest] if array.shape[0] == count else [])]
+
+
+def _global_generators() -> list[Any]:
+    found = [
+        getattr(random, "_inst", None),
+        getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None),
+        getattr(sys.modules.get("torch"), "default_generator", None),
+    ]
+    return [generator for generator in found if generator is not None]

@@ -1,0 +1,188 @@
+"""Walks arguments and results for the arrays and settings in them."""
+
+from __future__ import annotations
+
+import enum
+import hashlib
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+from .. import arrays, names
+from ..job import Project
+from .functions import origin
+
+MAX_CALL_BYTES = 32 * 2**20
+MAX_OBJECTS = 20_000
+MAX_DEPTH = 16
+
+# These describe the devices or the test run. They are expected to differ, and are no input.
+_TOPOLOGY = ("Mesh", "Sharding", "Device", "ProcessGroup", "Client")
+_FRAMEWORKS = ("jax", "jaxlib", "torch")
+_MACHINERY = ("_pytest", "pluggy", "unittest", "logging", "threading", "typing")
+_SCALARS = (type(None), bool, int, float, complex, bytes, enum.Enum, slice, range)
+
+
+class TooLarge(Exception):
+    pass
+
+
+def digest(parts: Iterable[object]) -> str:
+    return hashlib.blake2b(repr(list(parts)).encode(errors="replace"), digest_size=12).hexdigest()
+
+
+class Contents:
+    """Raises TooLarge past its bounds, and `arrays.Unreadable` where values cannot be had."""
+
+    def __init__(self, project: Project, settings: dict[int, tuple[object, Contents]]) -> None:
+        self._project = project
+        # Objects known to hold no array. A large config is walked once, not at every call.
+        self._settings = settings
+        self._visited: set[int] = set()
+        self._objects = self.bytes = 0
+        self.data: list[Any] = []
+        self.keys: list[Any] = []
+        self.numbers: list[int | float] = []
+        self.generators: list[Any] = []
+        self.tokens: list[object] = []
+        self.roundoff = 0.0
+        self.drops = False
+
+    def add(self, value: Any, name: str = "", depth: int = 0) -> Contents:
+        self._objects += 1
+        if self._objects > MAX_OBJECTS:
+            raise TooLarge(f"more than {MAX_OBJECTS} objects")
+        if isinstance(value, (str, os.PathLike)):
+            self._add_text(str(value))
+        elif arrays.framework(value):
+            self._add_array(value)
+        elif isinstance(value, _SCALARS):
+            self._add_scalar(value, name)
+        elif depth < MAX_DEPTH and not _is_topology(value):
+            self._add_composite(value, depth + 1)
+        return self
+
+    def _add_text(self, text: str) -> None:
+        self.tokens.append(text.replace(self._project.scratch, ""))
+        if len(text) < 32:
+            self.roundoff = max(self.roundoff, arrays.roundoff(text))
+
+    def _add_scalar(self, value: Any, name: str) -> None:
+        self.drops |= value is True and names.declares_drop(name)
+        # A count is what differs by intent.
+        if type(value) is int and names.is_count(name):
+            return
+        self.tokens.append(repr(value))
+        if type(value) in (int, float):
+            self.numbers.append(value)
+
+    def _add_array(self, array: Any) -> None:
+        if str(array.dtype) == "object":
+            return
+        self.bytes += arrays.size_in_bytes(array)
+        if self.bytes > MAX_CALL_BYTES:
+            raise TooLarge(f"more than {MAX_CALL_BYTES >> 20} MiB of arrays")
+        self.roundoff = max(self.roundoff, arrays.roundoff(str(array.dtype)))
+        values = arrays.to_numpy(array)
+        if values.dtype.kind in "USMm":
+            self.tokens.append(values.tobytes())
+        else:
+            (self.keys if arrays.is_key(array) else self.data).append(values)
+
+    def _add_composite(self, value: Any, depth: int) -> None:
+        numpy = sys.modules.get("numpy")
+        if isinstance(value, list) and value and numpy and all(type(each) in (int, float) for each in value):
+            self._add_array(numpy.asarray(value))
+        elif isinstance(value, (list, tuple)):
+            self._add_all((("", each) for each in value), depth)
+        elif isinstance(value, Mapping):
+            self._add_all(value.items(), depth)
+        elif isinstance(value, (type, ModuleType)) or "dtype" in type(value).__name__.lower():
+            self._add_text(getattr(value, "__name__", None) or str(value))
+        elif hasattr(type(value), "__next__"):
+            raise arrays.Unreadable
+        elif (state := generator_state(value)) is not None:
+            self.generators.append(value)
+            self.tokens.append(state)
+        elif id(value) not in self._visited:
+            self._visited.add(id(value))
+            self._add_object(value, depth)
+
+    def _add_all(self, items: Iterable[tuple[Any, Any]], depth: int) -> None:
+        for name, value in items:
+            if isinstance(name, str) and name:
+                self.tokens.append(name)
+            self.add(value, name if isinstance(name, str) else "", depth)
+
+    def _add_object(self, value: Any, depth: int) -> None:
+        if id(value) in self._settings:
+            known = self._settings[id(value)][1]
+            self.tokens += known.tokens
+            self.roundoff, self.drops = max(self.roundoff, known.roundoff), self.drops or known.drops
+            return
+        start, objects, held = len(self.tokens), self._objects, (self.bytes, len(self.generators))
+        self.tokens.append(type(value).__qualname__)
+        self._add_all(self._parts(value), depth)
+        if self._objects - objects > 50 and held == (self.bytes, len(self.generators)):
+            known = Contents(self._project, {})
+            known.tokens = [digest(self.tokens[start:])]
+            self.tokens[start:] = known.tokens
+            known.roundoff, known.drops = self.roundoff, self.drops
+            self._settings[id(value)] = value, known
+
+    def _parts(self, value: Any) -> Iterator[tuple[str, Any]]:
+        if isinstance(value, MethodType):
+            yield "self", value.__self__
+        if callable(value) and (function := origin(value, self._project)):
+            yield from closure(function)
+            if not hasattr(value, "keywords"):
+                return
+        if hasattr(type(value), "keywords"):  # a partial
+            yield from [("", value.args), ("", value.keywords)]
+        elif (
+            not isinstance(value, FunctionType) and type(value).__module__.partition(".")[0] not in _MACHINERY
+        ):
+            yield from attributes(value).items()
+
+
+def attributes(value: object) -> dict[str, Any]:
+    """What an object stores, read without running its properties or `__getattr__`."""
+    found: dict[str, Any] = {}
+    with suppress(AttributeError, TypeError):
+        found.update(object.__getattribute__(value, "__dict__"))
+    for cls in type(value).__mro__:
+        slots = vars(cls).get("__slots__", ())
+        for slot in [slots] if isinstance(slots, str) else slots:
+            with suppress(AttributeError):
+                if not slot.startswith("__"):
+                    found[slot] = object.__getattribute__(value, slot)
+    return found
+
+
+def closure(function: FunctionType) -> Iterator[tuple[str, Any]]:
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):
+            yield name, cell.cell_contents
+
+
+def generator_state(value: Any) -> str | None:
+    """A digest of a random generator's state; None for anything else."""
+    kind = type(value).__module__.partition(".")[0], type(value).__name__
+    if kind == ("numpy", "Generator"):
+        return digest([value.bit_generator.state])
+    if kind == ("numpy", "RandomState"):
+        _, key, *position = value.get_state()
+        return digest([key[:4].tobytes(), position])
+    if kind == ("random", "Random"):
+        return str(hash(value.getstate()[1]))
+    if kind == ("torch", "Generator"):
+        return str(hash(value.get_state().numpy().tobytes()))
+    return None
+
+
+def _is_topology(value: object) -> bool:
+    cls = type(value)
+    return cls.__module__.partition(".")[0] in _FRAMEWORKS and any(word in cls.__name__ for word in _TOPOLOGY)

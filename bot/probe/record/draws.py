@@ -1,0 +1,110 @@
+"""Watches random draws and filled arrays: inputs that do not arrive as arguments."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..job import Place, Project
+from .wrapping import Wrapping
+
+_KEY_MAKERS = ("key", "PRNGKey", "split", "fold_in")
+_NOT_DRAWS = ("key_data", "key_impl", "wrap_key_data", "clone")
+_FILLERS = ("ones", "full", "arange", "linspace", "eye")
+MAX_KEYS_PER_DEVICE = 64
+
+
+@dataclass(eq=False)
+class MappedDraw:
+    """A draw inside `pmap` or `shard_map`."""
+
+    place: Place
+    shape: tuple[int, ...] = ()
+    keys: dict[int, set[bytes]] = field(default_factory=lambda: defaultdict(set))
+
+
+class Draws:
+    def __init__(
+        self, project: Project, count: int, on_draw: Callable[[str], None], on_fill: Callable[[int], None]
+    ) -> None:
+        self._project, self._count, self._on_draw, self._on_fill = project, count, on_draw, on_fill
+        self._fired: set[MappedDraw] = set()
+        self._reporting = False
+
+    def watch_fills(self, wrapping: Wrapping, module: Any) -> None:
+        for name in _FILLERS:
+            wrapping.replace(module, name, self._filler)
+
+    def watch_jax(self, wrapping: Wrapping, jax: Any) -> None:
+        self.watch_fills(wrapping, jax.numpy)
+        for name, value in list(vars(jax.random).items()):
+            if inspect.isfunction(value) and not name.startswith("_") and name not in _NOT_DRAWS:
+                wrapping.replace(jax.random, name, self._sampler)
+
+    def shared(self) -> list[MappedDraw]:
+        """The draws since the last call in which all devices had the same keys."""
+        if not self._reporting:
+            return []
+        sys.modules["jax"].effects_barrier()
+        fired, self._fired = self._fired, set()
+        found = [
+            draw
+            for draw in fired
+            if len(draw.keys) == self._count and all(keys == draw.keys[0] for keys in draw.keys.values())
+        ]
+        for draw in fired:
+            draw.keys.clear()
+        return found
+
+    def _filler(self, fill: Any) -> Callable[..., Any]:
+        def filled(*args: Any, **kwargs: Any) -> Any:
+            array = fill(*args, **kwargs)
+            if self._project.path(sys._getframe(1).f_code.co_filename) and not _mapped_axes():
+                with suppress(AttributeError, TypeError):
+                    self._on_fill(int(array.size))
+            return array
+
+        return filled
+
+    def _sampler(self, sample: Any) -> Callable[..., Any]:
+        def sampled(*args: Any, **kwargs: Any) -> Any:
+            result = sample(*args, **kwargs)
+            # Watching must not be what fails.
+            with suppress(Exception):
+                self._note(sample.__name__, [*args, *kwargs.values()], result)
+            return result
+
+        return sampled
+
+    def _note(self, name: str, arguments: list[Any], result: Any) -> None:
+        jax, axes = sys.modules["jax"], _mapped_axes()
+        # Only threefry gives the same numbers however the result is sharded.
+        generator = f"{jax.config.jax_default_prng_impl} {getattr(arguments[0], 'dtype', '')}"
+        by_count = self._count if axes or "rbg" in generator else ""
+        seeds = [each for each in arguments if type(each) is int]
+        self._on_draw(f"{name} {seeds} {getattr(result, 'shape', '')} {by_count}")
+        if axes and name not in _KEY_MAKERS and math.prod(axes.values()) == self._count:
+            frame = next(self._project.callers())
+            place = self._project.place(frame.f_code.co_filename, frame.f_lineno)
+            assert place
+            report = functools.partial(self._report, MappedDraw(place, tuple(result.shape)))
+            jax.debug.callback(report, jax.lax.axis_index(tuple(axes)), jax.random.key_data(arguments[0]))
+            self._reporting = True
+
+    def _report(self, draw: MappedDraw, device: Any, key: Any) -> None:
+        keys = draw.keys[int(device)]
+        if len(keys) < MAX_KEYS_PER_DEVICE:
+            keys.add(key.tobytes())
+        self._fired.add(draw)
+
+
+def _mapped_axes() -> dict[Any, int]:
+    environment = getattr(sys.modules.get("jax._src.core"), "get_axis_env", None)
+    return dict(environment().axis_sizes) if environment else {}

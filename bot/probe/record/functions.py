@@ -1,0 +1,76 @@
+"""What can be known about a project function from its code object."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import inspect
+from collections.abc import Iterator
+from functools import cached_property
+from types import CodeType, FunctionType
+from typing import Any
+
+from ..arrays import roundoff
+from ..job import Place, Project
+
+MAX_WRAPPINGS = 12
+
+
+def origin(value: Any, project: Project) -> FunctionType | None:
+    """The project function behind decorators, partials and transformations."""
+    found = None
+    for _ in range(MAX_WRAPPINGS):
+        if isinstance(value, FunctionType) and project.path(value.__code__.co_filename):
+            found = value
+        if isinstance(value, functools.partial):
+            value = value.func
+        elif inspect.ismethod(value):
+            value = value.__func__
+        else:
+            # Not getattr: mocks and lazy modules answer to any name.
+            value = inspect.getattr_static(value, "__wrapped__", None)
+        if value is None:
+            break
+    return found
+
+
+class Function:
+    def __init__(self, function: FunctionType, project: Project) -> None:
+        self.code = function.__code__
+        self.name = function.__qualname__.replace(".<locals>", "")
+        self.place = Place(path=project.path(self.code.co_filename) or "", line=self.code.co_firstlineno)
+        self.globals = function.__globals__
+        self.calls = 0
+        # What its tracing showed. A compiled function is traced once and then called from the cache.
+        self.traced_draws: set[str] = set()
+        self.traced_functions: set[Function] = set()
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """The globals and attributes that it uses."""
+        return frozenset(name for code in _nested(self.code) for name in code.co_names)
+
+    @cached_property
+    def words(self) -> frozenset[str]:
+        """Its names, with its strings and the keywords of its calls."""
+        constants = (each for code in _nested(self.code) for each in code.co_consts)
+        flat = (word for each in constants for word in (each if isinstance(each, tuple) else [each]))
+        return self.names | {word for word in flat if isinstance(word, str)}
+
+    @cached_property
+    def roundoff(self) -> float:
+        """It may cast to half precision and back, unseen in its arguments and result."""
+        return max((roundoff(word) for word in self.words if " " not in word), default=0.0)
+
+    @cached_property
+    def minds_remainders(self) -> bool:
+        operations = (op for code in _nested(self.code) for op in dis.get_instructions(code))
+        by_modulo = any(op.opname == "BINARY_MODULO" or op.argrepr == "%" for op in operations)
+        return by_modulo or any("pad" in name or name in ("divmod", "ceil") for name in self.names)
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)

@@ -1,0 +1,123 @@
+"""Puts a wrapper around the project's functions, once collection is over and the tests begin."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from ..job import Project
+from .functions import Function, origin
+
+Around = Callable[[Function, Any, tuple[Any, ...], dict[str, Any]], Any]
+
+_SPECIAL_METHODS = ("__init__", "__call__", "__iter__")
+_TRANSFORMATIONS = ("jit", "pmap", "shard_map")
+
+
+class Wrapping:
+    def __init__(self, project: Project, around: Around) -> None:
+        self._project, self._around = project, around
+        self._functions: dict[tuple[CodeType, str], Function] = {}
+        # By id, with the original kept alive. Every alias of a function gets the same wrapper.
+        self._replacements: dict[int, tuple[object, object]] = {}
+        self._seen: set[str] = set()
+
+    def wrap_new_modules(self) -> None:
+        for name in sys.modules.keys() - self._seen:
+            self._seen.add(name)
+            module = sys.modules.get(name)
+            if type(module) is ModuleType and self._project.path(vars(module).get("__file__") or ""):
+                self.wrap_module(module)
+
+    def wrap_module(self, module: ModuleType) -> None:
+        for name, value in list(vars(module).items()):
+            if isinstance(value, type):
+                if value.__module__ == module.__name__:
+                    self._wrap_class(value)
+            elif not name.startswith(("test", "pytest_", "__")):
+                setattr(module, name, self.wrapped(value))
+
+    def _wrap_class(self, cls: type) -> None:
+        for name, value in list(vars(cls).items()):
+            if name.startswith("test") or (name.startswith("__") and name not in _SPECIAL_METHODS):
+                continue
+            inner = value.__func__ if isinstance(value, (staticmethod, classmethod)) else value
+            if (wrapper := self.wrapped(inner)) is not inner:
+                with suppress(AttributeError, TypeError):
+                    type.__setattr__(cls, name, wrapper if inner is value else type(value)(wrapper))
+
+    def wrapped(self, value: Any) -> Any:
+        if id(value) not in self._replacements:
+            wrapper = self._wrapper(value)
+            if wrapper is value:
+                return value
+            self._remember(value, wrapper)
+        return self._replacements[id(value)][1]
+
+    def _remember(self, original: object, wrapper: object) -> None:
+        self._replacements[id(original)] = original, wrapper
+        self._replacements[id(wrapper)] = wrapper, wrapper
+
+    def _wrapper(self, value: Any) -> Any:
+        is_plain = isinstance(value, FunctionType)
+        # Other callables carry behaviour, such as custom derivatives, that a proxy could hide.
+        is_compiled = any(word in type(value).__name__.lower() for word in ("jit", "pmap"))
+        source = origin(value, self._project) if is_plain or is_compiled else None
+        if source is None or inspect.iscoroutinefunction(source) or inspect.isasyncgenfunction(source):
+            return value
+        key = source.__code__, source.__code__.co_filename
+        if key not in self._functions:
+            self._functions[key] = Function(source, self._project)
+        function, around = self._functions[key], self._around
+
+        @functools.wraps(value)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            return around(function, value, args, kwargs)
+
+        return wrapper if is_plain else _Compiled(value, wrapper)
+
+    def replace(self, module: Any, name: str, make: Callable[[Any], Callable[..., Any]]) -> None:
+        """Replace a library's function, also in the project's modules that are wrapped from now on."""
+        if (original := vars(module).get(name)) is not None:
+            replacement = functools.wraps(original)(make(original))
+            self._remember(original, replacement)
+            setattr(module, name, replacement)
+
+    def watch_transformations(self, jax: Any) -> None:
+        """Inside `jit` there are no values to see, so the function that it returns is wrapped."""
+
+        def watching(transform: Any) -> Callable[..., Any]:
+            def transformed(*args: Any, **kwargs: Any) -> Any:
+                made = transform(*args, **kwargs)
+                return (
+                    self._wrapper(made) if self._project.path(sys._getframe(1).f_code.co_filename) else made
+                )
+
+            return transformed
+
+        for name in _TRANSFORMATIONS:
+            self.replace(jax, name, watching)
+
+
+class _Compiled:
+    """Stands in for a compiled function, whose other methods (`lower`, `trace`) are left as they are."""
+
+    def __init__(self, compiled: Any, call: Callable[..., Any]) -> None:
+        self.__wrapped__, self._ranksweep_call = compiled, call
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._ranksweep_call(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        return self.__wrapped__.__reduce__()

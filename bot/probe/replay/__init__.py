@@ -1,0 +1,1 @@
+"""Calls the project's sharding functions again, for every rank, with unique ids in place of the data."""

@@ -1,0 +1,144 @@
+"""Puts unique ids into one argument, at its own length or another, and finds them again in a result."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy
+
+from .. import arrays
+from ..record.contents import attributes
+from .scene import MAX_ELEMENTS, Data, Path
+
+# Far from the values that code pads with, and exact in float32.
+FIRST_ID = 1_000_003
+MAX_DEPTH = 6
+
+
+@dataclass(frozen=True)
+class Marked:
+    """The argument whose positions are followed."""
+
+    path: Path
+    shape: tuple[int, ...]
+    # The function returns positions, as a sampler does, rather than the data.
+    by_index: bool
+
+    @property
+    def first(self) -> int:
+        return 0 if self.by_index else FIRST_ID
+
+
+def candidates(found: Mapping[Path, Any]) -> Iterator[Marked]:
+    data = {
+        path: value for path, value in found.items() if isinstance(value, Data) and math.prod(value.shape) > 1
+    }
+    ordered = sorted(data, key=lambda path: -math.prod(data[path].shape))
+    yield from (Marked(path, data[path].shape, False) for path in ordered)
+    yield from (Marked(path, data[path].shape[:1], True) for path in ordered)
+    yield from (
+        Marked(path, (value,), True)
+        for path, value in found.items()
+        if type(value) is int and 1 < value <= MAX_ELEMENTS
+    )
+
+
+def edits(found: Mapping[Path, Any], marked: Marked, axis: int, extra: int) -> dict[Path, Any]:
+    """Lengthen `axis` by `extra`, along with whatever else in the call has or states that length."""
+    length = marked.shape[axis]
+    changed = (
+        {path: _lengthened(value, length, axis, extra) for path, value in found.items()} if extra else {}
+    )
+    changed = {path: value for path, value in changed.items() if value is not found[path]}
+    if not marked.by_index:
+        changed[marked.path] = _ids(found[marked.path], longer(marked.shape, axis, extra))
+    return changed
+
+
+def longer(shape: tuple[int, ...], axis: int, extra: int) -> tuple[int, ...]:
+    return (*shape[:axis], shape[axis] + extra, *shape[axis + 1 :])
+
+
+def _ids(data: Data, shape: tuple[int, ...]) -> Data:
+    ids = numpy.arange(FIRST_ID, FIRST_ID + math.prod(shape)).reshape(shape)
+    if data.kind in ("list", "tuple"):
+        return Data(data.kind, ids.tolist())
+    wide = data.values.dtype.itemsize == 8
+    whole = data.values.dtype.kind in "iub"
+    return Data(data.kind, ids.astype(f"{'int' if whole else 'float'}{64 if wide else 32}"))
+
+
+def _lengthened(value: Any, length: int, axis: int, extra: int) -> Any:
+    if not isinstance(value, Data):
+        return value + extra if type(value) is int and value == length else value
+    if sequence_lengths(value, length):
+        values = value.values.copy()
+        values[-1] += extra
+        return Data(value.kind, values, value.dtype)
+    if length not in value.shape:
+        return value
+    if value.kind in ("list", "tuple"):
+        return Data(value.kind, value.values + value.values[-1:] * extra)
+    own = axis if value.shape[axis : axis + 1] == (length,) else value.shape.index(length)
+    return Data(value.kind, value.values.take(range(length + extra), own, mode="clip"), value.dtype)
+
+
+def sequence_lengths(value: Any, length: int) -> list[int]:
+    """The lengths of packed sequences, if `value` holds their offsets or the lengths themselves."""
+    if not isinstance(value, Data) or len(value.shape) != 1 or not 0 < value.shape[0] < length:
+        return []
+    items = value.values if isinstance(value.values, list) else value.values.tolist()
+    if not all(type(item) is int for item in items):
+        return []
+    if items[-1] == length and items == sorted(items):
+        return [end - start for start, end in itertools.pairwise(items if items[0] == 0 else [0, *items])]
+    return items if sum(items) == length and min(items) > 0 else []
+
+
+def parts(result: Any) -> dict[object, Any]:
+    """The members of a result that may each be the share. None stands for all of it."""
+    members: Mapping[Any, Any] = {}
+    if isinstance(result, (tuple, Mapping)):
+        members = result if isinstance(result, Mapping) else dict(enumerate(result))
+    return {**dict(itertools.islice(members.items(), 16)), None: result}
+
+
+def materialised(result: Any) -> Any:
+    """Generators do their work when they are read."""
+    if hasattr(type(result), "__next__"):
+        return list(itertools.islice(result, 4 * MAX_ELEMENTS))
+    return result
+
+
+def positions(result: Any, marked: Marked, size: int) -> Any:
+    """The flat positions that a result holds, in order, repeats included."""
+    found = numpy.concatenate([numpy.zeros(0), *_numbers(result, marked.by_index, MAX_DEPTH)]) - marked.first
+    return found[(found >= 0) & (found < size) & (found == numpy.floor(found))].astype("int64")
+
+
+def _numbers(value: Any, by_index: bool, depth: int) -> Iterator[Any]:
+    if by_index and type(value) is tuple and len(value) == 2 and all(type(end) is int for end in value):
+        value = slice(*value)
+    if by_index and isinstance(value, slice):
+        value = range(value.start or 0, value.stop, value.step or 1)
+    if arrays.framework(value):
+        array = arrays.to_numpy(value)
+        if array.dtype.kind in ("iu" if by_index else "iuf"):
+            yield array.ravel()
+    elif type(value) in (int, float):
+        yield [value]
+    elif isinstance(value, (list, tuple, range)) and all(type(each) is int for each in value):
+        yield list(value)
+    elif depth and not isinstance(value, (str, bytes, type)):
+        for member in _members(value):
+            yield from _numbers(member, by_index, depth - 1)
+
+
+def _members(value: Any) -> Any:
+    if isinstance(value, (list, tuple, set)):
+        return value
+    return (value if isinstance(value, Mapping) else attributes(value)).values()

@@ -1,0 +1,157 @@
+"""A copy of a call's arguments that can be built again with some parts exchanged."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+from .. import arrays
+from ..job import Project
+from ..record.contents import TooLarge, attributes
+
+MAX_ELEMENTS = 2**20
+MAX_DEPTH = 4
+MAX_PARTS = 64
+# A longer list holds samples; a shorter one may also be a structure with arrays in it.
+MAX_STRUCTURE = 8
+
+Path = tuple[Any, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """An array or a sequence: what a function may share out."""
+
+    kind: str
+    values: Any
+    dtype: Any = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.values),) if self.kind in ("list", "tuple") else tuple(self.values.shape)
+
+    def build(self) -> Any:
+        if self.kind in ("list", "tuple"):
+            return (list if self.kind == "list" else tuple)(self.values)
+        return arrays.from_numpy(self.values, self.kind, self.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    parts: dict[Any, Any]
+    make: Callable[[dict[Any, Any]], Any]
+    # Attributes set on a copy. Values that the constructor derived from them stay as they were.
+    patched: bool = False
+    # The list itself, where its items are the parts.
+    whole: Data | None = None
+
+
+def build(value: Any, edits: Mapping[Path, Any], path: Path = ()) -> Any:
+    value = edits.get(path, value)
+    if isinstance(value, Node):
+        return value.make({key: build(part, edits, (*path, key)) for key, part in value.parts.items()})
+    return value.build() if isinstance(value, Data) else value
+
+
+def slots(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    if not isinstance(value, Node):
+        yield path, value
+        return
+    if value.whole:
+        yield path, value.whole
+    for key, part in value.parts.items():
+        yield from slots(part, (*path, key))
+
+
+def is_patched(scene: Node, path: Path) -> bool:
+    return bool(path) and (scene.patched or is_patched(scene.parts[path[0]], path[1:]))
+
+
+def call_node(function: Any, bound: inspect.BoundArguments, parts: dict[Any, Any]) -> Node:
+    signature = bound.signature
+
+    def make(arguments: dict[Any, Any]) -> Any:
+        again = inspect.BoundArguments(signature, arguments)
+        return function(*again.args, **again.kwargs)
+
+    return Node(parts, make)
+
+
+class Copier:
+    def __init__(self, project: Project, constructed: Mapping[int, tuple[object, Node]]) -> None:
+        self._project, self._constructed = project, constructed
+        self.bytes = 0
+
+    def copy(self, value: Any, depth: int = 0) -> Any:
+        if (kind := arrays.framework(value)) and value.ndim and not arrays.is_key(value):
+            self._count(arrays.size_in_bytes(value) // value.dtype.itemsize)
+            return Data(kind, arrays.to_numpy(value).copy(), value.dtype)
+        if id(value) in self._constructed:
+            return self._constructed[id(value)][1]
+        if depth >= MAX_DEPTH:
+            return value
+        if type(value) in (list, tuple, range):
+            return self._sequence(value, depth + 1)
+        if isinstance(value, dict) and len(value) <= MAX_PARTS:
+            return Node(self.parts(value, depth + 1), _filling(copy.copy(value)))
+        if isinstance(value, tuple) and hasattr(value, "_fields"):
+            return Node(self.parts(value._asdict(), depth + 1), lambda parts: type(value)(**parts))  # type: ignore[attr-defined]
+        return self._object(value, depth + 1) if is_record(value, self._project) else value
+
+    def parts(self, parts: Mapping[Any, Any], depth: int = 0) -> dict[Any, Any]:
+        return {key: self.copy(part, depth) for key, part in parts.items()}
+
+    def _count(self, elements: int) -> None:
+        if elements > MAX_ELEMENTS:
+            raise TooLarge(f"an argument has more than {MAX_ELEMENTS} elements")
+        self.bytes += 8 * elements
+
+    def _sequence(self, value: Any, depth: int) -> Any:
+        self._count(len(value))
+        whole = Data("tuple" if type(value) is tuple else "list", list(value))
+        if len(value) > MAX_STRUCTURE or all(isinstance(each, (int, float, str)) for each in value):
+            return whole if value else type(whole.build())()
+        kind = type(value)
+        return Node(
+            self.parts(dict(enumerate(value)), depth), lambda parts: kind(parts.values()), whole=whole
+        )
+
+    def _object(self, value: Any, depth: int) -> Node:
+        cls: Any = type(value)
+        if hasattr(cls, "__dataclass_fields__") and cls.__init__.__code__.co_filename.startswith("<"):
+            fields = {
+                field.name: getattr(value, field.name) for field in dataclasses.fields(cls) if field.init
+            }
+            return Node(self.parts(fields, depth), lambda parts: cls(**parts))
+
+        def make(parts: dict[Any, Any]) -> Any:
+            made = cls.__new__(cls)
+            for name, part in parts.items():
+                object.__setattr__(made, name, part)
+            return made
+
+        return Node(self.parts(attributes(value), depth), make, patched=True)
+
+
+def is_record(value: object, project: Project) -> bool:
+    """An object of the project's, or a plain bag of settings."""
+    if isinstance(value, SimpleNamespace) or type(value).__name__ == "Namespace":
+        return True
+    module = inspect.getmodule(type(value))
+    return not isinstance(value, type) and bool(project.path(getattr(module, "__file__", None) or ""))
+
+
+def _filling(template: dict[Any, Any]) -> Callable[[dict[Any, Any]], Any]:
+    template.clear()
+
+    def make(parts: dict[Any, Any]) -> Any:
+        made = copy.copy(template)
+        made.update(parts)
+        return made
+
+    return make
