@@ -82,7 +82,7 @@ class Policy(Frozen):
     exclude: Patterns = ()
     env: dict[Name, Text] = Field(default_factory=dict)
     pytest_args: Annotated[tuple[Text, ...], BeforeValidator(_as_arguments)] = ()
-    budget: Seconds = 900
+    budget: Seconds = 1800
     test_timeout: Seconds = 120
     fail_on: Annotated[tuple[Annotated[Level, BeforeValidator(_lower)], ...], BeforeValidator(_as_list)] = (
         Level.ERROR,

@@ -1,9 +1,14 @@
 import os
+import shutil
 import subprocess
+import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from bot.model import Report
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -41,7 +46,40 @@ class Repo:
         self.git("commit", "-q", "--allow-empty", "-m", "step")
         return self.git("rev-parse", "HEAD")
 
+    def command(self, *args):
+        return [sys.executable, "-I", "-m", "bot", "check", "--python", sys.executable, *args]
+
+    def check(self, *args, cwd="", **env):
+        """The real command. Our own pytest plugins would only slow the project's start."""
+        env = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", **env}
+        done = subprocess.run(
+            self.command(*args), cwd=self.root / cwd, env=env, capture_output=True, text=True
+        )
+        assert "Traceback (most recent" not in done.stderr, done.stderr
+        return done
+
+    def report(self, *args, **options):
+        done = self.check(*args, "--format", "json", **options)
+        assert done.stdout, done.stderr
+        report = Report.model_validate_json(done.stdout)
+        assert done.returncode == {"failed": 1, "could-not-check": 3}.get(report.verdict, 0)
+        return report
+
 
 @pytest.fixture
 def repo(tmp_path):
     return Repo(tmp_path / "repo")
+
+
+@pytest.fixture(scope="session")
+def reviewed(tmp_path_factory):
+    """The report on a project of `tests/cases`, as one new commit."""
+
+    def review(name, *args, **env):
+        repo = Repo(tmp_path_factory.mktemp(name) / "repo")
+        shutil.copytree(Path(__file__).with_name("cases") / name, repo.root, dirs_exist_ok=True)
+        repo.git("switch", "-qc", "change")
+        repo.commit()
+        return repo.report(*args, **env)
+
+    return review

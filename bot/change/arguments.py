@@ -28,6 +28,9 @@ class Argument:
 
 
 def parse_argument(head: Codebase, text: str, cwd: Path) -> Argument:
+    # A finding's command names its test from the root, and should work in any folder.
+    if not os.path.exists(cwd / text) and not os.path.exists(cwd / text.partition("::")[0]):
+        cwd = head.root
     typed, _, name = (text, "", "") if os.path.exists(cwd / text) else text.partition("::")
     given = cwd / typed
     if not typed or not os.path.exists(given):

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from bot.change.diff import ChangedFile
-from bot.change.git import GitError, git, git_names
+from bot.change.git import GitError, git, git_names, untracked_names
 
 MAX_SOURCE_BYTES = 2 * 2**20
 
@@ -27,7 +27,7 @@ class Codebase:
     @cached_property
     def paths(self) -> frozenset[str]:
         """Relative to the root, with forward slashes. A submodule is one entry."""
-        names = git_names(self.root, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+        names = [*git_names(self.root, "ls-files", "-z"), *untracked_names(self.root)]
         return frozenset(name.rstrip("/") for name in names if os.path.exists(f"{self.root}/{name}"))
 
     def read(self, path: str) -> bytes:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from bot.change.git import git, git_names, spare_index
+from bot.change.git import git, git_names, spare_index, untracked_names
 
 _HUNK = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
 _DIFF = ("--literal-pathspecs", "diff", "--no-ext-diff", "--no-textconv", "--no-color", "--find-renames")
@@ -31,7 +31,7 @@ class ChangedFile:
 
 
 def changed_files(root: Path, base: str) -> tuple[ChangedFile, ...]:
-    untracked = git_names(root, "ls-files", "-z", "--others", "--exclude-standard")
+    untracked = untracked_names(root)
     with spare_index(root) as index:
         return (*_tracked(root, base, index), *(ChangedFile(path.rstrip("/"), None) for path in untracked))
 

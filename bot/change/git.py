@@ -48,6 +48,13 @@ def spare_index(root: Path) -> Iterator[Path]:
         yield copy
 
 
+def untracked_names(root: Path) -> list[str]:
+    """Files that git neither tracks nor ignores, less virtual environments that lack an ignore rule."""
+    names = git_names(root, "ls-files", "-z", "--others", "--exclude-standard")
+    environments = tuple(name.removesuffix("pyvenv.cfg") for name in names if name.endswith("/pyvenv.cfg"))
+    return [name for name in names if not name.startswith(environments)]
+
+
 def find_root(folder: Path) -> Path:
     try:
         return Path(os.fsdecode(git(folder, "rev-parse", "--show-toplevel")).removesuffix("\n"))

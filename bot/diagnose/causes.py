@@ -98,7 +98,7 @@ def _finding(group: Sequence[Symptom], grid: Grid, head: Codebase) -> Finding:
         lines.append("The base commit has this too.")
     # A parameter that exists only at the larger count cannot be named at the smaller.
     test = first.test if first.baseline in grid.row(first.test) else first.test.partition("[")[0]
-    counts = ",".join(map(str, sorted({first.baseline, first.failing[0]})))
+    counts = ",".join(map(str, sorted({first.baseline, first.example or first.failing[0]})))
     return Finding(
         kind=first.kind,
         evidence=Evidence.REPRODUCED,

@@ -34,6 +34,7 @@ def _symptom(test: str, baseline: int, replay: Replay) -> Symptom:
         failing=tuple(failing),
         passing=tuple(count for count in replay.counts if count not in failing),
         baseline=baseline,
+        example=shown[0].count,
         trail=(replay.place, *replay.lines),
     )
 

@@ -1,5 +1,6 @@
 """Which code the rules read."""
 
+import sys
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -28,7 +29,18 @@ def apply_rules(subject: Subject, grid: Grid, symptoms: Sequence[Symptom], polic
     known = {place for suspicion in reported for place in (suspicion.location, *suspicion.copies)}
     clues = suspect(subject.head, subject.base, behind, policy.counts)[0] if behind else []
     clues = [clue for clue in clues if clue.location not in known]
+    ran = grid.code_run_by(grid.defined) if unreadable else {}
+    unreadable = [_too_new(item) if item.what in ran else item for item in unreadable]
     return Suspicions(reported, clues, unreadable, len(scope) - len(unreadable))
+
+
+def _too_new(item: Unchecked) -> Unchecked:
+    """The project's interpreter ran the file, so its syntax is not at fault."""
+    if not item.why.startswith("SyntaxError"):
+        return item
+    ours = "{}.{}".format(*sys.version_info)
+    why = f"its tests ran, but the rules cannot read syntax newer than ranksweep's own Python, {ours}"
+    return Unchecked(what=item.what, why=why)
 
 
 def _scope(subject: Subject, grid: Grid, policy: Policy) -> dict[str, Collection[int] | None]:

@@ -30,5 +30,7 @@ class Symptom:
     traceback: str = ""
     # The size that did not divide.
     size: int | None = None
+    # The count that `detail` speaks of, where that is not the first failing one.
+    example: int | None = None
     pinned: bool = False
     introduced: bool | None = None

@@ -48,7 +48,7 @@ def run_probe(
     env: Mapping[str, str],
     on_event: Callable[[Event], None],
     patience: Callable[[], float],
-    out_of_time: Callable[[], bool],
+    give_up: Callable[[], bool],
 ) -> Ending:
     """`patience` gives the seconds that the step under way may take."""
     events = Path(job.events)
@@ -57,7 +57,7 @@ def run_probe(
     with events.open("w+b") as stream, log_file.open("w+b") as log:
         with _started([str(python), boot.__file__, str(job_file)], cwd, env, log) as process:
             try:
-                stop = _follow(process, stream, log, on_event, patience, out_of_time)
+                stop = _follow(process, stream, log, on_event, patience, give_up)
             except ValidationError:
                 stop = Stop.GARBLED
             if stop is Stop.TIMEOUT:
@@ -91,7 +91,7 @@ def _follow(
     log: BinaryIO,
     on_event: Callable[[Event], None],
     patience: Callable[[], float],
-    out_of_time: Callable[[], bool],
+    give_up: Callable[[], bool],
 ) -> Stop | None:
     pending, last_event = b"", time.monotonic()
     while True:
@@ -104,7 +104,7 @@ def _follow(
             last_event = time.monotonic()
         if ended:
             return None
-        if out_of_time():
+        if give_up():
             return Stop.BUDGET
         if time.monotonic() - last_event > patience():
             return Stop.TIMEOUT

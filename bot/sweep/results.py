@@ -26,6 +26,8 @@ class Failure(Frozen):
     @property
     def summary(self) -> str:
         lines = " ".join(line.strip() for line in self.message.splitlines()[:3] if line.strip())
+        # pytest goes on to explain each part of a failed `assert`.
+        lines = lines.partition(" +  where ")[0]
         return f"{self.type}: {lines[:300]}".rstrip(": ")
 
 

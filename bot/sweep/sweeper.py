@@ -64,7 +64,7 @@ class Sweeper:
         blind: dict[tuple[Target, ...], Run] = {}
 
         def run(task: Task) -> Run:
-            done = blind.get(task.targets) or self._run(task, workspace, tally)
+            done = self._run(task, workspace, tally, lambda: task.targets in blind or self._out_of_time())
             if done.is_blind and task.only is None and task.count == min(tests):
                 blind[task.targets] = done
             tally.add(tasks=1)
@@ -86,16 +86,16 @@ class Sweeper:
     def _out_of_time(self) -> bool:
         return self._interrupted.is_set() or time.monotonic() > (self._deadline or 0)
 
-    def _run(self, task: Task, workspace: Workspace, tally: "_Tally") -> Run:
+    def _run(self, task: Task, workspace: Workspace, tally: "_Tally", give_up: Callable[[], bool]) -> Run:
         """After a crash or a timeout a new process takes up the tests that are left."""
         ledger = Ledger(task.targets, task.count)
         while ledger.open_targets:
-            if self._out_of_time():
+            if give_up():
                 ledger.abandon(OUT_OF_TIME)
                 break
             settled = ledger.settled
             try:
-                ending = self._attempt(task, workspace, ledger, tally)
+                ending = self._attempt(task, workspace, ledger, tally, give_up)
             except OSError as error:
                 ledger.abandon(f"pytest could not be started: {error}")
                 break
@@ -103,7 +103,9 @@ class Sweeper:
                 ledger.abandon(last_words(ending))
         return ledger.run
 
-    def _attempt(self, task: Task, workspace: Workspace, ledger: Ledger, tally: "_Tally") -> Ending:
+    def _attempt(
+        self, task: Task, workspace: Workspace, ledger: Ledger, tally: "_Tally", give_up: Callable[[], bool]
+    ) -> Ending:
         def on_event(event: Event) -> None:
             ledger.take(event)
             if isinstance(event, Finished):
@@ -126,7 +128,7 @@ class Sweeper:
             project = task.targets[0].project
             env = probe_environment(os.environ, self._policy.env, self._python, root, project, tmp)
             job = self._job(task, ledger, root, scratch / "events")
-            ending = run_probe(self._python, job, root / project, env, on_event, seconds, self._out_of_time)
+            ending = run_probe(self._python, job, root / project, env, on_event, seconds, give_up)
         ledger.end(ending, str(root), seconds())
         return replace(ending, log=ending.log.replace(f"{root}/", ""))
 

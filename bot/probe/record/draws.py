@@ -27,7 +27,7 @@ class MappedDraw:
 
     place: Place
     shape: tuple[int, ...] = ()
-    keys: dict[int, set[bytes]] = field(default_factory=lambda: defaultdict(set))
+    keys: dict[int, set[tuple[int, ...]]] = field(default_factory=lambda: defaultdict(set))
 
 
 class Draws:
@@ -95,13 +95,16 @@ class Draws:
             place = self._project.place(frame.f_code.co_filename, frame.f_lineno)
             assert place
             report = functools.partial(self._report, MappedDraw(place, tuple(result.shape)))
-            jax.debug.callback(report, jax.lax.axis_index(tuple(axes)), jax.random.key_data(arguments[0]))
+            # One array, which varies by device: outside `jit`, a callback on a shared value fires only once.
+            device = jax.lax.axis_index(tuple(axes)).astype("uint32")
+            jax.debug.callback(report, jax.numpy.append(jax.random.key_data(arguments[0]), device))
             self._reporting = True
 
-    def _report(self, draw: MappedDraw, device: Any, key: Any) -> None:
-        keys = draw.keys[int(device)]
+    def _report(self, draw: MappedDraw, key_and_device: Any) -> None:
+        *key, device = key_and_device.tolist()
+        keys = draw.keys[device]
         if len(keys) < MAX_KEYS_PER_DEVICE:
-            keys.add(key.tobytes())
+            keys.add(tuple(key))
         self._fired.add(draw)
 
 

@@ -182,10 +182,9 @@ class Recorder:
             yield
         except TooLarge as bound:
             self._unrecorded.add(f"`{function.name}` was not recorded: {bound}")
-        except Exception:
-            if os.environ.get("RANKSWEEP_DEBUG"):
-                import traceback
-
-                traceback.print_exc(file=open("/tmp/w/debug.log", "a"))
+        except arrays.Unreadable:
+            pass
+        except Exception as error:
+            self._unrecorded.add(f"`{function.name}` could not be recorded: {type(error).__name__}")
         finally:
             self._owner = owner

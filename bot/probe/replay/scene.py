@@ -83,7 +83,7 @@ def call_node(function: Any, bound: inspect.BoundArguments, parts: dict[Any, Any
 
 
 class Copier:
-    def __init__(self, project: Project, constructed: Mapping[int, tuple[object, Node]]) -> None:
+    def __init__(self, project: Project, constructed: Mapping[int, Node]) -> None:
         self._project, self._constructed = project, constructed
         self.bytes = 0
 
@@ -92,7 +92,7 @@ class Copier:
             self._count(arrays.size_in_bytes(value) // value.dtype.itemsize)
             return Data(kind, arrays.to_numpy(value).copy(), value.dtype)
         if id(value) in self._constructed:
-            return self._constructed[id(value)][1]
+            return self._constructed[id(value)]
         if depth >= MAX_DEPTH:
             return value
         if type(value) in (list, tuple, range):

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import inspect
+import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,7 +61,7 @@ class Tape:
         self._known: dict[object, Recording] = {}
         self._of_call: dict[Call, Recording] = {}
         # How objects were made, so that what the constructor derives from a count is derived again.
-        self._constructed: dict[int, tuple[object, Node]] = {}
+        self._constructed: dict[int, Node] = {}
         self._bytes = 0
         self._test = ""
 
@@ -88,7 +90,10 @@ class Tape:
             and not self._is_known(args)
         ):
             return
-        bound = inspect.signature(target).bind(*args, **kwargs)
+        try:
+            bound = inspect.signature(target).bind(*args, **kwargs)
+        except TypeError:  # a decorator supplies some of the arguments
+            return
         bound.apply_defaults()
         if constructs:
             self._note_construction(bound)
@@ -138,11 +143,16 @@ class Tape:
         if id(instance) in self._constructed:
             return
 
+        cls = type(instance)
+
         def construct(blank: None, *args: Any, **kwargs: Any) -> object:
-            return type(instance)(*args, **kwargs)
+            return cls(*args, **kwargs)
 
         node = call_node(construct, bound, {first: None, **self._copy(dict(arguments))})
-        self._constructed[id(instance)] = instance, node
+        # An id is reused once its object is gone. A class with slots allows no weak reference.
+        with suppress(TypeError):
+            weakref.finalize(instance, self._constructed.pop, id(instance), None)
+            self._constructed[id(instance)] = node
 
     def _recording(
         self, call: Call, scene: Node, ambient_rank: bool, ambient_count: bool

@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock --editable
+
+.PHONY: demo test lint lock
+
+demo: $(VENV)/demo.installed
+	$(BIN)/python -m examples.demo
+
+test: lint
+	$(BIN)/python -m tests.standin.fetch
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: $(VENV)/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+lock:
+	uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-annotate \
+		--custom-compile-command "make lock" --output-file requirements.lock pyproject.toml
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/%.installed: pyproject.toml requirements.lock | $(BIN)/python
+	$(INSTALL) ".[$*]"
+	touch $@

@@ -1,0 +1,81 @@
+"""What recording, replay and comparison add to a sweep.
+
+    python benchmarks/recording.py [--pairs 3] [--python PATH] [TEST_FILE ...]
+
+Each file is swept at the default counts with and without them, in alternating order, and the ratios of the
+pairs are printed. Without files, the projects in tests/cases are used; nearly all that they do is recorded.
+"""
+
+import argparse
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from bot.change.codebase import Codebase
+from bot.change.git import find_root
+from bot.change.selection import select_named
+from bot.diagnose.differences import differences
+from bot.diagnose.losses import losses
+from bot.model import Status
+from bot.policy import Policy
+from bot.sweep.sweeper import Sweeper
+
+CASES = Path(__file__).parents[1] / "tests" / "cases"
+DEFAULT_FILES = ("values/test_faulty.py", "values/test_sound.py", "replay/test_shares.py")
+
+
+def sweep(file: Path, python: Path, record: bool) -> tuple[float, float]:
+    """Seconds on the clock and of CPU."""
+    head, policy = Codebase(find_root(file.parent)), Policy(budget=3600)
+    targets = select_named(head, [str(file)], file.parent, policy).targets
+    start, cpu = time.perf_counter(), sum(os.times()[:4])
+    sweeper = Sweeper(head, python, policy, lambda text: None)
+    grid = sweeper.sweep("", targets, dict.fromkeys(policy.all_counts), record=record)
+    if record:
+        [*differences(grid), *losses(grid)]
+    spent = time.perf_counter() - start, sum(os.times()[:4]) - cpu
+    if not any(result.status is Status.PASSED for result in grid.runs[1].tests.values()):
+        sys.exit(f"no test of {file} passed, so there is nothing to time")
+    return spent
+
+
+def measure(file: Path, python: Path, pairs: int) -> None:
+    walls, cpus, plain = [], [], []
+    for pair in range(pairs):
+        spent = {record: sweep(file, python, record) for record in (pair % 2 == 0, pair % 2 != 0)}
+        walls.append(spent[True][0] / spent[False][0])
+        cpus.append(spent[True][1] / spent[False][1])
+        plain.append(spent[False][0])
+    print(
+        f"{file.name}: plain {statistics.median(plain):.1f} s; recorded x{statistics.median(walls):.2f} "
+        f"({min(walls):.2f} to {max(walls):.2f}), CPU x{statistics.median(cpus):.2f}",
+        flush=True,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("files", nargs="*", type=Path)
+    parser.add_argument("--pairs", type=int, default=3)
+    parser.add_argument("--python", type=Path, default=Path(sys.executable))
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        files = [file.absolute() for file in options.files]
+        if not files:
+            shutil.copytree(CASES, folder, dirs_exist_ok=True)
+            files = [Path(folder, name) for name in DEFAULT_FILES]
+            for project in {file.parent for file in files}:
+                subprocess.run(["git", "init", "--quiet", project], check=True)
+            # Plugins that a project would not have would pad the plain run.
+            os.environ.update(OUTSIDE=folder, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
+        for file in files:
+            measure(file, options.python.absolute(), options.pairs)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+import math
+import os
+import random
+import sqlite3
+import warnings
+
+import numpy as np
+import torch
+
+
+def zero_padded(x, rank, world_size):
+    x = np.pad(x, (0, -len(x) % world_size))
+    each = len(x) // world_size
+    return x[rank * each : (rank + 1) * each]
+
+
+def wrapped(items, rank, world_size):
+    order = list(items)
+    random.Random(0).shuffle(order)
+    total = math.ceil(len(order) / world_size) * world_size
+    return (order * world_size)[:total][rank::world_size]
+
+
+def last_repeated(x, num_devices):
+    extra = -len(x) % num_devices
+    return np.concatenate([x, np.repeat(x[-1:], extra, 0)]).reshape(num_devices, -1, *x.shape[1:])
+
+
+def refusing(x, rank, world_size):
+    if len(x) % world_size:
+        raise ValueError("the length must be a multiple of the world size")
+    return x.chunk(world_size)[rank]
+
+
+def warning(x, rank, world_size):
+    each, rest = divmod(len(x), world_size)
+    if rest:
+        warnings.warn(f"leaving out {rest} rows", stacklevel=2)
+    return x[rank * each : (rank + 1) * each]
+
+
+def with_replicated(x, weights, rank, world_size):
+    return x[rank::world_size], weights
+
+
+def declared(x, rank, world_size, drop_last=True):
+    each = len(x) // world_size if drop_last else math.ceil(len(x) / world_size)
+    return x[rank * each : (rank + 1) * each]
+
+
+def with_remainder(x, rank, world_size):
+    each = len(x) // world_size
+    return x[rank * each : (rank + 1) * each], x[each * world_size :]
+
+
+def with_halo(x, rank, world_size):
+    each = math.ceil(len(x) / world_size)
+    return x[max(0, rank * each - 1) : (rank + 1) * each + 1]
+
+
+def one_step(x, batch, rank, world_size):
+    assert rank < world_size
+    return x[rank * batch : (rank + 1) * batch]
+
+
+def _cut(x, rank, world_size):
+    each = len(x) // world_size
+    return x[rank * each : (rank + 1) * each]
+
+
+def padded_sum(x, rank, world_size):
+    return _cut(np.pad(x, (0, -len(x) % world_size)), rank, world_size).sum()
+
+
+def low_rank(matrix, rank, size):
+    return matrix[:size, :rank]
+
+
+def saving(x, rank, world_size, folder):
+    torch.save(x, os.path.join(folder, f"{rank}-of-{world_size}.pt"))
+    return x[rank::world_size]
+
+
+def removing(x, rank, world_size, file):
+    if world_size > 2:
+        os.remove(file)
+    return x[rank::world_size]
+
+
+def inserting(x, rank, world_size, database: sqlite3.Connection):
+    database.execute("insert into calls values (?)", [world_size])
+    database.commit()
+    return x[rank::world_size]
+
+
+class Derived:
+    def __init__(self):
+        self.rank, self.world_size = 0, 2
+        self.parts = self.world_size
+
+    def take(self, x):
+        assert self.rank < self.world_size
+        return np.array_split(x, self.parts)[self.rank % self.parts]

@@ -1,0 +1,84 @@
+import pytest
+
+from bot.model import Level, Status, Verdict
+from tests.projects import outcomes
+
+AT_MOST_TWO = """
+    import jax
+
+    def test_it():
+        assert jax.device_count() <= 2
+"""
+FLAG = "--xla_force_host_platform_device_count=2"
+X64 = "os.environ['JAX_ENABLE_X64'] = '1'"
+
+
+@pytest.mark.parametrize(
+    ("conftest", "level"),
+    [
+        (f"os.environ['XLA_FLAGS'] = '{FLAG}'", Level.ERROR),
+        ("os.environ['JAX_NUM_CPU_DEVICES'] = '2'; import jax; jax.devices()", Level.ERROR),
+        ("os.environ['JAX_PLATFORMS'] = 'cpu'", Level.ERROR),
+        (
+            f"os.environ.setdefault('XLA_FLAGS', '{FLAG}'); os.environ.setdefault('JAX_PLATFORMS', 'cpu')",
+            Level.NOTE,
+        ),
+        (
+            "import jax\nfor _ in 'ab':\n    jax.config.update('jax_num_cpu_devices', 2)\n"
+            "    jax.config.update('jax_platforms', 'cpu')\n    jax.devices()",
+            Level.NOTE,
+        ),
+    ],
+    ids=["flag", "variable", "platform alone", "flag and platform", "config, repeated, and platform"],
+)
+def test_the_count_holds_against_a_pin_and_a_pinned_platform_makes_a_note(repo, conftest, level):
+    test = """
+        import jax
+
+        def test_it():
+            assert jax.numpy.ones(1).dtype == "float64"
+            assert 2 % jax.device_count() == 0
+    """
+    repo.write({"conftest.py": f"import os\n{X64}\n{conftest}\n", "test_it.py": test})
+    # The caller's own settings are not the project's.
+    report = repo.report("--counts", "1,3", JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="2")
+    assert outcomes(report) == {"test_it": {1: Status.PASSED, 3: Status.FAILED}}
+    assert [finding.level for finding in report.findings] == [level]
+
+
+def test_a_count_that_was_not_reached_is_never_passed(repo):
+    conftest = """
+        from jaxlib import xla_client
+
+        xla_client.make_cpu_client = lambda **_: xla_client._xla.get_tfrt_cpu_client(num_devices=1)
+    """
+    repo.write({"conftest.py": conftest, "test_it.py": AT_MOST_TWO})
+    report = repo.report("--counts", "1,2")
+    assert outcomes(report) == {"test_it": {1: Status.PASSED, 2: Status.NOT_RUN}}
+    assert report.verdict is Verdict.COULD_NOT_CHECK
+
+
+def test_a_child_process_gets_the_count(repo):
+    test = """
+        import subprocess, sys
+
+        def test_it():
+            subprocess.run([sys.executable, "-c", "import jax; assert jax.device_count() == 2"], check=True)
+    """
+    repo.write({"test_it.py": test})
+    assert outcomes(repo.report("--counts", "2")) == {"test_it": {2: Status.PASSED}}
+
+
+def test_pytorch_ranks_are_not_claimed_to_be_swept(repo):
+    test = """
+        import torch.distributed as dist
+
+        def test_it(tmp_path):
+            dist.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+            dist.destroy_process_group()
+    """
+    repo.write({"test_it.py": test})
+    report = repo.report("--counts", "1,2")
+    assert outcomes(report) == {"test_it": {1: Status.PASSED, 2: Status.NOT_RUN}}
+    assert report.verdict is Verdict.COULD_NOT_CHECK
+    assert "PyTorch ranks" in report.unchecked[0].why

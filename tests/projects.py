@@ -1,0 +1,36 @@
+"""Pieces of small projects. Those that need no framework read their count as a child process would."""
+
+COUNT = """
+    import os
+
+    def count():
+        return int(os.environ["XLA_FLAGS"].rpartition("=")[2])
+"""
+
+LOSSY = """
+    def share(items, rank, world_size):
+        each = len(items) // world_size
+        return items[rank * each : (rank + 1) * each]
+"""
+
+GUARDED = """
+    def share(items, rank, world_size):
+        assert len(items) % world_size == 0
+        each = len(items) // world_size
+        return items[rank * each : (rank + 1) * each]
+"""
+
+SHARE_TEST = """
+    from shares import share
+
+    def test_share():
+        assert share([1, 2, 3, 4], 0, 2) == [1, 2]
+"""
+
+
+def failing_above(most, name="test_it"):
+    return f"from devices import count\n\ndef {name}():\n    assert count() <= {most}\n"
+
+
+def outcomes(report):
+    return {test.id.partition("::")[2]: test.outcomes for test in report.tests}

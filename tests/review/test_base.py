@@ -1,0 +1,83 @@
+import pytest
+
+from bot.model import Evidence, Level, Verdict
+from tests.projects import COUNT, GUARDED, LOSSY, SHARE_TEST, failing_above
+
+
+def review(repo, base, change, *args, **env):
+    repo.commit({"devices.py": COUNT, **base})
+    repo.git("switch", "-qc", "change")
+    repo.commit(change)
+    return repo.report("--counts", "1,4", *args, **env)
+
+
+def levels(report):
+    return [(finding.level, finding.introduced) for finding in report.findings]
+
+
+def test_an_old_failure_is_a_note_and_a_new_one_an_error(repo):
+    base = {"test_old.py": failing_above(2), "test_new.py": failing_above(8)}
+    change = {"test_old.py": None, "test_moved.py": failing_above(2), "test_new.py": failing_above(3)}
+    report = review(repo, base, change, "test_moved.py", "test_new.py")
+    assert [(f.path, f.level, f.introduced) for f in report.findings] == [
+        ("test_new.py", Level.ERROR, True),
+        ("test_moved.py", Level.NOTE, False),
+    ]
+
+
+def test_notes_alone_pass(repo):
+    report = review(repo, {"test_it.py": failing_above(2)}, {"test_it.py": failing_above(3)})
+    assert (report.verdict, levels(report)) == (Verdict.PASSED, [(Level.NOTE, False)])
+
+
+@pytest.mark.parametrize("install", ["path", "finder"])
+def test_an_editable_install_does_not_lead_the_base_run_into_the_change(repo, tmp_path, install):
+    (tmp_path / "site").mkdir()
+    hooks = {
+        "path": f"import sys; sys.path.append({str(repo.root / 'lib')!r})",
+        "finder": "import importlib.machinery as m, sys\nclass F:\n    def find_spec(name, *_):\n"
+        f"        return m.PathFinder.find_spec(name, [{str(repo.root / 'lib')!r}])\nsys.meta_path.append(F)",
+    }
+    (tmp_path / "site/sitecustomize.py").write_text(hooks[install])
+    test = "from devices import count\nfrom limit import MOST\n\ndef test_it():\n    assert count() <= MOST\n"
+    base = {"lib/limit.py": "MOST = 8", "test_it.py": test}
+    report = review(repo, base, {"lib/limit.py": "MOST = 2"}, "test_it.py", PYTHONPATH=str(tmp_path / "site"))
+    assert levels(report) == [(Level.ERROR, True)]
+
+
+def test_paths_named_on_the_default_branch_have_no_base(repo):
+    repo.commit({"devices.py": COUNT, "test_it.py": failing_above(2)})
+    report = repo.report("test_it.py", "--counts", "1,4")
+    assert (report.base, levels(report)) == (None, [(Level.ERROR, None)])
+
+
+def test_removing_a_guard_brings_a_loss_in(repo):
+    report = review(repo, {"shares.py": GUARDED, "test_share.py": SHARE_TEST}, {"shares.py": LOSSY})
+    assert levels(report) == [(Level.ERROR, True)]
+    assert (report.findings[0].evidence, report.findings[0].line) == (Evidence.REPRODUCED, 2)
+
+
+def test_a_new_test_of_an_old_lossy_function_is_a_note(repo):
+    report = review(repo, {"shares.py": LOSSY}, {"test_share.py": SHARE_TEST})
+    assert levels(report) == [(Level.NOTE, False)]
+
+
+def test_a_copy_that_the_change_left_unfixed_is_reported(repo):
+    base = {"shares.py": LOSSY, "other/shares.py": LOSSY, "test_share.py": SHARE_TEST}
+    (found,) = review(repo, base, {"shares.py": GUARDED}).findings
+    assert (found.path, found.level, found.evidence) == ("other/shares.py", Level.WARNING, Evidence.SUSPECTED)
+
+
+def test_identical_copies_are_one_finding(repo):
+    change = {"shares.py": LOSSY, "other/shares.py": LOSSY, "test_share.py": SHARE_TEST}
+    (found,) = review(repo, {}, change).findings
+    assert (found.path, found.evidence) == ("shares.py", Evidence.REPRODUCED)
+    assert list(map(str, found.copies)) == ["other/shares.py:2"]
+
+
+def test_only_the_changed_test_runs_and_uncommitted_work_counts(repo):
+    repo.commit({"devices.py": COUNT, "test_it.py": failing_above(8) + failing_above(8, "test_other")})
+    repo.write({"test_it.py": failing_above(8) + failing_above(2, "test_other")})
+    report = repo.report("--counts", "1,4")
+    assert [test.id for test in report.tests] == ["test_it.py::test_other"]
+    assert levels(report) == [(Level.ERROR, True)]

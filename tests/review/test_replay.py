@@ -1,0 +1,73 @@
+"""Real PyTorch, JAX and NumPy, on the project in tests/cases/replay."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from bot.model import Evidence, Kind, Level, Status
+
+
+@pytest.fixture(scope="module")
+def outside(tmp_path_factory):
+    return tmp_path_factory.mktemp("outside")
+
+
+@pytest.fixture(scope="module")
+def report(reviewed, outside):
+    return reviewed("replay", OUTSIDE=str(outside))
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "words"),
+    [
+        ("list_share", "len(items) //", "`items` of length 8 and 3 ranks, no rank gets positions 6 and 7"),
+        ("all_shares", "x.shape[1] //", "`x` of length 25 on axis 1 and 2 ranks, no rank gets position 24"),
+        ("packed", "torch.diff", "(sequences of 4 and 8) and 8 ranks, no rank gets any of the 12 positions"),
+        ("clamped", "def clamped", "length 10 and 4 ranks, several ranks get positions 7 and 8"),
+        ("batch_share", "// world_size", "`batch.ids` of length 8 on axis 0 and 3 ranks"),
+        ("weak_guard", "// (2 * world_size)", "length 50 and 2 ranks, no rank gets positions 24 and 25"),
+        ("bounds", "num_samples //", "`num_samples` of length 10 and 3 ranks, no rank gets position 9"),
+        ("asks_the_group", "get_world_size", "no rank gets positions 6 and 7"),
+        ("stacked", "len(x) // n", "length 25 and 2 ranks, no rank gets position 24"),
+        ("logged", "len(items) //", "length 4 and 3 ranks, no rank gets position 3"),
+        ("sampler", "len(dataset) //", "no rank gets positions 6 and 7"),
+        ("splitter", "// self.world_size", "length 16 on axis 1 and 3 ranks, no rank gets position 15"),
+        ("configured", "/ self.dp_size", "length 16 and 3 ranks, no rank gets position 15"),
+    ],
+)
+def test_a_loss_is_reproduced_at_the_division(report, name, source, words):
+    (found,) = [finding for finding in report.findings if f"test_shares.py::test_{name}" in finding.tests]
+    assert (found.kind, found.evidence, found.level) == (
+        Kind.DROPPED_TOKENS,
+        Evidence.REPRODUCED,
+        Level.ERROR,
+    )
+    assert (found.path, found.failing_counts) == ("faulty.py", (2, 3, 4, 8))
+    assert source in found.source
+    assert words in found.message
+
+
+def test_padding_refusing_replicating_and_declared_dropping_are_no_findings(report):
+    assert len(report.findings) == 13
+
+
+def test_replay_changes_no_outcome(report):
+    assert {status for test in report.tests for status in test.outcomes.values()} == {Status.PASSED}
+
+
+def test_replay_has_no_effect_outside_the_process(report, outside):
+    assert {log.read_text() for log in outside.glob("logged-*/log")} == {"called\n"}
+    folders = list(outside.glob("effects-*"))
+    assert folders
+    for folder in folders:
+        assert {file.name for file in folder.iterdir()} == {"0-of-2.pt", "calls.db"}
+        with closing(sqlite3.connect(folder / "calls.db")) as database:
+            assert database.execute("select * from calls").fetchall() == [(2,)]
+
+
+def test_what_could_not_be_replayed_is_listed(report):
+    reasons = {item.what.rpartition("::")[2]: item.why for item in report.unchecked}
+    assert "`removing` was not replayed: it calls os.remove" in reasons["test_effects"]
+    assert "`saving` was not replayed" in reasons["test_effects"]
+    assert "more than 1048576 elements" in reasons["test_too_large"]

@@ -1,0 +1,55 @@
+"""Real JAX, on the project in tests/cases/values."""
+
+import pytest
+
+from bot.model import Evidence, Kind, Level, Status, Verdict
+
+
+@pytest.fixture(scope="module")
+def report(reviewed):
+    return reviewed("values", "--counts", "1,4")
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "words"),
+    [
+        ("summed_twice", Kind.MISMATCH, "on 3 devices is 3 times as large"),
+        ("half_precision_step", Kind.MISMATCH, "3 times as large"),
+        ("pmap_step", Kind.MISMATCH, "3 times as large"),
+        ("mean_of_means", Kind.MISMATCH, "is 0.584894 instead of 0.550511"),
+        ("masked_loss", Kind.MISMATCH, "instead of"),
+        ("padded_mean", Kind.MISMATCH, "instead of"),
+        ("accuracy", Kind.DROPPED_TOKENS, "is 0.604167 instead of 0.6"),
+        ("noise_from_one_key", Kind.MISMATCH, "the same random key"),
+        ("dropout_from_copied_keys", Kind.MISMATCH, "the same random key"),
+    ],
+)
+def test_a_result_that_changes_with_the_count_is_a_warning(report, name, kind, words):
+    (found,) = [finding for finding in report.findings if f"test_faulty.py::test_{name}" in finding.tests]
+    assert (found.kind, found.evidence, found.level) == (kind, Evidence.REPRODUCED, Level.WARNING)
+    assert (found.path, found.failing_counts, found.passing_counts) == ("faulty.py", (3, 4), (1,))
+    assert name in found.message
+    assert words in found.message
+
+
+def test_a_truncated_batch_is_placed_on_its_division(report):
+    (found,) = [finding for finding in report.findings if finding.kind is Kind.DROPPED_TOKENS]
+    assert found.source.strip() == "each = len(labels) // devices"
+
+
+def test_sound_code_gets_no_finding(report):
+    assert len(report.findings) == 9
+    assert not [test for finding in report.findings for test in finding.tests if "test_sound" in test]
+
+
+def test_recording_changes_no_outcome_and_warnings_do_not_fail_the_check(report):
+    assert {status for test in report.tests for status in test.outcomes.values()} == {Status.PASSED}
+    assert report.verdict is Verdict.PASSED
+
+
+def test_what_was_not_compared_is_listed(report):
+    reasons = {item.what.rpartition("::")[2]: item.why for item in report.unchecked}
+    assert reasons.keys() == {"test_notices_a_wrapper", "test_too_large", "test_timing"}
+    assert "so it ran without" in reasons["test_notices_a_wrapper"]
+    assert "more than 32 MiB" in reasons["test_too_large"]
+    assert "other values on each run" in reasons["test_timing"]

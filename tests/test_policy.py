@@ -1,0 +1,77 @@
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bot.model import Level
+from bot.policy import ConfigError, Policy, parse_policy
+
+CLEAN = "counts: [1, 4]\nfail_on: [warning]\nenv:\n  Flag: TRUE\n"
+
+
+def test_the_example_states_every_key_with_its_default():
+    example = (Path(__file__).parents[1] / "config/ranksweep.yml").read_text()
+    assert parse_policy(example.encode()) == Policy()
+    assert all(f"\n{key}:" in example for key in Policy.model_fields)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.replace("\n", "\r\n\r\n").encode(),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        b"---\nCounts: 4, 1\nFail-On: WARNING\nenv: {Flag: 'TRUE'}",
+    ],
+)
+def test_a_file_as_people_save_it_means_the_same(content):
+    assert parse_policy(content) == Policy(counts=(1, 4), fail_on=(Level.WARNING,), env={"Flag": "TRUE"})
+
+
+@pytest.mark.parametrize("content", [b"", b"\n# nothing yet\n", b"---\n"])
+def test_an_empty_file_means_the_defaults(content):
+    assert parse_policy(content) == Policy()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"\nbuget: 5", ":2: unknown key `buget`; did you mean `budget`?"),
+        (b"zzz:", ":1: unknown key `zzz`; the keys are counts,"),
+        (b"counts:\n  - 1\n  - two", ":3: `counts`: expected a whole number (found 'two')"),
+        (b"counts: [1, 100]", ":1: `counts`: expected less than or equal to 64"),
+        (b"counts: []", ":1: `counts`: expected at least one"),
+        (b"budget: 10m", ":1: `budget`: expected a number of seconds"),
+        (b"fail_on: [fatal]", ":1: `fail_on`: expected 'error', 'warning' or 'note'"),
+        (b"env:\n  A: x\n  B=1: y", ":3: `env`: holds a character that is not allowed"),
+        (b"env: [A]", ":1: `env`: expected `NAME: value` lines"),
+        (b"pytest_args: -k 'open", ":1: `pytest_args`"),
+        (b"budget: 1\nBudget: 2", ":2: `Budget` is set twice"),
+        (b"- counts", ":1: expected `key: value` lines"),
+        (b"counts: [1\nbudget: 2", ":2: not valid YAML"),
+        (b"paths: &a [x]\nexclude: *a", ":2: aliases are not supported"),
+        (b"paths: " + b"[" * 5000, ":1: nested more than 8 levels deep"),
+        (b"#" * 70000, ": larger than 64 KiB"),
+        (b"env: {A: \xff}", ": not valid YAML"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_bad_config_names_the_line_and_the_cause(content, message):
+    with pytest.raises(ConfigError) as raised:
+        parse_policy(content)
+    assert f".github/ranksweep.yml{message}" in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("counts", "probes"), [((1, 2, 4, 8), (3,)), ((1, 2), ()), ((1, 3, 4), ()), ((4, 8), ())]
+)
+def test_a_probe_count_is_used_only_between_the_counts(counts, probes):
+    assert Policy(counts=counts).probes == probes
+
+
+@given(st.lists(st.sampled_from([*Policy.model_fields, *"[]{}\n1!?'\\~", ": ", "- ", "  ", ", "])))
+def test_any_text_is_a_policy_or_a_config_error(words):
+    with suppress(ConfigError):
+        assert parse_policy("".join(words).encode()).counts
