@@ -24,6 +24,9 @@ class Ledger:
         self._loading: str | None = None
         self._replay_due: set[str] = set()
         self.running: str | None = None
+        for target in targets:
+            if target.path.encode(errors="replace").decode() != target.path:
+                self.run.files[target.path] = not_run("its name is not UTF-8")
 
     @property
     def open_targets(self) -> list[Target]:

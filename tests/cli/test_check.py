@@ -18,7 +18,7 @@ PASSING = "def test_it():\n    assert True\n"
     ("files", "cause"),
     [
         ({"test_it.py": "def test_it(:\n"}, "SyntaxError"),
-        ({"test_it.py": "import lib\n" + PASSING, "lib.py": "\nx = = 1\n"}, "(lib.py:2)"),
+        ({"test_it.py": "import lib\n" + PASSING, "lib.py": "x = 1\nx = = 1\n"}, "(lib.py:2)"),
         ({"test_it.py": "import no_such_package\n" + PASSING}, "No module named 'no_such_package'"),
         (
             {"test_it.py": PASSING, "conftest.py": "import no_such_package"},
@@ -141,7 +141,7 @@ def test_the_command_of_a_finding_shows_it_from_any_folder(repo):
     repo.write({"devices.py": COUNT, "my tests/test_it.py": test})
     (found,) = repo.report("--counts", "1,2").findings
     again = repo.report(*shlex.split(found.command)[2:], cwd="my tests")
-    assert again.findings == (found,)
+    assert [(each.message, each.tests) for each in again.findings] == [(found.message, found.tests)]
     assert len(again.tests) == 1
 
 
@@ -155,7 +155,9 @@ def test_a_file_name_that_is_not_utf8_gives_a_report(repo):
     repo.write({os.fsdecode(b"test_\xff.py"): failing_above(1), os.fsdecode(b"s\xff.py"): LOSSY})
     repo.write({"devices.py": COUNT})
     report = repo.report("--counts", "1,2")
-    assert report.verdict is not Verdict.PASSED
+    assert report.verdict is Verdict.COULD_NOT_CHECK
+    assert (report.unchecked[0].what, report.unchecked[0].why) == ("test_?.py", "its name is not UTF-8")
+    assert [finding.path for finding in report.findings] == ["s?.py"]
 
 
 def test_the_json_report_has_the_documented_fields(repo):

@@ -13,7 +13,7 @@ OVERRIDES = """
     def test_harmless():
         assert build(batch=1)
 
-    @pytest.mark.skip(reason="needs a TPU")
+    @pytest.mark.skipif(jax.default_backend() != "tpu", reason="needs a TPU")
     def test_never_run():
         assert build(batch=3)
 """

@@ -58,7 +58,7 @@ def test_the_tests_after_a_crash_or_a_timeout_still_run(repo):
 
 
 def test_a_file_that_loads_only_at_small_counts_is_a_finding_and_spares_the_others(repo):
-    loads = "from devices import count\nimport os\nif count() > 1:\n    {}\ndef test_it(): pass\n"
+    loads = "import jax\nimport os\nif jax.device_count() > 1:\n    {}\ndef test_it(): ...\n"
     files = {"test_a.py": loads.format("os.abort()"), "test_b.py": loads.format("raise KeyError")}
     repo.write({"devices.py": COUNT, "test_c.py": failing_above(8, "test_fine"), **files})
     report = repo.report("--counts", "1,2")
