@@ -32,7 +32,7 @@ def report(reviewed, outside):
         ("stacked", "len(x) // n", "length 25 and 2 ranks, no rank gets position 24"),
         ("logged", "len(items) //", "length 4 and 3 ranks, no rank gets position 3"),
         ("sampler", "len(dataset) //", "no rank gets positions 6 and 7"),
-        ("splitter", "// self.world_size", "length 16 on axis 1 and 3 ranks, no rank gets position 15"),
+        ("splitter", "// self.parts", "length 16 on axis 1 and 3 ranks, no rank gets position 15"),
         ("configured", "/ self.dp_size", "length 16 and 3 ranks, no rank gets position 15"),
     ],
 )

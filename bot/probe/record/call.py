@@ -53,6 +53,11 @@ class Call:
         self._shares: set[tuple[int, ...]] = set()
         self._generators: list[tuple[Any, str | None]] = []
 
+    @property
+    def callers(self) -> list[Call]:
+        """Innermost first."""
+        return [self.parent, *self.parent.callers] if self.parent else []
+
     def take_inputs(self, inputs: Contents, count: int) -> None:
         """Summed up at once: the function may change or donate its arguments."""
         self.wanted = self.has_data = any(array.size > 1 for array in inputs.data)

@@ -150,6 +150,8 @@ class Recorder:
 
     def _leave(self, call: Call, result: object) -> None:
         with self._aside(call.function):
+            self._tape.settle(self._test, call, result)
+        with self._aside(call.function):
             call.shared = self._draws.shared()
             if "numpy" not in sys.modules or result is None:
                 return

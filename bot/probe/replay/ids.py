@@ -89,10 +89,8 @@ def _lengthened(value: Any, length: int, axis: int, extra: int) -> Any:
 
 def sequence_lengths(value: Any, length: int) -> list[int]:
     """The lengths of packed sequences, if `value` holds their offsets or the lengths themselves."""
-    if not isinstance(value, Data) or len(value.shape) != 1 or not 0 < value.shape[0] < length:
-        return []
-    items = value.values if isinstance(value.values, list) else value.values.tolist()
-    if not all(type(item) is int for item in items):
+    items = value.integers if isinstance(value, Data) and value.shape[0] < length else []
+    if not items:
         return []
     if items[-1] == length and items == sorted(items):
         return [end - start for start, end in itertools.pairwise(items if items[0] == 0 else [0, *items])]

@@ -3,10 +3,18 @@
 from __future__ import annotations
 
 import importlib.util
+import signal
 
 from ..job import Channel, Job, Project
 from .lockdown import Blocked, lock_down
-from .tape import Recording, Tape
+from .recording import Recording
+from .tape import Tape
+
+# For one recorded call. A loop may never end at a count that its author did not think of.
+MAX_SECONDS = 20
+
+# A replay to report, why there is none, or None if the function shares nothing out.
+Outcome = dict[str, object] | str | None
 
 
 def replay_all(tape: Tape, job: Job, project: Project, channel: Channel) -> None:
@@ -16,31 +24,47 @@ def replay_all(tape: Tape, job: Job, project: Project, channel: Channel) -> None
         for test in tape.tests:
             channel.send("replayed", test=test, replays=[], unrecorded=["replay needs NumPy"])
         return
-    from .trials import Player
-
     lock_down(channel.fd)
-    played: dict[Recording, dict[str, object] | str | None] = {}
+    signal.signal(signal.SIGALRM, _too_slow)
+    played: dict[object, Outcome] = {}
 
-    def outcome(recording: Recording) -> dict[str, object] | str | None:
-        if recording not in played:
-            try:
-                played[recording] = Player(recording, project).replay(job.replay_counts)
-            except Blocked as effect:
-                played[recording] = f"`{recording.function.name}` was not replayed: it {effect}"
-            except Exception as error:
-                played[recording] = (
-                    f"`{recording.function.name}` could not be replayed: {type(error).__name__}"
-                )
-        return played[recording]
+    def outcome(recording: Recording) -> Outcome:
+        if (identity := recording.identity) not in played:
+            played[identity] = _replay(recording, job, project)
+        return played[identity]
 
-    def is_covered(recording: Recording) -> bool:
+    def is_covered(recording: Recording, kept: dict[Recording, None]) -> bool:
         """The outermost function that shares out answers for those that it calls."""
         outer = recording.within
-        return outer is not None and (isinstance(outcome(outer), dict) or is_covered(outer))
+        if outer is None:
+            return False
+        return (outer in kept and isinstance(outcome(outer), dict)) or is_covered(outer, kept)
 
-    for test, recordings in tape.tests.items():
-        outcomes = [outcome(recording) for recording in recordings if not is_covered(recording)]
-        replays = [each for each in outcomes if isinstance(each, dict)]
+    for test, kept in tape.tests.items():
+        outermost = {each.identity: each for each in kept if not is_covered(each, kept)}
+        outcomes = [outcome(recording) for recording in outermost.values()]
         channel.send(
-            "replayed", test=test, replays=replays, unrecorded=[e for e in outcomes if isinstance(e, str)]
+            "replayed",
+            test=test,
+            replays=[each for each in outcomes if isinstance(each, dict)],
+            unrecorded=[each for each in outcomes if isinstance(each, str)],
         )
+
+
+def _replay(recording: Recording, job: Job, project: Project) -> Outcome:
+    from .trials import Player  # needs NumPy
+
+    name = recording.function.name
+    try:
+        signal.alarm(MAX_SECONDS)
+        return Player(recording, project).replay(job.replay_counts)
+    except Blocked as effect:
+        return f"`{name}` was not replayed: it {effect}"
+    except Exception as error:
+        return f"`{name}` could not be replayed: {type(error).__name__}"
+    finally:
+        signal.alarm(0)
+
+
+def _too_slow(number: int, frame: object) -> None:
+    raise Blocked(f"takes more than {MAX_SECONDS} s")

@@ -35,6 +35,14 @@ class Data:
     def shape(self) -> tuple[int, ...]:
         return (len(self.values),) if self.kind in ("list", "tuple") else tuple(self.values.shape)
 
+    @property
+    def integers(self) -> list[int]:
+        """The values if they are one row of integers, else none."""
+        if len(self.shape) != 1:
+            return []
+        items = self.values if isinstance(self.values, list) else self.values.tolist()
+        return items if all(type(item) is int for item in items) else []
+
     def build(self) -> Any:
         if self.kind in ("list", "tuple"):
             return (list if self.kind == "list" else tuple)(self.values)

@@ -16,9 +16,9 @@ from ..job import Place, Project
 from . import ids
 from .ambient import ambient
 from .lockdown import Blocked
+from .recording import Recording
 from .scene import Path, build, is_patched, slots
 from .tally import Tally, along, axis_of, tally
-from .tape import Recording
 
 MAX_CANDIDATES = 12
 MAX_AXES = 3

@@ -82,8 +82,12 @@ class Splitter:
     rank: int
     world_size: int
 
+    @property
+    def parts(self):
+        return self.world_size
+
     def split(self, x):
-        width = x.shape[-1] // self.world_size
+        width = x.shape[-1] // self.parts
         return x.narrow(-1, self.rank * width, width)
 
 

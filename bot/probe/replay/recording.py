@@ -1,0 +1,69 @@
+"""A call kept for replay, and where its rank and count are."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from .. import names
+from ..record.functions import Function
+from .ambient import AMBIENT_COUNTS, AMBIENT_RANKS
+from .scene import Data, Node, Path, slots
+
+MAX_OFFSETS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    function: Function
+    scene: Node
+    # Where the rank and the count may be among the arguments.
+    ranks: tuple[Path, ...]
+    counts: tuple[Path, ...]
+    # Whether the function asks the framework or the environment for them.
+    ambient_rank: bool
+    ambient_count: bool
+    # The recording of a call that this one was made from.
+    within: Recording | None
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Calls that differ only in their rank and their data replay alike."""
+        rest = ((path, _outline(value)) for path, value in slots(self.scene) if path not in self.ranks)
+        return self.function, *rest
+
+
+def recording_of(
+    function: Function, scene: Node, words: frozenset[str], within: Recording | None
+) -> Recording | None:
+    """None if the call has no count, or is meant to drop a remainder. `words` come from its code."""
+    found = dict(slots(scene))
+    named = {path: value for path, value in found.items() if isinstance(path[-1], str)}
+    numbers = [path for path, value in named.items() if type(value) is int]
+    ambient_count = bool(words & AMBIENT_COUNTS)
+    ranks = [path for path in numbers if names.is_rank(path[-1])]
+    counts = [path for path in numbers if names.is_count(path[-1])]
+    if not counts and not ambient_count and (ranks or names.is_about_sharding(function.name)):
+        counts = [path for path in numbers if names.is_count(path[-1], weak=True)]
+    if counts and not ranks:
+        ranks = [path for path in numbers if names.is_rank(path[-1], weak=True)]
+    # A default of None stands for "ask the process group".
+    counts = counts or [path for path, value in named.items() if value is None and names.is_count(path[-1])]
+    if not (counts or ambient_count) or _drops_by_intent(function, named):
+        return None
+    return Recording(
+        function, scene, tuple(ranks), tuple(counts), bool(words & AMBIENT_RANKS), ambient_count, within
+    )
+
+
+def _drops_by_intent(function: Function, named: dict[Path, Any]) -> bool:
+    if flags := [value for path, value in named.items() if names.declares_drop(path[-1])]:
+        return any(flag is True for flag in flags)
+    return names.is_named_for_dropping(function.name) or any(map(names.declares_drop, function.words))
+
+
+def _outline(value: Any) -> object:
+    if not isinstance(value, Data):
+        return value if isinstance(value, (int, str, type(None))) else type(value)
+    # A short row of integers may be offsets, whose values matter.
+    return value.kind, value.shape, tuple(value.integers) if value.shape[0] <= MAX_OFFSETS else ()

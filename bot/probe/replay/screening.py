@@ -1,0 +1,66 @@
+"""Cheap reasons to pass over a call, before its arguments are copied and before it is replayed."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+from .. import names
+from ..arrays import Unreadable, framework
+from ..job import Project
+from ..record.call import Call
+from ..record.contents import Contents, attributes
+from ..record.functions import Function, origin
+from .ambient import AMBIENT_COUNTS
+from .scene import Data, Node, is_record, slots
+
+
+def words_near(function: Function, args: tuple[Any, ...], project: Project) -> frozenset[str]:
+    """The function's own words, and those of the globals, methods and properties that it names."""
+    near = [function.globals[name] for name in function.names & function.globals.keys()]
+    if args and is_record(args[0], project):
+        members = (inspect.getattr_static(type(args[0]), name, None) for name in function.names)
+        near += [member.fget if isinstance(member, property) else member for member in members]
+    called = (origin(each, project) for each in near if callable(each))
+    return function.words.union(*(each.__code__.co_names for each in called if each))
+
+
+def mentions_count(
+    function: Function, words: frozenset[str], args: tuple[Any, ...], kwargs: dict[str, Any], project: Project
+) -> bool:
+    code = function.code
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    held = {name for value in (*args, *kwargs.values()) for name in _integer_members(value, project, 2)}
+    sharding = names.is_about_sharding(function.name)
+    return bool(words & AMBIENT_COUNTS) or any(
+        names.is_count(name) or names.is_rank(name) or (sharding and names.is_count(name, weak=True))
+        for name in (*parameters, *kwargs, *(held & words))
+    )
+
+
+def _integer_members(value: Any, project: Project, depth: int) -> Iterator[str]:
+    if depth and (isinstance(value, dict) or is_record(value, project)):
+        for name, part in (value if isinstance(value, dict) else attributes(value)).items():
+            yield from [str(name)] if type(part) is int else _integer_members(part, project, depth - 1)
+
+
+def is_guarded(call: Call, test_path: str) -> bool:
+    """A caller that pads or checks may never pass this function a length that does not divide."""
+    callers = [outer for outer in call.callers if outer.function.place["path"] != test_path]
+    return any(each.minds_remainders for outer in callers for each in outer.ran if each is not call.function)
+
+
+def may_be_share(result: object, scene: Node, project: Project) -> bool:
+    """It holds samples, indices, or floats that were in the arguments."""
+    try:
+        held = [array for array in Contents(project, {}).add(result).data if array.ndim]
+    except Unreadable:  # a generator
+        return True
+    if not held:
+        return not isinstance(result, (type(None), int, float)) and not framework(result)
+    if any(array.dtype.kind in "iub" or not array.size for array in held):
+        return True
+    returned = {value for array in held for value in array.ravel()[:8].tolist()}
+    given = (value.values for _, value in slots(scene) if isinstance(value, Data))
+    return any(isinstance(each, list) or not returned.isdisjoint(each.ravel().tolist()) for each in given)
