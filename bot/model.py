@@ -53,6 +53,10 @@ class Verdict(StrEnum):
     FAILED = "failed"
     COULD_NOT_CHECK = "could-not-check"
 
+    @property
+    def exit_status(self) -> int:
+        return {Verdict.FAILED: 1, Verdict.COULD_NOT_CHECK: 3}.get(self, 0)
+
 
 class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True)

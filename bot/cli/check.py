@@ -14,13 +14,11 @@ from pydantic import ValidationError
 
 from bot.change.git import GitError, find_root
 from bot.change.subject import read_subject
-from bot.model import Report, UsageError, Verdict
+from bot.model import Report, UsageError
 from bot.policy import CONFIG_PATH, MAX_CONFIG_BYTES, MAX_COUNT, Policy, parse_policy
 from bot.render import FORMATS
 from bot.review import review
 from bot.sweep.sweeper import Progress
-
-_STATUS = {Verdict.PASSED: 0, Verdict.PARTLY_CHECKED: 0, Verdict.FAILED: 1, Verdict.COULD_NOT_CHECK: 3}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -55,7 +53,7 @@ def run(options: argparse.Namespace) -> int:
     except (GitError, OSError) as error:
         report = Report.could_not_check("the checkout", str(error))
     print(FORMATS[options.format](report))
-    return _STATUS[report.verdict]
+    return report.verdict.exit_status
 
 
 def _policy(root: Path, file: Path | None, counts: str | None) -> Policy:

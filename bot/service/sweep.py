@@ -13,15 +13,13 @@ from bot.github.checks import start_check
 from bot.github.client import Client
 from bot.github.posts import Outcome
 from bot.github.pulls import read_pull
-from bot.model import Report, Verdict
+from bot.model import Report
 from bot.policy import CONFIG_PATH, parse_policy
 from bot.service.checkout import PLAIN_GIT, Checkout, History
 from bot.service.config import choose_config
 from bot.service.job import Job, Move, Plan, Stage
 from bot.service.process import MAX_OUTPUT_BYTES, Finished, run_process
 from bot.service.settings import WorkerSettings
-
-_EXIT_STATUS = {Verdict.PASSED: 0, Verdict.PARTLY_CHECKED: 0, Verdict.FAILED: 1, Verdict.COULD_NOT_CHECK: 3}
 
 
 async def sweep(job: Job, client: Client, settings: WorkerSettings) -> Move:
@@ -77,7 +75,7 @@ def read_report(done: Finished, limit: float, head: str) -> Report:
         return could_not_check(f"the report is larger than {MAX_OUTPUT_BYTES >> 20} MiB", head)
     try:
         report = Report.model_validate_json(done.output)
-        if done.status == _EXIT_STATUS[report.verdict]:
+        if done.status == report.verdict.exit_status:
             return report
     except ValidationError:
         pass
