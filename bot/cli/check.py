@@ -5,6 +5,7 @@ import importlib.util
 import os
 import shutil
 import signal
+import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -81,6 +82,8 @@ def find_python(given: str | None, root: Path, env: Mapping[str, str]) -> Path:
         found = shutil.which(given) or shutil.which(os.path.join(given, "bin/python"))
         if not found:
             raise UsageError(f"--python {given}: no such interpreter")
+        if not subprocess.run([found, "-V"], capture_output=True, input=b"").stdout.startswith(b"Python "):
+            raise UsageError(f"--python {given}: not a Python 3 interpreter")
         return Path(found).absolute()
     environments = [env.get("VIRTUAL_ENV"), env.get("CONDA_PREFIX"), root / ".venv"]
     candidates = [os.path.join(folder, "bin/python") for folder in environments if folder]

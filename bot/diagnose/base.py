@@ -1,5 +1,6 @@
 """Asks whether the base commit has each symptom too."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,6 +14,8 @@ from bot.diagnose.symptom import Sign, Symptom
 from bot.model import Status
 from bot.sweep.results import Grid, file_of
 
+_DEF = re.compile(r"def \w+")
+
 
 def old_targets(targets: Sequence[Target], base: BaseCodebase) -> list[Target]:
     return [replace(target, path=old) for target in targets if (old := base.old_path(target.path))]
@@ -23,17 +26,21 @@ def compare_with_base(symptoms: Sequence[Symptom], base: BaseCodebase, rerun: Re
     twins = {}
     for symptom in symptoms:
         path = file_of(symptom.test)
-        if (old := base.old_path(path)) and not _untouched_loss(symptom, base):
+        if old := base.old_path(path):
             twins[symptom] = replace(symptom, test=old + symptom.test.removeprefix(path))
     loud = [twin for twin in twins.values() if twin.sign is Sign.FAILURE]
     silent = [twin for twin in twins.values() if twin.sign is not Sign.FAILURE]
     plain = rerun(by_count(loud, lambda symptom: symptom.failing[:1]))
     recorded = rerun(by_count(silent, both_counts), record=True)
     old_symptoms = [*differences(recorded), *losses(recorded)]
+    results = (result for run in recorded.runs.values() for result in run.tests.values())
+    replayed = {replay.function for result in results for replay in result.replays}
 
     def introduced(symptom: Symptom) -> bool | None:
+        if symptom.sign is Sign.LOSS and symptom.name not in replayed and _same_code(symptom, base):
+            return False
         if symptom not in twins:
-            return not _untouched_loss(symptom, base)
+            return True
         twin = twins[symptom]
         if twin.sign is Sign.FAILURE:
             return _unless_unknown(
@@ -47,10 +54,22 @@ def compare_with_base(symptoms: Sequence[Symptom], base: BaseCodebase, rerun: Re
     return [replace(symptom, introduced=introduced(symptom)) for symptom in symptoms]
 
 
-def _untouched_loss(symptom: Symptom, base: BaseCodebase) -> bool:
-    """A new test that merely calls an old lossy function did not bring the loss in."""
-    changed = {file.path for file in base.change}
-    return symptom.sign is Sign.LOSS and not any(line.path in changed for line in symptom.trail)
+def _same_code(loss: Symptom, base: BaseCodebase) -> bool:
+    """A new test of an old lossy function, or a new name for it, does not bring the loss in."""
+    for file in base.change:
+        lines = [place.line for place in loss.trail if place.path == file.path]
+        if lines and file.old_path is None:
+            return False
+        for hunk in file.hunks if lines else ():
+            touches = hunk.new.start <= max(lines) and hunk.new.stop > min(lines)
+            old, new = (
+                base.line(file.old_path or "", hunk.old.start),
+                base.head.line(file.path, hunk.new.start),
+            )
+            renames = len(hunk.old) == len(hunk.new) == 1 and _DEF.sub("", old) == _DEF.sub("", new)
+            if touches and not renames:
+                return False
+    return True
 
 
 def _unless_unknown(twin: Symptom, grid: Grid, introduced: bool) -> bool | None:

@@ -19,12 +19,13 @@ class Change:
     detail: str
 
 
-def differences(grid: Grid) -> Iterator[Symptom]:
+def differences(grid: Grid, counts: Sequence[int] = ()) -> Iterator[Symptom]:
+    """The example is taken at one of `counts`, rather than at a probe count, where it can be."""
     for test in grid.defined:
-        yield from _differences(test, grid.row(test))
+        yield from _differences(test, grid.row(test), counts)
 
 
-def _differences(test: str, row: Row) -> Iterator[Symptom]:
+def _differences(test: str, row: Row, counts: Sequence[int]) -> Iterator[Symptom]:
     passing = [count for count, result in row.items() if result.status is Status.PASSED]
     if not passing:
         return
@@ -34,7 +35,8 @@ def _differences(test: str, row: Row) -> Iterator[Symptom]:
         for change in changes(row[baseline], row[count], (baseline, count)):
             found[change.call.function].setdefault(count, change)
     for function, by_count in found.items():
-        first = next(iter(by_count.values()))
+        example = min(by_count, key=lambda count: (count not in counts, count))
+        first = by_count[example]
         yield Symptom(
             sign=Sign.DIFFERENCE,
             kind=first.kind,
@@ -45,9 +47,10 @@ def _differences(test: str, row: Row) -> Iterator[Symptom]:
             failing=tuple(by_count),
             passing=tuple(count for count in passing if count not in by_count),
             baseline=baseline,
+            example=example,
             trail=(
                 *first.call.ran,
-                *(call.place for call in _enclosing(first.call, row[min(by_count)].calls)),
+                *(call.place for call in _enclosing(first.call, row[example].calls)),
             ),
         )
 
@@ -88,7 +91,7 @@ def _shared_keys(before: Call, after: Call, count: int) -> Iterator[Change]:
     earlier = {draw.place: draw for draw in before.shared}
     for draw in after.shared:
         old = earlier.get(draw.place)
-        if old and (draw.size < old.size or (draw.fits_share and old.fits_share)):
+        if old and (draw.size < old.size or draw.fits & old.fits):
             detail = (
                 f"In `{after.function}` all {count} devices draw from the same random key, so every shard "
                 f"gets the same {draw.size} numbers. Give each device its own key with `fold_in` or `split`."

@@ -31,7 +31,9 @@ def examine(
     loud = list(failures(grid, counts))
     failing = {symptom.test for symptom in loud}
     # A passing test that computes its expectation from the count has said that the value depends on it.
-    silent = [s for s in differences(grid) if s.test in failing or not expects_count(head, defined[s.test])]
+    silent = [
+        s for s in differences(grid, counts) if s.test in failing or not expects_count(head, defined[s.test])
+    ]
     symptoms, doubts = confirm([*loud, *silent, *losses(grid)], grid, rerun)
     shown = {symptom.test for symptom in symptoms if symptom.sign is Sign.FAILURE}
     return Examination(

@@ -1,9 +1,11 @@
 """Weighs what the rules suspect against what the run showed."""
 
+import ast
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
-from bot.change.codebase import Codebase
+from bot.change.codebase import Codebase, Unreadable
 from bot.diagnose.symptom import Sign, Symptom
 from bot.model import Kind, Location, Status
 from bot.rules import division_among
@@ -55,11 +57,11 @@ def _place_silent(
         used = [suspicion for suspicion in divisions if _on_lines(suspicion, symptom.trail)]
         if not used:
             line = division_among(head, symptom.trail)
-            return _moved(symptom, line or symptom.location, symptom.detail), []
+            return _moved(symptom, line or _past_decorators(symptom.location, head), symptom.detail), []
     else:
         used = [suspicion for suspicion in divisions if _within(suspicion, symptom.trail)][:1]
         if not used:
-            return symptom, []
+            return _moved(symptom, _past_decorators(symptom.location, head), symptom.detail), []
     cause = used[0]
     line = next(
         place
@@ -70,6 +72,17 @@ def _place_silent(
     # The base may lack the test and still have the unguarded division.
     old = symptom.sign is Sign.LOSS and cause.introduced is False
     return replace(moved, kind=Kind.DROPPED_TOKENS, introduced=False if old else symptom.introduced), used
+
+
+def _past_decorators(place: Location, head: Codebase) -> Location:
+    """To Python, a function starts at its first decorator."""
+    with suppress(Unreadable):
+        for node in ast.walk(head.tree(place.path)):
+            if isinstance(node, ast.FunctionDef) and [d.lineno for d in node.decorator_list[:1]] == [
+                place.line
+            ]:
+                return Location(path=place.path, line=node.lineno)
+    return place
 
 
 def _moved(symptom: Symptom, location: Location, detail: str) -> Symptom:

@@ -1,7 +1,7 @@
 """Whether two calls, made at different counts, had the same inputs and gave the same result."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bot.sweep.observed import Call, Value
 
@@ -17,6 +17,8 @@ CANCELLATION_ROUNDOFFS = 4
 class Difference:
     text: str
     cut_off: bool = False
+    # It is the old value times, or over, the ratio of the counts.
+    proportional: bool = False
 
 
 def compare(before: Call, after: Call, counts: tuple[int, int]) -> list[Difference] | None:
@@ -29,13 +31,36 @@ def compare(before: Call, after: Call, counts: tuple[int, int]) -> list[Differen
     # Data that grows with the count is another input, wherever it is made.
     if any(size * counts[1] / counts[0] in after.created - before.created for size in before.created):
         return None
-    pairs = [_aligned(a, b, same_form) for a, b in zip(before.outputs, after.outputs, strict=True)]
-    if not all(pairs):
-        cuts = (_cut(a, b, after, counts[1]) for a, b in zip(before.outputs, after.outputs, strict=True))
-        return ([cut for cut in cuts if cut] or None) if same_form else None
-    epsilon = max(before.epsilon, after.epsilon)
-    found = (_difference(*pair, epsilon, before.norm, counts) for pair in pairs if pair)
-    return [difference for difference in found if difference]
+    outputs = list(zip(before.outputs, after.outputs, strict=True))
+    # A result with one entry per device is local by design, and leaves the others to be compared.
+    common = [(a, b) for a, b in outputs if not _is_local(a, b, counts)]
+    if not same_form:
+        # Of stacked inputs, only a result that is stacked too is known to stand for all devices.
+        common = [(a, b) for a, b in common if a.shape != b.shape]
+    pairs = [_aligned(a, b, same_form) for a, b in common]
+    if cuts := [cut for a, b in outputs if same_form and (cut := _cut(a, b, after, counts[1]))]:
+        return cuts
+    if not pairs or not all(pairs):
+        return None
+    epsilon, found = max(before.epsilon, after.epsilon), []
+    for (named, _), pair in zip(common, pairs, strict=True):
+        if pair and (difference := _difference(*pair, epsilon, before.norm, counts)):
+            part = f"has a `{named.label}` that " if named.label and len(outputs) > 1 else ""
+            found.append(replace(difference, text=part + difference.text))
+    found.sort(key=lambda difference: not difference.proportional)
+    # Under Adam a parameter whose true gradient is zero follows the rounding. A fault moves most of them.
+    floats = sum(not a.exact for a, _ in common)
+    wandering = after.adaptive and found and not found[0].proportional and 2 * len(found) <= floats
+    return [] if wandering else found
+
+
+def _is_local(a: Value, b: Value, counts: tuple[int, int]) -> bool:
+    if (a.shape[:1], b.shape[:1]) != ((counts[0],), (counts[1],)) or a.shape == b.shape:
+        return False
+    if not a.entry or not b.entry:
+        return True
+    # Equal on all devices without being reduced, as the number of local rows is.
+    return len(b.entry.sample) == 1 and math.isclose(sum(a.sample), sum(b.sample), rel_tol=MIN_TOLERANCE)
 
 
 def _aligned(a: Value, b: Value, same_form: bool) -> tuple[Value, Value] | None:
@@ -79,9 +104,14 @@ def _difference(
     if gap <= noise and not (factor and len({x for x, _ in pairs}) > 2):
         return None
     if len(pairs) == 1:
-        return Difference(f"is {new:.6g} instead of {old:.6g}" + (f", {factor}" if factor else ""))
+        return Difference(
+            f"is {new:.6g} instead of {old:.6g}" + (f", {factor}" if factor else ""),
+            proportional=bool(factor),
+        )
     if factor:
-        return Difference(f"is {factor} (largest element {b.largest:.6g} instead of {a.largest:.6g})")
+        return Difference(
+            f"is {factor} (largest element {b.largest:.6g} instead of {a.largest:.6g})", proportional=True
+        )
     if len(a.sample) < math.prod(a.shape):
         return Difference(f"differs by about {gap / scale:.2%} of its magnitude")
     return Difference(f"differs by up to {gap:.3g}, {gap / scale:.2%} of its largest element")

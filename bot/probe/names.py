@@ -15,10 +15,13 @@ _COUNT = re.compile(
     rf"|({_UNIT})e?s|n_?proc.*|world|ws|cp|tp|dp|parallelism"
 )
 # These mean a rank or a count only beside a name that leaves no doubt.
-_WEAK_RANK = re.compile(r"index|idx|i|r|id|pid|part|position|slot")
+_WEAK_RANK = re.compile(r"index|idx|i|r|id|pid|part|position|slot|stage|node|host|process|replica")
 _WEAK_COUNT = re.compile(r"n|k|count|size|total|(num_|n_)?(parts|chunks|splits|slices|pieces|ways|tasks)")
 _SHARDING = re.compile(rf"shard|scatter|distribut|(^|_)({_UNIT})(e?s)?($|_)")
 _DROP = re.compile(r"drop_?(last|remainder|tail|incomplete)")
+_ADAPTIVE = re.compile(
+    r"(^|_)([nr]?adam(w|ax)?|ada(grad|factor|belief|delta)|rmsprop|by_rms|lion|lamb|muon|factored)(_|$)"
+)
 _TRIMS = re.compile(r"(^|_)(drop|trim|truncate)($|_)")
 
 
@@ -42,6 +45,18 @@ def is_about_sharding(function: str) -> bool:
 
 def declares_drop(text: str) -> bool:
     return "drop" in text.lower() and bool(_DROP.search(text.lower()))
+
+
+def admits_loss(docstring: str) -> bool:
+    """Whether it says that a remainder is dropped, and does not deny it. The rules ask the same."""
+    said = set(_snake(docstring).split("_"))
+    drops = any(word.startswith(("drop", "discard")) for word in said)
+    return drops and bool({"remainder", "leftover"} & said) and not {"no", "not", "never", "without"} & said
+
+
+@cache
+def is_adaptive_optimizer(name: str) -> bool:
+    return bool(_ADAPTIVE.search(_snake(name)))
 
 
 def is_named_for_dropping(function: str) -> bool:

@@ -1,5 +1,6 @@
 """A length floor-divided by a count and then used to slice, with nothing done about the remainder."""
 
+import ast
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -118,9 +119,12 @@ def _sibling(program: Program, trace: Trace, division: Division, cut: Cut) -> st
             helper = check.site.stack[-1:] != division.term.site.stack[-1:] and check.site.stack
             where = f" in `{helper[-1].name}`" if helper else ""
             return f"A sibling branch has the guard{where} ({_line(check, division)}); this branch does not."
+    if trace.function is None:
+        return ""
     functions = program.functions(trace.path)
     for function, owner in functions.items():
-        if trace.function and function != trace.function and owner == functions[trace.function]:
+        is_sibling = function != trace.function and owner == functions[trace.function]
+        if is_sibling and any(isinstance(node, ast.Raise | ast.Assert) for node in ast.walk(function.node)):
             with suppress(Unreadable):
                 other = program.trace(trace.path, function)
                 if not _reaches(other, trace.function, division) and (

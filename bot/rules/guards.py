@@ -3,13 +3,13 @@
 import ast
 from collections.abc import Sequence
 
+from bot.probe.names import admits_loss
 from bot.rules.counts import arithmetic, counts_in, factors, is_count, measured, number_at
 from bot.rules.divisions import Division, constant_factor
 from bot.rules.flow.terms import Def, Function, Op, Term, Trace, exclusive, walk
 from bot.rules.shapes import shape_of
 from bot.rules.slicing import Cut, carried, carries
 from bot.rules.vocabulary import (
-    admits_loss,
     declares_loss,
     names,
     names_data,

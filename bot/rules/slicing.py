@@ -13,7 +13,7 @@ _CARRIERS = {
     "range", "arange", "int", "long", "item", "tolist", "list", "tuple", "tensor", "as_tensor", "array",
     "asarray", "astype", "to", "cpu", "cuda", "cat", "concat", "concatenate", "stack", "hstack", "flatten",
     "ravel", "reshape", "view", "unsqueeze", "min", "max", "minimum", "maximum", "sorted", "chain",
-    "cumsum", "accumulate", "repeat_interleave", "repeat", "tile", "full", "sum", "LongTensor",
+    "cumsum", "accumulate", "repeat_interleave", "repeat", "tile", "full", "sum", "LongTensor", "iter",
 }  # fmt: skip
 # Calls that take elements between bounds, and calls that take those that are listed.
 _BOUNDED = {

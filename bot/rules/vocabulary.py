@@ -120,10 +120,3 @@ def declares_loss(name: str) -> bool:
     objects = ("last", "remainder", "tail", "incomplete", "partial", "extra", "uneven", "leftover")
     rounds = bool(set(verbs) & set(said)) and bool({"multiple", "divisible", "even"} & set(said))
     return rounds or any(verb in verbs and noun in objects for verb, noun in pairwise(said))
-
-
-def admits_loss(docstring: str) -> bool:
-    """Whether it says that a remainder is dropped, and does not deny it."""
-    said = set(words(docstring))
-    drops = any(word.startswith(("drop", "discard")) for word in said)
-    return drops and bool({"remainder", "leftover"} & said) and not {"no", "not", "never", "without"} & said

@@ -6,6 +6,8 @@ from bot.model import Frozen, Location
 class Value(Frozen):
     """One array or number that a call returned."""
 
+    # Where it is in the result.
+    label: str = ""
     shape: tuple[int, ...]
     # Not floating point.
     exact: bool
@@ -23,8 +25,8 @@ class Draw(Frozen):
 
     place: Location
     size: int
-    # The draw has the shape of one device's share of an input.
-    fits_share: bool
+    # The inputs, by number, of which one device's share has the shape of the draw.
+    fits: frozenset[int]
 
 
 class Call(Frozen):
@@ -48,6 +50,8 @@ class Call(Frozen):
     norm: float
     ran: tuple[Location, ...]
     shared: tuple[Draw, ...]
+    # An optimizer such as Adam is involved, which scales even a gradient of pure noise up to a full step.
+    adaptive: bool
     # The call is told to drop a remainder.
     drops: bool
 

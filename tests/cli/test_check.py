@@ -66,6 +66,7 @@ def test_a_change_with_nothing_to_run_passes(repo):
         (["--counts", "0"], "expected numbers from 1 to 64"),
         (["--base", "nowhere"], "--base nowhere: no such commit"),
         (["--python", "/no/python"], "no such interpreter"),
+        (["--python", "true"], "not a Python 3 interpreter"),
         (["--config", "missing.yml"], "missing.yml: No such file"),
         (["missing.py"], "missing.py: no such file"),
     ],

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from bot.model import Evidence, Level, Verdict
@@ -59,6 +61,12 @@ def test_removing_a_guard_brings_a_loss_in(repo):
 
 def test_a_new_test_of_an_old_lossy_function_is_a_note(repo):
     report = review(repo, {"shares.py": LOSSY}, {"test_share.py": SHARE_TEST})
+    assert levels(report) == [(Level.NOTE, False)]
+
+
+def test_renaming_an_old_lossy_function_is_a_note(repo):
+    base = {"shares.py": LOSSY, "test_share.py": SHARE_TEST}
+    report = review(repo, base, {path: re.sub(r"share\b", "portion", text) for path, text in base.items()})
     assert levels(report) == [(Level.NOTE, False)]
 
 

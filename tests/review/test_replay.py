@@ -33,6 +33,7 @@ def report(reviewed, outside):
         ("logged", "len(items) //", "length 4 and 3 ranks, no rank gets position 3"),
         ("sampler", "len(dataset) //", "no rank gets positions 6 and 7"),
         ("splitter", "// self.parts", "length 16 on axis 1 and 3 ranks, no rank gets position 15"),
+        ("layers_of", "num_layers //", "`config.num_layers` of length 4 and 3 ranks"),
         ("configured", "/ self.dp_size", "length 16 and 3 ranks, no rank gets position 15"),
     ],
 )
@@ -49,7 +50,7 @@ def test_a_loss_is_reproduced_at_the_division(report, name, source, words):
 
 
 def test_padding_refusing_replicating_and_declared_dropping_are_no_findings(report):
-    assert len(report.findings) == 13
+    assert len(report.findings) == 14
 
 
 def test_replay_changes_no_outcome(report):

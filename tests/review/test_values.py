@@ -13,10 +13,11 @@ def report(reviewed):
 @pytest.mark.parametrize(
     ("name", "kind", "words"),
     [
-        ("summed_twice", Kind.MISMATCH, "on 3 devices is 3 times as large"),
-        ("half_precision_step", Kind.MISMATCH, "3 times as large"),
-        ("pmap_step", Kind.MISMATCH, "3 times as large"),
-        ("mean_of_means", Kind.MISMATCH, "is 0.584894 instead of 0.550511"),
+        ("summed_twice", Kind.MISMATCH, "on 4 devices is 4 times as large"),
+        ("half_precision_step", Kind.MISMATCH, "4 times as large"),
+        ("pmap_step", Kind.MISMATCH, "4 times as large"),
+        ("flax_step", Kind.MISMATCH, "`0.opt_state.0.mu.params.bias` that is 4 times as large"),
+        ("mean_of_means", Kind.MISMATCH, "instead of 0.550511"),
         ("masked_loss", Kind.MISMATCH, "instead of"),
         ("padded_mean", Kind.MISMATCH, "instead of"),
         ("accuracy", Kind.DROPPED_TOKENS, "is 0.604167 instead of 0.6"),
@@ -38,7 +39,7 @@ def test_a_truncated_batch_is_placed_on_its_division(report):
 
 
 def test_sound_code_gets_no_finding(report):
-    assert len(report.findings) == 9
+    assert len(report.findings) == 10
     assert not [test for finding in report.findings for test in finding.tests if "test_sound" in test]
 
 

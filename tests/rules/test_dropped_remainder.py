@@ -76,6 +76,15 @@ LOSSY = {
             first = int(os.environ["RANK"]) * each
             return list(itertools.islice(files, first, first + each))
     """,
+    "an iterator over indices": """
+        class Sampler:
+            def __init__(self, data, rank, world_size):
+                self.rank = rank
+                self.each = len(data) // world_size  # here
+
+            def __iter__(self):
+                return iter(range(self.rank * self.each, (self.rank + 1) * self.each))
+    """,
     "attributes": """
         class Sampler:
             def __init__(self, data, who, peers):

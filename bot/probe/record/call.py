@@ -12,7 +12,15 @@ from .. import names
 from .contents import Contents, digest, generator_state
 from .draws import MappedDraw
 from .functions import Function
-from .summary import MAX_OUTPUTS, input_digest, is_repeated, largest_norm, summarise, unstacked_digest
+from .summary import (
+    MAX_OUTPUTS,
+    differs_by_device,
+    input_digest,
+    is_repeated,
+    largest_norm,
+    summarise,
+    unstacked_digest,
+)
 
 # Generators that a function makes for itself are out of sight, and may be one per device.
 _OWN_GENERATORS = frozenset({"default_rng", "RandomState", "Random", "Generator", "SeedSequence"})
@@ -50,7 +58,8 @@ class Call:
         self.outputs: list[dict[str, object]] = []
         self._inputs: dict[str, object] = {"inputs": None, "unstacked": None, "shapes": [], "norm": 0.0}
         self._roundoff, self._drops = 0.0, False
-        self._shares: set[tuple[int, ...]] = set()
+        self._adaptive = self._varied = False
+        self._shares: list[list[tuple[int, ...]]] = []
         self._generators: list[tuple[Any, str | None]] = []
 
     @property
@@ -68,7 +77,9 @@ class Call:
             "norm": largest_norm(inputs.data) if self.has_data else 0.0,
         }
         self._roundoff, self._drops = inputs.roundoff, inputs.drops
-        self._shares = {shape for array in inputs.data for shape in _share_shapes(array, count)}
+        self._shares = [_share_shapes(array, count) for array in inputs.data]
+        self._adaptive = inputs.adaptive
+        self._varied = count == 1 or any(differs_by_device(array, count) for array in inputs.data)
         self._generators = [
             (each, generator_state(each)) for each in (*inputs.generators, *_global_generators())
         ]
@@ -77,15 +88,19 @@ class Call:
         import numpy
 
         self._roundoff = max(self._roundoff, outputs.roundoff)
-        values = list(outputs.data)
+        values = list(zip(outputs.labels, outputs.data, strict=True))
         if any(function.names & _REDUCTIONS for function in self.ran):
             values += [
-                numpy.asarray(number)
+                ("", numpy.asarray(number))
                 for number in outputs.numbers
                 if isinstance(number, float) or abs(number) < 2**63
             ]
         with numpy.errstate(all="ignore"):
-            self.outputs = [summarise(array, count) for array in values[:MAX_OUTPUTS]]
+            # Where all devices get the same data, equal results do not show that they were reduced.
+            devices = count if self._varied else None
+            self.outputs = [
+                {"label": label, **summarise(array, devices)} for label, array in values[:MAX_OUTPUTS]
+            ]
 
     def end(self, count: int) -> None:
         """Pass on to the caller what is also true of it."""
@@ -102,6 +117,7 @@ class Call:
             parent.traced_draws |= self.traced_draws
             parent.created |= self.created
             parent.wanted |= self.wanted
+            parent._adaptive |= self._adaptive
             parent._roundoff = max(parent._roundoff, self._roundoff)
 
     def as_sent(self, parent: int | None, test_path: str, hidden: Sequence[str]) -> dict[str, object]:
@@ -118,9 +134,14 @@ class Call:
             "epsilon": max(2.0**-23, self._roundoff, *(each.roundoff for each in self.ran)),
             "ran": [each.place for each in self.ran],
             "shared": [
-                {"place": draw.place, "size": math.prod(draw.shape), "fits_share": draw.shape in self._shares}
+                {
+                    "place": draw.place,
+                    "size": math.prod(draw.shape),
+                    "fits": [n for n, shapes in enumerate(self._shares) if draw.shape in shapes],
+                }
                 for draw in self.shared
             ],
+            "adaptive": self._adaptive or any(each.is_adaptive for each in self.ran),
             "drops": self._drops or names.is_named_for_dropping(function.name),
         }
 

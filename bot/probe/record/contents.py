@@ -37,19 +37,24 @@ def digest(parts: Iterable[object]) -> str:
 class Contents:
     """Raises TooLarge past its bounds, and `arrays.Unreadable` where values cannot be had."""
 
-    def __init__(self, project: Project, settings: dict[int, tuple[object, Contents]]) -> None:
-        self._project = project
+    def __init__(
+        self, project: Project, settings: dict[int, tuple[object, Contents]], count: int = 0
+    ) -> None:
+        self._project, self._count = project, count
+        self._path: list[str] = []
         # Objects known to hold no array. A large config is walked once, not at every call.
         self._settings = settings
         self._visited: set[int] = set()
         self._objects = self.bytes = 0
         self.data: list[Any] = []
+        # Where each of `data` is, as `params.dense.bias`.
+        self.labels: list[str] = []
         self.keys: list[Any] = []
         self.numbers: list[int | float] = []
         self.generators: list[Any] = []
         self.tokens: list[object] = []
         self.roundoff = 0.0
-        self.drops = False
+        self.drops = self.adaptive = False
 
     def add(self, value: Any, name: str = "", depth: int = 0) -> Contents:
         self._objects += 1
@@ -73,7 +78,8 @@ class Contents:
     def _add_scalar(self, value: Any, name: str) -> None:
         self.drops |= value is True and names.declares_drop(name)
         # A count is what differs by intent.
-        if type(value) is int and names.is_count(name):
+        held = bool(self._path) and value == self._count
+        if type(value) is int and (names.is_count(name) or (held and names.is_count(name, weak=True))):
             return
         self.tokens.append(repr(value))
         if type(value) in (int, float):
@@ -89,15 +95,19 @@ class Contents:
         values = arrays.to_numpy(array)
         if values.dtype.kind in "USMm":
             self.tokens.append(values.tobytes())
+        elif arrays.is_key(array):
+            self.keys.append(values)
         else:
-            (self.keys if arrays.is_key(array) else self.data).append(values)
+            self.data.append(values)
+            self.labels.append(".".join(self._path))
 
     def _add_composite(self, value: Any, depth: int) -> None:
         numpy = sys.modules.get("numpy")
+        self.adaptive |= names.is_adaptive_optimizer(type(value).__name__)
         if isinstance(value, list) and value and numpy and all(type(each) in (int, float) for each in value):
             self._add_array(numpy.asarray(value))
         elif isinstance(value, (list, tuple)):
-            self._add_all((("", each) for each in value), depth)
+            self._add_all(zip(getattr(value, "_fields", range(len(value))), value, strict=False), depth)
         elif isinstance(value, Mapping):
             self._add_all(value.items(), depth)
         elif isinstance(value, (type, ModuleType)) or "dtype" in type(value).__name__.lower():
@@ -115,7 +125,9 @@ class Contents:
         for name, value in items:
             if isinstance(name, str) and name:
                 self.tokens.append(name)
+            self._path.append(str(name)[:40])
             self.add(value, name if isinstance(name, str) else "", depth)
+            self._path.pop()
 
     def _add_object(self, value: Any, depth: int) -> None:
         if id(value) in self._settings:

@@ -6,6 +6,7 @@ import functools
 import inspect
 import math
 import sys
+import traceback
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -85,6 +86,9 @@ class Draws:
 
     def _note(self, name: str, arguments: list[Any], result: Any) -> None:
         jax, axes = sys.modules["jax"], _mapped_axes()
+        # Flax traces each initializer to check a parameter's shape. Nothing is drawn then.
+        if any(frame.f_code.co_name == "eval_shape" for frame, _ in traceback.walk_stack(None)):
+            return
         # Only threefry gives the same numbers however the result is sharded.
         generator = f"{jax.config.jax_default_prng_impl} {getattr(arguments[0], 'dtype', '')}"
         by_count = self._count if axes or "rbg" in generator else ""

@@ -12,6 +12,7 @@ from typing import Any
 
 from ..arrays import roundoff
 from ..job import Place, Project
+from ..names import is_adaptive_optimizer
 
 MAX_WRAPPINGS = 12
 
@@ -39,6 +40,7 @@ class Function:
         self.code = function.__code__
         self.name = function.__qualname__.replace(".<locals>", "")
         self.place = Place(path=project.path(self.code.co_filename) or "", line=self.code.co_firstlineno)
+        self.doc = str(function.__doc__ or "")
         self.globals = function.__globals__
         self.calls = 0
         # What its tracing showed. A compiled function is traced once and then called from the cache.
@@ -61,6 +63,10 @@ class Function:
     def roundoff(self) -> float:
         """It may cast to half precision and back, unseen in its arguments and result."""
         return max((roundoff(word) for word in self.words if " " not in word), default=0.0)
+
+    @cached_property
+    def is_adaptive(self) -> bool:
+        return any(map(is_adaptive_optimizer, self.names))
 
     @cached_property
     def minds_remainders(self) -> bool:

@@ -167,7 +167,7 @@ class Recorder:
     def _contents(self) -> Contents:
         if self._bytes > MAX_TEST_BYTES or self._outputs > MAX_TEST_OUTPUTS:
             raise TooLarge(f"the test is past {MAX_TEST_BYTES >> 20} MiB or {MAX_TEST_OUTPUTS} results")
-        return Contents(self._project, self._settings)
+        return Contents(self._project, self._settings, self._count)
 
     def _globals_digest(self, function: Function) -> str:
         contents = self._contents()

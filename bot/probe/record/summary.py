@@ -39,6 +39,10 @@ def is_repeated(array: Any, count: int) -> bool:
     return array.shape[:1] == (count,) and all(row.tobytes() == array[0].tobytes() for row in array[1:])
 
 
+def differs_by_device(array: Any, count: int) -> bool:
+    return array.size > 1 and (bool(array.size % count) or not is_repeated(array.reshape(count, -1), count))
+
+
 def _checksum(array: Any) -> tuple[str, int]:
     return array.dtype.name, zlib.crc32(array.tobytes())
 

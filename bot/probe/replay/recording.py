@@ -59,7 +59,8 @@ def recording_of(
 def _drops_by_intent(function: Function, named: dict[Path, Any]) -> bool:
     if flags := [value for path, value in named.items() if names.declares_drop(path[-1])]:
         return any(flag is True for flag in flags)
-    return names.is_named_for_dropping(function.name) or any(map(names.declares_drop, function.words))
+    told = names.is_named_for_dropping(function.name) or names.admits_loss(function.doc)
+    return told or any(map(names.declares_drop, function.words))
 
 
 def _outline(value: Any) -> object:

@@ -34,7 +34,9 @@ def tally(
     times = numpy.bincount(numpy.concatenate(held), minlength=size)
     seen = times + numpy.bincount(numpy.concatenate(elsewhere), minlength=size)
     lost, repeated = numpy.flatnonzero(seen == 0), numpy.flatnonzero(times > 1)
-    if repeated.size and not lost.size and _is_padding(shares, repeated, shape, count, pads):
+    # With fewer entries than ranks, as with few key-value heads, ranks have to share.
+    scarce = shape[axis_of(shares[0], shape)] < count
+    if repeated.size and not lost.size and (scarce or _is_padding(shares, repeated, shape, count, pads)):
         repeated = repeated[:0]
     return Tally(lost, repeated, shares[0])
 
@@ -46,7 +48,7 @@ def _is_padding(shares: Sequence[Any], repeated: Any, shape: tuple[int, ...], co
     size, total = int(numpy.prod(shape)), sum(share.size for share in shares)
     in_order = numpy.concatenate(shares)[:size], numpy.stack(shares, 1).ravel()[:size]
     if pads or any(numpy.unique(start).size == size for start in in_order):
-        return total < size * count or size < count
+        return total < size * count
     axis = axis_of(repeated, shape)
     extra = numpy.unique(numpy.unravel_index(repeated, shape)[axis]).tolist()
     return len(extra) < shape[axis] and extra in ([shape[axis] - 1], list(range(len(extra))))

@@ -36,6 +36,18 @@ class Casting:
     marked: ids.Marked
 
 
+@dataclass(frozen=True)
+class Witness:
+    """A call in which one member of the result was an exact share-out."""
+
+    member: object
+    # The axes that it may be split on.
+    axes: list[int]
+    # Which axis had to be lengthened for it, and by how much.
+    lengthened: int
+    extra: int
+
+
 class Player:
     def __init__(self, recording: Recording, project: Project) -> None:
         self._recording, self._project = recording, project
@@ -49,7 +61,8 @@ class Player:
         """None if the function does not turn out to share out one of its arguments."""
         for casting in itertools.islice(self._castings(), MAX_CANDIDATES):
             if witness := self._witness(casting):
-                return self._judge(casting, *witness, counts)
+                follows = self._follows_count(casting, witness)
+                return self._judge(casting, witness.member, witness.axes, counts) if follows else None
         return None
 
     def _castings(self) -> Iterator[Casting]:
@@ -64,7 +77,7 @@ class Player:
         count = self._found[casting.count] if casting.count else None
         return count if count and 2 <= count <= 64 else 2
 
-    def _witness(self, casting: Casting) -> tuple[object, list[int]] | None:
+    def _witness(self, casting: Casting) -> Witness | None:
         """Find the member of the result that is an exact share-out on a length that divides, and its axis."""
         count, shape = self._recorded_count(casting), casting.marked.shape
         axes = sorted(range(len(shape)), key=lambda axis: shape[axis] == 1)[:MAX_AXES]
@@ -76,16 +89,15 @@ class Player:
                 if not tried.is_whole:
                     continue
                 if len(results or ()) == 1:
-                    return member, axes
+                    return Witness(member, axes, axis, extra)
                 if 0 < tried.first_share.size < math.prod(ids.longer(shape, axis, extra)):
-                    return member, [axis_of(tried.first_share, ids.longer(shape, axis, extra))]
+                    split = axis_of(tried.first_share, ids.longer(shape, axis, extra))
+                    return Witness(member, [split], axis, extra)
         return None
 
     def _judge(
         self, casting: Casting, member: object, axes: list[int], counts: Sequence[int]
-    ) -> dict[str, object] | None:
-        if not self._follows_count(casting, member, axes[0]):
-            return None
+    ) -> dict[str, object]:
         trials: list[dict[str, object]] = []
         traced = self._recorded_count(casting), axes[0], 0
         for count in counts:
@@ -107,11 +119,17 @@ class Player:
             "trials": trials,
         }
 
-    def _follows_count(self, casting: Casting, member: object, axis: int) -> bool:
-        """The share's size may come from another argument, or from an attribute derived earlier."""
-        count, length = self._recorded_count(casting), casting.marked.shape[axis]
-        extra = -length % (2 * ROUND * count)
-        few, many = (self._try(casting, member, n, axis, extra) for n in (count, 2 * count))
+    def _follows_count(self, casting: Casting, witness: Witness) -> bool:
+        """It may have been whole by chance, its sizes coming from another argument or an older attribute.
+
+        A function that divides the length by the count is still whole at twice the length.
+        """
+        count = self._recorded_count(casting)
+        for axis in [witness.lengthened] if witness.extra else witness.axes:
+            extra = casting.marked.shape[axis] + 2 * witness.extra
+            few, many = (self._try(casting, witness.member, n, axis, extra) for n in (count, 2 * count))
+            if few and not few.is_whole:
+                return False
         per_rank = bool(casting.rank) or self._recording.ambient_rank
         if few and many and per_rank and few.first_share.size == many.first_share.size:
             return False

@@ -98,3 +98,8 @@ class Configured:
     def take(self, x):
         rows = int(len(x) / self.dp_size)
         return x[self.dp_rank * rows : (self.dp_rank + 1) * rows]
+
+
+def layers_of(config, stage):
+    each = config.num_layers // config.pipeline_parallel_size
+    return list(range(stage * each, (stage + 1) * each))

@@ -101,3 +101,23 @@ class Derived:
     def take(self, x):
         assert self.rank < self.world_size
         return np.array_split(x, self.parts)[self.rank % self.parts]
+
+
+def unpadded(parts, total, world_size):
+    return torch.stack(parts, 1).reshape(-1)[:total]
+
+
+def first_devices(devices, num_devices):
+    return devices[:num_devices]
+
+
+def few_heads(heads, tp_rank, tp_size):
+    if len(heads) < tp_size:
+        return [heads[tp_rank * len(heads) // tp_size]]
+    return heads[tp_rank::tp_size]
+
+
+def documented(rows, rank, world_size):
+    """All ranks get as many rows; the remainder is dropped."""
+    each = len(rows) // world_size
+    return rows[rank * each : (rank + 1) * each]

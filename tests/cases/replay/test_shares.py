@@ -1,6 +1,7 @@
 import os
 import sqlite3
 import tempfile
+from types import SimpleNamespace
 from unittest import mock
 
 import faulty
@@ -69,6 +70,10 @@ def test_configured():
     assert len(faulty.Configured().take(np.zeros(16))) == 16
 
 
+def test_layers_of():
+    assert faulty.layers_of(SimpleNamespace(num_layers=4, pipeline_parallel_size=2), 1) == [2, 3]
+
+
 def test_sound_functions():
     x = np.arange(8.0)
     assert len(sound.zero_padded(x, 0, 2)) == len(sound.wrapped(range(8), 0, 2)) == 4
@@ -79,6 +84,9 @@ def test_sound_functions():
     assert len(sound.with_halo(x, 0, 2)) == 5
     assert sound.padded_sum(x, 0, 2) == 6
     assert sound.low_rank(np.eye(4), 1, 4).shape == (4, 1)
+    assert len(sound.unpadded([torch.zeros(4), torch.ones(4)], 8, 2)) == 8
+    assert sound.first_devices([0, 1], 2) == [0, 1]
+    assert len(sound.few_heads([0, 1], 0, 2)) == len(sound.documented([0, 1], 0, 2)) == 1
     assert len(sound.Derived().take(x)) == 4
 
 

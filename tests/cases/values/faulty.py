@@ -52,10 +52,10 @@ def accuracy(predicted, labels):
 class Evaluator:
     def __init__(self, scale):
         self.scale = scale
-        self.num_devices = jax.device_count()
+        self.n = jax.device_count()
 
     def padded_mean(self, values):
-        values = np.pad(values, (0, -len(values) % self.num_devices))
+        values = np.pad(values, (0, -len(values) % self.n))
         return self.scale * values.mean()
 
 
@@ -66,3 +66,9 @@ def noise_from_one_key(x, key):
 def dropout_from_copied_keys(x, key):
     keys = jnp.stack([key] * jax.device_count())
     return jax.pmap(lambda rows, key: rows * jax.random.bernoulli(key, 0.5, rows.shape))(x, keys)
+
+
+@functools.partial(jax.pmap, axis_name="d")
+def flax_step(state, rows):
+    loss, grads = jax.value_and_grad(lambda p: (state.apply_fn(p, rows) ** 2).mean())(state.params)
+    return state.apply_gradients(grads=jax.lax.psum(grads, "d")), loss

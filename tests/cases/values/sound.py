@@ -1,8 +1,10 @@
+import functools
 import time
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from faulty import spread
 from jax.sharding import PartitionSpec as P
 
@@ -81,3 +83,31 @@ def timed_total(x):
 
 def donating(x):
     return jax.jit(lambda x: x + 1, donate_argnums=0)(x)
+
+
+def adam_on_a_bias_with_no_gradient(x):
+    def loss(params, x):
+        hidden = x @ params["w"] + params["b"]
+        return (((hidden - hidden.mean(0)) @ params["v"] - 1) ** 2).mean()
+
+    x = jax.device_put(x, jax.NamedSharding(jax.sharding.Mesh(jax.devices(), ("d",)), P("d")))
+    params = {"w": jnp.eye(3), "b": jnp.zeros(3), "v": jnp.ones(3)}
+    optimizer = optax.adam(0.1)
+    updates, _ = optimizer.update(jax.jit(jax.grad(loss))(params, x), optimizer.init(params))
+    return optax.apply_updates(params, updates)
+
+
+def with_noisy_weights(weights, x, key):
+    def local(weights, rows):
+        return rows @ (weights + jax.random.normal(key, weights.shape))
+
+    return spread(local, (P(), P("d")), P("d"))(weights, x)
+
+
+def sums_per_device(x):
+    return jax.pmap(lambda rows: rows.sum(0))(x.reshape(jax.device_count(), -1, 2))
+
+
+@functools.partial(jax.pmap, axis_name="d")
+def metrics(rows):
+    return jax.lax.pmean(rows.mean(), "d"), len(rows)

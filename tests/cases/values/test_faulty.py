@@ -2,6 +2,11 @@ import faulty
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
+from flax import linen
+from flax.jax_utils import replicate
+from flax.training.common_utils import shard
+from flax.training.train_state import TrainState
 
 
 def uniform(*shape):
@@ -46,3 +51,11 @@ def test_noise_from_one_key():
 def test_dropout_from_copied_keys():
     x = uniform(jax.device_count(), 16)
     assert faulty.dropout_from_copied_keys(x, jax.random.PRNGKey(0)).shape == x.shape
+
+
+def test_flax_step():
+    model = linen.Dense(2)
+    params = model.init(jax.random.key(0), uniform(1, 3))
+    state = TrainState.create(apply_fn=model.apply, params=params, tx=optax.adam(0.1))
+    _, loss = faulty.flax_step(replicate(state), shard(uniform(24, 3)))
+    assert loss.all()

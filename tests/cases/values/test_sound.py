@@ -83,3 +83,16 @@ def test_notices_a_wrapper():
 
 def test_too_large():
     assert sound.rows_per_device(np.zeros(2**24, "float32"))
+
+
+def test_adam_amplifies_rounding():
+    assert sound.adam_on_a_bias_with_no_gradient(normal(24, 3))
+
+
+def test_weight_noise_is_meant_to_be_shared():
+    assert sound.with_noisy_weights(np.ones((8, 8)), normal(24, 8), jax.random.key(0)).shape == (24, 8)
+
+
+def test_local_results_that_happen_to_be_equal():
+    assert sound.sums_per_device(np.ones((24, 2))).all()
+    assert sound.metrics(normal(24).reshape(jax.device_count(), -1))[1].sum() == 24
