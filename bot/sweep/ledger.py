@@ -13,6 +13,7 @@ from bot.sweep.process import Ending, Stop
 from bot.sweep.results import Failure, Result, Run, file_of, not_run
 
 OUT_OF_TIME = "the time budget ran out"
+_COMPLAINT = re.compile(r"(error|exception|warning):", re.IGNORECASE)
 _FRAME = re.compile(r'^  File "(.+)", line (\d+) in ', re.MULTILINE)
 
 
@@ -99,8 +100,10 @@ def last_words(ending: Ending) -> str:
     """Why a process got nowhere."""
     if ending.stop is Stop.TIMEOUT:
         return "pytest did not get to the tests in time"
-    lines = [line.strip() for line in ending.log.splitlines() if line.strip()]
-    errors = [line for line in lines if re.search(r"error\b", line, re.IGNORECASE) and "usage:" not in line]
+    lines = [
+        text for line in ending.log.splitlines() if (text := line.removeprefix("INTERNALERROR>").strip())
+    ]
+    errors = [line for line in lines if _COMPLAINT.search(line) and "usage:" not in line]
     return (errors or lines or [f"pytest ended with {_exit(ending.code)} and no output"])[-1][:500]
 
 

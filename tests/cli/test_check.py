@@ -25,6 +25,13 @@ PASSING = "def test_it():\n    assert True\n"
             "No module named 'no_such_package'",
         ),
         ({"test_it.py": PASSING, "pytest.ini": "[pytest]\naddopts = --no-such-flag"}, "--no-such-flag"),
+        (
+            {
+                "test_it.py": PASSING,
+                "conftest.py": "def pytest_configure():\n    raise OSError('why\\nmore')",
+            },
+            "not checked: OSError: why",
+        ),
         ({"test_it.py": PASSING, "pytest.ini": "no section"}, "pytest.ini"),
         ({"test_it.py": "import pytest\npytest.importorskip('no_such_package')\n" + PASSING}, "skipped"),
     ],

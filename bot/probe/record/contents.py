@@ -6,7 +6,7 @@ import enum
 import hashlib
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
@@ -108,8 +108,9 @@ class Contents:
             self._add_array(numpy.asarray(value))
         elif isinstance(value, (list, tuple)):
             self._add_all(zip(getattr(value, "_fields", range(len(value))), value, strict=False), depth)
-        elif isinstance(value, Mapping):
-            self._add_all(value.items(), depth)
+        elif isinstance(value, dict):
+            # Other mappings are read by their attributes: their methods are code that the test did not run.
+            self._add_all(dict.items(value), depth)
         elif isinstance(value, (type, ModuleType)) or "dtype" in type(value).__name__.lower():
             self._add_text(getattr(value, "__name__", None) or str(value))
         elif hasattr(type(value), "__next__"):

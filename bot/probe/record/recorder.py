@@ -138,6 +138,9 @@ class Recorder:
             return
         with self._aside(function):
             self._tape.note(self._test, call, target, args, kwargs)
+        # A constructor has no result to compare.
+        if function.code.co_name == "__init__":
+            return
         with self._aside(function):
             inputs = self._contents()
             # By name, so that a count is known for one.

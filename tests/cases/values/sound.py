@@ -1,3 +1,4 @@
+import collections.abc
 import functools
 import time
 
@@ -111,3 +112,22 @@ def sums_per_device(x):
 @functools.partial(jax.pmap, axis_name="d")
 def metrics(rows):
     return jax.lax.pmean(rows.mean(), "d"), len(rows)
+
+
+class Lazy(collections.abc.Mapping):
+    def __init__(self, arrays):
+        self.arrays, self.reads = arrays, 0
+
+    def __getitem__(self, name):
+        self.reads += 1
+        return self.arrays[name]
+
+    def __iter__(self):
+        return iter(self.arrays)
+
+    def __len__(self):
+        return len(self.arrays)
+
+
+def total_of(batch):
+    return total(batch["x"])

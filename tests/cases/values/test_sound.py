@@ -96,3 +96,9 @@ def test_weight_noise_is_meant_to_be_shared():
 def test_local_results_that_happen_to_be_equal():
     assert sound.sums_per_device(np.ones((24, 2))).all()
     assert sound.metrics(normal(24).reshape(jax.device_count(), -1))[1].sum() == 24
+
+
+def test_recording_runs_none_of_a_mappings_code():
+    batch = sound.Lazy({"x": normal(24)})
+    assert sound.total_of(batch)
+    assert batch.reads == 1
