@@ -77,10 +77,8 @@ def _place_silent(
 def _past_decorators(place: Location, head: Codebase) -> Location:
     """To Python, a function starts at its first decorator."""
     with suppress(Unreadable):
-        for node in ast.walk(head.tree(place.path)):
-            if isinstance(node, ast.FunctionDef) and [d.lineno for d in node.decorator_list[:1]] == [
-                place.line
-            ]:
+        for node in (node for node in ast.walk(head.tree(place.path)) if isinstance(node, ast.FunctionDef)):
+            if node.decorator_list and node.decorator_list[0].lineno == place.line:
                 return Location(path=place.path, line=node.lineno)
     return place
 

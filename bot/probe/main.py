@@ -50,7 +50,7 @@ def _run(job: Job, imports: Imports) -> None:
     stand_ins, tape = StandIns(job.gpu_packages, project), Tape(job, project)
     stand_ins.install()
     recorders = [Recorder(job, project, imports, tape)] if job.record else []
-    observers: list[Observer] = [*recorders, Reach(imports), stand_ins]
+    observers: list[Observer] = [*recorders, Reach(imports, project), stand_ins]
     files = [os.path.join(job.root, path) for path in job.files]
     basetemp = os.path.join(os.environ["TMPDIR"], "pytest")
     args = [*job.pytest_args, "--maxfail=0", "--continue-on-collection-errors", "--tb=no", "--color=no"]

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .imports import Imports
+from .job import Project
 
 _CHILD_EVENTS = frozenset({"subprocess.Popen", "os.system", "os.fork", "os.exec", "os.posix_spawn"})
 _LAUNCHERS = re.compile(r"torchrun|torch\.distributed|deepspeed|accelerate|mpirun")
@@ -18,7 +19,8 @@ _XLA_USERS = ("jaxlib", "tensorflow", "torch_xla")
 
 
 class Reach:
-    def __init__(self, imports: Imports) -> None:
+    def __init__(self, imports: Imports, project: Project) -> None:
+        self._project = project
         self._testing = self._exposed = self._ranks = False
         sys.addaudithook(self._audit)
         _before(multiprocessing.process.BaseProcess, "start", self._starting)
@@ -26,6 +28,7 @@ class Reach:
         imports.after(
             "torch.distributed", lambda module: _before(module, "init_process_group", self._joining)
         )
+        imports.after("torch.cuda", lambda module: _before(module, "device_count", self._counting))
 
     def start(self, test: str, item: object) -> None:
         self._testing, self._ranks = True, False
@@ -54,6 +57,9 @@ class Reach:
 
     def _reading(self, *args: object) -> None:
         self._exposed |= self._testing and "XLA_FLAGS" in args[1:]
+
+    def _counting(self, *args: object) -> None:
+        self._ranks |= bool(self._project.path(sys._getframe(2).f_code.co_filename))
 
     def _joining(self, *args: object) -> None:
         self._ranks = True

@@ -43,7 +43,7 @@ class Result(Frozen):
     pinned: bool = False
     # Nothing in the process, up to the end of this test, could have met the count.
     blind: bool = False
-    # It uses PyTorch's ranks, whose number the sweep does not set.
+    # It uses PyTorch's ranks or devices, whose number the sweep does not set.
     ranks: bool = False
     # The first line of each project function that the test called.
     ran: tuple[Location, ...] = ()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from bot.change.target import Target
 from bot.model import Status
-from bot.sweep.results import Grid, not_run
+from bot.sweep.results import Grid, Result
 from bot.sweep.sweeper import Sweeper
 
 
@@ -34,8 +34,12 @@ def survey(sweeper: Sweeper, targets: Sequence[Target], counts: Sequence[int]) -
 
 
 def _admit_fixed_ranks(grid: Grid) -> None:
-    """A test that starts PyTorch ranks ran at its own size each time, and passes for no other count."""
-    unswept = not_run("it uses PyTorch ranks, and only JAX's devices are simulated")
-    for count in sorted(grid.runs)[1:]:
-        tests = grid.runs[count].tests
-        tests.update({test: unswept for test, result in tests.items() if result.ranks and not result.devices})
+    """A test of PyTorch's ranks or devices ran at its own size each time, and passes for no other count."""
+    why = "it uses PyTorch ranks or devices, and only JAX's are simulated"
+    for test in grid.defined:
+        row = grid.row(test)
+        # Where its sharding functions were replayed for every rank, it was not run in vain.
+        unswept = Result(status=Status.NOT_RUN, why=why, gap=not any(each.replays for each in row.values()))
+        for count, result in list(row.items())[1:]:
+            if result.ranks and not result.devices:
+                grid.runs[count].tests[test] = unswept

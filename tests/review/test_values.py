@@ -38,6 +38,11 @@ def test_a_truncated_batch_is_placed_on_its_division(report):
     assert found.source.strip() == "each = len(labels) // devices"
 
 
+def test_a_finding_in_a_decorated_function_is_on_its_def(report):
+    (found,) = [finding for finding in report.findings if "`pmap_step`" in finding.message]
+    assert found.source.startswith("def pmap_step")
+
+
 def test_sound_code_gets_no_finding(report):
     assert len(report.findings) == 10
     assert not [test for finding in report.findings for test in finding.tests if "test_sound" in test]

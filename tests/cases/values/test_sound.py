@@ -102,3 +102,7 @@ def test_recording_runs_none_of_a_mappings_code():
     batch = sound.Lazy({"x": normal(24)})
     assert sound.total_of(batch)
     assert batch.reads == 1
+
+
+def test_not_a_number():
+    assert np.isnan(sound.total(normal(24, 3) * [1, np.nan, np.inf]))[1]
