@@ -44,7 +44,9 @@ def compare(before: Call, after: Call, counts: tuple[int, int]) -> list[Differen
         return None
     epsilon, found = max(before.epsilon, after.epsilon), []
     for (named, _), pair in zip(common, pairs, strict=True):
-        if pair and (difference := _difference(*pair, epsilon, before.norm, counts)):
+        # An input in another order is a layout, which may depend on the count. The order of results may not.
+        moved = pair and pair[0].contents == pair[1].contents and pair[1].contents in after.contents
+        if pair and not moved and (difference := _difference(*pair, epsilon, before.norm, counts)):
             part = f"has a `{named.label}` that " if named.label and len(outputs) > 1 else ""
             found.append(replace(difference, text=part + difference.text))
     found.sort(key=lambda difference: not difference.proportional)
@@ -84,8 +86,7 @@ def _cut(a: Value, b: Value, call: Call, count: int) -> Difference | None:
 def _difference(
     a: Value, b: Value, epsilon: float, norm: float, counts: tuple[int, int]
 ) -> Difference | None:
-    # The same elements in another order are a layout, which may depend on the count.
-    if a.contents == b.contents or len(a.sample) != len(b.sample):
+    if len(a.sample) != len(b.sample):
         return None
     tolerance = max(MIN_TOLERANCE, ROUNDOFFS * epsilon)
     if a.exact and tolerance > MIN_TOLERANCE:
@@ -103,6 +104,8 @@ def _difference(
     # Noise is not proportional across many elements, but one element can be by chance.
     if gap <= noise and not (factor and len({x for x, _ in pairs}) > 2):
         return None
+    if a.contents == b.contents:
+        return Difference("holds the same values in another order")
     if len(pairs) == 1:
         return Difference(
             f"is {new:.6g} instead of {old:.6g}" + (f", {factor}" if factor else ""),

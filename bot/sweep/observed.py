@@ -14,7 +14,7 @@ class Value(Frozen):
     # The elements, or for a large array sums of them under fixed random signs.
     sample: tuple[float, ...]
     largest: float
-    # A digest of the sorted elements.
+    # A digest of the elements, whatever their order.
     contents: str
     # Where the leading axis holds one equal entry per device, that entry.
     entry: "Value | None" = None
@@ -44,6 +44,8 @@ class Call(Frozen):
     # The sizes of the arrays that the call filled for itself.
     created: frozenset[int]
     shapes: tuple[tuple[int, ...], ...]
+    # Like `Value.contents`, of each input.
+    contents: frozenset[str]
     outputs: tuple[Value, ...]
     # The unit roundoff of the coarsest float type involved, and the norm of the largest float input.
     epsilon: float

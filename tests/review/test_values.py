@@ -18,6 +18,7 @@ def report(reviewed):
         ("pmap_step", Kind.MISMATCH, "4 times as large"),
         ("flax_step", Kind.MISMATCH, "`0.opt_state.0.mu.params.bias` that is 4 times as large"),
         ("mean_of_means", Kind.MISMATCH, "instead of 0.550511"),
+        ("predict", Kind.MISMATCH, "the same values in another order"),
         ("masked_loss", Kind.MISMATCH, "instead of"),
         ("padded_mean", Kind.MISMATCH, "instead of"),
         ("accuracy", Kind.DROPPED_TOKENS, "is 0.604167 instead of 0.6"),
@@ -44,7 +45,7 @@ def test_a_finding_in_a_decorated_function_is_on_its_def(report):
 
 
 def test_sound_code_gets_no_finding(report):
-    assert len(report.findings) == 10
+    assert len(report.findings) == 11
     assert not [test for finding in report.findings for test in finding.tests if "test_sound" in test]
 
 

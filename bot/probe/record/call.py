@@ -19,6 +19,7 @@ from .summary import (
     is_repeated,
     largest_norm,
     summarise,
+    unordered_digest,
     unstacked_digest,
 )
 
@@ -56,7 +57,13 @@ class Call:
         # Whether it, or something that it called, took data. Only such calls are sent.
         self.wanted = self.has_data = False
         self.outputs: list[dict[str, object]] = []
-        self._inputs: dict[str, object] = {"inputs": None, "unstacked": None, "shapes": [], "norm": 0.0}
+        self._inputs: dict[str, object] = {
+            "inputs": None,
+            "unstacked": None,
+            "shapes": [],
+            "contents": [],
+            "norm": 0.0,
+        }
         self._roundoff, self._drops = 0.0, False
         self._adaptive = self._varied = False
         self._shares: list[list[tuple[int, ...]]] = []
@@ -74,6 +81,7 @@ class Call:
             "inputs": input_digest(inputs),
             "unstacked": unstacked_digest(inputs, count) if self.has_data else None,
             "shapes": [array.shape for array in inputs.data[:MAX_OUTPUTS]],
+            "contents": [unordered_digest(array) for array in inputs.data[:MAX_OUTPUTS]],
             "norm": largest_norm(inputs.data) if self.has_data else 0.0,
         }
         self._roundoff, self._drops = inputs.roundoff, inputs.drops
@@ -95,12 +103,11 @@ class Call:
                 for number in outputs.numbers
                 if isinstance(number, float) or abs(number) < 2**63
             ]
-        with numpy.errstate(all="ignore"):
-            # Where all devices get the same data, equal results do not show that they were reduced.
-            devices = count if self._varied else None
-            self.outputs = [
-                {"label": label, **summarise(array, devices)} for label, array in values[:MAX_OUTPUTS]
-            ]
+        # Where all devices get the same data, equal results do not show that they were reduced.
+        devices = count if self._varied else None
+        self.outputs = [
+            {"label": label, **summarise(array, devices)} for label, array in values[:MAX_OUTPUTS]
+        ]
 
     def end(self, count: int) -> None:
         """Pass on to the caller what is also true of it."""

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import pytest
@@ -183,8 +183,11 @@ class Recorder:
     def _aside(self, function: Function) -> Iterator[None]:
         """Our own work is not recorded, and nothing that goes wrong in it reaches the test."""
         owner, self._owner = self._owner, None
+        numpy = sys.modules.get("numpy")
         try:
-            yield
+            # An overflow in a summary must not warn, or raise, in the test's name.
+            with numpy.errstate(all="ignore") if numpy else nullcontext():
+                yield
         except TooLarge as bound:
             self._unrecorded.add(f"`{function.name}` was not recorded: {bound}")
         except arrays.Unreadable:

@@ -59,16 +59,21 @@ def summarise(array: Any, count: int | None) -> dict[str, object]:
     import numpy
 
     values = _as_floats(array)
-    bits = (values + 0.0).view("uint64")
     return {
         "shape": array.shape,
         "exact": array.dtype.kind in "iub",
         "sample": _sample(values),
         "largest": float(numpy.abs(values[numpy.isfinite(values)]).max(initial=0)),
-        # A sum of scrambled bits does not depend on the order, and needs no sort.
-        "contents": f"{int(_scrambled(bits).sum()):x}",
+        "contents": unordered_digest(array),
         "entry": summarise(array[0], None) if count and is_repeated(array, count) else None,
     }
+
+
+def unordered_digest(array: Any) -> str:
+    """A sum of scrambled bits does not depend on the order, and needs no sort."""
+    # JAX rounds a float64 input to float32, and it is still that input.
+    bits = (_as_floats(array).astype("float32") + 0).view("uint32").astype("uint64")
+    return f"{int(_scrambled(bits).sum()):x}"
 
 
 def _as_floats(array: Any) -> Any:

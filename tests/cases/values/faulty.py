@@ -72,3 +72,8 @@ def dropout_from_copied_keys(x, key):
 def flax_step(state, rows):
     loss, grads = jax.value_and_grad(lambda p: (state.apply_fn(p, rows) ** 2).mean())(state.params)
     return state.apply_gradients(grads=jax.lax.psum(grads, "d")), loss
+
+
+def predict(x):
+    dealt = x.reshape(-1, jax.device_count()).T
+    return jax.pmap(lambda rows: rows * 2)(dealt).ravel()

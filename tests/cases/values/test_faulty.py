@@ -59,3 +59,7 @@ def test_flax_step():
     state = TrainState.create(apply_fn=model.apply, params=params, tx=optax.adam(0.1))
     _, loss = faulty.flax_step(replicate(state), shard(uniform(24, 3)))
     assert loss.all()
+
+
+def test_predict():
+    assert faulty.predict(uniform(24)).shape == (24,)

@@ -50,7 +50,7 @@ def test_inputs_sized_by_the_count():
 
 
 def test_layout():
-    assert sound.shift(normal(24)).shape == (24,)
+    assert sound.shift(np.linspace(0, 1, 24)).shape == (24,)
 
 
 def test_partial_results():
