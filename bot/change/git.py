@@ -15,9 +15,9 @@ class GitError(Exception):
     pass
 
 
-def git(folder: Path, *args: str, stdin: bytes = b"", index: Path | None = None) -> bytes:
+def git(folder: Path, *args: str, index: Path | None = None) -> bytes:
     env = {**os.environ, "GIT_OPTIONAL_LOCKS": "0"} | ({"GIT_INDEX_FILE": str(index)} if index else {})
-    done = subprocess.run(["git", *args], cwd=folder, input=stdin, capture_output=True, env=env)
+    done = subprocess.run(["git", *args], cwd=folder, input=b"", capture_output=True, env=env)
     if done.returncode:
         raise GitError(done.stderr.decode(errors="replace").strip())
     return done.stdout

@@ -8,7 +8,6 @@ from bot.change.arguments import parse_argument
 from bot.change.codebase import BaseCodebase, Codebase, Unreadable
 from bot.change.diff import ChangedFile
 from bot.change.outline import shape
-from bot.change.projects import Projects
 from bot.change.suite import Suite, passed_over
 from bot.change.target import Selection, Target
 from bot.policy import Policy
@@ -68,11 +67,6 @@ def named_files(head: Codebase, arguments: Sequence[str], cwd: Path, policy: Pol
     parsed = [parse_argument(head, text, cwd) for text in arguments]
     files = (path for a in parsed for path in a.python_files(head) if not a.is_folder or policy.covers(path))
     return list(dict.fromkeys(files))
-
-
-def describe(head: Codebase, path: str) -> Target:
-    """Any test file as a whole-file target."""
-    return Target(path, Projects(head).project(path))
 
 
 def _code_differs(head: Codebase, base: BaseCodebase, file: ChangedFile) -> bool:

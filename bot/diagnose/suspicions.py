@@ -19,11 +19,11 @@ def weigh(
     """Symptoms move to the lines that the rules point at. Only the suspicions that no run settled remain."""
     witnesses = {suspicion: _witnesses(suspicion, grid, head) for suspicion in suspicions}
     settled = {suspicion for suspicion in suspicions if _disproved(suspicion, witnesses[suspicion], grid)}
-    placed = []
+    placed, defined = [], grid.defined
     for symptom in symptoms:
         reached = [suspicion for suspicion in suspicions if symptom.test in witnesses[suspicion]]
         if symptom.sign is Sign.FAILURE:
-            symptom, used = _place_failure(symptom, reached, grid.defined[symptom.test])
+            symptom, used = _place_failure(symptom, reached, defined[symptom.test])
         else:
             symptom, used = _place_silent(symptom, suspicions, head)
         placed.append(symptom)

@@ -10,7 +10,7 @@ from typing import Any
 
 from .imports import Imports
 
-_FLAG = re.compile(r"--xla_force_host_platform_device_count[= ]\d+")
+COUNT_FLAG = re.compile(r"--xla_force_host_platform_device_count[= ]\d+")
 _BRIDGE = "jax._src.xla_bridge"
 
 
@@ -41,11 +41,13 @@ class JaxDevices:
             return
         self._exported = True
         env = os.environ
-        self._count_pinned |= bool(_FLAG.search(env.get("XLA_FLAGS", "")) or env.get("JAX_NUM_CPU_DEVICES"))
+        self._count_pinned |= bool(
+            COUNT_FLAG.search(env.get("XLA_FLAGS", "")) or env.get("JAX_NUM_CPU_DEVICES")
+        )
         self._platform_pinned |= "cpu" in (env.get("JAX_PLATFORMS"), env.get("JAX_PLATFORM_NAME"))
         self._platform_pinned |= env.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
         self._platform_is_ours = "jax" not in sys.modules
-        flags = _FLAG.sub("", env.get("XLA_FLAGS", ""))
+        flags = COUNT_FLAG.sub("", env.get("XLA_FLAGS", ""))
         env["XLA_FLAGS"] = f"{flags} --xla_force_host_platform_device_count={self._count}".strip()
         env["JAX_PLATFORMS"] = "cpu"
         env.pop("JAX_NUM_CPU_DEVICES", None)

@@ -1,9 +1,10 @@
 """The environment variables of a probe process."""
 
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
+
+from bot.probe.jax_devices import COUNT_FLAG
 
 # The caller's own pins would pass for the project's; git's variables would lead out of the scratch copy.
 _DROPPED = (
@@ -17,7 +18,6 @@ _DROPPED = (
     "PYTEST_CURRENT_TEST",
     "PYTEST_XDIST_WORKER",
 )
-_COUNT_FLAG = re.compile(r"--xla_force_host_platform_device_count[= ]\d+")
 
 
 def probe_environment(
@@ -32,7 +32,7 @@ def probe_environment(
     env = {"PYTHONHASHSEED": "0", **caller, **configured}
     for name in _DROPPED:
         env.pop(name, None)
-    if flags := _COUNT_FLAG.sub("", env.pop("XLA_FLAGS", "")).strip():
+    if flags := COUNT_FLAG.sub("", env.pop("XLA_FLAGS", "")).strip():
         env["XLA_FLAGS"] = flags
     source = root / project / "src"
     path = [

@@ -1,7 +1,6 @@
 import pytest
 
-from bot.change.selection import describe
-from bot.change.target import Target
+from bot.change.projects import Projects
 
 TEST = "a/b/tests/unit/test_x.py"
 
@@ -23,4 +22,4 @@ TEST = "a/b/tests/unit/test_x.py"
     ],
 )
 def test_pytest_starts_in_the_nearest_project(tree, files, project):
-    assert describe(tree([TEST, *files]), TEST) == Target(TEST, project)
+    assert Projects(tree([TEST, *files])).project(TEST) == project
