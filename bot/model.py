@@ -86,8 +86,13 @@ class Location(Frozen):
 
 
 class Fix(Frozen):
+    # Unified, with git's `a/` and `b/`, against the checked tree.
     diff: str
     verified: bool
+    # What the edit does, the counts at which it was run, and what to mind before applying it.
+    summary: str = ""
+    counts: tuple[int, ...] = ()
+    caution: str = ""
 
 
 class Finding(Frozen):

@@ -3,7 +3,7 @@
 import ast
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -63,6 +63,21 @@ class Codebase:
         except Unreadable:
             return ""
         return lines[number - 1].decode("utf-8-sig", "replace") if 1 <= number <= len(lines) else ""
+
+
+class EditedCodebase(Codebase):
+    """The working tree with other contents in some of its files. Nothing is written."""
+
+    def __init__(self, head: Codebase, edited: Mapping[str, bytes]) -> None:
+        super().__init__(head.root)
+        self.head, self.edited = head, edited
+
+    @cached_property
+    def paths(self) -> frozenset[str]:
+        return self.head.paths
+
+    def read(self, path: str) -> bytes:
+        return self.edited[path] if path in self.edited else self.head.read(path)
 
 
 class BaseCodebase(Codebase):

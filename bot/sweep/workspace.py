@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from bot.change.codebase import BaseCodebase, Codebase
+from bot.change.codebase import BaseCodebase, Codebase, EditedCodebase
 from bot.change.git import GitError, git, git_line, git_names
 
 # Larger files are data, and are linked rather than copied.
@@ -26,6 +26,8 @@ class Workspace:
         if isinstance(codebase, BaseCodebase):
             self._commit = codebase.commit
             self._restored = dict(_blobs(codebase))
+        elif isinstance(codebase, EditedCodebase):
+            self._restored = dict(codebase.edited)
         self._ignored = git_names(
             self.origin, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
         )
