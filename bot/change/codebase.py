@@ -3,14 +3,18 @@
 import ast
 import os
 import warnings
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
+from typing import Any, TypeVar, cast
 
 from bot.change.diff import ChangedFile
-from bot.change.git import GitError, git, git_names, untracked_names
+from bot.change.folders import basename, parent
+from bot.change.git import GitError, blobs, git, git_names, untracked_names
 
 MAX_SOURCE_BYTES = 2 * 2**20
+
+_T = TypeVar("_T")
 
 
 class Unreadable(Exception):
@@ -22,23 +26,38 @@ class Codebase:
 
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
-        self._trees: dict[str, ast.Module] = {}
+        self._trees: dict[str, ast.Module | str] = {}
+        self._shared: dict[object, Any] = {}
+        self._real_folder = cache(lambda folder: os.path.realpath(self.root / folder, strict=True))
+        self._lines = lru_cache(maxsize=16)(lambda path: self.read(path).splitlines())
+
+    def shared(self, make: "Callable[[Codebase], _T]") -> _T:
+        """The one `Projects`, `Modules` or `Program` of these files, with all that it has worked out."""
+        if make not in self._shared:
+            self._shared[make] = make(self)
+        return cast(_T, self._shared[make])
+
+    @cached_property
+    def untracked(self) -> list[str]:
+        return untracked_names(self.root)
 
     @cached_property
     def paths(self) -> frozenset[str]:
         """Relative to the root, with forward slashes. A submodule is one entry."""
-        names = [*git_names(self.root, "ls-files", "-z"), *untracked_names(self.root)]
-        return frozenset(name.rstrip("/") for name in names if os.path.exists(f"{self.root}/{name}"))
+        names, root = [*git_names(self.root, "ls-files", "-z"), *self.untracked], str(self.root)
+        return frozenset(name.rstrip("/") for name in names if os.access(f"{root}/{name}", os.F_OK))
 
     def read(self, path: str) -> bytes:
         try:
-            # Selection reads every source file, and pathlib would take longer than the reading.
-            real = os.path.realpath(os.path.join(self.root, path), strict=True)
-            if not real.startswith(os.path.join(self.root, "")):
+            # Selection reads every source file, and resolving each path would take longer than the reading.
+            real = f"{self._real_folder(parent(path))}/{basename(path)}"
+            if os.path.islink(real):
+                real = os.path.realpath(real, strict=True)
+            if not real.startswith(self._prefix):
                 raise Unreadable("it links to a file outside the repository")
-            if os.path.getsize(real) > MAX_SOURCE_BYTES:
-                raise Unreadable(f"it is larger than {MAX_SOURCE_BYTES >> 20} MiB")
             with open(real, "rb", buffering=0) as file:
+                if os.fstat(file.fileno()).st_size > MAX_SOURCE_BYTES:
+                    raise Unreadable(f"it is larger than {MAX_SOURCE_BYTES >> 20} MiB")
                 return file.read()
         except OSError as error:
             raise Unreadable(error.strerror) from None
@@ -46,23 +65,30 @@ class Codebase:
             raise Unreadable("no file can have such a name") from None
 
     def tree(self, path: str) -> ast.Module:
+        """Other codebases may hold the same tree: never change it."""
         if path not in self._trees:
             try:
                 with warnings.catch_warnings(action="ignore"):
                     self._trees[path] = ast.parse(self.read(path), path)
             except SyntaxError as error:
-                raise Unreadable(f"SyntaxError at line {error.lineno}: {error.msg}") from None
+                self._trees[path] = f"SyntaxError at line {error.lineno}: {error.msg}"
             except (ValueError, RecursionError, MemoryError) as error:
                 raise Unreadable(f"it does not parse: {str(error) or 'nested too deeply'}") from None
-        return self._trees[path]
+        if isinstance(tree := self._trees[path], str):
+            raise Unreadable(tree)
+        return tree
 
     def line(self, path: str, number: int) -> str:
         """The text of a line, or nothing where there is no such line."""
         try:
-            lines = self.read(path).splitlines()
+            lines = self._lines(path)
         except Unreadable:
             return ""
         return lines[number - 1].decode("utf-8-sig", "replace") if 1 <= number <= len(lines) else ""
+
+    @cached_property
+    def _prefix(self) -> str:
+        return os.path.join(self.root, "")
 
 
 class EditedCodebase(Codebase):
@@ -78,6 +104,9 @@ class EditedCodebase(Codebase):
 
     def read(self, path: str) -> bytes:
         return self.edited[path] if path in self.edited else self.head.read(path)
+
+    def tree(self, path: str) -> ast.Module:
+        return super().tree(path) if path in self.edited else self.head.tree(path)
 
 
 class BaseCodebase(Codebase):
@@ -105,6 +134,16 @@ class BaseCodebase(Codebase):
         if path not in self.restored:
             return self.head.read(path)
         try:
+            if path.endswith(".py") and path in self._sources:
+                return self._sources[path]
             return git(self.root, "cat-file", "blob", f"{self.commit}:{path}")
         except GitError as error:
             raise Unreadable(str(error)) from None
+
+    def tree(self, path: str) -> ast.Module:
+        is_unchanged = path in self.paths and path not in self.restored
+        return self.head.tree(path) if is_unchanged else super().tree(path)
+
+    @cached_property
+    def _sources(self) -> dict[str, bytes]:
+        return blobs(self.root, self.commit, (path for path in self.restored if path.endswith(".py")))

@@ -4,12 +4,11 @@ import ast
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
 
-from pathspec import GitIgnoreSpec
-
 from bot.change.codebase import Unreadable
 from bot.change.folders import above, basename, is_within, join, parent
 from bot.change.projects import Projects
 from bot.change.settings import Settings, matches
+from bot.policy.patterns import matcher
 
 
 class Collection:
@@ -67,14 +66,14 @@ class Collection:
         found = {join(project, pattern) for pattern in patterns} & places
         globs = [f"/{join('', pattern)}" for pattern in patterns if not set("*?[").isdisjoint(pattern)]
         try:
-            spec = GitIgnoreSpec.from_lines(globs)
+            is_matched = matcher(globs)
         except ValueError:
             return frozenset(found)
 
         def is_named(place: str) -> bool:
-            return is_within(place, project) and spec.match_file(place.removeprefix(project).lstrip("/"))
+            return is_within(place, project) and is_matched(place.removeprefix(project).lstrip("/"))
 
-        # The spec also matches what lies below a match.
+        # A pattern also matches what lies below a match.
         below = set(filter(is_named, places)) if globs else set()
         return frozenset(found | {place for place in below if parent(place) not in below})
 

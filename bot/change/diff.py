@@ -1,14 +1,15 @@
 """What differs between the base commit and the working tree, uncommitted work included."""
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from bot.change.git import git, git_names, spare_index, untracked_names
 
 _HUNK = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
-_DIFF = ("--literal-pathspecs", "diff", "--no-ext-diff", "--no-textconv", "--no-color", "--find-renames")
+_DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color", "--find-renames")
 _CHANGED_LINES_ONLY = ("--text", "-U0", "--inter-hunk-context=0")
 
 
@@ -30,14 +31,16 @@ class ChangedFile:
     hunks: tuple[Hunk, ...] = ()
 
 
-def changed_files(root: Path, base: str) -> tuple[ChangedFile, ...]:
-    untracked = untracked_names(root)
+def changed_files(root: Path, base: str, untracked: Sequence[str] | None = None) -> tuple[ChangedFile, ...]:
+    untracked = untracked_names(root) if untracked is None else untracked
     with spare_index(root) as index:
         return (*_tracked(root, base, index), *(ChangedFile(path.rstrip("/"), None) for path in untracked))
 
 
 def _tracked(root: Path, base: str, index: Path) -> Iterator[ChangedFile]:
-    fields = iter(git_names(root, *_DIFF, "-z", "--name-status", base, "--", index=index))
+    names = git_names(root, "--literal-pathspecs", *_DIFF, "-z", "--name-status", base, "--", index=index)
+    patches = _patches(root, base, index) if any(name.endswith(".py") for name in names) else {}
+    fields = iter(names)
     for status in fields:
         old = next(fields)
         new = next(fields) if status[0] in "RC" else old
@@ -46,10 +49,19 @@ def _tracked(root: Path, base: str, index: Path) -> Iterator[ChangedFile]:
         elif status == "D":
             yield ChangedFile(old, old, deleted=True)
         elif new.endswith(".py"):
-            patch = git(root, *_DIFF, *_CHANGED_LINES_ONLY, base, "--", old, new, index=index)
+            alone = ("--literal-pathspecs", *_DIFF, *_CHANGED_LINES_ONLY, base, "--", old, new)
+            patch = patches.get(f"a/{old} b/{new}") or git(root, *alone, index=index)
             yield ChangedFile(new, old, hunks=parse_hunks(patch))
         else:
             yield ChangedFile(new, old)
+
+
+def _patches(root: Path, base: str, index: Path) -> dict[str, bytes]:
+    """Of the Python files that were edited in place, by git's heading, which quotes unusual names."""
+    edited = ("--no-renames", "--diff-filter=M", "--src-prefix=a/", "--dst-prefix=b/")
+    whole = git(root, *_DIFF, *_CHANGED_LINES_ONLY, *edited, base, "--", "*.py", index=index)
+    parts = (part.partition(b"\n") for part in (b"\n" + whole).split(b"\ndiff --git ")[1:])
+    return {os.fsdecode(heading): patch for heading, _, patch in parts}
 
 
 def parse_hunks(patch: bytes) -> tuple[Hunk, ...]:

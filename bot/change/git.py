@@ -1,23 +1,26 @@
 """Questions to git. None of them writes to the repository."""
 
+import io
 import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from bot.model import UsageError
+
+_DEFAULT_BRANCHES = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
 
 
 class GitError(Exception):
     pass
 
 
-def git(folder: Path, *args: str, index: Path | None = None) -> bytes:
+def git(folder: Path, *args: str, index: Path | None = None, given: bytes = b"") -> bytes:
     env = {**os.environ, "GIT_OPTIONAL_LOCKS": "0"} | ({"GIT_INDEX_FILE": str(index)} if index else {})
-    done = subprocess.run(["git", *args], cwd=folder, input=b"", capture_output=True, env=env)
+    done = subprocess.run(["git", *args], cwd=folder, input=given, capture_output=True, env=env)
     if done.returncode:
         raise GitError(done.stderr.decode(errors="replace").strip())
     return done.stdout
@@ -66,6 +69,20 @@ def commit(root: Path, ref: str) -> str | None:
     return git_line(root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
 
 
+def blobs(root: Path, commit: str, paths: Iterable[str]) -> dict[str, bytes]:
+    """Many files of a commit in one call. A name with a line break is left out, as is what git lacks."""
+    asked = [path for path in paths if "\n" not in path and "\r" not in path]
+    names = b"".join(os.fsencode(f"{commit}:{path}\n") for path in asked)
+    answer = io.BytesIO(git(root, "cat-file", "--batch=%(objecttype) %(objectsize)", given=names))
+    found: dict[str, bytes] = {}
+    for path in asked:
+        kind, _, size = answer.readline().strip().rpartition(b" ")
+        if size.isdigit():
+            content = answer.read(int(size) + 1)[:-1]
+            found |= {path: content} if kind == b"blob" else {}
+    return found
+
+
 def find_base(root: Path, ref: str | None) -> str | None:
     """Where this branch left `ref`, or the default branch. None if there is no such branch."""
     if ref is not None:
@@ -74,7 +91,10 @@ def find_base(root: Path, ref: str | None) -> str | None:
             raise UsageError(f"--base {ref}: no such commit")
         # A shallow clone may not reach the fork point.
         return git_line(root, "merge-base", tip, "HEAD") or tip
-    for name in ("origin/HEAD", "origin/main", "origin/master", "main", "master"):
-        if base := git_line(root, "merge-base", name, "HEAD"):
+    names = "".join(f"{name}^{{commit}}\n" for name in ("HEAD", *_DEFAULT_BRANCHES)).encode()
+    head, *tips = git(root, "cat-file", "--batch-check=%(objectname)", given=names).decode().splitlines()
+    # A name that git does not know is answered with words.
+    for tip in filter(str.isalnum, tips):
+        if base := tip if tip == head else git_line(root, "merge-base", tip, "HEAD"):
             return base
     return None

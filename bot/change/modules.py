@@ -23,7 +23,7 @@ def module_name(path: str) -> str:
 class Modules:
     def __init__(self, codebase: Codebase, projects: Projects | None = None) -> None:
         self._codebase = codebase
-        self._projects = projects or Projects(codebase)
+        self._projects = projects or codebase.shared(Projects)
         self._search_path = cache(self._find_search_path)
         self._own_folder = cache(self._find_own_folder)
         self._path_edits = cache(self._read_path_edits)
@@ -135,6 +135,11 @@ class Modules:
         except Unreadable:
             return ""
         return content.decode(errors="replace") if b"sys.path" in content else ""
+
+
+def modules_of(projects: Projects) -> Modules:
+    codebase = projects.codebase
+    return codebase.shared(Modules) if projects is codebase.shared(Projects) else Modules(codebase, projects)
 
 
 def _without_suffix(path: str) -> str:

@@ -9,7 +9,7 @@ from bot.change.codebase import Unreadable
 from bot.change.collection import Collection
 from bot.change.folders import above, basename, parent
 from bot.change.imports import Import, imports, with_packages
-from bot.change.modules import Modules, module_name
+from bot.change.modules import module_name, modules_of
 from bot.change.projects import Projects
 
 
@@ -20,7 +20,7 @@ class Reach:
         self._head = head
         self._base = base or head
         self._tests = collection.test_files
-        self._modules = {side: Modules(side.codebase, side) for side in (self._head, self._base)}
+        self._modules = {side: modules_of(side) for side in (self._head, self._base)}
         self._loaders = cache(self._find_loaders)
         self._importers = cache(self._resolve_importers)
 

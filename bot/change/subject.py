@@ -30,7 +30,7 @@ def read_subject(
     # Paths named on the default branch are checked as they stand. Against itself, every finding would be old.
     if arguments and base_ref is None and fork == head_commit:
         fork = None
-    base = BaseCodebase(head, fork, changed_files(root, fork)) if fork else None
+    base = BaseCodebase(head, fork, changed_files(root, fork, head.untracked)) if fork else None
     if arguments:
         named = tuple(named_files(head, arguments, cwd, policy))
         return Subject(head, head_commit, base, select_named(head, arguments, cwd, policy), named)

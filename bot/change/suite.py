@@ -25,14 +25,18 @@ def passed_over(path: str, why: str) -> Unchecked:
     return Unchecked(what=what, why=why)
 
 
+def _projects(codebase: Codebase, policy: Policy) -> Projects:
+    return Projects(codebase, policy.pytest_args) if policy.pytest_args else codebase.shared(Projects)
+
+
 class Suite:
     """The tests of the working tree."""
 
     def __init__(self, head: Codebase, policy: Policy, base: BaseCodebase | None = None) -> None:
         self._head = head
         self._policy = policy
-        self.projects = Projects(head, policy.pytest_args)
-        self._old_projects = Projects(base, policy.pytest_args) if base else self.projects
+        self.projects = _projects(head, policy)
+        self._old_projects = _projects(base, policy) if base else self.projects
         self.collection = Collection(self.projects)
         self._reach = Reach(self.projects, self.collection, self._old_projects)
         self._runs = cache(self._is_selectable)

@@ -1,20 +1,33 @@
 """The `ranksweep` command."""
 
 import argparse
+import gc
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
-
-from bot.cli import check, explain, onboarding
-from bot.model import UsageError
-from bot.render.words import printable
 
 USAGE_STATUS = 2
 INTERRUPTED_STATUS = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(argv)
+    if argv is not None:
+        return _run(_parser().parse_args(argv))
+    # The process is ours. Modules hold no garbage, and at the exit none matters, but looking for it there
+    # would take a third of a short check.
+    gc.disable()
+    parser = _parser()
+    gc.freeze()
+    gc.enable()
+    try:
+        return _run(parser.parse_args())
+    finally:
+        gc.freeze()
+
+
+def _run(options: argparse.Namespace) -> int:
+    from bot.model import UsageError
+    from bot.render.words import printable
+
     try:
         status: int = options.run(options)
     except UsageError as error:
@@ -26,6 +39,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
+    from importlib.metadata import version
+
+    from bot.cli import check, explain, onboarding
+
     parser = argparse.ArgumentParser(
         prog="ranksweep", description="Find bugs that show only at another device count."
     )

@@ -1,6 +1,6 @@
 """A repository's config, `.github/ranksweep.yml`."""
 
-from bot.policy.parsing import CONFIG_PATH, MAX_CONFIG_BYTES, MAX_CONFIG_DEPTH, ConfigError, parse_policy
+from bot.policy.limits import CONFIG_PATH, MAX_CONFIG_BYTES, MAX_CONFIG_DEPTH, ConfigError
 from bot.policy.schema import GPU_PACKAGES, Downstream, Executor, Gpu, Platform, Policy, Pool, RunTestsFor
 from bot.policy.values import MAX_COUNT, WORKFLOWS, Count, Counts, Name, Patterns, Seconds, Text
 
@@ -27,3 +27,10 @@ __all__ = [
     "Text",
     "parse_policy",
 ]
+
+
+def parse_policy(content: bytes, name: str = CONFIG_PATH) -> Policy:
+    # The YAML library is slow to import, and a project need not have a config.
+    from bot.policy.parsing import parse
+
+    return parse(content, name)

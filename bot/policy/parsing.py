@@ -3,21 +3,13 @@
 import yaml
 from pydantic import ValidationError
 
-from bot.model import UsageError
 from bot.policy.faults import explain
+from bot.policy.limits import MAX_CONFIG_BYTES, MAX_CONFIG_DEPTH, ConfigError
 from bot.policy.schema import Policy
 from bot.policy.values import plain_key
 
-CONFIG_PATH = ".github/ranksweep.yml"
-MAX_CONFIG_BYTES = 64 * 1024
-MAX_CONFIG_DEPTH = 8
 
-
-class ConfigError(UsageError):
-    """The message names the file, the line and the key."""
-
-
-def parse_policy(content: bytes, name: str = CONFIG_PATH) -> Policy:
+def parse(content: bytes, name: str) -> Policy:
     if len(content) > MAX_CONFIG_BYTES:
         raise ConfigError(f"{name}: larger than {MAX_CONFIG_BYTES // 1024} KiB")
     try:

@@ -1,14 +1,14 @@
 """The keys of a config, and their defaults."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import StrEnum
 from functools import cached_property
 from typing import Annotated, TypeVar
 
-from pathspec import GitIgnoreSpec
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from bot.model import Frozen, Level
+from bot.policy.patterns import matcher
 from bot.policy.values import (
     Command,
     Count,
@@ -115,7 +115,7 @@ class Downstream(Entry):
     timeout: Seconds = 1800
 
     def is_triggered_by(self, changed: Iterable[str]) -> bool:
-        return not self.paths or any(GitIgnoreSpec.from_lines(self.paths).match_files(changed))
+        return not self.paths or any(map(matcher(self.paths), changed))
 
 
 class Policy(Section):
@@ -151,12 +151,12 @@ class Policy(Section):
     def covers(self, path: str) -> bool:
         """Whether `paths` and `exclude` leave this file to the review."""
         included, excluded = self._specs
-        return (not self.paths or included.match_file(path)) and not excluded.match_file(path)
+        return (not self.paths or included(path)) and not excluded(path)
 
     def as_text(self) -> str:
         """One line of JSON, which `parse_policy` reads back."""
         return self.model_dump_json(exclude_defaults=True)
 
     @cached_property
-    def _specs(self) -> tuple[GitIgnoreSpec, GitIgnoreSpec]:
-        return GitIgnoreSpec.from_lines(self.paths), GitIgnoreSpec.from_lines(self.exclude)
+    def _specs(self) -> tuple[Callable[[str], bool], Callable[[str], bool]]:
+        return matcher(self.paths), matcher(self.exclude)

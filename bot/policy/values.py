@@ -4,8 +4,9 @@ import shlex
 from pathlib import PurePosixPath
 from typing import Annotated
 
-from pathspec import GitIgnoreSpec
 from pydantic import AfterValidator, BeforeValidator, Field
+
+from bot.policy.patterns import matcher
 
 WORKFLOWS = ".github/workflows"
 MAX_COUNT = 64
@@ -32,7 +33,7 @@ def lower(value: object) -> object:
 
 
 def _valid_pattern(pattern: str) -> str:
-    GitIgnoreSpec.from_lines([pattern])
+    matcher([pattern])
     return pattern
 
 

@@ -32,7 +32,7 @@ _REARRANGING = {
 def expects_count(head: Codebase, location: Location) -> bool:
     """Whether the test at this line asserts values against something computed from the count."""
     try:
-        trace = Program(head).trace_at(location)
+        trace = head.shared(Program).trace_at(location)
     except Unreadable:
         return False
     if trace.function is None:

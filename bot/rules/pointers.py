@@ -13,12 +13,12 @@ from bot.rules.flow.terms import Term, Trace
 
 def copies_of(head: Codebase, location: Location) -> tuple[Location, ...]:
     """The same line in the identical copies of the function around it."""
-    return copies(Program(head), location)
+    return copies(head.shared(Program), location)
 
 
 def division_among(head: Codebase, lines: Sequence[Location]) -> Location | None:
     """Of the lines that a call ran, the first that floor-divides by a count, or else at all."""
-    traces = list(_traces(Program(head), lines))
+    traces = list(_traces(head.shared(Program), lines))
     by_count = [division for trace in traces for division in divisions_by_count(trace)]
     quotients = [division for division in by_count if division.term.name == "//"]
     tiers: list[list[Term]] = [

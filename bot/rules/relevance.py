@@ -4,7 +4,7 @@ import ast
 from contextlib import suppress
 from functools import cache
 
-from bot.change.codebase import Unreadable
+from bot.change.codebase import Codebase, Unreadable
 from bot.rules.flow.program import Program, is_test_file
 from bot.rules.vocabulary import names_count, words
 
@@ -19,8 +19,8 @@ _REACH = 2
 
 
 class Relevance:
-    def __init__(self, program: Program) -> None:
-        self._program = program
+    def __init__(self, codebase: Codebase) -> None:
+        self._program = codebase.shared(Program)
         self._is_near = cache(self._find)
 
     def holds_for(self, path: str) -> bool:

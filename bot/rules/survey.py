@@ -54,8 +54,8 @@ class _Side:
 
     def __init__(self, codebase: Codebase, counts: Sequence[int], deadline: float) -> None:
         self.deadline = deadline
-        self.program = Program(codebase)
-        self.relevance = Relevance(self.program)
+        self.program = codebase.shared(Program)
+        self.relevance = codebase.shared(Relevance)
         self.counts = counts
         self.gaps: dict[str, str] = {}
         self.leads = cache(self._leads)

@@ -66,7 +66,7 @@ def imports(path: str, node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str,
 class Symbols:
     def __init__(self, codebase: Codebase) -> None:
         self.codebase = codebase
-        self._modules = Modules(codebase)
+        self._modules = codebase.shared(Modules)
         self._files: dict[Module, str | None] = {}
         self._tables: dict[str | Class, dict[str, list[Binding | Imported]]] = {}
         self._lineages: dict[Class, list[Class]] = {}

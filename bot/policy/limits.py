@@ -1,0 +1,11 @@
+"""Where a config lies, and what it may not exceed."""
+
+from bot.model import UsageError
+
+CONFIG_PATH = ".github/ranksweep.yml"
+MAX_CONFIG_BYTES = 64 * 1024
+MAX_CONFIG_DEPTH = 8
+
+
+class ConfigError(UsageError):
+    """The message names the file, the line and the key."""
