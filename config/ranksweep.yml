@@ -26,6 +26,10 @@ pytest_args:
 # the base commit, may each take as long again.
 budget: 1800
 
+# Seconds for trying edits, to find the causing line and a fix. The search also ends when the review has
+# taken three times `budget`. With 0 the review stops at the verdict, and offers no fix.
+fix_budget: 600
+
 # Seconds for one test at one count.
 test_timeout: 120
 
@@ -70,6 +74,8 @@ gpu:
   workflow: ranksweep.yml
   # Seconds that a dispatched job may wait for a runner.
   runner_wait: 1800
+  # Seconds for trying edits on the GPUs. With 0 none is run there, and a likely fix is marked unverified.
+  fix_budget: 0
   # A job goes to the smallest pool that has enough GPUs. With no pools, nothing runs on GPUs.
   pools:
 #    - name: a100

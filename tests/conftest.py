@@ -19,6 +19,7 @@ class Repo:
 
     def __init__(self, root):
         self.root = root
+        self.searches = False
         root.mkdir()
         self.git("init", "-qb", "main")
         self.commit()
@@ -47,7 +48,9 @@ class Repo:
         return self.git("rev-parse", "HEAD")
 
     def command(self, *args):
-        return [sys.executable, "-I", "-m", "bot", "check", "--python", sys.executable, *args]
+        """The search for fixes reruns tests, so it is on only where a test asks for it."""
+        search = [] if self.searches else ["--no-fix-search"]
+        return [sys.executable, "-I", "-m", "bot", "check", "--python", sys.executable, *search, *args]
 
     def check(self, *args, cwd="", **env):
         """The real command. Our own pytest plugins would only slow the project's start."""

@@ -39,6 +39,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--static-only", action="store_true", help="apply the rules and run nothing")
     where.add_argument("--gpu", action="store_true", help="run on this machine's GPUs and simulate nothing")
+    fixes = parser.add_mutually_exclusive_group()
+    fixes.add_argument("--no-fix-search", action="store_true", help="stop at the verdict and try no edit")
     parser.add_argument(
         "--also",
         metavar="ID|@FILE",
@@ -67,6 +69,7 @@ def run(options: argparse.Namespace) -> int:
     try:
         root = find_root(cwd)
         policy = _policy(root, options.config, options.counts)
+        policy = policy.model_copy(update={"fix_budget": 0}) if options.no_fix_search else policy
         python = None if options.static_only else find_python(options.python, root, os.environ)
         subject = read_subject(root, cwd, options.paths, options.base, policy)
         also = Also(subject, list(_expanded(options.also)), cwd, policy)

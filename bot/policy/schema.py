@@ -18,6 +18,7 @@ from bot.policy.values import (
     Patterns,
     RunnerLabels,
     Seconds,
+    SecondsOrZero,
     Text,
     as_arguments,
     as_list,
@@ -103,6 +104,7 @@ class Gpu(Section):
     workflow: Annotated[Line, AfterValidator(workflow_file)] = "ranksweep.yml"
     pools: Annotated[tuple[Pool, ...], AfterValidator(_distinct)] = ()
     runner_wait: Seconds = 1800
+    fix_budget: SecondsOrZero = 0
 
 
 class Downstream(Entry):
@@ -126,6 +128,7 @@ class Policy(Section):
     env: dict[Name, Text] = Field(default_factory=dict)
     pytest_args: Annotated[tuple[Text, ...], BeforeValidator(as_arguments)] = ()
     budget: Seconds = 1800
+    fix_budget: SecondsOrZero = 600
     test_timeout: Seconds = 120
     fail_on: Annotated[tuple[Annotated[Level, BeforeValidator(lower)], ...], BeforeValidator(as_list)] = (
         Level.ERROR,

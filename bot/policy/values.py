@@ -61,6 +61,7 @@ Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Patterns = Annotated[tuple[Annotated[str, AfterValidator(_valid_pattern)], ...], BeforeValidator(as_list)]
 Seconds = Annotated[float, Field(gt=0, le=86400)]
+SecondsOrZero = Annotated[float, Field(ge=0, le=86400)]
 
 Line = Annotated[str, Field(pattern=r"^[^\x00-\x1f]+$", max_length=255)]
 Command = Annotated[str, Field(pattern=r"^[^\x00]+$")]

@@ -1,0 +1,76 @@
+"""What one review may run, where, and for how long."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+
+from bot.change.codebase import Codebase
+from bot.change.subject import Subject
+from bot.change.target import Target
+from bot.diagnose.base import compare_with_base, old_targets
+from bot.diagnose.confirm import Rerun
+from bot.diagnose.symptom import Symptom
+from bot.policy import Policy
+from bot.sweep.gpus import Gpus
+from bot.sweep.interpreter import Interpreter
+from bot.sweep.sweeper import Progress, Sweeper
+
+# The service and the workflow allow a review this many times its `budget`.
+BUDGETS = 3
+
+
+@dataclass(frozen=True)
+class Lab:
+    subject: Subject
+    policy: Policy
+    # None if nothing of the project's may run.
+    python: Path | None
+    interpreter: Interpreter
+    progress: Progress
+    gpus: Gpus | None = None
+    deadline: float = math.inf
+    started: float = field(default_factory=time.time)
+
+    @cached_property
+    def _swept(self) -> Policy:
+        if not self.gpus:
+            return self.policy
+        # The probe counts are for silent losses, which the CPU finds as well and far more cheaply.
+        fitting = self.gpus.fitting(self.policy.counts)
+        return self.policy.model_copy(update={"counts": fitting, "probe_counts": ()})
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        return self._swept.counts
+
+    @property
+    def all_counts(self) -> tuple[int, ...]:
+        return self._swept.all_counts if self.targets else ()
+
+    @property
+    def targets(self) -> tuple[Target, ...]:
+        return self.subject.selection.targets if self.python and self.counts else ()
+
+    @property
+    def seconds_for_fixes(self) -> float:
+        """Trying edits gets only the time that the verdict has left over, so it never costs the report."""
+        allowed = self.policy.gpu.fix_budget if self.gpus else self.policy.fix_budget
+        end = min(self.deadline, self.started + BUDGETS * self.policy.budget)
+        return min(allowed, end - time.time())
+
+    def sweeper(self, codebase: Codebase, seconds: float | None = None) -> Sweeper:
+        """Each has a budget of its own, so that a long sweep leaves time to confirm what it found."""
+        policy = self._swept if seconds is None else self._swept.model_copy(update={"budget": seconds})
+        return Sweeper(codebase, self.interpreter, policy, self.progress, self.gpus)
+
+    def rerun(self, title: str, codebase: Codebase) -> Rerun:
+        return partial(self.sweeper(codebase).sweep, title, self.targets)
+
+    def compare_with_base(self, symptoms: Sequence[Symptom]) -> Sequence[Symptom]:
+        if not (base := self.subject.base):
+            return symptoms
+        rerun = partial(self.sweeper(base).sweep, "comparing with the base", old_targets(self.targets, base))
+        return compare_with_base(symptoms, base, rerun)

@@ -1,0 +1,66 @@
+"""The end of a review: the downstream suites, what was not checked, and the verdict."""
+
+from bot.change.also import Also
+from bot.change.triggers import triggered
+from bot.diagnose.downstream import Suites, examine_suites
+from bot.diagnose.examine import Examination
+from bot.diagnose.gpu_report import on_gpus, with_suites
+from bot.diagnose.lab import Lab
+from bot.diagnose.reading import Suspicions
+from bot.diagnose.verdict import verdict
+from bot.model import Finding, Report, SweptTest, Unchecked, Verdict
+from bot.sweep.results import Grid
+from bot.sweep.suite import Bench
+
+
+def write_report(
+    lab: Lab,
+    grid: Grid,
+    seen: Examination,
+    rules: Suspicions,
+    findings: tuple[Finding, ...],
+    suppressed: tuple[Finding, ...],
+    also: Also | None,
+) -> Report:
+    subject, policy = lab.subject, lab.policy
+    report = Report(
+        verdict=Verdict.PASSED,
+        findings=findings,
+        tests=tuple(
+            SweptTest(id=test, outcomes={count: result.status for count, result in grid.row(test).items()})
+            for test in grid.defined
+        ),
+        unchecked=_unchecked(lab, grid, seen, rules, also),
+        suppressed=suppressed,
+        counts=lab.counts,
+        probe_counts=() if lab.gpus else policy.probes,
+        static_only=lab.python is None,
+        head=subject.head_commit,
+        base=subject.base.commit if subject.base else None,
+    )
+    if lab.gpus:
+        report = on_gpus(report, lab.gpus, policy.counts if subject.selection.targets else ())
+    suites = _suites(lab, also)
+    report = with_suites(report, suites)
+    due = bool(grid.defined or seen.unchecked)
+    checked = seen.checked + suites.checked if lab.python else rules.files_read
+    ending = verdict(report.findings, report.unchecked, policy.fail_on, due=due, checked=checked)
+    return report.model_copy(update={"verdict": ending})
+
+
+def _unchecked(
+    lab: Lab, grid: Grid, seen: Examination, rules: Suspicions, also: Also | None
+) -> tuple[Unchecked, ...]:
+    """A file gets one reason, and the one from running it is the best."""
+    told = {item.what for item in seen.unchecked}
+    unread = [*rules.unchecked, *(lab.subject.selection.unchecked if lab.python else ())]
+    unread += also.missing(grid.defined) if also else ()
+    return (*seen.unchecked, *{item.what: item for item in unread[::-1] if item.what not in told}.values())
+
+
+def _suites(lab: Lab, also: Also | None) -> Suites:
+    """Those that are not the project's own pytest. They stop at the deadline."""
+    gpus, python, policy = lab.gpus, lab.python, lab.policy
+    bench = Bench(gpus, python, policy.env, lab.progress, lab.deadline) if gpus and python else None
+    due = triggered(lab.subject, policy, also.suites if also else ())
+    return examine_suites(due, lab.subject, policy, bench)
