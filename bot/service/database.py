@@ -85,6 +85,9 @@ chores = sa.Table(
 UNFINISHED = jobs.c.stage != sa.literal_column("'done'")
 
 _MIGRATION_LOCK = int.from_bytes(b"ranksw")
+# A look through a long queue fills a connection's page cache, and the next commit of another empties it.
+# malloc keeps that memory, once for each thread that has looked. The kernel caches the pages anyway.
+_PAGE_CACHE_KIB = 128
 
 
 def open_database(url: str) -> sa.Engine:
@@ -116,7 +119,9 @@ def _engine(url: sa.URL) -> sa.Engine:
         return sa.create_engine(url.set(drivername="postgresql+psycopg"), pool_pre_ping=True)
     if url.drivername != "sqlite" or url.database in (None, "", ":memory:"):
         raise ValueError
-    return sa.create_engine(url, connect_args={"timeout": 8})
+    engine = sa.create_engine(url, connect_args={"timeout": 8})
+    sa.event.listen(engine, "connect", lambda db, _: db.execute(f"PRAGMA cache_size=-{_PAGE_CACHE_KIB}"))
+    return engine
 
 
 def _migrate(engine: sa.Engine) -> None:

@@ -30,7 +30,7 @@ class ObservedWorker(Worker):
         reviewed = jobs.c.outcome.is_not(None).label("reviewed")
         row = sa.select(jobs.c.stage, jobs.c.superseded, jobs.c.check_id, reviewed)
         # The worker's own loops report a database that is down.
-        with suppress(sa.exc.SQLAlchemyError), self.queue.engine.begin() as db:
+        with suppress(sa.exc.SQLAlchemyError), self.queue.writing() as db:
             after = db.execute(row.where(jobs.c.id == job.id)).one()
             if after.stage == job.stage or not after.check_id:
                 return

@@ -88,7 +88,7 @@ async def _try_sandbox(settings: WorkerSettings) -> Presence:
 def _record(name: str, queue: Queue, presence: Presence | None) -> None:
     now = queue.clock()
     # The worker's own loops report a database that is down.
-    with suppress(sa.exc.SQLAlchemyError), queue.engine.begin() as db:
+    with suppress(sa.exc.SQLAlchemyError), queue.writing() as db:
         db.execute(
             workers.delete().where((workers.c.id == name) | (workers.c.seen_at < now - _ALIVE_SECONDS))
         )
