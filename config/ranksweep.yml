@@ -36,6 +36,9 @@ test_timeout: 120
 # The levels that fail the check: error, warning, note.
 fail_on: [error]
 
+# Whether the service also offers a fix as a suggested change on its lines. The comment shows it either way.
+suggestions: true
+
 # Packages that get a stand-in when they are not installed. A list here replaces the default; [] turns it off.
 gpu_packages:
   - apex

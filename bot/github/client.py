@@ -49,6 +49,19 @@ class _Token(Frozen):
     expires_at: datetime
 
 
+class _Named(Frozen):
+    slug: str
+
+
+class _Fault(Frozen):
+    message: str
+
+
+class _Answer(Frozen):
+    data: object = None
+    errors: tuple[_Fault, ...] = ()
+
+
 class App:
     def __init__(self, session: aiohttp.ClientSession, credentials: Credentials, write_gap: float) -> None:
         self.credentials = credentials
@@ -60,6 +73,11 @@ class App:
 
     def jwt(self) -> str:
         return get_jwt(app_id=str(self.credentials.app_id), private_key=self.credentials.private_key)
+
+    async def login(self) -> str:
+        """Of the App's own user. Not kept, as it changes with the App's name."""
+        async with self._own.turn():
+            return f"{_Named.model_validate(await self._transport.getitem('/app', jwt=self.jwt())).slug}[bot]"
 
     async def listing(self, path: str) -> AsyncGenerator[object, None]:
         """As the App itself, and a page at a time."""
@@ -131,6 +149,17 @@ class Client:
     async def delete(self, path: str) -> None:
         async with self._turn(writing=True):
             await self._transport.delete(self._url(path), oauth_token=await self._token())
+
+    async def graphql(self, query: str, variables: Mapping[str, object]) -> object:
+        # Enterprise Server has it beside /api/v3, not under it.
+        url = f"{self.app.credentials.api_url.removesuffix('/v3')}/graphql"
+        async with self._turn(writing=query.startswith("mutation")):
+            body = {"query": query, "variables": variables}
+            reply = await self._transport.post(url, data=body, oauth_token=await self._token())
+        answer = _Answer.model_validate(reply)
+        if answer.errors:
+            raise Refused(HTTPStatus.OK, answer.errors[0].message)
+        return answer.data
 
     async def git_token(self) -> str:
         async with self._turn():

@@ -20,6 +20,8 @@ class _Content(Frozen):
 class _File(Frozen):
     filename: str
     previous_filename: str | None = None
+    # GitHub leaves it out for a binary file and for a large diff.
+    patch: str | None = None
 
 
 async def read_policy(client: Client, branch: str) -> Policy:
@@ -42,6 +44,15 @@ async def read_policy(client: Client, branch: str) -> Policy:
 
 async def changed_paths(client: Client, pull: int) -> list[str] | None:
     """None if there may be more than GitHub lists."""
-    files = [_File.model_validate(file) for file in await client.pages(f"pulls/{pull}/files?per_page=100")]
+    files = await _files(client, pull)
     paths = [path for file in files for path in (file.filename, file.previous_filename) if path]
     return paths if len(files) < MAX_FILES else None
+
+
+async def read_patches(client: Client, pull: int) -> dict[str, str]:
+    """Each changed file's hunks, as GitHub shows them."""
+    return {file.filename: file.patch for file in await _files(client, pull) if file.patch}
+
+
+async def _files(client: Client, pull: int) -> list[_File]:
+    return [_File.model_validate(file) for file in await client.pages(f"pulls/{pull}/files?per_page=100")]

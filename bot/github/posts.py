@@ -54,6 +54,8 @@ class Context(Frozen):
     offer: GpuOffer | None = None
     # Why a request for the GPUs was turned down, as Markdown.
     refusal: str | None = None
+    # The config's `suggestions`.
+    suggestions: bool = True
 
     def around(self, report: Report) -> "Outcome":
         return Outcome(**dict(self), report=report)

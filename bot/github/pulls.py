@@ -27,6 +27,7 @@ class Pull(Frozen):
     default_branch: str = Field(validation_alias=AliasPath("base", "repo", "default_branch"))
     labels: tuple[_Label, ...] = ()
     changed_files: int = 0
+    review_comments: int = 0
     locked: bool = False
 
     @property

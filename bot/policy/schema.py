@@ -133,6 +133,7 @@ class Policy(Section):
     fail_on: Annotated[tuple[Annotated[Level, BeforeValidator(lower)], ...], BeforeValidator(as_list)] = (
         Level.ERROR,
     )
+    suggestions: bool = True
     gpu_packages: Annotated[tuple[Name, ...], BeforeValidator(as_list)] = GPU_PACKAGES
     setup: Command | None = None
     run_tests_for: Annotated[RunTestsFor, BeforeValidator(lower)] = RunTestsFor.WRITERS

@@ -1,22 +1,28 @@
 """The stages that write to GitHub: a queued check before the sweep, and the result after it."""
 
 import asyncio
+import logging
 from http import HTTPStatus
 
 from bot.github.checks import CheckResult, complete_check, find_checks, open_check
-from bot.github.client import Client, Refused
+from bot.github.client import Client, Refused, Unavailable
 from bot.github.comment import Comment, post_comment
 from bot.github.events import Cause, Event
 from bot.github.gpu_posts import comment_for_both, gpu_check_result
 from bot.github.lanes import Lane
 from bot.github.posts import Outcome, cancelled_result, check_result, comment_for
 from bot.github.pulls import Pull, read_pull
+from bot.github.suggestions.posting import suggest
 from bot.service.currency import GROUP_LEFT
 from bot.service.job import Job, Move, Stage
 from bot.service.queue import Queue
 
 # A refusal of the comment may pass. After these, the check goes ahead without it.
 COMMENT_RETRIES = 2
+# The check is complete by then and the comment has each fix, so suggestions get only a few tries.
+SUGGESTION_TRIES = 5
+
+log = logging.getLogger(__name__)
 
 
 async def announce(job: Job, client: Client) -> Move:
@@ -50,6 +56,8 @@ async def publish(job: Job, client: Client, queue: Queue) -> Move:
         result = check_result(job.outcome, refusal, run_url, labels=pull.label_names if pull else ())
     check = await _check_of(job, client)
     await _finish(job, client, check, result)
+    if pull and job.lane is Lane.CPU:
+        await _suggest(job, job.outcome, client, pull)
     return Move(job=job.published(check_id=check))
 
 
@@ -112,3 +120,15 @@ async def _comment(job: Job, client: Client, pull: Pull, comment: Comment) -> st
             raise
         return str(refusal)
     return None
+
+
+async def _suggest(job: Job, outcome: Outcome, client: Client, pull: Pull) -> None:
+    """No failure here may make the job give up, which would put "could not check" in place of its result."""
+    try:
+        await suggest(client, job.pull, pull, outcome.report, outcome.suggestions)
+    except (Refused, Unavailable) as error:
+        if isinstance(error, Unavailable) and job.attempts < SUGGESTION_TRIES:
+            raise
+        log.warning("the suggestions were left as they are: %s", error)
+    except Exception:
+        log.exception("the suggestions were left as they are")

@@ -82,6 +82,7 @@ async def _review(
         base_config_error=config.base_error,
         head_config_error=config.head_error,
         offer=GpuOffer.of(policy),
+        suggestions=policy.suggestions,
     )
     if config.content is None:
         return context.around(could_not_check(f"the base branch's {CONFIG_PATH} is not valid", plan.head))

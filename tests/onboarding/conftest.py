@@ -1,6 +1,5 @@
 import os
 import re
-import subprocess
 import sys
 from contextlib import contextmanager
 
@@ -10,6 +9,7 @@ from bot.cli import main
 from tests.browser import page  # noqa: F401
 from tests.standin import wait_until
 from tests.standin.fixtures import github, hosted  # noqa: F401
+from tests.standin.serving import running
 
 _OURS = re.compile(r"(?i)RANKSWEEP_.*|.*_proxy|PORT|DATABASE_URL|G(H|ITHUB)_TOKEN")
 
@@ -44,9 +44,6 @@ def started(tmp_path):
     @contextmanager
     def start(*args, module="bot", cwd=tmp_path, **env):
         log = tmp_path / f"{len(list(tmp_path.glob('*.log')))}.log"
-        with log.open("wb") as sink:
-            argv = [sys.executable, "-m", module, *args]
-            process = subprocess.Popen(argv, cwd=cwd, env=os.environ | env, stdout=sink, stderr=sink)
 
         def matches(pattern):
             running = process.poll() is None
@@ -54,15 +51,8 @@ def started(tmp_path):
             assert found or running, log.read_text()
             return found
 
-        process.log = log
-        process.said = lambda pattern: wait_until(lambda: matches(pattern), pattern)[-1]
-        try:
+        with running([sys.executable, "-m", module, *args], log, cwd=cwd, env=os.environ | env) as process:
+            process.said = lambda pattern: wait_until(lambda: matches(pattern), pattern)[-1]
             yield process
-        finally:
-            process.terminate()
-            try:
-                process.wait(30)
-            finally:
-                process.kill()
 
     return start

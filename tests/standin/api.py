@@ -86,13 +86,6 @@ def get_pull(call):
     return shapes.pull(_pull(call, "pull_number"))
 
 
-@operation("GET", "/repos/{owner}/{repo}/pulls/{pull_number}/files", "pull_requests")
-def list_changed_files(call):
-    pull = _pull(call, "pull_number")
-    paths = git(call.repository.folder, "diff", "--name-only", f"{pull.base_sha}...{pull.head}").splitlines()
-    return Listing([shapes.changed_file(path) for path in paths[:3000]])
-
-
 @operation("GET", "/repos/{owner}/{repo}/collaborators/{username}/permission", "metadata")
 def get_permission(call):
     role = call.repository.permissions.get(call.path["username"])

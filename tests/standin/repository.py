@@ -96,6 +96,9 @@ class Pull:
     locked: bool = False
     comments: list = field(default_factory=list)
     deleted: list = field(default_factory=list)
+    # The reviews' texts, and the comments that came with them.
+    reviews: list = field(default_factory=list)
+    review_comments: list = field(default_factory=list)
     labels: list = field(default_factory=list)
     changed_files: int = 1
 

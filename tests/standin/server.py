@@ -9,7 +9,8 @@ from pathlib import Path
 
 from aiohttp import web
 
-from tests.standin import actions, administration, contents, deliveries, site  # noqa: F401 (they add routes)
+# They add routes.
+from tests.standin import actions, administration, contents, deliveries, reviews, site  # noqa: F401
 from tests.standin.api import OPERATIONS, PAGES, Call, Listing, Refusal
 from tests.standin.auth import ANYONE, Auth
 from tests.standin.git_http import serve_git, token_of
@@ -27,6 +28,7 @@ class Fault:
     # None drops the connection.
     status: int | None = 502
     message: str = "Something went wrong"
+    errors: tuple = ()
     headers: dict = field(default_factory=dict)
     applied: bool = False
     skip: int = 0
@@ -204,4 +206,5 @@ async def _spoilt(request, fault):
     await asyncio.sleep(fault.delay)
     if fault.status is None and request.transport:
         request.transport.abort()
-    return web.json_response({"message": fault.message}, status=fault.status or 500, headers=fault.headers)
+    reply = {"message": fault.message, **({"errors": fault.errors} if fault.errors else {})}
+    return web.json_response(reply, status=fault.status or 500, headers=fault.headers)

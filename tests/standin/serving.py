@@ -25,19 +25,25 @@ def serving(github, python=sys.executable, command=("serve",), env=None):
     inherited = {k: v for k, v in os.environ.items() if not re.fullmatch(r"(?i)RANKSWEEP_.*|.*_proxy", k)}
     settings = {**inherited, **github.environment, **own_folders(github)}
     settings |= {"RANKSWEEP_PYTHON": str(python or ""), **(env or {})}
-    with log.open("wb") as sink:
-        argv = [sys.executable, "-m", "bot", *command]
-        process = subprocess.Popen(argv, cwd=github.folder, env=settings, stdout=sink, stderr=sink)
-    process.log = log
 
     def started():
         if process.poll() is not None:
             raise RuntimeError(f"ranksweep {command[0]} exited with {process.returncode}:\n{log.read_text()}")
         return re.search(r"listening on (\S+/webhook)|reviewing as", log.read_text())
 
-    try:
+    with running([sys.executable, "-m", "bot", *command], log, cwd=github.folder, env=settings) as process:
         if url := wait_until(started, "the service to start")[1]:
             github.webhooks.url = url
+        yield process
+
+
+@contextmanager
+def running(argv, log, **how):
+    """Yields the process, whose output goes to its `log`, and stops it afterwards."""
+    with log.open("wb") as sink:
+        process = subprocess.Popen(argv, stdout=sink, stderr=sink, **how)
+    process.log = log
+    try:
         yield process
     finally:
         process.terminate()

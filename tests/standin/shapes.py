@@ -106,12 +106,13 @@ def pull(pull):
         **_urls("comments commits diff html issue patch review_comment review_comments statuses"),
         **_all("active_lock_reason assignee auto_merge body closed_at merge_commit_sha mergeable", None),
         **_all("merged_at merged_by milestone", None),
-        **_all("additions comments commits deletions review_comments", 0),
+        **_all("additions comments commits deletions", 0),
         **_all("assignees requested_reviewers requested_teams", []),
         **_all("maintainer_can_modify merged", False),
         "_links": _all(links, {"href": SOMEWHERE}),
         "labels": [label(name) for name in pull.labels],
         "changed_files": pull.changed_files,
+        "review_comments": len(pull.review_comments),
         "number": pull.number,
         "title": "A change",
         "state": pull.state,
@@ -241,9 +242,40 @@ def artifact(artifact):
     }
 
 
-def changed_file(path):
+def changed_file(path, patch):
     filler = {**_all("blob_url contents_url raw_url", SOMEWHERE), **_all("additions changes deletions", 1)}
-    return {**filler, "sha": "0" * 40, "filename": path, "status": "modified"}
+    return {**filler, "sha": "0" * 40, "filename": path, "status": "modified"} | (
+        {"patch": patch} if patch else {}
+    )
+
+
+def review(number, author, body, commit):
+    return {
+        **_identity(number),
+        **_all("html_url pull_request_url", SOMEWHERE),
+        "_links": _all("html pull_request self", {"href": SOMEWHERE}),
+        "author_association": "NONE",
+        "user": user(author),
+        "body": body,
+        "commit_id": commit,
+        "state": "COMMENTED",
+    }
+
+
+def review_comment(comment):
+    first, last = comment.lines_now or (None, None)
+    return {
+        **review(comment.id, comment.author, comment.body, comment.pull.head if last else comment.commit),
+        **_DATED,
+        **({"line": last} if last else {}),
+        "url": SOMEWHERE,
+        "pull_request_review_id": 1,
+        "diff_hunk": "",
+        "path": comment.path,
+        "start_line": first if first != last else None,
+        "original_commit_id": comment.commit,
+        "original_line": comment.last,
+    }
 
 
 def comment(comment):

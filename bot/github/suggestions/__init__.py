@@ -1,0 +1,1 @@
+"""A finding's fix as a review comment that one click applies."""
