@@ -11,6 +11,7 @@ from bot.diagnose.findings import conclude
 from bot.diagnose.lab import Lab
 from bot.diagnose.reading import apply_rules
 from bot.diagnose.reporting import write_report
+from bot.mend.mender import Mender
 from bot.model import Report
 from bot.policy import Policy
 from bot.sweep.gpus import Gpus
@@ -41,7 +42,9 @@ def review(
         symptoms = lab.compare_with_base(seen.symptoms)
         # Read the code for what no test showed.
         rules = apply_rules(subject, grid, symptoms, policy)
+        # Try edits in a scratch copy. The smallest that makes the tests pass names the cause, and is the fix.
+        mender = Mender(lab, grid, rules)
         # Join what was suspected with what was seen: one finding for each cause.
-        findings, suppressed = conclude(symptoms, rules, grid, head)
+        findings, suppressed = conclude(symptoms, rules, grid, head, mender)
     # Run the downstream suites, say what was not checked, and give the verdict.
     return write_report(lab, grid, seen, rules, findings, suppressed, also)

@@ -18,9 +18,11 @@ from pydantic import ValidationError
 from bot.change.also import Also
 from bot.change.git import GitError, find_root
 from bot.change.subject import read_subject
+from bot.mend.worktree import apply_fixes
 from bot.model import Report, UsageError
 from bot.policy import CONFIG_PATH, MAX_CONFIG_BYTES, MAX_COUNT, Policy, parse_policy
 from bot.render import FORMATS
+from bot.render.terminal import applied
 from bot.review import review
 from bot.sweep.discovery import NoGpu, find_gpus
 from bot.sweep.sweeper import Progress
@@ -40,6 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     where.add_argument("--static-only", action="store_true", help="apply the rules and run nothing")
     where.add_argument("--gpu", action="store_true", help="run on this machine's GPUs and simulate nothing")
     fixes = parser.add_mutually_exclusive_group()
+    fixes.add_argument("--fix", action="store_true", help="apply the verified fixes to the working tree")
     fixes.add_argument("--no-fix-search", action="store_true", help="stop at the verdict and try no edit")
     parser.add_argument(
         "--also",
@@ -83,7 +86,10 @@ def run(options: argparse.Namespace) -> int:
         report = report.model_copy(update={"head": subject.head_commit})
     except (GitError, OSError) as error:
         report = Report.could_not_check("the checkout", str(error))
-    print(FORMATS[options.format](report))
+    print(FORMATS[options.format](report), flush=True)
+    if options.fix:
+        print(applied(apply_fixes(root, report.findings) if report.findings else []), file=sys.stderr)
+    # Also with `--fix`: what was checked has the fault, and CI must not pass for a tree that nobody commits.
     return report.verdict.exit_status
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from bot.change.codebase import Codebase
 from bot.diagnose.symptom import Sign, Symptom
-from bot.model import Evidence, Finding, Kind, Level, counted, listed, on_devices
+from bot.model import Evidence, Finding, Fix, Kind, Level, counted, listed, on_devices
 from bot.rules import copies_of
 from bot.rules.suspicion import Suspicion
 from bot.sweep.results import Grid, file_of
@@ -55,7 +55,10 @@ def _explains(loss: Symptom, failure: Symptom) -> bool:
 def reproduced(symptoms: Sequence[Symptom], grid: Grid, head: Codebase) -> list[Finding]:
     groups: dict[Hashable, list[Symptom]] = defaultdict(list)
     for symptom in symptoms:
-        groups[symptom.kind, _cause(symptom, grid, head)].append(symptom)
+        # What one edit mends has one cause.
+        groups[symptom.fix.diff if symptom.fix else (symptom.kind, _cause(symptom, grid, head))].append(
+            symptom
+        )
     findings = []
     for group in groups.values():
         # What the base already has is told apart from what the change adds.
@@ -83,7 +86,7 @@ def _is_test_code(path: str, test: str) -> bool:
 
 
 def _level(symptom: Symptom) -> Level:
-    if symptom.introduced is False or symptom.pinned:
+    if symptom.is_note:
         return Level.NOTE
     return Level.WARNING if symptom.sign is Sign.DIFFERENCE else Level.ERROR
 
@@ -112,11 +115,19 @@ def _finding(group: Sequence[Symptom], grid: Grid, head: Codebase) -> Finding:
         failing_counts=tuple(failing),
         passing_counts=tuple(passing),
         introduced=first.introduced,
+        fix=_joint_fix(group),
         command=_command(test, "--counts", counts),
         source=head.line(first.location.path, first.location.line)[:MAX_SOURCE_CHARS],
         traceback=_traceback(first, head),
         copies=copies_of(head, first.location) if first.kind is Kind.DROPPED_TOKENS else (),
     )
+
+
+def _joint_fix(group: Sequence[Symptom]) -> Fix | None:
+    fixes = [symptom.fix for symptom in group if symptom.fix]
+    verified = all(fix.verified for fix in fixes)
+    counts = tuple(sorted({count for fix in fixes for count in fix.counts})) if verified else ()
+    return fixes[0].model_copy(update={"verified": verified, "counts": counts}) if fixes else None
 
 
 def _title(symptom: Symptom, tests: int, failing: Sequence[int], passing: Sequence[int]) -> str:
@@ -144,7 +155,7 @@ def _traceback(symptom: Symptom, head: Codebase) -> str:
     return "\n".join([*frames, symptom.traceback]).rstrip()
 
 
-def suspected(suspicion: Suspicion, head: Codebase) -> Finding:
+def suspected(suspicion: Suspicion, head: Codebase, fix: Fix | None = None) -> Finding:
     place = suspicion.location
     old = suspicion.introduced is False
     lines = [_SUSPECTED[suspicion.kind], f"{suspicion.message} {suspicion.sibling}".rstrip()]
@@ -156,6 +167,7 @@ def suspected(suspicion: Suspicion, head: Codebase) -> Finding:
         line=place.line,
         message="\n".join([*lines, *(["The base commit has this too."] if old else [])]),
         introduced=suspicion.introduced,
+        fix=fix,
         command=_command(place.path, "--static-only"),
         source=head.line(place.path, place.line)[:MAX_SOURCE_CHARS],
         copies=suspicion.copies,

@@ -1,6 +1,7 @@
 """From confirmed symptoms and the rules' suspicions to the findings of a report."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
 from bot.change.codebase import Codebase
 from bot.diagnose.causes import reproduced, suspected, without_echoes
@@ -8,29 +9,47 @@ from bot.diagnose.reading import Suspicions
 from bot.diagnose.suppress import Suppressions
 from bot.diagnose.suspicions import weigh
 from bot.diagnose.symptom import Symptom
-from bot.model import Finding, Level, Location
+from bot.model import Finding, Fix, Level, Location
 from bot.rules.suspicion import Suspicion
 from bot.sweep.results import Grid
 
 
+class Mending(Protocol):
+    def likely_causes(self, symptom: Symptom) -> list[Location]: ...
+    def mended(self, symptoms: Sequence[Symptom]) -> list[Symptom]: ...
+    def likely_fix(self, suspicion: Suspicion) -> Fix | None: ...
+
+
 def conclude(
-    symptoms: Sequence[Symptom], rules: Suspicions, grid: Grid, head: Codebase
+    symptoms: Sequence[Symptom], rules: Suspicions, grid: Grid, head: Codebase, mender: Mending | None = None
 ) -> tuple[tuple[Finding, ...], tuple[Finding, ...]]:
     """The findings, worst first, and those that a comment suppresses."""
     symptoms, unsettled = weigh(symptoms, [*rules.reported, *rules.clues], grid, head)
     suspicions = [suspicion for suspicion in unsettled if suspicion in rules.reported]
     symptoms = without_echoes(symptoms)
     comments, defined = Suppressions(head), grid.defined
+
+    def is_muted(symptom: Symptom) -> bool:
+        causes = mender.likely_causes(symptom) if mender else []
+        return comments.cover(
+            symptom.kind, [symptom.location, defined[symptom.test], *symptom.trail, *causes]
+        )
+
     muted: set[Symptom | Suspicion] = {
-        *(s for s in symptoms if comments.cover(s.kind, [s.location, defined[s.test], *s.trail])),
+        *filter(is_muted, symptoms),
         *(s for s in suspicions if comments.cover(s.kind, [s.location, _opening(s)])),
     }
+    if mender:
+        mended = mender.mended([each for each in symptoms if each not in muted])
+        symptoms = [*(each for each in symptoms if each in muted), *mended]
+        muted |= {each for each in mended if comments.cover(each.kind, [each.location])}
 
     def findings(suppressed: bool) -> tuple[Finding, ...]:
-        found = [
-            *reproduced([each for each in symptoms if (each in muted) == suppressed], grid, head),
-            *(suspected(each, head) for each in suspicions if (each in muted) == suppressed),
-        ]
+        found = reproduced([each for each in symptoms if (each in muted) == suppressed], grid, head)
+        for each in (each for each in suspicions if (each in muted) == suppressed):
+            found.append(
+                suspected(each, head, mender.likely_fix(each) if mender and not suppressed else None)
+            )
         return tuple(sorted(found, key=lambda each: (list(Level).index(each.level), each.path, each.line)))
 
     return findings(False), findings(True)

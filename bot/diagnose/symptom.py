@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from bot.model import Kind, Location
+from bot.model import Fix, Kind, Location
 
 
 class Sign(Enum):
@@ -34,3 +34,8 @@ class Symptom:
     example: int | None = None
     pinned: bool = False
     introduced: bool | None = None
+    fix: Fix | None = None
+
+    @property
+    def is_note(self) -> bool:
+        return self.introduced is False or self.pinned

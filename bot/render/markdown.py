@@ -8,8 +8,18 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from bot.model import Finding, Level, Platform, Report, Status, Verdict, counted
-from bot.render.words import capped, details, headline, one_line, printable, title, unchecked_by_reason
+from bot.model import Finding, Fix, Level, Platform, Report, Status, Verdict, counted
+from bot.render.words import (
+    capped,
+    details,
+    diff_lines,
+    headline,
+    one_line,
+    printable,
+    standing,
+    title,
+    unchecked_by_reason,
+)
 
 # GitHub takes 65,535 characters, and may count bytes.
 MAX_BYTES = 60_000
@@ -36,10 +46,10 @@ def code(text: str) -> str:
     return f"{ticks}{padding}{text}{padding}{ticks}"
 
 
-def block(text: str) -> str:
+def block(text: str, language: str = "text") -> str:
     text = _cut(printable(text), MAX_BLOCK_CHARS)
     fence = _ticks(text, 3)
-    return f"{fence}text\n{text}\n{fence}"
+    return f"{fence}{language}\n{text}\n{fence}"
 
 
 def _ticks(text: str, least: int) -> str:
@@ -118,18 +128,34 @@ def _finding(finding: Finding, remark: str) -> Iterator[str]:
     heading = heading if re.fullmatch(r"[a-z0-9 ,]{1,200}", heading) else code(heading)
     yield f"#### {finding.level.capitalize()}, {finding.kind} ({finding.evidence}): {heading}"
     yield f"{code(str(finding.location))} {remark}".rstrip()
-    told = [
-        textwrap.fill(line, WRAP, break_long_words=False, break_on_hyphens=False) for line in details(finding)
-    ]
+    told = map(_wrapped, details(finding))
     yield block("\n".join([*([finding.source.strip(), ""] if finding.source else []), *told]))
     if finding.copies:
         yield "Identical copies:\n" + "\n".join(
             f"- {code(copy)}" for copy in capped(list(map(str, finding.copies)))
         )
+    if finding.fix:
+        yield from _fix(finding.fix)
     if finding.command:
         yield "See it:\n" + block(finding.command)
     if finding.traceback:
         yield _folded("Traceback", block(finding.traceback))
+
+
+def _wrapped(line: str) -> str:
+    return textwrap.fill(line, WRAP, break_long_words=False, break_on_hyphens=False)
+
+
+def _fix(fix: Fix) -> Iterator[str]:
+    # `git apply` passes over what comes before a diff, so the block can be copied whole.
+    told = [_wrapped(text[0].upper() + text[1:]) for text in (fix.summary, fix.caution) if text]
+    opening = f"Fix, **{standing(fix)}**"
+    if len(text := "\n".join([*told, *([""] if told else []), *diff_lines(fix)])) <= MAX_BLOCK_CHARS:
+        yield f"{opening}:\n{block(text, 'diff')}"
+    else:
+        # A diff that is cut short would not apply.
+        yield f"{opening}. Its diff is too long to show; `ranksweep check --format json` has it."
+        yield from [block("\n".join(told))] if told else ()
 
 
 def unchecked_section(report: Report, where: str = "") -> Iterator[str]:

@@ -3,10 +3,12 @@
 import hashlib
 import json
 from importlib.metadata import version
+from itertools import groupby
 from urllib.parse import quote
 
-from bot.model import Finding, Location, Report, Verdict
-from bot.render.words import explanation
+from bot.mend.patch import Replacement, replacements
+from bot.model import Finding, Fix, Location, Report, Verdict
+from bot.render.words import explanation, fix_notes
 
 
 def sarif(report: Report) -> str:
@@ -43,6 +45,32 @@ def _result(finding: Finding) -> dict[str, object]:
         "relatedLocations": [_location(copy) for copy in finding.copies],
         "partialFingerprints": {"ranksweep/v1": hashlib.sha256(identity.encode()).hexdigest()},
         "properties": {"evidence": finding.evidence, "failingCounts": finding.failing_counts},
+        **({"fixes": [fix]} if finding.fix and (fix := _fix(finding.fix)) else {}),
+    }
+
+
+def _fix(fix: Fix) -> dict[str, object] | None:
+    changes = [
+        {"artifactLocation": _artifact(path), "replacements": list(map(_replacement, group))}
+        for path, group in groupby(replacements(fix.diff), key=lambda each: each.path)
+    ]
+    described = {"description": _message("\n".join(fix_notes(fix))), "properties": {"verified": fix.verified}}
+    return {**described, "artifactChanges": changes} if changes else None
+
+
+def _replacement(change: Replacement) -> dict[str, object]:
+    """Whole lines with their endings. To SARIF, a byte order mark is no part of the first line."""
+    region = {
+        "startLine": change.start,
+        "startColumn": 1,
+        "endLine": change.start + len(change.old),
+        "endColumn": 1,
+    }
+    if change.old and not change.old[-1].endswith(b"\n"):
+        region = {"startLine": change.start, "endLine": change.start + len(change.old) - 1}
+    return {
+        "deletedRegion": region,
+        "insertedContent": {"text": b"".join(change.new).decode("utf-8-sig", "replace")},
     }
 
 
@@ -51,6 +79,10 @@ def _message(text: str) -> dict[str, str]:
     return {"text": text.replace("](", "]\\(")}
 
 
+def _artifact(path: str) -> dict[str, str]:
+    return {"uri": quote(path, errors="surrogateescape"), "uriBaseId": "%SRCROOT%"}
+
+
 def _location(place: Location) -> dict[str, object]:
-    artifact = {"uri": quote(place.path, errors="surrogateescape"), "uriBaseId": "%SRCROOT%"}
+    artifact = _artifact(place.path)
     return {"physicalLocation": {"artifactLocation": artifact, "region": {"startLine": max(1, place.line)}}}

@@ -1,9 +1,21 @@
 """The report in a terminal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from bot.mend.worktree import Outcome
 from bot.model import Finding, Report, counted
-from bot.render.words import capped, details, headline, one_line, title, unchecked_by_reason
+from bot.render.words import (
+    capped,
+    details,
+    diff_lines,
+    fix_notes,
+    headline,
+    one_line,
+    title,
+    unchecked_by_reason,
+)
+
+MAX_DIFF_LINES = 40
 
 
 def text(report: Report) -> str:
@@ -30,5 +42,20 @@ def _finding(finding: Finding) -> Iterator[str]:
         *(f"test: {test}" for test in capped(list(finding.tests))),
         *(f"copy: {copy}" for copy in capped(list(map(str, finding.copies)))),
         f"see it: {finding.command}",
+        *fix_notes(finding.fix),
     ]
     yield from (f"{margin} = {note}" for note in notes)
+    if finding.fix:
+        yield from (f"{margin} | {line}".rstrip() for line in capped(diff_lines(finding.fix), MAX_DIFF_LINES))
+
+
+def applied(outcomes: Sequence[Outcome]) -> str:
+    """What `--fix` did."""
+    lines = []
+    for each in outcomes:
+        if each.refusal:
+            lines.append(f"not fixed {each.finding.location}: {each.refusal}")
+        else:
+            lines.append(f"fixed {each.finding.location}: {each.fix.summary}")
+            lines += [f"  mind: {each.fix.caution}"] if each.fix.caution else []
+    return "\n".join(map(one_line, lines or ["nothing was changed: there is no verified fix"]))

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 
-from bot.model import Finding, Level, Platform, Report, Status, Verdict, counted, on_devices
+from bot.model import Finding, Fix, Level, Platform, Report, Status, Verdict, counted, on_devices
 
 # Control characters, and those that reorder text, could disguise output or drive a terminal.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -60,6 +60,27 @@ def details(finding: Finding) -> list[str]:
     return finding.message.split("\n")[1:]
 
 
+def standing(fix: Fix) -> str:
+    """With no text of the pull request's in it."""
+    if not fix.verified:
+        return "unverified"
+    return f"verified on {on_devices(fix.counts)}" if fix.counts else "verified"
+
+
+def fix_notes(fix: Fix | None) -> list[str]:
+    if fix is None:
+        return []
+    return [
+        f"fix: {fix.summary or 'see the diff'} ({standing(fix)})",
+        *([f"mind: {fix.caution}"] if fix.caution else []),
+    ]
+
+
+def diff_lines(fix: Fix) -> list[str]:
+    """For reading. The report's JSON has the exact bytes."""
+    return [line.removesuffix("\r") for line in fix.diff.removesuffix("\n").split("\n")]
+
+
 def capped(items: list[str], most: int = MAX_LISTED) -> list[str]:
     return items if len(items) <= most else [*items[:most], f"and {len(items) - most} more"]
 
@@ -67,6 +88,7 @@ def capped(items: list[str], most: int = MAX_LISTED) -> list[str]:
 def explanation(finding: Finding) -> str:
     """Plain text that stands alone, for an annotation."""
     lines = [title(finding)[:1].upper() + title(finding)[1:] + ".", *details(finding)]
+    lines += [one_line(note[0].upper() + note[1:]) for note in fix_notes(finding.fix)]
     lines += [f"Test: {one_line(test)}" for test in capped(list(finding.tests))]
     lines += [f"Identical copy: {one_line(copy)}" for copy in capped(list(map(str, finding.copies)))]
     lines += [f"See it: {finding.command}"] if finding.command else []

@@ -1,0 +1,120 @@
+"""How to write the device count at one place of one file."""
+
+import ast
+import math
+import posixpath
+import re
+from dataclasses import dataclass
+
+from bot.change.folders import above, join
+from bot.mend.fault import Fault, Framework
+from bot.mend.project import Project, top_level
+from bot.mend.source import Source, Splice, last_name
+from bot.rules.spans import def_around
+from bot.rules.vocabulary import names_count
+
+# What must come before JAX's backend starts, which asking for the count does.
+_PIN = re.compile(
+    r"xla_force_host_platform_device_count|jax_num_cpu_devices|jax_platform|set_n_cpu_devices"
+    r"|request_cpu_devices|jax\.distributed\.initialize|cuda_visible_devices",
+    re.IGNORECASE,
+)
+_BEFORE_COLLECTION = ("pytest_configure", "pytest_sessionstart")
+
+
+@dataclass(frozen=True)
+class Spelling:
+    text: str
+    imports: tuple[Splice, ...] = ()
+
+
+def mentions_count(node: ast.AST) -> bool:
+    names = map(last_name, ast.walk(node))
+    return any(names_count(name) or name in ("devices", "local_devices") for name in names)
+
+
+def common_multiple(value: int, fault: Fault) -> int:
+    return math.lcm(value, *fault.counts)
+
+
+def count_at(source: Source, node: ast.expr, fault: Fault) -> Spelling | None:
+    """None where the count cannot be asked for without harm."""
+    if fault.framework is Framework.TORCH:
+        return _world_size(source, node)
+    if fault.framework is not Framework.JAX:
+        return None
+    if source.function_of(node) is None and not _may_start_jax(source, node, fault):
+        return None
+    is_local = fault.code.mentions("local_device_count") and not fault.code.mentions("jax.device_count")
+    jax = module_at(source, node, "jax")
+    return Spelling(f"{jax.text}.{'local_' * is_local}device_count()", jax.imports)
+
+
+def module_at(source: Source, node: ast.expr | ast.stmt, module: str) -> Spelling:
+    """The name that a module has at this node, with the import that it may need."""
+    function = source.function_of(node)
+    local = [each for each in top_level(function) if each.lineno < node.lineno] if function else []
+    earlier = [each for each in source.tree.body if function or each.lineno < node.lineno]
+    imports = [each for each in (*local, *top_level(ast.Module(earlier, []))) if isinstance(each, ast.Import)]
+    for alias in (alias for each in imports for alias in each.names):
+        if alias.name == module or (not alias.asname and alias.name.startswith(f"{module}.")):
+            return Spelling(alias.asname or module)
+    # Beside the imports of its parts: the project may set variables first, or skip without the package.
+    line, alone = f"import {module}", [each for each in (*earlier, *local) if source.stands_alone(each)]
+    if beside := next((each for each in alone if _imports_from(each, module)), None):
+        return Spelling(module, (source.before(beside, line),))
+    above_it = (each for each in alone if each.lineno < node.lineno)
+    if others := [each for each in above_it if isinstance(each, ast.Import | ast.ImportFrom)]:
+        return Spelling(module, (source.after(others[-1], line),))
+    first = source.tree.body[0]
+    at = source.line_start(first.end_lineno + 1 if ast.get_docstring(source.tree) and first.end_lineno else 1)
+    if not at:
+        at = source.line_start(min(each.lineno for each in (first, *getattr(first, "decorator_list", ()))))
+    return Spelling(module, (Splice(source.path, at, at, source.before(first, line).text, first.lineno),))
+
+
+def _imports_from(node: ast.stmt, module: str) -> bool:
+    names = [node.module or ""] if isinstance(node, ast.ImportFrom) and not node.level else []
+    names += [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+    return any(name.partition(".")[0] == module for name in names)
+
+
+def _world_size(source: Source, node: ast.expr) -> Spelling:
+    function = source.function_of(node)
+    start = source.statement_of(node).lineno
+    earlier = [each for each in function.body if each.lineno < start] if function else []
+    earlier = [each for each in earlier if (each.end_lineno or 0) < start]
+    names = [each.arg for each in function.args.args] if function else []
+    names += [ast.unparse(each.targets[0]) for each in earlier if isinstance(each, ast.Assign)]
+    if known := [name for name in names if names_count(name)]:
+        return Spelling(min(known, key=lambda name: "world" not in name.lower()))
+    for call in (call for each in earlier for call in ast.walk(each) if isinstance(call, ast.Call)):
+        if isinstance(call.func, ast.Attribute) and call.func.attr in ("init_process_group", "get_rank"):
+            return Spelling(f"{ast.unparse(call.func.value)}.get_world_size()")
+    torch = module_at(source, node, "torch")
+    # A host with no GPU counts 0.
+    return Spelling(f"max(1, {torch.text}.cuda.device_count())", torch.imports)
+
+
+def _may_start_jax(source: Source, node: ast.expr, fault: Fault) -> bool:
+    """At import only the test's own file may, and only if every pin of the project has run by then."""
+    if fault.test is None or source.path != fault.test.path:
+        return False
+    project, folder = fault.code.project, posixpath.dirname(source.path)
+    conftests = {join(each, "conftest.py") for each in above(source.path)} & project.head.paths
+    siblings = {path for path in project.head.paths if posixpath.dirname(path) == folder}
+    for path in conftests | {path for path in siblings if path.endswith(".py")}:
+        for line in _pins(project, path):
+            function = def_around(project.source(path).tree, line)
+            if path in conftests:
+                is_earlier = function is None or function.name in _BEFORE_COLLECTION
+            else:
+                is_earlier = path == source.path and function is None and line < node.lineno
+            if not is_earlier:
+                return False
+    return True
+
+
+def _pins(project: Project, path: str) -> list[int]:
+    source = project.source(path)
+    return [source.line_at(match.start()) for match in _PIN.finditer(source.text)]

@@ -1,0 +1,61 @@
+"""Let a mesh of a fixed shape, or a fixed number of devices, follow the count."""
+
+import ast
+import math
+from collections.abc import Iterator
+
+from bot.mend.counting import count_at
+from bot.mend.edit import Edit, Step
+from bot.mend.fault import Fault
+from bot.mend.limits import is_layout, is_protected
+from bot.mend.literals import name_given
+from bot.mend.source import Source, integer, last_name
+from bot.model import Kind, Location
+
+_ABOUT_DEVICES = ("mesh", "devices do not fit", "WORLD_SIZE")
+
+
+def edits(fault: Fault) -> Iterator[Edit]:
+    """Such a test passes at one count only, which is the size of the mesh."""
+    if fault.kind not in (Kind.INDIVISIBLE, Kind.FAILS_AT_SCALE) or len(fault.passing) != 1:
+        return
+    (devices,) = fault.passing
+    is_told = fault.size is None and any(words in fault.detail for words in _ABOUT_DEVICES)
+    # Where a size of data did not divide, a wider mesh could only take the splitting away from it.
+    if not is_told and fault.size not in (None, devices):
+        return
+    for source, node in fault.code.nodes():
+        axes = _axes(source, node, is_told)
+        sizes = [integer(axis) or 0 for axis in axes]
+        if not axes or math.prod(sizes) != devices or (devices == 1 and not is_told):
+            continue
+        # The axis that is split already, so that the test goes on splitting the same thing.
+        grown = axes[sizes.index(max(sizes))]
+        if is_protected(source, grown, fault) or not (count := count_at(source, grown, fault)):
+            continue
+        others = devices // max(sizes)
+        text = count.text if others == 1 else f"{count.text} // {others}"
+        place = Location(path=source.path, line=grown.lineno)
+        step = Step(
+            place,
+            (source.replacing(grown, text),),
+            summary=f"write `{text}` for `{max(sizes)}`",
+            reason=f"This fixes the number of devices at {devices}.",
+            imports=count.imports,
+            at_import=source.function_of(grown) is None,
+        )
+        yield Edit((-1 if is_told else 2) + 0.5 * (len(axes) == 1) - fault.bonus(place), (step,))
+
+
+def _axes(source: Source, node: ast.AST, is_told: bool) -> list[ast.expr]:
+    """The numbers of a mesh's shape. Once the failure is known to be of a mesh, any shape may be that one."""
+    parent = source.parents[node]
+    match node:
+        case ast.Call(func=ast.Attribute(value=value, attr="reshape"), args=axes):
+            return axes if "device" in ast.unparse(value) or is_told else []
+        case ast.Tuple(elts=axes) | ast.List(elts=axes) | ast.Dict(values=axes):
+            name = last_name(parent) or name_given(source, parent, node) or ""
+            return axes if is_told or is_layout(name) else []
+        case ast.Constant() if is_layout(name_given(source, parent, node) or ""):
+            return [node]
+    return []

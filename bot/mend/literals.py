@@ -1,0 +1,185 @@
+"""The fixed numbers in a test's code that may be the size which did not divide, and how likely each is."""
+
+import ast
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from bot.mend.code import parameters
+from bot.mend.counting import mentions_count
+from bot.mend.fault import Fault
+from bot.mend.limits import is_expectation, is_layout, is_protected, is_tolerance
+from bot.mend.parametrized import column_of
+from bot.mend.source import Source, integer, last_name
+from bot.model import Kind, Location
+from bot.probe.job import is_test_code
+from bot.rules.spans import def_around
+from bot.rules.vocabulary import words
+
+MAX_COST = 7
+MAX_SIZE = 2**16
+_SIZES = {
+    "batch", "bs", "bsz", "size", "shape", "rows", "len", "length", "seq", "seqlen", "sequence", "tokens",
+    "samples", "examples", "items", "heads", "experts", "dim", "width", "features", "vocab", "n", "b",
+}  # fmt: skip
+_NOT_SIZES = {"axis", "axes", "seed", "rank", "index", "argnums", "port", "ndim", "timeout", "key"}
+_TAKE_NO_SIZE = re.compile(
+    r".*(key|seed|rng|mesh)s?|min|max|sum|mean|size|(un)?squeeze|update|.*devices", re.I
+)
+_SHAPERS = re.compile(
+    r"ones|zeros|empty|full|a?range|rand.*|normal|uniform|integers|reshape|linspace|eye|tile"
+)
+_AXIS = re.compile(r"\baxis (\d+) has size")
+# These say nothing of a size, whatever numbers they quote.
+_NOT_OF_SIZES = ("AssertionError", "IndexError", "KeyError", "Timeout", "Crash")
+
+
+@dataclass(frozen=True)
+class Literal:
+    source: Source
+    node: ast.expr
+    value: int
+    # What it is given as, or else what the expression around it is assigned to.
+    name: str
+    # Its place in a shape.
+    axis: int | None
+    cost: float
+    is_expected: bool
+
+    @property
+    def location(self) -> Location:
+        return Location(path=self.source.path, line=self.node.lineno)
+
+
+def is_about_a_size(fault: Fault, value: int) -> bool:
+    """A project may refuse a size in words of its own. It then names the size."""
+    if fault.kind is Kind.FAILS_AT_SCALE and fault.error not in _NOT_OF_SIZES:
+        said = fault.detail.partition(",")[2]
+        return _fits_counts(fault, value) and bool(re.search(rf"(?<![\d.]){value}(?!\.?\d)", said))
+    return fault.kind is Kind.INDIVISIBLE
+
+
+def cost_of(fault: Fault, value: int, name: str, place: Location, in_shape: bool = False) -> float:
+    """Infinite for a number that cannot be the size."""
+    if not 0 < value <= MAX_SIZE or not is_about_a_size(fault, value):
+        return float("inf")
+    if is_tolerance(name) or is_layout(name) or _NOT_SIZES & set(words(name)[-1:]):
+        return float("inf")
+    size = fault.size
+    if size is None:
+        cost = 1.0
+    elif value == size:
+        cost = 0
+    else:
+        # The size may be a product of numbers, a share of one, or one less than it.
+        cost = (
+            2 if size % value == 0 and value > 1 else 3 if value % size == 0 or abs(value - size) == 1 else 5
+        )
+    cost += 0 if value == size or _fits_counts(fault, value) else 2
+    cost += 0 if _SIZES & set(words(name)) else 0.5 if in_shape else 1 if name else 2.5
+    return cost + 1.5 * (not is_test_code(place.path)) - fault.bonus(place)
+
+
+def _fits_counts(fault: Fault, value: int) -> bool:
+    return all(value % n for n in fault.failing) and not any(value % n for n in fault.passing)
+
+
+def literals(fault: Fault) -> list[Literal]:
+    """The likeliest first."""
+    if fault.kind not in (Kind.INDIVISIBLE, Kind.FAILS_AT_SCALE):
+        return []
+    found = (each for source, node in fault.code.nodes() for each in _literal(source, node, fault))
+    return sorted((each for each in found if each.cost <= MAX_COST), key=lambda each: each.cost)
+
+
+def _literal(source: Source, node: ast.AST, fault: Fault) -> Iterator[Literal]:
+    # Data that is written out has a size too.
+    is_data = isinstance(node, ast.List) and len(node.elts) == fault.size and isinstance(node.ctx, ast.Load)
+    if not isinstance(node, ast.expr) or not (value := fault.size if is_data else integer(node)):
+        return
+    if (role := _role(source, node, fault)) is None or is_protected(source, node, fault):
+        return
+    (name, axis), place = role, Location(path=source.path, line=node.lineno)
+    cost = cost_of(fault, value, name, place, axis is not None) + 1.5 * is_data
+    if axis is not None and (split := _AXIS.search(fault.detail)):
+        cost += 0.25 * (axis != int(split[1]))
+    if fault.test and fault.test.path == source.path:
+        cost -= 0.1 * (def_around(source.tree, node.lineno) is def_around(source.tree, fault.test.line))
+    statement = source.statement_of(node)
+    targets = map(last_name, statement.targets if isinstance(statement, ast.Assign) else ())
+    yield Literal(source, node, value, name, axis, cost, any(map(is_expectation, [name, *targets])))
+
+
+def _role(source: Source, node: ast.expr, fault: Fault) -> tuple[str, int | None] | None:
+    """Its name and its axis. None where a number is no size, as in `x + 1`, `x[0]` or `2 * devices`."""
+    if column := column_of(source, node):
+        return column.name, column.axis
+    axis = None
+    for parent in source.ancestors(node):
+        match parent:
+            case ast.Tuple(elts=items) | ast.List(elts=items):
+                if name := _unpacked(source, parent, items.index(node)):
+                    return name, None
+                axis = items.index(node) if axis is None else axis
+            case ast.BinOp(op=ast.Mult()) | ast.BoolOp() | ast.IfExp() if not mentions_count(parent):
+                pass
+            case ast.BinOp(op=ast.Add()) if axis is not None:
+                pass
+            case ast.Slice(upper=upper) if upper is node and not mentions_count(source.parents[parent]):
+                return "", 0
+            case ast.Call():
+                return _argument(parent, node, axis, fault)
+            case _:
+                given = name_given(source, parent, node)
+                return None if given is None else (given, axis)
+        node = parent
+    return None
+
+
+def _unpacked(source: Source, values: ast.expr, position: int) -> str:
+    match source.parents[values]:
+        case ast.Assign(targets=[ast.Tuple(elts=targets)]) if position < len(targets):
+            return last_name(targets[position])
+    return ""
+
+
+def _argument(
+    call: ast.Call, node: ast.expr, axis: int | None, fault: Fault
+) -> tuple[str, int | None] | None:
+    if node not in call.args or _TAKE_NO_SIZE.fullmatch(last_name(call)):
+        return None
+    position = call.args.index(node)
+    for part in fault.code.called(call):
+        if names := parameters(part)[position:]:
+            return names[0][0], axis
+    if last_name(call) in ("get", "pop", "setdefault", "getattr", "getenv") and position:
+        key = call.args[position - 1]
+        return (str(key.value) if isinstance(key, ast.Constant) else ""), axis
+    return "", position if axis is None and _SHAPERS.fullmatch(last_name(call)) else axis
+
+
+def name_given(source: Source, parent: ast.AST, node: ast.expr) -> str | None:
+    """The name under which `parent` takes the value."""
+    match parent:
+        case ast.keyword(arg="default", value=_) if isinstance(call := source.parents[parent], ast.Call):
+            flags = [str(each.value) for each in call.args if isinstance(each, ast.Constant)]
+            return flags[-1] if flags else name_given(source, source.parents[call], call) or ""
+        case ast.keyword(arg=name):
+            return name or ""
+        case ast.Assign(targets=[ast.Subscript(slice=ast.Constant(value=key))]):
+            return str(key)
+        case ast.Assign(targets=[target, *_]) | ast.AnnAssign(target=target):
+            return last_name(target)
+        case ast.Dict(keys=keys, values=values) if node in values:
+            written = keys[values.index(node)]
+            return str(written.value) if isinstance(written, ast.Constant) else ""
+        case ast.arguments(defaults=defaults) if node in defaults:
+            return [*parent.posonlyargs, *parent.args][defaults.index(node) - len(defaults)].arg
+        case ast.arguments():
+            return parent.kwonlyargs[parent.kw_defaults.index(node)].arg
+        case ast.For(target=target) | ast.comprehension(target=target):
+            return last_name(target)
+        case ast.Return() | ast.Yield():
+            function = source.function_of(parent)
+            return function.name if function else ""
+    return None

@@ -1,0 +1,67 @@
+"""One test's fault, and how far the search for its cause has come."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from bot.diagnose.symptom import Symptom
+from bot.mend.edit import Edit
+from bot.mend.fault import Fault
+from bot.mend.source import Splice
+
+MAX_TRIES = 16
+
+
+@dataclass(frozen=True)
+class Remedy:
+    edit: Edit
+    # Where the tests passed with it. Empty if it could not be run to the end.
+    counts: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Lead:
+    """An edit that got the test past its failure, and so shows the cause, but is no fix."""
+
+    edit: Edit
+    why_not: str
+
+
+@dataclass(eq=False)
+class Problem:
+    symptoms: tuple[Symptom, ...]
+    fault: Fault
+    # The counts at which the test must pass, and the one at which an edit is tried first.
+    owed: tuple[int, ...]
+    first_count: int
+    queue: list[Edit]
+    # Whether the test passed at that count, for each edit that was tried.
+    tried: dict[frozenset[Splice], bool] = field(default_factory=dict)
+    lead: Lead | None = None
+    remedy: Remedy | None = None
+
+    @property
+    def test(self) -> str:
+        return self.symptoms[0].test
+
+    @property
+    def has_survivor(self) -> bool:
+        """Whether the next edit has passed its first run, and is due at all counts."""
+        return bool(self.queue) and self.tried.get(self.queue[0].splices, False)
+
+    @property
+    def is_open(self) -> bool:
+        return self.remedy is None and bool(self.queue)
+
+    def wants(self, edit: Edit) -> bool:
+        return edit.splices not in self.tried and any(edit.splices == each.splices for each in self.queue)
+
+    def record(self, edit: Edit, passed: bool, next_up: Iterable[Edit]) -> None:
+        self.tried[edit.splices] = passed
+        fresh = [each for each in next_up if each.splices not in self.tried]
+        queue = {each.splices: each for each in [*fresh, *([edit] if passed else ()), *self.queue]}
+        # Past the limit, only what has passed already is worth the other counts.
+        self.queue = [each for key, each in queue.items() if self.tried.get(key, len(self.tried) < MAX_TRIES)]
+
+    def reject(self, edit: Edit, why: str) -> None:
+        self.lead = self.lead or Lead(edit, why)
+        self.record(edit, False, ())

@@ -1,0 +1,121 @@
+"""Runs tests on an edited copy of the tree, and compares how they end with how they did."""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from bot.change.codebase import EditedCodebase
+from bot.change.target import Target
+from bot.diagnose.differences import differences
+from bot.diagnose.examine import examine
+from bot.diagnose.lab import Lab
+from bot.diagnose.losses import losses
+from bot.diagnose.symptom import Sign, Symptom
+from bot.mend.edit import Edit
+from bot.mend.project import Project
+from bot.model import Status
+from bot.sweep.results import Grid, Result, file_of, not_run
+from bot.sweep.survey import survey
+
+
+def family(test: str) -> str:
+    return test.partition("[")[0]
+
+
+def _key(symptom: Symptom) -> tuple[Sign, str, str]:
+    return symptom.sign, family(symptom.test), symptom.name
+
+
+@dataclass(frozen=True)
+class Trial:
+    before: Grid
+    after: Grid
+    # The confirmed losses and differences with the edit. A first run does not look for them.
+    silent: Sequence[Symptom] = ()
+
+    def result(self, test: str, count: int) -> Result:
+        """A parameter that follows the count changes the test's id. The new ids then stand for it."""
+        run = self.after.runs[count]
+        if found := run.tests.get(test) or run.files.get(file_of(test)):
+            return found
+        old = self.before.runs[count].tests
+        new = [
+            result
+            for other, result in run.tests.items()
+            if family(other) == family(test) and other not in old
+        ]
+        if new:
+            return min(new, key=lambda result: result.status is Status.PASSED)
+        return not_run("it did not run")
+
+    def passes(self, test: str, counts: Iterable[int]) -> bool:
+        return all(self.result(test, count).status is Status.PASSED for count in counts)
+
+    def is_cut_short(self, tests: Iterable[str]) -> bool:
+        rows = (self.after.row(test) or self.after.row(file_of(test)) for test in tests)
+        return any(each.status is Status.NOT_RUN and each.gap for row in rows for each in row.values())
+
+    def is_rid_of(self, symptom: Symptom) -> bool:
+        if any(_key(each) == _key(symptom) for each in self.silent):
+            return False
+        if symptom.sign is not Sign.LOSS:
+            return True
+        # A function that is no longer replayed has not been shown to lose nothing.
+        results = self.after.row(symptom.test).values()
+        return any(each.function == symptom.name for result in results for each in result.replays)
+
+    def harm(self, tests: Collection[str], counts: Collection[int]) -> str | None:
+        """What is worse for these tests than it was."""
+        for test in sorted(tests):
+            for count, was in self.before.row(test).items():
+                now = self.result(test, count)
+                is_due = count in counts and was.status is Status.PASSED and now.status is not Status.NOT_RUN
+                if is_due and now.status is not Status.PASSED:
+                    return f"breaks {test}"
+        old = set(map(_key, [*differences(self.before), *losses(self.before)])) if self.silent else set()
+        families = set(map(family, tests))
+        new = (each for each in self.silent if family(each.test) in families and _key(each) not in old)
+        return next((f"brings a {each.kind} finding in `{each.name}`" for each in new), None)
+
+
+class Bench:
+    """All its runs share one deadline."""
+
+    def __init__(self, lab: Lab, project: Project, before: Grid) -> None:
+        self._lab, self._project, self._before = lab, project, before
+        self._end = time.monotonic() + lab.seconds_for_fixes
+
+    @property
+    def seconds(self) -> float:
+        return self._end - time.monotonic()
+
+    def once(self, edits: Sequence[Edit], tests: Mapping[str, int]) -> Trial:
+        """Each test at one count, unrecorded."""
+        sweeper, grid = self._lab.sweeper(self._edited(edits), self.seconds), Grid()
+        for count in sorted(set(tests.values())):
+            targets = self._targets(edits, [test for test in tests if tests[test] == count])
+            grid.update(sweeper.sweep("trying an edit", targets, {count: None}))
+        return Trial(self._before, grid)
+
+    def fully(self, edits: Sequence[Edit], tests: Collection[str]) -> Trial:
+        """As the review did: at every count, with recording and replay."""
+        edited, targets = self._edited(edits), self._targets(edits, tests)
+        sweeper = self._lab.sweeper(edited, self.seconds)
+        grid = survey(sweeper, targets, self._lab.all_counts)
+        if not [*differences(grid), *losses(grid)]:
+            return Trial(self._before, grid)
+        seen = examine(grid, targets, self._lab.counts, edited, partial(sweeper.sweep, "confirming", targets))
+        return Trial(self._before, grid, [each for each in seen.symptoms if each.sign is not Sign.FAILURE])
+
+    def _edited(self, edits: Sequence[Edit]) -> EditedCodebase:
+        splices = {splice for edit in edits for splice in edit.splices}
+        return EditedCodebase(self._project.head, self._project.edited(splices))
+
+    def _targets(self, edits: Sequence[Edit], tests: Iterable[str]) -> list[Target]:
+        names = defaultdict(set)
+        for test in map(family, tests) if any(edit.at_import for edit in edits) else tests:
+            names[file_of(test)].add(test.partition("::")[2])
+        due = (target for target in self._lab.targets if target.path in names)
+        return [replace(target, names=tuple(sorted(names[target.path])), unaffected=()) for target in due]
