@@ -7,11 +7,10 @@ from pathlib import Path
 from bot.change.arguments import Argument, parse_argument
 from bot.change.selection import select_named
 from bot.change.subject import Subject
-from bot.change.target import Selection, Target
+from bot.change.target import Selection, Target, names_for
 from bot.change.triggers import PREFIX
 from bot.model import Unchecked, UsageError
 from bot.policy import Policy
-from bot.probe.job import is_named
 
 
 class Also:
@@ -36,10 +35,10 @@ class Also:
 
     def missing(self, tests: Collection[str]) -> Iterator[Unchecked]:
         """Ids that name nothing, in files whose tests were collected."""
+        known = names_for(tests) if self._arguments else set()
         for argument in self._arguments.values():
             name = f"{argument.path}::{argument.name}"
-            collected = [test for test in tests if is_named(test, argument.path)]
-            if argument.name and collected and not any(is_named(test, name) for test in collected):
+            if argument.name and argument.path in known and name not in known:
                 yield Unchecked(what=name, why="there is no such test", gap=True)
 
 

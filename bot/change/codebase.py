@@ -4,6 +4,7 @@ import ast
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -46,6 +47,15 @@ class Codebase:
         """Relative to the root, with forward slashes. A submodule is one entry."""
         names, root = [*git_names(self.root, "ls-files", "-z"), *self.untracked], str(self.root)
         return frozenset(name.rstrip("/") for name in names if os.access(f"{root}/{name}", os.F_OK))
+
+    @cached_property
+    def sources(self) -> Mapping[str, bytes]:
+        """The Python files that can be read, in the order of their paths."""
+        contents = {}
+        for path in sorted(path for path in self.paths if path.endswith(".py")):
+            with suppress(Unreadable):
+                contents[path] = self.read(path)
+        return contents
 
     def read(self, path: str) -> bytes:
         try:
@@ -134,8 +144,8 @@ class BaseCodebase(Codebase):
         if path not in self.restored:
             return self.head.read(path)
         try:
-            if path.endswith(".py") and path in self._sources:
-                return self._sources[path]
+            if path.endswith(".py") and path in self._restored_sources:
+                return self._restored_sources[path]
             return git(self.root, "cat-file", "blob", f"{self.commit}:{path}")
         except GitError as error:
             raise Unreadable(str(error)) from None
@@ -145,5 +155,5 @@ class BaseCodebase(Codebase):
         return self.head.tree(path) if is_unchanged else super().tree(path)
 
     @cached_property
-    def _sources(self) -> dict[str, bytes]:
+    def _restored_sources(self) -> dict[str, bytes]:
         return blobs(self.root, self.commit, (path for path in self.restored if path.endswith(".py")))

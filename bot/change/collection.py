@@ -2,12 +2,12 @@
 
 import ast
 from fnmatch import fnmatchcase
-from functools import cache, cached_property
+from functools import cache
 
 from bot.change.codebase import Unreadable
-from bot.change.folders import above, basename, is_within, join, parent
+from bot.change.folders import above, is_within, join, parent
 from bot.change.projects import Projects
-from bot.change.settings import Settings, matches
+from bot.change.settings import matches
 from bot.policy.patterns import matcher
 
 
@@ -15,17 +15,15 @@ class Collection:
     def __init__(self, projects: Projects) -> None:
         self._projects = projects
         self._conftest_list = cache(self._read_conftest_list)
+        self._rule_against = cache(self._find_rule_against)
         self._test_paths = cache(self._expand_test_paths)
 
-    @cached_property
+    @property
     def test_files(self) -> frozenset[str]:
-        """By name alone; some may be ignored."""
-        return frozenset(filter(self.is_test_file, self._projects.codebase.paths))
+        return self._projects.test_files
 
     def is_test_file(self, path: str) -> bool:
-        if not path.endswith(".py") or basename(path) in ("conftest.py", "__init__.py"):
-            return False
-        return self._projects.settings(path).names_test_file(path)
+        return self._projects.is_test_file(path)
 
     def why_ignored(self, path: str, named_folder: str | None = None) -> str | None:
         """What keeps pytest from a test file, when it is started bare in the project or on a folder."""
@@ -40,10 +38,12 @@ class Collection:
         if start is None:
             return f"it is outside `testpaths` in {settings.source}"
         # Where pytest is told to start is exempt from every rule.
-        reasons = (self._rule_against(place, settings, project, place != path) for place in walk[:start])
+        reasons = (self._rule_against(place, parent(path), place != path) for place in walk[:start])
         return next(filter(None, reasons), None)
 
-    def _rule_against(self, place: str, settings: Settings, project: str, is_folder: bool) -> str | None:
+    def _find_rule_against(self, place: str, home: str, is_folder: bool) -> str | None:
+        """For the test files in the folder `home`."""
+        settings, project = self._projects.settings(f"{home}/"), self._projects.project(f"{home}/")
         if is_folder and any(matches(place, glob) for glob in settings.option("norecursedirs")):
             return f"`norecursedirs` keeps pytest out of {place}"
         # pytest reads these from where it starts; their author started it beside the config.

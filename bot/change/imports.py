@@ -30,6 +30,21 @@ _TOKEN = re.compile(
     )""",
     re.VERBOSE,
 )
+_STEP = re.compile(rf"{_TOKEN.pattern} | \w++ | [\s\S]", re.VERBOSE)
+_IMPORT = re.compile(r"import(?![a-np-z])")
+_WORD = re.compile(rf"{_IMPORT.pattern}|pytest_plugins")
+# Code, comments and whole strings. It stops at a string that is still open where it is told to end.
+_PASS = re.compile(
+    r"""(?:
+      [^\#"']++ | \#.*
+    | \"\"\" (?:[^"\\]++ | \\[\s\S] | "(?!""))*+ \"\"\"
+    | ''' (?:[^'\\]++ | \\[\s\S] | '(?!''))*+ '''
+    | "(?!"") (?:[^"\\\n]++ | \\[\s\S])*+ "
+    | '(?!'') (?:[^'\\\n]++ | \\[\s\S])*+ '
+    )*+""",
+    re.VERBOSE,
+)
+_PLAIN_LINES = re.compile(r"(?:(?:from [\w.]++ )?import [\w., ]++\n++)++")
 _COMMENT_OR_CONTINUATION = re.compile(r"#.*|\\\n")
 _QUOTED_NAME = re.compile(r"""["',] *([\w.]+)(?=["',])""")
 
@@ -42,7 +57,37 @@ class Import(NamedTuple):
 
 def imports(content: bytes) -> set[Import]:
     """Every module that may be loaded: `from a.b import c` gives `a`, `a.b` and `a.b.c`."""
-    return set().union(*map(with_packages, _dotted_names(content)))
+    return set().union(*map(loaded_by, import_texts(content)))
+
+
+def import_texts(content: bytes) -> Iterator[str]:
+    """The statements and calls that load modules. Files have many of them in common."""
+    text = content.decode("utf-8-sig", "replace")
+    text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    find = _WORD.search if "pytest_plugins" in text else _IMPORT.search
+    at = 0
+    # Only the lines that may hold one are looked at closely.
+    while word := find(text, at):
+        line = text.rfind("\n", at, word.start()) + 1
+        while line > at and text.endswith("\\\n", at, line):
+            line = text.rfind("\n", at, line - 1) + 1
+        if line > at and (passed := _PASS.match(text, at, line)):
+            at = passed.end()
+        if plain := _PLAIN_LINES.match(text, at) if at == line else None:
+            yield from filter(None, plain[0].split("\n"))
+            at = plain.end()
+            continue
+        # A search could run far ahead.
+        while at < word.end():
+            token = _STEP.match(text, at)
+            if token and token.lastgroup:
+                yield token[0]
+            at = token.end() if token else word.end()
+
+
+@lru_cache(maxsize=2**15)
+def loaded_by(text: str) -> frozenset[Import]:
+    return frozenset().union(*map(with_packages, _dotted_names(text)))
 
 
 @lru_cache(maxsize=2**14)
@@ -54,13 +99,8 @@ def with_packages(dotted: str) -> frozenset[Import]:
     return frozenset(Import(name, level) for name in accumulate(parts, "{}.{}".format))
 
 
-def _dotted_names(content: bytes) -> Iterator[str]:
-    text = content.decode("utf-8-sig", "replace").replace("\r\n", "\n").replace("\r", "\n")
-    # Most files are done with their imports after a few lines.
-    end = max(text.rfind("import"), text.rfind("pytest_plugins"))
-    for token in _TOKEN.finditer(text) if end >= 0 else ():
-        if token.start() > end:
-            break
+def _dotted_names(text: str) -> Iterator[str]:
+    for token in _TOKEN.finditer(text):
         if token["names"] is not None:
             yield from _statement(token["source"] or "", token["names"])
         elif token["literal"]:

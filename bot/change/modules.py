@@ -6,7 +6,6 @@ from collections import defaultdict
 from functools import cache, cached_property
 
 from bot.change.codebase import Codebase, Unreadable
-from bot.change.collection import Collection
 from bot.change.folders import above, basename, is_within, join, parent, steps_between
 from bot.change.projects import Projects
 
@@ -24,8 +23,9 @@ class Modules:
     def __init__(self, codebase: Codebase, projects: Projects | None = None) -> None:
         self._codebase = codebase
         self._projects = projects or codebase.shared(Projects)
-        self._search_path = cache(self._find_search_path)
-        self._own_folder = cache(self._find_own_folder)
+        self._search_paths: dict[str, list[str]] = {}
+        self._candidates = cache(self._find_candidates)
+        self._own_folders: dict[str, str | None] = {}
         self._path_edits = cache(self._read_path_edits)
 
     def resolve(self, importer: str, name: str, level: int = 0) -> str | None:
@@ -61,20 +61,25 @@ class Modules:
         return next((file for file in files if file in self._codebase.paths), None)
 
     def _absolute(self, importer: str, parts: list[str]) -> tuple[_Rank, str] | None:
-        tail = "/" + "/".join(parts)
         found = []
-        for path in self._by_name.get(parts[-1], ()):
-            stem = "/" + _without_suffix(path)
-            if not stem.endswith(tail):
-                continue
-            rank = self._rank(importer, stem.removesuffix(tail)[1:], parts[0], path)
-            if rank is not None:
+        for root, is_module, path in self._candidates(*parts):
+            if (rank := self._rank(importer, root, parts[0], path)) is not None:
                 # In one folder, a package wins over a module.
-                found.append((rank, basename(path) != "__init__.py", path))
+                found.append((rank, is_module, path))
         if not found:
             return None
         rank, _, path = min(found)
         return rank, path
+
+    def _find_candidates(self, *parts: str) -> list[tuple[str, bool, str]]:
+        """Each file that a dotted name could load, after the folder from which it would."""
+        tail = "/" + "/".join(parts)
+        stems = (("/" + _without_suffix(path), path) for path in self._by_name.get(parts[-1], ()))
+        return [
+            (stem.removesuffix(tail)[1:], basename(path) != "__init__.py", path)
+            for stem, path in stems
+            if stem.endswith(tail)
+        ]
 
     def _rank(self, importer: str, root: str, top_name: str, path: str) -> _Rank | None:
         """How likely `root` is on the importer's `sys.path`; None if it is not."""
@@ -90,10 +95,20 @@ class Modules:
         abroad = self._projects.project(path) != self._projects.project(importer)
         return (_GUESSED, abroad, *steps_between(parent(importer), root))
 
+    def _search_path(self, path: str) -> list[str]:
+        if (folder := parent(path)) not in self._search_paths:
+            self._search_paths[folder] = self._find_search_path(path)
+        return self._search_paths[folder]
+
     def _find_search_path(self, path: str) -> list[str]:
         settings, project = self._projects.settings(path), self._projects.project(path)
         configured = [join(settings.folder or "", entry) for entry in settings.option("pythonpath")]
         return [*configured, project, join(project, "src")]
+
+    def _own_folder(self, path: str) -> str | None:
+        if (folder := parent(path)) not in self._own_folders:
+            self._own_folders[folder] = self._find_own_folder(path)
+        return self._own_folders[folder]
 
     def _find_own_folder(self, path: str) -> str | None:
         """What pytest, or `python script.py`, puts first on `sys.path` for this file."""
@@ -105,7 +120,8 @@ class Modules:
 
     @cached_property
     def _test_roots(self) -> set[str]:
-        return set(map(self._outside_packages, Collection(self._projects).test_files))
+        one_of_each_folder = {parent(path): path for path in self._projects.test_files}
+        return set(map(self._outside_packages, one_of_each_folder.values()))
 
     def _outside_packages(self, path: str) -> str:
         plain = (folder for folder in above(path) if join(folder, "__init__.py") not in self._codebase.paths)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache, cached_property
 
 from bot.change.codebase import Codebase, Unreadable
-from bot.change.folders import above, is_within, join, parent
+from bot.change.folders import above, basename, is_within, join, parent
 from bot.change.settings import CONFIG_NAMES, Options, Settings, flag_values, read_options, settle
 
 _TEST_FOLDERS = frozenset({"tests", "test"})
@@ -24,6 +24,16 @@ class Projects:
     def folders(self) -> frozenset[str]:
         holding_files = {parent(path) for path in self.codebase.paths}
         return frozenset(holding_files.union(*map(above, holding_files)))
+
+    @cached_property
+    def test_files(self) -> frozenset[str]:
+        """By name alone; some may be ignored."""
+        return frozenset(filter(self.is_test_file, self.codebase.paths))
+
+    def is_test_file(self, path: str) -> bool:
+        if not path.endswith(".py") or basename(path) in ("conftest.py", "__init__.py"):
+            return False
+        return self.settings(path).names_test_file(path)
 
     def project(self, path: str) -> str:
         """The folder that pytest starts in to run this file."""

@@ -5,10 +5,9 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 
-from bot.change.codebase import Unreadable
 from bot.change.collection import Collection
 from bot.change.folders import above, basename, parent
-from bot.change.imports import Import, imports, with_packages
+from bot.change.imports import Import, import_texts, loaded_by, with_packages
 from bot.change.modules import module_name, modules_of
 from bot.change.projects import Projects
 
@@ -47,9 +46,10 @@ class Reach:
 
     def _resolve_importers(self, side: Projects, name: str) -> dict[str | None, list[str]]:
         """The importers of each file with this module name."""
-        importers = defaultdict(list)
-        for importer, imported in self._imports_by_name.get(name, ()):
-            importers[self._modules[side].resolve(importer, *imported)].append(importer)
+        importers, resolve = defaultdict(list), self._modules[side].resolve
+        for imported, files in self._imports_by_name.get(name, ()):
+            for importer in files:
+                importers[resolve(importer, *imported)].append(importer)
         return importers
 
     @cached_property
@@ -57,18 +57,22 @@ class Reach:
         return [path for path in self._head.codebase.paths if path.endswith(".py")]
 
     @cached_property
-    def _imports_by_name(self) -> dict[str, list[tuple[str, Import]]]:
+    def _imports_by_name(self) -> dict[str, list[tuple[Import, set[str]]]]:
         """Unresolved, because most imports name no module that the change reaches."""
+        by_text = defaultdict(list)
+        by_import: dict[Import, set[str]] = defaultdict(set)
+        for path, content in self._head.codebase.sources.items():
+            for text in import_texts(content):
+                by_text[text].append(path)
+            for plugin in self._head.settings(path).plugins if path in self._tests else ():
+                for imported in with_packages(plugin):
+                    by_import[imported].add(path)
+        for text, paths in by_text.items():
+            for imported in loaded_by(text):
+                by_import[imported].update(paths)
         index = defaultdict(list)
-        for path in self._sources:
-            try:
-                found = imports(self._head.codebase.read(path))
-            except Unreadable:
-                continue
-            if path in self._tests:
-                found.update(*map(with_packages, self._head.settings(path).plugins))
-            for imported in found:
-                index[imported.name.rpartition(".")[2]].append((path, imported))
+        for imported, files in by_import.items():
+            index[imported.name.rpartition(".")[2]].append((imported, files))
         return index
 
     @cached_property

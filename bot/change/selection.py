@@ -1,7 +1,8 @@
 """From a change, or from the command line, to the tests worth sweeping. None of the project's code runs."""
 
-from collections.abc import Sequence
-from itertools import zip_longest
+import ast
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, zip_longest
 from pathlib import Path
 
 from bot.change.arguments import parse_argument
@@ -74,9 +75,21 @@ def _code_differs(head: Codebase, base: BaseCodebase, file: ChangedFile) -> bool
         return True
     try:
         # Statement by statement, to stop at the first difference.
-        old, new = (
-            filter(None, (shape([node]) for node in side.tree(file.path).body)) for side in (base, head)
-        )
+        first = file.hunks[0].new.start if file.hunks else 0
+        old, new = (_shapes_from(side.tree(file.path), first) for side in (base, head))
         return any(before != after for before, after in zip_longest(old, new))
     except (Unreadable, RecursionError):
         return True
+
+
+def _shapes_from(tree: ast.Module, line: int) -> Iterator[object]:
+    """Leaves out the statements and methods that end well above the line, and so are as they were."""
+    bodies = [tree.body, *(node.body for node in tree.body if isinstance(node, ast.ClassDef))]
+    above = {node for body in bodies for node, following in pairwise(body) if following.lineno < line}
+    for node in tree.body:
+        if isinstance(node, ast.ClassDef) and node not in above:
+            yield shape(node, {*node.body})
+            yield from filter(None, (shape([member], above) for member in node.body))
+            yield "end of the class"
+        elif kept := shape([node], above):
+            yield kept

@@ -1,5 +1,7 @@
 """What selection hands to the sweep."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from bot.model import Unchecked
@@ -26,3 +28,8 @@ class Selection:
     # Nearest first.
     targets: tuple[Target, ...] = ()
     unchecked: tuple[Unchecked, ...] = ()
+
+
+def names_for(tests: Iterable[str]) -> set[str]:
+    """Every file, class, function and id that one of these tests falls under."""
+    return {test[: end.start()] for test in tests for end in re.finditer(r"(?=::|\[|\Z)", test)}

@@ -19,7 +19,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     gc.freeze()
     gc.enable()
     try:
-        return _run(parser.parse_args())
+        options = parser.parse_args()
+        # A check's syntax trees and results stay until it ends.
+        if options.command == "check":
+            gc.set_threshold(200_000)
+        return _run(options)
     finally:
         gc.freeze()
 
@@ -47,7 +51,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="ranksweep", description="Find bugs that show only at another device count."
     )
     parser.add_argument("--version", action="version", version=f"ranksweep {version('ranksweep')}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     check.configure(commands.add_parser("check", help="review this checkout"))
     explain.configure(
         commands.add_parser("explain", help="say what a kind of finding means and how to fix it")

@@ -32,7 +32,11 @@ def compare_with_base(symptoms: Sequence[Symptom], base: BaseCodebase, rerun: Re
     silent = [twin for twin in twins.values() if twin.sign is not Sign.FAILURE]
     plain = rerun(by_count(loud, lambda symptom: symptom.failing[:1]))
     recorded = rerun(by_count(silent, both_counts), record=True)
-    old_symptoms = [*differences(recorded), *losses(recorded)]
+    old_symptoms = {
+        (old.sign, old.test, old.name, count)
+        for old in (*differences(recorded), *losses(recorded))
+        for count in old.failing
+    }
     results = (result for run in recorded.runs.values() for result in run.tests.values())
     replayed = {replay.function for result in results for replay in result.replays}
 
@@ -46,10 +50,8 @@ def compare_with_base(symptoms: Sequence[Symptom], base: BaseCodebase, rerun: Re
             return _unless_unknown(
                 twin, plain, not fails_alike(twin, plain.row(twin.test).get(twin.failing[0]))
             )
-        same = (
-            old for old in old_symptoms if (old.sign, old.test, old.name) == (twin.sign, twin.test, twin.name)
-        )
-        return _unless_unknown(twin, recorded, not any(twin.failing[0] in old.failing for old in same))
+        is_old = (twin.sign, twin.test, twin.name, twin.failing[0]) in old_symptoms
+        return _unless_unknown(twin, recorded, not is_old)
 
     return [replace(symptom, introduced=introduced(symptom)) for symptom in symptoms]
 

@@ -34,7 +34,7 @@ def examine(
     silent = [
         s
         for s in differences(grid, counts)
-        if s.test in failing or not any(expects_count(head, at) for at in _testers(s, grid))
+        if s.test in failing or not any(expects_count(head, at) for at in _testers(s, grid, defined[s.test]))
     ]
     symptoms, doubts = confirm([*loud, *silent, *losses(grid)], grid, rerun)
     shown = {symptom.test for symptom in symptoms if symptom.sign is Sign.FAILURE}
@@ -45,8 +45,8 @@ def examine(
     )
 
 
-def _testers(symptom: Symptom, grid: Grid) -> set[Location]:
+def _testers(symptom: Symptom, grid: Grid, defined: Location) -> set[Location]:
     """The test, and the functions of it that made the call in its ranks."""
     calls = grid.row(symptom.test)[symptom.failing[0]].calls
     joints = (call.joint for call in calls if call.function == symptom.name)
-    return {grid.defined[symptom.test], *(joint.tester for joint in joints if joint and joint.tester)}
+    return {defined, *(joint.tester for joint in joints if joint and joint.tester)}

@@ -14,8 +14,11 @@ HANG_FACTOR_PER_DEVICE = 4
 
 def failures(grid: Grid, counts: Sequence[int]) -> Iterator[Symptom]:
     """`counts` leaves out the probe counts: a loud failure only there is no finding."""
+    cases = _cases(grid)
     for test, defined in grid.defined.items():
-        row = {count: result for count, result in _with_siblings(grid, test).items() if count in counts}
+        row = {
+            count: result for count, result in _with_siblings(grid, test, cases).items() if count in counts
+        }
         passing = tuple(count for count, result in row.items() if result.status is Status.PASSED)
         causes: dict[tuple[Kind, Location, str], list[int]] = defaultdict(list)
         for count in _failing_at_scale(row, passing):
@@ -114,12 +117,21 @@ def _merely_slow(result: Result, baseline: Result, count: int) -> bool:
     return result.status is Status.TIMED_OUT and result.seconds < allowed
 
 
-def _with_siblings(grid: Grid, test: str) -> Row:
+def _cases(grid: Grid) -> dict[tuple[int, str], Result | None]:
+    """For a count and a parametrized function: its first case, or None unless all of them passed."""
+    cases: dict[tuple[int, str], Result | None] = {}
+    for count, run in grid.runs.items():
+        for test, result in run.tests.items():
+            if "[" in test:
+                key = count, test.partition("[")[0]
+                cases[key] = cases.get(key, result) if result.status is Status.PASSED else None
+    return cases
+
+
+def _with_siblings(grid: Grid, test: str, cases: dict[tuple[int, str], Result | None]) -> Row:
     """A parameter may exist only on more devices. Below that, the function's other cases stand for it."""
     row = grid.row(test)
-    prefix = test.partition("[")[0] + "["
     for count in (count for count in grid.runs if row and count < min(row)):
-        siblings = [result for other, result in grid.runs[count].tests.items() if other.startswith(prefix)]
-        if siblings and all(result.status is Status.PASSED for result in siblings):
-            return {count: siblings[0], **row}
+        if sibling := cases.get((count, test.partition("[")[0])):
+            return {count: sibling, **row}
     return row

@@ -25,7 +25,8 @@ def conclude(
 ) -> tuple[tuple[Finding, ...], tuple[Finding, ...]]:
     """The findings, worst first, and those that a comment suppresses."""
     symptoms, unsettled = weigh(symptoms, [*rules.reported, *rules.clues], grid, head)
-    suspicions = [suspicion for suspicion in unsettled if suspicion in rules.reported]
+    reported = set(rules.reported)
+    suspicions = [suspicion for suspicion in unsettled if suspicion in reported]
     symptoms = without_echoes(symptoms)
     comments, defined = Suppressions(head), grid.defined
 

@@ -30,7 +30,8 @@ class Suppressions:
         found: list[tuple[set[str], range]] = []
         # Comments ahead of whatever stops the tokenizer still count.
         with suppress(Unreadable, SyntaxError, UnicodeError, tokenize.TokenError):
-            found.extend(suppressed_lines(self._head.read(path)))
+            if b"ranksweep" in (source := self._head.read(path)).lower():
+                found.extend(suppressed_lines(source))
         return found
 
 

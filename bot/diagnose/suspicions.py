@@ -1,6 +1,7 @@
 """Weighs what the rules suspect against what the run showed."""
 
 import ast
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -9,40 +10,48 @@ from bot.change.codebase import Codebase, Unreadable
 from bot.diagnose.symptom import Sign, Symptom
 from bot.model import Kind, Location, Status
 from bot.rules import division_among
-from bot.rules.spans import def_around, span
+from bot.rules.spans import def_around, span, statements_around
 from bot.rules.suspicion import Suspicion
 from bot.sweep.results import Grid, Result
 
 _OF_RANKS = (Kind.HANG, Kind.DEVICE_BINDING)
 _WENT_WRONG = (Status.FAILED, Status.CRASHED, Status.TIMED_OUT)
+# By file and first line, the tests that ran each function.
+_Runners = dict[str, dict[int, set[str]]]
 
 
 def weigh(
     symptoms: Sequence[Symptom], suspicions: Sequence[Suspicion], grid: Grid, head: Codebase
 ) -> tuple[list[Symptom], list[Suspicion]]:
     """Symptoms move to the lines that the rules point at. Only the suspicions that no run settled remain."""
-    witnesses = {suspicion: _witnesses(suspicion, grid, head) for suspicion in suspicions}
+    runners = _runners(grid) if suspicions else {}
+    witnesses = {suspicion: _witnesses(suspicion, runners, head) for suspicion in suspicions}
+    run_by: dict[str, list[Suspicion]] = defaultdict(list)
+    for suspicion in suspicions:
+        for test in witnesses[suspicion]:
+            run_by[test].append(suspicion)
+    divisions = [suspicion for suspicion in suspicions if suspicion.kind is Kind.DROPPED_TOKENS]
+    of_ranks = [suspicion for suspicion in suspicions if suspicion.kind in _OF_RANKS]
     settled = {
         suspicion for suspicion in suspicions if _disproved(suspicion, witnesses[suspicion], grid, head)
     }
     placed, defined = [], grid.defined
     for symptom in symptoms:
-        reached = [suspicion for suspicion in suspicions if symptom.test in witnesses[suspicion]]
+        reached = run_by[symptom.test]
         if symptom.sign is Sign.FAILURE:
             symptom, used = _place_failure(symptom, reached, defined[symptom.test])
         else:
-            symptom, used = _place_silent(symptom, suspicions, head)
+            symptom, used = _place_silent(symptom, divisions, head)
         placed.append(symptom)
-        settled.update(used, _same_fault_of_ranks(symptom, suspicions, reached))
+        settled.update(used, _same_fault_of_ranks(symptom, of_ranks, reached))
     return placed, [suspicion for suspicion in suspicions if suspicion not in settled]
 
 
 def _same_fault_of_ranks(
-    symptom: Symptom, suspicions: Sequence[Suspicion], reached: Sequence[Suspicion]
+    symptom: Symptom, candidates: Sequence[Suspicion], reached: Sequence[Suspicion]
 ) -> list[Suspicion]:
     """The suspected hangs and unbound devices that the symptom reproduces."""
     places = {symptom.location, *symptom.trail}
-    candidates = [suspicion for suspicion in suspicions if suspicion.kind in _OF_RANKS]
     # Where the other ranks exit, the one that waits for them fails instead of hanging.
     kinds = (symptom.kind, Kind.HANG) if symptom.kind is Kind.FAILS_AT_SCALE else (symptom.kind,)
     if exact := [each for each in candidates if each.kind in kinds and places & {*each.trail[:1]}]:
@@ -73,9 +82,8 @@ def _place_failure(
 
 
 def _place_silent(
-    symptom: Symptom, suspicions: Sequence[Suspicion], head: Codebase
+    symptom: Symptom, divisions: Sequence[Suspicion], head: Codebase
 ) -> tuple[Symptom, Sequence[Suspicion]]:
-    divisions = [suspicion for suspicion in suspicions if suspicion.kind is Kind.DROPPED_TOKENS]
     if symptom.sign is Sign.LOSS:
         used = [suspicion for suspicion in divisions if _on_lines(suspicion, symptom.trail)]
         if not used:
@@ -100,7 +108,8 @@ def _place_silent(
 def _past_decorators(place: Location, head: Codebase) -> Location:
     """To Python, a function starts at its first decorator."""
     with suppress(Unreadable):
-        for node in (node for node in ast.walk(head.tree(place.path)) if isinstance(node, ast.FunctionDef)):
+        around = statements_around(head.tree(place.path), place.line)
+        for node in (node for node in around if isinstance(node, ast.FunctionDef)):
             if node.decorator_list and node.decorator_list[0].lineno == place.line:
                 return Location(path=place.path, line=node.lineno)
     return place
@@ -123,16 +132,25 @@ def _on_lines(suspicion: Suspicion, lines: Sequence[Location]) -> bool:
     return any(copy in lines for copy in (suspicion.location, *suspicion.copies))
 
 
-def _witnesses(suspicion: Suspicion, grid: Grid, head: Codebase) -> set[str]:
-    """The tests that ran the suspected code."""
-    path = suspicion.location.path
-    in_function = head.line(path, suspicion.span.start).lstrip().startswith(("def ", "async ", "@"))
-    found = set()
+def _runners(grid: Grid) -> _Runners:
+    runners: _Runners = defaultdict(lambda: defaultdict(set))
     for test, defined in grid.defined.items():
-        ran = {defined, *(place for result in grid.row(test).values() for place in result.ran)}
-        if _within(suspicion, ran) if in_function else any(place.path == path for place in ran):
-            found.add(test)
-    return found
+        for place in (defined, *(place for result in grid.row(test).values() for place in result.ran)):
+            runners[place.path][place.line].add(test)
+    return runners
+
+
+def _witnesses(suspicion: Suspicion, runners: _Runners, head: Codebase) -> set[str]:
+    """The tests that ran the suspected code."""
+    path, line = suspicion.location.path, suspicion.location.line
+    if not head.line(path, suspicion.span.start).lstrip().startswith(("def ", "async ", "@")):
+        return set().union(*runners[path].values())
+    return {
+        test
+        for copy in (suspicion.location, *suspicion.copies)
+        for held in suspicion.span
+        for test in runners[copy.path].get(held - line + copy.line, ())
+    }
 
 
 def _disproved(suspicion: Suspicion, witnesses: set[str], grid: Grid, head: Codebase) -> bool:

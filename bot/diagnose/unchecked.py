@@ -4,10 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from bot.change.target import Target
+from bot.change.target import Target, names_for
 from bot.diagnose.failures import wants_more_devices
 from bot.model import Status, Unchecked, on_devices
-from bot.probe.job import is_named
 from bot.sweep.results import Grid, Result, Row, file_of
 
 # Of a test's reasons, the one that the user can act on comes first.
@@ -25,13 +24,14 @@ def unchecked(
     """`explained` holds the tests whose failures a symptom accounts for."""
     tests = grid.defined
     loaded = set(map(file_of, tests))
+    known = names_for(tests) if any(target.names for target in targets) else set()
     for target in targets:
         row = {count: run.files[target.path] for count, run in grid.runs.items() if target.path in run.files}
         if row and target.path not in loaded:
             yield _file(target.path, row)
             continue
         for name in (f"{target.path}::{name}" for name in target.names):
-            if not any(is_named(test, name) for test in tests):
+            if name not in known:
                 yield Unchecked(what=name, why="there is no such test", gap=True)
     for test in tests:
         whole = grid.row(test)

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bot.rules.counts import arithmetic, counts_in, factors, is_count
-from bot.rules.flow.terms import Op, Term, Trace, walk
+from bot.rules.flow.terms import Op, Term, walk
+from bot.rules.flow.trace import Trace
 from bot.rules.vocabulary import names_members, names_position, names_rank, names_width, says
 
 
@@ -29,21 +30,39 @@ class Division(NamedTuple):
 
 def divisions_by_count(trace: Trace) -> Iterator[Division]:
     scaled_by_rank = {
-        id(factor.site)
-        for term in trace.terms
-        if term.is_operator("*")
-        for factor, other in (term.args, term.args[::-1])
-        if factor.is_operator("//") and any(map(names_rank, walk(other, arithmetic)))
+        id(share.site) for term in trace.having(_shares, Op.OPERATOR) for share in _shares(term)
     }
-    for term in trace.terms:
-        if term.is_operator("//", "%"):
-            length, divisor = term.args
-            counts = counts_in(divisor) or [part for part in factors(divisor) if _counts_members(part)]
-            # Whatever it is called, what sizes the share of a rank is a count.
-            if not counts and id(term.site) in scaled_by_rank:
-                counts = [part for part in factors(divisor) if part.op is not Op.CONSTANT]
-            if counts:
-                yield Division(term, length, divisor, tuple(counts))
+    by_count = {*trace.having(_counts_under, Op.OPERATOR)}
+    for term in trace.having(_divides, Op.OPERATOR):
+        length, divisor = term.args
+        counts = _counts_under(term) if term in by_count else []
+        # Whatever it is called, what sizes the share of a rank is a count.
+        if not counts and id(term.site) in scaled_by_rank:
+            counts = [part for part in factors(divisor) if part.op is not Op.CONSTANT]
+        if counts:
+            yield Division(term, length, divisor, tuple(counts))
+
+
+def _divides(operator: Term) -> bool:
+    return operator.name in ("//", "%")
+
+
+def _counts_under(operator: Term) -> list[Term]:
+    if not _divides(operator):
+        return []
+    divisor = operator.args[1]
+    return counts_in(divisor) or [part for part in factors(divisor) if _counts_members(part)]
+
+
+def _shares(operator: Term) -> list[Term]:
+    """The quotients that it multiplies by a rank."""
+    if operator.name != "*":
+        return []
+    return [
+        factor
+        for factor, other in (operator.args, operator.args[::-1])
+        if factor.is_operator("//") and any(map(names_rank, walk(other, arithmetic)))
+    ]
 
 
 def splits_data(division: Division) -> bool:

@@ -6,7 +6,8 @@ from bot.change.codebase import Codebase, Unreadable
 from bot.model import Location
 from bot.rules.counts import is_count, measured, number_at
 from bot.rules.flow.program import Program
-from bot.rules.flow.terms import Function, Op, Term, Trace, walk
+from bot.rules.flow.terms import Function, Op, Term, walk
+from bot.rules.flow.trace import Trace
 from bot.rules.vocabulary import words
 
 _CLOSENESS = ("allclose", "isclose", "array_equal", "equal")

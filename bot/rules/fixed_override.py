@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from bot.model import Kind, on_devices
 from bot.rules.counts import chosen, factors, follows_count, is_count, is_device_count, number_at
 from bot.rules.flow.program import Program
-from bot.rules.flow.terms import Op, Term, Trace, walk
+from bot.rules.flow.terms import Op, Term, walk
+from bot.rules.flow.trace import Trace
 from bot.rules.reach import counts_reaching
 from bot.rules.shapes import shape_of
 from bot.rules.suspicion import Lead
@@ -17,19 +18,14 @@ _DEVICE_USES = ("make_mesh", "create_device_mesh", "init_device_mesh", "spawn")
 
 
 def fixed_override(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[Lead]:
-    for term in trace.terms:
+    for term in trace.having(_replaces_scaling, Op.OVERRIDE, Op.EITHER, Op.OPERATOR):
         if not (pair := _override(term)):
             continue
-        default, given = pair
+        _, given = pair
         # A parametrized test gives several.
         for literal in given.args if given.op is Op.ANY else (given,):
             size = literal.integer or 0
-            if (
-                size <= 0
-                or not _scales(default)
-                or not _is_size(trace, given)
-                or _is_scaled(trace, term, given)
-            ):
+            if size <= 0 or not _is_size(trace, given) or _is_scaled(trace, term, given):
                 continue
             if refused := [count for count in counts_reaching(trace, term.site, counts) if size % count]:
                 message = (
@@ -38,6 +34,13 @@ def fixed_override(program: Program, trace: Trace, counts: Sequence[int]) -> Ite
                     "Drop it, or make it a multiple of the count."
                 )
                 yield Lead(Kind.INDIVISIBLE, literal.site, message, size=size)
+
+
+def _replaces_scaling(term: Term) -> bool:
+    if not (pair := _override(term)):
+        return False
+    default, given = pair
+    return bool(given.integer or given.op is Op.ANY) and _scales(default)
 
 
 def _override(term: Term) -> tuple[Term, Term] | None:

@@ -8,8 +8,9 @@ from pathlib import PurePosixPath
 from bot.change.codebase import Codebase, Unreadable
 from bot.model import Kind
 from bot.rules.flow.program import Program, is_test_file
-from bot.rules.flow.terms import Op, Term, Trace
-from bot.rules.ranks.devices import index, options
+from bot.rules.flow.terms import Op, Term
+from bot.rules.flow.trace import Trace
+from bot.rules.ranks.devices import index, indexing, options
 from bot.rules.ranks.identity import GLOBAL_VARIABLES, variable
 from bot.rules.ranks.outlook import Outlook
 from bot.rules.suspicion import Lead
@@ -30,7 +31,7 @@ def global_rank_device(program: Program, trace: Trace, counts: Sequence[int]) ->
     # Tests run on one machine.
     if is_test_file(trace.path):
         return
-    for term in trace.terms:
+    for term in indexing(trace):
         number = index(term)
         if number is None or not (ranks := [each for each in options(number) if each.op is not Op.CONSTANT]):
             continue

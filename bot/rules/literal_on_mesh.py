@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from bot.model import Kind, listed, on_devices
 from bot.rules.counts import arithmetic, chosen, follows_count, number_at
 from bot.rules.flow.program import Program
-from bot.rules.flow.terms import Op, Term, Trace, walk
+from bot.rules.flow.terms import Op, Term, walk
+from bot.rules.flow.trace import Trace
 from bot.rules.placements import Placement, placements
 from bot.rules.reach import counts_reaching
 from bot.rules.suspicion import Lead
@@ -16,7 +17,7 @@ _MANY = 720
 
 
 def literal_on_mesh(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[Lead]:
-    if not any(term.is_call("Mesh", "make_mesh") for term in trace.terms):
+    if not trace.having(_builds_mesh, Op.CALL):
         return
     at_scale = {(id(found.call), found.axes): found.ways for found in placements(trace, _MANY)}
     refused: dict[tuple[int, int], dict[int, tuple[Term, Placement]]] = defaultdict(dict)
@@ -35,6 +36,10 @@ def literal_on_mesh(program: Program, trace: Trace, counts: Sequence[int]) -> It
             f"and does not divide on {on_devices(by_count)}. Make it a multiple of `jax.device_count()`."
         )
         yield Lead(Kind.INDIVISIBLE, literal.site, message, size=size)
+
+
+def _builds_mesh(call: Term) -> bool:
+    return call.name in ("Mesh", "make_mesh")
 
 
 def _literals(dimension: Term, count: int) -> Iterator[tuple[Term, int]]:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from bot.model import Kind, listed
 from bot.rules.flow.program import Program
-from bot.rules.flow.terms import Op, Term, Trace, walk
+from bot.rules.flow.terms import Op, Term, walk
+from bot.rules.flow.trace import Trace
 from bot.rules.ranks.answers import World, early_exit, is_answered
 from bot.rules.ranks.collectives import is_collective, subgroup
 from bot.rules.ranks.identity import is_first_rank, is_own_rank
@@ -29,7 +30,7 @@ class _Fault(NamedTuple):
 
 def lone_collective(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[Lead]:
     world, told = World(), set()
-    for collective in [*filter(is_collective, trace.terms)][:_MAX_COLLECTIVES]:
+    for collective in trace.having(is_collective, Op.CALL)[:_MAX_COLLECTIVES]:
         chain = [*collective.site.calls, collective]
         own = [term for term in chain if _is_written_in(trace, term)]
         if not own or not _spans_the_ranks_tested(collective) or _is_expected_to_fail(collective):

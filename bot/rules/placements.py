@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bot.rules.counts import chosen, is_all_devices, number_at
-from bot.rules.flow.terms import Op, Term, Trace
+from bot.rules.flow.terms import Op, Term
+from bot.rules.flow.trace import Trace
 from bot.rules.shapes import Shape, dimensions, shape_of
 
 _SPECS = ("PartitionSpec", "P")

@@ -8,7 +8,8 @@ from bot.model import Location
 from bot.rules.copies import copies
 from bot.rules.divisions import divisions_by_count, splits_data
 from bot.rules.flow.program import Program
-from bot.rules.flow.terms import Term, Trace
+from bot.rules.flow.terms import Term
+from bot.rules.flow.trace import Trace
 
 
 def copies_of(head: Codebase, location: Location) -> tuple[Location, ...]:

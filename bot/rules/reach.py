@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from bot.rules.counts import follows_count, truth_at
-from bot.rules.flow.terms import Op, Site, Term, Trace
+from bot.rules.flow.terms import Op, Site, Term
+from bot.rules.flow.trace import Trace
 
 
 def counts_reaching(trace: Trace, site: Site, counts: Sequence[int]) -> list[int]:

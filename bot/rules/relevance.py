@@ -2,7 +2,7 @@
 
 import ast
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 
 from bot.change.codebase import Codebase, Unreadable
 from bot.rules.flow.program import Program, is_test_file
@@ -31,9 +31,13 @@ class Relevance:
         with suppress(Unreadable):
             if reach:
                 return any(self._is_near(file, reach - 1) for file in self._program.imported_by(path))
-            spelled = {_spelling(node) for node in ast.walk(self._program.codebase.tree(path))}
-            return any(names_count(name) or _SUBJECTS & {*words(name)} for name in spelled)
+            return any(map(_is_subject, map(_spelling, ast.walk(self._program.codebase.tree(path)))))
         return False
+
+
+@lru_cache(maxsize=2**16)
+def _is_subject(name: str) -> bool:
+    return names_count(name) or not _SUBJECTS.isdisjoint(words(name))
 
 
 def _spelling(node: ast.AST) -> str:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bot.rules.counts import is_count
-from bot.rules.flow.terms import Op, Term, Trace, walk
+from bot.rules.flow.terms import Op, Term, walk
+from bot.rules.flow.trace import Trace
 from bot.rules.vocabulary import names_rank
 
 _RANGES = ("range", "arange", "iota")
@@ -50,7 +51,7 @@ def carries(term: Term, number: Term) -> bool:
 def cuts_by(trace: Trace, number: Term) -> Iterator[Cut]:
     """The places that take elements at positions computed from the number."""
     holders = {id(number.site)}
-    for term in trace.terms:
+    for term in trace.made_from(number):
         if any(id(part.site) in holders for part in carried(term)):
             holders.add(id(term.site))
         if _picks_one_chunk(term, holders):

@@ -1,29 +1,44 @@
 """Which lines belong together, and which of them a change touched."""
 
 import ast
+from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
 
 from bot.change.diff import ChangedFile
 
 _Def = ast.FunctionDef | ast.AsyncFunctionDef
+_BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
 
 
 def span(node: ast.stmt | ast.expr) -> range:
     """Its lines, decorators included."""
-    first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+    decorators = getattr(node, "decorator_list", None)
+    first = decorators[0].lineno if decorators else node.lineno
     return range(first, (node.end_lineno or node.lineno) + 1)
+
+
+def all_statements(tree: ast.Module) -> list[ast.AST]:
+    """In the order of `ast.walk`, which would also go through every expression."""
+    found: list[ast.AST] = [tree]
+    for node in found:
+        for block in _BLOCKS:
+            found += getattr(node, block, ())
+    return found
 
 
 def statements_around(tree: ast.Module, line: int) -> Iterator[ast.stmt]:
     """Outermost first."""
     queue: list[ast.AST] = [tree]
     for node in queue:
-        for child in ast.iter_child_nodes(node):
-            if isinstance(child, ast.stmt) and line in span(child):
-                yield child
-                queue.append(child)
-            elif isinstance(child, ast.ExceptHandler | ast.match_case):
-                queue.append(child)
+        for block in (getattr(node, name, ()) for name in _BLOCKS):
+            if block and not isinstance(block[0], ast.stmt):
+                queue += block
+                continue
+            for at in range(bisect_left(block, line, key=lambda child: span(child)[-1]), len(block)):
+                if line not in span(block[at]):
+                    break
+                yield block[at]
+                queue.append(block[at])
 
 
 def def_around(tree: ast.Module, line: int) -> _Def | None:

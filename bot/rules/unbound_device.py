@@ -6,10 +6,11 @@ from itertools import takewhile
 from bot.model import Kind
 from bot.rules.counts import arithmetic
 from bot.rules.flow.program import Program
-from bot.rules.flow.terms import UNKNOWN_KEYWORDS, Op, Term, Trace, alongside, exclusive, walk
+from bot.rules.flow.terms import UNKNOWN_KEYWORDS, Op, Term, alongside, exclusive, walk
+from bot.rules.flow.trace import Trace
 from bot.rules.ranks.binding import binds, builds_mesh, enters_device, may_bind
 from bot.rules.ranks.callers import is_bound_beforehand
-from bot.rules.ranks.devices import Use, index, options, target, use_of_current
+from bot.rules.ranks.devices import Use, index, indexing, options, target, use_of_current
 from bot.rules.ranks.identity import is_own_rank
 from bot.rules.ranks.outlook import Outlook
 from bot.rules.suspicion import Lead
@@ -30,14 +31,16 @@ _HARM = {
 
 
 def unbound_device(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[Lead]:
-    join = next((term for term in trace.terms if term.dotted in _JOINS), None)
+    join = next(iter(trace.having(_joins, Op.CALL)), None)
     if join is None or not (backends := _backends(program, join)):
         return
     if (size := join.argument(3, "world_size")) and size.integer == 1:
         return
-    terms = alongside(trace.terms, join.site)
-    if not (devices := [term for term in terms if _is_own_device(term, join)]):
+    if not (
+        devices := [term for term in alongside(indexing(trace), join.site) if _is_own_device(term, join)]
+    ):
         return
+    terms = alongside(trace.terms, join.site)
     binds_later = any(map(binds, terms))
     harms = _harms(join, backends, binds_later)
     uses = [(term, use) for term, use in _unbound_uses(program, trace, terms, devices) if use in harms]
@@ -59,6 +62,10 @@ def unbound_device(program: Program, trace: Trace, counts: Sequence[int]) -> Ite
     )
     trail = tuple(each.site for each in (*term.site.calls[depth:], term))
     yield Lead(Kind.DEVICE_BINDING, site, message, trail=trail, shows_when_run=True)
+
+
+def _joins(call: Term) -> bool:
+    return call.value in _JOINS
 
 
 def _backends(program: Program, join: Term) -> list[str]:

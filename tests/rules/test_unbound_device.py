@@ -213,8 +213,9 @@ def test_a_global_rank_is_no_device_index_on_several_nodes(sources, text):
 
 
 def test_a_launch_script_shows_that_there_are_several_nodes(sources):
-    code = sources("torch.cuda.set_device(dist.get_rank())  # here")
-    assert code.suspected() == []
+    text = "torch.cuda.set_device(dist.get_rank())  # here"
+    assert sources(text).suspected() == []
+    code = sources(text)
     code.files["job.sh"] = "#SBATCH --nodes=4\nsrun python module.py"
     code.paths |= {"job.sh"}
     assert code.suspected() == code.marked()

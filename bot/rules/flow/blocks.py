@@ -9,6 +9,8 @@ from bot.rules.flow.expressions import Expressions
 from bot.rules.flow.symbols import Imported, imports
 from bot.rules.flow.terms import Def, Op, Term
 
+_PLAIN = (ast.Assign, ast.Expr, ast.AnnAssign, ast.AugAssign, ast.Assert)
+
 
 class Blocks(Expressions):
     @abstractmethod
@@ -18,10 +20,12 @@ class Blocks(Expressions):
         """True if control does not reach its end."""
         for node in body:
             self.line = node.lineno
-            if self._compound(node) or self._exit(node):
+            if isinstance(node, _PLAIN):
+                self._assignment(node)
+            elif self._compound(node) or self._exit(node):
                 return True
-            self._assignment(node)
-            self._definition(node)
+            else:
+                self._definition(node)
         return False
 
     def assign(self, target: ast.expr, value: Term) -> None:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import compress
+from operator import is_not
 from typing import NamedTuple, TypeVar
 
 from bot.rules.flow.symbols import Class, Symbols
@@ -66,17 +68,19 @@ class Builder:
     ) -> Term:
         if len(self.terms) >= MAX_TERMS:
             raise TooLarge
-        keys: list[object] = [arg.key for arg in args]
-        if op is Op.OPERATOR and name in ("+", "*"):
+        keys: list[object] = [arg.key for arg in args] if args else []
+        if name in ("+", "*") and op is Op.OPERATOR:
             keys.sort(key=hash)
         if keywords:
             keys += [(word, term.key) for word, term in keywords.items()]
         # hash(-1) == hash(-2)
         held = str(value) if value == -1 else value
         key = hash((op, name, held, *keys))
-        site = Site(self.frame.path, self.line, self.conditions[-_MAX_CONDITIONS:], self.stack, self.within)
-        self.terms.append(Term(op, site, key, name, args, keywords or _NO_KEYWORDS, value))
-        return self.terms[-1]
+        # Calling `Site` would take twice as long.
+        place = self.frame.path, self.line, self.conditions[-_MAX_CONDITIONS:], self.stack, self.within
+        made = Term(op, tuple.__new__(Site, place), key, name, args, keywords or _NO_KEYWORDS, value)
+        self.terms.append(made)
+        return made
 
     def constant(self, value: object) -> Term:
         return self.make(Op.CONSTANT, value=value)
@@ -107,9 +111,10 @@ class Builder:
 
     def merged(self, condition: Term, one: Mapping[_K, Term], other: Mapping[_K, Term]) -> dict[_K, Term]:
         merged = {**other, **one}
-        for name, term in other.items():
-            if merged[name] is not term:
-                merged[name] = self.either(condition, merged[name], term)
+        # In C, since an object has hundreds of attributes and a branch changes few.
+        differs = map(is_not, merged.values(), other.values())
+        for name in [*compress(other, differs)]:
+            merged[name] = self.either(condition, merged[name], other[name])
         return merged
 
     def updated(self, old: Term, entries: Mapping[str, Term]) -> Term:

@@ -2,7 +2,6 @@
 
 import ast
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 
 from bot.rules.flow.builder import Closure, Frame
@@ -55,7 +54,7 @@ class Calls(Names):
             call = self.make(Op.CALL, *args, name=callee.name, keywords=keywords, value=callee.value.function)
             with self.during(call):
                 result = self.follow(callee.value, args, keywords)
-            return replace(result.labelled(callee.name), origin=call) if result else call
+            return result.returned_by(call) if result else call
         if callee.op is Op.CLASS and isinstance(callee.value, Class):
             return self._construct(callee.value, args, keywords)
         if callee.is_call("partial") and callee.args:

@@ -49,7 +49,17 @@ class Expressions(Builder, ABC):
         if node is None:
             return self.constant(None)
         before, self.line = self.line, node.lineno
-        term = self._simple(node) or self._operation(node) or self._collection(node) or self._effect(node)
+        # The commonest go first, and without `match`: this is where the rules spend their time.
+        if type(node) is ast.Name:
+            term = self.lookup(node.id)
+        elif type(node) is ast.Attribute:
+            term = self.attribute(self.read(node.value), node.attr)
+        elif type(node) is ast.Constant:
+            term = self.constant(node.value)
+        elif type(node) is ast.Call:
+            term = self.call(node)
+        else:
+            term = self._operation(node) or self._collection(node) or self._part(node) or self._effect(node)
         self.line = before
         return term
 
@@ -68,16 +78,8 @@ class Expressions(Builder, ABC):
             return self.updated(left, right.keywords)
         return self.operator(SYMBOLS.get(type(operator), type(operator).__name__), left, right)
 
-    def _simple(self, node: ast.expr) -> Term | None:
+    def _part(self, node: ast.expr) -> Term | None:
         match node:
-            case ast.Name():
-                return self.lookup(node.id)
-            case ast.Constant():
-                return self.constant(node.value)
-            case ast.Attribute():
-                return self.attribute(self.read(node.value), node.attr)
-            case ast.Call():
-                return self.call(node)
             case ast.Subscript():
                 return self.index(self.read(node.value), self.read(node.slice))
             case ast.Slice():

@@ -1,9 +1,9 @@
 """The traces of a codebase, each starting from one function."""
 
 import ast
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import takewhile
 from pathlib import PurePosixPath
 
@@ -12,82 +12,93 @@ from bot.model import Location
 from bot.rules.flow.builder import TooLarge
 from bot.rules.flow.reading import INITIALIZERS, Instance, Reading
 from bot.rules.flow.symbols import Class, Symbols, decorators, imports, statements
-from bot.rules.flow.terms import Def, Function, Trace
-from bot.rules.spans import span
+from bot.rules.flow.terms import Def, Function
+from bot.rules.flow.trace import Stretch, Trace
+from bot.rules.spans import all_statements, statements_around
 
 
 class Program:
     def __init__(self, codebase: Codebase) -> None:
         self.codebase = codebase
-        self._symbols = Symbols(codebase)
+        self.symbols = Symbols(codebase)
         self.trace = lru_cache(maxsize=32)(self._trace)
         self._instance = lru_cache(maxsize=4)(self._initialized)
         self.functions = lru_cache(maxsize=None)(self._functions)
+        self.defs = lru_cache(maxsize=None)(self._defs)
+        self._spelled = lru_cache(maxsize=None)(_names_in)
 
     def calling(self, path: str, name: str) -> Iterator[Function]:
         """The functions of a file that spell the name."""
-        for function in self.functions(path):
-            spelled = (
-                getattr(node, "attr", None) or getattr(node, "id", "") for node in ast.walk(function.node)
-            )
-            if name in spelled:
-                yield function
+        return (function for function in self.functions(path) if name in self._spelled(function))
 
     def trace_at(self, location: Location) -> Trace:
         """The trace of the function or method that holds the line."""
-        holders = (f for f in self.functions(location.path) if location.line in span(f.node))
-        return self.trace(location.path, next(holders, None))
+        around = statements_around(self.codebase.tree(location.path), location.line)
+        holders = (Function(location.path, node) for node in around if isinstance(node, Def))
+        return self.trace(location.path, next((f for f in holders if f in self.functions(f.path)), None))
 
     def mentioning(self, *names: str) -> list[str]:
         """The Python files whose bytes hold all the names. It spares parsing the rest."""
         needles = [name.encode() for name in names]
-        return [path for path, content in self._contents.items() if all(n in content for n in needles)]
-
-    @cached_property
-    def _contents(self) -> dict[str, bytes]:
-        contents = {}
-        for path in sorted(self.codebase.paths):
-            if path.endswith(".py"):
-                with suppress(Unreadable):
-                    contents[path] = self.codebase.read(path)
-        return contents
+        sources = self.codebase.sources
+        return [path for path, content in sources.items() if all(n in content for n in needles)]
 
     def _functions(self, path: str) -> dict[Function, Class | None]:
         return dict(_defined(path, self.codebase.tree(path).body, None))
 
+    def _defs(self, path: str) -> dict[str, list[Def]]:
+        """By name, inner functions included."""
+        found = defaultdict(list)
+        for node in all_statements(self.codebase.tree(path)):
+            if isinstance(node, Def):
+                found[node.name].append(node)
+        return dict(found)
+
     def _trace(self, path: str, function: Function | None) -> Trace:
-        reading = Reading(self._symbols, path)
+        reading = Reading(self.symbols, path)
         try:
-            if function is None:
-                reading.block(self.codebase.tree(path).body)
-                reading.enter_uncalled()
-            elif (owner := self.functions(path)[function]) and "staticmethod" not in decorators(
-                function.node
-            ):
-                before = takewhile(lambda name: name != function.name, INITIALIZERS)
-                reading.start(function, owner, self._instance(owner, tuple(before)))
-            else:
-                reading.start(function, owner, None)
+            with self.symbols.noting() as asked:
+                instance = self._read(reading, path, function)
         except (TooLarge, RecursionError):
             what = f"`{function.name}`" if function else "the code at its top level"
             raise Unreadable(f"{what} is too large or too deeply nested for the rules") from None
-        return Trace(path, function, tuple(reading.terms), len(reading.terms) <= reading.follows_until)
+        shared = (instance.made,) if instance else ()
+        start = len(instance.made.terms) if instance else 0
+        own = Stretch(reading.terms[start:], asked, start)
+        return Trace(path, function, (*shared, own), len(reading.terms) <= reading.follows_until)
+
+    def _read(self, reading: Reading, path: str, function: Function | None) -> Instance | None:
+        """Returns the object that the reading starts from, if it is of a method."""
+        if function is None:
+            reading.block(self.codebase.tree(path).body)
+            reading.enter_uncalled()
+            return None
+        owner, instance = self.functions(path)[function], None
+        if owner and "staticmethod" not in decorators(function.node):
+            before = takewhile(lambda name: name != function.name, INITIALIZERS)
+            instance = self._instance(owner, tuple(before))
+        reading.start(function, owner, instance)
+        return instance
 
     def _initialized(self, owner: Class, initializers: tuple[str, ...]) -> Instance:
-        return Reading(self._symbols, owner.path).initialize(owner, initializers)
+        return Reading(self.symbols, owner.path).initialize(owner, initializers)
 
     def imported_by(self, path: str) -> Iterator[str]:
         """The project's files that this one imports."""
-        for node in ast.walk(self.codebase.tree(path)):
+        for node in all_statements(self.codebase.tree(path)):
             for _, (module, member) in (
                 imports(path, node) if isinstance(node, ast.Import | ast.ImportFrom) else ()
             ):
-                yield from filter(None, map(self._symbols.file, (module, module.child(member))))
+                yield from filter(None, map(self.symbols.file, (module, module.child(member))))
 
 
 def is_test_file(path: str) -> bool:
     name = PurePosixPath(path).stem
     return name.startswith("test_") or name.endswith(("_test", "_tests")) or name == "conftest"
+
+
+def _names_in(function: Function) -> set[str]:
+    return {getattr(node, "attr", None) or getattr(node, "id", "") for node in ast.walk(function.node)}
 
 
 def _defined(

@@ -8,6 +8,7 @@ from bot.rules.flow.builder import FOLLOWED_TERMS, Closure
 from bot.rules.flow.calls import Calls
 from bot.rules.flow.symbols import Binding, Class
 from bot.rules.flow.terms import Def, Function, Op, Term
+from bot.rules.flow.trace import Stretch
 
 INITIALIZERS = ("__init__", "__post_init__", "setUpClass", "setup_class", "setUp", "setup_method", "setup")
 
@@ -16,12 +17,17 @@ class Instance(NamedTuple):
     """`self`, as the methods that run before any other leave it."""
 
     receiver: Term
-    terms: Sequence[Term]
+    made: Stretch
     fields: Mapping[tuple[int, str], Term]
 
 
 class Reading(Calls):
     def initialize(self, owner: Class, initializers: Sequence[str]) -> Instance:
+        with self.symbols.noting() as asked:
+            receiver = self._initialized(owner, initializers)
+        return Instance(receiver, Stretch(self.terms, asked), self.fields)
+
+    def _initialized(self, owner: Class, initializers: Sequence[str]) -> Term:
         receiver = self.make(Op.OBJECT, name="self", value=owner)
         lineage = self.symbols.lineage(owner)
         # Only a parent may use the attributes that this class overrides.
@@ -32,11 +38,11 @@ class Reading(Calls):
             if found and isinstance(node := found[1].node, Def):
                 closure = Closure(Function(found[1].path, node), None, found[0], receiver)
                 self.enter(closure, (), {}, defaults=False)
-        return Instance(receiver, self.terms, self.fields)
+        return receiver
 
     def start(self, function: Function, owner: Class | None, instance: Instance | None) -> None:
         if instance:
-            self.terms, self.fields = list(instance.terms), dict(instance.fields)
+            self.terms, self.fields = list(instance.made.terms), dict(instance.fields)
             self.follows_until = len(self.terms) + FOLLOWED_TERMS
         arguments = self._test_arguments(function, owner) if function.name.startswith("test") else {}
         receiver = instance.receiver if instance else None

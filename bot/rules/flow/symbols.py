@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -41,6 +42,10 @@ class Imported(NamedTuple):
     member: str = ""
 
 
+# Which file a module is, or what a name stands for in a file or in one of its classes.
+Question = Module | tuple[str, str]
+
+
 def statements(body: Sequence[ast.AST]) -> Iterator[ast.AST]:
     """The statements of one scope, those under `if`, `try` and `with` included."""
     pending = list(reversed(body))
@@ -69,9 +74,20 @@ class Symbols:
         self._modules = codebase.shared(Modules)
         self._files: dict[Module, str | None] = {}
         self._tables: dict[str | Class, dict[str, list[Binding | Imported]]] = {}
-        self._lineages: dict[Class, list[Class]] = {}
+        self._lineages: dict[Class, tuple[list[Class], set[Question]]] = {}
+        self._asked: set[Question] = set()
+
+    @contextmanager
+    def noting(self) -> Iterator[set[Question]]:
+        """Gathers what is looked up meanwhile, found or not. A reading depends on nothing else."""
+        outer, self._asked = self._asked, set()
+        try:
+            yield self._asked
+        finally:
+            self._asked = outer
 
     def file(self, module: Module) -> str | None:
+        self._asked.add(module)
         if module not in self._files:
             framework = not module.level and module.name.partition(".")[0] in _FRAMEWORKS
             self._files[module] = None if framework else self._modules.resolve(*module)
@@ -79,15 +95,20 @@ class Symbols:
 
     def top_level(self, path: str, name: str) -> list[Binding | Imported]:
         table = self._table(path)
+        self._asked.add((path, name))
         if name in table:
             return table[name]
+        self._asked.add((path, "*"))
         for star in table.get("*", ()):
-            if isinstance(star, Imported) and (file := self.file(star.module)) and name in self._table(file):
-                return self._table(file)[name]
+            if isinstance(star, Imported) and (file := self.file(star.module)):
+                self._asked.add((file, name))
+                if name in self._table(file):
+                    return self._table(file)[name]
         return []
 
     def member(self, classes: Sequence[Class], name: str) -> tuple[Class, Binding] | None:
         for owner in classes:
+            self._asked.add((owner.path, name))
             for found in reversed(self._table(owner).get(name, ())):
                 if isinstance(found, Binding) and not _is_setter(found.node):
                     return owner, found
@@ -101,16 +122,22 @@ class Symbols:
     def lineage(self, cls: Class) -> list[Class]:
         """The class and those of its ancestors that the project defines."""
         if cls not in self._lineages:
-            found = self._lineages[cls] = [cls]
-            for path, node in found:
-                for base in node.bases:
-                    parent = self._class(path, base)
-                    if parent and parent not in found and len(found) < _MAX_BASES:
-                        found.append(parent)
-        return self._lineages[cls]
+            found = [cls]
+            with self.noting() as asked:
+                for path, node in found:
+                    asked.add((path, node.name))
+                    for base in node.bases:
+                        parent = self._class(path, base)
+                        if parent and parent not in found and len(found) < _MAX_BASES:
+                            found.append(parent)
+            self._lineages[cls] = found, asked
+        found, asked = self._lineages[cls]
+        self._asked |= asked
+        return found
 
     def fixture(self, path: str, name: str) -> Binding | None:
         conftests = [str(folder / "conftest.py") for folder in PurePosixPath(path).parents]
+        self._asked.update((file, name) for file in conftests)
         for file in (path, *(file for file in conftests if file in self.codebase.paths)):
             for found in self.top_level(file, name):
                 if isinstance(found, Binding) and "fixture" in decorators(found.node):
@@ -143,7 +170,7 @@ class Symbols:
             except Unreadable:
                 return table
             for statement in statements(node.body):
-                for name, found in _bound(path, statement):
+                for name, found in bound_by(path, statement):
                     table.setdefault(name, []).append(found)
         return self._tables[scope]
 
@@ -158,7 +185,7 @@ def _is_setter(node: ast.AST) -> bool:
     return "setter" in decorators(node)
 
 
-def _bound(path: str, node: ast.AST) -> Iterator[tuple[str, Binding | Imported]]:
+def bound_by(path: str, node: ast.AST) -> Iterator[tuple[str, Binding | Imported]]:
     match node:
         case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
             yield node.name, Binding(path, node)

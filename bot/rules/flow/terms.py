@@ -4,7 +4,7 @@ import ast
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
-from functools import cache, cached_property
+from functools import lru_cache
 from typing import NamedTuple
 
 from bot.model import Location
@@ -102,6 +102,12 @@ class Term:
             self.op, self.site, self.key, self.name, self.args, self.keywords, self.value, labels, self.origin
         )
 
+    def returned_by(self, call: "Term") -> "Term":
+        labels = self.labels if call.name in self.labels else (*self.labels[-7:], call.name)
+        return Term(
+            self.op, self.site, self.key, self.name, self.args, self.keywords, self.value, labels, call
+        )
+
     def is_operator(self, *symbols: str) -> bool:
         return self.op is Op.OPERATOR and self.name in symbols
 
@@ -143,23 +149,6 @@ class Term:
         return self.args[1:] if self.op is Op.EITHER else (*self.args, *self.keywords.values())
 
 
-@dataclass(frozen=True)
-class Trace:
-    """Every term of one function in the order of evaluation. With no function, of the module's own code."""
-
-    path: str
-    function: Function | None
-    terms: tuple[Term, ...]
-    # False if it grew so long that later calls were not followed.
-    is_whole: bool
-
-    @cached_property
-    def unread(self) -> frozenset[Term]:
-        """The calls to the project that were not followed."""
-        entered = {term.site.within[-1] for term in self.terms if term.site.within}
-        return frozenset(term for term in self.terms if isinstance(term.value, Function)) - entered
-
-
 def walk(term: Term, into: Callable[[Term], Iterable[Term]] = lambda term: term.parts) -> Iterator[Term]:
     """The term and what `into` reaches from it, nearest first."""
     queue, seen = [term], {id(term)}
@@ -173,20 +162,28 @@ def walk(term: Term, into: Callable[[Term], Iterable[Term]] = lambda term: term.
 
 def exclusive(one: Site, other: Site) -> bool:
     """Whether the two lie in branches of which only one runs."""
-    return any(_opposed(a, b) or _opposed(b, a) for a in one.conditions for b in other.conditions)
+    return any(_rules_out(condition, other.conditions) for condition in one.conditions)
 
 
 def alongside(terms: Iterable[Term], site: Site) -> list[Term]:
     """Those that are not `exclusive` of the site. Thousands of terms share a few hundred conditions."""
+    found, conditions, kept = [], None, True
+    for term in terms:
+        if term.site.conditions != conditions:
+            conditions, kept = term.site.conditions, not exclusive(term.site, site)
+        if kept:
+            found.append(term)
+    return found
 
-    @cache
-    def rules_out(condition: Term) -> bool:
-        return any(_opposed(condition, other) or _opposed(other, condition) for other in site.conditions)
 
-    return [term for term in terms if not any(map(rules_out, term.site.conditions))]
+@lru_cache(maxsize=2**12)
+def _rules_out(condition: Term, others: tuple[Term, ...]) -> bool:
+    return any(_opposed(condition, other) or _opposed(other, condition) for other in others)
 
 
 def _opposed(one: Term, other: Term) -> bool:
+    if one.name not in ("not", "==", "!="):
+        return False
     if one.is_operator("not"):
         return one.args[0].key == other.key
     if not (one.is_operator("==", "!=") and other.is_operator("==")) or one.args[0].key != other.args[0].key:

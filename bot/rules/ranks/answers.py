@@ -5,7 +5,8 @@ from contextlib import suppress
 
 from bot.change.codebase import Unreadable
 from bot.rules.flow.program import Program
-from bot.rules.flow.terms import Function, Op, Term, Trace, exclusive
+from bot.rules.flow.terms import Function, Op, Term, exclusive
+from bot.rules.flow.trace import Trace
 from bot.rules.ranks.collectives import is_collective, operation
 from bot.rules.ranks.outlook import WORLD, Outlook
 from bot.rules.vocabulary import says

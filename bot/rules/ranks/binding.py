@@ -4,7 +4,8 @@ import ast
 import sys
 
 from bot.rules.flow.program import Program
-from bot.rules.flow.terms import Function, Op, Term, Trace, walk
+from bot.rules.flow.terms import Function, Op, Term, walk
+from bot.rules.flow.trace import Trace
 from bot.rules.ranks.devices import SETTERS, target
 from bot.rules.ranks.identity import is_own_rank
 from bot.rules.vocabulary import says, words

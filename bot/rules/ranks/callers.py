@@ -6,7 +6,8 @@ from contextlib import suppress
 from bot.change.codebase import Unreadable
 from bot.change.modules import module_name
 from bot.rules.flow.program import Program
-from bot.rules.flow.terms import Function, Term, Trace, exclusive
+from bot.rules.flow.terms import Function, Term, exclusive
+from bot.rules.flow.trace import Trace
 from bot.rules.ranks.binding import binds, enters_device, may_bind
 
 _MAX_FUNCTIONS = 40

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from enum import Enum, auto
 
 from bot.rules.flow.terms import Function, Op, Term, walk
+from bot.rules.flow.trace import Trace
 from bot.rules.ranks.collectives import is_collective, subgroup
 
 SETTERS = ("set_device", "set_device_index", "set_device_idx")
@@ -62,6 +63,11 @@ def index(term: Term) -> Term | None:
         if listed.op is Op.TUPLE and len(listed.args) == 1:
             return listed.args[0]
     return named.get("device_id") or target(term)
+
+
+def indexing(trace: Trace) -> list[Term]:
+    """The terms that have an `index`."""
+    return trace.having(index, Op.CALL, Op.OPERATOR)
 
 
 def _may_be_cuda(kind: Term) -> bool:

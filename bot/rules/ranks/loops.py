@@ -1,7 +1,8 @@
 """Loops that some ranks go through more often than others."""
 
 from bot.rules.counts import counts_in
-from bot.rules.flow.terms import Op, Term, Trace, walk
+from bot.rules.flow.terms import Op, Term, walk
+from bot.rules.flow.trace import Trace
 from bot.rules.ranks.outlook import WORLD, Outlook
 
 # Stands for a length that is not known. No usual count divides it.
