@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 from bot.change.diff import ChangedFile
 from bot.change.folders import basename, parent
 from bot.change.git import GitError, blobs, git, git_names, untracked_names
+from bot.change.syntax import parse
 
 MAX_SOURCE_BYTES = 2 * 2**20
 
@@ -28,6 +29,7 @@ class Codebase:
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
         self._trees: dict[str, ast.Module | str] = {}
+        self._rewritten: set[str] = set()
         self._shared: dict[object, Any] = {}
         self._real_folder = cache(lambda folder: os.path.realpath(self.root / folder, strict=True))
         self._lines = lru_cache(maxsize=16)(lambda path: self.read(path).splitlines())
@@ -79,13 +81,21 @@ class Codebase:
         if path not in self._trees:
             try:
                 with warnings.catch_warnings(action="ignore"):
-                    self._trees[path] = ast.parse(self.read(path), path)
+                    self._trees[path], is_rewritten = parse(self.read(path), path)
+                self._rewritten |= {path} if is_rewritten else set()
             except SyntaxError as error:
                 self._trees[path] = f"SyntaxError at line {error.lineno}: {error.msg}"
             except (ValueError, RecursionError, MemoryError) as error:
                 raise Unreadable(f"it does not parse: {str(error) or 'nested too deeply'}") from None
         if isinstance(tree := self._trees[path], str):
             raise Unreadable(tree)
+        return tree
+
+    def exact_tree(self, path: str) -> ast.Module:
+        """For telling whether code has changed, which a tree without its type parameters cannot."""
+        tree = Codebase.tree(self, path)
+        if path in self._rewritten:
+            raise Unreadable("its syntax is newer than ranksweep's own Python")
         return tree
 
     def line(self, path: str, number: int) -> str:

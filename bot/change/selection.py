@@ -76,7 +76,7 @@ def _code_differs(head: Codebase, base: BaseCodebase, file: ChangedFile) -> bool
     try:
         # Statement by statement, to stop at the first difference.
         first = file.hunks[0].new.start if file.hunks else 0
-        old, new = (_shapes_from(side.tree(file.path), first) for side in (base, head))
+        old, new = (_shapes_from(side.exact_tree(file.path), first) for side in (base, head))
         return any(before != after for before, after in zip_longest(old, new))
     except (Unreadable, RecursionError):
         return True

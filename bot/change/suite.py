@@ -89,7 +89,7 @@ class Suite:
         if not old_path or parent(old_path) != parent(file.path) or not settings.names_test_file(old_path):
             return ()
         try:
-            old, new = base.tree(old_path), self._head.tree(file.path)
+            old, new = base.exact_tree(old_path), self._head.exact_tree(file.path)
             return unaffected_tests(Outline(old, settings), Outline(new, settings))
         except (Unreadable, RecursionError):
             return ()

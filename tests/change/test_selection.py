@@ -108,6 +108,11 @@ def test_whatever_happens_to_a_module_or_its_package_selects_its_importers(selec
     assert distances(select(before, after)) == [("test_a.py", 1)]
 
 
+def test_a_change_to_type_parameters_alone_is_a_change(select):
+    before = {"ops.py": "def first[T](): ...", "test_a.py": importing("ops")}
+    assert distances(select(before, {"ops.py": "def first[U](): ..."})) == [("test_a.py", 1)]
+
+
 def test_a_test_inside_a_package_loads_that_package(select):
     before = {"pkg/__init__.py": "from . import ops", "pkg/ops.py": OLD, "pkg/test_a.py": TWO_TESTS}
     assert distances(select(before, {"pkg/ops.py": NEW})) == [("pkg/test_a.py", 2)]
