@@ -1,7 +1,9 @@
 """The project's files, as the working tree or the base commit has them."""
 
 import ast
+import io
 import os
+import stat
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -63,14 +65,14 @@ class Codebase:
         try:
             # Selection reads every source file, and resolving each path would take longer than the reading.
             real = f"{self._real_folder(parent(path))}/{basename(path)}"
-            if os.path.islink(real):
-                real = os.path.realpath(real, strict=True)
+            if stat.S_ISLNK((status := os.lstat(real)).st_mode):
+                status = os.stat(real := os.path.realpath(real, strict=True))
             if not real.startswith(self._prefix):
                 raise Unreadable("it links to a file outside the repository")
-            with open(real, "rb", buffering=0) as file:
-                if os.fstat(file.fileno()).st_size > MAX_SOURCE_BYTES:
-                    raise Unreadable(f"it is larger than {MAX_SOURCE_BYTES >> 20} MiB")
-                return file.read()
+            if status.st_size > MAX_SOURCE_BYTES:
+                raise Unreadable(f"it is larger than {MAX_SOURCE_BYTES >> 20} MiB")
+            with io.FileIO(real) as file:
+                return file.readall()
         except OSError as error:
             raise Unreadable(error.strerror) from None
         except ValueError:

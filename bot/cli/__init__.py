@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         options = parser.parse_args()
         # A check's syntax trees and results stay until it ends.
         if options.command == "check":
-            gc.set_threshold(200_000)
+            gc.set_threshold(1_000_000)
         return _run(options)
     finally:
         gc.freeze()

@@ -25,7 +25,7 @@ _DEAR_TERMS = 100_000
 def _collecting_seldom() -> Iterator[None]:
     """At its default pace, the collector spends two fifths of the time going over syntax trees."""
     pace = gc.get_threshold()
-    gc.set_threshold(200_000)
+    gc.set_threshold(1_000_000)
     try:
         yield
     finally:
