@@ -28,7 +28,7 @@ budget: 1800
 
 # Seconds for trying edits, to find the causing line and a fix. The search also ends when the review has
 # taken three times `budget`. With 0 the review stops at the verdict, and offers no fix.
-fix_budget: 600
+fix_budget: 900
 
 # Seconds for one test at one count.
 test_timeout: 120

@@ -44,6 +44,8 @@ def conclude(
         mended = mender.mended([each for each in symptoms if each not in muted])
         symptoms = [*(each for each in symptoms if each in muted), *mended]
         muted |= {each for each in mended if comments.cover(each.kind, [each.location])}
+        shown = {place for each in mended for place in each.causes}
+        suspicions = [each for each in suspicions if each.location not in shown]
 
     def findings(suppressed: bool) -> tuple[Finding, ...]:
         found = reproduced([each for each in symptoms if (each in muted) == suppressed], grid, head)

@@ -35,6 +35,8 @@ class Symptom:
     pinned: bool = False
     introduced: bool | None = None
     fix: Fix | None = None
+    # The lines that an edit has shown to be the cause.
+    causes: frozenset[Location] = frozenset()
 
     @property
     def is_note(self) -> bool:

@@ -28,11 +28,10 @@ class Code:
 
     def _around(self, place: Location) -> Iterator[Part]:
         source = self.project.source(place.path)
-        for node in statements_around(source.tree, place.line):
-            if not isinstance(node, ast.ClassDef):
-                yield Part(source, node)
-                yield from self.project.resolve(source, ("pytestmark",))
-                return
+        around = list(statements_around(source.tree, place.line))
+        for node in [each for each in around if not isinstance(each, ast.ClassDef)][:1] or around[-1:]:
+            yield Part(source, node)
+            yield from self.project.resolve(source, ("pytestmark",))
 
     def _behind(self, part: Part) -> Iterator[Part]:
         if isinstance(part.node, ast.ClassDef):

@@ -63,14 +63,17 @@ def module_at(source: Source, node: ast.expr | ast.stmt, module: str) -> Spellin
     line, alone = f"import {module}", [each for each in (*earlier, *local) if source.stands_alone(each)]
     if beside := next((each for each in alone if _imports_from(each, module)), None):
         return Spelling(module, (source.before(beside, line),))
+    if _PIN.search(source.text):
+        # JAX reads some variables as it is imported, so it is imported as late as can be.
+        around = (each for each in (node, *source.ancestors(node)) if each in (function or source.tree).body)
+        statement = next(each for each in around if isinstance(each, ast.stmt))
+        if source.stands_alone(statement):
+            return Spelling(module, (source.before(statement, line),))
     above_it = (each for each in alone if each.lineno < node.lineno)
     if others := [each for each in above_it if isinstance(each, ast.Import | ast.ImportFrom)]:
         return Spelling(module, (source.after(others[-1], line),))
-    first = source.tree.body[0]
-    at = source.line_start(first.end_lineno + 1 if ast.get_docstring(source.tree) and first.end_lineno else 1)
-    if not at:
-        at = source.line_start(min(each.lineno for each in (first, *getattr(first, "decorator_list", ()))))
-    return Spelling(module, (Splice(source.path, at, at, source.before(first, line).text, first.lineno),))
+    first = source.tree.body[ast.get_docstring(source.tree) is not None]
+    return Spelling(module, (source.before(first, line),))
 
 
 def _imports_from(node: ast.stmt, module: str) -> bool:

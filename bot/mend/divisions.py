@@ -41,9 +41,13 @@ class Division:
 
 def divisions(fault: Fault) -> list[Division]:
     """Those on the finding's line, then those on the other lines that a replay ran."""
-    if fault.kind is not Kind.DROPPED_TOKENS:
+    if fault.kind is Kind.DROPPED_TOKENS:
+        places = list(dict.fromkeys([fault.location, *fault.trail]))
+    elif fault.kind is Kind.FAILS_AT_SCALE and fault.error == "AssertionError":
+        # The test may have noticed a loss that no replay could show.
+        places = sorted(filter(fault.code.holds, fault.suspected), key=str)
+    else:
         return []
-    places = dict.fromkeys([fault.location, *fault.trail])
     found = (
         each for place in places for each in divisions_at(fault.code.project.source(place.path), place.line)
     )

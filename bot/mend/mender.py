@@ -15,7 +15,7 @@ from bot.mend.fault import Fault, Framework
 from bot.mend.problem import Problem, Remedy
 from bot.mend.project import Project
 from bot.mend.search import search
-from bot.mend.trial import Bench
+from bot.mend.trial import Bench, family
 from bot.model import Fix, Kind, Location, Status, listed
 from bot.probe.job import is_test_code
 from bot.rules import changed_scope
@@ -114,7 +114,11 @@ class Mender:
 
     def _ran(self, test: str) -> frozenset[Location]:
         ran = (place for result in self._grid.row(test).values() for place in result.ran)
-        return frozenset([self._defined[test], *ran])
+        # A test may be inherited by a class that has sizes of its own.
+        path, *names = family(test).split("::")
+        classes = self._project.resolve(self._project.source(path), tuple(names[:1])) if names[1:] else ()
+        owners = (Location(path=each.source.path, line=each.node.lineno) for each in classes)
+        return frozenset([self._defined[test], *ran, *owners])
 
     def _code_at(self, places: frozenset[Location]) -> Code:
         return Code(self._project, places)
@@ -138,9 +142,8 @@ class Mender:
         if remedy is None and problem.queue:
             # Time ran out. What has not been run is offered only at a line that the finding has already.
             edit = problem.queue[0]
-            is_likely = problem.has_survivor or (not problem.tried and edit.location in self._suspected)
-            is_there = problem.has_survivor or edit.location == symptom.location
-            remedy = Remedy(edit) if is_likely and is_there else None
+            is_likely = problem.has_survivor or (not problem.tried and edit.location == symptom.location)
+            remedy = Remedy(edit) if is_likely else None
         if remedy:
             return replace(_moved(symptom, remedy.edit), fix=self._fix(remedy))
         if lead and symptom.sign is Sign.FAILURE and symptom.kind is not Kind.FAILS_AT_SCALE:
@@ -177,8 +180,9 @@ def _summary(edit: Edit) -> str:
 
 
 def _moved(symptom: Symptom, edit: Edit) -> Symptom:
+    symptom = replace(symptom, location=edit.location, causes=frozenset(edit.places))
     if not (reason := edit.steps[0].reason):
-        return replace(symptom, location=edit.location)
+        return symptom
     # What follows the first line of a size's detail is a rule's guess at the cause.
     detail = symptom.detail.partition("\n")[0] if symptom.kind is Kind.INDIVISIBLE else symptom.detail
-    return replace(symptom, location=edit.location, detail=f"{detail.rstrip('.')}.\n{reason}")
+    return replace(symptom, detail=f"{detail.rstrip('.')}.\n{reason}")

@@ -62,6 +62,15 @@ class Problem:
         # Past the limit, only what has passed already is worth the other counts.
         self.queue = [each for key, each in queue.items() if self.tried.get(key, len(self.tried) < MAX_TRIES)]
 
+    def follow(self, lead: Lead) -> None:
+        """The cause is known now, and edits that leave it alone are not worth a run."""
+        self.lead = self.lead or lead
+        self.queue = [
+            each
+            for each in self.queue
+            if self.lead.edit.location in each.places or self.tried.get(each.splices)
+        ]
+
     def reject(self, edit: Edit, why: str) -> None:
         self.lead = self.lead or Lead(edit, why)
         self.record(edit, False, ())

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from bot.change.codebase import Codebase, Unreadable
+from bot.rules.spans import span
 
 Def = ast.FunctionDef | ast.AsyncFunctionDef
 Placed = ast.expr | ast.stmt | ast.keyword
@@ -117,7 +118,7 @@ class Source:
 
     def before(self, statement: ast.stmt, *lines: str) -> Splice:
         """A tab that opens one of the lines stands for the file's own step of indentation."""
-        first = statement.lineno
+        first = span(statement).start
         # A comment stays with its statement. Those that open the file may name its encoding.
         while first > 3 and self.line(first - 1).lstrip().startswith("#"):
             first -= 1

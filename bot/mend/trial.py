@@ -32,6 +32,8 @@ def _key(symptom: Symptom) -> tuple[Sign, str, str]:
 class Trial:
     before: Grid
     after: Grid
+    # The time ran out, so a test without a result says nothing against the edit.
+    is_cut_short: bool
     # The confirmed losses and differences with the edit. A first run does not look for them.
     silent: Sequence[Symptom] = ()
 
@@ -50,12 +52,9 @@ class Trial:
             return min(new, key=lambda result: result.status is Status.PASSED)
         return not_run("it did not run")
 
-    def passes(self, test: str, counts: Iterable[int]) -> bool:
-        return all(self.result(test, count).status is Status.PASSED for count in counts)
-
-    def is_cut_short(self, tests: Iterable[str]) -> bool:
-        rows = (self.after.row(test) or self.after.row(file_of(test)) for test in tests)
-        return any(each.status is Status.NOT_RUN and each.gap for row in rows for each in row.values())
+    def fails_at(self, test: str, counts: Iterable[int]) -> list[int]:
+        excused = (Status.PASSED, Status.NOT_RUN) if self.is_cut_short else (Status.PASSED,)
+        return [count for count in counts if self.result(test, count).status not in excused]
 
     def is_rid_of(self, symptom: Symptom) -> bool:
         if any(_key(each) == _key(symptom) for each in self.silent):
@@ -64,16 +63,16 @@ class Trial:
             return True
         # A function that is no longer replayed has not been shown to lose nothing.
         results = self.after.row(symptom.test).values()
-        return any(each.function == symptom.name for result in results for each in result.replays)
+        return self.is_cut_short or any(
+            each.function == symptom.name for result in results for each in result.replays
+        )
 
     def harm(self, tests: Collection[str], counts: Collection[int]) -> str | None:
         """What is worse for these tests than it was."""
         for test in sorted(tests):
-            for count, was in self.before.row(test).items():
-                now = self.result(test, count)
-                is_due = count in counts and was.status is Status.PASSED and now.status is not Status.NOT_RUN
-                if is_due and now.status is not Status.PASSED:
-                    return f"breaks {test}"
+            row = self.before.row(test)
+            if self.fails_at(test, (n for n in counts if n in row and row[n].status is Status.PASSED)):
+                return f"breaks {test}"
         old = set(map(_key, [*differences(self.before), *losses(self.before)])) if self.silent else set()
         families = set(map(family, tests))
         new = (each for each in self.silent if family(each.test) in families and _key(each) not in old)
@@ -97,17 +96,19 @@ class Bench:
         for count in sorted(set(tests.values())):
             targets = self._targets(edits, [test for test in tests if tests[test] == count])
             grid.update(sweeper.sweep("trying an edit", targets, {count: None}))
-        return Trial(self._before, grid)
+        return Trial(self._before, grid, self.seconds <= 0)
 
     def fully(self, edits: Sequence[Edit], tests: Collection[str]) -> Trial:
         """As the review did: at every count, with recording and replay."""
         edited, targets = self._edited(edits), self._targets(edits, tests)
         sweeper = self._lab.sweeper(edited, self.seconds)
         grid = survey(sweeper, targets, self._lab.all_counts)
-        if not [*differences(grid), *losses(grid)]:
-            return Trial(self._before, grid)
-        seen = examine(grid, targets, self._lab.counts, edited, partial(sweeper.sweep, "confirming", targets))
-        return Trial(self._before, grid, [each for each in seen.symptoms if each.sign is not Sign.FAILURE])
+        silent = [*differences(grid), *losses(grid)]
+        if silent:
+            rerun = partial(sweeper.sweep, "confirming", targets)
+            seen = examine(grid, targets, self._lab.counts, edited, rerun).symptoms
+            silent = [each for each in seen if each.sign is not Sign.FAILURE]
+        return Trial(self._before, grid, self.seconds <= 0, silent)
 
     def _edited(self, edits: Sequence[Edit]) -> EditedCodebase:
         splices = {splice for edit in edits for splice in edit.splices}

@@ -128,7 +128,7 @@ class Policy(Section):
     env: dict[Name, Text] = Field(default_factory=dict)
     pytest_args: Annotated[tuple[Text, ...], BeforeValidator(as_arguments)] = ()
     budget: Seconds = 1800
-    fix_budget: SecondsOrZero = 600
+    fix_budget: SecondsOrZero = 900
     test_timeout: Seconds = 120
     fail_on: Annotated[tuple[Annotated[Level, BeforeValidator(lower)], ...], BeforeValidator(as_list)] = (
         Level.ERROR,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from bot.model import Evidence, Finding, Level, Location, Report, Status, Unchecked, Verdict
+from bot.model import Evidence, Finding, Kind, Level, Location, Report, Status, Unchecked, Verdict
 
 
 class Standing(Enum):
@@ -25,12 +25,9 @@ class Joined:
 def join(cpu: Report | None, gpu: Report) -> list[Joined]:
     """Each cause once, worst first."""
     on_cpu = cpu.findings if cpu else ()
-    twins = {_cause(finding): finding for finding in on_cpu}
-    new = [finding for finding in gpu.findings if _is_reproduced(finding) and _cause(finding) not in twins]
-    shown = {_cause(finding) for finding in gpu.findings if _is_reproduced(finding)}
-    reproduced_at = {
-        place for finding in gpu.findings if _is_reproduced(finding) for place in _places(finding)
-    }
+    on_gpu = [finding for finding in gpu.findings if _is_reproduced(finding)]
+    new = [finding for finding in on_gpu if not any(_same_cause(finding, each) for each in on_cpu)]
+    reproduced_at = {place for finding in on_gpu for place in _places(finding)}
     suspected_at = {finding.location for finding in on_cpu if not _is_reproduced(finding)}
     still_there = {place for finding in (*gpu.findings, *gpu.suppressed) for place in _places(finding)}
     # A failure that only GPUs show may have taken the place of a suspicion at another line.
@@ -39,13 +36,14 @@ def join(cpu: Report | None, gpu: Report) -> list[Joined]:
     joined = []
     for finding in on_cpu:
         if _is_reproduced(finding):
-            joined.append(Joined(finding, Standing.BOTH if _cause(finding) in shown else Standing.CPU_ONLY))
+            is_shown = any(_same_cause(finding, each) for each in on_gpu)
+            joined.append(Joined(finding, Standing.BOTH if is_shown else Standing.CPU_ONLY))
         elif finding.location not in reproduced_at:
             # The runner applies the same rules, and drops a suspicion only if a test ran it and disproved it.
             cleared = could_clear and finding.location not in still_there and finding.path not in unread
             joined.append(Joined(finding, Standing.CLEARED if cleared else Standing.UNSETTLED))
     for finding in gpu.findings:
-        twin = twins.get(_cause(finding))
+        twin = next((each for each in on_cpu if _same_cause(finding, each)), None)
         if not _is_reproduced(finding):
             joined += [] if twin else [Joined(finding, Standing.UNSETTLED)]
         elif _places(finding) & suspected_at:
@@ -77,8 +75,12 @@ def _is_reproduced(finding: Finding) -> bool:
     return finding.evidence is Evidence.REPRODUCED
 
 
-def _cause(finding: Finding) -> tuple[str, Location]:
-    return finding.kind, finding.location
+def _same_cause(a: Finding, b: Finding) -> bool:
+    """Edits are tried on CPU alone, so only that report may have moved a test's failure to its cause."""
+    if a.kind is not b.kind or a.location == b.location:
+        return a.kind is b.kind
+    moved = any(each.fix or each.kind is Kind.INDIVISIBLE for each in (a, b))
+    return moved and bool(set(a.tests) & set(b.tests))
 
 
 def _places(finding: Finding) -> set[Location]:

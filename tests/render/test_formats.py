@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from bot.model import Finding, Report, SweptTest, Unchecked, Verdict
+from bot.model import Finding, Fix, Report, SweptTest, Unchecked, Verdict
 from bot.render import FORMATS
 from bot.render.markdown import MAX_BYTES, markdown
 from bot.render.terminal import text
@@ -45,6 +45,45 @@ REPORT = Report(
 @pytest.mark.parametrize("name", ["text", "markdown"])
 def test_what_users_read(name, snapshot):
     assert FORMATS[name](REPORT) == snapshot
+
+
+FIX = Fix(
+    diff="--- a/tests/test_mixer.py\n+++ b/tests/test_mixer.py\n@@ -40,2 +40,2 @@\n def test_dispatch():\r\n"
+    "-    layer = build(batch=1)\r\n+    layer = build()\r\n",
+    verified=True,
+    summary="drop `batch=1`; the default is `jax.device_count()`",
+    counts=[1, 2, 4],
+)
+
+
+def with_fixes(*fixes):
+    return REPORT.model_copy(
+        update={"findings": tuple(FINDING.model_copy(update={"fix": fix}) for fix in fixes)}
+    )
+
+
+@pytest.mark.parametrize("name", ["text", "markdown"])
+def test_how_fixes_read(name, snapshot):
+    unverified = FIX.model_copy(update={"verified": False, "counts": (), "caution": "Ranks may wait."})
+    assert FORMATS[name](with_fixes(FIX, unverified)) == snapshot
+
+
+def test_a_diff_is_shown_whole_or_not_at_all():
+    comment = markdown(with_fixes(FIX.model_copy(update={"diff": FIX.diff * 100})))
+    assert "too long to show" in comment
+    assert "@@" not in comment
+
+
+def test_sarif_replaces_only_the_changed_lines():
+    (fix,) = json.loads(FORMATS["sarif"](with_fixes(FIX)))["runs"][0]["results"][0]["fixes"]
+    (change,) = fix["artifactChanges"]
+    assert change["artifactLocation"]["uri"] == "tests/test_mixer.py"
+    assert change["replacements"] == [
+        {
+            "deletedRegion": {"startLine": 41, "startColumn": 1, "endLine": 42, "endColumn": 1},
+            "insertedContent": {"text": "    layer = build()\r\n"},
+        }
+    ]
 
 
 def test_json_reads_back():
@@ -88,6 +127,7 @@ def test_the_headline_says_how_far_the_review_went(update, line):
 
 def with_text(words, copies=1):
     update = dict.fromkeys(["path", "command", "source", "traceback"], words)
+    update["fix"] = Fix(diff=words, verified=True, summary=words, caution=words)
     finding = FINDING.model_copy(update={**update, "message": f"@{words}\n{words}", "tests": (words,)})
     return REPORT.model_copy(
         update={

@@ -87,12 +87,13 @@ def _guard(division: Division, many: bool) -> Splice | None:
         if used & {last_name(each) for loop in loops for each in ast.walk(loop.target)}:
             condition, many = f"any({condition}{''.join(map(ast.unparse, loops))})", True
     length, divisor = ast.unparse(division.length), ast.unparse(division.divisor)
+    shown = divisor if divisor.isdigit() else f"{{{divisor}}}"
     if re.search(r'["\\{}!]|lambda', length + divisor) or (
         "any(" in condition and not divisor.isidentifier()
     ):
         message = '"the length is not a multiple of the number of shares"'
     elif many:
-        message = f'f"every length must be a multiple of {{{divisor}}}"'
+        message = f'{"f" * (shown != divisor)}"every length must be a multiple of {shown}"'
     else:
-        message = f'f"the length {{{length}}} is not a multiple of {{{divisor}}}"'
+        message = f'f"the length {{{length}}} is not a multiple of {shown}"'
     return source.before(statement, f"if {condition}:", f"\traise ValueError({message})")

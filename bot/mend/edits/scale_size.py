@@ -28,7 +28,9 @@ _ALIKE: list[Callable[[Literal], Hashable]] = [
 def edits(fault: Fault) -> Iterator[Edit]:
     found = literals(fault)
     for literal in [each for each in found if not each.is_expected][:MAX_LITERALS]:
-        same = [each for each in found if each.value == literal.value and each.cost <= literal.cost + 2.5]
+        same = [
+            each for each in found if each.value == literal.value and each.cost <= max(literal.cost, 0) + 2.5
+        ]
         groups = [[each for each in same if key(each) == key(literal)] for key in _ALIKE]
         yield from _scaled([literal], literal.cost, fault)
         for number, group in enumerate(groups):

@@ -1,0 +1,47 @@
+import ast
+
+import pytest
+
+from bot.change.codebase import Codebase
+from bot.mend.code import Code
+from bot.mend.edits import candidates
+from bot.mend.fault import Fault, Framework
+from bot.mend.project import Project
+from bot.model import Kind, Location
+
+
+@pytest.fixture
+def propose(repo):
+    """The files as each candidate leaves them, in order. All functions of `test_it.py` count as run."""
+
+    def edited(test, files=(), *, line=1, kind=Kind.INDIVISIBLE, framework=Framework.JAX, **seen):
+        repo.write({"test_it.py": test, **dict(files)})
+        project = Project(Codebase(repo.root))
+        nodes = ast.walk(project.source("test_it.py").tree)
+        ran = [Location(path="test_it.py", line=n.lineno) for n in nodes if isinstance(n, ast.FunctionDef)]
+        place = Location(path="test_it.py", line=line)
+        seen = {"size": 6, "failing": (4, 8), "passing": (1, 2), "trail": (place,), "test": place, **seen}
+        fault = Fault(kind, place, Code(project, ran), (1, 2, 4, 8), framework, **seen)
+        results = [project.edited(edit.splices) for edit in candidates(fault)]
+        for path, content in (item for result in results for item in result.items()):
+            if path.endswith(".py"):
+                ast.parse(content)
+        return results
+
+    return edited
+
+
+@pytest.fixture
+def changes(repo, propose):
+    """For each candidate, the lines that it brings, or with a minus those that it only takes away."""
+
+    def lines(*args, **options):
+        found = []
+        for result in propose(*args, **options):
+            old = [line for path in result for line in (repo.root / path).read_text().splitlines()]
+            new = [line for content in result.values() for line in content.decode().splitlines()]
+            gone = [f"-{line.strip()}" for line in old if line not in new]
+            found.append("; ".join([line.strip() for line in new if line not in old] or gone))
+        return found
+
+    return lines
