@@ -59,7 +59,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         type=float,
         default=math.inf,
-        help="stop the downstream suites this long after the start, and report what is known",
+        help="stop the search for fixes and the downstream suites this long after the start",
     )
     parser.set_defaults(run=run)
 

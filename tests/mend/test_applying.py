@@ -16,7 +16,7 @@ SAVED = {
     "two spaces": lambda text: text.replace("    ", "  ").encode(),
     "no final newline": lambda text: text.rstrip().encode(),
     "form feed": lambda text: text.replace("\n\n", "\n\f\n").encode(),
-    "latin-1": lambda text: text.replace("\n\n", "\n# coding: latin-1\n").encode("latin-1"),
+    "latin-1": lambda text: text.replace("import os", "# coding: latin-1").encode("latin-1"),
 }
 
 

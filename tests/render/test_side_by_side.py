@@ -54,6 +54,14 @@ def test_finding_is_shown_once_and_a_clean_gpu_run_does_not_clear_what_cpu_repro
     ]
 
 
+def test_a_failure_on_gpus_is_the_one_whose_cause_the_cpu_found():
+    cpu = report(finding("reproduced", line=1, tests=[TEST]), finding("reproduced", line=2, tests=[KERNEL]))
+
+    joined = join(cpu, report(finding("reproduced", tests=[TEST, KERNEL])))
+
+    assert [(each.finding.line, each.standing) for each in joined] == [(1, Standing.BOTH), (2, Standing.BOTH)]
+
+
 @pytest.mark.parametrize("platform", ["cuda", "simulated"])
 def test_what_users_read(platform, snapshot):
     cpu = report(
