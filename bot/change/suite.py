@@ -18,6 +18,9 @@ from bot.change.target import Target
 from bot.model import Unchecked
 from bot.policy import Policy
 
+# A package's `__init__.py` puts hundreds of test files equally far, and the budget has room for few.
+_OF_DEVICES = (b"mesh", b"shard", b"pmap", b"device_count", b"world_size", b"distributed")
+
 
 def passed_over(path: str, why: str) -> Unchecked:
     # A file's name need not be UTF-8, but the report must be.
@@ -97,16 +100,18 @@ class Suite:
     def nearest_first(
         self, first: Sequence[Target], distances: Mapping[str, int], origins: Sequence[str]
     ) -> tuple[Target, ...]:
-        """Of two tests equally far, the one named after an origin leads, then the one in a nearer folder."""
+        """Of tests equally far, one named after an origin leads; then devices count, and last folders."""
         names, folders = set(map(module_name, origins)), set(map(parent, origins))
 
         @cache
         def folder_steps(folder: str) -> int:
             return min((sum(steps_between(folder, other)) for other in folders), default=0)
 
-        def nearness(path: str) -> tuple[int, bool, int, str]:
+        def nearness(path: str) -> tuple[int, bool, bool, int, str]:
             subject = basename(path).removesuffix(".py").removeprefix("test_").removesuffix("_test")
-            return distances[path], subject not in names, folder_steps(parent(path)), path
+            source = self._head.sources.get(path, b"")
+            is_plain = not any(word in source for word in _OF_DEVICES)
+            return distances[path], subject not in names, is_plain, folder_steps(parent(path)), path
 
         rest = sorted(distances.keys() - {target.path for target in first}, key=nearness)
         return (*first, *(Target(path, self.projects.project(path), distances[path]) for path in rest))

@@ -89,7 +89,9 @@ def _needs_gpu(row: Row) -> bool:
 
 
 def _most_telling(row: Row) -> Result:
-    results = list(row.values())
+    # What stops a test once it has its devices says more than its asking for them.
+    results = [result for count, result in row.items() if not wants_more_devices(result, count)]
+    results = results or list(row.values())
     # At small counts a skip only asks for more devices.
     if all(result.status is Status.SKIPPED for result in results):
         return results[-1]

@@ -82,10 +82,12 @@ def test_tests_come_nearest_first(select):
         "tests/test_middle.py": importing("pkg.layer"),
         "tests/test_direct.py": importing("pkg.ops"),
         "tests/test_ops.py": importing("pkg.ops"),
+        "tests/test_ranks.py": importing("pkg.ops, torch.distributed"),
         "tests/test_unrelated.py": importing("os"),
     }
     assert distances(select(before, {"src/pkg/ops.py": NEW})) == [
         ("tests/test_ops.py", 1),
+        ("tests/test_ranks.py", 1),
         ("src/pkg/test_beside.py", 1),
         ("tests/test_direct.py", 1),
         ("tests/test_middle.py", 2),

@@ -2,6 +2,7 @@ import pytest
 
 from bot.diagnose.failures import failures
 from bot.diagnose.indivisible import read_failure
+from bot.diagnose.unchecked import unchecked
 from bot.model import Location, Status
 from bot.sweep.results import Failure, Grid, Result, Run
 
@@ -21,6 +22,12 @@ def ended(sign, count):
         "M": failed(f"Number of devices {count} must be >= the product of mesh_shape (2, 2)"),
         "T": failed("never ends", Status.TIMED_OUT, seconds=20),
     }[sign]
+
+
+def grid_of(row):
+    defined = {"t.py::t": Location(path="t.py", line=1)}
+    signs = zip(COUNTS, row, strict=True)
+    return Grid({n: Run({"t.py::t": ended(sign, n)}, {}, defined) for n, sign in signs})
 
 
 @pytest.mark.parametrize(
@@ -46,9 +53,12 @@ def ended(sign, count):
     ],
 )
 def test_counts_are_compared_with_the_smallest_that_passed(row, failing):
-    defined = {"t.py::t": Location(path="t.py", line=1)}
-    runs = {n: Run({"t.py::t": ended(sign, n)}, {}, defined) for n, sign in zip(COUNTS, row, strict=True)}
-    assert [symptom.failing for symptom in failures(Grid(runs), COUNTS)] == failing
+    assert [symptom.failing for symptom in failures(grid_of(row), COUNTS)] == failing
+
+
+def test_the_reason_for_never_passing_comes_from_a_count_with_enough_devices():
+    (item,) = unchecked(grid_of("MMFF"), (), COUNTS, ())
+    assert item.why == "it passes at no count: Error: wrong"
 
 
 def raised_by(function):

@@ -31,6 +31,7 @@ def report(reviewed, outside):
         ("asks_the_group", "get_world_size", "no rank gets positions 6 and 7"),
         ("stacked", "len(x) // n", "length 25 and 2 ranks, no rank gets position 24"),
         ("logged", "len(items) //", "length 4 and 3 ranks, no rank gets position 3"),
+        ("versioned", "len(items) //", "length 4 and 3 ranks, no rank gets position 3"),
         ("sampler", "len(dataset) //", "no rank gets positions 6 and 7"),
         ("splitter", "// self.parts", "length 16 on axis 1 and 3 ranks, no rank gets position 15"),
         ("layers_of", "num_layers //", "`config.num_layers` of length 4 and 3 ranks"),
@@ -50,7 +51,7 @@ def test_a_loss_is_reproduced_at_the_division(report, name, source, words):
 
 
 def test_padding_refusing_replicating_and_declared_dropping_are_no_findings(report):
-    assert len(report.findings) == 14
+    assert len(report.findings) == 15
 
 
 def test_replay_changes_no_outcome(report):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import builtins
 import errno
+import importlib.util
 import io
 import os
 import resource
@@ -19,6 +20,11 @@ _EFFECTS = (
     *("os.remove", "os.rename", "os.rmdir", "os.mkdir", "os.link", "os.symlink", "os.truncate", "os.utime"),
     *("os.chmod", "os.chown", "os.kill", "os.system", "os.fork", "os.exec", "os.posix_spawn"),
     *("subprocess.", "socket.", "shutil.", "sqlite3.connect"),
+)
+# Importing, and asking whether a package is there or which version it has, change nothing outside.
+_READERS = (
+    *((builtins, "__import__"), (importlib, "import_module"), (importlib.util, "find_spec")),
+    *((os, "listdir"), (os, "scandir")),
 )
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 
@@ -41,7 +47,7 @@ def lock_down(keep: int) -> None:
         if descriptor not in (keep, null):
             os.dup2(null, descriptor)
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)
-    real_open, real_import = builtins.open, builtins.__import__
+    real_open = builtins.open
 
     @contextmanager
     def reading() -> Iterator[None]:
@@ -56,12 +62,9 @@ def lock_down(keep: int) -> None:
         with reading():
             return real_open(os.dup(null) if set(mode) & set("wax+") else file, mode, *args, **kwargs)
 
-    def importing(*args: Any, **kwargs: Any) -> Any:
-        with reading():
-            return real_import(*args, **kwargs)
-
     builtins.open = io.open = harmless_open
-    builtins.__import__ = importing
+    for module, name in _READERS:
+        setattr(module, name, reading()(getattr(module, name)))
     sys.addaudithook(_refuse_effects)
     # Native code is not audited, but can open no file or socket past this limit.
     resource.setrlimit(resource.RLIMIT_NOFILE, (0, limit[1]))

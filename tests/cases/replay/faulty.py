@@ -1,4 +1,6 @@
 import dataclasses
+import importlib.metadata
+import importlib.util
 import math
 from pathlib import Path
 
@@ -103,3 +105,10 @@ class Configured:
 def layers_of(config, stage):
     each = config.num_layers // config.pipeline_parallel_size
     return list(range(stage * each, (stage + 1) * each))
+
+
+def versioned(items, rank, world_size):
+    if importlib.util.find_spec("tabnanny") and importlib.metadata.version("numpy") > "1":
+        each = len(items) // world_size
+        return items[rank * each : (rank + 1) * each]
+    raise ImportError("NumPy is too old")

@@ -54,6 +54,10 @@ def test_stacked():
     assert faulty.stacked(np.arange(24)).size == 24
 
 
+def test_versioned():
+    assert faulty.versioned([1, 2, 3, 4], 0, 2) == [1, 2]
+
+
 def test_logged():
     assert faulty.logged([1, 2, 3, 4], 0, 2, os.path.join(outside("logged"), "log")) == [1, 2]
 
