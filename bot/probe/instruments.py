@@ -12,6 +12,7 @@ from .cuda.simulation import Cuda
 from .imports import Imports
 from .jax_devices import JaxDevices
 from .job import Channel, Job, Project
+from .old_torch import is_old, refuse_ranks
 from .ranks.addresses import Addresses
 from .ranks.collectives import Collectives
 from .ranks.endings import watch_endings
@@ -90,7 +91,12 @@ class Instruments:
         os._exit(0)
 
     def _watch_ranks(self, torch: Any) -> None:
-        if hasattr(getattr(torch, "distributed", None), "ProcessGroup"):
+        if not hasattr(getattr(torch, "distributed", None), "ProcessGroup"):
+            return
+        if is_old(torch):
+            if self._simulates:
+                refuse_ranks(torch, self._witness)
+        else:
             self._addresses.install_stores(torch.distributed)
             self._groups.install(torch)
             if self._simulates:

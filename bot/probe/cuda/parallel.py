@@ -38,8 +38,11 @@ class Parallel:
         self._objects(dist.distributed_c10d)
         self._ddp(self._torch.nn.parallel.DistributedDataParallel)
         imports.after("torch.distributed.device_mesh", lambda module: self._mesh(module.DeviceMesh))
-        imports.after("torch.distributed.tensor", lambda module: self._dtensor(module.DTensor))
-        imports.after("torch.distributed.tensor._random", self._dtensor_draws)
+        # The second names are those of PyTorch 2.4.
+        for name in ("tensor._api", "_tensor.api"):
+            imports.after(f"torch.distributed.{name}", self._dtensor)
+        for name in ("tensor._random", "_tensor.random"):
+            imports.after(f"torch.distributed.{name}", self._dtensor_draws)
         imports.after("torch.distributed.fsdp", lambda module: self._fsdp1(module.FullyShardedDataParallel))
 
     def _c10d(self, module: Any) -> None:
@@ -64,7 +67,7 @@ class Parallel:
             return self._devices.binding.mark(answer) if is_global and sees_cuda(sys._getframe(2)) else answer
 
     def _objects(self, c10d: Any) -> None:
-        @around(c10d, "_get_object_coll_device")
+        @around(c10d, "_get_object_coll_device", "_get_pg_default_device")
         def device_for_objects(choose: Any, group: Any = None) -> Any:
             """A group with a CPU backend beside NCCL sends objects through that."""
             name, devices = sys._getframe(2).f_code.co_name, self._devices
@@ -86,7 +89,7 @@ class Parallel:
         devices = self._devices
 
         @around(mesh_class, "__init__")
-        def making(make: Any, mesh: Any, device_type: str, *args: Any, **kwargs: Any) -> Any:
+        def making(make: Any, mesh: Any, /, device_type: str, *args: Any, **kwargs: Any) -> Any:
             if device_type != "cuda":
                 return make(mesh, device_type, *args, **kwargs)
             dist = self._torch.distributed
@@ -107,8 +110,8 @@ class Parallel:
             device_type, lambda mesh, value: setattr(mesh, "_device_type", value)
         )
 
-    def _dtensor(self, dtensor_class: type) -> None:
-        @around(dtensor_class, "to_local", "full_tensor")
+    def _dtensor(self, module: Any) -> None:
+        @around(module.DTensor, "to_local", "full_tensor")
         def unwrapping(unwrap: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
             return self._placement.put_beside(unwrap(tensor, *args, **kwargs), self._placement.index(tensor))
 

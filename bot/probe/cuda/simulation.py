@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..imports import Imports
+from ..old_torch import is_old
 from ..patching import amending, around
 from ..witness import Witness
 from .api import simulate_api
@@ -37,7 +38,7 @@ class Cuda:
         return None if index is None else self.devices.visible[index]
 
     def _simulate(self, torch: Any) -> None:
-        if not hasattr(torch, "_C"):  # the project's own module of that name
+        if is_old(torch) or not hasattr(torch, "_C"):  # or the project's own module of that name
             return
         devices, witness = self.devices, self._witness
         # Launchers count the entries, where they would otherwise ask nvidia-smi.

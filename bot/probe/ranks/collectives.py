@@ -131,7 +131,8 @@ def _detail(call: dict[str, Any], sized: str | None) -> str:
         ]
     if "root_rank" in call:
         words.append(f"with root {call['root_rank']}")
-    if "reduce_op" in call:
+    # Older PyTorch does not tell the dispatcher's kernels which reduction it is.
+    if hasattr(call.get("reduce_op"), "op"):
         names = ("SUM", "AVG", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR", "PREMUL_SUM")
         words += [f"by {name}" for name in names[call["reduce_op"].op() :][:1] if name != "SUM"]
     return " ".join(words)

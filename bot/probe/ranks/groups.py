@@ -94,7 +94,8 @@ class Groups:
         if is_outside or not names <= self._watched:
             return make(size, rank, ranks, backend, *args, **kwargs)
         impatient = _is_short(kwargs.get("timeout"))
-        kwargs.update(backend_options=None, device_id=None)
+        # The options have another name before PyTorch 2.6.
+        kwargs.update(dict.fromkeys(kwargs.keys() & {"backend_options", "pg_options", "device_id"}))
         step = self._meeting(size, rank, ranks, args[1] if args[1:] else kwargs["group_name"], impatient)
         with self._member.meeting(step), self._torch._C.DisableTorchFunction():
             made, store = make(size, rank, ranks, c10d.Backend("gloo"), *args, **kwargs)

@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 from spawning import on_every_gpu
 from torch import nn
-from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.tensor import Shard, distribute_tensor
 
@@ -35,6 +35,7 @@ def wrappers(rank, size, device):
 
 def dtensor(rank, size, device):
     mesh = init_device_mesh("cuda", (size,))
+    assert DeviceMesh(device_type="cuda", mesh=list(range(size))).size() == size
     whole = torch.arange(7.0, device=device)
     sharded = distribute_tensor(whole, mesh, [Shard(0)])
     assert (mesh.device_type, sharded.device, sharded.to_local().device) == ("cuda", device, device)

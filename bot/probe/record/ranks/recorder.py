@@ -108,7 +108,8 @@ class RankRecorder:
         if not self.is_in_charge or op not in _COMBINING or not (journal := self._current()).is_listening:
             return
         # The largest or smallest of the ranks' values is either right, or meant to depend on them.
-        is_additive = "reduce_op" not in call or call["reduce_op"].op() < 2
+        how = call.get("reduce_op")
+        is_additive = how is None or (hasattr(how, "op") and how.op() < 2)
         if is_additive and (spans := journal.comparable):
             with journal.aside(op, *spans):
                 held = journal.read(*(("", call[name]) for name in _GIVEN if name in call))

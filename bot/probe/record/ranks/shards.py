@@ -10,7 +10,8 @@ from ... import arrays
 
 
 def is_dtensor(value: object) -> bool:
-    return isinstance(value, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))
+    module = sys.modules.get("torch.distributed._tensor") or sys.modules.get("torch.distributed.tensor")
+    return isinstance(value, getattr(module, "DTensor", ()))
 
 
 def term_of(tensor: Any, owner: Any = None) -> Any | None:
