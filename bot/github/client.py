@@ -10,9 +10,12 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from http import HTTPStatus
+from typing import cast
 
 import aiohttp
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from gidgethub.apps import get_jwt
 
 from bot.github.allowance import SECONDARY_LIMIT_WAIT, Allowance, rate_limit_wait
@@ -72,7 +75,12 @@ class App:
         self._tokens: dict[int, _Token] = {}
 
     def jwt(self) -> str:
-        return get_jwt(app_id=str(self.credentials.app_id), private_key=self.credentials.private_key)
+        return get_jwt(app_id=str(self.credentials.app_id), private_key=cast(str, self._key))
+
+    @cached_property
+    def _key(self) -> object:
+        """PyJWT takes this in place of the text, which it would check for 50 ms each time."""
+        return load_pem_private_key(self.credentials.private_key.encode(), None)
 
     async def login(self) -> str:
         """Of the App's own user. Not kept, as it changes with the App's name."""

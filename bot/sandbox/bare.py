@@ -6,11 +6,12 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from bot.sandbox import disk
+from bot.sandbox import disk, entry
 from bot.sandbox.check import NAME, check_arguments, review_deadline, write_config
 from bot.sandbox.checkout import Checkout
 from bot.sandbox.git import PLAIN_GIT
 from bot.sandbox.limits import Limit, Stopped, excess
+from bot.sandbox.outcomes import OFF, VARIABLE, Outcomes
 from bot.sandbox.process import Finished, Flood, finish, started
 from bot.sandbox.settings import SandboxSettings
 
@@ -24,6 +25,7 @@ async def run_bare(
     seconds: float,
     variables: Mapping[str, str],
     grace: float,
+    outcomes: Outcomes | None = None,
 ) -> Finished:
     """Only time and output are limited. `grace` lets the check end its own tests when it is stopped."""
     arguments = check_arguments(checkout, write_config(checkout, config), python)
@@ -35,8 +37,14 @@ async def run_bare(
     try:
         (scratch / "home").mkdir()
         env = {"HOME": str(scratch / "home"), "TMPDIR": str(scratch), **PLAIN_GIT, **variables}
+        env |= {VARIABLE: str(scratch / entry.OUTCOMES)} if outcomes else OFF
+        if outcomes and outcomes.seed:
+            await asyncio.to_thread(entry.unpack, str(outcomes.seed), str(scratch))
         async with started(command, env, folder=checkout.root, grace=grace) as process:
-            return await asyncio.wait_for(finish(process, most), seconds)
+            done = await asyncio.wait_for(finish(process, most), seconds)
+        if outcomes:
+            await outcomes.keep(str(scratch))
+        return done
     except TimeoutError:
         why = review_deadline(seconds).excess
     except Flood:

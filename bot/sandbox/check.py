@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from bot.sandbox import selection, view
+from bot.sandbox import entry, selection, view
 from bot.sandbox.bubblewrap import CHECKOUT, Task
 from bot.sandbox.checkout import Checkout
 from bot.sandbox.confine import confine
 from bot.sandbox.limits import Deadline
+from bot.sandbox.outcomes import OFF, VARIABLE, Outcomes
 from bot.sandbox.process import Finished
 from bot.sandbox.settings import SandboxSettings
 
@@ -41,18 +42,26 @@ async def run_check(
     seconds: float,
     variables: Mapping[str, str],
     arguments: Sequence[str] = (),
+    outcomes: Outcomes | None = None,
 ) -> Finished:
     """The output is the JSON report. With no interpreter only the rules run."""
+
+    async def keep(scratch: int) -> None:
+        if outcomes:
+            await outcomes.keep(f"/proc/self/fd/{scratch}", [scratch])
+
+    cache = {VARIABLE: f"{entry.SCRATCH[0]}/{entry.OUTCOMES}"} if outcomes else OFF
+    seed = {Path(entry.SEED): outcomes.seed} if outcomes and outcomes.seed else {}
     task = Task(
         name=NAME,
         function="bot.cli:main",
         arguments=[*check_arguments(checkout, _CONFIG, python.path if python else None), *arguments],
         deadline=review_deadline(seconds),
-        variables=variables,
+        variables={**variables, **cache},
         shown=python.shown if python else (),
-        mounts=python.mounts if python else {},
+        mounts={**(python.mounts if python else {}), **seed},
     )
-    done = await confine(_in_checkout(task, checkout, config), settings)
+    done = await confine(_in_checkout(task, checkout, config), settings, keep)
     return replace(done, status=_SIGNALLED - done.status) if done.status > _SIGNALLED else done
 
 

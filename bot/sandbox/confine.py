@@ -6,7 +6,7 @@ import os
 import shutil
 import socket
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, asynccontextmanager, suppress
 
 from bot.model import UsageError
@@ -23,12 +23,20 @@ class Unavailable(Exception):
     """The sandbox did not start, and nothing was run. The message says why."""
 
 
-async def confine(task: Task, settings: SandboxSettings) -> Finished:
-    """When this returns, raises or is cancelled, every process of the task has ended."""
+async def confine(
+    task: Task, settings: SandboxSettings, collect: Callable[[int], Awaitable[None]] | None = None
+) -> Finished:
+    """When this returns, raises or is cancelled, every process of the task has ended.
+
+    If they end by themselves, `collect` gets a descriptor of the /tmp that they left.
+    """
     limits = settings.limits
     try:
         async with asyncio.timeout(task.deadline.seconds), _sandbox(task, settings) as (process, folders):
-            return await watch.watched(process, folders, task.building, limits)
+            done = await watch.watched(process, folders, task.building, limits)
+            if collect:
+                await collect(folders[1])
+            return done
     except TimeoutError:
         why = task.deadline.excess
     except Flood:

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from bot.sandbox.process import Flood, run
 
-_PLAIN = {"PATH": os.defpath, "LC_ALL": "C"}
+PLAIN = {"PATH": os.defpath, "LC_ALL": "C"}
 
 
 async def size(folder: Path) -> int:
     """In bytes. A tree that hides some of itself counts as larger than any limit."""
     try:
-        done = await run(["du", "-sk", folder], _PLAIN)
+        done = await run(["du", "-sk", folder], PLAIN)
     except Flood:
         return sys.maxsize
     if "Permission denied" in done.complaint:
@@ -25,7 +25,7 @@ async def size(folder: Path) -> int:
 
 async def remove(folder: Path) -> None:
     """`folder` itself must be ours, and nothing may still be writing in it."""
-    if folder.exists() and (await run(["rm", "-rf", folder], _PLAIN, most=sys.maxsize)).status:
+    if folder.exists() and (await run(["rm", "-rf", folder], PLAIN, most=sys.maxsize)).status:
         # Only folders: a file may be a hard link into a mirror.
         unlock = [
             "find",
@@ -41,5 +41,5 @@ async def remove(folder: Path) -> None:
             "{}",
             ";",
         ]
-        await run(unlock, _PLAIN, most=sys.maxsize)
-        await run(["rm", "-rf", folder], _PLAIN, most=sys.maxsize)
+        await run(unlock, PLAIN, most=sys.maxsize)
+        await run(["rm", "-rf", folder], PLAIN, most=sys.maxsize)

@@ -9,6 +9,7 @@ import pkgutil
 import resource
 import signal
 import socket
+import subprocess
 import sys
 import threading
 from contextlib import suppress
@@ -17,6 +18,8 @@ from pathlib import Path
 NOBODY = 65534
 HOME = "/tmp/home"
 SCRATCH = ("/tmp", "/dev/shm")
+# The outcome cache's name in a scratch folder, and where an archive of it is shown.
+OUTCOMES, SEED = "outcomes", "/outcomes.tar"
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE = 1, 4
 
 
@@ -38,9 +41,17 @@ def main(descriptor: str, processes: str, file_size: str, function: str, *argume
     if worker := os.fork():
         os._exit(_attend(worker, lifeline))
     lifeline.close()
+    if os.path.exists(SEED):
+        unpack(SEED, SCRATCH[0])
     # Called here, because a new program would be open to tracing again.
     status: int = pkgutil.resolve_name(function)(list(arguments))
     return status
+
+
+def unpack(archive: str, scratch: str) -> None:
+    """What does not come out is only missing from the cache."""
+    command = ["tar", "--extract", "--no-same-owner", "--file", archive, "--directory", scratch]
+    subprocess.run(command, env={"PATH": os.defpath}, stderr=subprocess.DEVNULL)
 
 
 def _give_up_privileges() -> None:

@@ -41,6 +41,7 @@ async def started(
     keep: Sequence[int] = (),
     folder: Path = Path("/"),
     grace: float = 0,
+    quiet: bool = False,
 ) -> AsyncIterator[asyncio.subprocess.Process]:
     """The child inherits the descriptors in `keep`. With `grace`, it is asked to end before it is killed."""
     process = await asyncio.create_subprocess_exec(
@@ -50,7 +51,7 @@ async def started(
         env=env,
         stdin=asyncio.subprocess.DEVNULL,
         stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.DEVNULL if quiet else asyncio.subprocess.PIPE,
         pass_fds=keep,
         start_new_session=True,
         # What git writes must be readable in the sandbox, which may run as another user.

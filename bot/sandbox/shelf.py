@@ -6,8 +6,10 @@ kernel drops a dead process's locks, so a tree that is not locked is not in use.
 
 import asyncio
 import fcntl
+import math
 import os
 import random
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
@@ -86,16 +88,18 @@ class Shelf:
         finally:
             await self.trim()
 
-    async def trim(self) -> None:
-        """Of what is not in use, removes the drafts and the oldest trees that do not fit."""
+    async def trim(self, unused_for: float = math.inf) -> None:
+        """Of what is not in use, removes the drafts, and the oldest trees that are too old or do not fit."""
         entries = sorted(self._entries())
         total = sum(size for _, _, size in entries)
-        for _, name, size in entries:
+        for used, name, size in entries:
+            # There may be thousands, and webhooks wait.
+            await asyncio.sleep(0)
             with self._open(name) as slot:
                 if not slot.try_lock(fcntl.LOCK_EX):
                     continue
                 await disk.remove(slot.draft)
-                if total > self.capacity or not slot.folder.exists():
+                if total > self.capacity or time.time() - used > unused_for or not slot.folder.exists():
                     total -= size
                     await slot.drop()
                     slot.folder.with_suffix(".lock").unlink()

@@ -39,8 +39,9 @@ class Intake:
         await asyncio.shield(batch.commit)
 
     async def _commit(self, batch: _Batch) -> None:
+        # Outside the lock, so that a slow commit and this wait do not add up.
+        if self._queue.is_flooded:
+            await asyncio.sleep(GATHER_SECONDS)
         async with self._committing:
-            if self._queue.is_flooded:
-                await asyncio.sleep(GATHER_SECONDS)
             self._open = _Batch()
             await asyncio.wrap_future(self._thread.submit(self._queue.add_all, batch.arrivals))

@@ -44,6 +44,11 @@ class Plan(Frozen):
     # Only for a merge group: the ref to fetch in place of a pull request's, and the commit under it.
     ref: str | None = None
     base_commit: str | None = None
+    # Whether the author and the pusher have write access, so that no approval was needed.
+    by_writers: bool = False
+
+    def asks_the_same_as(self, other: "Plan | None") -> bool:
+        return self.model_copy(update={"by_writers": other.by_writers}) == other if other else False
 
 
 class Job(Frozen):

@@ -15,6 +15,7 @@ from bot.sandbox.bare import run_bare
 from bot.sandbox.check import Interpreter, named_interpreter, reaches_tests, run_check
 from bot.sandbox.checkout import Checkout
 from bot.sandbox.environment.cache import NotBuilt, built_interpreter, is_built
+from bot.sandbox.outcomes import Outcomes
 from bot.sandbox.process import Finished
 from bot.service.job import could_not_check
 from bot.service.settings import WorkerSettings
@@ -27,6 +28,7 @@ class LocalReview:
     checkout: Checkout
     config: bytes
     settings: WorkerSettings
+    outcomes: Outcomes | None = None
 
     async def confined(self, tests: bool) -> Report:
         """Without `tests`, only the rules read the change."""
@@ -49,6 +51,7 @@ class LocalReview:
             seconds=self._seconds,
             variables=settings.review_environment,
             grace=settings.timing.grace,
+            outcomes=self.outcomes if tests else None,
         )
         return read_report(done, self.checkout.source.head)
 
@@ -58,8 +61,9 @@ class LocalReview:
 
     async def _in_sandbox(self, python: Interpreter | None) -> Report:
         box, variables = self.settings.sandbox, self.settings.review_environment
+        kept = self.outcomes if python else None
         done = await run_check(
-            self.checkout, self.config, python, box, seconds=self._seconds, variables=variables
+            self.checkout, self.config, python, box, seconds=self._seconds, variables=variables, outcomes=kept
         )
         return read_report(done, self.checkout.source.head)
 

@@ -4,6 +4,7 @@ import logging
 
 from bot.github.checks import start_check
 from bot.github.client import Client
+from bot.github.events import Cause
 from bot.github.posts import Context, GpuOffer, Outcome
 from bot.github.refs import default_branch
 from bot.model import Report
@@ -14,6 +15,7 @@ from bot.sandbox.confine import Unavailable
 from bot.sandbox.git import FetchFailed
 from bot.sandbox.limits import Stopped
 from bot.sandbox.mirror import Source
+from bot.sandbox.outcomes import Outcomes, borrow, discard
 from bot.service.config import choose_config
 from bot.service.currency import is_outdated
 from bot.service.job import Job, Move, Plan, Setback, Stage, could_not_check
@@ -62,7 +64,7 @@ async def _attempt(
     timeout = settings.timing.git_timeout
     try:
         async with check_out(source, settings.sandbox, links=links, timeout=timeout) as checkout:
-            return await _review(checkout, plan, client, settings, no_sandbox)
+            return await _review(checkout, job, plan, client, settings, no_sandbox)
     except FetchFailed as error:
         raise Setback(str(error)) from None
     except Stopped as error:
@@ -70,7 +72,7 @@ async def _attempt(
 
 
 async def _review(
-    checkout: Checkout, plan: Plan, client: Client, settings: WorkerSettings, no_sandbox: str | None
+    checkout: Checkout, job: Job, plan: Plan, client: Client, settings: WorkerSettings, no_sandbox: str | None
 ) -> Outcome | Request:
     if checkout.fork_point is None:
         return Outcome(report=could_not_check("it shares no history with its base branch", plan.head))
@@ -98,8 +100,17 @@ async def _review(
             runner_wait=policy.gpu.runner_wait,
             context=context,
         )
-    report = await _report(LocalReview(checkout, config.content, settings), plan, bool(no_sandbox))
+    review = LocalReview(checkout, config.content, settings, await _outcomes(job, plan, checkout, settings))
+    report = await _report(review, plan, bool(no_sandbox))
     return context.around(untested(report, no_sandbox) if no_sandbox and not in_actions else report)
+
+
+async def _outcomes(job: Job, plan: Plan, checkout: Checkout, settings: WorkerSettings) -> Outcomes | None:
+    """Only for writers: a commit could plant a pass for a later one that shows no trace of it."""
+    whose = (settings.sandbox, job.event.repository.id, job.pull)
+    if job.event.cause is Cause.RERUN:
+        await discard(*whose)
+    return await borrow(*whose, checkout.root.parent) if plan.by_writers else None
 
 
 async def _report(review: LocalReview, plan: Plan, no_sandbox: bool) -> Report:

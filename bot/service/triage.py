@@ -40,9 +40,10 @@ async def _review_or_not(job: Job, pull: Pull, client: Client, queue: Queue, con
     withheld = why_withheld(people, writers)
     if withheld and confined and await _is_open_to_all(client, pull):
         withheld = None
-    plan = Plan(head=pull.head, base_branch=pull.base_branch, withheld=withheld)
+    by_writers = why_withheld(People(people.author, people.fork_pushers), writers) is None
+    plan = Plan(head=pull.head, base_branch=pull.base_branch, withheld=withheld, by_writers=by_writers)
     standing = await asyncio.to_thread(queue.standing_plan, job)
-    if plan == standing and not rerun:
+    if plan.asks_the_same_as(standing) and not rerun:
         return Move(job=job.at(Stage.DONE))
     review = job.at(Stage.ANNOUNCE, plan=plan, head=plan.head)
     if pull.changed_files > MAX_FILES:

@@ -10,6 +10,7 @@ from functools import partial
 from sqlalchemy.exc import SQLAlchemyError
 
 from bot.github.client import App
+from bot.sandbox.outcomes import expire
 from bot.service.attendance import attend
 from bot.service.job import Job, Stage
 from bot.service.lane.slots import schedule
@@ -45,6 +46,8 @@ class Worker:
             loops.create_task(self._take(QUICK_STAGES, QUICK_LOOPS))
             loops.create_task(self._take((Stage.SWEEP,), self.settings.reviews))
             periodic = [self._repeat(partial(asyncio.to_thread, schedule, self.queue), timing.poll)]
+            # No chore, as each host has a cache of its own.
+            periodic += [self._repeat(partial(expire, self.settings.sandbox, timing.keep_days), timing.tidy)]
             periodic += (self._repeat(partial(do_if_due, c, self.queue), c.interval / 10) for c in chores)
             tasks = [loops.create_task(each) for each in periodic]
             await self.stopping.wait()
