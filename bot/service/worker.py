@@ -64,7 +64,7 @@ class Worker:
     async def _give_way(self) -> None:
         """In a flood of deliveries jobs can wait, and GitHub does not wait for its answers."""
         if self.queue.is_flooded:
-            await asyncio.sleep(4 * self.settings.timing.poll)
+            await asyncio.sleep(8 * self.settings.timing.poll)
 
     async def _take(self, stages: Collection[Stage], most: int) -> None:
         timing = self.settings.timing

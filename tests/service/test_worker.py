@@ -10,7 +10,7 @@ from bot.service.worker import QUICK_STAGES, Worker
 from tests.service.test_queue import add
 
 
-@pytest.mark.parametrize(("age", "pauses"), [(0, [1, 1, 1]), (1, [])])
+@pytest.mark.parametrize(("age", "pauses"), [(0, [2, 2, 2]), (1, [])])
 async def test_in_a_flood_the_worker_pauses_before_each_job_and_still_takes_it(
     queue, monkeypatch, age, pauses
 ):
