@@ -14,6 +14,7 @@ from bot.sandbox.settings import sandbox_settings
 from tests.standin import StandIn, serving, wait_until
 from tests.standin.actions import Actions
 from tests.standin.repository import Pull, git
+from tests.standin.reviews import ReviewComment
 from tests.standin.runner import local_requirement
 
 PROJECT = Path(__file__).with_name("mixer")
@@ -33,7 +34,7 @@ def main() -> int:
         (clone / ".github/workflows").mkdir()
         (clone / ".github/workflows/ranksweep.yml").write_text(workflow_text())
         git(clone, "init", "--quiet", "--initial-branch=main")
-        commit(clone, "")
+        commit(clone, (PROJECT / TEST_FILE).read_bytes())
         heading("Starting `ranksweep serve` and a stand-in GitHub. The devices are simulated on the CPU.")
         env = {"RANKSWEEP_REQUIREMENT": local_requirement(scratch), **sandbox_choice(scratch)}
         with StandIn(Path(scratch, "github")) as github, serving(github, sys.executable, env=env) as service:
@@ -61,14 +62,19 @@ def play(github: StandIn, clone: Path) -> list[str]:
     repository = github.add_repository("acme/mixer", clone)
 
     heading("A pull request adds a test. It passes on its author's laptop, which has one device.")
-    commit(clone, NEW_TEST, show=True)
+    commit(clone, (clone / TEST_FILE).read_bytes() + NEW_TEST.encode(), show=True)
     pull = repository.open_pull()
     before, found = show_review(pull)
 
-    heading("The author pushes a fix: the batch follows the number of devices.")
-    commit(clone, NEW_TEST.replace("batch=1", ""), show=True)
+    (suggestion,) = wait_until(lambda: pull.review_comments, "the suggestion")
+    offered = show_suggestion(suggestion)
+
+    heading("The author applies the suggestion: the batch follows the number of devices.")
+    commit(clone, suggestion.applied_to((clone / TEST_FILE).read_bytes()), show=True)
     pull.push()
     after, resolved = show_review(pull)
+    wait_until(lambda: suggestion.suggested is None, "the suggestion to be resolved")
+    settled = show_suggestion(suggestion)
 
     heading("A maintainer adds the label `run-multi-gpu`. No GPU is used: the runner's four are SIMULATED.")
     on_gpus, joined = show_gpu_lane(github, pull)
@@ -76,6 +82,8 @@ def play(github: StandIn, clone: Path) -> list[str]:
     expected = {
         "the first check did not fail": before == "failure",
         "the comment did not report the batch as indivisible": "indivisible" in found,
+        "the suggested fix was not verified": "**Verified**" in offered,
+        "the suggestion was not resolved": "**Resolved.**" in settled,
         "the second check is not green": after == "success",
         "the one comment was not edited to say so": len(pull.comments) == 1 and "Resolved" in resolved,
         "the GPU check is not green": on_gpus == "success",
@@ -84,8 +92,8 @@ def play(github: StandIn, clone: Path) -> list[str]:
     return [fault for fault, held in expected.items() if not held] + github.violations
 
 
-def commit(clone: Path, added_test: str, show: bool = False) -> None:
-    (clone / TEST_FILE).write_text((PROJECT / TEST_FILE).read_text() + added_test)
+def commit(clone: Path, tests: bytes, show: bool = False) -> None:
+    (clone / TEST_FILE).write_bytes(tests)
     git(clone, "add", ".")
     git(clone, "-c", "user.name=Demo", "-c", "user.email=demo@example.invalid", "commit", "-qm", "Demo")
     if show:
@@ -116,6 +124,12 @@ def show_review(pull: Pull, gpu: bool = False) -> tuple[str | None, str]:
     if not pull.comments:
         quote(check.summary)
     return check.conclusion, "".join(comment.body for comment in pull.comments)
+
+
+def show_suggestion(comment: ReviewComment) -> str:
+    print(f"\nReview comment at {comment.path}:{comment.last}{', edited' if comment.edits else ''}:\n")
+    quote(comment.body.partition("\n")[2])
+    return str(comment.body)
 
 
 def heading(text: str) -> None:
