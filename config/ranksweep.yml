@@ -33,6 +33,9 @@ fix_budget: 900
 # Seconds for one test at one count.
 test_timeout: 120
 
+# With false, every test runs at every count in a process that has collected it anew, and nothing is cached.
+shortcuts: true
+
 # The levels that fail the check: error, warning, note.
 fail_on: [error]
 

@@ -130,6 +130,7 @@ class Policy(Section):
     budget: Seconds = 1800
     fix_budget: SecondsOrZero = 900
     test_timeout: Seconds = 120
+    shortcuts: bool = True
     fail_on: Annotated[tuple[Annotated[Level, BeforeValidator(lower)], ...], BeforeValidator(as_list)] = (
         Level.ERROR,
     )

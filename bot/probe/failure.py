@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import linecache
 import sys
 import traceback
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from typing import Any
 
 from .job import MAX_FRAMES, Project
 from .patching import around
+from .source import syntax_of
 
 MAX_MESSAGE = 4000
 _KEPT = "_ranksweep_uneven"
@@ -96,7 +96,7 @@ def _failed_split(frames: list[FrameType]) -> dict[str, object] | None:
 
 def _failed_guard(frame: FrameType, line: int) -> dict[str, object] | None:
     """The operands of `assert a % b == 0`, or of `if a % b:` around a raise."""
-    tree = ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))
+    tree = syntax_of(frame.f_code.co_filename)
     for guard in _guards(tree, line):
         for node in ast.walk(guard):
             if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod) and _is_pure(node):
@@ -109,7 +109,7 @@ def _failed_guard(frame: FrameType, line: int) -> dict[str, object] | None:
 def _missing_piece(frame: FrameType, line: int) -> dict[str, object] | None:
     """`x.chunk(n)[rank]` or `x.split(size)[rank]`, where rounding up left fewer pieces than ranks."""
     torch = sys.modules["torch"]
-    nodes = list(ast.walk(ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))))
+    nodes = list(ast.walk(syntax_of(frame.f_code.co_filename)))
     assigned = {
         ast.unparse(node.targets[0]): node.value
         for node in nodes

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import _imp
 import copy
+import hashlib
 import importlib.util
+import marshal
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
-from types import ModuleType
+from importlib.util import MAGIC_NUMBER
+from types import CodeType, ModuleType
+
+from .store import Store
 
 
 class Imports:
     """Announces modules as they load, and keeps an editable install from leading out of the scratch copy."""
 
-    def __init__(self, root: str, origin: str) -> None:
-        self._root, self._origin = root, origin
+    def __init__(self, root: str, origin: str, store: Store | None) -> None:
+        self._root, self._origin, self._store = root, origin, store
         self._named: dict[str, list[Callable[[ModuleType], None]]] = {}
         # Called with each module that loads from the scratch copy.
         self.on_project_module: Callable[[ModuleType], None] | None = None
@@ -54,7 +60,8 @@ class Imports:
         callbacks = list(self._named.get(name, ()))
         if self.on_project_module and file.startswith(self._root):
             callbacks.append(self.on_project_module)
-        return _announcing(spec, callbacks) if callbacks else spec
+        store = self._store if file.startswith(self._root) else None
+        return _with_loader(spec, callbacks, store) if callbacks or store else spec
 
     def _in_copy(self, path: str) -> str:
         if "site-packages" in path or not os.path.isabs(path):
@@ -67,8 +74,24 @@ class Imports:
         return os.path.normpath(self._root + real[len(self._origin) :])
 
 
-def _announcing(spec: ModuleSpec, callbacks: Sequence[Callable[[ModuleType], None]]) -> ModuleSpec:
+def _with_loader(
+    spec: ModuleSpec, callbacks: Sequence[Callable[[ModuleType], None]], store: Store | None
+) -> ModuleSpec:
     class Loader(SourceFileLoader):
+        def get_code(self, fullname: str) -> CodeType | None:
+            """Each scratch copy starts without bytecode."""
+            if store is None:
+                return super().get_code(fullname)
+            source = self.get_data(self.path)
+            key = hashlib.sha256(b"%s%d%s" % (MAGIC_NUMBER, sys.flags.optimize, source)).hexdigest()
+            if saved := store.read(key):
+                code: CodeType = marshal.loads(saved)
+                _imp._fix_co_filename(code, self.path)  # type: ignore[attr-defined]
+            else:
+                code = self.source_to_code(source, self.path)
+                store.write(key, marshal.dumps(code))
+            return code
+
         def exec_module(self, module: ModuleType) -> None:
             super().exec_module(module)
             for callback in callbacks:

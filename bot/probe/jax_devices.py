@@ -8,19 +8,24 @@ import re
 import sys
 from typing import Any
 
+from .cuda.sight import is_ours, module_of
 from .imports import Imports
+from .patching import around
+from .reach import Reach
 
 COUNT_FLAG = re.compile(r"--xla_force_host_platform_device_count[= ]\d+")
 _BRIDGE = "jax._src.xla_bridge"
+_QUESTIONS = ("devices", "local_devices", "device_count", "local_device_count")
 
 
 class JaxDevices:
-    def __init__(self, count: int, imports: Imports) -> None:
-        self._count = count
+    def __init__(self, count: int, imports: Imports, reach: Reach) -> None:
+        self._count, self._reach = count, reach
         self._count_pinned = self._platform_pinned = False
         self._exported = self._platform_is_ours = False
         imports.after("jaxlib.xla_client", self._hook_client)
         imports.after(_BRIDGE, self._hook_backends)
+        imports.after("jax", self._hook_questions)
 
     @property
     def pinned(self) -> bool:
@@ -47,10 +52,41 @@ class JaxDevices:
         self._platform_pinned |= "cpu" in (env.get("JAX_PLATFORMS"), env.get("JAX_PLATFORM_NAME"))
         self._platform_pinned |= env.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
         self._platform_is_ours = "jax" not in sys.modules
-        flags = COUNT_FLAG.sub("", env.get("XLA_FLAGS", ""))
-        env["XLA_FLAGS"] = f"{flags} --xla_force_host_platform_device_count={self._count}".strip()
+        self.recount(self._count)
         env["JAX_PLATFORMS"] = "cpu"
         env.pop("JAX_NUM_CPU_DEVICES", None)
+
+    def recount(self, count: int) -> None:
+        self._count = count
+        if self._exported:
+            flags = COUNT_FLAG.sub("", os.environ.get("XLA_FLAGS", ""))
+            os.environ["XLA_FLAGS"] = f"{flags} --xla_force_host_platform_device_count={count}".strip()
+
+    def _hook_questions(self, jax: Any) -> None:
+        """Every answer comes from the client, but one function remembers its own."""
+        bridge: Any = sys.modules.get(_BRIDGE)
+        if bridge is None:  # the project's own module of that name
+            return
+        remembering = bridge.local_devices
+        try:
+            around(sys.modules["jaxlib.xla_client"].Client, *_QUESTIONS)(self._asking)
+        except (KeyError, AttributeError, TypeError):
+            self._reach.give_up()
+        around(bridge, "local_devices")(self._asking)
+        for name, module in list(sys.modules.items()):
+            if name.partition(".")[0] == "jax" and vars(module).get("local_devices") is remembering:
+                vars(module)["local_devices"] = bridge.local_devices
+
+    def _asking(self, ask: Any, *args: Any, **kwargs: Any) -> Any:
+        if not self._reach.has_met:
+            frame, entry = sys._getframe(), _QUESTIONS[0]
+            while frame.f_back and (is_ours(frame) or module_of(frame) in (_BRIDGE, "jax._src.util")):
+                entry = frame.f_code.co_name if module_of(frame) == _BRIDGE else entry
+                frame = frame.f_back
+            # The bridge's other functions start the backend, or count processes.
+            if entry in _QUESTIONS:
+                self._reach.asked(frame)
+        return ask(*args, **kwargs)
 
     def _hook_backends(self, bridge: Any) -> None:
         start = bridge.backends

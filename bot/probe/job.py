@@ -47,6 +47,21 @@ class Job:
     cuda: bool = False
     # Pytest runs as every rank, as under torchrun.
     launched: bool = False
+    # Where the review's processes share compiled code, if they do.
+    store: str = ""
+    # It is to become a template for all counts, if it can.
+    offers: bool = False
+    # It is to find the tests that never meet the count, if it can.
+    scouts: bool = False
+
+    @classmethod
+    def read(cls, file: str) -> Job:
+        with open(file, "rb") as stream:
+            return cls(**json.load(stream))
+
+    @property
+    def scratch(self) -> str:
+        return os.path.dirname(self.events)
 
 
 def is_named(test: str, name: str) -> bool:
@@ -61,10 +76,10 @@ def is_test_code(path: str) -> bool:
 class Project:
     """Tells the project's code from that of its dependencies."""
 
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, scratch: str) -> None:
         self._prefix = os.path.realpath(root) + os.sep
-        # Holds the copy and the temporary files, under a name that differs in every process.
-        self.scratch = os.path.dirname(root)
+        # These hold the temporary files and the copy, under names that differ between processes.
+        self.scratch, self._holder = scratch, os.path.dirname(root)
         self._paths: dict[str, str | None] = {}
 
     def path(self, filename: str) -> str | None:
@@ -73,6 +88,9 @@ class Project:
             ours = real.startswith(self._prefix) and "site-packages" not in real and os.path.isfile(real)
             self._paths[filename] = real[len(self._prefix) :] if ours else None
         return self._paths[filename]
+
+    def without_scratch(self, text: str) -> str:
+        return text.replace(self.scratch, "").replace(self._holder, "")
 
     def place(self, filename: str, line: int | None) -> Place | None:
         path = self.path(filename)
@@ -99,6 +117,12 @@ class Channel:
         self.fd = os.open(path, os.O_WRONLY | os.O_APPEND)
         # Bound now: a test may have these patched when we need them.
         self._write, self._encode = os.write, json.JSONEncoder(ensure_ascii=False).encode
+
+    def move(self, old: str, new: str) -> None:
+        """Goes on in another file, which gets all that was sent but for the last event."""
+        with open(old, "rb") as sent, open(new, "ab") as file:
+            file.writelines(sent.readlines()[:-1])
+            os.dup2(file.fileno(), self.fd, inheritable=False)
 
     def send(self, event: str, **fields: object) -> None:
         self._write(self.fd, self._encode({"event": event, **fields}).encode(errors="replace") + b"\n")

@@ -7,29 +7,19 @@ import re
 import time
 from collections.abc import Generator, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import pytest
 
 from .failure import MAX_MESSAGE
-from .instruments import Instruments
-from .jax_devices import JaxDevices
 from .job import Job, Place, is_named
-from .ranks.lockstep import Lockstep
-from .real_devices import RealDevices
+from .session import Session
 
 # Options that would move the tests into other processes, where the probe is not.
 _WORKER_OPTION = re.compile(r"-n|--(numprocesses|dist|maxprocesses|tx|max-worker-restart)")
 _WORKER_FLAG = re.compile(
     rf"-n=?(\d+|auto|logical)|({_WORKER_OPTION.pattern})=.*|-d|--forked|--\S*loadscope-reorder"
 )
-
-
-class Observer(Protocol):
-    def start(self, test: str, item: pytest.Item) -> None: ...
-
-    def finish(self) -> dict[str, object]:
-        """Fields to add to the test's result."""
 
 
 def without_workers(args: Sequence[str]) -> list[str]:
@@ -44,19 +34,20 @@ def without_workers(args: Sequence[str]) -> list[str]:
 
 
 class Plugin:
-    def __init__(
-        self,
-        job: Job,
-        instruments: Instruments,
-        devices: JaxDevices | RealDevices,
-        observers: Sequence[Observer],
-        lockstep: Lockstep | None,
-    ) -> None:
-        self._job, self._project, self._instruments = job, instruments.project, instruments
-        self._lockstep = lockstep
-        self._devices, self._observers = devices, observers
+    def __init__(self, session: Session) -> None:
+        self._session, self._instruments = session, session.instruments
+        self._project, self._devices, self._lockstep = (
+            self._instruments.project,
+            session.devices,
+            session.lockstep,
+        )
         self._result: dict[str, object] = {}
         self._clock = time.monotonic
+
+    @property
+    def _job(self) -> Job:
+        """In a fork of a template it is no longer the one that the process began with."""
+        return self._instruments.job
 
     def _send(self, event: str, **fields: object) -> None:
         """Of several ranks the first speaks. The sweep hears from each of them what it raised."""
@@ -98,11 +89,15 @@ class Plugin:
         )
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, Any, None]:
+    def pytest_collection_modifyitems(
+        self, config: Any, items: list[pytest.Item]
+    ) -> Generator[None, Any, None]:
         found = list(items)
         yield
         # The project's hooks come first: they may rename tests, or expect to see them all.
         kept = set(items)
+        if self._session.part_ways() and (folders := getattr(config, "_tmp_path_factory", None)):
+            folders._given_basetemp = Path(self._session.basetemp)
         wanted = [item for item in found if self._is_wanted(item)]
         self._send(
             "collected",
@@ -116,7 +111,14 @@ class Plugin:
         due = {item for item in wanted if self._id(item) not in self._job.done}
         items[:] = [item for item in items if item in due]
         self._devices.export()
-        self._instruments.collected()
+        self._session.collected()
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self) -> Generator[None, Any, None]:
+        # Plugins write their reports now, into the tree that forks share.
+        if self._session.is_fork:
+            self._session.end()
+        yield
 
     def _is_wanted(self, item: pytest.Item) -> bool:
         path, test = self._path(item), self._id(item)
@@ -146,11 +148,11 @@ class Plugin:
         test = self._id(item)
         self._result = {}
         self._send("started", test=test, pinned=self._devices.pinned)
-        member = self._instruments.member
+        member, reach = self._instruments.member, self._instruments.reach
         if self._lockstep:
             self._lockstep.meet()
             member.resume(anew=True)
-        for observer in self._observers:
+        for observer in self._session.observers:
             observer.start(test, item)
         start, joins = self._clock(), member.joins - self._instruments.is_in_group
         yield
@@ -158,14 +160,18 @@ class Plugin:
         result.update(
             seconds=self._clock() - start, devices=self._devices.actual(), pinned=self._devices.pinned
         )
-        for observer in self._observers:
+        for observer in self._session.observers:
             result.update(observer.finish())
+        result = self._noting_wish(self._path(item), result, member.joins > joins)
+        if member.joins > joins or result["wants_launcher"]:
+            reach.give_up()
+        result["blind"] = reach.is_blind(result)
         in_step = not self._lockstep or self._lockstep.end_test(result["status"] == "failed")
-        self._send(
-            "finished", test=test, result=self._noting_wish(self._path(item), result, member.joins > joins)
-        )
+        self._send("finished", test=test, result=result)
         if not in_step:
             os._exit(0)
+        if reach.is_scouting and reach.has_met:
+            self._session.end()
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:

@@ -14,6 +14,7 @@ from .reach import Reach
 
 ASK_SECONDS = 120
 _VISIBILITY = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+_FRAMEWORKS = {"jaxlib", "torch", "tensorflow"}
 _ASK_TORCH = """
 import torch
 count = torch.cuda.device_count() if torch.cuda.is_available() else 0
@@ -30,7 +31,9 @@ class RealDevices:
         self._reach = reach
 
     def export(self) -> None:
-        """The project's own settings stand."""
+        """The project's own settings stand. Nothing watches what is asked of a real framework."""
+        if sys.modules.keys() & _FRAMEWORKS:
+            self._reach.give_up()
 
     def actual(self) -> int | None:
         jax = _jax()
@@ -40,12 +43,11 @@ class RealDevices:
         self._reach.start(test, item)
 
     def finish(self) -> dict[str, object]:
-        reach = self._reach.finish()
+        self._reach.finish()
+        self.export()
         jax = _jax()
         found = {"JAX": jax, "PyTorch": _torch(beside_jax=bool(jax), ranks=self._reach.launches)}
         return {
-            **reach,
-            "blind": reach["blind"] and "torch" not in sys.modules,
             "backends": [
                 {"framework": name, "platform": seen[0], "count": seen[1]}
                 for name, seen in found.items()

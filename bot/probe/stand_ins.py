@@ -9,7 +9,6 @@ import ast
 import builtins
 import importlib.util
 import inspect
-import linecache
 import sys
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -17,6 +16,7 @@ from importlib.machinery import ModuleSpec
 from types import FrameType, ModuleType
 from typing import Any
 
+from .source import syntax_of
 from .witness import Witness
 
 _CATCHES_IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError", "Exception")
@@ -105,7 +105,7 @@ def _is_import_machinery(frame: FrameType) -> bool:
 @cache
 def _guarded_lines(filename: str) -> frozenset[int]:
     lines: set[int] = set()
-    for node in ast.walk(ast.parse("".join(linecache.getlines(filename)))):
+    for node in ast.walk(syntax_of(filename)):
         if isinstance(node, ast.Try):
             caught = [
                 ast.unparse(each.type) if each.type else "Exception"

@@ -56,6 +56,18 @@ class Stale(Frozen):
     settings: dict[Name, Text | None]
 
 
+class Offered(Frozen):
+    """The probe has become a template, and waits to be forked."""
+
+    event: Literal["offered"]
+
+
+class Met(Frozen):
+    """A probe that was to be a template or a scout has met the count."""
+
+    event: Literal["met"]
+
+
 class Remark(Frozen):
     event: Literal["remark"]
     kind: Literal["needs-gpu", "misbound"]
@@ -129,5 +141,6 @@ class RankReplayed(Frozen):
 
 RankRecord = RankRan | RankCall | RankReplayed
 RankEvent = Remark | RankState | Sharing
-Event = Loading | FileEnded | Collected | Started | Finished | Replayed | Stale | RankEvent | RankRecord
+Start = Stale | Offered | Met
+Event = Loading | FileEnded | Collected | Started | Finished | Replayed | Start | RankEvent | RankRecord
 EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])

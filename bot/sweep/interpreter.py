@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import BinaryIO, Self
 
 from bot.probe import boot
+from bot.probe.start.nursery import JobRequest
 from bot.sweep.warmth import Warmth
 
 # Each holds a framework in memory.
@@ -35,6 +36,24 @@ class _Server:
         self.process.wait()
 
 
+@contextmanager
+def request(
+    line: socket.socket, job_file: Path, cwd: Path, env: Mapping[str, str], idle: bool = False
+) -> Iterator[None]:
+    """Has a keeper run a job, and at the end waits until it has ended all of its processes."""
+    try:
+        with suppress(OSError):
+            asked = JobRequest(job=str(job_file), cwd=str(cwd), env=dict(env), idle=idle)
+            line.sendall(json.dumps(asked).encode() + b"\n")
+        yield
+    finally:
+        with suppress(OSError):
+            line.shutdown(socket.SHUT_WR)
+            line.settimeout(CLEAN_UP_SECONDS)
+            while line.recv(4096):
+                pass
+
+
 class Interpreter:
     def __init__(self, python: Path) -> None:
         self.python = python
@@ -44,6 +63,8 @@ class Interpreter:
         self.warmths: dict[str, Warmth] = {}
         # Tests and files that run only if PyTorch is shown no CUDA.
         self.without_cuda: set[str] = set()
+        # Files whose tests write into the tree, so that each count needs its own.
+        self.writers: set[str] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -58,6 +79,7 @@ class Interpreter:
     @cached_property
     def _janitor(self) -> tuple[Path, subprocess.Popen[bytes]]:
         folder = Path(tempfile.mkdtemp(prefix="ranksweep-")).resolve()
+        (folder / "store").mkdir()
         return folder, subprocess.Popen(
             ["/bin/sh", "-c", _JANITOR, folder],
             env={"PATH": os.defpath},
@@ -66,6 +88,12 @@ class Interpreter:
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
+
+    @property
+    def store(self) -> Path:
+        """For the code that the probes compile."""
+        with self._lock:
+            return self._janitor[0] / "store"
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -76,7 +104,7 @@ class Interpreter:
 
     @contextmanager
     def job(
-        self, warmth: Warmth, job_file: Path, cwd: Path, env: Mapping[str, str], log: BinaryIO
+        self, warmth: Warmth, job_file: Path, cwd: Path, env: Mapping[str, str], log: BinaryIO, idle: bool
     ) -> Iterator[socket.socket]:
         """A line to the job's keeper. When this ends, so has every process of the job."""
         line, theirs = socket.socketpair()
@@ -87,17 +115,9 @@ class Interpreter:
                 with suppress(OSError):
                     socket.send_fds(server.control, [b"."], [theirs.fileno(), log.fileno()])
             try:
-                with suppress(OSError):
-                    line.sendall(
-                        json.dumps({"job": str(job_file), "cwd": str(cwd), "env": env}).encode() + b"\n"
-                    )
-                yield line
+                with request(line, job_file, cwd, env, idle):
+                    yield line
             finally:
-                with suppress(OSError):
-                    line.shutdown(socket.SHUT_WR)
-                    line.settimeout(CLEAN_UP_SECONDS)
-                    while line.recv(4096):
-                        pass
                 if not warmth.modules:
                     server.close()
 

@@ -2,7 +2,7 @@
 
 import re
 import signal
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from bot.change.target import Target
 from bot.model import Location, Status
@@ -34,8 +34,10 @@ _FRAME = re.compile(r'^  File "(.+)", line (\d+) in ', re.MULTILINE)
 
 
 class Ledger:
-    def __init__(self, targets: Sequence[Target], count: int, launched: bool = False) -> None:
-        self.run, self.ranks = Run(), Ranks(count, launched)
+    def __init__(
+        self, targets: Sequence[Target], count: int, launched: bool = False, skip: Set[str] = frozenset()
+    ) -> None:
+        self.run, self.ranks, self._skip = Run(), Ranks(count, launched), skip
         self._records = Records()
         self._targets, self._count = targets, count
         self._collected = self._pinned = False
@@ -49,9 +51,13 @@ class Ledger:
     @property
     def open_targets(self) -> list[Target]:
         """The files with work left."""
-        pending = {file_of(test) for test in self.run.defined if test not in self.run.tests}
+        pending = set(map(file_of, self._pending))
         unsettled = [target for target in self._targets if target.path not in self.run.files]
         return [target for target in unsettled if not self._collected or target.path in pending]
+
+    @property
+    def _pending(self) -> set[str]:
+        return self.run.defined.keys() - self.run.tests.keys() - self._skip
 
     @property
     def settled(self) -> int:
@@ -97,7 +103,7 @@ class Ledger:
                     )
             self.run.defined.update(event.tests)
         # Ids that hold a random value are gone after a restart.
-        for test in self.run.defined.keys() - event.tests.keys() - self.run.tests.keys():
+        for test in self._pending - event.tests.keys():
             self.run.tests[test] = not_run("its id changes from run to run")
         self._collected, self._loading = True, None
 
@@ -110,7 +116,7 @@ class Ledger:
         """Charge the end of a process to the test or file that it was at, and to nothing else."""
         for test in self._replay_due:
             self._amend(test, (), ["its calls were not replayed: the process ended first"])
-        if ending.stop not in (Stop.BUDGET, Stop.STALE):
+        if ending.stop not in (Stop.BUDGET, Stop.STALE, Stop.OFFERED):
             result = _cut_short(ending, root, seconds).model_copy(update={"pinned": self._pinned})
             result = interpret(self.ranks.judge(result), self._count)
             if self.running:
@@ -123,8 +129,7 @@ class Ledger:
     def abandon(self, why: str) -> None:
         for target in self.open_targets if not self._collected else ():
             self.run.files[target.path] = not_run(why)
-        for test in self.run.defined:
-            self.run.tests.setdefault(test, not_run(why))
+        self.run.tests.update(dict.fromkeys(self._pending, not_run(why)))
 
 
 def last_words(ending: Ending) -> str:

@@ -1,6 +1,7 @@
 """Which files run together, at which count, in which order."""
 
 import posixpath
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -24,6 +25,12 @@ class Task:
     # Whether PyTorch is shown simulated CUDA devices, and whether pytest runs as every rank.
     cuda: bool = True
     launched: bool = False
+    # Tests whose results are known.
+    skip: frozenset[str] = frozenset()
+    shortcuts: bool = True
+    # It is to leave a template for the other counts; it is to find the tests that never meet the count.
+    offers: bool = False
+    scouts: bool = False
 
     def narrowed(self, tests: Collection[str]) -> "Task":
         files = set(map(file_of, tests))
@@ -32,19 +39,21 @@ class Task:
         )
 
 
-def plan(targets: Sequence[Target], tests: Mapping[int, Collection[str] | None], record: bool) -> list[Task]:
+def plan(
+    targets: Sequence[Target], tests: Mapping[int, Collection[str] | None], record: bool
+) -> list[list[Task]]:
+    """The tasks of each batch have the same files."""
     # The smallest count is the baseline. The largest comes last, when it is known what the smallest skipped.
     counts = sorted(tests)
     counts[1:-1] = reversed(counts[1:-1])
-    tasks = []
-    for batch in _batches(targets):
+    batches = defaultdict(list)
+    for files in _batches(targets):
         for count in counts:
+            task = Task(tuple(files), count, None, record, replay=record and count in (counts[0], counts[-1]))
             only = tests[count]
-            files = {target.path for target in batch} if only is None else set(map(file_of, only))
-            if due := tuple(target for target in batch if target.path in files):
-                replay = record and count in (counts[0], counts[-1])
-                tasks.append(Task(due, count, None if only is None else frozenset(only), record, replay))
-    return tasks
+            if (task := task if only is None else task.narrowed(only)).targets:
+                batches[task.targets].append(task)
+    return list(batches.values())
 
 
 def _batches(targets: Sequence[Target]) -> list[list[Target]]:

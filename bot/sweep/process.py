@@ -12,12 +12,12 @@ from typing import BinaryIO, Protocol
 
 from pydantic import ValidationError
 
-from bot.sweep.events import EVENT, Event, RankEvent, Stale
+from bot.sweep.events import EVENT, Event, Offered, RankEvent, Stale
 
 MAX_EVENT_BYTES = 256 * 2**20
 MAX_LOG_BYTES = 256 * 2**20
 LOG_TAIL_BYTES = 32 * 1024
-POLL_SECONDS = 0.03
+POLL_SECONDS = 0.02
 DUMP_SECONDS = 3
 
 
@@ -32,6 +32,10 @@ class Stop(Enum):
     STUCK = auto()
     # What was imported ahead does not suit it.
     STALE = auto()
+    # It has become a template.
+    OFFERED = auto()
+    # It shares its tree with other counts, and some test has written into it.
+    CROWDED = auto()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,7 +98,7 @@ class Probe:
             heard = self._line.recv(64)
         except TimeoutError:
             return
-        except ConnectionResetError:
+        except OSError:
             heard = b""
         self._said, self._closed = self._said + heard, not heard
 
@@ -114,6 +118,8 @@ class Probe:
                 if isinstance(event, Stale):
                     self._settings = event.settings
                     return Stop.STALE
+                if isinstance(event, Offered):
+                    return Stop.OFFERED
                 follower.take(event)
                 if not isinstance(event, RankEvent):
                     last_progress = time.monotonic()

@@ -58,7 +58,7 @@ class Result(Frozen):
     backends: tuple[Backend, ...] = ()
     # The project fixes both the CPU platform and a count.
     pinned: bool = False
-    # Nothing in the process, up to the end of this test, could have met the count.
+    # It ran once, in a process that never met the count, and the result stands for every count.
     blind: bool = False
     # The sizes of the PyTorch worlds that it made, and whether one of them asked for NCCL.
     ranks: tuple[int, ...] = ()
@@ -94,18 +94,6 @@ class Run:
     files: dict[str, Result] = field(default_factory=dict)
     # Where each collected test is defined; line 0 if that is not in the project.
     defined: dict[str, Location] = field(default_factory=dict)
-
-    @property
-    def is_blind(self) -> bool:
-        """Whether any other count would end the same way."""
-        return (
-            bool(self.tests)
-            and all(
-                result.blind and not result.ranks and not result.wants_launcher
-                for result in self.tests.values()
-            )
-            and not self.files
-        )
 
     def update(self, other: "Run") -> None:
         self.tests.update(other.tests)

@@ -1,10 +1,10 @@
 """Runs one task: some files at one count, in as many probe processes as it takes."""
 
-import dataclasses
 import json
 import os
+import threading
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from bot.model import Platform, Status
 from bot.policy import Policy
 from bot.probe.job import FileJob, Job
 from bot.sweep.environment import probe_environment
-from bot.sweep.events import Event, Finished
+from bot.sweep.events import Event, Finished, Met, Started
 from bot.sweep.fallback import verified
 from bot.sweep.gpus import Gpus
 from bot.sweep.interpreter import Interpreter
@@ -21,6 +21,7 @@ from bot.sweep.plan import Task, patience
 from bot.sweep.process import Ending, Probe, Stop
 from bot.sweep.results import Run
 from bot.sweep.standstill import Standstill
+from bot.sweep.template import Template
 from bot.sweep.warmth import Warmth
 from bot.sweep.workspace import Workspace
 
@@ -47,39 +48,85 @@ class Stage:
         return self.gpus.lease(count) if self.gpus else nullcontext({})
 
 
+@dataclass
+class Common:
+    """What the first task of a batch leaves for the others."""
+
+    others_may_start: threading.Event = field(default_factory=threading.Event)
+    template: Template | None = None
+    # The task that the template was made for.
+    task: Task | None = None
+
+    def template_for(self, task: Task, warmth: Warmth) -> Template | None:
+        if not self.template or not self.task or self.template.is_spoilt or self.template.warmth != warmth:
+            return None
+        is_alike = (task.targets, task.cuda) == (self.task.targets, self.task.cuda) and not task.launched
+        return self.template if is_alike else None
+
+
 class Runner:
     def __init__(
-        self, stage: Stage, task: Task, give_up: Callable[[], bool], on_result: Callable[[], None]
+        self,
+        stage: Stage,
+        task: Task,
+        common: Common,
+        give_up: Callable[[], bool],
+        on_result: Callable[[], None],
     ) -> None:
-        self._stage, self._task, self._give_up, self._on_result = stage, task, give_up, on_result
-        self._ledger = Ledger(task.targets, task.count, task.launched)
+        self._stage, self._task, self._common = stage, task, common
+        self._give_up, self._on_result = give_up, on_result
+        self._template: Template | None = None
+        self._begin()
+
+    def _begin(self) -> None:
+        task = self._task
+        self._ledger = Ledger(task.targets, task.count, task.launched, task.skip)
         self._standstill = Standstill(self._ledger.ranks)
+        self.is_count_unknown, self._has_started = True, False
+
+    @property
+    def has_scouted(self) -> bool:
+        """A scout that meets the count before its first test goes on as a plain run."""
+        return self._task.scouts
 
     def run(self) -> Run:
         """After a crash, a hang or a timeout a new process takes up the tests that are left."""
-        ledger, warmths = self._ledger, self._stage.interpreter.warmths
-        while ledger.open_targets:
+        warmths = self._stage.interpreter.warmths
+        while self._ledger.open_targets:
             if self._give_up():
-                ledger.abandon(OUT_OF_TIME)
+                self._ledger.abandon(OUT_OF_TIME)
                 break
-            settled, warmth = ledger.settled, warmths.get(self._task.targets[0].path, Warmth())
+            settled, warmth = self._ledger.settled, warmths.get(self._task.targets[0].path, Warmth())
             try:
                 with self._stage.lease(self._task.count) as lease:
                     ending = self._attempt(warmth, lease)
             except OSError as error:
-                ledger.abandon(f"pytest could not be started: {error}")
+                self._ledger.abandon(f"pytest could not be started: {error}")
                 break
-            if ending.stop is Stop.STALE and warmth.modules:
+            if ending.stop is Stop.CROWDED:
+                self._stage.interpreter.writers.update(target.path for target in self._task.targets)
+                self._begin()
+            elif ending.stop is Stop.STALE and warmth.modules:
                 warmths.update(
                     {target.path: warmth.retried(ending.settings) for target in self._task.targets}
                 )
-            elif ledger.settled == settled and ending.stop is not Stop.BUDGET:
-                ledger.abandon(last_words(ending))
-        return ledger.run
+            elif self.has_scouted and self._has_started:
+                # What stopped a scout may be its own doing. The counts will run what is left.
+                self.is_count_unknown &= not (ending.stop or ending.code)
+                break
+            elif self._ledger.settled == settled and ending.stop not in (Stop.BUDGET, Stop.OFFERED):
+                self._ledger.abandon(last_words(ending))
+        return self._ledger.run
 
     def take(self, event: Event) -> None:
         event = verified(event, self._stage.platform, self._task.count)
         self._ledger.take(event)
+        self._has_started |= isinstance(event, Started)
+        if isinstance(event, Met):
+            self.is_count_unknown = False
+            if not self._has_started:
+                self._task = replace(self._task, scouts=False, offers=False)
+                self._common.others_may_start.set()
         if isinstance(event, Finished):
             self._on_result()
             is_baseline = self._task.count == self._stage.policy.counts[0]
@@ -90,6 +137,8 @@ class Runner:
     def stop(self, pid: int | None, quiet_seconds: float) -> Stop | None:
         if self._give_up():
             return Stop.BUDGET
+        if self._template and self._template.was_written_to():
+            return Stop.CROWDED
         if pid and self._ledger.running and self._standstill.has_come(pid):
             return Stop.STUCK
         return Stop.TIMEOUT if quiet_seconds > self._patience() else None
@@ -104,20 +153,35 @@ class Runner:
 
     def _attempt(self, warmth: Warmth, lease: Mapping[str, str]) -> Ending:
         stage, project = self._stage, self._task.targets[0].project
-        with stage.interpreter.scratch() as scratch:
-            root, tmp, job_file = scratch / "tree", scratch / "tmp", scratch / "job.json"
-            tmp.mkdir()
-            stage.workspace.copy_to(root)
+        template = self._template = self._common.template_for(self._task, warmth)
+        with ExitStack() as held:
+            scratch = held.enter_context(stage.interpreter.scratch())
+            root, job_file = template.root if template else scratch / "tree", scratch / "job.json"
+            (scratch / "tmp").mkdir()
+            if not template:
+                stage.workspace.copy_to(root)
             python = stage.interpreter.python
-            env = probe_environment(os.environ, stage.policy.env, python, root, project, tmp) | dict(lease)
-            job_file.write_text(json.dumps(dataclasses.asdict(self._job(root, scratch / "events"))))
-            with (
-                (scratch / "events").open("w+b") as events,
-                (scratch / "log").open("a+b") as log,
-                stage.interpreter.job(warmth, job_file, root / project, env, log) as line,
-            ):
-                ending = (probe := Probe(line, events, log)).follow(self)
-        if warmth.modules and not probe.has_started and ending.stop is not Stop.BUDGET:
+            env = probe_environment(os.environ, stage.policy.env, python, root, project, scratch / "tmp")
+            job = self._job(root, scratch / "events")
+            job_file.write_text(json.dumps(vars(job)))
+            events = held.enter_context((scratch / "events").open("w+b"))
+            log = held.enter_context((scratch / "log").open("a+b"))
+            asked = (job_file, root / project, env | dict(lease), log)
+            line = held.enter_context(stage.interpreter.job(warmth, *asked, idle=bool(template)))
+            line = held.enter_context(template.job(*asked)) if template else line
+            ending = (probe := Probe(line, events, log)).follow(self)
+            if ending.stop is Stop.OFFERED and not job.offers:
+                ending = replace(ending, stop=Stop.GARBLED)
+            elif ending.stop is Stop.OFFERED:
+                self._common.template = Template(job_file, warmth, held.pop_all())
+                self._common.task = self._task
+                if not job.scouts:
+                    self._common.others_may_start.set()
+        if template:
+            template.is_spoilt |= not probe.has_started and ending.stop is not Stop.BUDGET
+            if ending.stop is not Stop.BUDGET and template.was_written_to(now=True):
+                return replace(ending, stop=Stop.CROWDED)
+        elif warmth.modules and not probe.has_started and ending.stop is not Stop.BUDGET:
             ending = replace(ending, stop=Stop.STALE)
         self._ledger.end(ending, str(root), self._patience())
         return replace(ending, log=ending.log.replace(f"{root}/", ""))
@@ -138,11 +202,14 @@ class Runner:
             pytest_args=list(policy.pytest_args),
             gpu_packages=list(policy.gpu_packages),
             only=None if task.only is None else sorted(task.only),
-            done=list(self._ledger.run.tests),
+            done=[*self._ledger.run.tests, *task.skip],
             record=task.record,
             replay_counts=[count for count in policy.all_counts if count > 1] if task.replay else [],
             replayed=list(self._stage.durations) if task.count > policy.counts[0] else [],
             platform=platform if platform.is_real_gpu else Platform.CPU,
             cuda=task.cuda and not platform.is_real_gpu,
             launched=task.launched,
+            store=str(self._stage.interpreter.store) if task.shortcuts else "",
+            offers=task.offers and not task.launched and not self._common.template,
+            scouts=task.scouts,
         )

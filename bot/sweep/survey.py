@@ -21,22 +21,48 @@ def survey(sweeper: Sweeper, targets: Sequence[Target], counts: Sequence[int]) -
 
 def _retry_unrecorded(grid: Grid, sweeper: Sweeper, targets: Sequence[Target]) -> None:
     """Recording wraps the project's functions. A test that can tell is swept again without it."""
-    never_passed = defaultdict(set)
+    never_passed = _never_passed(grid)
+    # It may also need what a test before it leaves behind, which the scout alone has run.
+    company = {count: tests | _blind_before(grid, tests) for count, tests in never_passed.items()}
+    again = sweeper.sweep("retrying", targets, company, shortcuts=False)
+    disturbed = _passing(again) & set().union(*never_passed.values())
+    if files := set(map(file_of, _blind_before(grid, disturbed))):
+        whole = [target for target in targets if target.path in files]
+        grid.update(
+            sweeper.sweep("sweeping again", whole, dict.fromkeys(grid.runs), record=True, shortcuts=False)
+        )
+        disturbed &= set().union(*_never_passed(grid).values())
+    note = {"unrecorded": ("the test failed while its calls were recorded, so it ran without",)}
+    for count, run in sweeper.sweep(
+        "sweeping again", targets, dict.fromkeys(grid.runs, disturbed), shortcuts=False
+    ).runs.items():
+        grid.runs[count].tests.update(
+            {test: result.model_copy(update=note) for test, result in run.tests.items()}
+        )
+
+
+def _never_passed(grid: Grid) -> dict[int, set[str]]:
+    """By the smallest count at which they failed."""
+    tests = defaultdict(set)
     for test in grid.defined:
         ended = {count: run.tests[test] for count, run in grid.runs.items() if test in run.tests}
         failed = [
             count for count, result in ended.items() if result.status in (Status.FAILED, Status.CRASHED)
         ]
         if failed and not any(map(_says_enough, ended.values())):
-            never_passed[min(failed)].add(test)
-    disturbed = _passing(sweeper.sweep("retrying", targets, never_passed))
-    note = {"unrecorded": ("the test failed while its calls were recorded, so it ran without",)}
-    for count, run in sweeper.sweep(
-        "sweeping again", targets, dict.fromkeys(grid.runs, disturbed)
-    ).runs.items():
-        grid.runs[count].tests.update(
-            {test: result.model_copy(update=note) for test, result in run.tests.items()}
-        )
+            tests[min(failed)].add(test)
+    return tests
+
+
+def _blind_before(grid: Grid, tests: set[str]) -> set[str]:
+    """Those that only the scout ran, ahead of any of these in its file that the scout left to the counts."""
+    found, files = set(), set()
+    for test in reversed(grid.defined):
+        if not any(result.blind for result in grid.row(test).values()):
+            files |= {file_of(test)} if test in tests else set()
+        elif file_of(test) in files:
+            found.add(test)
+    return found
 
 
 def _retry_without_cuda(grid: Grid, sweeper: Sweeper, targets: Sequence[Target]) -> None:

@@ -3,22 +3,21 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
 from bot.change.codebase import Codebase
 from bot.change.target import Target
-from bot.model import Platform
 from bot.policy import Policy
+from bot.sweep.batch import Batch
 from bot.sweep.gpus import Gpus
 from bot.sweep.interpreter import Interpreter
-from bot.sweep.manners import run_in_all_manners
 from bot.sweep.plan import Task, plan
-from bot.sweep.results import Grid, Run
-from bot.sweep.runner import Runner, Stage
+from bot.sweep.results import Grid, Run, file_of
+from bot.sweep.runner import Stage
 from bot.sweep.warmth import Guesser
 from bot.sweep.workspace import Workspace
 
@@ -43,8 +42,7 @@ class Sweeper:
         """Sweepers that are given one `Interpreter` share its imports."""
         self._interpreter = python if isinstance(python, Interpreter) else Interpreter(python)
         self.without_cuda = self._interpreter.without_cuda
-        self._gpus, self.platform = gpus, gpus.platform if gpus else Platform.CPU
-        self._codebase, self._policy, self._progress = codebase, policy, progress
+        self._codebase, self._policy, self._progress, self._gpus = codebase, policy, progress, gpus
         self._deadline: float | None = None
         self._interrupted = threading.Event()
 
@@ -56,36 +54,37 @@ class Sweeper:
         *,
         record: bool = False,
         alone: bool = False,
+        skip: Set[str] = frozenset(),
+        shortcuts: bool = True,
     ) -> Grid:
-        """Run, at each count of `tests`, those test ids or all that the targets select."""
+        """Run, at each count of `tests`, those test ids or all that the targets select, less `skip`.
+
+        `alone`, one process runs at a time and takes no shortcut.
+        """
         grid = Grid({count: Run() for count in tests})
-        tasks = plan(targets, tests, record)
-        if not tasks:
+        batches = plan(targets, tests, record)
+        if not batches:
             return grid
         self._deadline = self._deadline or time.monotonic() + self._policy.budget
         stage = self._stage
-        self._guess_imports(tasks)
-        tally = _Tally(title, len(tasks), self._progress)
-        # Files whose tests never meet the count need one run, not one per count.
-        blind: dict[tuple[Target, ...], Run] = {}
+        self._guess_imports([tasks[0] for tasks in batches])
+        tally = _Tally(title, sum(map(len, batches)), self._progress)
+        shortcuts = shortcuts and self._policy.shortcuts and not alone
 
-        def run(task: Task) -> Run:
-            def give_up() -> bool:
-                return task.targets in blind or self._out_of_time()
+        def run(tasks: Sequence[Task]) -> dict[int, Run]:
+            files = {target.path for target in tasks[0].targets}
+            known = frozenset(test for test in skip if file_of(test) in files)
+            tasks = [replace(task, skip=known, shortcuts=shortcuts) for task in tasks]
+            runs = Batch(stage, tasks, self._out_of_time, partial(tally.add, tests=1)).run(processes)
+            tally.add(tasks=len(tasks))
+            return runs
 
-            def run_part(part: Task) -> Run:
-                return Runner(stage, part, give_up, partial(tally.add, tests=1)).run()
-
-            done = run_in_all_manners(task, self.without_cuda, run_part)
-            if done.is_blind and task.only is None and task.count == min(tests):
-                blind[task.targets] = done
-            tally.add(tasks=1)
-            return done
-
-        with ThreadPoolExecutor(1 if alone else cores()) as pool:
+        # While one batch waits for its first process, another has the other cores.
+        width = 1 if alone else cores()
+        with ThreadPoolExecutor(width) as processes, ThreadPoolExecutor(width) as leaders:
             try:
-                for task, done in zip(tasks, pool.map(run, tasks), strict=True):
-                    grid.runs[task.count].update(blind.get(task.targets, done))
+                for runs in leaders.map(run, batches):
+                    grid.update(Grid(runs))
             except BaseException:
                 self._interrupted.set()
                 raise
@@ -97,7 +96,7 @@ class Sweeper:
 
     def _guess_imports(self, tasks: Sequence[Task]) -> None:
         # A real GPU's driver may not survive a fork.
-        if self.platform.is_real_gpu:
+        if self._stage.platform.is_real_gpu:
             return
         guesser, warmths = Guesser(self._codebase), self._interpreter.warmths
         for task in tasks:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import inspect
-import linecache
 import marshal
 import os
 import sys
@@ -15,6 +14,7 @@ from types import FrameType
 from typing import Any
 
 from ..job import Place, is_test_code
+from ..source import syntax_of
 from ..witness import Witness
 from .sight import is_ours, is_torch
 
@@ -124,7 +124,7 @@ def _formatted_into_devices(frame: FrameType) -> Iterator[object]:
 @cache
 def _device_strings(filename: str) -> list[ast.expr]:
     found = []
-    for node in ast.walk(ast.parse("".join(linecache.getlines(filename)))):
+    for node in ast.walk(syntax_of(filename)):
         match node:
             case ast.JoinedStr(values=[ast.Constant(value="cuda:"), ast.FormattedValue(value=value)]):
                 found.append(value)

@@ -20,7 +20,7 @@ class InvalidDevice(RuntimeError):
 class Devices:
     def __init__(self, count: int, binding: Binding, on_count: Callable[[], None]) -> None:
         """`on_count` is called whenever the answer may depend on the count."""
-        self._count, self.binding, self._on_count = count, binding, on_count
+        self.installed, self.binding, self._on_count = count, binding, on_count
         # CUDA reads the variable as it starts, and not again.
         self._fixed: list[int] | None = None
         # None until it has been set.
@@ -35,7 +35,7 @@ class Devices:
         """The host's numbers of the devices. CUDA stops at the first entry that names none."""
         if self._fixed is not None:
             return self._fixed
-        numbers = [str(number) for number in range(self._count)]
+        numbers = [str(number) for number in range(self.installed)]
         entries = map(str.strip, os.fsdecode(os.environb.get(VISIBLE, ",".join(numbers))).split(","))
         return [int(entry) for entry in itertools.takewhile(numbers.__contains__, entries)]
 

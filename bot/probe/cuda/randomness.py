@@ -20,8 +20,14 @@ _DRAWS = re.compile(
 class Randomness:
     def __init__(self, torch: Any, devices: Devices, count: int) -> None:
         self._torch, self._devices = torch, devices
-        self._generators = tuple(torch.Generator() for _ in range(count))
-        self._seed_all()
+        self._make = torch.Generator
+        self._generators: tuple[Any, ...] = ()
+        self._seed: int | None = None
+        self.recount(count)
+
+    def recount(self, count: int) -> None:
+        added = [_seeded(self._make(), self._seed) for _ in range(len(self._generators), count)]
+        self._generators = self._torch.cuda.default_generators = (*self._generators, *added)[:count]
 
     def install(self) -> None:
         torch, real = self._torch, self._torch.Generator
@@ -42,7 +48,6 @@ class Randomness:
                 ],
                 set_rng_state_all=self._restore_all,
             )
-        torch.cuda.default_generators = self._generators
 
         class Making(type):
             def __call__(cls, device: Any = "cpu") -> Any:
@@ -73,12 +78,18 @@ class Randomness:
         return self._generators[self._devices.current if is_current else self._devices.index(device)]
 
     def _seed_all(self, seed: int | None = None) -> None:
+        self._seed = seed
         for generator in self._generators:
-            generator.seed() if seed is None else generator.manual_seed(int(seed))
+            _seeded(generator, seed)
 
     def _restore_all(self, new_states: Any) -> None:
         for generator, state in zip(self._generators, new_states, strict=False):
             generator.set_state(state)
+
+
+def _seeded(generator: Any, seed: int | None) -> Any:
+    generator.seed() if seed is None else generator.manual_seed(int(seed))
+    return generator
 
 
 @cache

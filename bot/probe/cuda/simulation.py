@@ -8,7 +8,8 @@ from typing import Any
 
 from ..imports import Imports
 from ..old_torch import is_old
-from ..patching import amending, around
+from ..patching import amending
+from ..variables import on_reading
 from ..witness import Witness
 from .api import simulate_api
 from .binding import Binding, Rank
@@ -17,6 +18,13 @@ from .parallel import Parallel
 from .placement import Placement
 from .randomness import Randomness
 from .tensors import Tensors
+
+
+class _All(bytes):
+    """Our own list of visible devices, told from an equal one that the project sets."""
+
+    def __new__(cls, count: int) -> _All:
+        return super().__new__(cls, ",".join(map(str, range(count))).encode())
 
 
 class Cuda:
@@ -32,6 +40,13 @@ class Cuda:
     def is_in_use(self) -> bool:
         return self.devices.is_started or self.has_nccl
 
+    def recount(self, count: int) -> None:
+        self._count = self.devices.installed = count
+        if self.placement:
+            self._randomness.recount(count)
+        if isinstance(os.environb.get(VISIBLE), _All):
+            os.environb[VISIBLE] = _All(count)
+
     def host_device(self, tensors: Any) -> int | None:
         """The host's number of the device that these are on."""
         index = self.placement.first(tensors) if self.placement else None
@@ -42,9 +57,9 @@ class Cuda:
             return
         devices, witness = self.devices, self._witness
         # Launchers count the entries, where they would otherwise ask nvidia-smi.
-        os.environb.setdefault(VISIBLE, ",".join(map(str, range(self._count))).encode())
+        os.environb.setdefault(VISIBLE, _All(self._count))
         placement = self.placement = Placement(torch, devices)
-        randomness = Randomness(torch, devices, self._count)
+        randomness = self._randomness = Randomness(torch, devices, self._count)
         randomness.install()
         simulate_api(torch, devices, placement, witness)
         if torch.distributed.is_available():
@@ -63,7 +78,4 @@ class Cuda:
 
         Rank.binding = devices.binding
 
-        @around(type(os.environ), "__getitem__")
-        def reading(read: Any, environ: Any, name: str) -> Any:
-            value = read(environ, name)
-            return Rank(value) if name == "RANK" else value
+        on_reading(lambda name, value: Rank(value) if name == "RANK" and value else None)

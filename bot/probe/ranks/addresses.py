@@ -9,14 +9,15 @@ import socket
 from contextlib import suppress
 from typing import Any
 
+from ..job import Project
 from ..patching import around
 
 _THIS_HOST = ("", "localhost", "127.0.0.1", "0.0.0.0", "::", "::1")
 
 
 class Addresses:
-    def __init__(self, scratch: str) -> None:
-        self._scratch = scratch
+    def __init__(self, project: Project) -> None:
+        self._project = project
         self._reserved: list[socket.socket] = []
 
     def install_stores(self, dist: Any) -> None:
@@ -31,9 +32,9 @@ class Addresses:
 
         @around(dist.FileStore, "__init__")
         def by_file(make: Any, store: Any, file_name: str, *args: Any, **kwargs: Any) -> None:
-            if not os.path.realpath(file_name).startswith(self._scratch + os.sep):
+            if not os.path.realpath(file_name).startswith(self._project.scratch + os.sep):
                 name = hashlib.sha256(os.fsencode(os.path.abspath(file_name))).hexdigest()[:16]
-                file_name = os.path.join(self._scratch, f"store-{name}")
+                file_name = os.path.join(self._project.scratch, f"store-{name}")
             make(store, file_name, *args, **kwargs)
 
     def install_sockets(self) -> None:
@@ -78,7 +79,7 @@ class Addresses:
         return self._known(port) or port
 
     def _link(self, kind: str, port: int) -> str:
-        return os.path.join(self._scratch, f"{kind}-{port}")
+        return os.path.join(self._project.scratch, f"{kind}-{port}")
 
     def _record(self, port: int, real: int, kind: str = "port") -> None:
         """A link is made whole or not at all, so the first rank to ask decides."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import linecache
 import re
 import time
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from typing import Any
 
 from ..cuda.simulation import Cuda
 from ..patching import around
+from ..source import syntax_of
 from ..witness import Witness
 from .groups import Group, Groups
 from .member import Member, Step
@@ -140,7 +140,7 @@ def _detail(call: dict[str, Any], sized: str | None) -> str:
 
 @cache
 def _lines_that_must_raise(filename: str) -> frozenset[int]:
-    tree = ast.parse("".join(linecache.getlines(filename)))
+    tree = syntax_of(filename)
     blocks = (node for node in ast.walk(tree) if isinstance(node, ast.With))
     raising = (node for node in blocks if any("raises" in ast.unparse(item).lower() for item in node.items))
     return frozenset(line for node in raising for line in range(node.lineno, (node.end_lineno or 0) + 1))

@@ -44,7 +44,7 @@ class Groups:
     def __init__(self, project: Project, member: Member, cuda: Cuda | None) -> None:
         self._project, self._member, self._cuda = project, member, cuda
         self.by_name: dict[str, Group] = {}
-        self._world_path = os.path.join(project.scratch, "group")
+        self._world = "group"
         # With no simulated devices, NCCL and the default backend may be real ones.
         self._watched = _OURS if cuda else frozenset({"gloo"})
 
@@ -81,9 +81,8 @@ class Groups:
         """Ranks that have all come to make a group are only slow."""
         if not ranks:
             return Step("init_process_group", self._project.stack(), patient=patient, polls=True)
-        table = Table(
-            f"{self._world_path}-new-{hashlib.sha256(f'{name}{ranks}'.encode()).hexdigest()}", rank, size
-        )
+        digest = hashlib.sha256(f"{name}{ranks}".encode()).hexdigest()
+        table = Table(f"{self._project.scratch}/{self._world}-new-{digest}", rank, size)
         return Step("new_group", self._project.stack(), "", table, table.append(""), patient, polls=True)
 
     def _make(
@@ -112,7 +111,7 @@ class Groups:
         path = os.path.join(self._project.scratch, f"group-{name}")
         self.by_name[made.group_name] = Group(path, rank, size, nccl, impatient)
         if not ranks:
-            self._world_path = path
+            self._world = os.path.basename(path)
             self._member.join(rank, size, name, nccl, Table(f"{path}-settled", rank, size))
             if self._cuda:
                 self._cuda.has_nccl |= nccl

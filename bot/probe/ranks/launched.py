@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 from collections.abc import Collection, Mapping
-from types import FrameType
 from typing import Any
 
-from ..cuda.sight import is_ours, module_of
 from ..job import Project, is_test_code
-from ..patching import around
+from ..variables import on_reading, reading_frame
 
 VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 _NAMES_VARIABLE = re.compile(r"\b((LOCAL_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT))\b")
@@ -36,14 +33,10 @@ class Wishes:
         self._while_loading: set[tuple[str, str]] = set()
         self._missed = self._while_loading
 
-        @around(type(os.environ), "__getitem__")
-        def reading(read: Any, environ: Any, name: str) -> Any:
-            try:
-                return read(environ, name)
-            except KeyError:
-                if name in VARIABLES and is_test_code(path := reader(project)):
-                    self._missed.add((path, name))
-                raise
+        @on_reading
+        def reading(name: str, value: str | None) -> None:
+            if value is None and name in VARIABLES and is_test_code(path := reader(project)):
+                self._missed.add((path, name))
 
     def start(self) -> None:
         self._missed = set(self._while_loading)
@@ -61,7 +54,5 @@ class Wishes:
 
 def reader(project: Project) -> str:
     """The project's file that is reading a variable, or nothing if a library is."""
-    frame: FrameType | None = sys._getframe()
-    while frame and (is_ours(frame) or module_of(frame) in ("os", "collections.abc")):
-        frame = frame.f_back
+    frame = reading_frame()
     return (frame and project.path(frame.f_code.co_filename)) or ""

@@ -72,7 +72,7 @@ class Contents:
         return self
 
     def _add_text(self, text: str) -> None:
-        self.tokens.append(text.replace(self._project.scratch, ""))
+        self.tokens.append(self._project.without_scratch(text))
         if len(text) < 32:
             self.roundoff = max(self.roundoff, arrays.roundoff(text))
 

@@ -15,18 +15,23 @@ _SITE = os.path.join(os.path.dirname(__file__), "site")
 _KEPT = ("PYTHONHASHSEED", "OMP_NUM_THREADS", "TMPDIR")
 
 
-def reach_children(job_file: str) -> None:
-    ours = {JOB_VARIABLE: job_file, "RANKSWEEP_PREFIX": os.environ.get("RANKSWEEP_PREFIX", sys.prefix)}
+class Children:
+    def __init__(self, job_file: str) -> None:
+        self._ours = {"RANKSWEEP_PREFIX": os.environ.get("RANKSWEEP_PREFIX", sys.prefix)}
 
-    def additions(env: Mapping[str, str]) -> dict[str, str]:
+        @around(subprocess.Popen, "__init__")
+        def starting(start: Any, *args: Any, **kwargs: Any) -> None:
+            if (env := kwargs.get("env")) is not None:
+                kwargs["env"] = {**env, **self._additions(env)}
+            start(*args, **kwargs)
+
+        self.belong_to(job_file)
+
+    def belong_to(self, job_file: str) -> None:
+        self._ours[JOB_VARIABLE] = job_file
+        os.environ.update(self._additions(os.environ))
+
+    def _additions(self, env: Mapping[str, str]) -> dict[str, str]:
         path = [entry for entry in env.get("PYTHONPATH", "").split(os.pathsep) if entry and entry != _SITE]
         kept = {name: os.environ[name] for name in _KEPT if name in os.environ and name not in env}
-        return {**ours, **kept, "PYTHONPATH": os.pathsep.join([_SITE, *path])}
-
-    @around(subprocess.Popen, "__init__")
-    def starting(start: Any, *args: Any, **kwargs: Any) -> None:
-        if (env := kwargs.get("env")) is not None:
-            kwargs["env"] = {**env, **additions(env)}
-        start(*args, **kwargs)
-
-    os.environ.update(additions(os.environ))
+        return {**self._ours, **kept, "PYTHONPATH": os.pathsep.join([_SITE, *path])}

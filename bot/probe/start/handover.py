@@ -27,6 +27,8 @@ class Door(Enum):
     TWIN = "twin"
     # Has only the frameworks loaded.
     KEEPER = "keeper"
+    # Is for the sweep, and forks whole jobs.
+    TEMPLATE = "template"
 
     def path(self, job_file: str) -> str:
         return os.path.join(os.path.dirname(job_file), self.value)
@@ -41,9 +43,9 @@ def hand_over(prefix: str) -> None:
     is_plain = argv and (argv[0] in ("-c", "-m") or not argv[0].startswith("-"))
     is_spawned = start.startswith(("-c from multiprocessing.spawn", "-c from multiprocessing.forkserver"))
     is_rank = is_spawned or {"RANK", "LOCAL_RANK"} & os.environ.keys() or _LAUNCHER.search(start)
-    fds = _inherited()
+    fds = open_descriptors()
     if is_plain and is_rank and sys.prefix == prefix and len(fds) <= MAX_FDS:
-        for door in Door if is_spawned else [Door.KEEPER]:
+        for door in [Door.TWIN, Door.KEEPER] if is_spawned else [Door.KEEPER]:
             with socket.socket(socket.AF_UNIX) as line, suppress(OSError):
                 line.connect(door.path(os.environ[JOB_VARIABLE]))
                 _ask(line, argv, fds)
@@ -73,7 +75,7 @@ def _pass_on(pid: int, number: int) -> None:
         os.kill(pid, number)
 
 
-def _inherited() -> list[int]:
+def open_descriptors() -> list[int]:
     fds = []
     for fd in map(int, os.listdir("/dev/fd")):
         # One of them was the listing's own.

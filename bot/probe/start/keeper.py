@@ -13,11 +13,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import NoReturn
 
-from .. import main
 from .handover import Door
-from .nursery import POLL_SECONDS, Nursery, reaped
+from .nursery import POLL_SECONDS, JobRequest, Nursery, reaped
 from .preload import Preloaded
 
 # For the resource tracker of multiprocessing to remove semaphores and shared memory.
@@ -25,24 +25,48 @@ TRACKER_SECONDS = 2
 _SET_CHILD_SUBREAPER = 36
 
 
-def keep(line: socket.socket, log: int, janitor: int, preloaded: Preloaded) -> NoReturn:
+def keep(line: socket.socket, log: int, janitor: int, preloaded: Preloaded, main: ModuleType) -> NoReturn:
     """The sweep sends a request on `line`, is told the probe's pid and then its status, and shuts it."""
-    # Not a session, which would escape the low priority of the review's.
-    os.setpgid(0, 0)
+    _take_charge()
     try:
-        if sys.platform == "linux":
-            # torchrun gives each worker a session of its own. Orphans now come to us.
-            ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        request = json.loads(line.makefile("rb").readline())
+        request = read_request(line)
         for stream in (1, 2):
             os.dup2(log, stream)
         os.close(log)
         nursery = Nursery(Door.KEEPER.path(request["job"]), private=[janitor, line.fileno()])
-        nursery.fork(line.dup(), request, partial(main.probe, request["job"], preloaded))
+        if not request["idle"]:
+            nursery.fork(line.dup(), request, partial(main.probe, request["job"], preloaded))
         nursery.serve(preloaded.suits, partial(main.child, preloaded), until=[line])
     finally:
         _end_descendants()
         os._exit(0)
+
+
+def fork_kept(line: socket.socket) -> None:
+    """Returns in a fork, whose keeper this process becomes."""
+    _take_charge()
+    nursery = Nursery(None, private=[])
+    if nursery.split(line.dup()):
+        line.close()
+        return
+    try:
+        nursery.serve(lambda env: False, lambda: None, until=[line])
+    finally:
+        _end_descendants()
+        os._exit(0)
+
+
+def read_request(line: socket.socket) -> JobRequest:
+    request: JobRequest = json.loads(line.makefile("rb").readline())
+    return request
+
+
+def _take_charge() -> None:
+    # Not a session, which would escape the low priority of the review's.
+    os.setpgid(0, 0)
+    if sys.platform == "linux":
+        # torchrun gives each worker a session of its own. Orphans now come to us.
+        ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def _end_descendants() -> None:

@@ -26,16 +26,23 @@ class Request(TypedDict):
     cwd: str
 
 
+class JobRequest(Request):
+    job: str
+    # The probe is forked from a template, and this keeper is only to start its ranks.
+    idle: bool
+
+
 class Nursery:
-    def __init__(self, door: str, private: list[int]) -> None:
+    def __init__(self, door: str | None, private: list[int]) -> None:
         """`private` holds descriptors that no child may keep."""
         self._door, self._private = socket.socket(socket.AF_UNIX), private
         self._askers: dict[int, socket.socket] = {}
         self._started_with = os.environ.get("PYTHONPATH", "").split(os.pathsep)
         # A path that is too long for a socket only makes ranks start slowly.
         with suppress(OSError):
-            self._door.bind(door)
-            self._door.listen(64)
+            if door:
+                self._door.bind(door)
+                self._door.listen(64)
 
     def serve(
         self,
@@ -72,16 +79,22 @@ class Nursery:
         for fd in fds:
             os.close(fd)
 
-    def fork(self, asker: socket.socket, request: Request, run: Callable[[], None]) -> None:
+    def split(self, asker: socket.socket) -> bool:
+        """True in the new process."""
         if pid := os.fork():
             self._askers[pid] = asker
             _tell(asker, pid)
+            return False
+        for each in (self._door, asker, *self._askers.values()):
+            each.close()
+        for fd in self._private:
+            os.close(fd)
+        return True
+
+    def fork(self, asker: socket.socket, request: Request, run: Callable[[], None]) -> None:
+        if not self.split(asker):
             return
         try:
-            for each in (self._door, asker, *self._askers.values()):
-                each.close()
-            for fd in self._private:
-                os.close(fd)
             self._become(request)
             run()
         except SystemExit as complaint:

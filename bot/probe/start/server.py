@@ -8,6 +8,7 @@ import signal
 import socket
 from collections.abc import Sequence
 
+from .. import main
 from .keeper import keep
 from .preload import Preloaded
 
@@ -23,7 +24,7 @@ def serve(control_fd: int, janitor_fd: int, modules: Sequence[str]) -> None:
         if os.fork() == 0:
             control.close()
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            keep(socket.socket(fileno=fds[0]), fds[1], janitor_fd, preloaded)
+            keep(socket.socket(fileno=fds[0]), fds[1], janitor_fd, preloaded, main)
         for fd in fds:
             os.close(fd)
     os._exit(0)

@@ -16,12 +16,11 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
 
 from ..imports import Imports
 from ..job import Project
-from ..patching import around
 from ..ranks.launched import VARIABLES, reader
+from ..variables import on_reading
 from .handover import JOB_VARIABLE, Door
 from .nursery import Nursery
 from .preload import AT_START, SCRATCH
@@ -42,13 +41,12 @@ class Twin:
                 name, lambda module: self._unseeded.update({module.__name__: _state(module.__name__)})
             )
 
-        @around(type(os.environ), "__getitem__")
-        def reading(read: Any, environ: Any, name: str) -> Any:
+        @on_reading
+        def reading(name: str, value: str | None) -> None:
             if self._is_possible and isinstance(name, str):
                 self._read.add(name)
                 # A rank may load that module only after it has set its variables.
                 self._is_possible = name not in VARIABLES or reader(project) in ("", *test_files)
-            return read(environ, name)
 
     def fork(self, become_child: Callable[[], None]) -> None:
         is_possible, self._is_possible = self._is_possible, False
@@ -56,7 +54,9 @@ class Twin:
         # A fork has none of the other threads.
         if not is_possible or "torch" not in sys.modules or threading.active_count() > 1 or has_xla:
             return
-        env, python_state = os.environ.copy(), random.getstate()
+        # As bytes, so that our own reading is not taken for the project's.
+        env = {os.fsdecode(name): os.fsdecode(value) for name, value in os.environb.items()}
+        python_state = random.getstate()
 
         def suits(wanted: Mapping[str, str]) -> bool:
             return all(wanted.get(name) == env.get(name) for name in self._read - SCRATCH)
