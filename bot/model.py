@@ -120,6 +120,8 @@ class Finding(Frozen):
 class SweptTest(Frozen):
     id: str
     outcomes: dict[int, Status]
+    # The outcomes are those of an earlier check, and nothing that the test ran has changed since.
+    cached: bool = False
 
 
 class Unchecked(Frozen):

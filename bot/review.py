@@ -36,7 +36,7 @@ def review(
     with Interpreter(python or Path()) as interpreter:
         lab = Lab(subject, policy, python, interpreter, progress, gpus, deadline)
         # Run the tests at every count, and see again in a new process whatever differs.
-        grid = survey(lab.sweeper(head), lab.targets, lab.all_counts)
+        grid = survey(lab.sweeper(head), lab.targets, lab.all_counts, lab.cache)
         seen = examine(grid, lab.targets, lab.counts, head, lab.rerun("confirming", head))
         # Ask whether the base commit has it too.
         symptoms = lab.compare_with_base(seen.symptoms)

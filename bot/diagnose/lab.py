@@ -1,6 +1,7 @@
 """What one review may run, where, and for how long."""
 
 import math
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,8 @@ from bot.diagnose.base import compare_with_base, old_targets
 from bot.diagnose.confirm import Rerun
 from bot.diagnose.symptom import Symptom
 from bot.policy import Policy
+from bot.sweep.cache.folder import Folder
+from bot.sweep.cache.outcomes import Outcomes
 from bot.sweep.gpus import Gpus
 from bot.sweep.interpreter import Interpreter
 from bot.sweep.sweeper import Progress, Sweeper
@@ -60,6 +63,14 @@ class Lab:
         allowed = self.policy.gpu.fix_budget if self.gpus else self.policy.fix_budget
         end = min(self.deadline, self.started + BUDGETS * self.policy.budget)
         return min(allowed, end - time.time())
+
+    @property
+    def cache(self) -> Outcomes | None:
+        """Real GPUs are asked for because they may differ from day to day."""
+        folder = Folder.of_user(os.environ)
+        if not folder or not self.targets or self.gpus or not self.policy.shortcuts:
+            return None
+        return Outcomes(folder, self.subject.head, self.interpreter.python, self.policy)
 
     def sweeper(self, codebase: Codebase, seconds: float | None = None) -> Sweeper:
         """Each has a budget of its own, so that a long sweep leaves time to confirm what it found."""

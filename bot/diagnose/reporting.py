@@ -9,7 +9,7 @@ from bot.diagnose.lab import Lab
 from bot.diagnose.reading import Suspicions
 from bot.diagnose.verdict import verdict
 from bot.model import Finding, Report, SweptTest, Unchecked, Verdict
-from bot.sweep.results import Grid
+from bot.sweep.results import Grid, Row
 from bot.sweep.suite import Bench
 
 
@@ -26,10 +26,7 @@ def write_report(
     report = Report(
         verdict=Verdict.PASSED,
         findings=findings,
-        tests=tuple(
-            SweptTest(id=test, outcomes={count: result.status for count, result in grid.row(test).items()})
-            for test in grid.defined
-        ),
+        tests=tuple(_swept(test, grid.row(test)) for test in grid.defined),
         unchecked=_unchecked(lab, grid, seen, rules, also),
         suppressed=suppressed,
         counts=lab.counts,
@@ -46,6 +43,11 @@ def write_report(
     checked = seen.checked + suites.checked if lab.python else rules.files_read
     ending = verdict(report.findings, report.unchecked, policy.fail_on, due=due, checked=checked)
     return report.model_copy(update={"verdict": ending})
+
+
+def _swept(test: str, row: Row) -> SweptTest:
+    outcomes = {count: result.status for count, result in row.items()}
+    return SweptTest(id=test, outcomes=outcomes, cached=any(result.reused for result in row.values()))
 
 
 def _unchecked(

@@ -25,6 +25,7 @@ from .reach import Reach
 from .stand_ins import StandIns
 from .start.twin import Twin
 from .store import Store
+from .usage import Usage
 from .witness import Witness
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ class Instruments:
     def __init__(self, job: Job, preloaded: Preloaded | None, is_child: bool) -> None:
         self.job = job
         self.project, self.channel = Project(job.root, job.scratch), Channel(job.events)
+        self._usage = Usage(job, self.project, self.channel) if job.traces else None
         store = Store(job.store) if job.store else None
         self.imports = Imports(job.root, job.origin, store)
         if preloaded:
@@ -65,7 +67,23 @@ class Instruments:
         self._twin = Twin(self.project, self.imports, job.files) if self._simulates and not is_child else None
         # Called in a rank that is forked from the twin, before its command runs.
         self.on_becoming_child: list[Callable[[], None]] = []
-        watch_endings(self.project, self.member, lambda: os.getpid() != self._pytest_pid, self.member.leave)
+        watch_endings(self.project, self.member, lambda: os.getpid() != self._pytest_pid, self._leave)
+        # Forks that are made before the tests run none of the project's code until they become children.
+        os.register_at_fork(after_in_child=lambda: self.begin() if self._stand_ins.testing else None)
+        if is_child:
+            self.begin()
+
+    def begin(self) -> None:
+        if self._usage:
+            self._usage.begin()
+
+    def end(self) -> None:
+        if self._usage:
+            self._usage.end()
+
+    def _leave(self) -> None:
+        self.end()
+        self.member.leave()
 
     def _on_met(self) -> None:
         if os.getpid() == self._pytest_pid and (self.job.offers or self.job.scouts):
@@ -86,6 +104,7 @@ class Instruments:
             self._cuda.recount(job.count)
 
     def collected(self) -> None:
+        self.begin()
         if self.member.joins or not self.job.scouts:
             self.reach.give_up()
         self.reach.is_scouting = not self.reach.has_met
@@ -96,6 +115,7 @@ class Instruments:
 
     def _become_child(self) -> None:
         self._stand_ins.testing = True
+        self.begin()
         for callback in self.on_becoming_child:
             callback()
 

@@ -53,6 +53,8 @@ class Job:
     offers: bool = False
     # It is to find the tests that never meet the count, if it can.
     scouts: bool = False
+    # It is to tell what its results depend on.
+    traces: bool = False
 
     @classmethod
     def read(cls, file: str) -> Job:
@@ -67,6 +69,14 @@ class Job:
 def is_named(test: str, name: str) -> bool:
     """Whether a test id falls under one that the user gave."""
     return test == name or test.startswith((f"{name}::", f"{name}["))
+
+
+def is_selected(test: str, path: str, line: int, file: FileJob) -> bool:
+    """`path` and `line` say where it is defined."""
+    own = test.partition("::")[0]
+    if file["names"]:
+        return any(is_named(test, f"{own}::{name}") for name in file["names"])
+    return path != own or not any(start <= line < stop for start, stop in file["unaffected"])
 
 
 def is_test_code(path: str) -> bool:

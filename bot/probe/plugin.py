@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 
 from .failure import MAX_MESSAGE
-from .job import Job, Place, is_named
+from .job import Job, Place, is_selected
 from .session import Session
 
 # Options that would move the tests into other processes, where the probe is not.
@@ -99,16 +99,23 @@ class Plugin:
         if self._session.part_ways() and (folders := getattr(config, "_tmp_path_factory", None)):
             folders._given_basetemp = Path(self._session.basetemp)
         wanted = [item for item in found if self._is_wanted(item)]
+        chosen = set(wanted)
         self._send(
             "collected",
             tests={self._id(item): self._definition(item) for item in wanted},
+            passed_over={
+                self._id(item): self._definition(item)
+                for item in found
+                if self._job.traces and item not in chosen
+            },
             files=sorted({self._path(item) for item in found}),
         )
         for item in wanted:
             if item not in kept:
                 result = {"status": "skipped", "why": "the project's pytest config deselects it"}
                 self._send("finished", test=self._id(item), result=result)
-        due = {item for item in wanted if self._id(item) not in self._job.done}
+        done = set(self._job.done)
+        due = {item for item in wanted if self._id(item) not in done}
         items[:] = [item for item in items if item in due]
         self._devices.export()
         self._session.collected()
@@ -121,16 +128,12 @@ class Plugin:
         yield
 
     def _is_wanted(self, item: pytest.Item) -> bool:
-        path, test = self._path(item), self._id(item)
-        file = self._job.files.get(path)
+        test, file = self._id(item), self._job.files.get(self._path(item))
         if file is None:
             return False
         if self._job.only is not None:
             return test in self._job.only
-        if file["names"]:
-            return any(is_named(test, f"{path}::{name}") for name in file["names"])
-        place = self._definition(item)
-        return place["path"] != path or not any(a <= place["line"] < b for a, b in file["unaffected"])
+        return is_selected(test, **self._definition(item), file=file)
 
     def _path(self, item: pytest.Item) -> str:
         return os.path.relpath(item.path, self._job.root)

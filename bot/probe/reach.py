@@ -14,12 +14,12 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from .audit import COMMANDS, on_audit
 from .cuda.sight import is_ours, module_of
 from .patching import around
 from .questions import Learnt, learnt_at
 from .variables import on_reading, reading_frame
 
-_CHILD_EVENTS = frozenset({"subprocess.Popen", "os.system", "os.fork", "os.exec", "os.posix_spawn"})
 _LAUNCHERS = re.compile(r"torchrun|torch\.distributed|deepspeed|accelerate|mpirun")
 
 
@@ -37,7 +37,7 @@ class Reach:
         self._turned_back = self._turned_back_before = 0
         # Whether the test may have used PyTorch in another process.
         self.launches = False
-        sys.addaudithook(self._audit)
+        on_audit(self._starting, "os.fork", *COMMANDS)
         on_reading(self._reading)
 
         @around(multiprocessing.process.BaseProcess, "start")
@@ -103,11 +103,10 @@ class Reach:
             if frame and not module_of(frame).startswith(("jax._src", "_pytest", "pluggy")):
                 self.meet()
 
-    def _audit(self, event: str, args: tuple[Any, ...]) -> None:
-        if event in _CHILD_EVENTS:
-            # Not the environment, which comes later and may name anything.
-            command = str(args[:2])
-            self.launches |= self._testing and bool(_LAUNCHERS.search(command))
-            # Libraries run such programs as `uname` while they load.
-            if self._testing or "python" in command:
-                self.meet()
+    def _starting(self, args: tuple[Any, ...]) -> None:
+        # Not the environment, which comes later and may name anything.
+        command = str(args[:2])
+        self.launches |= self._testing and bool(_LAUNCHERS.search(command))
+        # Libraries run such programs as `uname` while they load.
+        if self._testing or "python" in command:
+            self.meet()

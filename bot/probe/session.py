@@ -78,12 +78,13 @@ class Session:
         sys.stdout.flush()
         sys.stderr.flush()
         if self.lockstep:
+            instruments.end()
             self.lockstep.meet()
-        if tape and tape.tests:
-            # A replay takes all sockets away, and gloo's threads would abort. A fork has none of them.
-            if instruments.member.is_rank and (pid := os.fork()):
-                os.waitpid(pid, 0)
-            else:
-                replay_all(tape, instruments.job, instruments.project, instruments.channel)
+        # A replay takes all sockets away, and gloo's threads would abort. A fork has none of them.
+        if tape and tape.tests and instruments.member.is_rank and (pid := os.fork()):
+            os.waitpid(pid, 0)
+        elif tape:
+            replay_all(tape, instruments.job, instruments.project, instruments.channel)
+        instruments.end()
         # Threads that a test left behind must not hold up the exit.
         os._exit(0)

@@ -10,6 +10,7 @@ from bot.policy import Name, Text
 from bot.sweep.observed import Replay
 from bot.sweep.results import Failure, Result
 from bot.sweep.sightings import Sighting
+from bot.sweep.usage import Covered, Used
 
 
 class Loading(Frozen):
@@ -26,6 +27,8 @@ class FileEnded(Frozen):
 class Collected(Frozen):
     event: Literal["collected"]
     tests: dict[str, Location]
+    # The others in the same files.
+    passed_over: dict[str, Location]
     # The files that hold any test, selected or not.
     files: frozenset[str]
 
@@ -142,5 +145,17 @@ class RankReplayed(Frozen):
 RankRecord = RankRan | RankCall | RankReplayed
 RankEvent = Remark | RankState | Sharing
 Start = Stale | Offered | Met
-Event = Loading | FileEnded | Collected | Started | Finished | Replayed | Start | RankEvent | RankRecord
+Event = (
+    Loading
+    | FileEnded
+    | Collected
+    | Started
+    | Finished
+    | Replayed
+    | Start
+    | RankEvent
+    | RankRecord
+    | Used
+    | Covered
+)
 EVENT: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="event")])

@@ -27,6 +27,7 @@ from bot.sweep.observed import Replay
 from bot.sweep.process import Ending, Stop
 from bot.sweep.ranks import Ranks
 from bot.sweep.results import HANG, Failure, Result, Run, file_of, not_run
+from bot.sweep.usage import Covered, Usage, Used
 
 OUT_OF_TIME = "the time budget ran out"
 _COMPLAINT = re.compile(r"(error|exception|warning):", re.IGNORECASE)
@@ -38,7 +39,8 @@ class Ledger:
         self, targets: Sequence[Target], count: int, launched: bool = False, skip: Set[str] = frozenset()
     ) -> None:
         self.run, self.ranks, self._skip = Run(), Ranks(count, launched), skip
-        self._records = Records()
+        self._records, self._usage = Records(), Usage()
+        self.run.usages = {target.path: [self._usage] for target in targets}
         self._targets, self._count = targets, count
         self._collected = self._pinned = False
         self._loading: str | None = None
@@ -80,6 +82,8 @@ class Ledger:
                 self._records.take(event)
             case RankRan() | RankCall() | RankReplayed():
                 self._records.take(event)
+            case Used() | Covered():
+                self._usage.take(event)
             case Remark() | Sharing():
                 self.ranks.take(event)
             case Finished():
@@ -102,6 +106,7 @@ class Ledger:
                         status=Status.SKIPPED, why="pytest finds no test in it"
                     )
             self.run.defined.update(event.tests)
+            self.run.passed_over.update(event.passed_over)
         # Ids that hold a random value are gone after a restart.
         for test in self._pending - event.tests.keys():
             self.run.tests[test] = not_run("its id changes from run to run")

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from bot.change.target import Target
+from bot.probe.job import FileJob
 from bot.sweep.results import file_of
 
 # Few enough that a budget leaves near files checked at every count rather than all files at one.
@@ -39,6 +40,12 @@ class Task:
         )
 
 
+def file_job(target: Target) -> FileJob:
+    return FileJob(
+        names=list(target.names), unaffected=[(each.start, each.stop) for each in target.unaffected]
+    )
+
+
 def plan(
     targets: Sequence[Target], tests: Mapping[int, Collection[str] | None], record: bool
 ) -> list[list[Task]]:
@@ -47,7 +54,7 @@ def plan(
     counts = sorted(tests)
     counts[1:-1] = reversed(counts[1:-1])
     batches = defaultdict(list)
-    for files in _batches(targets):
+    for files in batched(targets):
         for count in counts:
             task = Task(tuple(files), count, None, record, replay=record and count in (counts[0], counts[-1]))
             only = tests[count]
@@ -56,7 +63,7 @@ def plan(
     return list(batches.values())
 
 
-def _batches(targets: Sequence[Target]) -> list[list[Target]]:
+def batched(targets: Sequence[Target]) -> list[list[Target]]:
     """Files of one folder share their config and conftest.py, and cannot clash in their module names."""
     batches: list[list[Target]] = []
     filling: dict[tuple[int, str], list[Target]] = {}

@@ -13,6 +13,7 @@ from typing import BinaryIO, Protocol
 from pydantic import ValidationError
 
 from bot.sweep.events import EVENT, Event, Offered, RankEvent, Stale
+from bot.sweep.usage import Covered, Used
 
 MAX_EVENT_BYTES = 256 * 2**20
 MAX_LOG_BYTES = 256 * 2**20
@@ -121,7 +122,7 @@ class Probe:
                 if isinstance(event, Offered):
                     return Stop.OFFERED
                 follower.take(event)
-                if not isinstance(event, RankEvent):
+                if not isinstance(event, RankEvent | Used | Covered):
                     last_progress = time.monotonic()
             if self._has_ended:
                 return None

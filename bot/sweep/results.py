@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from bot.model import Frozen, Location, Status
 from bot.sweep.observed import Call, Replay
+from bot.sweep.usage import Usage
 
 # Types of failure that the sweep itself finds.
 HANG, MISBOUND = "Hang", "WrongDevice"
@@ -60,6 +61,8 @@ class Result(Frozen):
     pinned: bool = False
     # It ran once, in a process that never met the count, and the result stands for every count.
     blind: bool = False
+    # It comes from an earlier review, and nothing that it rests on has changed.
+    reused: bool = False
     # The sizes of the PyTorch worlds that it made, and whether one of them asked for NCCL.
     ranks: tuple[int, ...] = ()
     nccl: bool = False
@@ -94,11 +97,17 @@ class Run:
     files: dict[str, Result] = field(default_factory=dict)
     # Where each collected test is defined; line 0 if that is not in the project.
     defined: dict[str, Location] = field(default_factory=dict)
+    # For the cache: the tests that were not selected, and by test file what its processes depended on.
+    passed_over: dict[str, Location] = field(default_factory=dict)
+    usages: dict[str, list[Usage]] = field(default_factory=dict)
 
     def update(self, other: "Run") -> None:
         self.tests.update(other.tests)
         self.files.update(other.files)
         self.defined.update(other.defined)
+        self.passed_over.update(other.passed_over)
+        for path, usages in other.usages.items():
+            self.usages[path] = [*self.usages.get(path, ()), *usages]
 
 
 Row = dict[int, Result]

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from bot.model import Platform, Status
 from bot.policy import Policy
-from bot.probe.job import FileJob, Job
+from bot.probe.job import Job
 from bot.sweep.environment import probe_environment
 from bot.sweep.events import Event, Finished, Met, Started
 from bot.sweep.fallback import verified
 from bot.sweep.gpus import Gpus
 from bot.sweep.interpreter import Interpreter
 from bot.sweep.ledger import OUT_OF_TIME, Ledger, last_words
-from bot.sweep.plan import Task, patience
+from bot.sweep.plan import Task, file_job, patience
 from bot.sweep.process import Ending, Probe, Stop
 from bot.sweep.results import Run
 from bot.sweep.standstill import Standstill
@@ -193,12 +193,7 @@ class Runner:
             origin=str(self._stage.workspace.origin),
             events=str(events),
             count=task.count,
-            files={
-                target.path: FileJob(
-                    names=list(target.names), unaffected=[(r.start, r.stop) for r in target.unaffected]
-                )
-                for target in self._ledger.open_targets
-            },
+            files={target.path: file_job(target) for target in self._ledger.open_targets},
             pytest_args=list(policy.pytest_args),
             gpu_packages=list(policy.gpu_packages),
             only=None if task.only is None else sorted(task.only),
@@ -212,4 +207,5 @@ class Runner:
             store=str(self._stage.interpreter.store) if task.shortcuts else "",
             offers=task.offers and not task.launched and not self._common.template,
             scouts=task.scouts,
+            traces=task.record and policy.shortcuts and not self._stage.gpus,
         )

@@ -2,27 +2,46 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 
 from bot.change.target import Target
 from bot.model import Status, counted, listed
+from bot.sweep.cache.outcomes import Outcomes, Recalled
+from bot.sweep.plan import batched
 from bot.sweep.results import HANG, MISBOUND, Grid, Result, Row, file_of
 from bot.sweep.sweeper import Sweeper
 
+_UNRECORDED = "the test failed while its calls were recorded, so it ran without"
 
-def survey(sweeper: Sweeper, targets: Sequence[Target], counts: Sequence[int]) -> Grid:
-    grid = sweeper.sweep("sweeping", targets, dict.fromkeys(counts), record=True)
+
+def survey(
+    sweeper: Sweeper, targets: Sequence[Target], counts: Sequence[int], cache: Outcomes | None = None
+) -> Grid:
+    known = cache.recall(targets, counts) if cache else Recalled(Grid(), list(targets))
+    reused = {test for run in known.grid.runs.values() for test in run.tests}
+    grid = sweeper.sweep("sweeping", known.due, dict.fromkeys(counts), record=True, skip=reused)
+    grid.update(known.grid)
+    # The order of a report does not depend on what was cached.
+    order = {target.path: place for place, target in enumerate(chain.from_iterable(batched(targets)))}
+    for run in grid.runs.values():
+        run.defined = dict(sorted(run.defined.items(), key=lambda item: order.get(file_of(item[0]), 0)))
     _retry_unrecorded(grid, sweeper, targets)
     _retry_without_cuda(grid, sweeper, targets)
     for test in grid.defined:
         for count, result in _at_own_size(grid.row(test)).items():
             grid.runs[count].tests[test] = result
+    if cache:
+        unrecorded = {
+            test for test in grid.defined if any(_UNRECORDED in r.unrecorded for r in grid.row(test).values())
+        }
+        cache.remember(grid, known.due, sweeper.without_cuda | unrecorded)
     return grid
 
 
 def _retry_unrecorded(grid: Grid, sweeper: Sweeper, targets: Sequence[Target]) -> None:
     """Recording wraps the project's functions. A test that can tell is swept again without it."""
     never_passed = _never_passed(grid)
-    # It may also need what a test before it leaves behind, which the scout alone has run.
+    # It may also need what a test before it leaves behind, and that one has not run here.
     company = {count: tests | _blind_before(grid, tests) for count, tests in never_passed.items()}
     again = sweeper.sweep("retrying", targets, company, shortcuts=False)
     disturbed = _passing(again) & set().union(*never_passed.values())
@@ -32,7 +51,7 @@ def _retry_unrecorded(grid: Grid, sweeper: Sweeper, targets: Sequence[Target]) -
             sweeper.sweep("sweeping again", whole, dict.fromkeys(grid.runs), record=True, shortcuts=False)
         )
         disturbed &= set().union(*_never_passed(grid).values())
-    note = {"unrecorded": ("the test failed while its calls were recorded, so it ran without",)}
+    note = {"unrecorded": (_UNRECORDED,)}
     for count, run in sweeper.sweep(
         "sweeping again", targets, dict.fromkeys(grid.runs, disturbed), shortcuts=False
     ).runs.items():
@@ -55,10 +74,10 @@ def _never_passed(grid: Grid) -> dict[int, set[str]]:
 
 
 def _blind_before(grid: Grid, tests: set[str]) -> set[str]:
-    """Those that only the scout ran, ahead of any of these in its file that the scout left to the counts."""
+    """Those that the counts left out, ahead of any of these in its file that they ran."""
     found, files = set(), set()
     for test in reversed(grid.defined):
-        if not any(result.blind for result in grid.row(test).values()):
+        if not any(result.blind or result.reused for result in grid.row(test).values()):
             files |= {file_of(test)} if test in tests else set()
         elif file_of(test) in files:
             found.add(test)
@@ -74,7 +93,9 @@ def _retry_without_cuda(grid: Grid, sweeper: Sweeper, targets: Sequence[Target])
         name: row
         for name, row in rows.items()
         if any(map(_is_stopped_by_cuda, row.values()))
-        and not any(_says_enough(result) or result.ranks or result.devices for result in row.values())
+        and not any(
+            _says_enough(result) or result.ranks or result.devices or result.reused for result in row.values()
+        )
     }
     if not stopped:
         return

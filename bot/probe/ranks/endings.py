@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import atexit
 import multiprocessing.process
-import sys
 import traceback
 from collections.abc import Callable
 from typing import Any
 
+from ..audit import on_audit
 from ..cuda.sight import module_of
 from ..job import Project, is_test_code
 from ..patching import around
@@ -44,10 +44,6 @@ def watch_endings(
             note(error, uncaught=False)
         make(made, kind, error, *args, **kwargs)
 
-    def audit(event: str, args: tuple[Any, ...]) -> None:
-        if event == "sys.excepthook":
-            note(args[2], uncaught=True)
-
     @around(multiprocessing.process.BaseProcess, "_bootstrap")
     def running(run: Any, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -55,5 +51,5 @@ def watch_endings(
         finally:
             at_end()
 
-    sys.addaudithook(audit)
+    on_audit(lambda args: note(args[2], uncaught=True), "sys.excepthook")
     atexit.register(at_end)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import dis
 import functools
 import inspect
-from collections.abc import Iterator
 from functools import cached_property
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
 from ..arrays import roundoff
+from ..coverage import nested
 from ..job import Place, Project
 from ..names import is_adaptive_optimizer
 
@@ -50,12 +50,12 @@ class Function:
     @cached_property
     def names(self) -> frozenset[str]:
         """The globals and attributes that it uses."""
-        return frozenset(name for code in _nested(self.code) for name in code.co_names)
+        return frozenset(name for code in nested(self.code) for name in code.co_names)
 
     @cached_property
     def words(self) -> frozenset[str]:
         """Its names, with its strings and the keywords of its calls."""
-        constants = (each for code in _nested(self.code) for each in code.co_consts)
+        constants = (each for code in nested(self.code) for each in code.co_consts)
         flat = (word for each in constants for word in (each if isinstance(each, tuple) else [each]))
         return self.names | {word for word in flat if isinstance(word, str)}
 
@@ -70,13 +70,6 @@ class Function:
 
     @cached_property
     def minds_remainders(self) -> bool:
-        operations = (op for code in _nested(self.code) for op in dis.get_instructions(code))
+        operations = (op for code in nested(self.code) for op in dis.get_instructions(code))
         by_modulo = any(op.opname == "BINARY_MODULO" or op.argrepr == "%" for op in operations)
         return by_modulo or any("pad" in name or name in ("divmod", "ceil") for name in self.names)
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
