@@ -10,6 +10,8 @@ from hypothesis import settings
 
 from bot.model import Report
 
+# No test may meet the outcomes of another, or leave any in the home folder.
+os.environ["RANKSWEEP_CACHE"] = "off"
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 

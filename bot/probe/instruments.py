@@ -23,6 +23,7 @@ from .ranks.launched import Wishes
 from .ranks.member import Member
 from .reach import Reach
 from .stand_ins import StandIns
+from .start.seeds import Seeds
 from .start.twin import Twin
 from .store import Store
 from .usage import Usage
@@ -64,7 +65,8 @@ class Instruments:
         self._addresses = Addresses(self.project)
         self._addresses.install_sockets()
         self.imports.after("torch", self._watch_ranks)
-        self._twin = Twin(self.project, self.imports, job.files) if self._simulates and not is_child else None
+        self.seeds = Seeds(self.imports) if self._simulates and not is_child else None
+        self._twin = Twin(self.project, self.seeds, job.files) if self.seeds else None
         # Called in a rank that is forked from the twin, before its command runs.
         self.on_becoming_child: list[Callable[[], None]] = []
         watch_endings(self.project, self.member, lambda: os.getpid() != self._pytest_pid, self._leave)

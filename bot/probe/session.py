@@ -31,7 +31,7 @@ class Session:
         job = instruments.job
         self.instruments, self._job_file, self._rank = instruments, job_file, rank
         self._children = Children(job_file)
-        self._template = Template() if job.offers else None
+        self._template = Template(instruments.seeds) if job.offers and instruments.seeds else None
         self.is_fork = False
         self.devices = instruments.jax or RealDevices(instruments.reach)
         self.observers: list[Observer] = [

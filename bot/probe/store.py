@@ -6,6 +6,8 @@ import os
 from contextlib import suppress
 from io import FileIO
 
+from .replay.lockdown import Blocked
+
 # That one process may write.
 MAX_BYTES = 128 * 2**20
 
@@ -24,6 +26,7 @@ class Store:
         if len(data) <= self._room:
             self._room -= len(data)
             draft = f"{self._folder}/{key}.{os.getpid()}"
-            with suppress(OSError), FileIO(draft, "x") as file:
+            # A replay may write nothing.
+            with suppress(OSError, Blocked), FileIO(draft, "x") as file:
                 if file.write(data) == len(data):
                     os.rename(draft, f"{self._folder}/{key}")

@@ -44,7 +44,7 @@ class Cuda:
         self._count = self.devices.installed = count
         if self.placement:
             self._randomness.recount(count)
-        if isinstance(os.environb.get(VISIBLE), _All):
+        if isinstance(vars(os.environb)["_data"].get(VISIBLE), _All):
             os.environb[VISIBLE] = _All(count)
 
     def host_device(self, tensors: Any) -> int | None:

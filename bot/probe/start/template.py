@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import os
-import random
 import signal
 import socket
 import stat
@@ -15,11 +14,13 @@ from collections.abc import Callable
 from .handover import Door, open_descriptors
 from .keeper import fork_kept, read_request
 from .nursery import JobRequest
+from .seeds import Seeds
 
 
 class Template:
-    def __init__(self) -> None:
+    def __init__(self, seeds: Seeds) -> None:
         """Before pytest starts."""
+        self._seeds = seeds
         self._inherited = set(open_descriptors())
         self._log = _identity(2)
 
@@ -39,8 +40,7 @@ class Template:
             except OSError:  # the path is too long
                 return None
             door.listen(64)
-            # Python seeds its generator again in every fork, and a module may have set a seed.
-            state, on_child = random.getstate(), signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+            renew_seeds, on_child = self._seeds.before_fork(), signal.signal(signal.SIGCHLD, signal.SIG_IGN)
             gc.freeze()
             on_ready()
             line, log = _await_fork(door)
@@ -48,7 +48,7 @@ class Template:
         request = read_request(line)
         fork_kept(line)
         signal.signal(signal.SIGCHLD, on_child)
-        random.setstate(state)
+        renew_seeds()
         os.environ["TMPDIR"], tempfile.tempdir = request["env"]["TMPDIR"], None
         self._part_output(log)
         return request

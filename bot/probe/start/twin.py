@@ -9,37 +9,28 @@ from __future__ import annotations
 import atexit
 import gc
 import os
-import pickle
-import random
 import sys
 import threading
 import warnings
 import weakref
 from collections.abc import Callable, Collection, Mapping
 
-from ..imports import Imports
 from ..job import Project
 from ..ranks.launched import VARIABLES, reader
 from ..variables import on_reading
 from .handover import JOB_VARIABLE, Door
 from .nursery import Nursery
 from .preload import AT_START, SCRATCH
-
-# How to see whether each module's generator has been seeded.
-_RANDOM_STATES = {"random": "getstate", "numpy.random": "get_state", "torch": "initial_seed"}
+from .seeds import Seeds
 
 
 class Twin:
-    def __init__(self, project: Project, imports: Imports, test_files: Collection[str]) -> None:
+    def __init__(self, project: Project, seeds: Seeds, test_files: Collection[str]) -> None:
         """Before pytest starts, and takes over the warnings."""
         self._warnings = {name: getattr(warnings, name) for name in ("showwarning", "_showwarnmsg_impl")}
         self._read = set(AT_START)
         self._is_possible = True
-        self._unseeded: dict[str, bytes] = {}
-        for name in _RANDOM_STATES:
-            imports.after(
-                name, lambda module: self._unseeded.update({module.__name__: _state(module.__name__)})
-            )
+        self._seeds = seeds
 
         @on_reading
         def reading(name: str, value: str | None) -> None:
@@ -56,14 +47,13 @@ class Twin:
             return
         # As bytes, so that our own reading is not taken for the project's.
         env = {os.fsdecode(name): os.fsdecode(value) for name, value in os.environb.items()}
-        python_state = random.getstate()
+        renew_seeds = self._seeds.before_fork()
 
         def suits(wanted: Mapping[str, str]) -> bool:
             return all(wanted.get(name) == env.get(name) for name in self._read - SCRATCH)
 
         def prepare() -> None:
-            # Python seeds its generator again in every fork.
-            random.setstate(python_state)
+            renew_seeds()
             self._renew()
             become_child()
 
@@ -85,11 +75,3 @@ class Twin:
         # What is to be removed at exit belongs to pytest's process.
         atexit._clear()
         vars(weakref.finalize)["_registry"].clear()
-        # Ranks draw the same numbers only if a module has set a seed.
-        for name, state in self._unseeded.items():
-            if _state(name) == state:
-                sys.modules[name].seed()
-
-
-def _state(module: str) -> bytes:
-    return pickle.dumps(getattr(sys.modules[module], _RANDOM_STATES[module])())
