@@ -42,8 +42,8 @@ class Warmth:
 
 class Guesser:
     def __init__(self, codebase: Codebase) -> None:
-        self._codebase, self._projects = codebase, Projects(codebase)
-        self._modules = Modules(codebase, self._projects)
+        self._codebase, self._projects = codebase, codebase.shared(Projects)
+        self._modules = codebase.shared(Modules)
 
     def guess(self, paths: Sequence[str]) -> Warmth:
         found: set[str] = set()

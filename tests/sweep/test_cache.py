@@ -240,7 +240,8 @@ def test_a_second_check_says_what_a_first_would_with_lines_moved(project):
     second = project.survey()
     assert second.row("test_it.py::test_plain")[4].status is Status.FAILED
     assert second.row("test_it.py::test_indirect")[4].reused
-    assert said(second) == said(project.survey(cached=False))
+    for new, plain in zip(said(second), said(project.survey(cached=False)), strict=True):
+        assert new == plain
 
 
 def test_a_damaged_cache_is_a_miss(project):

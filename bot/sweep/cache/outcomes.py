@@ -67,7 +67,7 @@ class Outcomes:
         for target in targets:
             sweeps = list(self._valid(target))
             rows = {name: row for sweep in reversed(sweeps) for name, row in sweep.rows.items()}
-            is_whole = bool(sweeps)
+            is_whole = target.path in rows or bool(sweeps and sweeps[0].defined)
             for count, run in grid.runs.items():
                 if target.path in rows:
                     run.files[target.path] = rows[target.path][count]
