@@ -35,7 +35,8 @@ class JaxDevices:
     def actual(self) -> int | None:
         """None until something has started the backend."""
         backend = getattr(sys.modules.get(_BRIDGE), "_default_backend", None)
-        return backend.device_count() if backend else None
+        # Our own question is not the test's.
+        return inspect.unwrap(type(backend).device_count)(backend) if backend else None
 
     def export(self) -> None:
         """Note the project's pins, then set the variables that child processes and older JAX go by.
