@@ -1,0 +1,128 @@
+"""`ranksweep check` beside the baseline: a shell loop of plain pytest over the same counts on the same cores.
+
+    python -m benchmarks.loop [--pairs 3] [--python PATH] [TEST_FILE ...]
+
+The two are run in turn, each first in every other pair. The check starts with an empty cache and stops at the
+verdict. It also probes at 3 devices, which the loop is spared. A push is then checked with the cache as the
+check left it, and where there are findings the search for fixes is timed. The push adds a comment to the test
+file; in the projects of benchmarks/projects, the default, it edits a function that no test calls.
+Exits with 1 if one of those misses its target.
+"""
+
+import argparse
+import json
+import os
+import shlex
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from benchmarks.selection import check, compile_ranksweep
+from bot.change.git import find_root
+from bot.policy import Policy
+
+# How many times as fast as the loop each must be.
+TARGETS = {"small_jax": 3, "small_torch": 2}
+PUSH_TARGET = 10
+
+
+def loop(file: Path, python: Path, counts: tuple[int, ...]) -> float:
+    pytest = shlex.join([str(python), "-m", "pytest", "-q", "-p", "no:cacheprovider", str(file)])
+    script = f"""for n in {" ".join(map(str, counts))}; do
+        RANKS=$n XLA_FLAGS=--xla_force_host_platform_device_count=$n {pytest} | tail -1
+    done"""
+    start = time.perf_counter()
+    endings = subprocess.check_output(script, shell=True, cwd=find_root(file.parent), text=True)
+    if endings.count(" passed") != len(counts):
+        sys.exit(f"plain pytest ran nothing:\n{endings}")
+    return time.perf_counter() - start
+
+
+def checked(file: Path, python: Path, *options: str) -> tuple[float, bool]:
+    """Seconds, and whether there are findings."""
+    cost, text = check(find_root(file.parent), str(file), "--python", str(python), *options)
+    report = json.loads(text)
+    if report["verdict"] == "could-not-check":
+        sys.exit(f"the check ran nothing: {report['unchecked']}")
+    return cost.seconds, bool(report["findings"])
+
+
+@contextmanager
+def pushed(file: Path, own: bool) -> Iterator[None]:
+    edited = file.with_name("model.py") if own else file
+    before = edited.read_bytes()
+    edited.write_bytes(
+        before.replace(b'return f"{len', b'return f"has {len') if own else b"# Pushed.\n" + before
+    )
+    try:
+        yield
+    finally:
+        edited.write_bytes(before)
+
+
+def pair(file: Path, python: Path, loop_first: bool, own: bool) -> dict[str, float]:
+    counts, seconds = Policy().counts, {}
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["RANKSWEEP_CACHE"] = cache
+        for name in ("loop", "check") if loop_first else ("check", "loop"):
+            if name == "loop":
+                seconds[name] = loop(file, python, counts)
+            else:
+                seconds[name], has_findings = checked(file, python, "--no-fix-search")
+        with pushed(file, own):
+            seconds["push"] = checked(file, python, "--no-fix-search")[0]
+            if has_findings:
+                seconds["fixes"] = checked(file, python)[0] - seconds["push"]
+    return seconds
+
+
+def measure(file: Path, python: Path, pairs: int, target: int | None) -> bool:
+    figures = defaultdict(list)
+    for number in range(pairs):
+        for name, seconds in pair(file, python, number % 2 == 0, own=bool(target)).items():
+            figures[name].append(seconds)
+    print(file.parent.name if target else file.name)
+    speeds = {}
+    for name, seconds in figures.items():
+        ratios = [base / own for base, own in zip(figures["loop"], seconds, strict=True)]
+        speeds[name] = statistics.median(ratios)
+        pace = f", {speeds[name]:.1f} times as fast ({min(ratios):.1f} to {max(ratios):.1f})"
+        print(f"  {name}: {statistics.median(seconds):.1f} s{pace if name in ('check', 'push') else ''}")
+    print(f"  the check costs {len(Policy().counts) / speeds['check']:.2f} plain runs", flush=True)
+    return not target or (speeds["check"] >= target and speeds["push"] >= PUSH_TARGET)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("files", nargs="*", type=Path)
+    parser.add_argument("--pairs", type=int, default=3)
+    parser.add_argument("--python", type=Path, default=Path(sys.executable))
+    options = parser.parse_args()
+    python = options.python.absolute()
+    compile_ranksweep()
+    # Either would only slow the loop, which starts more interpreters.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    if options.files:
+        return int(not all(measure(file.absolute(), python, options.pairs, None) for file in options.files))
+    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    held = []
+    for name, target in TARGETS.items():
+        with tempfile.TemporaryDirectory() as scratch:
+            root = shutil.copytree(Path(__file__).with_name("projects") / name, Path(scratch, name))
+            (root / ".gitignore").write_text("__pycache__\n")
+            subprocess.run(["git", "init", "--quiet", root], check=True)
+            # Once unmeasured, for the file system's cache.
+            loop(root / "test_model.py", python, (1,))
+            held.append(measure(root / "test_model.py", python, options.pairs, target))
+    return int(not all(held))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
