@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 
+from bot.change.cache import Folder
 from bot.change.codebase import Codebase
 from bot.change.subject import Subject
 from bot.change.target import Target
@@ -15,7 +16,6 @@ from bot.diagnose.base import compare_with_base, old_targets
 from bot.diagnose.confirm import Rerun
 from bot.diagnose.symptom import Symptom
 from bot.policy import Policy
-from bot.sweep.cache.folder import Folder
 from bot.sweep.cache.outcomes import Outcomes
 from bot.sweep.gpus import Gpus
 from bot.sweep.interpreter import Interpreter

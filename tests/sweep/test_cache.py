@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from bot.change.cache import Folder
 from bot.change.codebase import Codebase
 from bot.change.target import Target
 from bot.model import Status
 from bot.policy import Policy
-from bot.sweep.cache.folder import Folder
 from bot.sweep.cache.outcomes import Outcomes
 from bot.sweep.interpreter import Interpreter
 from bot.sweep.survey import survey

@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterable
 from functools import cached_property
 
+from bot.change.cache import Folder
 from bot.model import Frozen, Location
 from bot.sweep.cache.callers import Callers, Start
 from bot.sweep.cache.edits import Edit, compare, parse
-from bot.sweep.cache.folder import Folder
 from bot.sweep.cache.tree import Tree, stamp
 from bot.sweep.usage import Usage
 

@@ -13,12 +13,12 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from bot.change.cache import Folder, digest
 from bot.change.codebase import Codebase
 from bot.change.target import Target
 from bot.model import Frozen, Location, Status
 from bot.policy import Policy
 from bot.probe.job import is_selected
-from bot.sweep.cache.folder import Folder, digest
 from bot.sweep.cache.footing import Drift, Footing
 from bot.sweep.cache.tree import Tree, stamp
 from bot.sweep.plan import file_job

@@ -17,17 +17,18 @@ def digest(data: bytes) -> str:
 
 
 class Folder:
-    def __init__(self, path: Path, limit: int = MAX_BYTES) -> None:
-        self._path, self._limit = path / "outcomes", limit
+    def __init__(self, path: Path, limit: int = MAX_BYTES, name: str = "outcomes") -> None:
+        self._path, self._limit = path / name, limit
 
     @classmethod
-    def of_user(cls, env: Mapping[str, str]) -> "Folder | None":
+    def of_user(
+        cls, env: Mapping[str, str], limit: int = MAX_BYTES, name: str = "outcomes"
+    ) -> "Folder | None":
         given = env.get(VARIABLE, "").strip()
         if given.lower() == "off":
             return None
-        return cls(
-            Path(given or os.path.join(env.get("XDG_CACHE_HOME") or "~/.cache", "ranksweep")).expanduser()
-        )
+        path = given or os.path.join(env.get("XDG_CACHE_HOME") or "~/.cache", "ranksweep")
+        return cls(Path(path).expanduser(), limit, name)
 
     def read(self, key: str) -> bytes | None:
         file = self._file(key)
