@@ -51,6 +51,11 @@ class Edit:
     def overlaps(self, other: "Edit") -> bool:
         return any(a.overlaps(b) for a in self.splices for b in other.splices)
 
+    def may_disturb(self, other: "Edit") -> bool:
+        """Whether the two cannot share a run, whichever tests run them."""
+        shares_a_file = {each.path for each in self.splices} & {each.path for each in other.splices}
+        return self.overlaps(other) or (bool(shares_a_file) and (self.at_import or other.at_import))
+
     def smaller(self) -> Iterator["Edit"]:
         """With one step left out, the last first."""
         if len(self.steps) > 1:

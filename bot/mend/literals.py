@@ -93,14 +93,12 @@ def literals(fault: Fault) -> list[Literal]:
 
 
 def _literal(source: Source, node: ast.AST, fault: Fault) -> Iterator[Literal]:
-    # Data that is written out has a size too.
-    is_data = isinstance(node, ast.List) and len(node.elts) == fault.size and isinstance(node.ctx, ast.Load)
-    if not isinstance(node, ast.expr) or not (value := fault.size if is_data else integer(node)):
+    if not isinstance(node, ast.expr) or not (value := _size(source, node, fault)):
         return
     if (role := _role(source, node, fault)) is None or is_protected(source, node, fault):
         return
     (name, axis), place = role, Location(path=source.path, line=node.lineno)
-    cost = cost_of(fault, value, name, place, axis is not None) + 1.5 * is_data
+    cost = cost_of(fault, value, name, place, axis is not None) + 1.5 * isinstance(node, ast.List)
     if axis is not None and (split := _AXIS.search(fault.detail)):
         cost += 0.25 * (axis != int(split[1]))
     if fault.test and fault.test.path == source.path:
@@ -108,6 +106,29 @@ def _literal(source: Source, node: ast.AST, fault: Fault) -> Iterator[Literal]:
     statement = source.statement_of(node)
     targets = map(last_name, statement.targets if isinstance(statement, ast.Assign) else ())
     yield Literal(source, node, value, name, axis, cost, any(map(is_expectation, [name, *targets])))
+
+
+def _size(source: Source, node: ast.expr, fault: Fault) -> int | None:
+    parent = source.parents[node]
+    match node:
+        case ast.List(elts=items, ctx=ast.Load()) if len(items) == fault.size:
+            # Data that is written out has a size too.
+            return None if isinstance(parent, ast.List) else len(items)
+        case ast.BinOp(left, ast.Pow(), right) if integer(left) and 0 < (integer(right) or 0) <= 16:
+            return int((integer(left) or 0) ** (integer(right) or 0))
+        case ast.Constant(value=int(stop) | float(stop)) if (start := range_start(source, node)) is not None:
+            return int(stop - start) if (stop - start) % 1 == 0 else None
+    return integer(node)
+
+
+def range_start(source: Source, node: ast.expr) -> float | None:
+    """Where the range starts that this number ends, as in `arange(1.0, 7.0)`."""
+    match call := source.parents[node]:
+        case ast.Call(args=[stop]) if stop is node and last_name(call).endswith("range"):
+            return 0
+        case ast.Call(args=[ast.Constant(value=int(start) | float(start)), stop]) if stop is node:
+            return start if last_name(call).endswith("range") else None
+    return None
 
 
 def _role(source: Source, node: ast.expr, fault: Fault) -> tuple[str, int | None] | None:

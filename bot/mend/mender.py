@@ -20,7 +20,7 @@ from bot.model import Fix, Kind, Location, Status, listed
 from bot.probe.job import is_test_code
 from bot.rules import changed_scope
 from bot.rules.suspicion import Suspicion
-from bot.sweep.results import Grid, Result, file_of
+from bot.sweep.results import Grid, Result
 
 # Candidates that cost no more than this above the best are about as likely.
 _AS_LIKELY = 1.5
@@ -125,12 +125,12 @@ class Mender:
 
     def _find_users(self, edit: Edit) -> set[str]:
         """Those that pass somewhere, and so have something to lose."""
-        places, paths = edit.places, {place.path for place in edit.places}
+        places = edit.places
+        # Any test may load a config file, under a name that it puts together.
+        is_data = not all(place.path.endswith(".py") for place in places)
 
         def uses(test: str) -> bool:
-            if edit.at_import and (file_of(test) in paths or not all(path.endswith(".py") for path in paths)):
-                return True
-            return any(map(self._code(self._ran(test)).holds, places))
+            return is_data or any(map(self._code(self._ran(test)).holds, places))
 
         rows = ((test, self._grid.row(test).values()) for test in self._defined)
         return {
@@ -172,11 +172,13 @@ def _framework(results: Collection[Result]) -> Framework | None:
 
 def _summary(edit: Edit) -> str:
     first, *others = edit.steps
+    if all(step.location == first.location for step in others):
+        return ", and ".join(dict.fromkeys(step.summary for step in edit.steps))
     places = dict.fromkeys(
         f"line {step.location.line}" if step.location.path == first.location.path else str(step.location)
         for step in others
     )
-    return f"{first.summary} (and likewise at {listed(places)})" if others else first.summary
+    return f"{first.summary} (and likewise at {listed(places)})"
 
 
 def _moved(symptom: Symptom, edit: Edit) -> Symptom:

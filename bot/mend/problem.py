@@ -49,6 +49,11 @@ class Problem:
         return bool(self.queue) and self.tried.get(self.queue[0].splices, False)
 
     @property
+    def is_shrinking(self) -> bool:
+        """Whether an edit has passed its first run, and waits while parts of it are tried."""
+        return any(self.tried.get(each.splices) for each in self.queue)
+
+    @property
     def is_open(self) -> bool:
         return self.remedy is None and bool(self.queue)
 
@@ -65,11 +70,7 @@ class Problem:
     def follow(self, lead: Lead) -> None:
         """The cause is known now, and edits that leave it alone are not worth a run."""
         self.lead = self.lead or lead
-        self.queue = [
-            each
-            for each in self.queue
-            if self.lead.edit.location in each.places or self.tried.get(each.splices)
-        ]
+        self.queue = [each for each in self.queue if self.lead.edit.location in each.places]
 
     def reject(self, edit: Edit, why: str) -> None:
         self.lead = self.lead or Lead(edit, why)

@@ -50,7 +50,7 @@ def _independent(problems: Sequence[Problem], users: Callable[[Edit], set[str]])
                 each for each in problems if each.wants(edit) and each.first_count == problem.first_count
             ]
         tests = users(edit) | {each.test for each in sharing}
-        if not tests & taken and not any(edit.overlaps(each.edit) for each in attempts):
+        if not tests & taken and not any(edit.may_disturb(each.edit) for each in attempts):
             attempts.append(Attempt(edit, sharing, tests))
             taken |= tests
     return attempts
@@ -65,9 +65,12 @@ def _judge_once(problem: Problem, edit: Edit, trial: Trial) -> None:
     elif result.status is Status.NEEDS_GPU and not problem.fault.passing:
         # It now gets as far as it does on one device.
         problem.remedy = Remedy(edit)
-    elif result.failure and problem.fault.kind is Kind.INDIVISIBLE:
+    elif result.failure and problem.fault.kind is Kind.INDIVISIBLE and not problem.is_shrinking:
         later = aftermath(problem.fault, edit, result.failure, problem.first_count)
-        problem.record(edit, False, sequels(problem.fault, edit, later))
+        more = list(sequels(problem.fault, edit, later))
+        # The sizes that look like this one's partners may all be due, and take one run together.
+        partners = [each for each in problem.queue if more and each.splices > edit.splices][:1]
+        problem.record(edit, False, [*partners, *more])
         if got_further(problem.fault, later):
             problem.follow(Lead(edit, f"the test then fails at {later.trail[-1]}"))
     else:

@@ -66,6 +66,31 @@ def test_the_axis_that_failed_goes_first(changes):
     assert found[0] == f"ones((6, 6 * {N}))"
 
 
+@pytest.mark.parametrize(
+    ("size", "written", "scaled", "fixed"),
+    [
+        (6, "arange(6.0)", f"arange(6.0 * {N})", "arange(24.0)"),
+        (6, "arange(1, 7)", f"arange(1, 1 + 6 * {N})", "arange(1, 25)"),
+        (4, "ones(2**2)", f"ones(2**2 * {N})", "ones(8)"),
+        (1, "ones(1)", f"ones({N})", "ones(8)"),
+    ],
+)
+def test_a_size_keeps_its_type_and_its_start(changes, size, written, scaled, fixed):
+    found = changes("import jax\n" + body(written), size=size)
+    assert found[0] == scaled
+    assert fixed in found
+
+
+def test_a_total_follows_the_axis_that_it_is_reshaped_to(changes):
+    found = changes("import jax\n" + body("x = arange(12).reshape(6, 2)"))
+    assert found[0] == f"x = arange(12 * {N}).reshape(6 * {N}, 2)"
+
+
+def test_data_that_is_written_out_is_repeated(changes):
+    found = changes("import jax\n" + body("x = array([[1.0, 2.0], [3.0, 4.0]])"), size=2)
+    assert found[0] == f"x = array([[1.0, 2.0], [3.0, 4.0]] * {N})"
+
+
 def test_an_expected_shape_only_follows_its_input(changes):
     found = changes("import jax\n" + body("x = ones((6, 8))", "expected = (6, 8)"))
     assert f"x = ones((6 * {N}, 8)); expected = (6 * {N}, 8)" in found

@@ -68,16 +68,16 @@ def _defaults(part: Part, name: str) -> Iterator[ast.expr]:
         return
     for node in ast.walk(part.node):
         match node:
-            case ast.Assign(targets=[target], value=ast.IfExp() | ast.BoolOp()):
-                pass
             case ast.Assign(targets=[target], value=value) if last_name(target) == name:
-                yield value
+                yield from () if isinstance(value, ast.IfExp | ast.BoolOp) else [value]
             case ast.BoolOp(op=ast.Or(), values=[first, value]) if last_name(first) == name:
                 yield value
             case ast.IfExp(body=first, orelse=second) if name in (last_name(first), last_name(second)):
                 yield second if last_name(first) == name else first
             case ast.Call(args=[ast.Constant(value=key), value]) if key == name:
                 yield value
+            case ast.Call(func=ast.Name(id="dict"), keywords=entries):
+                yield from (each.value for each in entries if each.arg == name)
             case ast.Dict(keys=keys, values=values):
                 yield from (each for key, each in zip(keys, values, strict=True) if _is_text(key, name))
     if default := given.get(name):

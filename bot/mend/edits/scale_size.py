@@ -1,14 +1,15 @@
 """Make a fixed size a multiple of the device count, alone or with those that must match it."""
 
 import ast
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from bot.mend.counting import Spelling, common_multiple, count_at
 from bot.mend.edit import Edit, Step
 from bot.mend.fault import Fault
-from bot.mend.literals import Literal, literals
+from bot.mend.literals import Literal, literals, range_start
 from bot.mend.parametrized import column_of
-from bot.mend.source import Splice, integer
+from bot.mend.source import Splice, integer, last_name
 from bot.model import Location, listed
 from bot.probe.job import is_test_code
 
@@ -32,11 +33,25 @@ def edits(fault: Fault) -> Iterator[Edit]:
             each for each in found if each.value == literal.value and each.cost <= max(literal.cost, 0) + 2.5
         ]
         groups = [[each for each in same if key(each) == key(literal)] for key in _ALIKE]
-        yield from _scaled([literal], literal.cost, fault)
+        yield from _scaled(_with_totals([literal], found), literal.cost, fault)
         for number, group in enumerate(groups):
             if 1 < len(group) <= MAX_TOGETHER:
                 group.sort(key=lambda each: (each.is_expected, each.source.path, each.source.span(each.node)))
-                yield from _scaled(group, literal.cost + 0.6 + 0.2 * number, fault)
+                yield from _scaled(_with_totals(group, found), literal.cost + 0.6 + 0.2 * number, fault)
+
+
+def _with_totals(group: Sequence[Literal], found: Sequence[Literal]) -> list[Literal]:
+    """In `arange(12).reshape(6, 2)` the 12 must follow the 6."""
+    totals = []
+    for literal in group:
+        source, shape = literal.source, literal.source.parents[literal.node]
+        call = source.parents[shape] if isinstance(shape, ast.Tuple) else shape
+        if isinstance(call, ast.Call) and last_name(call) in ("reshape", "view"):
+            axes = shape.elts if isinstance(shape, ast.Tuple) else call.args
+            total = math.prod(integer(axis) or 0 for axis in axes)
+            near = (each for each in found if source.statement_of(call) in each.source.ancestors(each.node))
+            totals += [each for each in near if each.value == total and each.node not in axes][:1]
+    return [*group, *totals]
 
 
 def _scaled(group: Sequence[Literal], cost: float, fault: Fault) -> Iterator[Edit]:
@@ -63,7 +78,7 @@ def _step(literal: Literal, count: Spelling | None, fault: Fault) -> Step:
         summary, what = f"repeat the list `{splices[0].text.removeprefix(' * ')}` times", "The list's length"
     else:
         summary = f"write {new} for {old}"
-    fixed = listed(integer(node) or literal.value for node in nodes)
+    fixed = listed(literal.value if node is literal.node else integer(node) for node in nodes)
     return Step(
         Location(path=source.path, line=nodes[0].lineno),
         splices,
@@ -76,14 +91,18 @@ def _step(literal: Literal, count: Spelling | None, fault: Fault) -> Step:
 
 
 def _splice(literal: Literal, node: ast.expr, count: Spelling | None, fault: Fault) -> Splice:
-    source, value = literal.source, integer(node) or literal.value
+    source, value = literal.source, literal.value if node is literal.node else integer(node) or 0
     multiple = common_multiple(value, fault)
     if isinstance(node, ast.List):
         end = source.span(node)[1]
         return Splice(source.path, end, end, f" * {count.text if count else multiple // value}", node.lineno)
+    # The type of the number decides that of an `arange`.
+    start, kind = range_start(source, node) or 0, type(getattr(node, "value", 0))
     if count is None:
-        return source.replacing(node, str(multiple))
-    return source.replacing(node, count.text if value == 1 else f"{source.segment(node)} * {count.text}")
+        return source.replacing(node, str(kind(start + multiple)))
+    if start:
+        return source.replacing(node, f"{kind(start)} + {value} * {count.text}")
+    return source.replacing(node, f"{source.segment(node)} * {count.text}".removeprefix("1 * "))
 
 
 def only_these(fault: Fault) -> str:
