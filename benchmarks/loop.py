@@ -2,11 +2,11 @@
 
     python -m benchmarks.loop [--pairs 3] [--python PATH] [TEST_FILE ...]
 
-The two are run in turn, each first in every other pair. The check starts with an empty cache and stops at the
-verdict. It also probes at 3 devices, which the loop is spared. A push is then checked with the cache as the
-check left it, and where there are findings the search for fixes is timed. The push adds a comment to the test
-file; in the projects of benchmarks/projects, the default, it edits a function that no test calls.
-Exits with 1 if one of those misses its target.
+The two are run in turn, each first in every other pair. The check starts with an empty cache and stops at
+the verdict. Its counts are 1, 2, 4 and 8 and the probe at 3; the ratio to a loop without that is given too.
+A push is then checked with the cache as the check left it, and where there are findings the search for
+fixes is timed. The push adds a comment to the test file; in the projects of benchmarks/projects, the
+default, it edits a function that no test calls. Exits with 1 if one of those misses its target.
 """
 
 import argparse
@@ -68,12 +68,13 @@ def pushed(file: Path, own: bool) -> Iterator[None]:
 
 
 def pair(file: Path, python: Path, loop_first: bool, own: bool) -> dict[str, float]:
-    counts, seconds = Policy().counts, {}
+    policy, seconds = Policy(), {}
     with tempfile.TemporaryDirectory() as cache:
         os.environ["RANKSWEEP_CACHE"] = cache
         for name in ("loop", "check") if loop_first else ("check", "loop"):
             if name == "loop":
-                seconds[name] = loop(file, python, counts)
+                seconds["loop without 3"] = loop(file, python, policy.counts)
+                seconds[name] = seconds["loop without 3"] + loop(file, python, policy.probes)
             else:
                 seconds[name], has_findings = checked(file, python, "--no-fix-search")
         with pushed(file, own):
@@ -89,14 +90,18 @@ def measure(file: Path, python: Path, pairs: int, target: int | None) -> bool:
         for name, seconds in pair(file, python, number % 2 == 0, own=bool(target)).items():
             figures[name].append(seconds)
     print(file.parent.name if target else file.name)
-    speeds = {}
     for name, seconds in figures.items():
-        ratios = [base / own for base, own in zip(figures["loop"], seconds, strict=True)]
-        speeds[name] = statistics.median(ratios)
-        pace = f", {speeds[name]:.1f} times as fast ({min(ratios):.1f} to {max(ratios):.1f})"
-        print(f"  {name}: {statistics.median(seconds):.1f} s{pace if name in ('check', 'push') else ''}")
-    print(f"  the check costs {len(Policy().counts) / speeds['check']:.2f} plain runs", flush=True)
-    return not target or (speeds["check"] >= target and speeds["push"] >= PUSH_TARGET)
+        print(f"  {name}: {statistics.median(seconds):.1f} s")
+
+    def speed(own: str, base: str = "loop") -> float:
+        ratios = [theirs / ours for theirs, ours in zip(figures[base], figures[own], strict=True)]
+        median = statistics.median(ratios)
+        print(f"  {own} against {base}: {median:.2f} times as fast ({min(ratios):.2f} to {max(ratios):.2f})")
+        return median
+
+    first, again, _ = speed("check"), speed("push"), speed("check", "loop without 3")
+    print(f"  the check costs {len(Policy().all_counts) / first:.2f} plain runs", flush=True)
+    return not target or (first >= target and again >= PUSH_TARGET)
 
 
 def main() -> int:

@@ -12,6 +12,7 @@ from types import FrameType
 from typing import TypedDict
 
 MAX_FRAMES = 40
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _TEST_CODE = re.compile(r"(^|/)(tests?/|testing/|test_[^/]*(/|$)|[^/]*_tests?(/|\.py$)|conftest\.py$)")
 
 
@@ -94,7 +95,9 @@ class Project:
 
     def path(self, filename: str) -> str | None:
         if filename not in self._paths:
-            real = os.path.realpath(filename)
+            # Resolving the names of a thousand library modules would take as long as a small test.
+            is_library = "site-packages" in filename or filename.startswith(_STANDARD_LIBRARY)
+            real = filename if is_library else os.path.realpath(filename)
             ours = real.startswith(self._prefix) and "site-packages" not in real and os.path.isfile(real)
             self._paths[filename] = real[len(self._prefix) :] if ours else None
         return self._paths[filename]

@@ -16,9 +16,11 @@ from .preload import Preloaded
 def serve(control_fd: int, janitor_fd: int, modules: Sequence[str]) -> None:
     """The sweep's scratch folder is removed once nobody holds `janitor_fd`."""
     control = socket.socket(fileno=control_fd)
+    # A collection would find nothing and write to every page, so that each fork would need its own copy.
+    gc.disable()
     preloaded = Preloaded(modules)
-    # A collection would write to every page, and each fork would need its own copy.
     gc.freeze()
+    gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while fds := socket.recv_fds(control, 1, 2)[1]:
         if os.fork() == 0:
