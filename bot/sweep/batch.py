@@ -59,7 +59,7 @@ class Batch:
         tests = {test: result for test, result in run.tests.items() if result.blind}
         self._is_all_blind = runner.is_count_unknown and run.defined.keys() <= tests.keys() | task.skip
         self._is_all_blind &= not any(result.wants_launcher for result in run.files.values())
-        self._blind = run if self._is_all_blind else Run(tests, usages=run.usages)
+        self._blind = run if self._is_all_blind else Run(tests, defined=run.defined, usages=run.usages)
 
     def _run(self, task: Task) -> Run:
         def run_part(part: Task) -> Run:

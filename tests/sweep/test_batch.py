@@ -1,0 +1,30 @@
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from bot.change.codebase import Codebase
+from bot.change.target import Target
+from bot.model import Status
+from bot.policy import Policy
+from bot.sweep.batch import Batch
+from bot.sweep.interpreter import Interpreter
+from bot.sweep.plan import plan
+from bot.sweep.results import Grid
+from bot.sweep.runner import Stage
+from bot.sweep.workspace import Workspace
+
+
+def test_what_a_scout_found_before_the_budget_ran_out_is_kept(repo):
+    repo.write({"test_a.py": "import time\ndef test_quick(): pass\ndef test_slow(): time.sleep(600)\n"})
+    (tasks,) = plan([Target("test_a.py")], dict.fromkeys((1, 2, 4)), record=False)
+    spent = threading.Event()
+    with Interpreter(Path(sys.executable)) as python, ThreadPoolExecutor(1) as pool:
+        stage = Stage(python, Workspace(Codebase(repo.root)), Policy(), None)
+        tasks = [replace(task, shortcuts=True) for task in tasks]
+        grid = Grid(Batch(stage, tasks, spent.is_set, spent.set).run(pool))
+    assert {test: [result.status for result in grid.row(test).values()] for test in grid.defined} == {
+        "test_a.py::test_quick": [Status.PASSED] * 3,
+        "test_a.py::test_slow": [Status.NOT_RUN] * 3,
+    }
