@@ -5,7 +5,9 @@ a few are loaded by nearly everything, and the pull request edits the foremost o
 """
 
 import random
+import re
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 CHANGED_SOURCES, CHANGED_TESTS = 14, 6
@@ -103,6 +105,7 @@ from typing import Any, Optional
 
 import numpy as np
 '''
+_LIMIT = re.compile(r'"limit"(: |, \[1, )\d')
 # What the pull request brings in, for the rules to find.
 _FAULT = """
 def take_local_rows(rows, rank, world_size):
@@ -144,6 +147,12 @@ def generate(root: Path, files: int, seed: int = 0) -> None:
     edited = {path: "9".join(texts[path].rsplit("7", 1)) for path in (*sources, *tests)}
     edited[sources[-1]] += _FAULT
     _commit(root, edited)
+
+
+def push(root: Path, paths: Sequence[str]) -> None:
+    """Edits the first function of each file, which is the one that other modules call."""
+    texts = {path: (root / path).read_text() for path in paths}
+    _commit(root, {path: _LIMIT.sub(r"\g<0>1", text, count=1) for path, text in texts.items()})
 
 
 def _module(

@@ -1,7 +1,6 @@
 """The project's files, as the working tree or the base commit has them."""
 
 import ast
-import io
 import os
 import stat
 import warnings
@@ -11,9 +10,11 @@ from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from bot.change.cache import digest
 from bot.change.diff import ChangedFile
 from bot.change.folders import basename, parent
 from bot.change.git import GitError, blobs, git, git_names, untracked_names
+from bot.change.memo import Memo
 from bot.change.syntax import parse
 
 MAX_SOURCE_BYTES = 2 * 2**20
@@ -28,8 +29,12 @@ class Unreadable(Exception):
 class Codebase:
     """The working tree: tracked files and untracked ones that git does not ignore."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, memo: Memo | None = None) -> None:
         self.root = root.resolve()
+        self.memo = memo or Memo()
+        self._contents: dict[str, bytes] = {}
+        self._stamps: dict[str, str] = {}
+        self._links: set[str] = set()
         self._trees: dict[str, ast.Module | str] = {}
         self._rewritten: set[str] = set()
         self._shared: dict[object, Any] = {}
@@ -61,18 +66,43 @@ class Codebase:
                 contents[path] = self.read(path)
         return contents
 
+    @property
+    def links(self) -> set[str]:
+        """The Python files that are symbolic links, which trying to read them has shown."""
+        _ = self.sources
+        return {path for path in self._links & self.paths if path.endswith(".py")}
+
     def read(self, path: str) -> bytes:
+        """A Python file is read once, so that its stamp is that of its tree though someone edits it."""
+        if path not in self._contents and path.endswith(".py"):
+            self._contents[path] = self._from_disk(path)
+        return self._contents[path] if path in self._contents else self._from_disk(path)
+
+    def stamp(self, path: str) -> str:
+        """It changes with the file's contents, and is empty if there are none."""
+        if path not in self._stamps:
+            self._stamps[path] = ""
+            with suppress(Unreadable):
+                self._stamps[path] = digest(self.read(path))[:32] if path in self.paths else ""
+        return self._stamps[path]
+
+    def _from_disk(self, path: str) -> bytes:
         try:
             # Selection reads every source file, and resolving each path would take longer than the reading.
             real = f"{self._real_folder(parent(path))}/{basename(path)}"
             if stat.S_ISLNK((status := os.lstat(real)).st_mode):
+                self._links.add(path)
                 status = os.stat(real := os.path.realpath(real, strict=True))
             if not real.startswith(self._prefix):
                 raise Unreadable("it links to a file outside the repository")
             if status.st_size > MAX_SOURCE_BYTES:
                 raise Unreadable(f"it is larger than {MAX_SOURCE_BYTES >> 20} MiB")
-            with io.FileIO(real) as file:
-                return file.readall()
+            # A file object would make three more system calls.
+            file = os.open(real, os.O_RDONLY)
+            try:
+                return os.read(file, status.st_size)
+            finally:
+                os.close(file)
         except OSError as error:
             raise Unreadable(error.strerror) from None
         except ValueError:
@@ -135,7 +165,7 @@ class BaseCodebase(Codebase):
     """The base commit, as the working tree with the change undone."""
 
     def __init__(self, head: Codebase, commit: str, change: Sequence[ChangedFile]) -> None:
-        super().__init__(head.root)
+        super().__init__(head.root, head.memo)
         self.head = head
         self.commit = commit
         self.change = change
@@ -163,8 +193,13 @@ class BaseCodebase(Codebase):
             raise Unreadable(str(error)) from None
 
     def tree(self, path: str) -> ast.Module:
-        is_unchanged = path in self.paths and path not in self.restored
-        return self.head.tree(path) if is_unchanged else super().tree(path)
+        return self.head.tree(path) if self._is_unchanged(path) else super().tree(path)
+
+    def stamp(self, path: str) -> str:
+        return self.head.stamp(path) if self._is_unchanged(path) else super().stamp(path)
+
+    def _is_unchanged(self, path: str) -> bool:
+        return path in self.paths and path not in self.restored
 
     @cached_property
     def _restored_sources(self) -> dict[str, bytes]:

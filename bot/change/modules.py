@@ -36,7 +36,11 @@ class Modules:
         parts = name.split(".") if name else []
         if level:
             return self._relative(importer, parts, level)
-        found = self._absolute(importer, parts) if parts else None
+        candidates = self._candidates(*parts) if parts else []
+        # Most imports: there is nothing to rank.
+        if len(candidates) == 1 and candidates[0][0] in self._search_path(importer):
+            return candidates[0][2]
+        found = self._absolute(importer, parts) if candidates else None
         if found is None:
             return None
         rank, path = found

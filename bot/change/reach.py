@@ -7,7 +7,8 @@ from functools import cache, cached_property
 
 from bot.change.collection import Collection
 from bot.change.folders import above, basename, parent
-from bot.change.imports import Import, import_texts, loaded_by, with_packages
+from bot.change.importers import Importers
+from bot.change.imports import Import, with_packages
 from bot.change.modules import module_name, modules_of
 from bot.change.projects import Projects
 
@@ -45,11 +46,13 @@ class Reach:
         return found - {path}
 
     def _resolve_importers(self, side: Projects, name: str) -> dict[str | None, list[str]]:
-        """The importers of each file with this module name."""
+        """The importers of each file with this module name. Most imports never need resolving."""
         importers, resolve = defaultdict(list), self._modules[side].resolve
-        for imported, files in self._imports_by_name.get(name, ()):
-            for importer in files:
-                importers[resolve(importer, *imported)].append(importer)
+        for importer, imported in (
+            *self._head.codebase.shared(Importers).of(name),
+            *self._plugins.get(name, ()),
+        ):
+            importers[resolve(importer, *imported)].append(importer)
         return importers
 
     @cached_property
@@ -57,23 +60,14 @@ class Reach:
         return [path for path in self._head.codebase.paths if path.endswith(".py")]
 
     @cached_property
-    def _imports_by_name(self) -> dict[str, list[tuple[Import, set[str]]]]:
-        """Unresolved, because most imports name no module that the change reaches."""
-        by_text = defaultdict(list)
-        by_import: dict[Import, set[str]] = defaultdict(set)
-        for path, content in self._head.codebase.sources.items():
-            for text in import_texts(content):
-                by_text[text].append(path)
-            for plugin in self._head.settings(path).plugins if path in self._tests else ():
+    def _plugins(self) -> dict[str, list[tuple[str, Import]]]:
+        """What pytest's settings load for each test file, by the last part of its name."""
+        plugins = defaultdict(list)
+        for path in self._tests & self._head.codebase.sources.keys():
+            for plugin in self._head.settings(path).plugins:
                 for imported in with_packages(plugin):
-                    by_import[imported].add(path)
-        for text, paths in by_text.items():
-            for imported in loaded_by(text):
-                by_import[imported].update(paths)
-        index = defaultdict(list)
-        for imported, files in by_import.items():
-            index[imported.name.rpartition(".")[2]].append((imported, files))
-        return index
+                    plugins[imported.name.rpartition(".")[2]].append((path, imported))
+        return plugins
 
     @cached_property
     def _sources_below(self) -> dict[str, list[str]]:
@@ -88,7 +82,6 @@ class Reach:
         """The symbolic links to each file: projects of one repository share modules this way."""
         root = self._head.codebase.root
         links = defaultdict(list)
-        for path in self._sources:
-            if os.path.islink(f"{root}/{path}"):
-                links[os.path.relpath(os.path.realpath(root / path), root)].append(path)
+        for path in self._head.codebase.links:
+            links[os.path.relpath(os.path.realpath(root / path), root)].append(path)
         return links

@@ -73,10 +73,15 @@ def named_files(head: Codebase, arguments: Sequence[str], cwd: Path, policy: Pol
 def _code_differs(head: Codebase, base: BaseCodebase, file: ChangedFile) -> bool:
     if file.old_path != file.path:
         return True
+    first = file.hunks[0].new.start if file.hunks else 0
+    key = "differs", base.stamp(file.path), head.stamp(file.path), first
+    return head.memo.whether(key, lambda: _trees_differ(head, base, file.path, first))
+
+
+def _trees_differ(head: Codebase, base: BaseCodebase, path: str, first: int) -> bool:
     try:
         # Statement by statement, to stop at the first difference.
-        first = file.hunks[0].new.start if file.hunks else 0
-        old, new = (_shapes_from(side.exact_tree(file.path), first) for side in (base, head))
+        old, new = (_shapes_from(side.exact_tree(path), first) for side in (base, head))
         return any(before != after for before, after in zip_longest(old, new))
     except (Unreadable, RecursionError):
         return True

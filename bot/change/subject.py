@@ -1,5 +1,6 @@
 """What a review is about: the named paths, or else the change."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from bot.change.codebase import BaseCodebase, Codebase
 from bot.change.diff import changed_files
 from bot.change.git import commit, find_base
+from bot.change.memo import Memo
 from bot.change.selection import named_files, select_changed, select_named
 from bot.change.target import Selection
 from bot.model import UsageError
@@ -26,7 +28,8 @@ class Subject:
 def read_subject(
     root: Path, cwd: Path, arguments: Sequence[str], base_ref: str | None, policy: Policy
 ) -> Subject:
-    head, head_commit, fork = Codebase(root), commit(root, "HEAD"), find_base(root, base_ref)
+    head = Codebase(root, Memo.of_user(os.environ) if policy.shortcuts else None)
+    head_commit, fork = commit(root, "HEAD"), find_base(root, base_ref)
     # Paths named on the default branch are checked as they stand. Against itself, every finding would be old.
     if arguments and base_ref is None and fork == head_commit:
         fork = None

@@ -81,8 +81,10 @@ class Suite:
         return files if files and self._defines_tests(path) else [], files
 
     def may_hold_tests(self, path: str) -> bool:
+        head, settings = self._head, self.projects.settings(path)
+        key = "holds tests", head.stamp(path), settings
         try:
-            return may_hold_tests(self._head.tree(path), self.projects.settings(path))
+            return head.memo.whether(key, lambda: may_hold_tests(head.tree(path), settings))
         except Unreadable:
             return True
 

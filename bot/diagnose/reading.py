@@ -29,6 +29,7 @@ def apply_rules(subject: Subject, grid: Grid, symptoms: Sequence[Symptom], polic
     known = {place for suspicion in reported for place in (suspicion.location, *suspicion.copies)}
     clues = suspect(subject.head, subject.base, behind, policy.counts, policy.budget)[0] if behind else []
     clues = [clue for clue in clues if clue.location not in known]
+    subject.head.memo.prune()
     ran = grid.code_run_by(grid.defined) if unreadable else {}
     unreadable = [_too_new(item) if item.what in ran else item for item in unreadable]
     return Suspicions(reported, clues, unreadable, len(scope) - len(unreadable))

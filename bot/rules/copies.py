@@ -32,7 +32,8 @@ def places_of(program: Program, function: Def, line: int) -> Iterator[Location]:
     ]
     position = -max(starts, default=(0, 0))[1]
     names = _rarest_names(_nodes(function))
-    for path, twin in _twins(program, function, program.mentioning(f"def {function.name}", *names)):
+    paths = program.mentioning(function.name, f"def {function.name}", *names)
+    for path, twin in _twins(program, function, paths):
         yield Location(path=path, line=getattr([*_nodes(twin)][position], "lineno", twin.lineno))
 
 

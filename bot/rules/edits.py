@@ -31,20 +31,22 @@ class Edits:
 
     def _find_names(self, path: str) -> set[str]:
         """Those that are bound by other text, at the top of the file or in a class."""
-        old, new = (_bindings(side, path) for side in self._sides)
+        old, new = (bindings(side, path) for side in self._sides)
         return {name for name in old.keys() | new.keys() if old.get(name) != new.get(name)}
 
 
-def _bindings(codebase: Codebase, path: str) -> dict[str, list[object]]:
+def bindings(codebase: Codebase, path: str) -> dict[str, list[object]]:
+    """By name, the text that binds it."""
     found: dict[str, list[object]] = defaultdict(list)
     try:
         tree, lines = codebase.tree(path), codebase.read(path).splitlines()
     except Unreadable:
         return found
 
-    def text(node: ast.AST) -> Sequence[bytes]:
+    def text(node: ast.AST) -> object:
         held = span(node) if isinstance(node, ast.stmt | ast.expr) else range(1, 1)
-        return lines[held.start - 1 : held.stop - 1]
+        # One line may hold the values of several names.
+        return getattr(node, "col_offset", 0), lines[held.start - 1 : held.stop - 1]
 
     def outline(node: ast.ClassDef) -> list[object]:
         """A class without its methods, which are looked up one by one."""

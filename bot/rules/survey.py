@@ -10,8 +10,10 @@ from itertools import chain
 
 from bot.change.codebase import BaseCodebase, Codebase, Unreadable
 from bot.model import Kind, Unchecked
+from bot.rules.base_side import BaseSide
 from bot.rules.copies import copies, homes_of_copies, places_of
-from bot.rules.side import BaseSide, Found, Side
+from bot.rules.outcome import Found
+from bot.rules.side import Side
 from bot.rules.spans import def_around, span_around
 from bot.rules.suspicion import Suspicion
 
@@ -102,6 +104,8 @@ def _left_unfixed(path: str, now: Side, before: BaseSide, base: BaseCodebase) ->
     """The copies that still have a fault which the change mended in this file."""
     old_path = base.old_path(path)
     if old_path is None or old_path not in base.restored or (now.leads(path) == [] and path in now.gaps):
+        return
+    if before.is_clear(old_path):
         return
     if not now.leads(path) and before.effort(path) > _DEAR_TERMS and not _may_have_twin(path, now, before):
         return

@@ -7,7 +7,8 @@ import pytest
 from bot.change.codebase import BaseCodebase, Codebase
 from bot.change.diff import ChangedFile
 from bot.rules import survey, suspect
-from bot.rules.side import BaseSide, Side
+from bot.rules.base_side import BaseSide
+from bot.rules.side import Side
 
 COUNTS = (1, 2, 4, 8)
 CUT = "each = len(x) // world_size; return x[rank * each : (rank + 1) * each]"

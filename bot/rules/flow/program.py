@@ -26,6 +26,7 @@ class Program:
         self.functions = lru_cache(maxsize=None)(self._functions)
         self.defs = lru_cache(maxsize=None)(self._defs)
         self._spelled = lru_cache(maxsize=None)(_names_in)
+        self._holding = lru_cache(maxsize=None)(self._find_holding)
 
     def calling(self, path: str, name: str) -> Iterator[Function]:
         """The functions of a file that spell the name."""
@@ -37,11 +38,13 @@ class Program:
         holders = (Function(location.path, node) for node in around if isinstance(node, Def))
         return self.trace(location.path, next((f for f in holders if f in self.functions(f.path)), None))
 
-    def mentioning(self, *names: str) -> list[str]:
+    def mentioning(self, name: str, *others: str) -> list[str]:
         """The Python files whose bytes hold all the names. It spares parsing the rest."""
-        needles = [name.encode() for name in names]
-        sources = self.codebase.sources
-        return [path for path, content in sources.items() if all(n in content for n in needles)]
+        needles, sources = [other.encode() for other in others], self.codebase.sources
+        return [path for path in self._holding(name.encode()) if all(n in sources[path] for n in needles)]
+
+    def _find_holding(self, needle: bytes) -> list[str]:
+        return [path for path, content in self.codebase.sources.items() if needle in content]
 
     def _functions(self, path: str) -> dict[Function, Class | None]:
         return dict(_defined(path, self.codebase.tree(path).body, None))
