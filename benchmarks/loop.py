@@ -29,7 +29,7 @@ from bot.change.git import find_root
 from bot.policy import Policy
 
 # How many times as fast as the loop each must be.
-TARGETS = {"small_jax": 3, "small_torch": 2}
+TARGETS = {"jax_shares": 3, "jax_training": 3, "torch_ranks": 2}
 PUSH_TARGET = 10
 
 
