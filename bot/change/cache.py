@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 VARIABLE = "RANKSWEEP_CACHE"
-MAX_BYTES = 256 * 2**20
+MAX_BYTES = 96 * 2**20
 
 
 def digest(data: bytes) -> str:
@@ -33,9 +33,10 @@ class Folder:
     def read(self, key: str) -> bytes | None:
         file = self._file(key)
         with suppress(OSError, zlib.error):
-            data = zlib.decompress(file.read_bytes())
+            # A test can write here too.
+            data = (stream := zlib.decompressobj()).decompress(file.read_bytes(), self._limit)
             file.touch()
-            return data
+            return data if stream.eof else None
         return None
 
     def write(self, key: str, data: bytes) -> None:

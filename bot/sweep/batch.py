@@ -11,6 +11,7 @@ from bot.sweep.runner import Common, Runner, Stage
 
 # With fewer, a scout costs what it could save.
 MIN_COUNTS_TO_SCOUT = 3
+QUICK_SECONDS = 5
 
 
 class Batch:
@@ -33,10 +34,16 @@ class Batch:
         if self._scouts or self._offers:
             self._common.others_may_start.wait()
         futures += [pool.submit(self._run, task) for task in self._tasks[1:]]
-        wait(futures)
-        if self._common.template:
-            self._common.template.close()
-        return {task.count: future.result() for task, future in zip(self._tasks, futures, strict=True)}
+        try:
+            # The last run would have the machine to itself. If runs are too short to time out, it goes early.
+            is_quick = self._offers and wait(futures[:1], QUICK_SECONDS).done and self._common.template
+            early = self._run(self._tasks[-1]) if is_quick and futures[-1].cancel() else None
+        finally:
+            wait([future for future in futures if not future.cancelled()])
+            if self._common.template:
+                self._common.template.close()
+        runs = (early if early and future.cancelled() else future.result() for future in futures)
+        return {task.count: run for task, run in zip(self._tasks, runs, strict=True)}
 
     def _run_first(self) -> Run:
         task = self._tasks[0]
