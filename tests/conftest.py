@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 from bot.model import Report
+from bot.policy import CONFIG_PATH
 
 # No test may meet the outcomes of another, or leave any in the home folder.
 os.environ["RANKSWEEP_CACHE"] = "off"
@@ -84,13 +85,23 @@ def repo(tmp_path):
 
 @pytest.fixture(scope="session")
 def reviewed(tmp_path_factory):
-    """The report on a project of `tests/cases`, as one new commit."""
+    """The report on a project of `tests/cases`, as one new commit. No shortcut may have changed it."""
 
     def review(name, *args, **env):
         repo = Repo(tmp_path_factory.mktemp(name) / "repo")
         shutil.copytree(Path(__file__).with_name("cases") / name, repo.root, dirs_exist_ok=True)
         repo.git("switch", "-qc", "change")
         repo.commit()
-        return repo.report(*args, **env)
+        report = repo.report(*args, **env)
+        own, plain = repo.root / CONFIG_PATH, repo.root.with_name("plain.yml")
+        plain.write_text(f"{own.read_text() if own.exists() else ''}\nshortcuts: false\n")
+        assert _said(report) == _said(repo.report(*args, "--config", str(plain), **env))
+        return report
 
     return review
+
+
+def _said(report):
+    """Less the words that tell of one run, such as which rank was the first to raise."""
+    findings = {"findings": {"__all__": {"message", "traceback"}}}
+    return report.model_dump(exclude={**findings, "unchecked": {"__all__": {"why"}}})

@@ -1,4 +1,4 @@
-"""No shortcut may change what a review says."""
+"""What the shortcuts save, and the ways in which a count could slip past them."""
 
 from collections import Counter
 
@@ -8,24 +8,16 @@ from bot.model import Kind, Status
 
 
 @pytest.fixture(scope="module")
-def both(reviewed, tmp_path_factory):
-    def review(shortcuts):
-        folder = tmp_path_factory.mktemp("shortcuts")
-        (folder / "config.yml").write_text(f"{{counts: [1, 2, 4], probe_counts: [], shortcuts: {shortcuts}}}")
-        config = ("--config", str(folder / "config.yml"), "--no-fix-search")
-        report = reviewed("shortcuts", *config, DIARY=str(folder / "diary"))
-        return report, Counter((folder / "diary").read_text().split())
-
-    return review(True), review(False)
+def diary(tmp_path_factory):
+    return tmp_path_factory.mktemp("shortcuts") / "diary"
 
 
-def test_the_report_is_that_of_the_plain_path(both):
-    (fast, _), (plain, _) = both
-    assert fast == plain.model_copy(update={"head": fast.head, "base": fast.base})
+@pytest.fixture(scope="module")
+def report(reviewed, diary):
+    return reviewed("shortcuts", DIARY=str(diary))
 
 
-def test_a_count_that_comes_through_a_fixture_a_cache_or_a_global_is_met(both):
-    report = both[0][0]
+def test_a_count_that_comes_through_a_fixture_a_cache_or_a_global_is_met(report):
     passing = {test.id.rpartition("::")[2] for test in report.tests if test.outcomes[4] is Status.PASSED}
     assert passing == {
         *("test_blind", "test_blind_after_others_were_turned_back"),
@@ -36,8 +28,8 @@ def test_a_count_that_comes_through_a_fixture_a_cache_or_a_global_is_met(both):
     assert report.unchecked == ()
 
 
-def test_collection_and_tests_that_never_meet_the_count_run_once(both):
-    (_, fast), (_, plain) = both
+def test_collection_and_tests_that_never_meet_the_count_run_once(report, diary):
     # The rerun that confirms the failures collects again.
-    assert fast == {"blind": 1, "blind-later": 1, "hidden-collected": 1 + 1}
-    assert plain == {"blind": 3, "blind-later": 3, "hidden-collected": 3 + 1}
+    fast = Counter({"blind": 1, "blind-later": 1, "hidden-collected": 1 + 1})
+    plain = Counter({"blind": 3, "blind-later": 3, "hidden-collected": 3 + 1})
+    assert Counter(diary.read_text().split()) == fast + plain
