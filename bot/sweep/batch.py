@@ -1,8 +1,9 @@
 """The tasks that run the same files at different counts, and what the first of them saves the others."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, wait
+from concurrent.futures import Future, wait
 from dataclasses import replace
+from functools import partial
 
 from bot.sweep.manners import run_in_all_manners
 from bot.sweep.plan import Task
@@ -29,11 +30,11 @@ class Batch:
         self._blind, self._is_all_blind = Run(), False
         self._plain: Run | None = None
 
-    def run(self, pool: Executor) -> dict[int, Run]:
-        futures = [pool.submit(self._run_first)]
+    def run(self, submit: Callable[[Callable[[], Run]], Future[Run]]) -> dict[int, Run]:
+        futures = [submit(self._run_first)]
         if self._scouts or self._offers:
             self._common.others_may_start.wait()
-        futures += [pool.submit(self._run, task) for task in self._tasks[1:]]
+        futures += [submit(partial(self._run, task)) for task in self._tasks[1:]]
         try:
             # The last run would have the machine to itself. If runs are too short to time out, it goes early.
             is_quick = self._offers and wait(futures[:1], QUICK_SECONDS).done and self._common.template

@@ -18,6 +18,7 @@ from bot.sweep.interpreter import Interpreter
 from bot.sweep.plan import Task, plan
 from bot.sweep.results import Grid, Run, file_of
 from bot.sweep.runner import Stage
+from bot.sweep.turns import Turns
 from bot.sweep.warmth import Guesser
 from bot.sweep.workspace import Workspace
 
@@ -71,19 +72,21 @@ class Sweeper:
         tally = _Tally(title, sum(map(len, batches)), self._progress)
         shortcuts = shortcuts and self._policy.shortcuts and not alone
 
-        def run(tasks: Sequence[Task]) -> dict[int, Run]:
+        def run(place: int, tasks: Sequence[Task]) -> dict[int, Run]:
             files = {target.path for target in tasks[0].targets}
             known = frozenset(test for test in skip if file_of(test) in files)
             tasks = [replace(task, skip=known, shortcuts=shortcuts) for task in tasks]
-            runs = Batch(stage, tasks, self._out_of_time, partial(tally.add, tests=1)).run(processes)
+            batch = Batch(stage, tasks, self._out_of_time, partial(tally.add, tests=1))
+            runs = batch.run(partial(turns.submit, place))
             tally.add(tasks=len(tasks))
             return runs
 
         # While one batch waits for its first process, another has the other cores.
         width = 1 if alone else cores()
         with ThreadPoolExecutor(width) as processes, ThreadPoolExecutor(width) as leaders:
+            turns = Turns(processes)
             try:
-                for runs in leaders.map(run, batches):
+                for runs in leaders.map(run, range(len(batches)), batches):
                     grid.update(Grid(runs))
             except BaseException:
                 self._interrupted.set()

@@ -13,6 +13,7 @@ from bot.sweep.interpreter import Interpreter
 from bot.sweep.plan import plan
 from bot.sweep.results import Grid
 from bot.sweep.runner import Stage
+from bot.sweep.turns import Turns
 from bot.sweep.workspace import Workspace
 
 
@@ -23,8 +24,20 @@ def test_what_a_scout_found_before_the_budget_ran_out_is_kept(repo):
     with Interpreter(Path(sys.executable)) as python, ThreadPoolExecutor(1) as pool:
         stage = Stage(python, Workspace(Codebase(repo.root)), Policy(), None)
         tasks = [replace(task, shortcuts=True) for task in tasks]
-        grid = Grid(Batch(stage, tasks, spent.is_set, spent.set).run(pool))
+        grid = Grid(Batch(stage, tasks, spent.is_set, spent.set).run(pool.submit))
     assert {test: [result.status for result in grid.row(test).values()] for test in grid.defined} == {
         "test_a.py::test_quick": [Status.PASSED] * 3,
         "test_a.py::test_slow": [Status.NOT_RUN] * 3,
     }
+
+
+def test_a_free_core_goes_to_the_nearest_files_that_wait():
+    busy, order = threading.Event(), []
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(busy.wait)
+        turns = Turns(pool)
+        for place, name in ((1, "far"), (0, "near"), (0, "near, at the next count")):
+            turns.submit(place, lambda name=name: order.append(name))
+        turns.submit(0, lambda: order.append("withdrawn")).cancel()
+        busy.set()
+    assert order == ["near", "near, at the next count", "far"]
