@@ -25,15 +25,26 @@ class Subject:
     named: tuple[str, ...] | None
 
 
+def memo_for(policy: Policy) -> Memo:
+    return Memo.of_user(os.environ) if policy.shortcuts else Memo()
+
+
+def read_sides(
+    root: Path, base_ref: str | None, policy: Policy, unless: str | None = None
+) -> tuple[Codebase, BaseCodebase | None]:
+    """The working tree and its base. The commit `unless` does not count as a base."""
+    head, fork = Codebase(root, memo_for(policy)), find_base(root, base_ref)
+    if fork is None or fork == unless:
+        return head, None
+    return head, BaseCodebase(head, fork, changed_files(root, fork, head.untracked))
+
+
 def read_subject(
     root: Path, cwd: Path, arguments: Sequence[str], base_ref: str | None, policy: Policy
 ) -> Subject:
-    head = Codebase(root, Memo.of_user(os.environ) if policy.shortcuts else None)
-    head_commit, fork = commit(root, "HEAD"), find_base(root, base_ref)
+    head_commit = commit(root, "HEAD")
     # Paths named on the default branch are checked as they stand. Against itself, every finding would be old.
-    if arguments and base_ref is None and fork == head_commit:
-        fork = None
-    base = BaseCodebase(head, fork, changed_files(root, fork, head.untracked)) if fork else None
+    head, base = read_sides(root, base_ref, policy, head_commit if arguments and base_ref is None else None)
     if arguments:
         named = tuple(named_files(head, arguments, cwd, policy))
         return Subject(head, head_commit, base, select_named(head, arguments, cwd, policy), named)

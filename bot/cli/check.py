@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -18,6 +18,7 @@ from pydantic import ValidationError
 from bot.change.also import Also
 from bot.change.git import GitError, find_root
 from bot.change.subject import read_subject
+from bot.diagnose.ahead import reading_ahead
 from bot.mend.worktree import apply_fixes
 from bot.model import Report, UsageError
 from bot.policy import CONFIG_PATH, MAX_CONFIG_BYTES, MAX_COUNT, Policy, parse_policy
@@ -74,13 +75,14 @@ def run(options: argparse.Namespace) -> int:
         policy = _policy(root, options.config, options.counts)
         policy = policy.model_copy(update={"fix_budget": 0}) if options.no_fix_search else policy
         python = None if options.static_only else find_python(options.python, root, os.environ)
-        subject = read_subject(root, cwd, options.paths, options.base, policy)
-        also = Also(subject, list(_expanded(options.also)), cwd, policy)
-        gpus = find_gpus(os.environ) if options.gpu else None
-        with _progress() as progress:
-            report = review(
-                subject, policy, python, progress, gpus, also, time.time() + options.suites_within
-            )
+        with nullcontext() if options.paths else reading_ahead(root, options.base, policy):
+            subject = read_subject(root, cwd, options.paths, options.base, policy)
+            also = Also(subject, list(_expanded(options.also)), cwd, policy)
+            gpus = find_gpus(os.environ) if options.gpu else None
+            with _progress() as progress:
+                report = review(
+                    subject, policy, python, progress, gpus, also, time.time() + options.suites_within
+                )
     except NoGpu as error:
         report = Report.could_not_check("the GPUs", f"no GPU was found: {error}")
         report = report.model_copy(update={"head": subject.head_commit})

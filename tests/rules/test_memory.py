@@ -6,6 +6,7 @@ import pytest
 
 from bot.change import importers
 from bot.change.subject import read_subject
+from bot.diagnose.ahead import read_ahead
 from bot.diagnose.reading import apply_rules
 from bot.policy import Policy
 from bot.rules import suspect
@@ -101,6 +102,21 @@ def test_only_what_a_push_touched_is_traced_again(pull, traced):
     pull.write({"a.py": "# Lines move.\n" + PULL["a.py"].replace("return 1", "return 2")})
     read(pull)
     assert traced == ["a.py", "other"]
+
+
+def test_what_was_read_ahead_is_not_traced_by_the_review(pull, traced):
+    read_ahead(pull.root, "HEAD", Policy())
+    traced.clear()
+    warm = read(pull)
+    assert traced == []
+    assert warm == read(pull, shortcuts=False)
+
+
+def test_the_command_reads_ahead_and_reports_once(pull):
+    read(pull)
+    pull.write({"b.py": LAX})
+    report = pull.report("--static-only", "--base", "HEAD")
+    assert [finding.kind for finding in report.findings] == ["dropped-tokens"]
 
 
 def test_what_a_deadline_cut_off_is_read_next_time(pull):
