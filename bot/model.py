@@ -1,5 +1,6 @@
 """What a review says: findings, the outcomes of tests, and what was not checked."""
 
+import operator
 from collections.abc import Iterable
 from enum import StrEnum
 from typing import Literal
@@ -121,7 +122,7 @@ class SweptTest(Frozen):
     id: str
     outcomes: dict[int, Status]
     # The outcomes are those of an earlier check, and nothing that the test ran has changed since.
-    cached: bool = False
+    cached: bool = Field(default=False, exclude_if=operator.not_)
 
 
 class Unchecked(Frozen):
