@@ -46,7 +46,7 @@ class Usage:
         self._tell("process", str(os.getpid()))
 
     def end(self) -> None:
-        # Installing a package changes its folder's time.
+        # These show which packages are installed.
         for path in (sys.executable, *sys.path):
             if isinstance(path, str) and not os.path.abspath(path).startswith(self._unwatched):
                 self._tell("outside", os.path.realpath(path))

@@ -162,6 +162,8 @@ def checked(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
         project = Project(tmp_path_factory.mktemp("cached"))
+        (project.folder / "packages").mkdir()
+        patch.setenv("PYTHONPATH", str(project.folder / "packages"))
         project.first = project.survey()
         shutil.copytree(project.folder / "cache", project.folder / "saved")
         yield project
@@ -221,6 +223,13 @@ def test_another_environment_reruns_everything(project, monkeypatch):
     os.utime(outside, (0, 0))
     assert project.due() == ALL
     os.utime(outside, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert project.due() == set()
+
+
+def test_installing_a_package_reruns_everything(project):
+    (installed := project.folder / "packages/new-1.0.dist-info").mkdir()
+    assert project.due() == ALL
+    installed.rmdir()
     assert project.due() == set()
 
 

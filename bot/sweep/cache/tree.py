@@ -6,13 +6,23 @@ from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 
+from bot.change.cache import digest
 from bot.change.codebase import Codebase
 from bot.change.git import git_names
 from bot.sweep.workspace import MAX_COPIED_BYTES
 
+_INSTALLED = (".dist-info", ".pth")
+
 
 def stamp(path: str | Path) -> str:
+    """A folder's own time would change with each sandbox, and with the first bytecode written into it."""
     try:
+        if os.path.isdir(path):
+            names = sorted(set(os.listdir(path)) - {"__pycache__"})
+            installed = [
+                os.lstat(f"{path}/{name}").st_mtime_ns for name in names if name.endswith(_INSTALLED)
+            ]
+            return digest(repr((names, installed)).encode())
         status = os.stat(path)
     except (OSError, ValueError):
         return ""
