@@ -40,7 +40,8 @@ def _rewritten(source: bytes, line: int) -> bytes:
 
 
 def _requoted(string: re.Match[bytes]) -> bytes:
-    """`f"{row["a"]}"` becomes `f"{row['a']}"`."""
+    """`f"{row["a"]}"` becomes `f"{row['a']}"`, and a backslash in a field a space."""
     opening, quote, inside = string.groups()
     other = b"'" if quote == b'"' else b'"'
+    inside = _FIELD.sub(lambda f: f[0].replace(b"\\", b" "), inside)
     return opening + _FIELD.sub(lambda f: f[0] if other in f[0] else f[0].replace(quote, other), inside)

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.skipif(sys.version_info >= (3, 12), reason="nothing has
         ("async def first[T: list[int], *Ts](x: T): ...", "async def first(x: T): ..."),
         ("class A[\n    T,  # rows\n](B):\n    def f[U](self): ...", "class A(B):\n    def f(self): ..."),
         ("class A[T]: 'def f[T](): ...'", "class A: 'def f[T](): ...'"),
+        (r"""text = f'rows:\n{"\n".join(rows)}'""", r"""text = f'rows:\n{" n".join(rows)}'"""),
         (
             'print(f"{{{row["a"]:{n}}}} and {row["b"]}", "{")',
             "print(f\"{{{row['a']:{n}}}} and {row['b']}\", '{')",
