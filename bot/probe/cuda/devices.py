@@ -36,8 +36,13 @@ class Devices:
         if self._fixed is not None:
             return self._fixed
         numbers = [str(number) for number in range(self.installed)]
-        entries = map(str.strip, os.fsdecode(os.environb.get(VISIBLE, ",".join(numbers))).split(","))
-        return [int(entry) for entry in itertools.takewhile(numbers.__contains__, entries)]
+        listed = os.fsdecode(os.environb.get(VISIBLE, ",".join(numbers)))
+        entries = [entry.strip() for entry in listed.split(",")]
+        found = [int(entry) for entry in itertools.takewhile(numbers.__contains__, entries)]
+        # A host with more devices would have the one that is missing here.
+        if entries[len(found) :] and entries[len(found)].isdigit():
+            self._on_count()
+        return found
 
     @property
     def current(self) -> int:
