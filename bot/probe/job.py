@@ -87,10 +87,11 @@ def is_test_code(path: str) -> bool:
 class Project:
     """Tells the project's code from that of its dependencies."""
 
-    def __init__(self, root: str, scratch: str) -> None:
+    def __init__(self, root: str, scratch: str = "") -> None:
         self._prefix = os.path.realpath(root) + os.sep
         # These hold the temporary files and the copy, under names that differ between processes.
-        self.scratch, self._holder = scratch, os.path.dirname(root)
+        self._holder = os.path.dirname(root)
+        self.scratch = scratch or self._holder
         self._paths: dict[str, str | None] = {}
 
     def path(self, filename: str) -> str | None:
