@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -147,7 +148,9 @@ def test_no_process_or_scratch_copy_outlives_a_stopped_sweep(repo, tmp_path, sto
     """
     repo.write({"test_it.py": test})
     env = {**os.environ, "TMPDIR": str(scratch)}
-    with subprocess.Popen(repo.command("--counts", "1"), cwd=repo.root, env=env) as check:
+    # A shell's background jobs, and so perhaps this suite, start with SIGINT ignored.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(repo.command("--counts", "1"), cwd=repo.root, env=env, preexec_fn=heed) as check:
         eventually(lambda: pids.exists() and pids.read_text())
         check.send_signal(stop)
     assert check.returncode == (-stop if stop == signal.SIGKILL else 130)
