@@ -3,7 +3,7 @@
     python -m benchmarks.many_tests [--tests 200]
 
 Tiny JAX tests are checked at 1, 2 and 4 devices, in one file and in files of 20. One in ten fails on 4,
-each on a line of its own. Exits with 1 on a miss.
+each on a line of its own. The check stops at the verdict. Exits with 1 on a miss.
 """
 
 import argparse
@@ -39,7 +39,7 @@ def measure(tests: int, per_file: int) -> Cost:
             head = "import jax\nfrom library import rows_each\n"
             (root / f"test_from_{first}.py").write_text(head + "".join(texts))
         subprocess.run(["git", "init", "-q"], cwd=root, check=True)
-        cost, text = check(root, ".", "--counts", "1,2,4", "--python", sys.executable)
+        cost, text = check(root, ".", "--counts", "1,2,4", "--no-fix-search", "--python", sys.executable)
     report = json.loads(text)
     blamed = {test for finding in report["findings"] for test in finding["tests"]}
     if (len(report["tests"]), len(blamed)) != (tests, len(failing)):

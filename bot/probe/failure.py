@@ -12,7 +12,7 @@ from typing import Any
 
 from .job import MAX_FRAMES, Project
 from .patching import around
-from .source import syntax_of
+from .source import around_line, syntax_of
 
 MAX_MESSAGE = 4000
 _KEPT = "_ranksweep_uneven"
@@ -96,7 +96,7 @@ def _failed_split(frames: list[FrameType]) -> dict[str, object] | None:
 
 def _failed_guard(frame: FrameType, line: int) -> dict[str, object] | None:
     """The operands of `assert a % b == 0`, or of `if a % b:` around a raise."""
-    tree = syntax_of(frame.f_code.co_filename)
+    tree = around_line(frame.f_code.co_filename, line)
     for guard in _guards(tree, line):
         for node in ast.walk(guard):
             if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod) and _is_pure(node):

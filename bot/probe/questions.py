@@ -6,7 +6,7 @@ import ast
 from enum import IntEnum
 from functools import cache
 
-from .source import syntax_of
+from .source import around_line
 
 _LISTS = ("devices", "local_devices")
 _ASKING = (*_LISTS, "device_count", "local_device_count")
@@ -24,7 +24,7 @@ class Learnt(IntEnum):
 def learnt_at(filename: str, line: int) -> Learnt:
     """Whatever is not recognised learns the count."""
     try:
-        found = list(_calls(syntax_of(filename), line, ()))
+        found = list(_calls(around_line(filename, line), line, ()))
     except (SyntaxError, ValueError, RecursionError):
         return Learnt.THE_COUNT
     return max((_learnt(call, around) for call, around in found), default=Learnt.THE_COUNT)

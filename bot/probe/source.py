@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import bisect
 import linecache
 from functools import lru_cache
 
@@ -10,3 +11,12 @@ from functools import lru_cache
 @lru_cache(maxsize=32)
 def syntax_of(filename: str) -> ast.Module:
     return ast.parse("".join(linecache.getlines(filename)))
+
+
+def around_line(filename: str, line: int) -> ast.Module:
+    """Only the top-level statements at that line: a file may hold thousands of tests."""
+    body = syntax_of(filename).body
+    first = bisect.bisect_left(body, line, key=lambda statement: statement.end_lineno or 0)
+    last = bisect.bisect_right(body, line, key=lambda statement: statement.lineno)
+    # A decorator comes before the line of its `def`.
+    return ast.Module(body=body[first : max(last, first + 1)], type_ignores=[])
