@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator, Mapping, Sequence
 
 from bot.change.outline import Function, Key, Outline, mentions, shape
+from bot.change.syntax import first_line
 
 # An import of one name: where from, the name, and what it is called here.
 _Binding = tuple[object, ...]
@@ -95,5 +96,5 @@ def _frame(outline: Outline, apart: set[ast.AST], own_imports: Mapping[_Binding,
 
 
 def _lines(function: Function) -> range:
-    first = min(node.lineno for node in (function, *function.decorator_list))
+    first = first_line(function)
     return range(first, (function.end_lineno or function.lineno) + 1)

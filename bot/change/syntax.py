@@ -45,3 +45,8 @@ def _requoted(string: re.Match[bytes]) -> bytes:
     other = b"'" if quote == b'"' else b'"'
     inside = _FIELD.sub(lambda f: f[0].replace(b"\\", b" "), inside)
     return opening + _FIELD.sub(lambda f: f[0] if other in f[0] else f[0].replace(quote, other), inside)
+
+
+def first_line(function: ast.FunctionDef | ast.AsyncFunctionDef) -> int:
+    """That of its first decorator, if it has one."""
+    return min(node.lineno for node in (function, *function.decorator_list))

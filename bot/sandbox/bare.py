@@ -6,12 +6,13 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from bot.change.cache import VARIABLE
 from bot.sandbox import disk, entry
 from bot.sandbox.check import NAME, check_arguments, review_deadline, write_config
 from bot.sandbox.checkout import Checkout
 from bot.sandbox.git import PLAIN_GIT
 from bot.sandbox.limits import Limit, Stopped, excess
-from bot.sandbox.outcomes import OFF, VARIABLE, Outcomes
+from bot.sandbox.outcomes import OFF, Outcomes
 from bot.sandbox.process import Finished, Flood, finish, started
 from bot.sandbox.settings import SandboxSettings
 

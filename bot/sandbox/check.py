@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from bot.change.cache import VARIABLE
 from bot.sandbox import entry, selection, view
 from bot.sandbox.bubblewrap import CHECKOUT, Task
 from bot.sandbox.checkout import Checkout
 from bot.sandbox.confine import confine
 from bot.sandbox.limits import Deadline
-from bot.sandbox.outcomes import OFF, VARIABLE, Outcomes
+from bot.sandbox.outcomes import OFF, Outcomes
 from bot.sandbox.process import Finished
 from bot.sandbox.settings import SandboxSettings
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from bot.change.cache import VARIABLE
 from bot.sandbox.disk import PLAIN
 from bot.sandbox.entry import OUTCOMES
 from bot.sandbox.limits import Limit
@@ -17,7 +18,6 @@ from bot.sandbox.process import started
 from bot.sandbox.settings import SandboxSettings
 from bot.sandbox.shelf import Shelf
 
-VARIABLE = "RANKSWEEP_CACHE"
 OFF = {VARIABLE: "off"}
 
 _ARCHIVE = "outcomes.tar"

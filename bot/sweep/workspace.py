@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from bot.change.codebase import BaseCodebase, Codebase, EditedCodebase
-from bot.change.git import GitError, git, git_line, git_names
+from bot.change.codebase import BaseCodebase, Codebase, EditedCodebase, Unreadable
+from bot.change.git import git_line, git_names
 
 # Larger files are data, and are linked rather than copied.
 MAX_COPIED_BYTES = 8 * 2**20
@@ -65,8 +65,8 @@ class Workspace:
 def _blobs(base: BaseCodebase) -> Iterator[tuple[str, bytes]]:
     for path in base.restored:
         # A submodule has no blob, and stays as the working tree has it.
-        with suppress(GitError):
-            yield path, git(base.root, "cat-file", "blob", f"{base.commit}:{path}")
+        with suppress(Unreadable):
+            yield path, base.read(path)
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -9,8 +9,9 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from bot.change.syntax import first_line
 from bot.probe.job import is_test_code
-from bot.sweep.cache.edits import Function, first_line, outline
+from bot.sweep.cache.edits import Function, outline
 
 # A file, and the first line of a function in it.
 Start = tuple[str, int]

@@ -5,6 +5,8 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from bot.change.syntax import first_line
+
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
@@ -28,10 +30,6 @@ def parse(source: bytes) -> ast.Module | None:
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
     return tree
-
-
-def first_line(function: Function) -> int:
-    return min(node.lineno for node in (function, *function.decorator_list))
 
 
 def compare(old: ast.Module, new: ast.Module) -> Edit | None:
