@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from bot.mend.project import Part, Project
 from bot.mend.source import Def, Source, last_name
@@ -35,8 +35,7 @@ class Code:
 
     def _behind(self, part: Part) -> Iterator[Part]:
         if isinstance(part.node, ast.ClassDef):
-            members = (each for each in part.node.body if not isinstance(each, Def) or _runs_unseen(each))
-            yield from (Part(part.source, member) for member in members)
+            yield from (Part(part.source, member) for member in _always_run(part.node))
         # A call at import, or by a fixture that an earlier test has set up, is not seen to run.
         unseen = not self._ran or not isinstance(part.node, Def)
         for used in self.project.uses(part):
@@ -53,7 +52,7 @@ class Code:
             yield from ((part.source, node) for root in roots for node in ast.walk(root))
 
     def holds(self, place: Location) -> bool:
-        return any(part.source.path == place.path and place.line in _own_lines(part) for part in self.parts)
+        return any(part.source.path == place.path and place.line in own_lines(part) for part in self.parts)
 
     def called(self, call: ast.Call) -> list[Part]:
         """The functions and classes that the call may mean, going by its name."""
@@ -74,13 +73,18 @@ class Code:
         return any(word in source.text for source in self.sources for word in words)
 
 
+@lru_cache(maxsize=4096)
+def _always_run(owner: ast.ClassDef) -> list[ast.stmt]:
+    return [each for each in owner.body if not isinstance(each, Def) or _runs_unseen(each)]
+
+
 def _runs_unseen(method: Def) -> bool:
     """Recording does not wrap these, or sees them only with the first test of their class."""
     is_property = any(last_name(each).endswith("property") for each in method.decorator_list)
     return is_property or method.name.lower().startswith(("__", "setup"))
 
 
-def _own_lines(part: Part) -> range:
+def own_lines(part: Part) -> range:
     lines = span(part.node)
     return range(lines.start, part.node.lineno + 1) if isinstance(part.node, ast.ClassDef) else lines
 

@@ -5,6 +5,7 @@ import math
 import posixpath
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from bot.change.folders import above, join
 from bot.mend.fault import Fault, Framework
@@ -54,7 +55,7 @@ def module_at(source: Source, node: ast.expr | ast.stmt, module: str) -> Spellin
     """The name that a module has at this node, with the import that it may need."""
     function = source.function_of(node)
     local = [each for each in top_level(function) if each.lineno < node.lineno] if function else []
-    earlier = [each for each in source.tree.body if function or each.lineno < node.lineno]
+    earlier = [each for each in source.preamble if function or each.lineno < node.lineno]
     imports = [each for each in (*local, *top_level(ast.Module(earlier, []))) if isinstance(each, ast.Import)]
     for alias in (alias for each in imports for alias in each.names):
         if alias.name == module or (not alias.asname and alias.name.startswith(f"{module}.")):
@@ -63,7 +64,7 @@ def module_at(source: Source, node: ast.expr | ast.stmt, module: str) -> Spellin
     line, alone = f"import {module}", [each for each in (*earlier, *local) if source.stands_alone(each)]
     if beside := next((each for each in alone if _imports_from(each, module)), None):
         return Spelling(module, (source.before(beside, line),))
-    if _PIN.search(source.text):
+    if _pins(source):
         # JAX reads some variables as it is imported, so it is imported as late as can be.
         around = (each for each in (node, *source.ancestors(node)) if each in (function or source.tree).body)
         statement = next(each for each in around if isinstance(each, ast.stmt))
@@ -103,21 +104,23 @@ def _may_start_jax(source: Source, node: ast.expr, fault: Fault) -> bool:
     """At import only the test's own file may, and only if every pin of the project has run by then."""
     if fault.test is None or source.path != fault.test.path:
         return False
-    project, folder = fault.code.project, posixpath.dirname(source.path)
-    conftests = {join(each, "conftest.py") for each in above(source.path)} & project.head.paths
-    siblings = {path for path in project.head.paths if posixpath.dirname(path) == folder}
-    for path in conftests | {path for path in siblings if path.endswith(".py")}:
-        for line in _pins(project, path):
-            function = def_around(project.source(path).tree, line)
-            if path in conftests:
-                is_earlier = function is None or function.name in _BEFORE_COLLECTION
-            else:
-                is_earlier = path == source.path and function is None and line < node.lineno
-            if not is_earlier:
-                return False
-    return True
+    is_earlier = (line < node.lineno and not def_around(source.tree, line) for line in _pins(source))
+    return all(is_earlier) and not _is_pinned_later(fault.code.project, source.path)
 
 
-def _pins(project: Project, path: str) -> list[int]:
-    source = project.source(path)
+@lru_cache(maxsize=256)
+def _is_pinned_later(project: Project, test_file: str) -> bool:
+    """By another file, after this one is imported."""
+    folder = posixpath.dirname(test_file)
+    conftests = {join(each, "conftest.py") for each in above(test_file)} & project.head.paths
+    siblings = {path for path in project.head.paths if posixpath.dirname(path) == folder} - {test_file}
+    if any(_pins(project.source(path)) for path in siblings - conftests if path.endswith(".py")):
+        return True
+    sources = map(project.source, conftests)
+    functions = (def_around(source.tree, line) for source in sources for line in _pins(source))
+    return any(function and function.name not in _BEFORE_COLLECTION for function in functions)
+
+
+@lru_cache(maxsize=4096)
+def _pins(source: Source) -> list[int]:
     return [source.line_at(match.start()) for match in _PIN.finditer(source.text)]

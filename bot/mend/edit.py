@@ -22,6 +22,8 @@ class Step:
     imports: tuple[Splice, ...] = ()
     # It runs as the file is loaded, so it may change the ids of tests, or stop them all.
     at_import: bool = False
+    # It changes what the code computes, so it is offered only when verified.
+    needs_proof: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,13 +50,20 @@ class Edit:
     def at_import(self) -> bool:
         return any(step.at_import for step in self.steps)
 
+    @property
+    def needs_proof(self) -> bool:
+        return any(step.needs_proof for step in self.steps)
+
+    @cached_property
+    def footprint(self) -> set[tuple[str, int]]:
+        """The characters that it changes or stands before. Imports are left out, as edits can share them."""
+        splices = (each for step in self.steps for each in step.splices)
+        return {
+            (each.path, at) for each in splices for at in range(each.start, max(each.end, each.start + 1))
+        }
+
     def overlaps(self, other: "Edit") -> bool:
         return any(a.overlaps(b) for a in self.splices for b in other.splices)
-
-    def may_disturb(self, other: "Edit") -> bool:
-        """Whether the two cannot share a run, whichever tests run them."""
-        shares_a_file = {each.path for each in self.splices} & {each.path for each in other.splices}
-        return self.overlaps(other) or (bool(shares_a_file) and (self.at_import or other.at_import))
 
     def smaller(self) -> Iterator["Edit"]:
         """With one step left out, the last first."""

@@ -29,7 +29,6 @@ _TAKE_NO_SIZE = re.compile(
 _SHAPERS = re.compile(
     r"ones|zeros|empty|full|a?range|rand.*|normal|uniform|integers|reshape|linspace|eye|tile"
 )
-_AXIS = re.compile(r"\baxis (\d+) has size")
 # These say nothing of a size, whatever numbers they quote.
 _NOT_OF_SIZES = ("AssertionError", "IndexError", "KeyError", "Timeout", "Crash")
 
@@ -99,8 +98,8 @@ def _literal(source: Source, node: ast.AST, fault: Fault) -> Iterator[Literal]:
         return
     (name, axis), place = role, Location(path=source.path, line=node.lineno)
     cost = cost_of(fault, value, name, place, axis is not None) + 1.5 * isinstance(node, ast.List)
-    if axis is not None and (split := _AXIS.search(fault.detail)):
-        cost += 0.25 * (axis != int(split[1]))
+    if axis is not None and fault.axis is not None:
+        cost += 0.25 * (axis != fault.axis)
     if fault.test and fault.test.path == source.path:
         cost -= 0.1 * (def_around(source.tree, node.lineno) is def_around(source.tree, fault.test.line))
     statement = source.statement_of(node)

@@ -7,6 +7,7 @@ from bot.diagnose.symptom import Symptom
 from bot.mend.edit import Edit
 from bot.mend.fault import Fault
 from bot.mend.source import Splice
+from bot.model import Location
 
 MAX_TRIES = 16
 
@@ -36,6 +37,8 @@ class Problem:
     queue: list[Edit]
     # Whether the test passed at that count, for each edit that was tried.
     tried: dict[frozenset[Splice], bool] = field(default_factory=dict)
+    # The lines at which an edit has failed.
+    refuted: set[Location] = field(default_factory=set)
     lead: Lead | None = None
     remedy: Remedy | None = None
 
@@ -57,11 +60,9 @@ class Problem:
     def is_open(self) -> bool:
         return self.remedy is None and bool(self.queue)
 
-    def wants(self, edit: Edit) -> bool:
-        return edit.splices not in self.tried and any(edit.splices == each.splices for each in self.queue)
-
     def record(self, edit: Edit, passed: bool, next_up: Iterable[Edit]) -> None:
         self.tried[edit.splices] = passed
+        self.refuted.update(() if passed else [edit.location])
         fresh = [each for each in next_up if each.splices not in self.tried]
         queue = {each.splices: each for each in [*fresh, *([edit] if passed else ()), *self.queue]}
         # Past the limit, only what has passed already is worth the other counts.

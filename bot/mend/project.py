@@ -50,17 +50,22 @@ class Project:
         heads = [*node.bases, *node.decorator_list] if isinstance(node, ast.ClassDef) else [node]
         chains = dict.fromkeys(_chain(each) for head in heads for each in ast.walk(head))
         owner = next((each for each in source.ancestors(node) if isinstance(each, ast.ClassDef)), None)
-        members = {chain[1] for chain in chains if chain[1:] and chain[0] in ("self", "cls")}
-        methods = [each for each in owner.body if isinstance(each, Def)] if owner else []
+        members = [chain[1] for chain in chains if chain[1:] and chain[0] in ("self", "cls")]
+        methods = self._bindings(owner) if owner else {}
         return [
             *(found for chain in chains if chain for found in self.resolve(source, chain)),
             *([Part(source, owner)] if owner else []),
-            *(Part(source, method) for method in methods if method.name in members),
+            *(
+                Part(source, each)
+                for name in members
+                for each, _ in methods.get(name, ())
+                if isinstance(each, Def)
+            ),
         ]
 
     def resolve(self, source: Source, chain: tuple[str, ...], depth: int = 0) -> Iterator[Part]:
         """The statements that define a dotted name of this file."""
-        bindings = self._bindings(source)
+        bindings = self._bindings(source.tree)
         for node, alias in bindings.get(chain[0]) or bindings.get("*", []):
             if alias is None:
                 yield Part(source, node)
@@ -97,9 +102,9 @@ def top_level(node: ast.AST) -> Iterator[ast.stmt]:
             yield child
 
 
-def _bindings(source: Source) -> dict[str, list[tuple[ast.stmt, ast.alias | None]]]:
+def _bindings(scope: ast.AST) -> dict[str, list[tuple[ast.stmt, ast.alias | None]]]:
     found: dict[str, list[tuple[ast.stmt, ast.alias | None]]] = defaultdict(list)
-    for node in top_level(source.tree):
+    for node in top_level(scope):
         if isinstance(node, Def | ast.ClassDef):
             found[node.name].append((node, None))
         elif isinstance(node, ast.Import | ast.ImportFrom):

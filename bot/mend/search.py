@@ -1,59 +1,48 @@
 """Tries edits, the likeliest first: at one count, and only if the test passes there at all of them."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 
 from bot.mend.edit import Edit
 from bot.mend.problem import Lead, Problem, Remedy
 from bot.mend.sequels import aftermath, got_further, sequels
+from bot.mend.sharing import Attempt, independent
 from bot.mend.trial import Bench, Trial
 from bot.model import Kind, Status, on_devices
 
-
-@dataclass(frozen=True)
-class Attempt:
-    edit: Edit
-    problems: list[Problem]
-    # The selected tests that run the edited code.
-    tests: set[str]
+# A run at all counts costs about as much as this many at one, so an edit waits that long for company.
+PATIENCE = 3
 
 
 def search(problems: Sequence[Problem], bench: Bench, users: Callable[[Edit], set[str]]) -> None:
     """Leaves a remedy or a lead in each problem for which it finds one in time."""
+    by_test = defaultdict(list)
+    for problem in problems:
+        by_test[problem.test].append(problem)
+    waited, wary = 0, False
     while bench.seconds > 0 and (unsolved := [each for each in problems if each.is_open]):
-        survivors = [each for each in unsolved if each.has_survivor]
-        attempts = _independent(survivors or unsolved, users)
+        due = independent([each for each in unsolved if each.has_survivor], users, wary)
+        # What is due may mend every test that runs it.
+        served = {test for attempt in due for test in attempt.tests}
+        others = [each for each in unsolved if not each.has_survivor and each.test not in served]
+        is_full = bool(due) and (not others or waited >= PATIENCE)
+        attempts = due if is_full else independent(others, users, wary)
+        waited = 0 if is_full else waited + bool(due)
         edits = [attempt.edit for attempt in attempts]
-        if survivors:
-            trial = bench.fully(edits, {test for attempt in attempts for test in attempt.tests})
-            for attempt in attempts:
-                _judge_fully(attempt, trial, [each for each in problems if each.remedy is None])
+        if is_full:
+            trial = bench.fully(edits, served)
         else:
-            trial = bench.once(
-                edits, {p.test: p.first_count for attempt in attempts for p in attempt.problems}
-            )
-            for attempt in attempts:
+            trial = bench.once(edits, {p.test: p.first_count for each in attempts for p in each.problems})
+        if not wary and edits[1:] and any(edit.at_import for edit in edits) and trial.lost_a_file:
+            # One of them has stopped all tests of its file, which says nothing about the others.
+            wary = True
+            continue
+        for attempt in attempts:
+            if is_full:
+                _judge_fully(attempt, trial, (p for test in attempt.tests for p in by_test[test]))
+            else:
                 for problem in attempt.problems:
                     _judge_once(problem, attempt.edit, trial)
-
-
-def _independent(problems: Sequence[Problem], users: Callable[[Edit], set[str]]) -> list[Attempt]:
-    """Edits that no test runs two of can share a run."""
-    attempts: list[Attempt] = []
-    taken: set[str] = set()
-    for problem in (each for each in problems if each.test not in taken):
-        edit = problem.queue[0]
-        if problem.has_survivor:
-            sharing = [each for each in problems if each.queue[0].splices == edit.splices]
-        else:
-            sharing = [
-                each for each in problems if each.wants(edit) and each.first_count == problem.first_count
-            ]
-        tests = users(edit) | {each.test for each in sharing}
-        if not tests & taken and not any(edit.may_disturb(each.edit) for each in attempts):
-            attempts.append(Attempt(edit, sharing, tests))
-            taken |= tests
-    return attempts
 
 
 def _judge_once(problem: Problem, edit: Edit, trial: Trial) -> None:
@@ -77,16 +66,19 @@ def _judge_once(problem: Problem, edit: Edit, trial: Trial) -> None:
         problem.record(edit, False, ())
 
 
-def _judge_fully(attempt: Attempt, trial: Trial, unsolved: Sequence[Problem]) -> None:
-    edit = attempt.edit
+def _judge_fully(attempt: Attempt, trial: Trial, reached: Iterable[Problem]) -> None:
+    edit, own = attempt.edit, set(attempt.problems)
     harm = trial.harm(attempt.tests, attempt.problems[0].fault.counts)
     # The edit may also mend tests for which it was never a candidate.
-    for problem in (each for each in unsolved if each.test in attempt.tests and each.owed):
+    for problem in (each for each in reached if each.remedy is None and each.owed):
+        if problem.fault.takes_any_size and edit not in problem.queue:
+            # Another test's size may be this one's too, and would hide the library's fault.
+            continue
         failing = trial.fails_at(problem.test, problem.owed)
         flaw = f"the test still fails on {on_devices(failing)}" if failing else harm and f"it {harm}"
         if not flaw and not all(map(trial.is_rid_of, problem.symptoms)):
             flaw = "the fault is still there"
         if not flaw and not trial.is_cut_short:
             problem.remedy = Remedy(edit, problem.owed)
-        elif flaw and problem in attempt.problems:
+        elif flaw and problem in own:
             problem.reject(edit, flaw)

@@ -67,6 +67,15 @@ class Source:
             return ast.Module([], [])
 
     @cached_property
+    def speaks_to_us(self) -> bool:
+        return "ranksweep" in self.text.lower()
+
+    @cached_property
+    def preamble(self) -> list[ast.stmt]:
+        """The statements of the module that may import something."""
+        return [each for each in self.tree.body if not isinstance(each, Def | ast.ClassDef | ast.Assign)]
+
+    @cached_property
     def parents(self) -> dict[ast.AST, ast.AST]:
         return {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
 
@@ -133,13 +142,13 @@ class Source:
         return Splice(self.path, at, at, text, statement.lineno)
 
     def _block(self, beside: ast.stmt, lines: Iterable[str]) -> str:
-        margin = self._margin(beside)
-        outer = (self._margin(each) for each in self.ancestors(beside) if isinstance(each, ast.stmt))
+        margin = self.margin(beside)
+        outer = (self.margin(each) for each in self.ancestors(beside) if isinstance(each, ast.stmt))
         step = margin.removeprefix(next((each for each in outer if each != margin), "")) or "    "
         indented = (step + line[1:] if line.startswith("\t") else line for line in lines)
         return "".join(margin + line + self._ending(beside) for line in indented)
 
-    def _margin(self, statement: ast.stmt) -> str:
+    def margin(self, statement: ast.stmt) -> str:
         line = self.line(statement.lineno)
         return line[: len(line) - len(line.lstrip(" \t"))]
 

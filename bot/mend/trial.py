@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 from bot.change.codebase import EditedCodebase
 from bot.change.target import Target
@@ -42,30 +42,47 @@ class Trial:
         run = self.after.runs[count]
         if found := run.tests.get(test) or run.files.get(file_of(test)):
             return found
-        old = self.before.runs[count].tests
-        new = [
-            result
-            for other, result in run.tests.items()
-            if family(other) == family(test) and other not in old
-        ]
-        if new:
+        if new := self._renamed.get((family(test), count)):
             return min(new, key=lambda result: result.status is Status.PASSED)
         return not_run("it did not run")
+
+    @cached_property
+    def _renamed(self) -> dict[tuple[str, int], list[Result]]:
+        found = defaultdict(list)
+        for count, run in self.after.runs.items():
+            for test in (each for each in run.tests if each not in self.before.runs[count].tests):
+                found[family(test), count].append(run.tests[test])
+        return found
+
+    @cached_property
+    def _silent_keys(self) -> set[tuple[Sign, str, str]]:
+        return set(map(_key, self.silent))
+
+    @cached_property
+    def _brought(self) -> dict[str, Symptom]:
+        """By family, a loss or a difference that was not there before."""
+        old = set(map(_key, [*differences(self.before), *losses(self.before)])) if self.silent else set()
+        return {family(each.test): each for each in self.silent if _key(each) not in old}
+
+    @property
+    def lost_a_file(self) -> bool:
+        runs = self.after.runs.items()
+        return not self.is_cut_short and any(run.files.keys() - self.before.runs[n].files for n, run in runs)
 
     def fails_at(self, test: str, counts: Iterable[int]) -> list[int]:
         excused = (Status.PASSED, Status.NOT_RUN) if self.is_cut_short else (Status.PASSED,)
         return [count for count in counts if self.result(test, count).status not in excused]
 
     def is_rid_of(self, symptom: Symptom) -> bool:
-        if any(_key(each) == _key(symptom) for each in self.silent):
+        if _key(symptom) in self._silent_keys:
             return False
-        if symptom.sign is not Sign.LOSS:
+        if symptom.sign is Sign.FAILURE or self.is_cut_short:
             return True
-        # A function that is no longer replayed has not been shown to lose nothing.
+        # A function that is no longer recorded or replayed has not been shown to be sound.
         results = self.after.row(symptom.test).values()
-        return self.is_cut_short or any(
-            each.function == symptom.name for result in results for each in result.replays
-        )
+        if symptom.sign is Sign.LOSS:
+            return any(each.function == symptom.name for result in results for each in result.replays)
+        return any(each.function == symptom.name for result in results for each in result.calls)
 
     def harm(self, tests: Collection[str], counts: Collection[int]) -> str | None:
         """What is worse for these tests than it was."""
@@ -73,9 +90,7 @@ class Trial:
             row = self.before.row(test)
             if self.fails_at(test, (n for n in counts if n in row and row[n].status is Status.PASSED)):
                 return f"breaks {test}"
-        old = set(map(_key, [*differences(self.before), *losses(self.before)])) if self.silent else set()
-        families = set(map(family, tests))
-        new = (each for each in self.silent if family(each.test) in families and _key(each) not in old)
+        new = filter(None, map(self._brought.get, map(family, sorted(tests))))
         return next((f"brings a {each.kind} finding in `{each.name}`" for each in new), None)
 
 

@@ -11,18 +11,29 @@ from bot.model import Kind, Location
 
 
 @pytest.fixture
-def propose(repo):
-    """The files as each candidate leaves them, in order. All functions of `test_it.py` count as run."""
+def fault_in(repo):
+    """All functions of `test_it.py` count as run, or those on the lines `ran`; and those in the traceback."""
 
-    def edited(test, files=(), *, line=1, kind=Kind.INDIVISIBLE, framework=Framework.JAX, **seen):
+    def fault(test, files=(), *, line=1, ran=(), kind=Kind.INDIVISIBLE, framework=Framework.JAX, **seen):
         repo.write({"test_it.py": test, **dict(files)})
         project = Project(Codebase(repo.root))
         nodes = ast.walk(project.source("test_it.py").tree)
-        ran = [Location(path="test_it.py", line=n.lineno) for n in nodes if isinstance(n, ast.FunctionDef)]
+        lines = ran or [node.lineno for node in nodes if isinstance(node, ast.FunctionDef)]
+        places = [*(Location(path="test_it.py", line=each) for each in lines), *seen.get("trail", ())]
         place = Location(path="test_it.py", line=line)
         seen = {"size": 6, "failing": (4, 8), "passing": (1, 2), "trail": (place,), "test": place, **seen}
-        fault = Fault(kind, place, Code(project, ran), (1, 2, 4, 8), framework, **seen)
-        results = [project.edited(edit.splices) for edit in candidates(fault)]
+        return Fault(kind, place, Code(project, places), (1, 2, 4, 8), framework, **seen)
+
+    return fault
+
+
+@pytest.fixture
+def propose(fault_in):
+    """The files as each candidate leaves them, in order."""
+
+    def edited(*args, **options):
+        fault = fault_in(*args, **options)
+        results = [fault.code.project.edited(edit.splices) for edit in candidates(fault)]
         for path, content in (item for result in results for item in result.items()):
             if path.endswith(".py"):
                 ast.parse(content)

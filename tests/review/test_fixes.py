@@ -43,7 +43,7 @@ def added(finding):
 
 def test_each_cause_is_one_finding_at_its_line(report, found):
     loud = {"override", "fixture", "parameters", "pair", "in turn", "expectation", "shared"}
-    assert found.keys() == loud | {"even", "ragged", "total", "mean"}
+    assert found.keys() == loud | {"even", "ragged", "total", "mean", "default", "padding", "sum"}
     assert len(report.findings) == len(found)
     assert len(found["fixture"].tests) == len(found["parameters"].tests) == 2
 
@@ -62,6 +62,8 @@ def test_each_cause_is_one_finding_at_its_line(report, found):
             "in turn",
             ["layers.place(data(2 * jax.device_count()))", "layers.place(data(10 * jax.device_count()))"],
         ),
+        ("padding", ["num_shards = jax.device_count()"]),
+        ("sum", ['return jax.lax.pmean(rows.mean(0), "data")']),
         ("ragged", ["most = -(-len(names) // world_size)"]),
         ("total", ["x = jnp.pad(x, [(0, -len(x) % n)] + [(0, 0)] * (x.ndim - 1))"]),
     ],
@@ -69,6 +71,11 @@ def test_each_cause_is_one_finding_at_its_line(report, found):
 def test_the_smallest_edit_that_passes_is_the_fix(found, cause, lines):
     assert added(found[cause]) == lines
     assert (found[cause].fix.verified, found[cause].fix.counts) == (True, (1, 4))
+
+
+def test_a_test_is_not_edited_to_hide_the_library_s_fault(found):
+    assert (found["default"].path, found["default"].fix) == ("serving.py", None)
+    assert "its own default, `batch_size=1`, does not divide either" in found["default"].message
 
 
 def test_a_guard_says_that_it_may_leave_ranks_waiting(found):
@@ -101,16 +108,32 @@ def test_after_fix_only_what_had_no_fix_is_left(fixed):
     assert "fixed shares.py:2: refuse a length that is not a multiple of `world_size`" in done.stderr
     again = repo.report("--counts", "1,4", "--no-fix-search")
     left = {test.partition("::")[2] for finding in again.findings for test in finding.tests}
-    assert (left, len(again.findings)) == ({"test_expectation", "test_shared", "test_mean"}, 2)
+    assert (left, len(again.findings)) == ({"test_expectation", "test_shared", "test_mean", "test_score"}, 3)
     assert len(again.suppressed) == 1
 
 
-def test_an_unbound_device_is_bound_and_only_a_run_verifies_it(tmp_path):
-    repo = project(tmp_path, "fixes_of_ranks")
-    (seen,), (suspected,) = (
-        repo.report("--counts", "1,2").findings,
-        repo.report("--static-only", "--fix").findings,
-    )
+@pytest.fixture(scope="module")
+def of_ranks(tmp_path_factory):
+    repo = project(tmp_path_factory.mktemp("ranks"), "fixes_of_ranks")
+    return repo, {each.source.partition("# ")[2]: each for each in repo.report("--counts", "2,4").findings}
+
+
+@pytest.mark.parametrize(
+    ("cause", "line"),
+    [
+        ("peer", "return edges[(dist.get_rank() - 1) % dist.get_world_size()]"),
+        ("divisor", "return x / dist.get_world_size()"),
+        ("condition", "dist.all_reduce(x)"),
+    ],
+)
+def test_what_holds_for_two_ranks_is_made_to_hold_for_all(of_ranks, cause, line):
+    finding = of_ranks[1][cause]
+    assert (added(finding), finding.fix.counts) == ([line], (2, 4))
+
+
+def test_an_unbound_device_is_bound_and_only_a_run_verifies_it(of_ranks):
+    repo, seen = of_ranks[0], of_ranks[1]["device"]
+    (suspected,) = repo.report("test_train.py", "--static-only", "--fix").findings
     for finding in (seen, suspected):
         assert finding.source.endswith("# device")
         assert added(finding) == ["torch.cuda.set_device(device)"]

@@ -5,40 +5,49 @@ from contextlib import suppress
 
 from bot.mend.edit import Edit
 from bot.mend.edits import (
+    average,
     bind_device,
     config_file,
     drop_override,
     guard,
+    hoist,
     local_rank,
     mesh_shape,
+    neighbour,
     pad,
     round_up,
     scale_size,
     setting,
+    world_size,
 )
 from bot.mend.fault import Fault
 
-KINDS: list[Callable[[Fault], Iterable[Edit]]] = [
-    drop_override.edits,
-    scale_size.edits,
-    setting.edits,
-    config_file.edits,
+Maker = Callable[[Fault], Iterable[Edit]]
+# These change a size, and leave the code that splits it alone.
+OF_SIZES: list[Maker] = [drop_override.edits, scale_size.edits, setting.edits, config_file.edits]
+KINDS: list[Maker] = [
     mesh_shape.edits,
     guard.edits,
     round_up.edits,
     pad.edits,
     bind_device.edits,
     local_rank.edits,
+    world_size.edits,
+    neighbour.edits,
+    average.edits,
+    hoist.edits,
 ]
 
 
 def candidates(fault: Fault) -> list[Edit]:
     """The likeliest and smallest first."""
     found: list[Edit] = []
-    for kind in KINDS:
+    for kind in KINDS if fault.takes_any_size else [*OF_SIZES, *KINDS]:
         # An expression may be nested too deeply to be written out.
         with suppress(RecursionError):
             found += kind(fault)
+    if fault.takes_any_size:
+        found = [edit for edit in found if not any(fault.in_test(place.path) for place in edit.places)]
     distinct: dict[object, Edit] = {}
     for edit in sorted(found, key=lambda edit: edit.cost):
         distinct.setdefault(edit.splices, edit)

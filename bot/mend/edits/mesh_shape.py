@@ -2,6 +2,7 @@
 
 import ast
 import math
+import re
 from collections.abc import Iterator
 
 from bot.mend.counting import count_at
@@ -11,8 +12,10 @@ from bot.mend.limits import is_layout, is_protected
 from bot.mend.literals import name_given
 from bot.mend.source import Source, integer, last_name
 from bot.model import Kind, Location
+from bot.rules.spans import span
 
 _ABOUT_DEVICES = ("mesh", "devices do not fit", "WORLD_SIZE")
+_SHAPE = re.compile(r"\bshape [(\[]([\d, ]+)[)\]]")
 
 
 def edits(fault: Fault) -> Iterator[Edit]:
@@ -24,6 +27,8 @@ def edits(fault: Fault) -> Iterator[Edit]:
     # Where a size of data did not divide, a wider mesh could only take the splitting away from it.
     if not is_told and fault.size not in (None, devices):
         return
+    quoted = _SHAPE.search(fault.detail)
+    refused = [int(each) for each in re.findall(r"\d+", quoted[1])] if quoted else None
     for source, node in fault.code.nodes():
         axes = _axes(source, node, is_told)
         sizes = [integer(axis) or 0 for axis in axes]
@@ -44,7 +49,11 @@ def edits(fault: Fault) -> Iterator[Edit]:
             imports=count.imports,
             at_import=source.function_of(grown) is None,
         )
-        yield Edit((-1 if is_told else 2) + 0.5 * (len(axes) == 1) - fault.bonus(place), (step,))
+        # The test may have other meshes of as many devices, such as one of `devices()[:4]` in its set-up.
+        lines = span(source.statement_of(grown))
+        has_failed = any(at.path == source.path and at.line in lines for at in fault.trail[-1:])
+        cost = (-1 if is_told else 2) + 0.5 * (len(axes) == 1) - 2 * has_failed - 2 * (sizes == refused)
+        yield Edit(cost - fault.bonus(place), (step,))
 
 
 def _axes(source: Source, node: ast.AST, is_told: bool) -> list[ast.expr]:

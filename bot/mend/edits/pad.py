@@ -47,5 +47,6 @@ def _padded(division: Division, array: str, fault: Fault) -> Iterator[Edit]:
             (source.before(statement, f"{array} = {module.text}{call}"),),
             summary=f"pad `{array}` to a multiple of `{ast.unparse(division.divisor)}`",
             caution=_MASK,
+            needs_proof=True,
         )
         yield Edit(_COST, (step,))

@@ -30,5 +30,6 @@ def edits(fault: Fault) -> Iterator[Edit]:
             (source.replacing(node, text),),
             summary=f"round the share up: `{text}`",
             caution=_UNEQUAL,
+            needs_proof=True,
         )
         yield Edit(_COST, (step,))

@@ -22,3 +22,11 @@ def mean(x):
     n = jax.device_count()
     each = len(x) // n  # mean
     return float(jnp.mean(x[: each * n].reshape(n, each)))
+
+
+def column_means(x):
+    def local(rows):
+        return jax.lax.psum(rows.mean(0), "data")  # sum
+
+    mesh = Mesh(jax.devices(), ("data",))
+    return jax.shard_map(local, mesh=mesh, in_specs=PartitionSpec("data"), out_specs=PartitionSpec())(x)

@@ -86,3 +86,7 @@ def test_total():
 
 def test_mean():
     assert layers.mean(np.arange(10.0)) > 0
+
+
+def test_column_means():
+    assert layers.column_means(np.arange(16.0).reshape(8, 2)).all()
