@@ -34,7 +34,8 @@ def select_changed(head: Codebase, base: BaseCodebase, policy: Policy) -> Select
             unchecked += suite.unreached(file.path)
         elif file.path in distances:
             # Any of its tests may run the changed code that the file imports.
-            changed.append(Target(file.path, suite.projects.project(file.path)))
+            unedited = suite.narrow(base, file) or ()
+            changed.append(Target(file.path, suite.projects.project(file.path), unedited=unedited))
         elif (unaffected := suite.narrow(base, file)) is not None:
             changed.append(Target(file.path, suite.projects.project(file.path), unaffected=unaffected))
     return Selection(suite.nearest_first(changed, distances, origins), tuple(unchecked))

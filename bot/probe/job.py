@@ -24,6 +24,7 @@ class Place(TypedDict):
 class FileJob(TypedDict):
     names: list[str]
     unaffected: list[tuple[int, int]]
+    inverted: bool
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,8 @@ class Job:
     scouts: bool = False
     # It is to tell what its results depend on.
     traces: bool = False
+    # While this file exists, it is to wait between two tests.
+    hold: str = ""
 
     @classmethod
     def read(cls, file: str) -> Job:
@@ -77,7 +80,8 @@ def is_selected(test: str, path: str, line: int, file: FileJob) -> bool:
     own = test.partition("::")[0]
     if file["names"]:
         return any(is_named(test, f"{own}::{name}") for name in file["names"])
-    return path != own or not any(start <= line < stop for start, stop in file["unaffected"])
+    is_unaffected = path == own and any(start <= line < stop for start, stop in file["unaffected"])
+    return is_unaffected == file["inverted"]
 
 
 def is_test_code(path: str) -> bool:

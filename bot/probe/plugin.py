@@ -15,6 +15,7 @@ from .failure import MAX_MESSAGE
 from .job import Job, Place, is_selected
 from .session import Session
 
+HOLD_SECONDS = 0.02
 # Options that would move the tests into other processes, where the probe is not.
 _WORKER_OPTION = re.compile(r"-n|--(numprocesses|dist|maxprocesses|tx|max-worker-restart)")
 _WORKER_FLAG = re.compile(
@@ -42,7 +43,8 @@ class Plugin:
             session.lockstep,
         )
         self._result: dict[str, object] = {}
-        self._clock = time.monotonic
+        # Bound now: a fixture may have these patched when we need them.
+        self._clock, self._sleep, self._access = time.monotonic, time.sleep, os.access
 
     @property
     def _job(self) -> Job:
@@ -150,6 +152,7 @@ class Plugin:
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
         test = self._id(item)
         self._result = {}
+        self._give_way()
         self._send("started", test=test, pinned=self._devices.pinned)
         member, reach = self._instruments.member, self._instruments.reach
         if self._lockstep:
@@ -175,6 +178,12 @@ class Plugin:
             os._exit(0)
         if reach.is_scouting and reach.has_met:
             self._session.end()
+
+    def _give_way(self) -> None:
+        if self._access(self._job.hold, os.F_OK):
+            self._send("held")
+            while self._access(self._job.hold, os.F_OK):
+                self._sleep(HOLD_SECONDS)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:

@@ -9,6 +9,7 @@ from bot.sweep.manners import run_in_all_manners
 from bot.sweep.plan import Task
 from bot.sweep.results import Result, Run
 from bot.sweep.runner import Common, Runner, Stage
+from bot.sweep.turns import Turn
 
 # With fewer, a scout costs what it could save.
 MIN_COUNTS_TO_SCOUT = 3
@@ -17,7 +18,12 @@ QUICK_SECONDS = 5
 
 class Batch:
     def __init__(
-        self, stage: Stage, tasks: Sequence[Task], give_up: Callable[[], bool], on_result: Callable[[], None]
+        self,
+        stage: Stage,
+        tasks: Sequence[Task],
+        give_up: Callable[[], bool],
+        on_result: Callable[[], None],
+        turn: Turn | None = None,
     ) -> None:
         self._stage, self._tasks, self._give_up, self._on_result = stage, tasks, give_up, on_result
         first = tasks[0]
@@ -25,7 +31,7 @@ class Batch:
         self._scouts = shares and len(tasks) >= MIN_COUNTS_TO_SCOUT and all(t.only is None for t in tasks)
         # A real GPU's driver may not survive a fork.
         self._offers = shares and not stage.gpus and first.targets[0].path not in stage.interpreter.writers
-        self._common = Common()
+        self._common = Common(turn=turn)
         # What the scout found to be the same at every count, and whether that is all there is.
         self._blind, self._is_all_blind = Run(), False
         self._plain: Run | None = None

@@ -65,6 +65,12 @@ class Offered(Frozen):
     event: Literal["offered"]
 
 
+class Held(Frozen):
+    """It waits between two tests, as it was asked to."""
+
+    event: Literal["held"]
+
+
 class Met(Frozen):
     """A probe that was to be a template or a scout has met the count."""
 
@@ -144,7 +150,7 @@ class RankReplayed(Frozen):
 
 RankRecord = RankRan | RankCall | RankReplayed
 RankEvent = Remark | RankState | Sharing
-Start = Stale | Offered | Met
+Start = Stale | Offered | Met | Held
 Event = (
     Loading
     | FileEnded

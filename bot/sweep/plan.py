@@ -11,6 +11,8 @@ from bot.sweep.results import file_of
 
 # Few enough that a budget leaves near files checked at every count rather than all files at one.
 FILES_PER_PROCESS = 6
+# Fewer are not worth collecting their file twice.
+MIN_TESTS_TO_PUT_OFF = 8
 MIN_PATIENCE_SECONDS = 30
 # Simulated devices share the cores, so a sound test may take this many times longer for each one.
 SLOWDOWN_PER_DEVICE = 10
@@ -41,9 +43,19 @@ class Task:
 
 
 def file_job(target: Target) -> FileJob:
-    return FileJob(
-        names=list(target.names), unaffected=[(each.start, each.stop) for each in target.unaffected]
-    )
+    unaffected = [(each.start, each.stop) for each in target.unaffected]
+    return FileJob(names=list(target.names), unaffected=unaffected, inverted=target.inverted)
+
+
+def is_split(target: Target) -> bool:
+    return len(target.unedited) >= MIN_TESTS_TO_PUT_OFF
+
+
+def edited_first(targets: Sequence[Target]) -> list[Target]:
+    """The rest of a long file waits for all edited tests, which are mostly at the end of theirs."""
+    near = [replace(t, unaffected=t.unedited) if is_split(t) else t for t in targets if not t.distance]
+    rest = [replace(t, unaffected=t.unedited, inverted=True, distance=1) for t in targets if is_split(t)]
+    return [*near, *rest, *(target for target in targets if target.distance)]
 
 
 def plan(
@@ -66,9 +78,9 @@ def plan(
 def batched(targets: Sequence[Target]) -> list[list[Target]]:
     """Files of one folder share their config and conftest.py, and cannot clash in their module names."""
     batches: list[list[Target]] = []
-    filling: dict[tuple[int, str], list[Target]] = {}
+    filling: dict[tuple[int, bool, str], list[Target]] = {}
     for target in targets:
-        key = (target.distance, posixpath.dirname(target.path))
+        key = (target.distance, target.inverted, posixpath.dirname(target.path))
         if key not in filling or len(filling[key]) == FILES_PER_PROCESS:
             filling[key] = []
             batches.append(filling[key])

@@ -12,7 +12,7 @@ from bot.model import Platform, Status
 from bot.policy import Policy
 from bot.probe.job import Job
 from bot.sweep.environment import probe_environment
-from bot.sweep.events import Event, Finished, Met, Started
+from bot.sweep.events import Event, Finished, Held, Met, Started
 from bot.sweep.fallback import verified
 from bot.sweep.gpus import Gpus
 from bot.sweep.interpreter import Interpreter
@@ -22,6 +22,7 @@ from bot.sweep.process import Ending, Probe, Stop
 from bot.sweep.results import Run
 from bot.sweep.standstill import Standstill
 from bot.sweep.template import Template
+from bot.sweep.turns import Turn
 from bot.sweep.warmth import Warmth
 from bot.sweep.workspace import Workspace
 
@@ -56,6 +57,7 @@ class Common:
     template: Template | None = None
     # The task that the template was made for.
     task: Task | None = None
+    turn: Turn | None = None
 
     def template_for(self, task: Task, warmth: Warmth) -> Template | None:
         if not self.template or not self.task or self.template.is_spoilt or self.template.warmth != warmth:
@@ -76,6 +78,7 @@ class Runner:
         self._stage, self._task, self._common = stage, task, common
         self._give_up, self._on_result = give_up, on_result
         self._template: Template | None = None
+        self._hold = Path()
         self._begin()
 
     def _begin(self) -> None:
@@ -127,6 +130,9 @@ class Runner:
             if not self._has_started:
                 self._task = replace(self._task, scouts=False, offers=False)
                 self._common.others_may_start.set()
+        if isinstance(event, Held) and self._common.turn:
+            self._common.turn.give_way()
+            self._hold.unlink(missing_ok=True)
         if isinstance(event, Finished):
             self._on_result()
             is_baseline = self._task.count == self._stage.policy.counts[0]
@@ -141,6 +147,9 @@ class Runner:
             return Stop.CROWDED
         if pid and self._ledger.running and self._standstill.has_come(pid):
             return Stop.STUCK
+        # Else the budget could end with two batches at one count each, and nothing compared.
+        if self._common.turn and self._common.turn.is_awaited:
+            self._hold.touch()
         return Stop.TIMEOUT if quiet_seconds > self._patience() else None
 
     def _patience(self) -> float:
@@ -158,6 +167,7 @@ class Runner:
             scratch = held.enter_context(stage.interpreter.scratch())
             root, job_file = template.root if template else scratch / "tree", scratch / "job.json"
             (scratch / "tmp").mkdir()
+            self._hold = scratch / "hold"
             if not template:
                 stage.workspace.copy_to(root)
             python = stage.interpreter.python
@@ -208,4 +218,5 @@ class Runner:
             offers=task.offers and not task.launched and not self._common.template,
             scouts=task.scouts,
             traces=task.record and policy.shortcuts and not self._stage.gpus,
+            hold="" if task.launched else str(self._hold),
         )

@@ -1,13 +1,13 @@
 """The first sweep of a review: every selected test at every count, with recording on."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 
 from bot.change.target import Target
-from bot.model import Status, counted, listed
+from bot.model import Location, Status, counted, listed
 from bot.sweep.cache.outcomes import Outcomes, Recalled
-from bot.sweep.plan import batched
+from bot.sweep.plan import batched, edited_first, is_split
 from bot.sweep.results import HANG, MISBOUND, Grid, Result, Row, file_of
 from bot.sweep.sweeper import Sweeper
 
@@ -19,12 +19,10 @@ def survey(
 ) -> Grid:
     known = cache.recall(targets, counts) if cache else Recalled(Grid(), list(targets))
     reused = {test for run in known.grid.runs.values() for test in run.tests}
-    grid = sweeper.sweep("sweeping", known.due, dict.fromkeys(counts), record=True, skip=reused)
+    grid = sweeper.sweep("sweeping", edited_first(known.due), dict.fromkeys(counts), record=True, skip=reused)
     grid.update(known.grid)
-    # The order of a report does not depend on what was cached.
-    order = {target.path: place for place, target in enumerate(chain.from_iterable(batched(targets)))}
     for run in grid.runs.values():
-        run.defined = dict(sorted(run.defined.items(), key=lambda item: order.get(file_of(item[0]), 0)))
+        run.defined = _in_order(run.defined, targets)
     _retry_unrecorded(grid, sweeper, targets)
     _retry_without_cuda(grid, sweeper, targets)
     for test in grid.defined:
@@ -38,14 +36,25 @@ def survey(
     return grid
 
 
+def _in_order(defined: Mapping[str, Location], targets: Sequence[Target]) -> dict[str, Location]:
+    """The order of a report depends neither on what was cached nor on what was put off."""
+    order = {target.path: place for place, target in enumerate(chain.from_iterable(batched(targets)))}
+    split = {target.path for target in targets if is_split(target)}
+
+    def place(test: str) -> tuple[int, int]:
+        return order.get(file_of(test), 0), defined[test].line if file_of(test) in split else 0
+
+    return {test: defined[test] for test in sorted(defined, key=place)}
+
+
 def _retry_unrecorded(grid: Grid, sweeper: Sweeper, targets: Sequence[Target]) -> None:
     """Recording wraps the project's functions. A test that can tell is swept again without it."""
     never_passed = _never_passed(grid)
     # It may also need what a test before it leaves behind, and that one has not run here.
-    company = {count: tests | _blind_before(grid, tests) for count, tests in never_passed.items()}
+    company = {count: tests | _absent_before(grid, tests, targets) for count, tests in never_passed.items()}
     again = sweeper.sweep("retrying", targets, company, shortcuts=False)
     disturbed = _passing(again) & set().union(*never_passed.values())
-    if files := set(map(file_of, _blind_before(grid, disturbed))):
+    if files := set(map(file_of, _absent_before(grid, disturbed, targets))):
         whole = [target for target in targets if target.path in files]
         grid.update(
             sweeper.sweep("sweeping again", whole, dict.fromkeys(grid.runs), record=True, shortcuts=False)
@@ -73,14 +82,16 @@ def _never_passed(grid: Grid) -> dict[int, set[str]]:
     return tests
 
 
-def _blind_before(grid: Grid, tests: set[str]) -> set[str]:
-    """Those that the counts left out, ahead of any of these in its file that they ran."""
+def _absent_before(grid: Grid, tests: set[str], targets: Sequence[Target]) -> set[str]:
+    """Those ahead of any of these in its file that may not have run in its process."""
+    split = {target.path for target in targets if is_split(target)}
     found, files = set(), set()
-    for test in reversed(grid.defined):
-        if not any(result.blind or result.reused for result in grid.row(test).values()):
-            files |= {file_of(test)} if test in tests else set()
-        elif file_of(test) in files:
+    for test in reversed(grid.defined) if tests else ():
+        path, is_shared = file_of(test), any(r.blind or r.reused for r in grid.row(test).values())
+        if path in files and (is_shared or path in split):
             found.add(test)
+        if test in tests and (path in split or not is_shared):
+            files.add(path)
     return found
 
 

@@ -18,7 +18,7 @@ from bot.sweep.interpreter import Interpreter
 from bot.sweep.plan import Task, plan
 from bot.sweep.results import Grid, Run, file_of
 from bot.sweep.runner import Stage
-from bot.sweep.turns import Turns
+from bot.sweep.turns import Turn, Turns
 from bot.sweep.warmth import Guesser
 from bot.sweep.workspace import Workspace
 
@@ -76,7 +76,9 @@ class Sweeper:
             files = {target.path for target in tasks[0].targets}
             known = frozenset(test for test in skip if file_of(test) in files)
             tasks = [replace(task, skip=known, shortcuts=shortcuts) for task in tasks]
-            batch = Batch(stage, tasks, self._out_of_time, partial(tally.add, tests=1))
+            # A process that waits would keep its real GPUs.
+            turn = None if self._gpus else Turn(turns, place)
+            batch = Batch(stage, tasks, self._out_of_time, partial(tally.add, tests=1), turn)
             runs = batch.run(partial(turns.submit, place))
             tally.add(tasks=len(tasks))
             return runs
