@@ -28,12 +28,13 @@ def review(
     gpus: Gpus | None = None,
     also: Also | None = None,
     deadline: float = math.inf,
+    started: Interpreter | None = None,
 ) -> Report:
     """With no interpreter, only the rules are applied and none of the project's code runs."""
     # The subject is the change, and the tests that it reaches.
     subject = replace(subject, selection=also.selection) if also else subject
     head = subject.head
-    with Interpreter(python or Path()) as interpreter:
+    with Interpreter.of(python or Path(), started) as interpreter:
         lab = Lab(subject, policy, python, interpreter, progress, gpus, deadline)
         # Run the tests at every count, and see again in a new process whatever differs.
         grid = survey(lab.sweeper(head), lab.targets, lab.all_counts, lab.cache)

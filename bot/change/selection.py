@@ -8,6 +8,7 @@ from pathlib import Path
 from bot.change.arguments import parse_argument
 from bot.change.codebase import BaseCodebase, Codebase, Unreadable
 from bot.change.diff import ChangedFile
+from bot.change.nearness import edited_names
 from bot.change.outline import shape
 from bot.change.suite import Suite, passed_over
 from bot.change.target import Selection, Target
@@ -38,7 +39,9 @@ def select_changed(head: Codebase, base: BaseCodebase, policy: Policy) -> Select
             changed.append(Target(file.path, suite.projects.project(file.path), unedited=unedited))
         elif (unaffected := suite.narrow(base, file)) is not None:
             changed.append(Target(file.path, suite.projects.project(file.path), unaffected=unaffected))
-    return Selection(suite.nearest_first(changed, distances, origins), tuple(unchecked))
+    code = (file for file in edited if not suite.collection.is_test_file(file.path))
+    names = {name for file in code for name in edited_names(file, head.sources.get(file.path, b""))}
+    return Selection(suite.nearest_first(changed, distances, origins, names), tuple(unchecked))
 
 
 def select_named(head: Codebase, arguments: Sequence[str], cwd: Path, policy: Policy) -> Selection:

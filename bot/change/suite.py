@@ -1,7 +1,7 @@
 """The test files of the working tree, and what each of them loads."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from functools import cache
 from typing import NamedTuple
 
@@ -9,9 +9,9 @@ from bot.change.arguments import Argument
 from bot.change.codebase import BaseCodebase, Codebase, Unreadable
 from bot.change.collection import Collection
 from bot.change.diff import ChangedFile
-from bot.change.folders import basename, parent, steps_between
-from bot.change.modules import module_name
+from bot.change.folders import basename, parent
 from bot.change.narrowing import unaffected_tests
+from bot.change.nearness import by_nearness
 from bot.change.outline import Outline, may_hold_tests
 from bot.change.projects import Projects
 from bot.change.reach import Reach
@@ -19,9 +19,6 @@ from bot.change.settings import Settings
 from bot.change.target import Target
 from bot.model import Unchecked
 from bot.policy import Policy
-
-# A package's `__init__.py` puts hundreds of test files equally far, and the budget has room for few.
-_OF_DEVICES = (b"mesh", b"shard", b"pmap", b"device_count", b"world_size", b"distributed")
 
 
 def passed_over(path: str, why: str) -> Unchecked:
@@ -114,22 +111,15 @@ class Suite:
         return None if kept.spans is None else tuple(range(*span) for span in kept.spans)
 
     def nearest_first(
-        self, first: Sequence[Target], distances: Mapping[str, int], origins: Sequence[str]
+        self,
+        first: Sequence[Target],
+        distances: Mapping[str, int],
+        origins: Sequence[str],
+        names: Set[bytes] = frozenset(),
     ) -> tuple[Target, ...]:
-        """Of tests equally far, one named after an origin leads; then devices count, and last folders."""
-        names, folders = set(map(module_name, origins)), set(map(parent, origins))
-
-        @cache
-        def folder_steps(folder: str) -> int:
-            return min((sum(steps_between(folder, other)) for other in folders), default=0)
-
-        def nearness(path: str) -> tuple[int, bool, bool, int, str]:
-            subject = basename(path).removesuffix(".py").removeprefix("test_").removesuffix("_test")
-            source = self._head.sources.get(path, b"")
-            is_plain = not any(word in source for word in _OF_DEVICES)
-            return distances[path], subject not in names, is_plain, folder_steps(parent(path)), path
-
-        rest = sorted(distances.keys() - {target.path for target in first}, key=nearness)
+        taken = {target.path for target in first}
+        others = {path: steps for path, steps in distances.items() if path not in taken}
+        rest = by_nearness(others, self._head.sources, origins, names)
         return (*first, *(Target(path, self.projects.project(path), distances[path]) for path in rest))
 
     def _is_selectable(self, path: str) -> bool:

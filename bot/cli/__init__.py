@@ -4,6 +4,7 @@ import argparse
 import gc
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 USAGE_STATUS = 2
 INTERRUPTED_STATUS = 130
@@ -15,17 +16,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     # The process is ours. Modules hold no garbage, and at the exit none matters, but looking for it there
     # would take a third of a short check.
     gc.disable()
-    parser = _parser()
-    gc.freeze()
-    gc.enable()
-    try:
+    with ExitStack() as stack:
+        stack.callback(gc.freeze)
+        interpreter = None
+        if sys.argv[1:2] == ["check"]:
+            from bot.cli.head_start import head_start
+
+            interpreter = stack.enter_context(head_start(sys.argv[2:]))
+        parser = _parser()
+        gc.freeze()
+        gc.enable()
         options = parser.parse_args()
-        # A check's syntax trees and results stay until it ends.
         if options.command == "check":
+            options.interpreter = interpreter
+            # A check's syntax trees and results stay until it ends.
             gc.set_threshold(1_000_000)
         return _run(options)
-    finally:
-        gc.freeze()
 
 
 def _run(options: argparse.Namespace) -> int:

@@ -18,6 +18,7 @@ from pydantic import ValidationError
 from bot.change.also import Also
 from bot.change.git import GitError, find_root
 from bot.change.subject import read_subject
+from bot.cli.head_start import named_python
 from bot.diagnose.ahead import reading_ahead
 from bot.mend.worktree import apply_fixes
 from bot.model import Report, UsageError
@@ -62,7 +63,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=math.inf,
         help="stop the search for fixes and the downstream suites this long after the start",
     )
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=run, interpreter=None)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -80,9 +81,8 @@ def run(options: argparse.Namespace) -> int:
             also = Also(subject, list(_expanded(options.also)), cwd, policy)
             gpus = find_gpus(os.environ) if options.gpu else None
             with _progress() as progress:
-                report = review(
-                    subject, policy, python, progress, gpus, also, time.time() + options.suites_within
-                )
+                deadline = time.time() + options.suites_within
+                report = review(subject, policy, python, progress, gpus, also, deadline, options.interpreter)
     except NoGpu as error:
         report = Report.could_not_check("the GPUs", f"no GPU was found: {error}")
         report = report.model_copy(update={"head": subject.head_commit})
@@ -129,12 +129,11 @@ def _policy(root: Path, file: Path | None, counts: str | None) -> Policy:
 def find_python(given: str | None, root: Path, env: Mapping[str, str]) -> Path:
     """Links are kept: resolving one would leave its virtual environment."""
     if given:
-        found = shutil.which(given) or shutil.which(os.path.join(given, "bin/python"))
-        if not found:
+        if not (named := named_python(given)):
             raise UsageError(f"--python {given}: no such interpreter")
-        if not subprocess.run([found, "-V"], capture_output=True, input=b"").stdout.startswith(b"Python "):
+        if not subprocess.run([named, "-V"], capture_output=True, input=b"").stdout.startswith(b"Python "):
             raise UsageError(f"--python {given}: not a Python 3 interpreter")
-        return Path(found).absolute()
+        return named
     environments = [env.get("VIRTUAL_ENV"), env.get("CONDA_PREFIX"), root / ".venv"]
     candidates = [os.path.join(folder, "bin/python") for folder in environments if folder]
     # Installed as a tool, ranksweep has an interpreter of its own, which is not the project's.

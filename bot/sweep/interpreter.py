@@ -6,8 +6,8 @@ import socket
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +15,8 @@ from typing import BinaryIO, Self
 
 from bot.probe import boot
 from bot.probe.start.nursery import JobRequest
-from bot.sweep.warmth import Warmth
+from bot.sweep.environment import probe_environment
+from bot.sweep.warmth import FIRST, Warmth
 
 # Each holds a framework in memory.
 MAX_SERVERS = 3
@@ -28,6 +29,13 @@ _JANITOR = 'cat; chmod -R u+rwX "$0"; rm -rf "$0"'
 class _Server:
     process: subprocess.Popen[bytes]
     control: socket.socket
+    env: Mapping[str, str]
+
+    def load(self, modules: Sequence[str]) -> Self:
+        """Once, before its first job."""
+        with suppress(OSError):
+            self.control.sendall(" ".join(modules).encode() + b"\n")
+        return self
 
     def close(self) -> None:
         """Its keepers go on."""
@@ -59,6 +67,7 @@ class Interpreter:
         self.python = python
         self._lock = threading.RLock()
         self._servers: dict[Warmth, _Server] = {}
+        self._early: _Server | None = None
         # What each batch of files has turned out to need, for later sweeps of them.
         self.warmths: dict[str, Warmth] = {}
         # Tests and files that run only if PyTorch is shown no CUDA.
@@ -66,11 +75,16 @@ class Interpreter:
         # Files whose tests write into the tree, so that each count needs its own.
         self.writers: set[str] = set()
 
+    @classmethod
+    def of(cls, python: Path, started: Self | None) -> AbstractContextManager[Self, None]:
+        """The one that was started early, if it is this program. Its owner ends it."""
+        return nullcontext(started) if started and started.python == python else cls(python)
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        for server in self._servers.values():
+        for server in filter(None, (*self._servers.values(), self._early)):
             server.close()
         if "_janitor" in vars(self):
             with suppress(subprocess.TimeoutExpired):
@@ -88,6 +102,12 @@ class Interpreter:
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
+
+    def start_early(self) -> None:
+        """A server imports pytest while the review finds out what else it needs."""
+        folder = self._janitor[0]
+        env = probe_environment(os.environ, {}, self.python, folder, "", folder)
+        self._early = self._start((FIRST,), folder, self._shared(Warmth(), env), subprocess.DEVNULL)
 
     @property
     def store(self) -> Path:
@@ -110,7 +130,8 @@ class Interpreter:
         line, theirs = socket.socketpair()
         with line:
             with theirs, self._lock:
-                server = self._warm(warmth, env) if warmth.modules else self._start((), cwd, env, log)
+                is_warm = bool(warmth.modules)
+                server = self._warm(warmth, env) if is_warm else self._start((), cwd, env, log).load(())
                 # A server that has died shows as a line that is closed.
                 with suppress(OSError):
                     socket.send_fds(server.control, [b"."], [theirs.fileno(), log.fileno()])
@@ -118,24 +139,26 @@ class Interpreter:
                 with request(line, job_file, cwd, env, idle):
                     yield line
             finally:
-                if not warmth.modules:
+                if not is_warm:
                     server.close()
+
+    def _shared(self, warmth: Warmth, env: Mapping[str, str]) -> dict[str, str]:
+        """A job's environment, less what names its own scratch folder."""
+        folder = str(self._janitor[0])
+        path = [entry for entry in env["PYTHONPATH"].split(os.pathsep) if not entry.startswith(folder)]
+        own = {"PYTHONPATH": os.pathsep.join(path), "TMPDIR": folder, "PWD": folder}
+        shared = {**env, **own, **dict(warmth.settings)}
+        return {name: value for name, value in shared.items() if value is not None}
 
     def _warm(self, warmth: Warmth, env: Mapping[str, str]) -> _Server:
         server = self._servers.pop(warmth, None)
         if server is None:
-            folder = self._janitor[0]
-            path = [
-                entry for entry in env["PYTHONPATH"].split(os.pathsep) if not entry.startswith(str(folder))
-            ]
-            shared = {
-                **env,
-                "PYTHONPATH": os.pathsep.join(path),
-                "TMPDIR": str(folder),
-                **dict(warmth.settings),
-            }
-            given = {name: value for name, value in shared.items() if value is not None}
-            server = self._start(warmth.modules, folder, given, subprocess.DEVNULL)
+            given, early, self._early = self._shared(warmth, env), self._early, None
+            if early and early.env != given:
+                early.close()
+                early = None
+            server = early or self._start((FIRST,), self._janitor[0], given, subprocess.DEVNULL)
+            server.load([module for module in warmth.modules if module != FIRST])
         self._servers[warmth] = server
         if len(self._servers) > MAX_SERVERS:
             self._servers.pop(next(iter(self._servers))).close()
@@ -159,4 +182,4 @@ class Interpreter:
                 pass_fds=fds,
                 process_group=0,
             )
-        return _Server(process, control)
+        return _Server(process, control, env)

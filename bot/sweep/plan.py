@@ -64,7 +64,8 @@ def plan(
     """The tasks of each batch have the same files."""
     # The smallest count is the baseline. The largest comes last, when it is known what the smallest skipped.
     counts = sorted(tests)
-    counts[1:-1] = reversed(counts[1:-1])
+    # An odd count is mostly a probe, where a failure is no finding.
+    counts[1:-1] = sorted(counts[1:-1], key=lambda count: (count % 2, -count))
     batches = defaultdict(list)
     for files in batched(targets):
         for count in counts:

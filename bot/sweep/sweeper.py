@@ -14,12 +14,12 @@ from bot.change.target import Target
 from bot.policy import Policy
 from bot.sweep.batch import Batch
 from bot.sweep.gpus import Gpus
+from bot.sweep.guesser import Guesser
 from bot.sweep.interpreter import Interpreter
 from bot.sweep.plan import Task, plan
 from bot.sweep.results import Grid, Run, file_of
 from bot.sweep.runner import Stage
 from bot.sweep.turns import Turn, Turns
-from bot.sweep.warmth import Guesser
 from bot.sweep.workspace import Workspace
 
 Progress = Callable[[str], None]

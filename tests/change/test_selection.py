@@ -56,7 +56,7 @@ def test_a_new_moved_or_unparsed_test_file_runs_whole(select, after, path):
 def test_a_changed_test_file_that_imports_changed_source_runs_whole(select):
     before = {"test_a.py": importing("model"), "model.py": OLD}
     assert select(before, {"test_a.py": "import model\n" + B_EDITED, "model.py": NEW}).targets == (
-        Target("test_a.py"),
+        Target("test_a.py", unedited=(range(2, 4),)),
     )
 
 
@@ -190,3 +190,16 @@ def test_odd_file_names_are_selected_and_reported(select, folder):
     selection = select(before, {f"{folder}/model.py": NEW, f"{folder}/lonely.py": NEW})
     assert distances(selection) == [(f"{folder}/test_a.py", 1)]
     assert "lonely.py" in selection.unchecked[0].model_dump_json()
+
+
+def test_a_file_that_names_what_was_edited_leads_those_that_only_load_it(select):
+    layers = "def attend():\n    return 1\n\ndef embed():\n    return 2\n"
+    before = {
+        "pkg/__init__.py": "from pkg.layers import *",
+        "pkg/layers.py": layers,
+        "test_a.py": importing("pkg.layers") + "pkg.layers.embed\n",
+        "test_b.py": importing("pkg") + "mesh = 1\n",
+        "test_c.py": importing("pkg") + "pkg.attend\n",
+    }
+    selection = select(before, {"pkg/layers.py": layers.replace("1", "3")})
+    assert distances(selection) == [("test_c.py", 2), ("test_a.py", 1), ("test_b.py", 2)]

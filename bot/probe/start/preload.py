@@ -25,6 +25,8 @@ SCRATCH = frozenset(
 )
 # The loader and the interpreter read these before any code runs.
 AT_START = ("LD_PRELOAD", "PYTHONHASHSEED", "PYTHONHOME", "PYTHONOPTIMIZE", "PYTHONWARNINGS")
+# Otherwise each fork would load these when it first compiles or compares.
+_ON_FIRST_USE = {"jax": ("numpy.testing", "jaxlib.mlir.dialects.builtin", "jaxlib.mlir.dialects.mhlo")}
 
 Settings = dict[str, "str | None"]
 
@@ -37,13 +39,17 @@ class _Framework:
 
 
 class Preloaded:
-    def __init__(self, modules: Sequence[str]) -> None:
+    def __init__(self) -> None:
         self._at_start = {name: os.environ.get(name) for name in AT_START}
         self._hidden: list[_Framework] = []
         self._on_import: Callable[[Iterable[str]], None] = lambda names: None
         self._on_stale: Callable[[Settings], None] = lambda settings: None
+
+    def load(self, modules: Sequence[str]) -> None:
         for package in dict.fromkeys(name.partition(".")[0] for name in modules):
             self._hidden.append(_load(package, [name for name in modules if name.startswith(package)]))
+
+    def hide(self) -> None:
         self._loaded = {name for name in sys.modules if "." not in name} - sys.stdlib_module_names
         for framework in self._hidden:
             for name in framework.modules:
@@ -126,7 +132,7 @@ def _load(package: str, modules: Sequence[str]) -> _Framework:
 
     # The project's own import will fail in the same way, and say why.
     with mock.patch.object(type(os.environ), "__getitem__", reading), suppress(ImportError):
-        for name in modules:
+        for name in (*modules, *_ON_FIRST_USE.get(package, ())):
             importlib.import_module(name)
     written = {name: value for name, value in os.environ.items() if before.get(name) != value}
     for name in written:

@@ -14,11 +14,18 @@ from .preload import Preloaded
 
 
 def serve(control_fd: int, janitor_fd: int, modules: Sequence[str]) -> None:
-    """The sweep's scratch folder is removed once nobody holds `janitor_fd`."""
+    """The sweep first sends a line with more modules.
+
+    Its scratch folder is removed once nobody holds `janitor_fd`.
+    """
     control = socket.socket(fileno=control_fd)
     # A collection would find nothing and write to every page, so that each fork would need its own copy.
     gc.disable()
-    preloaded = Preloaded(modules)
+    preloaded = Preloaded()
+    preloaded.load(modules)
+    with control.makefile("rb", buffering=0) as said:
+        preloaded.load(said.readline().decode().split())
+    preloaded.hide()
     gc.freeze()
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
