@@ -67,9 +67,17 @@ class Session:
     def _record(self) -> None:
         instruments, job = self.instruments, self.instruments.job
         if job.record and not self._tape:
+            reach = instruments.reach
             self._tape = Tape(job, instruments.project)
             ranks = RankRecorder(job, instruments, is_child=False)
-            recorder = Recorder(job, instruments.project, instruments.imports, self._tape, ranks)
+            recorder = Recorder(
+                job,
+                instruments.project,
+                instruments.imports,
+                self._tape,
+                ranks,
+                lambda: reach.is_scouting and not reach.has_met,
+            )
             self.observers.insert(0, recorder)
             instruments.on_becoming_child.append(recorder.wrap_project)
 

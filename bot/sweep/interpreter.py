@@ -76,7 +76,7 @@ class Interpreter:
         self.writers: set[str] = set()
 
     @classmethod
-    def of(cls, python: Path, started: Self | None) -> AbstractContextManager[Self, None]:
+    def of(cls, python: Path, started: "Interpreter | None") -> AbstractContextManager["Interpreter", None]:
         """The one that was started early, if it is this program. Its owner ends it."""
         return nullcontext(started) if started and started.python == python else cls(python)
 

@@ -60,3 +60,25 @@ def test_what_was_not_compared_is_listed(report):
     assert "so it ran without" in reasons["test_notices_a_wrapper"]
     assert "more than 32 MiB" in reasons["test_too_large"]
     assert "other values on each run" in reasons["test_timing"]
+
+
+def test_calls_past_the_bound_on_objects_are_listed_and_their_callers_not_compared(repo):
+    hooks = "".join(f"    def hook_{n}(self): return None\n" for n in range(8))
+    trainer = f"""import os, numpy
+class Trainer:
+    def __init__(self):
+        self.weights, self.log = numpy.ones(3), [[{{"step": "a"}} for _ in range(100)] for _ in range(40)]
+{hooks}    def load(self): return numpy.ones(int(os.environ["XLA_FLAGS"][-1]))
+    def fit(self):
+        for n in range(8):
+            getattr(self, f"hook_{{n}}")()
+        return self.weights * self.load().sum()
+"""
+    repo.write(
+        {"trainer.py": trainer, "test_it.py": "import trainer\ndef test_it(): trainer.Trainer().fit()"}
+    )
+    report = repo.report("--counts", "1,2")
+    assert not report.findings
+    assert [(each.what, "past 50000 objects" in each.why) for each in report.unchecked] == [
+        ("values in test_it.py::test_it", True)
+    ]

@@ -76,6 +76,10 @@ class Contents:
         if len(text) < 32:
             self.roundoff = max(self.roundoff, arrays.roundoff(text))
 
+    @property
+    def objects(self) -> int:
+        return self._objects
+
     def _add_scalar(self, value: Any, name: str) -> None:
         self.drops |= value is True and names.declares_drop(name)
         # A count is what differs by intent.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -13,7 +13,7 @@ from .. import arrays
 from ..imports import Imports
 from ..job import Job, Place, Project
 from ..replay.tape import Tape
-from .bounds import CALLS_PER_FUNCTION, MAX_TEST_BYTES, MAX_TEST_OUTPUTS
+from .bounds import CALLS_PER_FUNCTION, MAX_TEST_BYTES, MAX_TEST_OBJECTS, MAX_TEST_OUTPUTS
 from .call import Call
 from .contents import Contents, TooLarge
 from .draws import Draws
@@ -24,8 +24,17 @@ from .wrapping import Wrapping
 
 
 class Recorder:
-    def __init__(self, job: Job, project: Project, imports: Imports, tape: Tape, ranks: RankRecorder) -> None:
-        self._ranks = ranks
+    def __init__(
+        self,
+        job: Job,
+        project: Project,
+        imports: Imports,
+        tape: Tape,
+        ranks: RankRecorder,
+        is_only_run: Callable[[], bool] = bool,
+    ) -> None:
+        """`is_only_run`: this run of a test stands for every count, so that its values meet no others."""
+        self._ranks, self._is_only_run = ranks, is_only_run
         self._count, self._project, self._imports, self._tape = job.count, project, imports, tape
         self._wrapping = Wrapping(project, self._around)
         self._draws = Draws(project, job.count, self._on_draw, self._on_fill)
@@ -34,7 +43,8 @@ class Recorder:
         self._reset("")
 
     def _reset(self, test: str) -> None:
-        self._test = test
+        self._test, self._compares = test, not self._is_only_run()
+        self._objects = 0
         self._calls: list[Call] = []
         self._open: Call | None = None
         self._ran: set[Function] = set()
@@ -135,7 +145,7 @@ class Recorder:
         self, call: Call, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any], traced: bool
     ) -> None:
         function = call.function
-        if function not in self._globals:
+        if self._compares and function not in self._globals:
             self._globals[function] = ""
             with self._aside(function):
                 self._globals[function] = self._globals_digest(function)
@@ -144,10 +154,9 @@ class Recorder:
         with self._aside(function):
             self._tape.note(self._test, call, target, args, kwargs)
         # A constructor has no result to compare.
-        if function.code.co_name == "__init__":
+        if function.code.co_name == "__init__" or not self._compares:
             return
-        with self._aside(function):
-            inputs = self._contents()
+        with self._aside(function), self._counted(call) as inputs:
             # By name, so that a count is known for one.
             given = zip(function.code.co_varnames[: function.code.co_argcount], args, strict=False)
             rest = args[function.code.co_argcount :]
@@ -161,7 +170,7 @@ class Recorder:
             self._tape.settle(self._test, call, result)
         with self._aside(call.function):
             call.shared = self._draws.shared()
-            if "numpy" not in sys.modules or result is None:
+            if "numpy" not in sys.modules or result is None or not (self._compares or call.wanted):
                 return
             if call.wanted:
                 outputs = self._contents().add(result)
@@ -176,6 +185,20 @@ class Recorder:
         if self._bytes > MAX_TEST_BYTES or self._outputs > MAX_TEST_OUTPUTS:
             raise TooLarge(f"the test is past {MAX_TEST_BYTES >> 20} MiB or {MAX_TEST_OUTPUTS} results")
         return Contents(self._project, self._settings, self._count)
+
+    @contextmanager
+    def _counted(self, call: Call) -> Iterator[Contents]:
+        """Where each method gets one large object, such as a trainer, every call would walk all of it."""
+        if self._objects > MAX_TEST_OBJECTS:
+            self._compares = False
+            # Its callers now have inputs that nobody saw.
+            call.draws.append(f"unrecorded {self._count}")
+            raise TooLarge(f"the arguments of the test's calls are past {MAX_TEST_OBJECTS} objects")
+        inputs = self._contents()
+        try:
+            yield inputs
+        finally:
+            self._objects += inputs.objects
 
     def _globals_digest(self, function: Function) -> str:
         contents = self._contents()
