@@ -44,6 +44,14 @@ def unaffected_tests(old: Outline, new: Outline) -> tuple[range, ...] | None:
     return tuple(sorted(map(_lines, _functions(new, uses.keys() - affected)), key=lambda lines: lines.start))
 
 
+def unedited_tests(new: Outline, hunks: Sequence[range]) -> tuple[range, ...]:
+    """The lines of each test that no hunk touches, if some test is touched."""
+    tests = list(map(_lines, _functions(new)))
+    # Lines that were taken from the end of a test leave an empty hunk just after it.
+    kept = [t for t in tests if not any(t.start < h.stop and h.start < t.stop + (not h) for h in hunks)]
+    return tuple(kept) if len(kept) < len(tests) else ()
+
+
 def _only_in(classes: Mapping[Key, list[ast.ClassDef]], others: Mapping[Key, object]) -> list[ast.ClassDef]:
     return [node for key in classes.keys() - others.keys() for node in classes[key]]
 

@@ -12,7 +12,7 @@ from bot.change.folders import basename, parent, steps_between
 from bot.change.modules import module_name
 
 # Each is searched for in every test file.
-MAX_NAMES = 16
+MAX_NAMES = 8
 _OF_DEVICES = (b"mesh", b"shard", b"pmap", b"device_count", b"world_size", b"distributed")
 _DEFINITION = re.compile(rb"(?:async def|def|class) (\w+)")
 

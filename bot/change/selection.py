@@ -33,12 +33,10 @@ def select_changed(head: Codebase, base: BaseCodebase, policy: Policy) -> Select
             unchecked.append(passed_over(file.path, why))
         elif not suite.may_hold_tests(file.path):
             unchecked += suite.unreached(file.path)
-        elif file.path in distances:
-            # Any of its tests may run the changed code that the file imports.
-            unedited = suite.narrow(base, file) or ()
-            changed.append(Target(file.path, suite.projects.project(file.path), unedited=unedited))
-        elif (unaffected := suite.narrow(base, file)) is not None:
-            changed.append(Target(file.path, suite.projects.project(file.path), unaffected=unaffected))
+        # Any of its tests may run the changed code that the file imports.
+        elif (unaffected := () if file.path in distances else suite.narrow(base, file)) is not None:
+            project, unedited = suite.projects.project(file.path), () if unaffected else suite.unedited(file)
+            changed.append(Target(file.path, project, unaffected=unaffected, unedited=unedited))
     code = (file for file in edited if not suite.collection.is_test_file(file.path))
     names = {name for file in code for name in edited_names(file, head.sources.get(file.path, b""))}
     return Selection(suite.nearest_first(changed, distances, origins, names), tuple(unchecked))

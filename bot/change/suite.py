@@ -3,19 +3,17 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence, Set
 from functools import cache
-from typing import NamedTuple
 
 from bot.change.arguments import Argument
 from bot.change.codebase import BaseCodebase, Codebase, Unreadable
 from bot.change.collection import Collection
 from bot.change.diff import ChangedFile
 from bot.change.folders import basename, parent
-from bot.change.narrowing import unaffected_tests
+from bot.change.narrowing import unaffected_tests, unedited_tests
 from bot.change.nearness import by_nearness
 from bot.change.outline import Outline, may_hold_tests
 from bot.change.projects import Projects
 from bot.change.reach import Reach
-from bot.change.settings import Settings
 from bot.change.target import Target
 from bot.model import Unchecked
 from bot.policy import Policy
@@ -29,19 +27,6 @@ def passed_over(path: str, why: str) -> Unchecked:
 
 def _projects(codebase: Codebase, policy: Policy) -> Projects:
     return Projects(codebase, policy.pytest_args) if policy.pytest_args else codebase.shared(Projects)
-
-
-class _Narrowed(NamedTuple):
-    spans: list[tuple[int, int]] | None
-
-
-def _narrowed(base: Codebase, old_path: str, head: Codebase, path: str, settings: Settings) -> _Narrowed:
-    try:
-        old, new = base.exact_tree(old_path), head.exact_tree(path)
-        lines = unaffected_tests(Outline(old, settings), Outline(new, settings))
-    except (Unreadable, RecursionError):
-        return _Narrowed([])
-    return _Narrowed(None if lines is None else [(each.start, each.stop) for each in lines])
 
 
 class Suite:
@@ -105,10 +90,18 @@ class Suite:
         # In another folder the same tests have other conftests and imports.
         if not old_path or parent(old_path) != parent(file.path) or not settings.names_test_file(old_path):
             return ()
-        key = "unaffected", base.stamp(old_path), self._head.stamp(file.path), settings
-        if not (kept := self._head.memo.get(key, _Narrowed)):
-            self._head.memo.put(key, kept := _narrowed(base, old_path, self._head, file.path, settings))
-        return None if kept.spans is None else tuple(range(*span) for span in kept.spans)
+        try:
+            old, new = base.exact_tree(old_path), self._head.exact_tree(file.path)
+            return unaffected_tests(Outline(old, settings), Outline(new, settings))
+        except (Unreadable, RecursionError):
+            return ()
+
+    def unedited(self, file: ChangedFile) -> tuple[range, ...]:
+        try:
+            outline = Outline(self._head.tree(file.path), self.projects.settings(file.path))
+        except Unreadable:
+            return ()
+        return unedited_tests(outline, [hunk.new for hunk in file.hunks])
 
     def nearest_first(
         self,

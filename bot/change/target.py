@@ -21,7 +21,7 @@ class Target:
     # The lines of each test function that the change cannot affect, decorators included. The probe drops
     # the tests defined there, so one whose origin is unclear (generated, inherited) still runs.
     unaffected: tuple[range, ...] = ()
-    # The same for the file's own edit, where changed code that it imports may affect those tests after all.
+    # Where any test may be affected, the lines of those that were not themselves edited. They can wait.
     unedited: tuple[range, ...] = ()
     # Only the tests of `unaffected` are to run, instead of only the others.
     inverted: bool = False

@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 
 import pytest
 
@@ -50,7 +51,8 @@ def test_a_change_that_affects_no_test_selects_nothing(select, after):
     ],
 )
 def test_a_new_moved_or_unparsed_test_file_runs_whole(select, after, path):
-    assert select({"test_a.py": TWO_TESTS}, after).targets == (Target(path),)
+    (target,) = select({"test_a.py": TWO_TESTS}, after).targets
+    assert replace(target, unedited=()) == Target(path)
 
 
 def test_a_changed_test_file_that_imports_changed_source_runs_whole(select):
@@ -203,3 +205,16 @@ def test_a_file_that_names_what_was_edited_leads_those_that_only_load_it(select)
     }
     selection = select(before, {"pkg/layers.py": layers.replace("1", "3")})
     assert distances(selection) == [("test_c.py", 2), ("test_a.py", 1), ("test_b.py", 2)]
+
+
+@pytest.mark.parametrize(
+    ("content", "unedited"),
+    [
+        (f"{NEW}{B_EDITED}", (range(2, 4),)),
+        (f"{NEW}{TWO_TESTS}", ()),
+        (f"{NEW}{TWO_TESTS}\ndef test_c():\n    pass\n", (range(2, 4), range(5, 7))),
+    ],
+)
+def test_where_a_shared_line_changes_the_unedited_tests_are_known(select, content, unedited):
+    selection = select({"test_a.py": OLD + TWO_TESTS}, {"test_a.py": content})
+    assert selection.targets == (Target("test_a.py", unedited=unedited),)
