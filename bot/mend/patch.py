@@ -2,12 +2,15 @@
 
 import codecs
 import difflib
+import operator
 import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 
+_CONTEXT = 3
 _NO_NEWLINE = b"\n\\ No newline at end of file\n"
 _HUNK = re.compile(rb"@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@")
 _NEEDS_QUOTES = re.compile(rb'["\\\x00-\x1f\x7f-\xff]')
@@ -28,15 +31,30 @@ def lines_of(content: bytes) -> list[bytes]:
 
 
 def unified(path: str, old: bytes, new: bytes) -> str:
+    before, after = lines_of(old), lines_of(new)
+    # difflib is slow on a long file, so it is shown only what lies between the first change and the last.
+    start = max(0, _alike(before, after) - _CONTEXT)
+    rest = max(0, _alike(before[start + _CONTEXT :][::-1], after[start + _CONTEXT :][::-1]) - _CONTEXT)
+    before, after = before[start : len(before) - rest], after[start : len(after) - rest]
     # A report is UTF-8. In a file that is not, fewer lines of context may still be.
-    for context in (3, 2, 1):
-        lines = difflib.diff_bytes(
-            difflib.unified_diff, lines_of(old), lines_of(new), _name("a", path), _name("b", path), n=context
+    for context in range(_CONTEXT, 0, -1):
+        found = difflib.diff_bytes(
+            difflib.unified_diff, before, after, _name("a", path), _name("b", path), n=context
         )
+        lines = (_shifted(line, start) if line.startswith(b"@@") else line for line in found)
         diff = b"".join(line if line.endswith(b"\n") else line + _NO_NEWLINE for line in lines)
         with suppress(UnicodeDecodeError):
             return diff.decode()
     return diff.decode(errors="surrogateescape")
+
+
+def _alike(these: list[bytes], those: list[bytes]) -> int:
+    """How many lines both begin with."""
+    return sum(takewhile(bool, map(operator.eq, these, those)))
+
+
+def _shifted(header: bytes, lines: int) -> bytes:
+    return re.sub(rb"(?<=[-+])\d+", lambda number: b"%d" % (int(number[0]) + lines), header)
 
 
 def _name(side: str, path: str) -> bytes:

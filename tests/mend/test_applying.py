@@ -2,8 +2,10 @@ import os
 import subprocess
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from bot.mend.patch import unified
+from bot.mend.patch import hunks, unified
 from bot.mend.worktree import apply_fixes
 from bot.model import Finding, Fix, Kind
 
@@ -51,6 +53,20 @@ def test_any_file_name_survives_the_diff(repo, path):
     found = finding(path, b"a\n", b"b\n")
     subprocess.run(["git", "apply", "--check"], input=found.fix.diff.encode(), cwd=repo.root, check=True)
     assert (refusals(repo, found), (repo.root / path).read_bytes()) == ([""], b"b\n")
+
+
+LINES = st.lists(st.sampled_from([b"a\n", b"b\n", b"@@ -1 +1 @@\n"]), max_size=9)
+
+
+@given(LINES, LINES, LINES, LINES)
+def test_a_diff_of_part_of_a_file_has_the_file_s_line_numbers(head, old, new, tail):
+    lines = [*head, *old, *tail]
+    wanted = [*head, *new, *tail]
+    for hunk in reversed([*hunks(unified("f.py", b"".join(lines), b"".join(wanted)))]):
+        at = slice(hunk.start - 1, hunk.start - 1 + len(hunk.old))
+        assert tuple(lines[at]) == hunk.old
+        lines[at] = hunk.new
+    assert lines == wanted
 
 
 def test_neighbours_both_apply_and_share_an_import_but_rivals_do_not(repo):
