@@ -1,20 +1,28 @@
 """Whether ten times the tests cost at most ten times the time and memory.
 
-    python -m benchmarks.many_tests [--tests 200]
+    python -m benchmarks.many_tests [--tests 200] [--per-file 20]
 
 Tiny JAX tests are checked at 1, 2 and 4 devices, in one file and in files of 20. One in ten fails on 4,
-each for a size of its own, which is in the test or among its parameters. One check stops at the verdict, and
-a second goes on to verify a fix for each; the difference is the search. Exits with 1 on a miss.
+each for a size of its own, which is in the test or among its parameters. The time to the verdict and that
+of the search, which must verify a fix for each, are given apart. Memory is that of the largest process of
+the whole check. Exits with 1 on a miss.
 """
 
 import argparse
-import json
+import os
+import resource
 import subprocess
 import sys
 import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from benchmarks.selection import Cost, check, compile_ranksweep, is_proportional
+from benchmarks.selection import Cost, compile_ranksweep, is_proportional
+from bot.change.cache import VARIABLE
+from bot.change.subject import read_subject
+from bot.policy import Policy
+from bot.review import review
 
 LIBRARY = """import jax
 
@@ -49,30 +57,48 @@ def generate(root: Path, tests: int, per_file: int) -> None:
 
 
 def measure(tests: int, per_file: int) -> tuple[Cost, Cost]:
-    """Of the verdict and of the search. The search's memory is that of the whole check."""
+    """Of the verdict and of the search, which is all that follows the last run before an edit is tried."""
+    verdict, searching = 0.0, False
+
+    def note(progress: str) -> None:
+        nonlocal verdict, searching
+        searching |= progress.startswith("trying an edit")
+        verdict = verdict if searching else time.perf_counter() - started
+
     with tempfile.TemporaryDirectory() as scratch:
-        generate(Path(scratch), tests, per_file)
-        arguments = (".", "--counts", "1,2,4", "--python", sys.executable)
-        verdict, _ = check(Path(scratch), *arguments, "--no-fix-search")
-        whole, text = check(Path(scratch), *arguments)
-    report, failing = json.loads(text), len(range(0, tests, 10))
-    fixed = sum(bool(each["fix"] and each["fix"]["verified"]) for each in report["findings"])
-    if (len(report["tests"]), fixed) != (tests, failing):
-        raise SystemExit(f"{fixed} verified fixes in {len(report['tests'])} tests, not {failing} in {tests}")
-    search = Cost(whole.seconds - verdict.seconds, whole.mebibytes)
-    print(f"  {tests} tests: the verdict {verdict}; the search for {fixed} fixes {search}", flush=True)
-    return verdict, search
+        root, policy = Path(scratch).resolve(), Policy(counts=(1, 2, 4))
+        generate(root, tests, per_file)
+        started = time.perf_counter()
+        report = review(read_subject(root, root, ["."], None, policy), policy, Path(sys.executable), note)
+        search = time.perf_counter() - started - verdict
+    peak = (
+        max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+        / 1024
+    )
+    failing = len(range(0, tests, 10))
+    fixed = sum(bool(each.fix and each.fix.verified) for each in report.findings)
+    if (len(report.tests), fixed) != (tests, failing):
+        raise SystemExit(f"{fixed} verified fixes in {len(report.tests)} tests, not {failing} in {tests}")
+    print(
+        f"  {tests} tests: {verdict:.1f} s to the verdict, {search:.1f} s for {fixed} fixes, {peak:.0f} MiB"
+    )
+    return Cost(verdict, peak), Cost(search, peak)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tests", type=int, default=200, help="the smaller number")
-    tests = parser.parse_args().tests
+    parser.add_argument("--per-file", type=int, help="only this layout")
+    options = parser.parse_args()
+    sizes = options.tests, 10 * options.tests
+    os.environ[VARIABLE] = "off"
     compile_ranksweep()
     held = []
-    for title, per_file in (("In one file", 10 * tests), ("In files of 20", 20)):
-        print(title)
-        costs = measure(tests, per_file), measure(10 * tests, per_file)
+    for per_file in [options.per_file] if options.per_file else [sizes[1], 20]:
+        print("In one file" if per_file >= sizes[1] else f"In files of {per_file}", flush=True)
+        # A process for each, since peak memory only ever grows.
+        with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+            costs = [*pool.map(measure, sizes, [per_file] * 2)]
         for part, small, large in zip(("the verdict", "the search"), *costs, strict=True):
             print(f"  {part},", end="")
             held.append(is_proportional(small, large))
