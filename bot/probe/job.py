@@ -59,6 +59,8 @@ class Job:
     traces: bool = False
     # While this file exists, it is to wait between two tests.
     hold: str = ""
+    # After this time on the monotonic clock it is to start no test while it has calls to replay.
+    replay_by: float | None = None
 
     @classmethod
     def read(cls, file: str) -> Job:

@@ -176,7 +176,7 @@ class Plugin:
         self._send("finished", test=test, result=result)
         if not in_step:
             os._exit(0)
-        if reach.is_scouting and reach.has_met:
+        if (reach.is_scouting and reach.has_met) or self._session.is_time_to_replay(self._clock()):
             self._session.end()
 
     def _give_way(self) -> None:

@@ -81,6 +81,10 @@ class Session:
             self.observers.insert(0, recorder)
             instruments.on_becoming_child.append(recorder.wrap_project)
 
+    def is_time_to_replay(self, now: float) -> bool:
+        by = self.instruments.job.replay_by
+        return by is not None and now > by and bool(self._tape and self._tape.tests)
+
     def end(self) -> NoReturn:
         instruments, tape = self.instruments, self._tape
         sys.stdout.flush()

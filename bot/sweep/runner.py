@@ -3,6 +3,7 @@
 import json
 import os
 import threading
+import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
@@ -40,6 +41,8 @@ class Stage:
     gpus: Gpus | None
     # Seconds that each test took to pass at the smallest count.
     durations: dict[str, float] = field(default_factory=dict)
+    # Calls are replayed as a process ends, which must be before the budget does.
+    replay_by: float = 0
 
     @property
     def platform(self) -> Platform:
@@ -219,4 +222,5 @@ class Runner:
             scouts=task.scouts,
             traces=task.record and policy.shortcuts and not self._stage.gpus,
             hold="" if task.launched else str(self._hold),
+            replay_by=by if (by := self._stage.replay_by) > time.monotonic() and not task.launched else None,
         )

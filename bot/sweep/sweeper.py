@@ -23,6 +23,7 @@ from bot.sweep.turns import Turn, Turns
 from bot.sweep.workspace import Workspace
 
 Progress = Callable[[str], None]
+SHARE_FOR_REPLAY = 0.1
 
 
 def cores() -> int:
@@ -97,7 +98,8 @@ class Sweeper:
 
     @cached_property
     def _stage(self) -> Stage:
-        return Stage(self._interpreter, Workspace(self._codebase), self._policy, self._gpus)
+        by = (self._deadline or 0) - SHARE_FOR_REPLAY * self._policy.budget
+        return Stage(self._interpreter, Workspace(self._codebase), self._policy, self._gpus, replay_by=by)
 
     def _guess_imports(self, tasks: Sequence[Task]) -> None:
         # A real GPU's driver may not survive a fork.

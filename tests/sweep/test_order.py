@@ -1,6 +1,7 @@
 """What a budget is spent on first."""
 
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -11,8 +12,10 @@ from bot.model import Status
 from bot.policy import Policy
 from bot.sweep import sweeper
 from bot.sweep.interpreter import Interpreter
-from bot.sweep.plan import MIN_TESTS_TO_PUT_OFF
+from bot.sweep.plan import MIN_TESTS_TO_PUT_OFF, plan
+from bot.sweep.runner import Common, Runner, Stage
 from bot.sweep.survey import survey
+from bot.sweep.workspace import Workspace
 
 NOTE = """
 import os, time
@@ -83,3 +86,28 @@ def test_far_files_give_up_their_core_between_two_tests(swept):
     targets = [Target("test_near.py"), Target("test_far.py", distance=1)]
     _, log = swept({"test_near.py": near, "test_far.py": far}, targets, counts=(1, 2), cores=2)
     assert log.index("near2") < 200
+
+
+def test_calls_are_replayed_before_the_budget_ends(repo, tmp_path):
+    share = """
+        def share(items, rank, world_size):
+            each = len(items) // world_size
+            return items[rank * each : (rank + 1) * each]
+    """
+    by, spent = time.monotonic() + 3, tmp_path / "spent"
+    tests = f"""
+        import time
+        from shares import share
+        def test_share():
+            assert share(list(range(8)), 0, 2) == [0, 1, 2, 3]
+            time.sleep(max(0, {by} - time.monotonic()))
+        def test_endless():
+            open({str(spent)!r}, "w").close()
+            time.sleep(600)
+    """
+    repo.write({"shares.py": share, "test_a.py": tests})
+    ((task,),) = plan([Target("test_a.py")], {1: None}, record=True)
+    with Interpreter(Path(sys.executable)) as python:
+        stage = Stage(python, Workspace(Codebase(repo.root)), Policy(), None, replay_by=by)
+        result = Runner(stage, task, Common(), spent.exists, bool).run().tests["test_a.py::test_share"]
+    assert [replay.function for replay in result.replays] == ["share"]
