@@ -6,9 +6,10 @@ from contextlib import suppress
 from bot.change.codebase import Codebase, Unreadable
 from bot.model import Location
 from bot.rules.copies import copies
+from bot.rules.counts import is_count
 from bot.rules.divisions import divisions_by_count, splits_data
 from bot.rules.flow.program import Program
-from bot.rules.flow.terms import Term
+from bot.rules.flow.terms import Op, Term
 from bot.rules.flow.trace import Trace
 
 
@@ -18,21 +19,29 @@ def copies_of(head: Codebase, location: Location) -> tuple[Location, ...]:
 
 
 def division_among(head: Codebase, lines: Sequence[Location]) -> Location | None:
-    """Of the lines that a call ran, the first that floor-divides by a count, or else at all."""
+    """Of the lines that a call ran, the first that divides by a count or loops over it, or else divides."""
     traces = list(_traces(head.shared(Program), lines))
     by_count = [division for trace in traces for division in divisions_by_count(trace)]
     quotients = [division for division in by_count if division.term.name == "//"]
+    terms = [term for trace in traces for term in trace.terms]
     tiers: list[list[Term]] = [
         # `rank // tp_size` divides by a count too, but loses nothing.
         [division.term for division in quotients if splits_data(division)],
         [division.term for division in quotients],
-        [term for trace in traces for term in trace.terms if term.is_operator("//")],
+        [term for term in terms if term.is_operator("/") and is_count(term.args[1])],
+        [term for term in terms if _is_loop_over_ranks(term)],
+        [term for term in terms if term.is_operator("//")],
     ]
-    for terms in tiers:
-        places = {term.site.location for term in terms}
+    for tier in tiers:
+        places = {term.site.location for term in tier}
         if found := next((line for line in lines if line in places), None):
             return found
     return None
+
+
+def _is_loop_over_ranks(term: Term) -> bool:
+    steps = term.args[0] if term.op is Op.LOOP else None
+    return steps is not None and steps.is_call("range") and len(steps.args) == 1 and is_count(steps.args[0])
 
 
 def _traces(program: Program, lines: Sequence[Location]) -> Iterator[Trace]:

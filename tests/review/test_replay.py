@@ -24,7 +24,7 @@ def report(reviewed, outside):
         ("list_share", "len(items) //", "`items` of length 8 and 3 ranks, no rank gets positions 6 and 7"),
         ("all_shares", "x.shape[1] //", "`x` of length 25 on axis 1 and 2 ranks, no rank gets position 24"),
         ("packed", "torch.diff", "(sequences of 4 and 8) and 8 ranks, no rank gets any of the 12 positions"),
-        ("clamped", "def clamped", "length 10 and 4 ranks, several ranks get positions 7 and 8"),
+        ("clamped", "math.ceil", "length 10 and 4 ranks, several ranks get positions 7 and 8"),
         ("batch_share", "// world_size", "`batch.ids` of length 8 on axis 0 and 3 ranks"),
         ("weak_guard", "// (2 * world_size)", "length 50 and 2 ranks, no rank gets positions 24 and 25"),
         ("bounds", "num_samples //", "`num_samples` of length 10 and 3 ranks, no rank gets position 9"),
@@ -36,6 +36,12 @@ def report(reviewed, outside):
         ("splitter", "// self.parts", "length 16 on axis 1 and 3 ranks, no rank gets position 15"),
         ("layers_of", "num_layers //", "`config.num_layers` of length 4 and 3 ranks"),
         ("configured", "/ self.dp_size", "length 16 and 3 ranks, no rank gets position 15"),
+        (
+            "rounds",
+            "range(self.world_size)",
+            "`self.corpus` of length 21 and 2 ranks, no rank gets position 20",
+        ),
+        ("indices", "// self.peers", "`self.dataset` of length 11 and 2 ranks, no rank gets position 10"),
     ],
 )
 def test_a_loss_is_reproduced_at_the_division(report, name, source, words):
@@ -50,8 +56,14 @@ def test_a_loss_is_reproduced_at_the_division(report, name, source, words):
     assert words in found.message
 
 
+def test_a_context_manager_of_a_shared_state_is_entered_for_every_rank(report):
+    (found,) = [finding for finding in report.findings if "test_shares.py::test_own_part" in finding.tests]
+    assert "math.ceil" in found.source
+    assert "length 4 and 3 ranks, several ranks get position 3" in found.message
+
+
 def test_padding_refusing_replicating_and_declared_dropping_are_no_findings(report):
-    assert len(report.findings) == 15
+    assert len(report.findings) == 18
 
 
 def test_replay_changes_no_outcome(report):

@@ -19,12 +19,16 @@ from .functions import origin
 MAX_CALL_BYTES = 32 * 2**20
 MAX_OBJECTS = 20_000
 MAX_DEPTH = 16
+# So many entries of a long list or dictionary tell how large it is, which spares the walk to the bound.
+SAMPLED_ENTRIES = 16
+LONG = 128
 
 # These describe the devices or the test run. They are expected to differ, and are no input.
 _TOPOLOGY = ("Mesh", "Sharding", "Device", "ProcessGroup", "Client")
 _FRAMEWORKS = ("jax", "jaxlib", "torch")
 _MACHINERY = ("_pytest", "pluggy", "unittest", "logging", "threading", "typing")
 _SCALARS = (type(None), bool, int, float, complex, bytes, enum.Enum, slice, range)
+_BUILT_IN = frozenset({type(None), bool, int, float, list, tuple, dict})
 
 
 class TooLarge(Exception):
@@ -63,7 +67,7 @@ class Contents:
             raise TooLarge(f"more than {MAX_OBJECTS} objects")
         if isinstance(value, (str, os.PathLike)):
             self._add_text(str(value))
-        elif arrays.framework(value):
+        elif type(value) not in _BUILT_IN and arrays.framework(value):
             self._add_array(value)
         elif isinstance(value, _SCALARS):
             self._add_scalar(value, name)
@@ -112,10 +116,12 @@ class Contents:
         if isinstance(value, list) and value and numpy and all(type(each) in (int, float) for each in value):
             self._add_array(numpy.asarray(value))
         elif isinstance(value, (list, tuple)):
-            self._add_all(zip(getattr(value, "_fields", range(len(value))), value, strict=False), depth)
+            self._add_all(
+                zip(getattr(value, "_fields", range(len(value))), value, strict=False), depth, len(value)
+            )
         elif isinstance(value, dict):
             # Other mappings are read by their attributes: their methods are code that the test did not run.
-            self._add_all(dict.items(value), depth)
+            self._add_all(dict.items(value), depth, dict.__len__(value))
         elif isinstance(value, (type, ModuleType)) or "dtype" in type(value).__name__.lower():
             self._add_text(getattr(value, "__name__", None) or str(value))
         elif hasattr(type(value), "__next__"):
@@ -127,8 +133,12 @@ class Contents:
             self._visited.add(id(value))
             self._add_object(value, depth)
 
-    def _add_all(self, items: Iterable[tuple[Any, Any]], depth: int) -> None:
-        for name, value in items:
+    def _add_all(self, items: Iterable[tuple[Any, Any]], depth: int, length: int = 0) -> None:
+        start = self._objects
+        for number, (name, value) in enumerate(items):
+            is_sample = number == SAMPLED_ENTRIES and length >= LONG
+            if is_sample and (self._objects - start) // SAMPLED_ENTRIES * length > MAX_OBJECTS:
+                raise TooLarge(f"more than {MAX_OBJECTS} objects")
             if isinstance(name, str) and name:
                 self.tokens.append(name)
             self._path.append(str(name)[:40])

@@ -12,6 +12,7 @@ from typing import Any
 
 from ..job import Project
 from .functions import Function, origin
+from .mirror import Handler, mirror
 
 Around = Callable[[Function, Any, tuple[Any, ...], dict[str, Any]], Any]
 
@@ -73,13 +74,8 @@ class Wrapping:
         key = source.__code__, source.__code__.co_filename
         if key not in self._functions:
             self._functions[key] = Function(source, self._project)
-        function, around = self._functions[key], self._around
-
-        @functools.wraps(value)
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            return around(function, value, args, kwargs)
-
-        return wrapper if is_plain else _Compiled(value, wrapper)
+        handler = functools.partial(self._around, self._functions[key], value)
+        return mirror(value, handler) if is_plain else _Compiled(value, handler)
 
     def replace(self, module: Any, name: str, make: Callable[[Any], Callable[..., Any]]) -> None:
         """Replace a library's function, also in the project's modules that are wrapped from now on."""
@@ -107,11 +103,11 @@ class Wrapping:
 class _Compiled:
     """Stands in for a compiled function, whose other methods (`lower`, `trace`) are left as they are."""
 
-    def __init__(self, compiled: Any, call: Callable[..., Any]) -> None:
+    def __init__(self, compiled: Any, call: Handler) -> None:
         self.__wrapped__, self._ranksweep_call = compiled, call
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._ranksweep_call(*args, **kwargs)
+        return self._ranksweep_call(args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__wrapped__, name)

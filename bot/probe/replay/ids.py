@@ -105,13 +105,6 @@ def parts(result: Any) -> dict[object, Any]:
     return {**dict(itertools.islice(members.items(), 16)), None: result}
 
 
-def materialised(result: Any) -> Any:
-    """Generators do their work when they are read."""
-    if hasattr(type(result), "__next__"):
-        return list(itertools.islice(result, 4 * MAX_ELEMENTS))
-    return result
-
-
 def positions(result: Any, marked: Marked, size: int) -> Any:
     """The flat positions that a result holds, in order, repeats included."""
     found = numpy.concatenate([numpy.zeros(0), *_numbers(result, marked.by_index, MAX_DEPTH)]) - marked.first

@@ -8,6 +8,7 @@ import signal
 from ..job import Channel, Job, Project
 from .lockdown import Blocked, lock_down
 from .recording import Recording
+from .stage import Stage
 from .tape import Tape
 
 # For one recorded call. A loop may never end at a count that its author did not think of.
@@ -38,7 +39,8 @@ def replay_all(tape: Tape, job: Job, project: Project, channel: Channel, event: 
         outer = recording.within
         if outer is None:
             return False
-        return (outer in kept and isinstance(outcome(outer), dict)) or is_covered(outer, kept)
+        played = outcome(outer) if outer in kept else None
+        return (isinstance(played, dict) and bool(played["lines"])) or is_covered(outer, kept)
 
     for test, kept in tape.tests.items():
         outermost = {each.identity: each for each in kept if not is_covered(each, kept)}
@@ -52,12 +54,16 @@ def replay_all(tape: Tape, job: Job, project: Project, channel: Channel, event: 
 
 
 def _replay(recording: Recording, job: Job, project: Project) -> Outcome:
-    from .trials import Player  # needs NumPy
+    # These need NumPy.
+    from .epochs import Epochs
+    from .trials import Player
 
     name = recording.function.name
     try:
         signal.alarm(MAX_SECONDS)
-        return Player(recording, project).replay(job.replay_counts)
+        stage = Stage(recording, project)
+        played = Player(stage).replay(job.replay_counts) or Epochs(stage).replay(job.replay_counts)
+        return played and {"function": name, "place": recording.function.place, **played}
     except Blocked as effect:
         return f"`{name}` was not replayed: it {effect}"
     except Exception as error:

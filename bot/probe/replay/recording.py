@@ -27,6 +27,10 @@ class Recording:
     within: Recording | None
 
     @property
+    def is_epoch(self) -> bool:
+        return self.function.code.co_name == "__iter__"
+
+    @property
     def identity(self) -> tuple[object, ...]:
         """Calls that differ only in their rank and their data replay alike."""
         rest = ((path, _outline(value)) for path, value in slots(self.scene) if path not in self.ranks)
@@ -48,7 +52,9 @@ def recording_of(
     if counts and not ranks:
         ranks = [path for path in numbers if names.is_rank(path[-1], weak=True)]
     # A default of None stands for "ask the process group".
-    counts = counts or [path for path, value in named.items() if value is None and names.is_count(path[-1])]
+    unset = [path for path, value in named.items() if value is None]
+    counts = counts or [path for path in unset if names.is_count(path[-1])]
+    ranks = ranks or [path for path in unset if names.is_rank(path[-1])]
     if not (counts or ambient_count) or _drops_by_intent(function, named):
         return None
     return Recording(
@@ -56,14 +62,23 @@ def recording_of(
     )
 
 
+def has_count(scene: Node) -> bool:
+    return any(isinstance(path[-1], str) and names.is_count(path[-1]) for path, _ in slots(scene))
+
+
 def _drops_by_intent(function: Function, named: dict[Path, Any]) -> bool:
     if flags := [value for path, value in named.items() if names.declares_drop(path[-1])]:
         return any(flag is True for flag in flags)
-    told = names.is_named_for_dropping(function.name) or names.admits_loss(function.doc)
+    # A sampler says what it does in the docstring of its class.
+    owner = function.globals.get(function.name.removesuffix(".__iter__"))
+    docs = function.doc, str(owner.__doc__) if isinstance(owner, type) else ""
+    told = names.is_named_for_dropping(function.name) or any(map(names.admits_loss, docs))
     return told or any(map(names.declares_drop, function.words))
 
 
 def _outline(value: Any) -> object:
+    if type(value) is dict:
+        return dict, len(value)
     if not isinstance(value, Data):
         return value if isinstance(value, (int, str, type(None))) else type(value)
     # A short row of integers may be offsets, whose values matter.

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import enum
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from types import SimpleNamespace
+from types import BuiltinFunctionType, SimpleNamespace
 from typing import Any
 
 from .. import arrays
@@ -57,6 +58,8 @@ class Node:
     patched: bool = False
     # The list itself, where its items are the parts.
     whole: Data | None = None
+    # It is an object with a length and items, such as a dataset.
+    is_collection: bool = False
 
 
 def build(value: Any, edits: Mapping[Path, Any], path: Path = ()) -> Any:
@@ -74,6 +77,18 @@ def slots(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield path, value.whole
     for key, part in value.parts.items():
         yield from slots(part, (*path, key))
+
+
+def is_collection(value: Any) -> bool:
+    """Whether it may hold samples. Its methods are not run to find out."""
+    if isinstance(value, Node):
+        return value.is_collection or bool(value.whole)
+    return isinstance(value, Data) or has_items(type(value))
+
+
+def has_items(cls: type) -> bool:
+    is_read = hasattr(cls, "__iter__") or hasattr(cls, "__getitem__")
+    return is_read and hasattr(cls, "__len__") and not issubclass(cls, (str, bytes, dict))
 
 
 def is_patched(scene: Node, path: Path) -> bool:
@@ -135,15 +150,18 @@ class Copier:
             fields = {
                 field.name: getattr(value, field.name) for field in dataclasses.fields(cls) if field.init
             }
-            return Node(self.parts(fields, depth), lambda parts: cls(**parts))
+            return Node(self.parts(fields, depth), lambda parts: cls(**parts), is_collection=has_items(cls))
+
+        # The `__new__` of a singleton would hand out the real one.
+        blank = next(each.__new__ for each in cls.__mro__ if isinstance(each.__new__, BuiltinFunctionType))
 
         def make(parts: dict[Any, Any]) -> Any:
-            made = cls.__new__(cls)
+            made = blank(cls)
             for name, part in parts.items():
                 object.__setattr__(made, name, part)
             return made
 
-        return Node(self.parts(attributes(value), depth), make, patched=True)
+        return Node(self.parts(attributes(value), depth), make, patched=True, is_collection=has_items(cls))
 
 
 def is_record(value: object, project: Project) -> bool:
@@ -151,7 +169,9 @@ def is_record(value: object, project: Project) -> bool:
     if isinstance(value, SimpleNamespace) or type(value).__name__ == "Namespace":
         return True
     module = inspect.getmodule(type(value))
-    return not isinstance(value, type) and bool(project.path(getattr(module, "__file__", None) or ""))
+    return not isinstance(value, (type, enum.Enum)) and bool(
+        project.path(getattr(module, "__file__", None) or "")
+    )
 
 
 def _filling(template: dict[Any, Any]) -> Callable[[dict[Any, Any]], Any]:

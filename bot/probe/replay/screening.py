@@ -13,17 +13,25 @@ from ..record.call import Call
 from ..record.contents import Contents, attributes
 from ..record.functions import Function, origin
 from .ambient import AMBIENT_COUNTS
-from .scene import Data, Node, is_record, slots
+from .scene import MAX_PARTS, Data, Node, is_record, slots
 
 
 def words_near(function: Function, args: tuple[Any, ...], project: Project) -> frozenset[str]:
     """The function's own words, and those of the globals, methods and properties that it names."""
-    near = [function.globals[name] for name in function.names & function.globals.keys()]
-    if args and is_record(args[0], project):
-        members = (inspect.getattr_static(type(args[0]), name, None) for name in function.names)
-        near += [member.fget if isinstance(member, property) else member for member in members]
+    cls = type(args[0]) if args and is_record(args[0], project) else object
+    near = _named(function.names, function.globals, cls)
+    # The constructor of a base class may be the one that asks for the count.
+    if function.code.co_name == "__init__":
+        for base in filter(None, (origin(vars(each).get("__init__"), project) for each in cls.__mro__)):
+            near += [base, *_named(frozenset(base.__code__.co_names), base.__globals__, cls)]
     called = (origin(each, project) for each in near if callable(each))
     return function.words.union(*(each.__code__.co_names for each in called if each))
+
+
+def _named(used: frozenset[str], globals: dict[str, Any], cls: type) -> list[Any]:
+    members = (inspect.getattr_static(cls, name, None) for name in used if cls is not object)
+    methods = [member.fget if isinstance(member, property) else member for member in members]
+    return [globals[name] for name in used & globals.keys()] + methods
 
 
 def mentions_count(
@@ -40,7 +48,7 @@ def mentions_count(
 
 
 def _integer_members(value: Any, project: Project, depth: int) -> Iterator[str]:
-    if depth and (isinstance(value, dict) or is_record(value, project)):
+    if depth and (len(value) <= MAX_PARTS if isinstance(value, dict) else is_record(value, project)):
         for name, part in (value if isinstance(value, dict) else attributes(value)).items():
             yield from [str(name)] if type(part) is int else _integer_members(part, project, depth - 1)
 

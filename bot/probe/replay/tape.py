@@ -6,13 +6,16 @@ import inspect
 import weakref
 from collections import defaultdict
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ..job import Job, Project
 from ..record.call import Call
 from ..record.contents import TooLarge
-from .recording import Recording, recording_of
-from .scene import Copier, Node, call_node
+from .ambient import AMBIENT_COUNTS, AMBIENT_RANKS
+from .recording import Recording, has_count, recording_of
+from .scene import Copier, Node, call_node, has_items
 from .screening import is_guarded, may_be_share, mentions_count, words_near
 
 MAX_TAPE_BYTES = 128 * 2**20
@@ -27,6 +30,8 @@ class Tape:
         self._noted: weakref.WeakKeyDictionary[Call, Recording] = weakref.WeakKeyDictionary()
         # How objects were made, by id, so that what a constructor derives from a count is derived again.
         self._constructed: dict[int, Node] = {}
+        # What their constructors ask the framework or the environment.
+        self._asked: dict[int, frozenset[str]] = {}
         self._bytes = 0
 
     def note(self, test: str, call: Call, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -37,7 +42,8 @@ class Tape:
             return
         words = words_near(function, args, self._project)
         known = any(id(argument) in self._constructed for argument in args[:1])
-        if not known and not mentions_count(function, words, args, kwargs, self._project):
+        counted = partial(mentions_count, function, words, args, kwargs, self._project)
+        if not known and not counted():
             return
         try:
             bound = inspect.signature(target).bind(*args, **kwargs)
@@ -47,11 +53,18 @@ class Tape:
         if constructs:
             # A subclass's constructor is called first, and is the one to repeat.
             if not known:
-                self._note_construction(bound)
+                self._note_construction(bound, words)
         elif not is_guarded(call, test.partition("::")[0]):
-            scene = call_node(target, bound, self._copy(bound.arguments))
             within = next((self._noted[outer] for outer in call.callers if outer in self._noted), None)
-            if recording := recording_of(function, scene, words, within):
+            # A sampler learns its rank as it is made.
+            asked = self._asked[id(args[0])] if known and function.code.co_name == "__iter__" else frozenset()
+            scene = call_node(target, bound, self._copy(bound.arguments, self._constructed))
+            recording = recording_of(function, scene, words | asked, within)
+            # An object that was not given its count may hold it all the same, as a singleton does.
+            if known and not recording and not has_count(scene) and counted():
+                scene = call_node(target, bound, self._copy(bound.arguments, {}))
+                recording = recording_of(function, scene, words, within)
+            if recording:
                 self._noted[call] = recording
 
     def settle(self, test: str, call: Call, result: object) -> None:
@@ -60,23 +73,25 @@ class Tape:
         if recording and may_be_share(result, recording.scene, self._project):
             self.tests[test][recording] = None
 
-    def _copy(self, arguments: dict[str, Any]) -> dict[str, Any]:
+    def _copy(self, arguments: dict[str, Any], constructed: dict[int, Node]) -> dict[str, Any]:
         if self._bytes > MAX_TAPE_BYTES:
             raise TooLarge(f"the calls kept for replay are past {MAX_TAPE_BYTES >> 20} MiB")
-        copier = Copier(self._project, self._constructed)
+        copier = Copier(self._project, constructed)
         parts = copier.parts(arguments)
         self._bytes += copier.bytes
         return parts
 
-    def _note_construction(self, bound: inspect.BoundArguments) -> None:
+    def _note_construction(self, bound: inspect.BoundArguments, words: frozenset[str]) -> None:
         (first, instance), *arguments = bound.arguments.items()
         cls = type(instance)
 
         def construct(blank: None, *args: Any, **kwargs: Any) -> object:
             return cls(*args, **kwargs)
 
-        node = call_node(construct, bound, {first: None, **self._copy(dict(arguments))})
+        node = call_node(construct, bound, {first: None, **self._copy(dict(arguments), self._constructed)})
         # An id is reused once its object is gone. A class with slots allows no weak reference.
         with suppress(TypeError):
-            weakref.finalize(instance, self._constructed.pop, id(instance), None)
-            self._constructed[id(instance)] = node
+            for kept in (self._constructed, self._asked):
+                weakref.finalize(instance, kept.pop, id(instance), None)
+            self._constructed[id(instance)] = replace(node, is_collection=has_items(cls))
+            self._asked[id(instance)] = words & (AMBIENT_COUNTS | AMBIENT_RANKS)

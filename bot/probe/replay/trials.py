@@ -4,25 +4,17 @@ from __future__ import annotations
 
 import itertools
 import math
-import sys
-import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
-from types import FrameType
 from typing import Any
 
-from ..job import Place, Project
 from . import ids
-from .ambient import ambient
-from .lockdown import Blocked
-from .recording import Recording
-from .scene import Path, build, is_patched, slots
+from .scene import Path, is_patched, slots
+from .stage import Stage
 from .tally import Tally, along, axis_of, tally
 
 MAX_CANDIDATES = 12
 MAX_AXES = 3
-MAX_LINES = 200
 # A length that is a multiple of this times the count divides in any usual scheme, zigzag included.
 ROUND = 4
 
@@ -49,8 +41,9 @@ class Witness:
 
 
 class Player:
-    def __init__(self, recording: Recording, project: Project) -> None:
-        self._recording, self._project = recording, project
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._recording = recording = stage.recording
         self._found = dict(slots(recording.scene))
         self._pads = any(
             "pad" in name.lower()
@@ -109,13 +102,10 @@ class Player:
                     traced = traced if trials else (count, axis, extra)
                     trials.append(self._describe(casting.marked, tried, count, axis, extra))
                     break
-        function = self._recording.function
         return {
-            "function": function.name,
-            "place": function.place,
             "argument": ".".join(map(str, casting.marked.path)),
             "counts": list(counts),
-            "lines": self._lines(casting, *traced),
+            "lines": self._stage.lines(lambda: self._play(casting, *traced)),
             "trials": trials,
         }
 
@@ -146,32 +136,15 @@ class Player:
         roles = {*recording.ranks, *recording.counts}
         data = {path: value for path, value in self._found.items() if path not in roles}
         edits = ids.edits(data, casting.marked, axis, extra)
-        results = []
+        size = math.prod(ids.longer(casting.marked.shape, axis, extra))
+        results: list[Any] = []
         for rank in range(count if casting.rank or recording.ambient_rank else 1):
-            given = {path: n for path, n in ((casting.rank, rank), (casting.count, count)) if path}
-            asks = recording.ambient_rank or recording.ambient_count
-            with (
-                ambient(rank, count) if asks else nullcontext(),
-                warnings.catch_warnings(record=True) as said,
-            ):
-                warnings.simplefilter("always")
-                try:
-                    results.append(ids.materialised(build(recording.scene, {**edits, **given})))
-                except Blocked:
-                    raise
-                except BaseException as error:
-                    Blocked.raise_if_cause_of(error)
-                    return None
-            if any(self._is_ours(warning) for warning in said):
+            # A sampler may have no end.
+            result = self._stage.call(edits, ([casting.rank], [casting.count]), rank, count, 4 * count * size)
+            if result is None:
                 return None
+            results += result
         return results
-
-    def _is_ours(self, warning: warnings.WarningMessage) -> bool:
-        # With `stacklevel=2` the blame falls on the caller, which is this package.
-        from_here = warning.filename.startswith(__file__.rpartition("replay")[0])
-        return warning.category in (UserWarning, RuntimeWarning) and (
-            from_here or bool(self._project.path(warning.filename))
-        )
 
     def _tally(
         self,
@@ -210,22 +183,6 @@ class Player:
             "repeated": repeated,
             "repeated_total": repeated_total,
         }
-
-    def _lines(self, casting: Casting, count: int, axis: int, extra: int) -> list[Place]:
-        seen: dict[tuple[str, int], None] = {}
-
-        def trace(frame: FrameType, event: str, argument: object) -> Any:
-            path = self._project.path(frame.f_code.co_filename)
-            if path and event == "line":
-                seen[path, frame.f_lineno] = None
-            return trace if path else None
-
-        sys.settrace(trace)
-        try:
-            self._play(casting, count, axis, extra)
-        finally:
-            sys.settrace(None)
-        return [Place(path=path, line=line) for path, line in list(seen)[:MAX_LINES]]
 
 
 def _same(a: Tally, b: Tally) -> bool:

@@ -1,7 +1,12 @@
+import contextlib
 import dataclasses
+import enum
 import importlib.metadata
 import importlib.util
+import itertools
 import math
+import os
+import typing
 from pathlib import Path
 
 import jax
@@ -112,3 +117,56 @@ def versioned(items, rank, world_size):
         each = len(items) // world_size
         return items[rank * each : (rank + 1) * each]
     raise ImportError("NumPy is too old")
+
+
+class Mode(enum.Enum):
+    PLAIN = "plain"
+
+
+class State:
+    """All instances share one dictionary, which the first fills."""
+
+    shared: typing.ClassVar = {}
+
+    def __init__(self):
+        self.__dict__ = self.shared
+        if not self.shared:
+            self.mode, self.process_index = Mode.PLAIN, 0
+            self.num_processes = int(os.environ.get("WORLD_SIZE", "1"))
+
+    @contextlib.contextmanager
+    def own_part(self, items):
+        each = math.ceil(len(items) / self.num_processes)
+        yield items[self.process_index * each :][:each] or items[-1:]
+
+
+class Rounds:
+    def __init__(self, corpus, rank=None, world_size=None):
+        self.corpus, self.rank, self.world_size = corpus, rank or 0, world_size or 1
+
+    def __iter__(self):
+        self.left = iter(self.corpus)
+        return self
+
+    def batch(self):
+        return [next(self.left), *itertools.islice(self.left, 1)]
+
+    def __next__(self):
+        batches = []
+        for _ in range(self.world_size):
+            batches.append(self.batch())
+        return batches[self.rank]
+
+
+class Placed:
+    def __init__(self):
+        self.me, self.peers = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+
+
+class Indices(Placed):
+    def __init__(self, dataset):
+        super().__init__()
+        self.each = len(dataset) // self.peers
+
+    def __iter__(self):
+        return iter(range(self.me * self.each, (self.me + 1) * self.each))

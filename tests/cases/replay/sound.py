@@ -1,7 +1,10 @@
+import contextlib
+import itertools
 import math
 import os
 import random
 import sqlite3
+import types
 import warnings
 
 import numpy as np
@@ -121,3 +124,62 @@ def documented(rows, rank, world_size):
     """All ranks get as many rows; the remainder is dropped."""
     each = len(rows) // world_size
     return rows[rank * each : (rank + 1) * each]
+
+
+class Corpus:
+    def __init__(self, length):
+        self.texts = {f"text-{n}": types.SimpleNamespace(words=n) for n in range(length)}
+
+    def __len__(self):
+        return len(self.texts)
+
+    def __iter__(self):
+        return iter(self.texts.values())
+
+
+class Strided:
+    def __init__(self, corpus, rank, world_size):
+        self.corpus, self.rank, self.world_size = corpus, rank, world_size
+
+    def rounds(self):
+        texts = list(self.corpus)
+        return [texts[at : at + self.world_size] for at in range(0, len(texts), self.world_size)]
+
+    def __iter__(self):
+        return (texts[self.rank] for texts in self.rounds() if self.rank < len(texts))
+
+
+class Filled(Strided):
+    def __iter__(self):
+        return (texts[min(self.rank, len(texts) - 1)] for texts in self.rounds())
+
+
+class Even(Strided):
+    """All ranks take as many steps; the remainder is dropped."""
+
+    def __iter__(self):
+        return (texts[self.rank] for texts in self.rounds() if len(texts) == self.world_size)
+
+
+class Optional(Strided):
+    def __init__(self, corpus, rank, world_size, drop_last):
+        super().__init__(corpus, rank, world_size)
+        self.fewest = world_size if drop_last else rank + 1
+
+    def __iter__(self):
+        return (texts[self.rank] for texts in self.rounds() if len(texts) >= self.fewest)
+
+
+class Drawn(Strided):
+    def __iter__(self):
+        return iter(random.Random(self.rank).sample(list(self.corpus), len(self.rounds())))
+
+
+class Endless(Strided):
+    def __iter__(self):
+        return itertools.islice(itertools.cycle(self.corpus), self.rank, None, self.world_size)
+
+
+@contextlib.contextmanager
+def lent(items, rank, world_size):
+    yield items[rank::world_size] or items[-1:]

@@ -78,6 +78,29 @@ def test_layers_of():
     assert faulty.layers_of(SimpleNamespace(num_layers=4, pipeline_parallel_size=2), 1) == [2, 3]
 
 
+def test_own_part():
+    with faulty.State().own_part([1, 2, 3, 4]) as part:
+        assert len(part) == 4
+
+
+def test_rounds():
+    assert len(list(faulty.Rounds(sound.Corpus(21)))) == 11
+
+
+def test_indices():
+    assert len(list(faulty.Indices(torch.utils.data.TensorDataset(torch.zeros(11))))) == 11
+
+
+def test_sound_samplers():
+    corpus = sound.Corpus(11)
+    for kind in (sound.Strided, sound.Filled, sound.Even, sound.Drawn, sound.Endless):
+        assert next(iter(kind(corpus, 0, 2)))
+    for drop_last in (True, False):
+        assert len(list(sound.Optional(corpus, 1, 2, drop_last))) == 5
+    with sound.lent([1, 2, 3, 4], 0, 2) as part:
+        assert part == [1, 3]
+
+
 def test_sound_functions():
     x = np.arange(8.0)
     assert len(sound.zero_padded(x, 0, 2)) == len(sound.wrapped(range(8), 0, 2)) == 4
