@@ -4,6 +4,7 @@ Exits with 1 if there is one finding or more per 200 files.
 """
 
 import argparse
+import re
 import sys
 import time
 from functools import cached_property
@@ -34,14 +35,23 @@ class Installed(Codebase):
         return frozenset(file.relative_to(self.root).as_posix() for file in self.folder.rglob("*.py"))
 
 
+def _holds(codebase: Codebase, path: str, wanted: re.Pattern[bytes]) -> bool:
+    file = codebase.root / path
+    return file.is_file() and bool(wanted.search(file.read_bytes()))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sources", nargs="*", default=PACKAGES, help="packages, or paths of git checkouts")
+    parser.add_argument("--matching", default="", metavar="REGEX", help="read only the files that hold this")
+    args = parser.parse_args()
+    wanted = re.compile(args.matching.encode())
     files = findings = 0
-    for source in parser.parse_args().sources:
+    for source in args.sources:
         is_checkout = (Path(source) / ".git").exists()
         codebase = Codebase(Path(source)) if is_checkout else Installed(source)
-        scope = dict.fromkeys(path for path in codebase.paths if path.endswith(".py"))
+        python = [path for path in codebase.paths if path.endswith(".py")]
+        scope = dict.fromkeys(path for path in python if not args.matching or _holds(codebase, path, wanted))
         started = time.process_time()
         suspicions, unchecked = suspect(codebase, None, scope, Policy().counts)
         name = source if is_checkout else f"{source} {version(source)}"

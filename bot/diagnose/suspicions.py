@@ -78,6 +78,10 @@ def _place_failure(
     if divisions and symptom.name == "AssertionError":
         hint = f"It runs an unguarded division by the count at {divisions[0].location}."
         return replace(symptom, detail=f"{symptom.detail}\n{hint}"), [*sizes, divisions[0]]
+    zeros = [suspicion for suspicion in reached if suspicion.kind is Kind.FAILS_AT_SCALE]
+    if zeros and symptom.kind is Kind.FAILS_AT_SCALE:
+        hint = f"It runs a rounding that can leave a size of 0 at {zeros[0].location}."
+        return replace(symptom, detail=f"{symptom.detail}\n{hint}"), [*sizes, zeros[0]]
     return symptom, sizes
 
 
@@ -162,6 +166,8 @@ def _disproved(suspicion: Suspicion, witnesses: set[str], grid: Grid, head: Code
         return clean and any(all(_ran(result, place, head) for place in suspicion.trail) for result in passed)
     if suspicion.size is not None:
         return any(suspicion.size % count and result.status is Status.PASSED for count, result in results)
+    if suspicion.kind is Kind.FAILS_AT_SCALE:
+        return False
     # A test with round numbers proves nothing about a division. A replay tries the others.
     replays = (replay for _, result in results for replay in result.replays)
     return any(not replay.trials and _on_lines(suspicion, replay.lines) for replay in replays)

@@ -79,12 +79,12 @@ def _is_guarded_by_callers(program: Program, trace: Trace, division: Division, c
     if trace.function is None:
         return False
     callers = [
-        caller for caller in _callers(program, trace.function) if _reaches(caller, trace.function, division)
+        caller for caller in callers_of(program, trace.function) if _reaches(caller, trace.function, division)
     ]
     return bool(callers) and not any(_has_loss(caller, division, counts) for caller in callers)
 
 
-def _callers(program: Program, function: Function) -> Iterator[Trace]:
+def callers_of(program: Program, function: Function) -> Iterator[Trace]:
     files = [path for path in program.mentioning(function.name) if not is_test_file(path)]
     for path in files if len(files) <= _MAX_CALLING_FILES else [function.path]:
         with suppress(Unreadable):

@@ -21,6 +21,7 @@ from bot.rules.lone_collective import lone_collective
 from bot.rules.memory import Memory
 from bot.rules.outcome import FileOutcomes, Found, Outcome
 from bot.rules.relevance import Relevance
+from bot.rules.rounded_to_zero import rounded_to_zero
 from bot.rules.spans import span, statements_around
 from bot.rules.suspicion import Lead
 from bot.rules.unbound_device import unbound_device
@@ -32,6 +33,7 @@ RULES: tuple[Rule, ...] = (
     dropped_remainder,
     fixed_override,
     literal_on_mesh,
+    rounded_to_zero,
     global_rank_device,
     unbound_device,
     lone_collective,

@@ -8,9 +8,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from types import CodeType
 from typing import Any
 
-from .. import arrays
+from .. import arrays, names
 from .lockdown import Blocked
 from .scene import MAX_ELEMENTS, Node, Path, build, is_collection
 from .stage import Roles, Stage
@@ -81,7 +82,9 @@ class Epochs:
             "argument": ".".join(map(str, source.path)),
             "counts": list(counts),
             # Only one length was tried, which clears no line of a rule's suspicion.
-            "lines": self._stage.lines(lambda: self._epochs(source, min(failing), 1)) if failing else [],
+            "lines": self._stage.lines(lambda: self._epochs(source, min(failing), 1), _knows_ranks)
+            if failing
+            else [],
             "trials": trials,
         }
 
@@ -120,6 +123,11 @@ def _collections(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     if isinstance(value, Node) and not (len(path) > 1 and value.is_collection):
         for key, part in value.parts.items():
             yield from _collections(part, (*path, key))
+
+
+def _knows_ranks(code: CodeType) -> bool:
+    """An epoch runs much else, such as bucketing, that divides too."""
+    return any(names.is_count(name) or names.is_rank(name) for name in (*code.co_names, *code.co_varnames))
 
 
 def _flat(epoch: Epoch) -> list[int]:

@@ -7,7 +7,7 @@ import itertools
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from ..job import Place, Project
@@ -47,15 +47,15 @@ class Stage:
                 return None
         return None if any(map(self._is_ours, said)) else (result,)
 
-    def lines(self, play: Callable[[], object]) -> list[Place]:
-        """The project's lines that it runs, in order."""
+    def lines(self, play: Callable[[], object], within: Callable[[CodeType], bool] = bool) -> list[Place]:
+        """The project's lines that it runs, in order, of the functions that `within` accepts."""
         seen: dict[tuple[str, int], None] = {}
 
         def trace(frame: FrameType, event: str, argument: object) -> Any:
             path = self._project.path(frame.f_code.co_filename)
             if path and event == "line":
                 seen[path, frame.f_lineno] = None
-            return trace if path else None
+            return trace if path and (event != "call" or within(frame.f_code)) else None
 
         sys.settrace(trace)
         try:

@@ -1,0 +1,91 @@
+import textwrap
+
+import pytest
+
+from bot.diagnose.suspicions import weigh
+from bot.diagnose.symptom import Sign, Symptom
+from bot.model import Kind, Location, Status
+from bot.sweep.results import Grid, Result, Run
+
+
+def plan(body):
+    head = "LIMIT = 2**24\ndef plan(x, cost, wanted, loader, verbose):\n    n = jax.device_count()\n"
+    return head + textwrap.indent(textwrap.dedent(body), "    ")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "batch_size = LIMIT // cost\nbatch_size -= batch_size % n  # here\nreturn batch_size",
+        "rows = LIMIT // cost // n * n  # here\nreturn loader(x, batch_size=rows)",
+        "rows = n * (min(wanted, int(LIMIT / cost)) // n)  # here\nreturn range(0, len(x), rows)",
+        "rows = LIMIT // cost // n * n  # here\nreturn len(x) // rows",
+        "batch = LIMIT // cost // n * n  # here\nreturn batch",
+        """
+        if wanted is None:
+            wanted = LIMIT // cost
+            wanted -= wanted % n  # here
+        if wanted % n != 0:
+            print("uneven")
+        return loader(x, batch_size=wanted)
+        """,
+    ],
+)
+def test_a_budget_that_can_round_down_to_nothing_is_suspected(sources, body):
+    code = sources(plan(body))
+    assert code.suspected() == code.marked()
+    assert [each.kind for each in code.suspicions()] == [Kind.FAILS_AT_SCALE]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "batch = LIMIT // cost\nreturn max(batch - batch % n, n)",
+        "batch = max(LIMIT // cost, n)\nreturn batch - batch % n",
+        "batch = max(1, LIMIT // cost // n) * n\nreturn batch",
+        "batch = LIMIT // cost // n * n or n\nreturn batch",
+        "batch = LIMIT // cost // n * n\nassert batch > 0\nreturn batch",
+        "batch = LIMIT // cost // n * n\nif not batch:\n    raise MemoryError\nreturn batch",
+        "batch = LIMIT // cost\nif batch >= n:\n    batch -= batch % n\nreturn batch",
+        "batch = (LIMIT // cost + n - 1) // n * n\nreturn batch",
+        "batch = LIMIT // cost // 8 * 8\nreturn batch",
+        "batch = wanted // n * n\nreturn batch",
+        "batch = wanted // 2 // n * n\nreturn batch",
+        "num_batch = len(x) // wanted // n * n\nreturn num_batch",
+    ],
+)
+def test_a_floor_a_check_a_given_size_and_a_number_of_batches_pass(sources, body):
+    assert sources(plan(body)).suspected() == []
+
+
+def test_a_helper_is_reported_once_on_its_own_line(sources):
+    helper = """
+def fit(cost, world_size):
+    batch_size = 4096 // cost
+    return batch_size - batch_size % world_size  # here
+"""
+    code = sources(plan("return loader(x, batch_size=fit(cost, n))") + helper)
+    assert code.suspected() == code.marked()
+
+
+def test_a_floor_in_every_caller_passes(sources):
+    helper = "\ndef fit(cost, n_gpus):\n    batch = 4096 // cost // n_gpus * n_gpus\n    return batch\n"
+    assert sources(plan("return loader(x, batch_size=max(fit(cost, n), n))") + helper).suspected() == []
+
+
+def test_a_refusal_by_the_code_that_gets_the_size_is_no_guard(sources):
+    loader = "\ndef load(batch_size):\n    if batch_size <= 0:\n        raise ValueError\n"
+    code = sources(plan("load(LIMIT // cost // n * n)  # here") + loader)
+    assert code.suspected() == code.marked()
+
+
+def test_a_failure_in_a_test_that_ran_the_rounding_takes_its_place(sources):
+    code = sources(plan("return len(x) // (LIMIT // cost // n * n)"))
+    (suspicion,) = code.suspicions()
+    test, start = "test_plan.py::test", Location(path="module.py", line=suspicion.span.start)
+    defined = {test: Location(path="test_plan.py", line=1)}
+    grid = Grid({1: Run(tests={test: Result(status=Status.PASSED, ran=(start,))}, defined=defined)})
+    assert weigh([], [suspicion], grid, code) == ([], [suspicion])
+    failure = Symptom(Sign.FAILURE, Kind.FAILS_AT_SCALE, test, start, "ZeroDivisionError", "", (8,), (1,), 1)
+    (placed,), left = weigh([failure], [suspicion], grid, code)
+    assert (left, f"a size of 0 at {suspicion.location}" in placed.detail) == ([], True)
