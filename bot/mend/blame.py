@@ -12,7 +12,7 @@ from bot.mend.counting import mentions_count
 from bot.mend.edits import drop_override
 from bot.mend.fault import Fault
 from bot.mend.limits import is_protected
-from bot.mend.literals import literals
+from bot.mend.literals import literals, names_a_size
 from bot.mend.source import Def, Source, integer, last_name
 from bot.model import Kind, Location
 from bot.rules.spans import def_around, statements_around
@@ -86,8 +86,10 @@ def _is_refused(fault: Fault) -> bool:
 
 def _evidence(fault: Fault) -> Iterator[str]:
     given = [each for each in literals(fault) if each.value == fault.size and fault.in_test(each.source.path)]
-    for name in dict.fromkeys(each.name for each in given if each.name and each.axis is None):
-        if (default := _failing_default(name, fault)) is not None:
+    # Another option may have the same value by chance, so it must be a size, and be read on the way.
+    read = {last_name(node) for _, node in _on_the_way(fault)}
+    for name in dict.fromkeys(each.name for each in given if each.name in read and each.axis is None):
+        if names_a_size(name) and (default := _failing_default(name, fault)) is not None:
             yield f"its own default, `{name}={default}`, does not divide either"
     # Batches are padded and cut along their first axis.
     for source, node in _on_the_way(fault) if fault.axis in (0, None) else ():

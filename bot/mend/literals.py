@@ -75,8 +75,12 @@ def cost_of(fault: Fault, value: int, name: str, place: Location, in_shape: bool
             2 if size % value == 0 and value > 1 else 3 if value % size == 0 or abs(value - size) == 1 else 5
         )
     cost += 0 if value == size or _fits_counts(fault, value) else 2
-    cost += 0 if _SIZES & set(words(name)) else 0.5 if in_shape else 1 if name else 2.5
+    cost += 0 if names_a_size(name) else 0.5 if in_shape else 1 if name else 2.5
     return cost + 1.5 * (not is_test_code(place.path)) - fault.bonus(place)
+
+
+def names_a_size(name: str) -> bool:
+    return bool(_SIZES & set(words(name)))
 
 
 def _fits_counts(fault: Fault, value: int) -> bool:

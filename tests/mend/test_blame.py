@@ -64,6 +64,8 @@ def test_a_test_that_overrides_lays_out_or_is_refused_answers_for_its_size(faili
     ("test", "signature", "line", "detail"),
     [
         ("run(ones(6))", "x", "pass", ""),
+        ("run(ones(6), blocks=6)", "x, blocks=3", "x = x * blocks", ""),
+        ("run(ones(6), heads=6)", "x, heads=3", "pass", ""),
         ("run(x, batch=6)", "x, batch=8", "x = x[:batch]", ""),
         ("run(x, batch=6)", "x, batch=1", "x = x[: batch * jax.device_count()]", ""),
         ("run(ones(6))", "x", "x = np.pad(x, 128)", ""),
