@@ -28,7 +28,7 @@ def rounded_to_zero(program: Program, trace: Trace, counts: Sequence[int]) -> It
                 "A size that comes from a division is rounded down to a multiple of the count, so it becomes "
                 "0 once it is below the count. Take the `max` of it and the count, or refuse such a size."
             )
-            yield Lead(Kind.FAILS_AT_SCALE, rounded.site, message)
+            yield Lead(Kind.INDIVISIBLE, rounded.site, message)
 
 
 def _rounds_a_quotient(operator: Term) -> bool:

@@ -14,7 +14,7 @@ class Suspicion:
     message: str
     # The innermost def with its decorators, or the statement at module level.
     span: range
-    # The fixed size that some count does not divide.
+    # The fixed size that some count does not divide. None for one that is computed.
     size: int | None = None
     # The sentence about a sibling's guard. It is kept apart so that reproduced evidence can reuse it.
     sibling: str = ""

@@ -4,7 +4,7 @@ import pytest
 
 from bot.diagnose.suspicions import weigh
 from bot.diagnose.symptom import Sign, Symptom
-from bot.model import Kind, Location, Status
+from bot.model import Kind, Level, Location, Status
 from bot.sweep.results import Grid, Result, Run
 
 
@@ -34,7 +34,7 @@ def plan(body):
 def test_a_budget_that_can_round_down_to_nothing_is_suspected(sources, body):
     code = sources(plan(body))
     assert code.suspected() == code.marked()
-    assert [each.kind for each in code.suspicions()] == [Kind.FAILS_AT_SCALE]
+    assert [each.kind for each in code.suspicions()] == [Kind.INDIVISIBLE]
 
 
 @pytest.mark.parametrize(
@@ -89,3 +89,11 @@ def test_a_failure_in_a_test_that_ran_the_rounding_takes_its_place(sources):
     failure = Symptom(Sign.FAILURE, Kind.FAILS_AT_SCALE, test, start, "ZeroDivisionError", "", (8,), (1,), 1)
     (placed,), left = weigh([failure], [suspicion], grid, code)
     assert (left, f"a size of 0 at {suspicion.location}" in placed.detail) == ([], True)
+
+
+def test_a_review_warns_and_offers_no_other_budget(repo):
+    body = "batch_size = min(6, 4097 // cost) // n * n\nreturn batch_size"
+    repo.write({"plans.py": f"import jax\n{plan(body)}\n"})
+    (found,) = repo.report("plans.py").findings
+    assert (found.level, found.line, found.fix) == (Level.WARNING, 5, None)
+    assert "becomes 0" in found.message
