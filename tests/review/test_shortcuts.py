@@ -33,3 +33,20 @@ def test_collection_and_tests_that_never_meet_the_count_run_once(report, diary):
     fast = Counter({"blind": 1, "blind-later": 1, "hidden-collected": 1 + 1})
     plain = Counter({"blind": 3, "blind-later": 3, "hidden-collected": 3 + 1})
     assert Counter(diary.read_text().split()) == fast + plain
+
+
+def test_each_fork_has_its_own_folder_for_the_temporary_files_of_absltest(repo, tmp_path):
+    test = """
+        import os
+        from absl import flags
+        from absl.testing import absltest
+        flags.FLAGS.mark_as_parsed()
+        print("collected", file=open(os.environ["DIARY"], "a"), flush=True)
+        class Saving(absltest.TestCase):
+            def test_it(self):
+                assert self.create_tempdir().full_path.startswith(os.environ["TMPDIR"])
+    """
+    repo.write({"test_it.py": test})
+    report = repo.report("--counts", "1,2", DIARY=str(tmp_path / "diary"))
+    assert set(report.tests[0].outcomes.values()) == {Status.PASSED}
+    assert (tmp_path / "diary").read_text().split() == ["collected"]

@@ -10,6 +10,7 @@ import stat
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 
 from .handover import Door, open_descriptors
 from .keeper import fork_kept, read_request
@@ -49,7 +50,7 @@ class Template:
         fork_kept(line)
         signal.signal(signal.SIGCHLD, on_child)
         renew_seeds()
-        os.environ["TMPDIR"], tempfile.tempdir = request["env"]["TMPDIR"], None
+        _move_temporary_files(request["env"]["TMPDIR"])
         self._part_output(log)
         return request
 
@@ -63,6 +64,15 @@ class Template:
                 os.dup2(own[_identity(fd)], fd, os.get_inheritable(fd))
         for fd in own.values():
             os.close(fd)
+
+
+def _move_temporary_files(folder: str) -> None:
+    shared = os.environ.get("TMPDIR") or folder
+    os.environ["TMPDIR"], tempfile.tempdir = folder, None
+    # absltest, which most JAX projects use, names its folder as it loads.
+    with suppress(KeyError, AttributeError):
+        flag = sys.modules["absl.flags"].FLAGS["test_tmpdir"]
+        flag.value = flag.value.replace(shared, folder, 1)
 
 
 def _await_fork(door: socket.socket) -> tuple[socket.socket, int]:
