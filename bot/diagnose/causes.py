@@ -54,11 +54,12 @@ def _explains(loss: Symptom, failure: Symptom) -> bool:
 
 def reproduced(symptoms: Sequence[Symptom], grid: Grid, head: Codebase) -> list[Finding]:
     groups: dict[Hashable, list[Symptom]] = defaultdict(list)
+    causes: dict[Hashable, Hashable] = {}
     for symptom in symptoms:
-        # What one edit mends has one cause.
-        groups[symptom.fix.diff if symptom.fix else (symptom.kind, _cause(symptom, grid, head))].append(
-            symptom
-        )
+        # What one edit mends has one cause, and so have the cases that fail alike on one line.
+        alike = symptom.kind, symptom.location, symptom.name
+        cause = symptom.fix.diff if symptom.fix else causes.setdefault(alike, _cause(symptom, grid, head))
+        groups[cause if symptom.fix else (symptom.kind, cause)].append(symptom)
     findings = []
     for group in groups.values():
         # What the base already has is told apart from what the change adds.
@@ -158,7 +159,9 @@ def _traceback(symptom: Symptom, head: Codebase) -> str:
 def suspected(suspicion: Suspicion, head: Codebase, fix: Fix | None = None) -> Finding:
     place = suspicion.location
     old = suspicion.introduced is False
-    lines = [_SUSPECTED[suspicion.kind], f"{suspicion.message} {suspicion.sibling}".rstrip()]
+    is_computed = suspicion.kind is Kind.INDIVISIBLE and suspicion.size is None
+    title = "a size may round down to 0" if is_computed else _SUSPECTED[suspicion.kind]
+    lines = [title, f"{suspicion.message} {suspicion.sibling}".rstrip()]
     return Finding(
         kind=suspicion.kind,
         evidence=Evidence.SUSPECTED,

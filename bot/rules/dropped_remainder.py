@@ -22,7 +22,7 @@ _MAX_CALLING_FILES = 20
 
 def dropped_remainder(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[Lead]:
     for division, cut in _losses(trace, counts):
-        if _belongs_to_a_callee(program, trace, division, cut, counts):
+        if _is_in_a_test(division) or _belongs_to_a_callee(program, trace, division, cut, counts):
             continue
         if _is_guarded_by_callers(program, trace, division, counts):
             continue
@@ -33,6 +33,12 @@ def dropped_remainder(program: Program, trace: Trace, counts: Sequence[int]) -> 
         )
         sibling = _sibling(program, trace, division, cut)
         yield Lead(Kind.DROPPED_TOKENS, division.term.site, message, sibling=sibling)
+
+
+def _is_in_a_test(division: Division) -> bool:
+    """A test that cuts up its own data has chosen the length, and loses nothing of a user's."""
+    inner = division.term.site.stack[-1:]
+    return any(is_test_file(each.path) and each.node.name.startswith("test") for each in inner)
 
 
 def _losses(trace: Trace, counts: Sequence[int]) -> Iterator[tuple[Division, Cut]]:

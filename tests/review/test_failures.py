@@ -5,6 +5,7 @@ import shlex
 import pytest
 
 from bot.model import Evidence, Kind, Level, Status, Verdict
+from tests.projects import COUNT
 
 
 @pytest.fixture(scope="module")
@@ -103,3 +104,17 @@ def test_what_proves_nothing_is_unchecked_with_its_reason(report, name, why):
     (item,) = [item for item in report.unchecked if item.what == f"layers_test.py::{name}"]
     assert why in item.why
     assert not about(report.findings, name)
+
+
+def test_cases_that_fail_on_one_line_from_different_counts_are_one_finding(repo):
+    test = """
+        import pytest
+        from devices import count
+
+        @pytest.mark.parametrize("most", [1, 2])
+        def test_it(most):
+            assert count() <= most
+    """
+    repo.write({"devices.py": COUNT, "test_it.py": test})
+    (found,) = repo.report("--counts", "1,2,4").findings
+    assert (len(found.tests), found.failing_counts) == (2, (2, 4))

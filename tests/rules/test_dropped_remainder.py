@@ -533,6 +533,19 @@ def test_follows_index_lists_into_another_file(sources):
     assert code.suspected() == code.marked()
 
 
+@pytest.mark.parametrize(("name", "suspected"), [("test_share", 0), ("share", 1)])
+def test_a_test_may_cut_up_its_own_data(sources, name, suspected):
+    code = sources(
+        "",
+        test_module=f"""
+        def {name}(tokens, rank, world_size):
+            each = len(tokens) // world_size
+            return check(tokens[rank * each : (rank + 1) * each])
+        """,
+    )
+    assert len(code.suspected()) == suspected
+
+
 def test_a_test_that_passes_round_numbers_is_no_guard(sources):
     code = sources(
         LOSSY["a list"],

@@ -127,7 +127,8 @@ def _load(package: str, modules: Sequence[str]) -> _Framework:
     lookup = type(os.environ).__getitem__
 
     def reading(environ: Any, name: str) -> str:
-        read.add(name)
+        # `os.environb` has the same class.
+        read.add(os.fsdecode(name))
         return lookup(environ, name)
 
     # The project's own import will fail in the same way, and say why.
