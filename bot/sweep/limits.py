@@ -26,6 +26,7 @@ _NEEDS_GPU = re.compile(
     ),
     re.IGNORECASE,
 )
+_NEEDS_HOSTS = re.compile(r"jax\.distributed\.initialize|coordinator_address should be defined")
 _OUT_OF_MEMORY = re.compile(r"^MemoryError|RESOURCE_EXHAUSTED|can't allocate memory")
 _PLUGIN_TIMEOUT = re.compile(r"^Failed: Timeout \(?>")
 
@@ -43,6 +44,8 @@ def interpret(result: Result, count: int) -> Result:
         return instead(Status.NOT_RUN, f"a dependency is missing: {result.failure.message}", gap=True)
     if result.failure.needs_gpu or _NEEDS_GPU.search(summary):
         return instead(Status.NEEDS_GPU, f"needs a GPU: {result.failure.needs_gpu or summary}")
+    if _NEEDS_HOSTS.search(summary):
+        return instead(Status.NOT_RUN, f"the sweep starts only one JAX process: {summary}", gap=True)
     if _OUT_OF_MEMORY.search(summary):
         return instead(Status.NOT_RUN, f"this host ran out of memory: {summary}", gap=True)
     if _PLUGIN_TIMEOUT.search(summary):

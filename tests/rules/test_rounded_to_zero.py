@@ -96,4 +96,4 @@ def test_a_review_warns_and_offers_no_other_budget(repo):
     repo.write({"plans.py": f"import jax\n{plan(body)}\n"})
     (found,) = repo.report("plans.py").findings
     assert (found.level, found.line, found.fix) == (Level.WARNING, 5, None)
-    assert "becomes 0" in found.message
+    assert found.message.startswith("a size may round down to 0\n")
