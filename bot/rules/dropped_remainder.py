@@ -38,7 +38,7 @@ def dropped_remainder(program: Program, trace: Trace, counts: Sequence[int]) -> 
 def _is_in_a_test(division: Division) -> bool:
     """A test that cuts up its own data has chosen the length, and loses nothing of a user's."""
     inner = division.term.site.stack[-1:]
-    return any(is_test_file(each.path) and each.node.name.startswith("test") for each in inner)
+    return any(is_test_file(each.path) and each.name.startswith("test") for each in inner)
 
 
 def _losses(trace: Trace, counts: Sequence[int]) -> Iterator[tuple[Division, Cut]]:
