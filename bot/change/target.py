@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from bot.model import Unchecked
 
@@ -22,7 +22,7 @@ class Target:
     # the tests defined there, so one whose origin is unclear (generated, inherited) still runs.
     unaffected: tuple[range, ...] = ()
     # Where any test may be affected, the lines of those that were not themselves edited. They can wait.
-    unedited: tuple[range, ...] = ()
+    unedited: tuple[range, ...] = field(default=(), compare=False)
     # Only the tests of `unaffected` are to run, instead of only the others.
     inverted: bool = False
 

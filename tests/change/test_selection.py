@@ -1,5 +1,4 @@
 import os
-from dataclasses import replace
 
 import pytest
 
@@ -51,14 +50,13 @@ def test_a_change_that_affects_no_test_selects_nothing(select, after):
     ],
 )
 def test_a_new_moved_or_unparsed_test_file_runs_whole(select, after, path):
-    (target,) = select({"test_a.py": TWO_TESTS}, after).targets
-    assert replace(target, unedited=()) == Target(path)
+    assert select({"test_a.py": TWO_TESTS}, after).targets == (Target(path),)
 
 
 def test_a_changed_test_file_that_imports_changed_source_runs_whole(select):
     before = {"test_a.py": importing("model"), "model.py": OLD}
     assert select(before, {"test_a.py": "import model\n" + B_EDITED, "model.py": NEW}).targets == (
-        Target("test_a.py", unedited=(range(2, 4),)),
+        Target("test_a.py"),
     )
 
 
@@ -217,4 +215,4 @@ def test_a_file_that_names_what_was_edited_leads_those_that_only_load_it(select)
 )
 def test_where_a_shared_line_changes_the_unedited_tests_are_known(select, content, unedited):
     selection = select({"test_a.py": OLD + TWO_TESTS}, {"test_a.py": content})
-    assert selection.targets == (Target("test_a.py", unedited=unedited),)
+    assert [(target.unaffected, target.unedited) for target in selection.targets] == [((), unedited)]

@@ -156,7 +156,8 @@ class Recorder:
         # A constructor has no result to compare.
         if function.code.co_name == "__init__" or not self._compares:
             return
-        with self._aside(function), self._counted(call) as inputs:
+        with self._aside(function), self._counted() as inputs:
+            self._mind_objects(call)
             # By name, so that a count is known for one.
             given = zip(function.code.co_varnames[: function.code.co_argcount], args, strict=False)
             rest = args[function.code.co_argcount :]
@@ -170,16 +171,21 @@ class Recorder:
             self._tape.settle(self._test, call, result)
         with self._aside(call.function):
             call.shared = self._draws.shared()
-            if "numpy" not in sys.modules or result is None or not (self._compares or call.wanted):
-                return
-            if call.wanted:
-                outputs = self._contents().add(result)
-                self._bytes += outputs.bytes
-                call.take_outputs(outputs, self._count)
-                self._outputs += len(call.outputs)
-            elif call.parent and (made := self._contents().add(result)).data:
-                # A function that takes no data and returns some is a source of input for its caller.
-                call.draws.append(input_digest(made))
+            if "numpy" in sys.modules and result is not None:
+                self._take_result(call, result)
+
+    def _take_result(self, call: Call, result: object) -> None:
+        if not (call.wanted or (call.parent and self._compares)):
+            return
+        with self._counted() as outputs:
+            outputs.add(result)
+        if call.wanted:
+            self._bytes += outputs.bytes
+            call.take_outputs(outputs, self._count)
+            self._outputs += len(call.outputs)
+        elif outputs.data:
+            # A function that takes no data and returns some is a source of input for its caller.
+            call.draws.append(input_digest(outputs))
 
     def _contents(self) -> Contents:
         if self._bytes > MAX_TEST_BYTES or self._outputs > MAX_TEST_OUTPUTS:
@@ -187,18 +193,20 @@ class Recorder:
         return Contents(self._project, self._settings, self._count)
 
     @contextmanager
-    def _counted(self, call: Call) -> Iterator[Contents]:
+    def _counted(self) -> Iterator[Contents]:
+        contents = self._contents()
+        try:
+            yield contents
+        finally:
+            self._objects += contents.objects
+
+    def _mind_objects(self, call: Call) -> None:
         """Where each method gets one large object, such as a trainer, every call would walk all of it."""
         if self._objects > MAX_TEST_OBJECTS:
             self._compares = False
             # Its callers now have inputs that nobody saw.
             call.draws.append(f"unrecorded {self._count}")
-            raise TooLarge(f"the arguments of the test's calls are past {MAX_TEST_OBJECTS} objects")
-        inputs = self._contents()
-        try:
-            yield inputs
-        finally:
-            self._objects += inputs.objects
+            raise TooLarge(f"the test's calls are past {MAX_TEST_OBJECTS} objects")
 
     def _globals_digest(self, function: Function) -> str:
         contents = self._contents()
