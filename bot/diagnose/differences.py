@@ -57,7 +57,7 @@ def _differences(test: str, row: Row, counts: Sequence[int]) -> Iterator[Symptom
 
 
 def changes(before: Result, after: Result, counts: tuple[int, int]) -> Iterator[Change]:
-    for call, found in joint_differences(before.calls, after.calls):
+    for call, found in joint_differences(before.calls, after.calls, counts):
         yield _of_ranks(call, found, counts)
     yield from _changes_in_one_process(before, after, counts)
 

@@ -11,10 +11,14 @@ from bot.sweep.observed import Call, Held, Joint, Value
 Key = tuple[int, str, int]
 
 
-def joint_differences(before: Sequence[Call], after: Sequence[Call]) -> Iterator[tuple[Call, Difference]]:
+def joint_differences(
+    before: Sequence[Call], after: Sequence[Call], counts: tuple[int, int] = (1, 1)
+) -> Iterator[tuple[Call, Difference]]:
     """The innermost calls whose difference their callers pass on."""
     earlier, calls = dict(_keyed(before)), dict(_keyed(after))
-    verdicts = {key: _compare(earlier[key], call) if key in earlier else None for key, call in calls.items()}
+    verdicts = {
+        key: _compare(earlier[key], call, counts) if key in earlier else None for key, call in calls.items()
+    }
 
     def callers(key: Key) -> list[Key]:
         joint = calls[key].joint
@@ -36,7 +40,7 @@ def _keyed(calls: Sequence[Call]) -> Iterator[tuple[Key, Call]]:
     return (((call.joint.world, call.function, call.joint.number), call) for call in calls if call.joint)
 
 
-def _compare(before: Call, after: Call) -> list[Difference] | None:
+def _compare(before: Call, after: Call, counts: tuple[int, int]) -> list[Difference] | None:
     old, new = before.joint, after.joint
     assert old and new
     # A sum of what all ranks gave alike grows with their number, as it should.
@@ -45,6 +49,9 @@ def _compare(before: Call, after: Call) -> list[Difference] | None:
     if not _same_inputs(old, new) or len(old.results) != len(new.results):
         return None
     sizes, epsilon = (old.size, new.size), max(before.epsilon, after.epsilon)
+    # Worlds of one size differ by which process became which rank, unless the devices scale the result.
+    is_fixed = old.size == new.size and counts[0] != counts[1]
+    sizes = counts if is_fixed else sizes
     found: list[Difference] = []
     floats = 0
     for n, (a, b) in enumerate(zip(old.results, new.results, strict=True)):
@@ -60,6 +67,7 @@ def _compare(before: Call, after: Call) -> list[Difference] | None:
                 part = f"has a `{a.label}` that " if a.label and len(new.results) > 1 else ""
                 named = f"of `{a.label}` " if new.is_gradient else part
                 found.append(replace(differs, text=named + differs.text))
+    found = [each for each in found if each.proportional or not is_fixed]
     return unless_wandering(found, floats, after.adaptive)
 
 

@@ -27,6 +27,7 @@ _NEEDS_GPU = re.compile(
     re.IGNORECASE,
 )
 _NEEDS_HOSTS = re.compile(r"jax\.distributed\.initialize|coordinator_address should be defined")
+_PORT_TAKEN = re.compile(r"address already in use", re.IGNORECASE)
 _OUT_OF_MEMORY = re.compile(r"^MemoryError|RESOURCE_EXHAUSTED|can't allocate memory")
 _PLUGIN_TIMEOUT = re.compile(r"^Failed: Timeout \(?>")
 
@@ -37,6 +38,9 @@ def interpret(result: Result, count: int) -> Result:
 
     if result.devices not in (None, count):
         return instead(Status.NOT_RUN, f"JAX had another count ({result.devices}) than was asked", gap=True)
+    # Also as a hang: one rank is refused, and the others wait for it.
+    if result.status.is_failure and result.failure and _PORT_TAKEN.search(result.failure.message):
+        return instead(Status.NOT_RUN, f"a port was taken: {result.failure.summary}", gap=True)
     if result.status is not Status.FAILED or result.failure is None:
         return result
     summary = result.failure.summary

@@ -6,7 +6,7 @@ import errno
 import hashlib
 import os
 import socket
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from ..job import Project
@@ -42,6 +42,8 @@ class Addresses:
 
         @around(socket.socket, "bind")
         def binding(bind: Any, server: socket.socket, address: Any) -> None:
+            if _is_local(address):
+                self._refuse_if_a_store_has(address[1])
             try:
                 bind(server, address)
             except OSError as error:
@@ -64,16 +66,18 @@ class Addresses:
                 address = (address[0], port, *address[2:])
             return connect(client, address)
 
+    def _refuse_if_a_store_has(self, port: int) -> None:
+        """A search for a free port must not find the one that a store was moved from."""
+        if (real := self._known(port)) and real != port:
+            _bound(real).close()
+
     def _is_bound_here(self, port: int) -> bool:
         return self._known(port, "socket") == port
 
     def _own(self, port: int) -> int:
         if not self._known(port):
             # Bound and not listening, it keeps the port from others and lets the store have it.
-            holder = socket.socket()
-            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            super(socket.socket, holder).bind(("", 0))
-            self._reserved.append(holder)
+            self._reserved.append(holder := _bound(0))
             self._record(holder.getsockname()[1], holder.getsockname()[1])
             self._record(port, holder.getsockname()[1])
         return self._known(port) or port
@@ -91,6 +95,16 @@ class Addresses:
             return int(os.readlink(self._link(kind, port)))
         except FileNotFoundError:
             return None
+
+
+def _bound(port: int) -> socket.socket:
+    """It raises only if something listens there."""
+    with ExitStack() as on_error:
+        holder = on_error.enter_context(socket.socket())
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        super(socket.socket, holder).bind(("", port))
+        on_error.pop_all()
+    return holder
 
 
 def _is_local(address: Any) -> bool:

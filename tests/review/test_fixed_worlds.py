@@ -1,0 +1,75 @@
+"""Real ranks over gloo, in a world that has two of them whatever the count."""
+
+import pytest
+
+from bot.model import Kind, Status
+from tests.conftest import Repo
+from tests.projects import outcomes
+
+LIBRARY = """
+    import torch
+    import torch.distributed as dist
+
+    def gathered(x):
+        parts = [torch.zeros_like(x) for _ in range(dist.get_world_size())]
+        dist.all_gather(parts, x)
+        return parts
+
+    def averaged(x):
+        x = x.clone()
+        dist.all_reduce(x)
+        return x / torch.cuda.device_count()
+"""
+TESTS = """
+    import socket
+    import torch
+    import torch.distributed as dist
+    from library import averaged, gathered
+
+    def work(rank):
+        dist.init_process_group("gloo", "tcp://localhost:29611", rank=rank, world_size=2)
+        rows = torch.arange(8.0).reshape(2, 4) + 0.5
+        # As in a pool, where either worker may become rank 0.
+        gathered(rows[(rank + torch.cuda.device_count() // 2) % 2])
+        averaged(rows[rank])
+        dist.destroy_process_group()
+
+    def test_two_ranks():
+        torch.multiprocessing.spawn(work, nprocs=2)
+
+    def is_free(port):
+        with socket.socket() as probe:
+            try:
+                probe.bind(("localhost", port))
+            except OSError:
+                return False
+        return True
+
+    def test_the_port_of_a_store_is_not_free():
+        store = dist.TCPStore("localhost", 29612, 1, True)
+        assert store and not is_free(29612)
+
+    def test_two_stores_on_one_port():
+        assert [dist.TCPStore("localhost", 29613, 1, True) for _ in range(torch.cuda.device_count() // 2)]
+"""
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    repo = Repo(tmp_path_factory.mktemp("fixed") / "repo")
+    repo.write({"library.py": LIBRARY, "test_it.py": TESTS, ".github/ranksweep.yml": "probe_counts: []"})
+    return repo.report("--counts", "2,4")
+
+
+def test_only_a_result_that_the_devices_scale_is_a_mismatch(report):
+    (found,) = report.findings
+    assert (found.kind, "`averaged`" in found.message) == (Kind.MISMATCH, True)
+
+
+def test_a_search_for_a_free_port_passes_over_that_of_a_moved_store(report):
+    assert set(outcomes(report)["test_the_port_of_a_store_is_not_free"].values()) == {Status.PASSED}
+
+
+def test_a_port_that_is_taken_is_a_gap(report):
+    (item,) = [each for each in report.unchecked if each.what.endswith("on_one_port")]
+    assert item.gap and item.why.startswith("a port was taken")
