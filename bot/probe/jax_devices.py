@@ -14,6 +14,7 @@ from .patching import around
 from .reach import Reach
 
 COUNT_FLAG = re.compile(r"--xla_force_host_platform_device_count[= ]\d+")
+_OF_THE_CPU = re.compile(r"""\b(local_)?(devices|device_count)\(\s*(backend\s*=\s*)?["']cpu["']""")
 _BRIDGE = "jax._src.xla_bridge"
 _QUESTIONS = ("devices", "local_devices", "device_count", "local_device_count")
 
@@ -31,6 +32,10 @@ class JaxDevices:
     def pinned(self) -> bool:
         """Whether the project fixes both the CPU platform and a count, so that no host changes its count."""
         return self._count_pinned and self._platform_pinned
+
+    def pins(self, line: str) -> bool:
+        """Whether a line asks for the CPU's devices by name, whose pinned count holds on a GPU host too."""
+        return self._count_pinned and bool(_OF_THE_CPU.search(line))
 
     def actual(self) -> int | None:
         """None until something has started the backend."""

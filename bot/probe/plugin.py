@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import os
 import re
 import time
@@ -87,7 +88,9 @@ class Plugin:
         result = self._noting_wish(path, {"status": "failed", "failure": self._instruments.describe(error)})
         self._devices.export()
         self._send(
-            "file", path=path, result={**result, **self._instruments.finish(), "pinned": self._devices.pinned}
+            "file",
+            path=path,
+            result={**result, **self._instruments.finish(), "pinned": self._is_pinned(result)},
         )
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -164,7 +167,7 @@ class Plugin:
         yield
         result = self._result or {"status": "not-run", "why": "pytest stopped before the test ended"}
         result.update(
-            seconds=self._clock() - start, devices=self._devices.actual(), pinned=self._devices.pinned
+            seconds=self._clock() - start, devices=self._devices.actual(), pinned=self._is_pinned(result)
         )
         for observer in self._session.observers:
             result.update(observer.finish())
@@ -178,6 +181,13 @@ class Plugin:
             os._exit(0)
         if (reach.is_scouting and reach.has_met) or self._session.is_time_to_replay(self._clock()):
             self._session.end()
+
+    def _is_pinned(self, result: dict[str, Any]) -> bool:
+        jax, frames = self._instruments.jax, (result.get("failure") or {}).get("frames") or ()
+        lines = (
+            linecache.getline(os.path.join(self._job.root, at["path"]), at["line"]) for at in frames[-1:]
+        )
+        return self._devices.pinned or bool(jax and any(map(jax.pins, lines)))
 
     def _give_way(self) -> None:
         if self._access(self._job.hold, os.F_OK):

@@ -128,3 +128,19 @@ def test_a_test_for_several_jax_processes_is_a_gap(repo):
     assert [each.why.partition(":")[0] for each in report.unchecked] == [
         "the sweep starts only one JAX process"
     ]
+
+
+def test_a_pinned_count_binds_the_line_that_asks_for_the_cpu_s_devices(repo):
+    test = """
+        import jax
+        jax.config.update("jax_num_cpu_devices", 2)
+
+        def test_host():
+            first, second = jax.devices("cpu")
+
+        def test_default():
+            first, second = jax.devices()
+    """
+    repo.write({"test_it.py": test})
+    findings = repo.report("--counts", "2,4").findings
+    assert {each.line: each.level for each in findings} == {5: Level.NOTE, 8: Level.ERROR}
