@@ -4,7 +4,7 @@
 
 Each run is a process of its own, `ranksweep check --static-only`, which selects the tests and then runs none.
 The pull request is checked with an empty cache, and then with what the checks before have left in it.
-Exits with 1 if the push to 5 files takes 2 s or more, or ten times the files cost over ten times as much.
+Exits with 1 if a warm check takes 2 s or more, or ten times the files cost over ten times as much.
 """
 
 import argparse
@@ -96,7 +96,7 @@ def main() -> int:
             for step, commit in steps[size].items():
                 costs[step, size].append(cost_at(Path(scratch, str(size)), commit, cache))
     median = {key: Cost(*map(statistics.median, zip(*each, strict=True))) for key, each in costs.items()}
-    holds = median[PUSH, SIZES[1]].seconds < LIMIT_SECONDS
+    holds = all(median[step, SIZES[1]].seconds < LIMIT_SECONDS for step in STEPS if step != COLD)
     for step in STEPS:
         small, large = (median[step, size] for size in SIZES)
         print(f"{step}\n  {SIZES[0]} files: {small}\n  {SIZES[1]} files: {large}")
