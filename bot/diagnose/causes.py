@@ -57,9 +57,11 @@ def reproduced(symptoms: Sequence[Symptom], grid: Grid, head: Codebase) -> list[
     causes: dict[Hashable, Hashable] = {}
     for symptom in symptoms:
         # What one edit mends has one cause, and so have the cases that fail alike on one line.
-        alike = symptom.kind, symptom.location, symptom.name
-        cause = symptom.fix.diff if symptom.fix else causes.setdefault(alike, _cause(symptom, grid, head))
-        groups[cause if symptom.fix else (symptom.kind, cause)].append(symptom)
+        if symptom.fix:
+            groups[symptom.fix.diff].append(symptom)
+        else:
+            alike = symptom.kind, symptom.location, symptom.name
+            groups[symptom.kind, causes.setdefault(alike, _cause(symptom, grid, head))].append(symptom)
     findings = []
     for group in groups.values():
         # What the base already has is told apart from what the change adds.
@@ -159,8 +161,7 @@ def _traceback(symptom: Symptom, head: Codebase) -> str:
 def suspected(suspicion: Suspicion, head: Codebase, fix: Fix | None = None) -> Finding:
     place = suspicion.location
     old = suspicion.introduced is False
-    is_computed = suspicion.kind is Kind.INDIVISIBLE and suspicion.size is None
-    title = "a size may round down to 0" if is_computed else _SUSPECTED[suspicion.kind]
+    title = "a size may round down to 0" if suspicion.may_be_zero else _SUSPECTED[suspicion.kind]
     lines = [title, f"{suspicion.message} {suspicion.sibling}".rstrip()]
     return Finding(
         kind=suspicion.kind,

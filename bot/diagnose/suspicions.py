@@ -66,7 +66,7 @@ def _same_fault_of_ranks(
 def _place_failure(
     symptom: Symptom, reached: Sequence[Suspicion], defined: Location
 ) -> tuple[Symptom, Sequence[Suspicion]]:
-    sizes = [each for each in reached if each.kind is Kind.INDIVISIBLE and each.size is not None]
+    sizes = [each for each in reached if each.kind is Kind.INDIVISIBLE and not each.may_be_zero]
     divisions = [suspicion for suspicion in reached if suspicion.kind is Kind.DROPPED_TOKENS]
     if symptom.kind is Kind.INDIVISIBLE:
         # The traceback ends where the size was refused; the rule knows where it was chosen.
@@ -78,7 +78,7 @@ def _place_failure(
     if divisions and symptom.name == "AssertionError":
         hint = f"It runs an unguarded division by the count at {divisions[0].location}."
         return replace(symptom, detail=f"{symptom.detail}\n{hint}"), [*sizes, divisions[0]]
-    zeros = [each for each in reached if each.kind is Kind.INDIVISIBLE and each.size is None]
+    zeros = [each for each in reached if each.may_be_zero]
     if zeros and symptom.kind is Kind.FAILS_AT_SCALE:
         hint = f"It runs a rounding that can leave a size of 0 at {zeros[0].location}."
         return replace(symptom, detail=f"{symptom.detail}\n{hint}"), [*sizes, zeros[0]]
@@ -166,7 +166,7 @@ def _disproved(suspicion: Suspicion, witnesses: set[str], grid: Grid, head: Code
         return clean and any(all(_ran(result, place, head) for place in suspicion.trail) for result in passed)
     if suspicion.size is not None:
         return any(suspicion.size % count and result.status is Status.PASSED for count, result in results)
-    if suspicion.kind is Kind.INDIVISIBLE:
+    if suspicion.may_be_zero:
         # A size that can round down to 0 does so on inputs larger than a test's.
         return False
     # A test with round numbers proves nothing about a division. A replay tries the others.

@@ -27,6 +27,11 @@ class Suspicion:
     # Whether ranks that run the function and its trail would show the fault.
     shows_when_run: bool = False
 
+    @property
+    def may_be_zero(self) -> bool:
+        """It is of a computed size that can round down to 0."""
+        return self.kind is Kind.INDIVISIBLE and self.size is None
+
 
 @dataclass(frozen=True)
 class Lead:
