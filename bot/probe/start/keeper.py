@@ -73,8 +73,8 @@ def _end_descendants() -> None:
     if sys.platform != "linux":
         os.killpg(0, signal.SIGKILL)
     deadline = time.monotonic() + TRACKER_SECONDS
-    # Each death hands us the next generation.
-    while children := list(_children()):
+    # Each death hands us the next generation. To list them, every process is looked at.
+    while has_children() and (children := list(_children())):
         for pid in children:
             with suppress(OSError):
                 is_tracker = b"resource_tracker" in Path(f"/proc/{pid}/cmdline").read_bytes()
@@ -82,6 +82,14 @@ def _end_descendants() -> None:
                     os.kill(pid, signal.SIGKILL)
         time.sleep(POLL_SECONDS)
         list(reaped())
+
+
+def has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
 
 
 def _children() -> Iterator[int]:

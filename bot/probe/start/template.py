@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from .handover import Door, open_descriptors
-from .keeper import fork_kept, read_request
+from .keeper import fork_kept, has_children, read_request
 from .nursery import JobRequest
 from .seeds import Seeds
 
@@ -28,7 +28,7 @@ class Template:
     @property
     def can_fork(self) -> bool:
         """A fork has no other thread or child, and would share each open file's position with the others."""
-        if sys.platform != "linux" or len(os.listdir("/proc/self/task")) > 1 or _has_children():
+        if sys.platform != "linux" or len(os.listdir("/proc/self/task")) > 1 or has_children():
             return False
         opened = set(open_descriptors()) - self._inherited
         return all(_identity(fd) == self._log or _is_capture(fd) or _is_device(fd) for fd in opened)
@@ -101,11 +101,3 @@ def _is_capture(fd: int) -> bool:
 
 def _is_device(fd: int) -> bool:
     return stat.S_ISCHR(os.fstat(fd).st_mode)
-
-
-def _has_children() -> bool:
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
-        return False
-    return True
