@@ -1,4 +1,4 @@
-"""The one stage of a comment's job: check who wrote it, acknowledge it, and pass its commands on."""
+"""A comment's job: check who wrote it, pass its commands on, and acknowledge it."""
 
 import asyncio
 import logging
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from bot.github.answers import Reaction, answer, give_notice, react
-from bot.github.causes import Cause, Event, Remark
+from bot.github.causes import NO_COMMIT, Cause, Event, Remark
 from bot.github.client import Client, Refused
 from bot.github.pulls import Pull, can_write, read_pull
 from bot.service.commands.binding import Moment
@@ -25,8 +25,17 @@ log = logging.getLogger(__name__)
 
 
 async def obey(job: Job, client: Client, history: History, timing: Timing) -> Move:
+    """In two steps, so that a retry says what was decided and done, whatever has been pushed since."""
     assert job.event.remark
-    remark, sender = job.event.remark, job.event.sender
+    if job.head == NO_COMMIT:
+        return await _decide(job, job.event.remark, client, history, timing)
+    await _acknowledge(job, job.event.remark, client)
+    return Move(job=job.at(Stage.DONE))
+
+
+async def _decide(job: Job, remark: Remark, client: Client, history: History, timing: Timing) -> Move:
+    """Saves the head that the comment was judged by, and why it does not count, if so."""
+    sender = job.event.sender
     if not sender or not await can_write(client, sender):
         await _turn_away(job, remark, client, history)
         return Move(job=job.at(Stage.DONE))
@@ -35,16 +44,20 @@ async def obey(job: Job, client: Client, history: History, timing: Timing) -> Mo
     moment = Moment(pull.head, sightings, min(remark.written_at, job.created_at), timing.settled)
     why = await _objection(remark, pull, moment, client)
     causes = [] if why else [COMMANDS[order.name].cause for order in remark.orders]
-    with _if_possible(job):
-        if why or None in causes:
-            words = f"Nothing was done, because {why}" if why else usage()
-            await answer(client, job.pull, remark.id, f"@{sender}\n\n{words}")
-        await react(client, remark.id, Reaction.REFUSED if why else Reaction.DONE)
     events = (
         Event(cause=cause, repository=job.event.repository, head=pull.head, sender=sender)
         for cause in dict.fromkeys(filter(None, causes))
     )
-    return Move(job=job.at(Stage.DONE, head=pull.head), commanded=tuple(events))
+    return Move(job=job.at(Stage.TRIAGE, head=pull.head, superseded=why), commanded=tuple(events))
+
+
+async def _acknowledge(job: Job, remark: Remark, client: Client) -> None:
+    why = job.superseded
+    with _if_possible(job):
+        if why or any(COMMANDS[order.name].cause is None for order in remark.orders):
+            words = f"Nothing was done, because {why}" if why else usage()
+            await answer(client, job.pull, remark.id, f"@{job.event.sender}\n\n{words}")
+        await react(client, remark.id, Reaction.REFUSED if why else Reaction.DONE)
 
 
 async def _objection(remark: Remark, pull: Pull, moment: Moment, client: Client) -> str | None:

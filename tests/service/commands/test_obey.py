@@ -1,6 +1,10 @@
+import math
+
 import pytest
+import sqlalchemy as sa
 
 from bot.service.database import jobs
+from bot.service.history import CAUSE
 from tests.service.lane.site import Site
 from tests.standin import wait_until
 from tests.standin.actions import Actions
@@ -66,6 +70,28 @@ def test_newest_answer_replaces_the_last_even_if_its_reply_is_lost(github, servi
     assert [body.partition("\n")[2] for body in ours(pull)] == snapshot
     assert len(pull.deleted) == 1
     assert site.hosted.checks == []
+
+
+@pytest.mark.parametrize(("before", "after"), [("open", "closed"), ("closed", "open")])
+def test_retry_says_what_was_decided_whatever_has_changed(github, service, site, before, after):
+    pull = site.open()
+    pull.state = before
+    fault = github.spoil("create_reaction", applied=True, times=math.inf)
+
+    said = pull.say("/ranksweep rerun")
+    reaction(said)
+    pull.state = after
+    # The try that may have begun before the change fails too.
+    fault.times = 1
+    wait_until(lambda: _is_done(service, "commented"), "the comment's job")
+
+    assert said.reactions == {"+1" if before == "open" else "confused"}
+    assert bool(ours(pull)) == (before == "closed")
+
+
+def _is_done(service, cause):
+    with service.queue.engine.connect() as db:
+        return db.scalar(sa.select(jobs.c.stage).where(cause == CAUSE)) == "done"
 
 
 def test_stranger_starts_nothing_and_cannot_make_the_app_talk(service, site):
