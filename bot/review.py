@@ -6,7 +6,6 @@ from pathlib import Path
 
 from bot.change.also import Also
 from bot.change.subject import Subject
-from bot.diagnose.examine import examine
 from bot.diagnose.findings import conclude
 from bot.diagnose.lab import Lab
 from bot.diagnose.reading import apply_rules
@@ -38,7 +37,7 @@ def review(
         lab = Lab(subject, policy, python, interpreter, progress, gpus, deadline)
         # Run the tests at every count, and see again in a new process whatever differs.
         grid = survey(lab.sweeper(head), lab.targets, lab.all_counts, lab.cache)
-        seen = examine(grid, lab.targets, lab.counts, head, lab.rerun("confirming", head))
+        seen = lab.examine(grid)
         # Ask whether the base commit has it too.
         symptoms = lab.compare_with_base(seen.symptoms)
         # Read the code for what no test showed.

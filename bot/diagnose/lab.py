@@ -14,11 +14,13 @@ from bot.change.subject import Subject
 from bot.change.target import Target
 from bot.diagnose.base import compare_with_base, old_targets
 from bot.diagnose.confirm import Rerun
-from bot.diagnose.symptom import Symptom
+from bot.diagnose.examine import Examination, examine
+from bot.diagnose.symptom import Sign, Symptom
 from bot.policy import Policy
 from bot.sweep.cache.outcomes import Outcomes
 from bot.sweep.gpus import Gpus
 from bot.sweep.interpreter import Interpreter
+from bot.sweep.results import Grid
 from bot.sweep.sweeper import Progress, Sweeper
 
 # The service and the workflow allow a review this many times its `budget`.
@@ -64,7 +66,7 @@ class Lab:
         end = min(self.deadline, self.started + BUDGETS * self.policy.budget)
         return min(allowed, end - time.time())
 
-    @property
+    @cached_property
     def cache(self) -> Outcomes | None:
         """Real GPUs are asked for because they may differ from day to day."""
         folder = Folder.of_user(os.environ)
@@ -79,6 +81,14 @@ class Lab:
 
     def rerun(self, title: str, codebase: Codebase) -> Rerun:
         return partial(self.sweeper(codebase).sweep, title, self.targets)
+
+    def examine(self, grid: Grid) -> Examination:
+        head = self.subject.head
+        seen = examine(grid, self.targets, self.counts, head, self.rerun("confirming", head))
+        if self.cache:
+            failing = {symptom.test for symptom in seen.symptoms if symptom.sign is Sign.FAILURE}
+            self.cache.forget_failures(grid, self.targets, failing - {each.what for each in seen.unchecked})
+        return seen
 
     def compare_with_base(self, symptoms: Sequence[Symptom]) -> Sequence[Symptom]:
         if not (base := self.subject.base):

@@ -275,3 +275,38 @@ def test_the_command_uses_the_folder_that_it_is_given(repo, tmp_path):
     reports = [repo.report("test_it.py", RANKSWEEP_CACHE=str(tmp_path / "cache")) for _ in range(2)]
     assert [report.tests[0].cached for report in reports] == [False, True]
     assert reports[0].tests[0].outcomes == reports[1].tests[0].outcomes
+
+
+def test_a_kept_failure_is_confirmed_by_every_check_and_forgotten_once_it_is_not(repo, tmp_path):
+    test = f"""
+        import os
+
+        import jax
+        import numpy as np
+
+        def test_it():
+            count = jax.device_count()
+            print(count, file=open({str(tmp_path / "ran")!r}, "a"))
+            # The cache cannot see this.
+            size = 4 if os.access({str(tmp_path / "mended")!r}, os.F_OK) else 1
+            np.split(np.ones(size), count)
+    """
+    repo.commit({"test_it.py": test})
+
+    def check(**env):
+        (tmp_path / "ran").write_text("")
+        env = {"RANKSWEEP_CACHE": str(tmp_path / "cache"), **env}
+        return repo.report("test_it.py", "--counts", "1,2,4", **env), (tmp_path / "ran").read_text().split()
+
+    (first,) = check()[0].findings
+    repo.write({"test_it.py": "# Moved down.\n" + (repo.root / "test_it.py").read_text()})
+    second, ran = check()
+    assert (ran, second.findings[0].line) == (["2"], first.line + 1)
+    assert second.findings == check(RANKSWEEP_CACHE="off")[0].findings
+
+    (tmp_path / "mended").touch()
+    third, ran = check()
+    assert (ran, third.findings) == (["2"], ())
+    assert "flaky" in third.unchecked[0].why
+    fourth, ran = check()
+    assert (sorted(ran), fourth.findings, fourth.unchecked) == (["1", "2", "3", "4"], (), ())

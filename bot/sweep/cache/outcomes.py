@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -22,7 +22,7 @@ from bot.probe.job import is_selected
 from bot.sweep.cache.footing import Drift, Footing
 from bot.sweep.cache.tree import Tree, stamp
 from bot.sweep.plan import file_job
-from bot.sweep.results import Grid, Row, Run, file_of
+from bot.sweep.results import Grid, Result, Row, Run, file_of
 from bot.sweep.usage import Usage
 
 # A push reruns some of a file's tests, and the others' results stay with the sweep that gave them.
@@ -99,6 +99,18 @@ class Outcomes:
                 self._folder.write(self._key(target), _sweeps().dump_json(kept[:SWEEPS_KEPT]))
         self._folder.prune()
 
+    def forget_failures(self, grid: Grid, targets: Sequence[Target], confirmed: Set[str]) -> None:
+        """A failure is kept only for as long as each review sees it again."""
+        rows = ((test, grid.row(test)) for test in grid.defined.keys() - confirmed)
+        doubted = {test for test, row in rows if _failures(row, self._policy.counts)}
+        files = set(map(file_of, doubted))
+        for target in (target for target in targets if target.path in files):
+            saved = self._saved(target)
+            for sweep in saved:
+                for test in doubted & sweep.rows.keys():
+                    del sweep.rows[test]
+            self._folder.write(self._key(target), _sweeps().dump_json(saved))
+
     def _key(self, target: Target) -> str:
         return f"{self._setting} {target.project} {target.path}"
 
@@ -168,7 +180,15 @@ def _by_file(grid: Grid, counts: Sequence[int], unsure: set[str]) -> dict[str, _
 
 
 def _is_settled(row: Row, counts: Sequence[int]) -> bool:
-    """What may be a finding, or the host's fault, is run each time."""
+    """What may be the host's fault is run each time, and so is a test that passes at no count."""
+    if any(result.reused or result.gap for result in row.values()):
+        return False
+    passes = any(result.status is Status.PASSED for result in row.values())
+    return all(passes and _can_be_retold(result) for result in _failures(row, counts))
+
+
+def _failures(row: Row, counts: Sequence[int]) -> list[Result]:
+    """Less those that are no finding: at a probe count, and below the first count that passes."""
     lowest = min((count for count, result in row.items() if result.status is Status.PASSED), default=None)
 
     def is_expected(count: int) -> bool:
@@ -178,7 +198,10 @@ def _is_settled(row: Row, counts: Sequence[int]) -> bool:
             and (count not in counts or count < lowest)
         )
 
-    return not any(
-        result.reused or result.gap or (result.status.is_failure and not is_expected(count))
-        for count, result in row.items()
-    )
+    return [result for count, result in row.items() if result.status.is_failure and not is_expected(count)]
+
+
+def _can_be_retold(result: Result) -> bool:
+    """Ranks may be killed before they say what they ran, and a line that a message names may have moved."""
+    failure = result.failure if result.status is Status.FAILED else None
+    return bool(failure and not result.ranks and not failure.ranks and ".py" not in failure.message)
