@@ -39,7 +39,7 @@ def describe(error: BaseException, project: Project) -> dict[str, object]:
         places.append(project.place(error.filename, error.lineno))
     return {
         "type": type(error).__name__,
-        "message": _message(error)[:MAX_MESSAGE],
+        "message": project.without_scratch(_message(error))[:MAX_MESSAGE],
         "frames": [place for place in places if place][-MAX_FRAMES:],
         "uneven": vars(error).get(_KEPT) or _uneven(error, project),
     }

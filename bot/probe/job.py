@@ -110,7 +110,7 @@ class Project:
         return self._paths[filename]
 
     def without_scratch(self, text: str) -> str:
-        return text.replace(self.scratch, "").replace(self._holder, "")
+        return text.replace(self._prefix, "").replace(self.scratch, "").replace(self._holder, "")
 
     def place(self, filename: str, line: int | None) -> Place | None:
         path = self.path(filename)

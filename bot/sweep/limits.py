@@ -22,6 +22,8 @@ _NEEDS_GPU = re.compile(
             r"no NVIDIA driver",
             r"No such file or directory: '(nvidia-smi|nvcc)'",
             r"No (CUDA|HIP) GPUs are available",
+            # Triton's, which PyTorch's CUDA build installs.
+            r"\b0 active drivers|libcuda\.so cannot found",
         ]
     ),
     re.IGNORECASE,

@@ -144,3 +144,22 @@ def test_a_pinned_count_binds_the_line_that_asks_for_the_cpu_s_devices(repo):
     repo.write({"test_it.py": test})
     findings = repo.report("--counts", "2,4").findings
     assert {each.line: each.level for each in findings} == {5: Level.NOTE, 8: Level.ERROR}
+
+
+def test_a_kernel_that_finds_no_driver_needs_a_gpu_and_messages_name_no_scratch_folder(repo):
+    test = """
+        import pytest
+        from devices import count
+
+        @pytest.mark.parametrize("said", ["libcuda.so cannot found!", "0 active drivers ([])."], ids=len)
+        def test_kernel(said):
+            if count() > 1:
+                raise RuntimeError(said)
+
+        def test_broken():
+            open(__file__ + ".absent")
+    """
+    repo.write({"devices.py": COUNT, "test_it.py": test})
+    report = repo.report("--counts", "1,2")
+    assert (report.findings, [each.needs_gpu for each in report.unchecked]) == ((), [True, True, False])
+    assert report.unchecked[2].why.endswith(": 'test_it.py.absent'")
