@@ -9,6 +9,8 @@ NEED_A_GPU = {
     "test_graphs_need_a_gpu": ({1: Status.NEEDS_GPU, 2: Status.NEEDS_GPU}, "torch.cuda.CUDAGraph"),
     "test_memory_needs_a_gpu": ({1: Status.PASSED, 2: Status.NEEDS_GPU}, "reads a GPU's memory"),
     "test_a_cpu_path_is_still_run": ({1: Status.PASSED, 2: Status.NEEDS_GPU}, "torch.cuda.CUDAGraph"),
+    "test_a_mean_of_integers_needs_a_gpu": ({1: Status.NEEDS_GPU, 2: Status.NEEDS_GPU}, "a mean of int64"),
+    "test_eight_bit_floats_need_a_gpu": ({1: Status.NEEDS_GPU, 2: Status.NEEDS_GPU}, "float8_e4m3fn"),
 }
 
 

@@ -15,7 +15,7 @@ from ..source import syntax_of
 from ..witness import Witness
 from .groups import Group, Groups
 from .member import Member, Step
-from .nccl import as_nccl
+from .nccl import as_nccl, beyond_gloo
 
 # The operator, its name for users, and the argument whose sizes all ranks must agree on.
 _OPERATORS = {
@@ -81,6 +81,8 @@ class Collectives:
             self._enter(name, call, group)
             if not group.nccl:
                 return gloo(call)
+            if lacking := beyond_gloo(torch, name, call):
+                self._witness.needs_gpu(f"gloo lacks this {_OPERATORS[name][0]}: {lacking}")
             try:
                 return as_nccl(torch, name, call, group, gloo)
             except RuntimeError as error:

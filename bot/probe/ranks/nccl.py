@@ -7,6 +7,23 @@ from typing import Any
 
 from .groups import Group
 
+_GLOO_TYPES = {"float16", "bfloat16", "float32", "float64", "int8", "uint8", "int32", "int64", "bool"}
+
+
+def beyond_gloo(torch: Any, name: str, call: dict[str, Any]) -> str | None:
+    """What gloo cannot do here. Asked beforehand, as it would fail only in a later wait."""
+    if name in ("send", "recv_", "barrier"):
+        return None
+    reduction: Any = call.get("reduce_op")
+    averages = hasattr(reduction, "op") and reduction.op() == int(torch.distributed.ReduceOp.AVG)
+    for tensor in filter(torch.is_tensor, torch.utils._pytree.tree_leaves(call)):
+        kind = str(tensor.dtype).removeprefix("torch.")
+        if kind not in _GLOO_TYPES:
+            return f"{kind} tensors"
+        if averages and not tensor.is_floating_point():
+            return f"a mean of {kind} tensors"
+    return None
+
 
 def as_nccl(
     torch: Any, name: str, call: dict[str, Any], group: Group, gloo: Callable[[dict[str, Any]], Any]

@@ -91,6 +91,18 @@ def one_rank_is_slow(rank, size, device):
     dist.barrier()
 
 
+def mean_of_integers(rank, size, device):
+    tokens = torch.tensor([6], device=device)
+    dist.all_reduce(tokens, dist.ReduceOp.AVG)
+    assert tokens.item() == 6
+
+
+def eight_bit_floats(rank, size, device):
+    weights = torch.full((4,), float(rank + 1), device=device).to(torch.float8_e4m3fn)
+    dist.broadcast(weights, 0)
+    assert weights.float().tolist() == [1] * 4
+
+
 def test_ddp_and_fsdp(tmp_path):
     on_every_gpu(tmp_path, wrappers, dtensor)
 
@@ -101,3 +113,11 @@ def test_collectives(tmp_path):
 
 def test_a_slow_rank(tmp_path):
     on_every_gpu(tmp_path, one_rank_is_slow)
+
+
+def test_a_mean_of_integers_needs_a_gpu(tmp_path):
+    on_every_gpu(tmp_path, mean_of_integers)
+
+
+def test_eight_bit_floats_need_a_gpu(tmp_path):
+    on_every_gpu(tmp_path, eight_bit_floats)
