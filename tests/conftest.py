@@ -1,4 +1,6 @@
+import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -84,7 +86,23 @@ def repo(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def reviewed(tmp_path_factory):
+def pinned(request):
+    """Compares a whole report with its file in `tests/reports`, which `--snapshot-update` rewrites."""
+
+    def compare(name, report):
+        data = report.model_copy(update={"head": None, "base": None}).model_dump(mode="json")
+        text = re.sub("0x[0-9a-f]{8,}", "0x0", json.dumps(data, indent=1)) + "\n"
+        file = Path(__file__).with_name("reports") / f"{name}.json"
+        if request.config.option.update_snapshots:
+            file.write_text(text)
+        assert text == file.read_text()
+        return report
+
+    return compare
+
+
+@pytest.fixture(scope="session")
+def reviewed(tmp_path_factory, pinned):
     """The report on a project of `tests/cases`, as one new commit. No shortcut may have changed it."""
 
     def review(name, *args, **env):
@@ -96,7 +114,7 @@ def reviewed(tmp_path_factory):
         own, plain = repo.root / CONFIG_PATH, repo.root.with_name("plain.yml")
         plain.write_text(f"{own.read_text() if own.exists() else ''}\nshortcuts: false\n")
         assert _said(report) == _said(repo.report(*args, "--config", str(plain), **env))
-        return report
+        return report if report.static_only else pinned(name, report)
 
     return review
 

@@ -26,8 +26,8 @@ def fixed(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def report(fixed):
-    return Report.model_validate_json(fixed[1].stdout)
+def report(fixed, pinned):
+    return pinned("fixes", Report.model_validate_json(fixed[1].stdout))
 
 
 @pytest.fixture(scope="module")
@@ -113,9 +113,10 @@ def test_after_fix_only_what_had_no_fix_is_left(fixed):
 
 
 @pytest.fixture(scope="module")
-def of_ranks(tmp_path_factory):
+def of_ranks(tmp_path_factory, pinned):
     repo = project(tmp_path_factory.mktemp("ranks"), "fixes_of_ranks")
-    return repo, {each.source.partition("# ")[2]: each for each in repo.report("--counts", "2,4").findings}
+    report = pinned("fixes_of_ranks", repo.report("--counts", "2,4"))
+    return repo, {each.source.partition("# ")[2]: each for each in report.findings}
 
 
 @pytest.mark.parametrize(
