@@ -25,7 +25,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.selection import check, compile_ranksweep
-from bot.change.git import find_root
+from bot.analysis.git import find_root
 from bot.policy import Policy
 
 # How many times as fast as the loop each must be.

@@ -19,10 +19,10 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks.selection import Cost, compile_ranksweep, is_proportional
-from bot.change.cache import VARIABLE
-from bot.change.subject import read_subject
+from bot.analysis.cache import VARIABLE
 from bot.policy import Policy
 from bot.review import review
+from bot.selection.change import read_change
 
 LIBRARY = """import jax
 
@@ -69,7 +69,7 @@ def measure(tests: int, per_file: int) -> tuple[Cost, Cost]:
         root, policy = Path(scratch).resolve(), Policy(counts=(1, 2, 4))
         generate(root, tests, per_file)
         started = time.perf_counter()
-        report = review(read_subject(root, root, ["."], None, policy), policy, Path(sys.executable), note)
+        report = review(read_change(root, root, ["."], None, policy), policy, Path(sys.executable), note)
         search = time.perf_counter() - started - verdict
     peak = (
         max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))

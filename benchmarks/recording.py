@@ -16,15 +16,15 @@ import tempfile
 import time
 from pathlib import Path
 
-from bot.change.codebase import Codebase
-from bot.change.git import find_root
-from bot.change.selection import select_named
+from bot.analysis.codebase import Codebase
+from bot.analysis.git import find_root
 from bot.diagnose.differences import differences
 from bot.diagnose.losses import losses
 from bot.model import Status
 from bot.policy import Policy
-from bot.sweep.interpreter import Interpreter
-from bot.sweep.sweeper import Sweeper
+from bot.run.interpreter import Interpreter
+from bot.run.sweeper import Sweeper
+from bot.selection.select import select_named
 
 CASES = Path(__file__).parents[1] / "tests" / "cases"
 DEFAULT_FILES = ("values/test_faulty.py", "values/test_sound.py", "replay/test_shares.py")
@@ -32,7 +32,7 @@ DEFAULT_FILES = ("values/test_faulty.py", "values/test_sound.py", "replay/test_s
 
 def sweep(file: Path, python: Path, record: bool) -> float:
     head, policy = Codebase(find_root(file.parent)), Policy(budget=3600)
-    targets = select_named(head, [str(file)], file.parent, policy).targets
+    targets = select_named(head, [str(file)], file.parent, policy).entries
     start = time.perf_counter()
     with Interpreter(python) as interpreter:
         sweeper = Sweeper(head, interpreter, policy, lambda text: None)

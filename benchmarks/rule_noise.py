@@ -12,7 +12,7 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
-from bot.change.codebase import Codebase
+from bot.analysis.codebase import Codebase
 from bot.policy import Policy
 from bot.rules import suspect
 

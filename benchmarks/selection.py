@@ -21,8 +21,8 @@ from typing import NamedTuple
 
 import bot
 from benchmarks.large_repository import generate, push
-from bot.change.cache import VARIABLE
-from bot.change.git import git, git_names
+from bot.analysis.cache import VARIABLE
+from bot.analysis.git import git, git_names
 
 SIZES = (500, 5000)
 LIMIT_SECONDS = 2

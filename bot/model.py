@@ -21,7 +21,7 @@ class Kind(StrEnum):
     FAILS_AT_SCALE = "fails-at-scale"
 
 
-class Evidence(StrEnum):
+class Basis(StrEnum):
     REPRODUCED = "reproduced"
     SUSPECTED = "suspected"
 
@@ -98,7 +98,7 @@ class Fix(Frozen):
 
 class Finding(Frozen):
     kind: Kind
-    evidence: Evidence
+    evidence: Basis
     level: Level
     path: str
     line: int

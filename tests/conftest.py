@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from bot.analysis.codebase import Codebase
 from bot.model import Report
 from bot.policy import CONFIG_PATH
 
@@ -76,7 +77,7 @@ class Repo:
 
 def pytest_collection_modifyitems(items):
     """The slow folders first, so that no worker is left with a long file when the others are done."""
-    slow = ("tests/review/", "tests/service/", "tests/sweep/", "tests/probe/", "tests/cli/")
+    slow = ("tests/review/", "tests/service/", "tests/run/", "tests/probe/", "tests/cli/")
     items.sort(key=lambda item: not item.nodeid.startswith(slow))
 
 
@@ -123,3 +124,14 @@ def _said(report):
     """Less the words that tell of one run, such as which rank was the first to raise."""
     findings = {"findings": {"__all__": {"message", "traceback"}}}
     return report.model_dump(exclude={**findings, "unchecked": {"__all__": {"why"}}})
+
+
+@pytest.fixture
+def tree(repo):
+    """A working tree with these files; a list of names gives empty ones."""
+
+    def write(files):
+        repo.write(files if isinstance(files, dict) else dict.fromkeys(files, ""))
+        return Codebase(repo.root)
+
+    return write

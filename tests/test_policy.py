@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bot.model import Level
-from bot.policy import ConfigError, Downstream, Platform, Policy, Pool, parse_policy
+from bot.policy import ConfigError, Downstream, GpuPlatform, Policy, Pool, parse_policy
 
 CLEAN = "counts: [1, 4]\nfail_on: [warning]\nenv:\n  Flag: TRUE\n"
 POOL = b"gpu:\n  pools:\n  - name: a\n    runs_on: x\n"
@@ -98,7 +98,7 @@ def test_nested_keys_are_read_as_people_type_them():
         b"  Pools:\n  - {Name: mi300, Runs-On: amd, GPUs: 8, platform: ROCm}"
     ).gpu
     assert (gpu.workflow, gpu.label) == ("gpu.yaml", "run-multi-gpu")
-    assert gpu.pools == (Pool(name="mi300", runs_on=("amd",), gpus=8, platform=Platform.ROCM),)
+    assert gpu.pools == (Pool(name="mi300", runs_on=("amd",), gpus=8, platform=GpuPlatform.ROCM),)
 
 
 def test_the_example_s_commented_entries_are_valid_and_survive_being_sent_as_text():

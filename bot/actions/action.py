@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from bot.actions.check import Stopped, run_check
-from bot.change.git import commit, git_line
+from bot.analysis.git import commit, git_line
 from bot.model import Report
 from bot.render import FORMATS
 from bot.render.annotations import annotations, inert

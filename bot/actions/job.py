@@ -13,7 +13,7 @@ from pydantic import Field, Json, ValidationError
 
 from bot.actions.check import Stopped, run_check
 from bot.actions.setup import SetupFailed, build_environment
-from bot.change.git import commit
+from bot.analysis.git import commit
 from bot.model import Frozen, Report, UsageError
 from bot.policy import parse_policy
 from bot.render import FORMATS

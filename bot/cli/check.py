@@ -15,19 +15,19 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from bot.change.also import Also
-from bot.change.git import GitError, find_root
-from bot.change.subject import read_subject
+from bot.analysis.git import GitError, find_root
 from bot.cli.head_start import named_python
 from bot.diagnose.ahead import reading_ahead
-from bot.mend.worktree import apply_fixes
+from bot.fixes.worktree import apply_fixes
 from bot.model import Report, UsageError
 from bot.policy import CONFIG_PATH, MAX_CONFIG_BYTES, MAX_COUNT, Policy, parse_policy
 from bot.render import FORMATS
 from bot.render.terminal import applied
 from bot.review import review
-from bot.sweep.discovery import NoGpu, find_gpus
-from bot.sweep.sweeper import Progress
+from bot.run.discovery import NoGpu, find_gpus
+from bot.run.sweeper import Progress
+from bot.selection.change import read_change
+from bot.selection.extra_tests import ExtraTests
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -77,15 +77,15 @@ def run(options: argparse.Namespace) -> int:
         policy = policy.model_copy(update={"fix_budget": 0}) if options.no_fix_search else policy
         python = None if options.static_only else find_python(options.python, root, os.environ)
         with nullcontext() if options.paths else reading_ahead(root, options.base, policy):
-            subject = read_subject(root, cwd, options.paths, options.base, policy)
-            also = Also(subject, list(_expanded(options.also)), cwd, policy)
+            change = read_change(root, cwd, options.paths, options.base, policy)
+            also = ExtraTests(change, list(_expanded(options.also)), cwd, policy)
             gpus = find_gpus(os.environ) if options.gpu else None
             with _progress() as progress:
                 deadline = time.time() + options.suites_within
-                report = review(subject, policy, python, progress, gpus, also, deadline, options.interpreter)
+                report = review(change, policy, python, progress, gpus, also, deadline, options.interpreter)
     except NoGpu as error:
         report = Report.could_not_check("the GPUs", f"no GPU was found: {error}")
-        report = report.model_copy(update={"head": subject.head_commit})
+        report = report.model_copy(update={"head": change.head_commit})
     except (GitError, OSError) as error:
         report = Report.could_not_check("the checkout", str(error))
     print(FORMATS[options.format](report), flush=True)

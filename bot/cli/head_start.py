@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from bot.sweep.interpreter import Interpreter
+from bot.run.interpreter import Interpreter
 
 
 @contextmanager

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from bot.change.subject import memo_for, read_sides
 from bot.policy import Policy
 from bot.rules import changed_scope, suspect
+from bot.selection.change import memo_for, read_sides
 
 
 @contextmanager
@@ -44,7 +44,7 @@ def read_ahead(root: Path, base_ref: str | None, policy: Policy) -> None:
     """From the last file to the first, so that it meets the review halfway."""
     deadline = time.monotonic() + policy.budget
     head, base = read_sides(root, base_ref, policy)
-    paths = sorted(filter(policy.covers, changed_scope(base.change if base else ())), reverse=True)
+    paths = sorted(filter(policy.covers, changed_scope(base.diff if base else ())), reverse=True)
     for side in (None, base):
         for path in paths:
             suspect(head, side, {path: ()}, policy.counts, deadline - time.monotonic())

@@ -4,20 +4,20 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bot.change.codebase import BaseCodebase
-from bot.change.target import Target
+from bot.analysis.codebase import BaseCodebase
 from bot.diagnose.confirm import Rerun, both_counts, by_count
 from bot.diagnose.differences import differences
 from bot.diagnose.failures import fails_alike
 from bot.diagnose.losses import losses
 from bot.diagnose.symptom import Sign, Symptom
 from bot.model import Status
-from bot.sweep.results import Grid, file_of
+from bot.run.results import Grid, file_of
+from bot.selection.entries import PytestEntry
 
 _DEF = re.compile(r"def \w+")
 
 
-def old_targets(targets: Sequence[Target], base: BaseCodebase) -> list[Target]:
+def old_targets(targets: Sequence[PytestEntry], base: BaseCodebase) -> list[PytestEntry]:
     return [replace(target, path=old) for target in targets if (old := base.old_path(target.path))]
 
 
@@ -58,7 +58,7 @@ def compare_with_base(symptoms: Sequence[Symptom], base: BaseCodebase, rerun: Re
 
 def _same_code(loss: Symptom, base: BaseCodebase) -> bool:
     """A new test of an old lossy function, or a new name for it, does not bring the loss in."""
-    for file in base.change:
+    for file in base.diff:
         lines = [place.line for place in loss.trail if place.path == file.path]
         if lines and file.old_path is None:
             return False

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
-from bot.change.codebase import Codebase
+from bot.analysis.codebase import Codebase
 from bot.diagnose.symptom import Sign, Symptom
-from bot.model import Evidence, Finding, Fix, Kind, Level, counted, listed, on_devices
+from bot.model import Basis, Finding, Fix, Kind, Level, counted, listed, on_devices
 from bot.rules import copies_of
-from bot.rules.suspicion import Suspicion
-from bot.sweep.results import Grid, file_of
+from bot.rules.evidence import StaticEvidence
+from bot.run.results import Grid, file_of
 
 MAX_SOURCE_CHARS = 300
 _SUSPECTED = {
@@ -109,7 +109,7 @@ def _finding(group: Sequence[Symptom], grid: Grid, head: Codebase) -> Finding:
     counts = ",".join(map(str, sorted({first.baseline, first.example or first.failing[0]})))
     return Finding(
         kind=first.kind,
-        evidence=Evidence.REPRODUCED,
+        evidence=Basis.REPRODUCED,
         level=_level(first),
         path=first.location.path,
         line=first.location.line,
@@ -158,14 +158,14 @@ def _traceback(symptom: Symptom, head: Codebase) -> str:
     return "\n".join([*frames, symptom.traceback]).rstrip()
 
 
-def suspected(suspicion: Suspicion, head: Codebase, fix: Fix | None = None) -> Finding:
+def suspected(suspicion: StaticEvidence, head: Codebase, fix: Fix | None = None) -> Finding:
     place = suspicion.location
     old = suspicion.introduced is False
     title = "a size may round down to 0" if suspicion.may_be_zero else _SUSPECTED[suspicion.kind]
     lines = [title, f"{suspicion.message} {suspicion.sibling}".rstrip()]
     return Finding(
         kind=suspicion.kind,
-        evidence=Evidence.SUSPECTED,
+        evidence=Basis.SUSPECTED,
         level=Level.NOTE if old else Level.WARNING,
         path=place.path,
         line=place.line,

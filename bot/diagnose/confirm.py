@@ -8,7 +8,7 @@ from bot.diagnose.differences import changes
 from bot.diagnose.failures import fails_alike
 from bot.diagnose.symptom import Sign, Symptom
 from bot.model import Kind, Status, Unchecked, on_devices
-from bot.sweep.results import HANG, MISBOUND, Grid, Result
+from bot.run.results import HANG, MISBOUND, Grid, Result
 
 # A test that fails at random half the time passes for a finding once in 128 tries.
 ROUNDS = 4

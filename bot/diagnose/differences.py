@@ -8,8 +8,8 @@ from bot.diagnose.joint_values import joint_differences
 from bot.diagnose.symptom import Sign, Symptom
 from bot.diagnose.values import Difference, compare
 from bot.model import Kind, Location, Status, on_devices
-from bot.sweep.observed import Call
-from bot.sweep.results import Grid, Result, Row
+from bot.run.observed import Call
+from bot.run.results import Grid, Result, Row
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 
-from bot.change.subject import Subject
-from bot.change.triggers import Triggered
 from bot.diagnose.causes import MAX_SOURCE_CHARS
 from bot.diagnose.suite_grid import WHOLE, Split, SuiteGrid
 from bot.diagnose.suppress import Suppressions
 from bot.model import (
-    Evidence,
+    Basis,
     Finding,
     Kind,
     Level,
@@ -23,7 +21,9 @@ from bot.model import (
     on_devices,
 )
 from bot.policy import Policy
-from bot.sweep.suite import Bench, SuiteRun, copy_of
+from bot.run.suite import Bench, SuiteRun, copy_of
+from bot.selection.change import Change
+from bot.selection.downstream import Triggered
 
 
 @dataclass
@@ -37,22 +37,22 @@ class Suites:
     checked: int = 0
 
 
-def examine_suites(due: Iterable[Triggered], subject: Subject, policy: Policy, bench: Bench | None) -> Suites:
+def examine_suites(due: Iterable[Triggered], change: Change, policy: Policy, bench: Bench | None) -> Suites:
     """One run at a time: counts and suites may share a build folder, and the name of their XML."""
     seen = Suites()
     for each in due:
         if bench:
-            _examine(each, subject, policy, bench, seen)
+            _examine(each, change, policy, bench, seen)
         else:
             why = "needs a GPU: downstream suites run only with --gpu"
             seen.unchecked.append(Unchecked(what=each.id, why=why, needs_gpu=True))
     return seen
 
 
-def _examine(due: Triggered, subject: Subject, policy: Policy, bench: Bench, seen: Suites) -> None:
+def _examine(due: Triggered, change: Change, policy: Policy, bench: Bench, seen: Suites) -> None:
     asked = due.suite.counts or policy.counts
     counts = bench.gpus.fitting(asked)
-    with copy_of(subject.head) as root:
+    with copy_of(change.head) as root:
         run = partial(bench.run, due.suite, root)
         grid = SuiteGrid(due.id, {count: run(count) for count in counts})
         splits = list(grid.splits(counts_are_its_own=bool(due.suite.counts)))
@@ -60,11 +60,11 @@ def _examine(due: Triggered, subject: Subject, policy: Policy, bench: Bench, see
         doubts = {split: why for split in splits if (why := _doubt(split, again(split.failing[0])))}
     confirmed = [split for split in splits if split not in doubts]
     groups = defaultdict(list)
-    for split, introduced in zip(confirmed, _introduced(confirmed, due, subject, policy, bench), strict=True):
+    for split, introduced in zip(confirmed, _introduced(confirmed, due, change, policy, bench), strict=True):
         groups[split.case.status, split.failing, split.passing, introduced].append(split)
     for (*_, introduced), group in groups.items():
-        found = _finding(group, introduced, grid, due, subject)
-        muted = Suppressions(subject.head).cover(found.kind, [found.location])
+        found = _finding(group, introduced, grid, due, change)
+        muted = Suppressions(change.head).cover(found.kind, [found.location])
         (seen.suppressed if muted else seen.findings).append(found)
     lacking = {count: Status.NOT_RUN for count in asked if count not in counts}
     shown = [name for name in grid.rows if name != WHOLE or WHOLE in (split.name for split in splits)]
@@ -87,14 +87,14 @@ def _doubt(split: Split, again: SuiteRun) -> str | None:
 
 
 def _introduced(
-    splits: Sequence[Split], due: Triggered, subject: Subject, policy: Policy, bench: Bench
+    splits: Sequence[Split], due: Triggered, change: Change, policy: Policy, bench: Bench
 ) -> Sequence[bool | None]:
-    if not splits or not subject.base:
+    if not splits or not change.base:
         return [None] * len(splits)
     # What `setup` compiled from the head stays installed, so a failure on the base may be the head's.
     is_base = not policy.setup or all(path.endswith(".py") for path in due.files)
-    with copy_of(subject.base) as root:
-        run = cache(partial(bench.run, due.suite, root, ahead=due.import_roots(subject.base)))
+    with copy_of(change.base) as root:
+        run = cache(partial(bench.run, due.suite, root, ahead=due.import_roots(change.base)))
         return [_compare(split, run, is_base) for split in splits]
 
 
@@ -109,7 +109,7 @@ def _compare(split: Split, on_base: Callable[[int], SuiteRun], is_base: bool) ->
 
 
 def _finding(
-    group: Sequence[Split], introduced: bool | None, grid: SuiteGrid, due: Triggered, subject: Subject
+    group: Sequence[Split], introduced: bool | None, grid: SuiteGrid, due: Triggered, change: Change
 ) -> Finding:
     first = group[0]
     passes, fails = ("passes", "fails") if len(group) == 1 else ("pass", "fail")
@@ -122,17 +122,17 @@ def _finding(
         f"On {on_devices(first.failing[:1])}, {first.case.why}",
         "This line is where the change that set off the suite begins; the cause may lie elsewhere in it.",
     ]
-    if subject.base and not introduced:
+    if change.base and not introduced:
         lines.append(
             "It could not be compared with the base."
             if introduced is None
             else "The base commit has this too."
         )
-    place = due.place(subject.base, f"{first.case.why} {first.case.detail}")
-    base = f" --base {subject.base.commit[:12]}" if subject.base else ""
+    place = due.place(change.base, f"{first.case.why} {first.case.detail}")
+    base = f" --base {change.base.commit[:12]}" if change.base else ""
     return Finding(
         kind=Kind.HANG if first.case.status is Status.TIMED_OUT else Kind.FAILS_AT_SCALE,
-        evidence=Evidence.REPRODUCED,
+        evidence=Basis.REPRODUCED,
         level=Level.NOTE if introduced is False else Level.ERROR,
         path=place.path,
         line=place.line,
@@ -142,6 +142,6 @@ def _finding(
         passing_counts=first.passing,
         introduced=introduced,
         command=f"ranksweep check{base} --also {due.id} --gpu",
-        source=subject.head.line(place.path, place.line)[:MAX_SOURCE_CHARS],
+        source=change.head.line(place.path, place.line)[:MAX_SOURCE_CHARS],
         traceback=first.case.detail,
     )

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bot.change.codebase import Codebase
-from bot.change.target import Target
+from bot.analysis.codebase import Codebase
 from bot.diagnose.confirm import Rerun, confirm
 from bot.diagnose.differences import differences
 from bot.diagnose.failures import failures
@@ -13,7 +12,8 @@ from bot.diagnose.symptom import Sign, Symptom
 from bot.diagnose.unchecked import unchecked, was_checked
 from bot.model import Location, Unchecked
 from bot.rules.expectation import expects_count
-from bot.sweep.results import Grid
+from bot.run.results import Grid
+from bot.selection.entries import PytestEntry
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Examination:
 
 
 def examine(
-    grid: Grid, targets: Sequence[Target], counts: Sequence[int], head: Codebase, rerun: Rerun
+    grid: Grid, targets: Sequence[PytestEntry], counts: Sequence[int], head: Codebase, rerun: Rerun
 ) -> Examination:
     defined = grid.defined
     loud = list(failures(grid, counts))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from bot.diagnose.indivisible import Reading, read_failure
 from bot.diagnose.symptom import Sign, Symptom
 from bot.model import Kind, Location, Status, on_devices
-from bot.sweep.results import HANG, MISBOUND, Failure, Grid, Result, Row, file_of
+from bot.run.results import HANG, MISBOUND, Failure, Grid, Result, Row, file_of
 
 # A timeout is a hang only when it is far beyond what sharing the cores between devices explains.
 HANG_FACTOR_PER_DEVICE = 4

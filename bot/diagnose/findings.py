@@ -3,21 +3,21 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from bot.change.codebase import Codebase
+from bot.analysis.codebase import Codebase
 from bot.diagnose.causes import reproduced, suspected, without_echoes
 from bot.diagnose.reading import Suspicions
 from bot.diagnose.suppress import Suppressions
 from bot.diagnose.suspicions import weigh
 from bot.diagnose.symptom import Symptom
 from bot.model import Finding, Fix, Level, Location
-from bot.rules.suspicion import Suspicion
-from bot.sweep.results import Grid
+from bot.rules.evidence import StaticEvidence
+from bot.run.results import Grid
 
 
 class Mending(Protocol):
     def likely_causes(self, symptom: Symptom) -> list[Location]: ...
     def mended(self, symptoms: Sequence[Symptom]) -> list[Symptom]: ...
-    def likely_fix(self, suspicion: Suspicion) -> Fix | None: ...
+    def likely_fix(self, suspicion: StaticEvidence) -> Fix | None: ...
 
 
 def conclude(
@@ -36,7 +36,7 @@ def conclude(
             symptom.kind, [symptom.location, defined[symptom.test], *symptom.trail, *causes]
         )
 
-    muted: set[Symptom | Suspicion] = {
+    muted: set[Symptom | StaticEvidence] = {
         *filter(is_muted, symptoms),
         *(s for s in suspicions if comments.cover(s.kind, [s.location, _opening(s)])),
     }
@@ -58,5 +58,5 @@ def conclude(
     return findings(False), findings(True)
 
 
-def _opening(suspicion: Suspicion) -> Location:
+def _opening(suspicion: StaticEvidence) -> Location:
     return Location(path=suspicion.location.path, line=suspicion.span.start)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from bot.diagnose.downstream import Suites
-from bot.model import Evidence, Finding, Level, Report, Status, SweptTest
-from bot.sweep.gpus import Gpus
+from bot.model import Basis, Finding, Level, Report, Status, SweptTest
+from bot.run.gpus import Gpus
 
 
 def on_gpus(report: Report, gpus: Gpus, asked: Sequence[int]) -> Report:
@@ -25,7 +25,7 @@ def on_gpus(report: Report, gpus: Gpus, asked: Sequence[int]) -> Report:
 
 
 def _with_flag(finding: Finding) -> Finding:
-    flag = " --gpu" if finding.evidence is Evidence.REPRODUCED else ""
+    flag = " --gpu" if finding.evidence is Basis.REPRODUCED else ""
     return finding.model_copy(update={"command": finding.command + flag})
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from bot.probe.names import is_count
-from bot.sweep.results import HANG, Failure
+from bot.run.results import HANG, Failure
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from bot.diagnose.values import MIN_TOLERANCE, Difference, cut, difference, unless_wandering
 from bot.probe.names import is_bookkeeping
-from bot.sweep.observed import Call, Held, Joint, Value
+from bot.run.observed import Call, Held, Joint, Value
 
 Key = tuple[int, str, int]
 

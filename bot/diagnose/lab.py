@@ -8,20 +8,20 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 
-from bot.change.cache import Folder
-from bot.change.codebase import Codebase
-from bot.change.subject import Subject
-from bot.change.target import Target
+from bot.analysis.cache import Folder
+from bot.analysis.codebase import Codebase
 from bot.diagnose.base import compare_with_base, old_targets
 from bot.diagnose.confirm import Rerun
 from bot.diagnose.examine import Examination, examine
 from bot.diagnose.symptom import Sign, Symptom
 from bot.policy import Policy
-from bot.sweep.cache.outcomes import Outcomes
-from bot.sweep.gpus import Gpus
-from bot.sweep.interpreter import Interpreter
-from bot.sweep.results import Grid
-from bot.sweep.sweeper import Progress, Sweeper
+from bot.run.cache.outcomes import Outcomes
+from bot.run.gpus import Gpus
+from bot.run.interpreter import Interpreter
+from bot.run.results import Grid
+from bot.run.sweeper import Progress, Sweeper
+from bot.selection.change import Change
+from bot.selection.entries import PytestEntry
 
 # The service and the workflow allow a review this many times its `budget`.
 BUDGETS = 3
@@ -29,7 +29,7 @@ BUDGETS = 3
 
 @dataclass(frozen=True)
 class Lab:
-    subject: Subject
+    change: Change
     policy: Policy
     # None if nothing of the project's may run.
     python: Path | None
@@ -56,8 +56,8 @@ class Lab:
         return self._swept.all_counts if self.targets else ()
 
     @property
-    def targets(self) -> tuple[Target, ...]:
-        return self.subject.selection.targets if self.python and self.counts else ()
+    def targets(self) -> tuple[PytestEntry, ...]:
+        return self.change.selection.entries if self.python and self.counts else ()
 
     @property
     def seconds_for_fixes(self) -> float:
@@ -72,7 +72,7 @@ class Lab:
         folder = Folder.of_user(os.environ)
         if not folder or not self.targets or self.gpus or not self.policy.shortcuts:
             return None
-        return Outcomes(folder, self.subject.head, self.interpreter.python, self.policy)
+        return Outcomes(folder, self.change.head, self.interpreter.python, self.policy)
 
     def sweeper(self, codebase: Codebase, seconds: float | None = None) -> Sweeper:
         """Each has a budget of its own, so that a long sweep leaves time to confirm what it found."""
@@ -83,7 +83,7 @@ class Lab:
         return partial(self.sweeper(codebase).sweep, title, self.targets)
 
     def examine(self, grid: Grid) -> Examination:
-        head = self.subject.head
+        head = self.change.head
         seen = examine(grid, self.targets, self.counts, head, self.rerun("confirming", head))
         if self.cache:
             failing = {symptom.test for symptom in seen.symptoms if symptom.sign is Sign.FAILURE}
@@ -91,7 +91,7 @@ class Lab:
         return seen
 
     def compare_with_base(self, symptoms: Sequence[Symptom]) -> Sequence[Symptom]:
-        if not (base := self.subject.base):
+        if not (base := self.change.base):
             return symptoms
         rerun = partial(self.sweeper(base).sweep, "comparing with the base", old_targets(self.targets, base))
         return compare_with_base(symptoms, base, rerun)

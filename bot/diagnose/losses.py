@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from bot.diagnose.symptom import Sign, Symptom
 from bot.model import Kind, counted, listed
-from bot.sweep.observed import Replay, Trial
-from bot.sweep.results import Grid
+from bot.run.observed import Replay, Trial
+from bot.run.results import Grid
 
 
 def losses(grid: Grid) -> Iterator[Symptom]:

@@ -1,7 +1,5 @@
 """The end of a review: the downstream suites, what was not checked, and the verdict."""
 
-from bot.change.also import Also
-from bot.change.triggers import triggered
 from bot.diagnose.downstream import Suites, examine_suites
 from bot.diagnose.examine import Examination
 from bot.diagnose.gpu_report import on_gpus, with_suites
@@ -9,8 +7,10 @@ from bot.diagnose.lab import Lab
 from bot.diagnose.reading import Suspicions
 from bot.diagnose.verdict import verdict
 from bot.model import Finding, Report, SweptTest, Unchecked, Verdict
-from bot.sweep.results import Grid, Row
-from bot.sweep.suite import Bench
+from bot.run.results import Grid, Row
+from bot.run.suite import Bench
+from bot.selection.downstream import triggered
+from bot.selection.extra_tests import ExtraTests
 
 
 def write_report(
@@ -20,9 +20,9 @@ def write_report(
     rules: Suspicions,
     findings: tuple[Finding, ...],
     suppressed: tuple[Finding, ...],
-    also: Also | None,
+    also: ExtraTests | None,
 ) -> Report:
-    subject, policy = lab.subject, lab.policy
+    change, policy = lab.change, lab.policy
     report = Report(
         verdict=Verdict.PASSED,
         findings=findings,
@@ -32,11 +32,11 @@ def write_report(
         counts=lab.counts,
         probe_counts=() if lab.gpus else policy.probes,
         static_only=lab.python is None,
-        head=subject.head_commit,
-        base=subject.base.commit if subject.base else None,
+        head=change.head_commit,
+        base=change.base.commit if change.base else None,
     )
     if lab.gpus:
-        report = on_gpus(report, lab.gpus, policy.counts if subject.selection.targets else ())
+        report = on_gpus(report, lab.gpus, policy.counts if change.selection.entries else ())
     suites = _suites(lab, also)
     report = with_suites(report, suites)
     due = bool(grid.defined or seen.unchecked)
@@ -51,18 +51,18 @@ def _swept(test: str, row: Row) -> SweptTest:
 
 
 def _unchecked(
-    lab: Lab, grid: Grid, seen: Examination, rules: Suspicions, also: Also | None
+    lab: Lab, grid: Grid, seen: Examination, rules: Suspicions, also: ExtraTests | None
 ) -> tuple[Unchecked, ...]:
     """A file gets one reason, and the one from running it is the best."""
     told = {item.what for item in seen.unchecked}
-    unread = [*rules.unchecked, *(lab.subject.selection.unchecked if lab.python else ())]
+    unread = [*rules.unchecked, *(lab.change.selection.unchecked if lab.python else ())]
     unread += also.missing(grid.defined) if also else ()
     return (*seen.unchecked, *{item.what: item for item in unread[::-1] if item.what not in told}.values())
 
 
-def _suites(lab: Lab, also: Also | None) -> Suites:
+def _suites(lab: Lab, also: ExtraTests | None) -> Suites:
     """Those that are not the project's own pytest. They stop at the deadline."""
     gpus, python, policy = lab.gpus, lab.python, lab.policy
     bench = Bench(gpus, python, policy.env, lab.progress, lab.deadline) if gpus and python else None
-    due = triggered(lab.subject, policy, also.suites if also else ())
-    return examine_suites(due, lab.subject, policy, bench)
+    due = triggered(lab.change, policy, also.suites if also else ())
+    return examine_suites(due, lab.change, policy, bench)

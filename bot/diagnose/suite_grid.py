@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from bot.diagnose.failures import HANG_FACTOR_PER_DEVICE
 from bot.diagnose.unchecked import ASKS_FOR_GPU
 from bot.model import Status, Unchecked, on_devices
-from bot.sweep.junit import Case
-from bot.sweep.suite import SuiteRun
+from bot.run.junit import Case
+from bot.run.suite import SuiteRun
 
 # The command as a whole is judged like one more case: a fault in a collective often leaves no XML.
 WHOLE = ""

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 
-from bot.change.codebase import Codebase, Unreadable
+from bot.analysis.codebase import Codebase, Unreadable
 from bot.model import Kind, Location
 
 _COMMENT = re.compile(r"#\s*ranksweep\s*:\s*ignore\s*\[([^\]]*)\]", re.IGNORECASE)

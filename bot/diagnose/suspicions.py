@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from bot.change.codebase import Codebase, Unreadable
+from bot.analysis.codebase import Codebase, Unreadable
+from bot.analysis.spans import def_around, span, statements_around
 from bot.diagnose.symptom import Sign, Symptom
 from bot.model import Kind, Location, Status
 from bot.rules import division_among
-from bot.rules.spans import def_around, span, statements_around
-from bot.rules.suspicion import Suspicion
-from bot.sweep.results import Grid, Result
+from bot.rules.evidence import StaticEvidence
+from bot.run.results import Grid, Result
 
 _OF_RANKS = (Kind.HANG, Kind.DEVICE_BINDING)
 _WENT_WRONG = (Status.FAILED, Status.CRASHED, Status.TIMED_OUT)
@@ -21,12 +21,12 @@ _Runners = dict[str, dict[int, set[str]]]
 
 
 def weigh(
-    symptoms: Sequence[Symptom], suspicions: Sequence[Suspicion], grid: Grid, head: Codebase
-) -> tuple[list[Symptom], list[Suspicion]]:
+    symptoms: Sequence[Symptom], suspicions: Sequence[StaticEvidence], grid: Grid, head: Codebase
+) -> tuple[list[Symptom], list[StaticEvidence]]:
     """Symptoms move to the lines that the rules point at. Only the suspicions that no run settled remain."""
     runners = _runners(grid) if suspicions else {}
     witnesses = {suspicion: _witnesses(suspicion, runners, head) for suspicion in suspicions}
-    run_by: dict[str, list[Suspicion]] = defaultdict(list)
+    run_by: dict[str, list[StaticEvidence]] = defaultdict(list)
     for suspicion in suspicions:
         for test in witnesses[suspicion]:
             run_by[test].append(suspicion)
@@ -48,8 +48,8 @@ def weigh(
 
 
 def _same_fault_of_ranks(
-    symptom: Symptom, candidates: Sequence[Suspicion], reached: Sequence[Suspicion]
-) -> list[Suspicion]:
+    symptom: Symptom, candidates: Sequence[StaticEvidence], reached: Sequence[StaticEvidence]
+) -> list[StaticEvidence]:
     """The suspected hangs and unbound devices that the symptom reproduces."""
     places = {symptom.location, *symptom.trail}
     # Where the other ranks exit, the one that waits for them fails instead of hanging.
@@ -64,8 +64,8 @@ def _same_fault_of_ranks(
 
 
 def _place_failure(
-    symptom: Symptom, reached: Sequence[Suspicion], defined: Location
-) -> tuple[Symptom, Sequence[Suspicion]]:
+    symptom: Symptom, reached: Sequence[StaticEvidence], defined: Location
+) -> tuple[Symptom, Sequence[StaticEvidence]]:
     sizes = [each for each in reached if each.kind is Kind.INDIVISIBLE and not each.may_be_zero]
     divisions = [suspicion for suspicion in reached if suspicion.kind is Kind.DROPPED_TOKENS]
     if symptom.kind is Kind.INDIVISIBLE:
@@ -86,8 +86,8 @@ def _place_failure(
 
 
 def _place_silent(
-    symptom: Symptom, divisions: Sequence[Suspicion], head: Codebase
-) -> tuple[Symptom, Sequence[Suspicion]]:
+    symptom: Symptom, divisions: Sequence[StaticEvidence], head: Codebase
+) -> tuple[Symptom, Sequence[StaticEvidence]]:
     if symptom.sign is Sign.LOSS:
         used = [suspicion for suspicion in divisions if _on_lines(suspicion, symptom.trail)]
         if not used:
@@ -123,7 +123,7 @@ def _moved(symptom: Symptom, location: Location, detail: str) -> Symptom:
     return replace(symptom, location=location, detail=detail)
 
 
-def _within(suspicion: Suspicion, places: Iterable[Location]) -> bool:
+def _within(suspicion: StaticEvidence, places: Iterable[Location]) -> bool:
     """Whether any of the places is in the suspected function or in a copy of it."""
     return any(
         place.path == copy.path and place.line - copy.line + suspicion.location.line in suspicion.span
@@ -132,7 +132,7 @@ def _within(suspicion: Suspicion, places: Iterable[Location]) -> bool:
     )
 
 
-def _on_lines(suspicion: Suspicion, lines: Sequence[Location]) -> bool:
+def _on_lines(suspicion: StaticEvidence, lines: Sequence[Location]) -> bool:
     return any(copy in lines for copy in (suspicion.location, *suspicion.copies))
 
 
@@ -144,7 +144,7 @@ def _runners(grid: Grid) -> _Runners:
     return runners
 
 
-def _witnesses(suspicion: Suspicion, runners: _Runners, head: Codebase) -> set[str]:
+def _witnesses(suspicion: StaticEvidence, runners: _Runners, head: Codebase) -> set[str]:
     """The tests that ran the suspected code."""
     path, line = suspicion.location.path, suspicion.location.line
     if not head.line(path, suspicion.span.start).lstrip().startswith(("def ", "async ", "@")):
@@ -157,7 +157,7 @@ def _witnesses(suspicion: Suspicion, runners: _Runners, head: Codebase) -> set[s
     }
 
 
-def _disproved(suspicion: Suspicion, witnesses: set[str], grid: Grid, head: Codebase) -> bool:
+def _disproved(suspicion: StaticEvidence, witnesses: set[str], grid: Grid, head: Codebase) -> bool:
     results = [(count, result) for test in witnesses for count, result in grid.row(test).items()]
     if suspicion.kind in _OF_RANKS:
         on_ranks = [result for _, result in results if max(result.ranks, default=1) > 1]

@@ -4,10 +4,10 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from bot.change.target import Target, names_for
 from bot.diagnose.failures import wants_more_devices
 from bot.model import Status, Unchecked, on_devices
-from bot.sweep.results import Grid, Result, Row, file_of
+from bot.run.results import Grid, Result, Row, file_of
+from bot.selection.entries import PytestEntry, names_for
 
 # Of a test's reasons, the one that the user can act on comes first.
 _TELLING = (Status.NEEDS_GPU, Status.NOT_RUN, Status.TIMED_OUT, Status.CRASHED, Status.FAILED, Status.SKIPPED)
@@ -19,7 +19,7 @@ ASKS_FOR_GPU = re.compile(
 
 
 def unchecked(
-    grid: Grid, targets: Sequence[Target], counts: Sequence[int], explained: Collection[str]
+    grid: Grid, targets: Sequence[PytestEntry], counts: Sequence[int], explained: Collection[str]
 ) -> Iterator[Unchecked]:
     """`explained` holds the tests whose failures a symptom accounts for."""
     tests = grid.defined

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from bot.sweep.observed import Call, Value
+from bot.run.observed import Call, Value
 
 # Correct float32 gradients drift by about 5e-7 of the largest element, and long chains of steps by more.
 MIN_TOLERANCE = 1e-4

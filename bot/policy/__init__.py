@@ -1,7 +1,16 @@
 """A repository's config, `.github/ranksweep.yml`."""
 
 from bot.policy.limits import CONFIG_PATH, MAX_CONFIG_BYTES, MAX_CONFIG_DEPTH, ConfigError
-from bot.policy.schema import GPU_PACKAGES, Downstream, Executor, Gpu, Platform, Policy, Pool, RunTestsFor
+from bot.policy.schema import (
+    GPU_PACKAGES,
+    Downstream,
+    ExecutorKind,
+    Gpu,
+    GpuPlatform,
+    Policy,
+    Pool,
+    RunTestsFor,
+)
 from bot.policy.values import MAX_COUNT, WORKFLOWS, Count, Counts, Name, Patterns, Seconds, Text
 
 __all__ = [
@@ -15,11 +24,11 @@ __all__ = [
     "Count",
     "Counts",
     "Downstream",
-    "Executor",
+    "ExecutorKind",
     "Gpu",
+    "GpuPlatform",
     "Name",
     "Patterns",
-    "Platform",
     "Policy",
     "Pool",
     "RunTestsFor",

@@ -47,12 +47,12 @@ GPU_PACKAGES = (
 )
 
 
-class Platform(StrEnum):
+class GpuPlatform(StrEnum):
     CUDA = "cuda"
     ROCM = "rocm"
 
 
-class Executor(StrEnum):
+class ExecutorKind(StrEnum):
     LOCAL = "local"
     ACTIONS = "actions"
 
@@ -75,26 +75,26 @@ class Section(Frozen):
         return {key: value for key, value in given.items() if value != "" or key not in cls.model_fields}
 
 
-class Entry(Section):
+class Named(Section):
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=64)]
 
 
-AnEntry = TypeVar("AnEntry", bound=Entry)
+NamedSection = TypeVar("NamedSection", bound=Named)
 
 
-def _distinct(entries: tuple[AnEntry, ...]) -> tuple[AnEntry, ...]:
+def _distinct(entries: tuple[NamedSection, ...]) -> tuple[NamedSection, ...]:
     names = [entry.name.lower() for entry in entries]
     if repeated := next((name for name in names if names.count(name) > 1), None):
         raise ValueError(f"two entries are named `{repeated}`")
     return entries
 
 
-class Pool(Entry):
+class Pool(Named):
     """Self-hosted runners that are alike."""
 
     runs_on: RunnerLabels
     gpus: Count
-    platform: Annotated[Platform, BeforeValidator(lower)] = Platform.CUDA
+    platform: Annotated[GpuPlatform, BeforeValidator(lower)] = GpuPlatform.CUDA
     jobs: Annotated[int, Field(ge=1, le=256)] = 1
     timeout: Seconds = 3600
 
@@ -107,7 +107,7 @@ class Gpu(Section):
     fix_budget: SecondsOrZero = 0
 
 
-class Downstream(Entry):
+class Downstream(Named):
     """A suite that is not the project's pytest. No `paths` means any change; no `counts`, the config's."""
 
     command: Command
@@ -138,7 +138,7 @@ class Policy(Section):
     gpu_packages: Annotated[tuple[Name, ...], BeforeValidator(as_list)] = GPU_PACKAGES
     setup: Command | None = None
     run_tests_for: Annotated[RunTestsFor, BeforeValidator(lower)] = RunTestsFor.WRITERS
-    executor: Annotated[Executor, BeforeValidator(lower)] = Executor.LOCAL
+    executor: Annotated[ExecutorKind, BeforeValidator(lower)] = ExecutorKind.LOCAL
     runs_on: RunnerLabels = ("ubuntu-latest",)
     gpu: Gpu = Gpu()
     downstream: Annotated[tuple[Downstream, ...], AfterValidator(_distinct)] = ()

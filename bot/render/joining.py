@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from bot.model import Evidence, Finding, Kind, Level, Location, Report, Status, Unchecked, Verdict
+from bot.model import Basis, Finding, Kind, Level, Location, Report, Status, Unchecked, Verdict
 
 
 class Standing(Enum):
@@ -72,7 +72,7 @@ def _is_result(status: Status) -> bool:
 
 
 def _is_reproduced(finding: Finding) -> bool:
-    return finding.evidence is Evidence.REPRODUCED
+    return finding.evidence is Basis.REPRODUCED
 
 
 def _same_cause(a: Finding, b: Finding) -> bool:

@@ -6,7 +6,7 @@ from importlib.metadata import version
 from itertools import groupby
 from urllib.parse import quote
 
-from bot.mend.patch import Replacement, replacements
+from bot.fixes.patch import Replacement, replacements
 from bot.model import Finding, Fix, Location, Report, Verdict
 from bot.render.words import explanation, fix_notes
 

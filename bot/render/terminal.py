@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from bot.mend.worktree import Outcome
+from bot.fixes.worktree import Outcome
 from bot.model import Finding, Report, counted
 from bot.render.words import (
     capped,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from functools import cache
 
-from bot.change.codebase import BaseCodebase
+from bot.analysis.codebase import BaseCodebase
 from bot.rules.edits import Edits
 from bot.rules.flow.terms import Function
 from bot.rules.memory import BaseMemory

@@ -4,12 +4,12 @@ import ast
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
-from bot.change.codebase import Unreadable
+from bot.analysis.codebase import Unreadable
+from bot.analysis.spans import def_around
 from bot.model import Location
 from bot.rules.definitions import Definitions
 from bot.rules.flow.program import Program
 from bot.rules.flow.terms import Def
-from bot.rules.spans import def_around
 
 _MAX_PARSED = 30
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 
-from bot.change.codebase import Codebase
+from bot.analysis.codebase import Codebase
 
 _DEF = re.compile(rb"def ([\w\x80-\xff]+)")
 

@@ -4,15 +4,15 @@ import ast
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from bot.change.codebase import Unreadable
+from bot.analysis.codebase import Unreadable
 from bot.model import Kind
 from bot.rules.divisions import Division, divisions_by_count, splits_data
+from bot.rules.evidence import Lead
 from bot.rules.flow.program import Program, is_test_file
 from bot.rules.flow.terms import Function, Op, Term, exclusive
 from bot.rules.flow.trace import Trace
 from bot.rules.guards import checks, is_guarded
 from bot.rules.slicing import Cut, carries, cuts_by, leaves_a_rest
-from bot.rules.suspicion import Lead
 from bot.rules.vocabulary import names_count
 
 _MAX_DIVISIONS = 50

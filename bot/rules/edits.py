@@ -5,17 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
 from functools import cache
 
-from bot.change.codebase import BaseCodebase, Codebase, Unreadable
+from bot.analysis.codebase import BaseCodebase, Codebase, Unreadable
+from bot.analysis.spans import span
 from bot.rules.flow.program import Program
 from bot.rules.flow.symbols import Module, Question, bound_by, statements
 from bot.rules.flow.terms import Def
-from bot.rules.spans import span
 
 
 class Edits:
     def __init__(self, base: BaseCodebase) -> None:
         self._sides = base, base.head
-        self._changed = base.restored | {file.path for file in base.change}
+        self._changed = base.restored | {file.path for file in base.diff}
         self._names = cache(self._find_names)
         self._alters = cache(self._answers_differently)
 

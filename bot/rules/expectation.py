@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from bot.change.codebase import Codebase, Unreadable
+from bot.analysis.codebase import Codebase, Unreadable
 from bot.model import Location
 from bot.rules.counts import is_count, measured, number_at
 from bot.rules.flow.program import Program

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from bot.model import Kind, on_devices
 from bot.rules.counts import chosen, factors, follows_count, is_count, is_device_count, number_at
+from bot.rules.evidence import Lead
 from bot.rules.flow.program import Program
 from bot.rules.flow.terms import Op, Term, walk
 from bot.rules.flow.trace import Trace
 from bot.rules.reach import counts_reaching
 from bot.rules.shapes import shape_of
-from bot.rules.suspicion import Lead
 from bot.rules.vocabulary import names_size
 
 # Powers of two, so that `max(8, n)` and `n // tp * tp` also show that they scale.

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import PurePosixPath
 
-from bot.change.codebase import Codebase, Unreadable
+from bot.analysis.codebase import Codebase, Unreadable
 from bot.model import Kind
+from bot.rules.evidence import Lead
 from bot.rules.flow.program import Program, is_test_file
 from bot.rules.flow.terms import Op, Term
 from bot.rules.flow.trace import Trace
 from bot.rules.ranks.devices import index, indexing, options
 from bot.rules.ranks.identity import GLOBAL_VARIABLES, variable
 from bot.rules.ranks.outlook import Outlook
-from bot.rules.suspicion import Lead
 from bot.rules.vocabulary import names, names_count, says
 
 _NODES = re.compile(

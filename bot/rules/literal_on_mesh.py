@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from bot.model import Kind, listed, on_devices
 from bot.rules.counts import arithmetic, chosen, follows_count, number_at
+from bot.rules.evidence import Lead
 from bot.rules.flow.program import Program
 from bot.rules.flow.terms import Op, Term, walk
 from bot.rules.flow.trace import Trace
 from bot.rules.placements import Placement, placements
 from bot.rules.reach import counts_reaching
-from bot.rules.suspicion import Lead
 
 # Stands for a large host, to tell an axis that grows with the count from one of a fixed size.
 _MANY = 720

@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from bot.analysis.spans import span
 from bot.model import Kind, listed
+from bot.rules.evidence import Lead
 from bot.rules.flow.program import Program
 from bot.rules.flow.terms import Op, Term, walk
 from bot.rules.flow.trace import Trace
@@ -12,8 +14,6 @@ from bot.rules.ranks.collectives import is_collective, subgroup
 from bot.rules.ranks.identity import is_first_rank, is_own_rank
 from bot.rules.ranks.loops import is_uneven
 from bot.rules.ranks.outlook import WORLD
-from bot.rules.spans import span
-from bot.rules.suspicion import Lead
 from bot.rules.vocabulary import says
 
 _MAX_COLLECTIVES = 200

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from bot.change.cache import digest
-from bot.change.codebase import BaseCodebase, Codebase
+from bot.analysis.cache import digest
+from bot.analysis.codebase import BaseCodebase, Codebase
 from bot.rules.edits import bindings
 from bot.rules.flow.program import Program
 from bot.rules.flow.symbols import Module, Question

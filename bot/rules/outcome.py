@@ -4,9 +4,9 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
 from bot.model import Location
+from bot.rules.evidence import Lead
 from bot.rules.flow.symbols import Question
 from bot.rules.flow.terms import Function
-from bot.rules.suspicion import Lead
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import ast
 from contextlib import suppress
 from functools import cache, lru_cache
 
-from bot.change.codebase import Codebase, Unreadable
+from bot.analysis.codebase import Codebase, Unreadable
 from bot.rules.flow.program import Program, is_test_file
 from bot.rules.vocabulary import names_count, words
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from bot.model import Kind
 from bot.rules.counts import arithmetic, counts_in, is_count
 from bot.rules.dropped_remainder import callers_of
+from bot.rules.evidence import Lead
 from bot.rules.flow.program import Program
 from bot.rules.flow.terms import Op, Term, walk
 from bot.rules.flow.trace import Trace
-from bot.rules.suspicion import Lead
 from bot.rules.vocabulary import names, words
 
 _STEPS = frozenset({"batch", "bs", "bsz", "microbatch", "minibatch", "chunk", "block", "step", "stride"})

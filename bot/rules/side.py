@@ -8,9 +8,11 @@ from contextlib import suppress
 from functools import cache
 from typing import cast
 
-from bot.change.codebase import Codebase, Unreadable
+from bot.analysis.codebase import Codebase, Unreadable
+from bot.analysis.spans import span, statements_around
 from bot.model import Location
 from bot.rules.dropped_remainder import dropped_remainder
+from bot.rules.evidence import Lead
 from bot.rules.fixed_override import fixed_override
 from bot.rules.flow.program import Program
 from bot.rules.flow.terms import Def, Function
@@ -22,8 +24,6 @@ from bot.rules.memory import Memory
 from bot.rules.outcome import FileOutcomes, Found, Outcome
 from bot.rules.relevance import Relevance
 from bot.rules.rounded_to_zero import rounded_to_zero
-from bot.rules.spans import span, statements_around
-from bot.rules.suspicion import Lead
 from bot.rules.unbound_device import unbound_device
 
 Rule = Callable[[Program, Trace, Sequence[int]], Iterable[Lead]]

@@ -8,14 +8,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
 
-from bot.change.codebase import BaseCodebase, Codebase, Unreadable
+from bot.analysis.codebase import BaseCodebase, Codebase, Unreadable
+from bot.analysis.spans import def_around, span_around
 from bot.model import Kind, Unchecked
 from bot.rules.base_side import BaseSide
 from bot.rules.copies import copies, homes_of_copies, places_of
+from bot.rules.evidence import StaticEvidence
 from bot.rules.outcome import Found
 from bot.rules.side import Side
-from bot.rules.spans import def_around, span_around
-from bot.rules.suspicion import Suspicion
 
 Scope = Mapping[str, Collection[int] | None]
 
@@ -37,7 +37,7 @@ def _collecting_seldom() -> Iterator[None]:
 @_collecting_seldom()
 def suspect(
     head: Codebase, base: BaseCodebase | None, scope: Scope, counts: Sequence[int], seconds: float = math.inf
-) -> tuple[list[Suspicion], list[Unchecked]]:
+) -> tuple[list[StaticEvidence], list[Unchecked]]:
     """Reads the functions that hold a line of the scope; None stands for all lines of a file."""
     deadline = time.monotonic() + seconds
     now = Side(head, counts, deadline)
@@ -78,7 +78,7 @@ def _is_new(found: Found, path: str, now: Side, before: BaseSide, base: BaseCode
     return not any(base.line(place.path, place.line).strip() == text for place in old)
 
 
-def _suspicion(found: Found, side: Side, introduced: bool | None) -> Suspicion:
+def _suspicion(found: Found, side: Side, introduced: bool | None) -> StaticEvidence:
     lead, place = found.lead, found.location
     lines = span_around(side.program.codebase.tree(place.path), place.line)
     same = copies(side.program, place)
@@ -86,7 +86,7 @@ def _suspicion(found: Found, side: Side, introduced: bool | None) -> Suspicion:
         # The fault depends on what the copy calls, so each copy has to show it too.
         same = tuple(c for c in same if c in side.places(c.path))
     trail = tuple(site.location for site in lead.trail)
-    return Suspicion(
+    return StaticEvidence(
         lead.kind,
         place,
         lead.message,
@@ -100,7 +100,7 @@ def _suspicion(found: Found, side: Side, introduced: bool | None) -> Suspicion:
     )
 
 
-def _left_unfixed(path: str, now: Side, before: BaseSide, base: BaseCodebase) -> Iterator[Suspicion]:
+def _left_unfixed(path: str, now: Side, before: BaseSide, base: BaseCodebase) -> Iterator[StaticEvidence]:
     """The copies that still have a fault which the change mended in this file."""
     old_path = base.old_path(path)
     if old_path is None or old_path not in base.restored or (now.leads(path) == [] and path in now.gaps):
@@ -137,7 +137,7 @@ def _may_have_twin(path: str, now: Side, before: BaseSide) -> bool:
     return is_dearer or any(map(now.leads, homes or ()))
 
 
-def _merged(suspicions: list[Suspicion]) -> list[Suspicion]:
+def _merged(suspicions: list[StaticEvidence]) -> list[StaticEvidence]:
     """One for each line and its copies; one that the change brought in stands for the rest."""
     kept, seen = [], set()
     for suspicion in sorted(suspicions, key=lambda suspicion: not suspicion.introduced):

@@ -5,6 +5,7 @@ from itertools import takewhile
 
 from bot.model import Kind
 from bot.rules.counts import arithmetic
+from bot.rules.evidence import Lead
 from bot.rules.flow.program import Program
 from bot.rules.flow.terms import UNKNOWN_KEYWORDS, Op, Term, alongside, exclusive, walk
 from bot.rules.flow.trace import Trace
@@ -13,7 +14,6 @@ from bot.rules.ranks.callers import is_bound_beforehand
 from bot.rules.ranks.devices import Use, index, indexing, options, target, use_of_current
 from bot.rules.ranks.identity import is_own_rank
 from bot.rules.ranks.outlook import Outlook
-from bot.rules.suspicion import Lead
 from bot.rules.vocabulary import names_rank
 
 _JOINS = (

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from bot.change.cache import VARIABLE
+from bot.analysis.cache import VARIABLE
 from bot.sandbox import disk, entry
 from bot.sandbox.check import NAME, check_arguments, review_deadline, write_config
 from bot.sandbox.checkout import Checkout

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from bot.change.cache import VARIABLE
+from bot.analysis.cache import VARIABLE
 from bot.sandbox import entry, selection, view
 from bot.sandbox.bubblewrap import CHECKOUT, Task
 from bot.sandbox.checkout import Checkout

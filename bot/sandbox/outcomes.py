@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bot.change.cache import VARIABLE
+from bot.analysis.cache import VARIABLE
 from bot.sandbox.disk import PLAIN
 from bot.sandbox.entry import OUTCOMES
 from bot.sandbox.limits import Limit

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from bot.change.subject import read_subject
 from bot.policy import parse_policy
+from bot.selection.change import read_change
 
 # Not 1, which a crash gives too.
 NO_TESTS = 5
@@ -12,5 +12,5 @@ NO_TESTS = 5
 def main(arguments: list[str]) -> int:
     """Runs in the sandbox, in the checkout."""
     base, config = arguments
-    subject = read_subject(Path.cwd(), Path.cwd(), (), base, parse_policy(Path(config).read_bytes()))
-    return 0 if subject.selection.targets else NO_TESTS
+    change = read_change(Path.cwd(), Path.cwd(), (), base, parse_policy(Path(config).read_bytes()))
+    return 0 if change.selection.entries else NO_TESTS

@@ -8,7 +8,7 @@ from bot.github.events import Cause
 from bot.github.posts import Context, GpuOffer, Outcome
 from bot.github.refs import default_branch
 from bot.model import Report
-from bot.policy import CONFIG_PATH, Executor, parse_policy
+from bot.policy import CONFIG_PATH, ExecutorKind, parse_policy
 from bot.sandbox.availability import explained
 from bot.sandbox.checkout import Checkout, check_out
 from bot.sandbox.confine import Unavailable
@@ -88,7 +88,7 @@ async def _review(
     )
     if config.content is None:
         return context.around(could_not_check(f"the base branch's {CONFIG_PATH} is not valid", plan.head))
-    in_actions = policy.executor is Executor.ACTIONS
+    in_actions = policy.executor is ExecutorKind.ACTIONS
     if in_actions and not plan.withheld:
         return Request(
             workflow=policy.gpu.workflow,

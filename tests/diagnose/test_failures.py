@@ -4,7 +4,7 @@ from bot.diagnose.failures import failures
 from bot.diagnose.indivisible import read_failure
 from bot.diagnose.unchecked import unchecked
 from bot.model import Location, Status
-from bot.sweep.results import Failure, Grid, Result, Run
+from bot.run.results import Failure, Grid, Result, Run
 
 COUNTS = (1, 2, 4, 8)
 

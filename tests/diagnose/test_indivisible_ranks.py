@@ -7,7 +7,7 @@ import pytest
 from bot.diagnose.indivisible import read_failure
 from bot.probe.failure import describe
 from bot.probe.job import Project
-from bot.sweep.results import HANG, Failure
+from bot.run.results import HANG, Failure
 
 
 def raised_by(function, *args):

@@ -1,7 +1,7 @@
 import pytest
 
 from bot.actions import workflow_text
-from bot.change.codebase import Codebase
+from bot.analysis.codebase import Codebase
 from bot.onboarding.init.dependencies import Place, find_dependencies
 from bot.onboarding.init.pools import candidates, labels_in
 from bot.policy import CONFIG_PATH, GPU_PACKAGES, Policy, parse_policy

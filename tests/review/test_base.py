@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from bot.model import Evidence, Level, Verdict
+from bot.model import Basis, Level, Verdict
 from tests.projects import COUNT, GUARDED, LOSSY, SHARE_TEST, failing_above
 
 
@@ -56,7 +56,7 @@ def test_paths_named_on_the_default_branch_have_no_base(repo):
 def test_removing_a_guard_brings_a_loss_in(repo):
     report = review(repo, {"shares.py": GUARDED, "test_share.py": SHARE_TEST}, {"shares.py": LOSSY})
     assert levels(report) == [(Level.ERROR, True)]
-    assert (report.findings[0].evidence, report.findings[0].line) == (Evidence.REPRODUCED, 2)
+    assert (report.findings[0].evidence, report.findings[0].line) == (Basis.REPRODUCED, 2)
 
 
 def test_a_new_test_of_an_old_lossy_function_is_a_note(repo):
@@ -73,13 +73,13 @@ def test_renaming_an_old_lossy_function_is_a_note(repo):
 def test_a_copy_that_the_change_left_unfixed_is_reported(repo):
     base = {"shares.py": LOSSY, "other/shares.py": LOSSY, "test_share.py": SHARE_TEST}
     (found,) = review(repo, base, {"shares.py": GUARDED}).findings
-    assert (found.path, found.level, found.evidence) == ("other/shares.py", Level.WARNING, Evidence.SUSPECTED)
+    assert (found.path, found.level, found.evidence) == ("other/shares.py", Level.WARNING, Basis.SUSPECTED)
 
 
 def test_identical_copies_are_one_finding(repo):
     change = {"shares.py": LOSSY, "other/shares.py": LOSSY, "test_share.py": SHARE_TEST}
     (found,) = review(repo, {}, change).findings
-    assert (found.path, found.evidence) == ("shares.py", Evidence.REPRODUCED)
+    assert (found.path, found.evidence) == ("shares.py", Basis.REPRODUCED)
     assert list(map(str, found.copies)) == ["other/shares.py:2"]
 
 

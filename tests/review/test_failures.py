@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from bot.model import Evidence, Kind, Level, Status, Verdict
+from bot.model import Basis, Kind, Level, Status, Verdict
 from tests.projects import COUNT
 
 
@@ -26,7 +26,7 @@ def test_findings_are_reproduced_errors_of_the_change(report):
     assert report.verdict is Verdict.FAILED
     assert len(report.findings) == 9
     assert {(f.evidence, f.level, f.introduced) for f in report.findings} == {
-        (Evidence.REPRODUCED, Level.ERROR, True)
+        (Basis.REPRODUCED, Level.ERROR, True)
     }
 
 

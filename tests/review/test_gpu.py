@@ -4,7 +4,7 @@ import pytest
 
 from tests.conftest import Repo
 from tests.projects import COUNT, failing_above, outcomes
-from tests.sweep.tools import nvidia_smi
+from tests.run.tools import nvidia_smi
 
 SKIPS = """
     import pytest

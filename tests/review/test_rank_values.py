@@ -2,7 +2,7 @@
 
 import pytest
 
-from bot.model import Evidence, Kind, Status
+from bot.model import Basis, Kind, Status
 from tests.projects import outcomes
 
 
@@ -25,7 +25,7 @@ FAULTS = [
 @pytest.mark.parametrize(("comment", "kind", "words"), FAULTS)
 def test_a_silent_fault_in_ranks_is_reproduced_on_its_line(report, comment, kind, words):
     (found,) = [each for each in report.findings if each.source.endswith(f"# {comment}")]
-    assert (found.kind, found.evidence, found.failing_counts) == (kind, Evidence.REPRODUCED, (3,))
+    assert (found.kind, found.evidence, found.failing_counts) == (kind, Basis.REPRODUCED, (3,))
     assert words in found.message
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from bot.model import Evidence, Kind, Level, Status
+from bot.model import Basis, Kind, Level, Status
 from tests.projects import outcomes
 
 
@@ -20,7 +20,7 @@ def report(reviewed):
 
 def finding(report, name):
     (found,) = [each for each in report.findings if any(name in test for test in each.tests)]
-    assert (found.evidence, found.level) == (Evidence.REPRODUCED, Level.ERROR)
+    assert (found.evidence, found.level) == (Basis.REPRODUCED, Level.ERROR)
     return found
 
 

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from bot.model import Evidence, Kind, Level, Status
+from bot.model import Basis, Kind, Level, Status
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +48,7 @@ def test_a_loss_is_reproduced_at_the_division(report, name, source, words):
     (found,) = [finding for finding in report.findings if f"test_shares.py::test_{name}" in finding.tests]
     assert (found.kind, found.evidence, found.level) == (
         Kind.DROPPED_TOKENS,
-        Evidence.REPRODUCED,
+        Basis.REPRODUCED,
         Level.ERROR,
     )
     assert (found.path, found.failing_counts) == ("faulty.py", (2, 3, 4, 8))

@@ -1,4 +1,4 @@
-from bot.model import Evidence, Kind, Verdict
+from bot.model import Basis, Kind, Verdict
 from tests.projects import LOSSY, SHARE_TEST
 
 OVERRIDES = """
@@ -23,7 +23,7 @@ def test_a_passing_run_removes_a_suspicion_and_a_skipped_one_leaves_it(repo):
     repo.write({"test_sizes.py": OVERRIDES})
     assert [found.line for found in repo.report("--static-only").findings] == [10, 14]
     (found,) = repo.report("--counts", "1,2").findings
-    assert (found.kind, found.evidence, found.line) == (Kind.INDIVISIBLE, Evidence.SUSPECTED, 14)
+    assert (found.kind, found.evidence, found.line) == (Kind.INDIVISIBLE, Basis.SUSPECTED, 14)
 
 
 def test_a_replay_that_loses_nothing_removes_a_suspicion(repo):
@@ -31,7 +31,7 @@ def test_a_replay_that_loses_nothing_removes_a_suspicion(repo):
     guarded = LOSSY.replace("each =", "CHECKS['even'](items, world_size)\n        each =")
     checks = "    CHECKS = {'even': lambda xs, n: dict(zip(xs[::n], xs[n - 1 :: n], strict=True))}\n"
     repo.write({"shares.py": guarded + checks, "test_share.py": SHARE_TEST})
-    assert [found.evidence for found in repo.report("--static-only").findings] == [Evidence.SUSPECTED]
+    assert [found.evidence for found in repo.report("--static-only").findings] == [Basis.SUSPECTED]
     assert not repo.report().findings
 
 

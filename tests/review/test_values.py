@@ -2,7 +2,7 @@
 
 import pytest
 
-from bot.model import Evidence, Kind, Level, Status, Verdict
+from bot.model import Basis, Kind, Level, Status, Verdict
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +28,7 @@ def report(reviewed):
 )
 def test_a_result_that_changes_with_the_count_is_a_warning(report, name, kind, words):
     (found,) = [finding for finding in report.findings if f"test_faulty.py::test_{name}" in finding.tests]
-    assert (found.kind, found.evidence, found.level) == (kind, Evidence.REPRODUCED, Level.WARNING)
+    assert (found.kind, found.evidence, found.level) == (kind, Basis.REPRODUCED, Level.WARNING)
     assert (found.path, found.failing_counts, found.passing_counts) == ("faulty.py", (4,), (1,))
     assert name in found.message
     assert words in found.message

@@ -2,7 +2,7 @@ import textwrap
 
 import pytest
 
-from bot.change.codebase import Codebase
+from bot.analysis.codebase import Codebase
 from bot.rules import suspect
 
 IMPORTS = """\

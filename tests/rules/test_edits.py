@@ -4,8 +4,8 @@ import math
 
 import pytest
 
-from bot.change.codebase import BaseCodebase, Codebase
-from bot.change.diff import ChangedFile
+from bot.analysis.codebase import BaseCodebase, Codebase
+from bot.analysis.diff import ChangedFile
 from bot.rules import survey, suspect
 from bot.rules.base_side import BaseSide
 from bot.rules.side import Side

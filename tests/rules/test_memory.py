@@ -4,14 +4,14 @@ import zlib
 
 import pytest
 
-from bot.change import importers
-from bot.change.subject import read_subject
 from bot.diagnose.ahead import read_ahead
 from bot.diagnose.reading import apply_rules
 from bot.policy import Policy
 from bot.rules import suspect
 from bot.rules.side import Side
-from bot.sweep.results import Grid
+from bot.run.results import Grid
+from bot.selection import importers
+from bot.selection.change import read_change
 from tests.rules.test_edits import CHECK, COUNTS, LAX, MENDS, SHARE
 
 PROJECT = {
@@ -66,7 +66,7 @@ def pull(repo):
 
 def read(repo, *arguments, **config):
     policy = Policy(**config)
-    subject = read_subject(repo.root, repo.root, arguments, "HEAD", policy)
+    subject = read_change(repo.root, repo.root, arguments, "HEAD", policy)
     return subject.selection, apply_rules(subject, Grid(), [], policy)
 
 
@@ -121,13 +121,13 @@ def test_the_command_reads_ahead_and_reports_once(pull):
 
 def test_what_a_deadline_cut_off_is_read_next_time(pull):
     pull.write({"b.py": LAX})
-    subject = read_subject(pull.root, pull.root, [], "HEAD", Policy())
+    subject = read_change(pull.root, pull.root, [], "HEAD", Policy())
     assert suspect(subject.head, subject.base, {"a.py": None}, COUNTS, seconds=0)[1]
     assert [str(one.location) for one in read(pull)[1].reported] == ["a.py:2"]
 
 
 def test_a_file_that_is_edited_during_a_check_is_not_kept_as_clear(pull):
-    subject = read_subject(pull.root, pull.root, [], "HEAD", Policy())
+    subject = read_change(pull.root, pull.root, [], "HEAD", Policy())
     subject.head.tree("b.py")
     pull.write({"b.py": LAX})
     assert apply_rules(subject, Grid(), [], Policy()).reported == []

@@ -1,7 +1,7 @@
 import pytest
 
-from bot.change.codebase import BaseCodebase, Codebase
-from bot.change.diff import changed_files
+from bot.analysis.codebase import BaseCodebase, Codebase
+from bot.analysis.diff import changed_files
 from bot.rules import changed_scope, suspect
 
 COUNTS = (1, 2, 4, 8)

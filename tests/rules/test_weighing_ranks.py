@@ -5,7 +5,7 @@ import pytest
 from bot.diagnose.suspicions import weigh
 from bot.diagnose.symptom import Sign, Symptom
 from bot.model import Kind, Location, Status
-from bot.sweep.results import Grid, Result, Run
+from bot.run.results import Grid, Result, Run
 
 CODE = """
 def total(x):

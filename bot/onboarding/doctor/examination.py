@@ -14,7 +14,7 @@ from bot.onboarding.doctor import host, repository, webhook
 from bot.onboarding.doctor.database import check_database
 from bot.onboarding.doctor.grants import check_grants
 from bot.onboarding.doctor.result import Result, attempt, failed, not_checked, ok
-from bot.policy import Executor, Policy
+from bot.policy import ExecutorKind, Policy
 from bot.service import settings
 
 MOST_REPOSITORIES = 10
@@ -42,7 +42,7 @@ class Examination:
             self._examine(installation, full_name)
         policies = [policy for policy in self._policies.values() if policy]
         dispatches = any(map(repository.uses_workflow, policies))
-        runs_tests = {policy.executor for policy in policies} != {Executor.ACTIONS}
+        runs_tests = {policy.executor for policy in policies} != {ExecutorKind.ACTIONS}
         check_host = partial(self._check, "This host")
         check_host("settings", lambda: host.check_settings(self._env))
         check_host("git", lambda: host.check_git(self._env))

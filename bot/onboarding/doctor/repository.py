@@ -10,7 +10,7 @@ from bot.actions import workflow_text
 from bot.onboarding import api
 from bot.onboarding.doctor.result import Result, failed, not_checked, ok, warning
 from bot.onboarding.workflow import dispatch_inputs, same_text, workflow_path
-from bot.policy import CONFIG_PATH, MAX_CONFIG_BYTES, ConfigError, Executor, Policy, Pool, parse_policy
+from bot.policy import CONFIG_PATH, MAX_CONFIG_BYTES, ConfigError, ExecutorKind, Policy, Pool, parse_policy
 
 _OWN, _SHARED = "administration", "organization_self_hosted_runners"
 _NO_POOLS = ok("not needed: the config has no GPU pools")
@@ -28,7 +28,7 @@ def read_policy(repository: Repository) -> tuple[Policy | None, Result]:
 
 
 def uses_workflow(policy: Policy) -> bool:
-    return bool(policy.gpu.pools) or policy.executor is Executor.ACTIONS
+    return bool(policy.gpu.pools) or policy.executor is ExecutorKind.ACTIONS
 
 
 def check_label(repository: Repository, policy: Policy) -> Result:

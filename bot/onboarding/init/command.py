@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from bot.change.git import find_root
+from bot.analysis.git import find_root
 from bot.model import UsageError
 from bot.onboarding import api
 from bot.onboarding.init import remote

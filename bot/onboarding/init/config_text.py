@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from bot.onboarding.init.dependencies import Place
 from bot.onboarding.init.pools import Candidate
 from bot.onboarding.init.survey import Survey
-from bot.policy import GPU_PACKAGES, Gpu, Platform
+from bot.policy import GPU_PACKAGES, Gpu, GpuPlatform
 
 _WIDTH = 100
 _MOST = 8
-_EXAMPLE = Candidate(("self-hosted", "gpu"), Platform.CUDA, None)
+_EXAMPLE = Candidate(("self-hosted", "gpu"), GpuPlatform.CUDA, None)
 
 
 def config_text(found: Survey) -> str:
@@ -77,7 +77,7 @@ def _gpu(found: Survey) -> Iterator[str]:
             f"- name: {name}",
             f"  runs_on: {json.dumps(pool.labels)}",
             f"  gpus: {pool.gpus or 8}  # on each runner" + (", going by its labels" if pool.gpus else ""),
-            *([] if pool.platform is Platform.CUDA else [f"  platform: {pool.platform}"]),
+            *([] if pool.platform is GpuPlatform.CUDA else [f"  platform: {pool.platform}"]),
         ]
         yield from (("    " if pool.gpus else "#    ") + line for line in lines)
 

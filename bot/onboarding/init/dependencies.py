@@ -6,8 +6,8 @@ import tomllib
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from bot.change.codebase import Codebase, Unreadable
-from bot.change.folders import basename, is_within, parent
+from bot.analysis.codebase import Codebase, Unreadable
+from bot.analysis.folders import basename, is_within, parent
 from bot.onboarding.workflow import at
 
 _REQUIREMENTS = re.compile(

@@ -6,7 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from bot.actions import workflow_text
-from bot.change.codebase import Codebase, Unreadable
+from bot.analysis.codebase import Codebase, Unreadable
 from bot.model import UsageError
 from bot.onboarding.init.config_text import config_text
 from bot.onboarding.init.pools import Labels

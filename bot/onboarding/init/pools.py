@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from bot.onboarding.workflow import at, parse
-from bot.policy import Platform
+from bot.policy import GpuPlatform
 
 Labels = tuple[str, ...]
 
@@ -28,7 +28,7 @@ _USUAL_LABEL = re.compile(r"[\w][\w.:=+ -]{0,99}", re.ASCII)
 @dataclass(frozen=True)
 class Candidate:
     labels: Labels
-    platform: Platform
+    platform: GpuPlatform
     # None if the labels do not say.
     gpus: int | None
 
@@ -54,7 +54,7 @@ def _candidate(labels: Labels) -> Candidate:
     text = " ".join(labels).lower()
     counts = {int(count) for pattern in _COUNTS for count in pattern.findall(text)} & _ON_ONE_HOST
     gpus = counts.pop() if len(counts) == 1 else None
-    return Candidate(labels, Platform.ROCM if re.search(_ROCM, text) else Platform.CUDA, gpus)
+    return Candidate(labels, GpuPlatform.ROCM if re.search(_ROCM, text) else GpuPlatform.CUDA, gpus)
 
 
 def labels_in(workflow: bytes) -> Iterator[Labels]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from github import Auth, Github, GithubException
 from github.Repository import Repository
 
-from bot.change.git import git_line
+from bot.analysis.git import git_line
 from bot.model import UsageError
 from bot.onboarding import api, stored
 from bot.onboarding.addresses import GITHUB_COM, Site, site

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from bot.change.codebase import Codebase, Unreadable
-from bot.change.collection import Collection
-from bot.change.folders import parent
-from bot.change.imports import imports
-from bot.change.projects import Projects
+from bot.analysis.codebase import Codebase, Unreadable
+from bot.analysis.folders import parent
+from bot.analysis.imports import imports
+from bot.analysis.projects import Projects
 from bot.onboarding.init.dependencies import Dependencies, find_dependencies
 from bot.onboarding.init.pools import Candidate, Labels, candidates, labels_in
 from bot.policy import GPU_PACKAGES, WORKFLOWS
+from bot.selection.collection import Collection
 
 _FRAMEWORKS = {"jax": "JAX", "torch": "PyTorch"}
 # How compiled kernels, and NVIDIA's own libraries, are usually named.

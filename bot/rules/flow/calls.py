@@ -4,11 +4,11 @@ import ast
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
+from bot.analysis.spans import span
 from bot.rules.flow.builder import Closure, Frame
 from bot.rules.flow.names import Names, declared_fields
 from bot.rules.flow.symbols import Class, Module
 from bot.rules.flow.terms import UNKNOWN_KEYWORDS, Function, Op, Term
-from bot.rules.spans import span
 
 MAX_DEPTH = 5
 # A long function is followed only from nearby. Far off, it is seldom a helper and uses up the reading.

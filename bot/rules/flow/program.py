@@ -7,14 +7,14 @@ from functools import lru_cache
 from itertools import takewhile
 from pathlib import PurePosixPath
 
-from bot.change.codebase import Codebase, Unreadable
+from bot.analysis.codebase import Codebase, Unreadable
+from bot.analysis.spans import all_statements, statements_around
 from bot.model import Location
 from bot.rules.flow.builder import TooLarge
 from bot.rules.flow.reading import INITIALIZERS, Instance, Reading
 from bot.rules.flow.symbols import Class, Symbols, decorators, imports, statements
 from bot.rules.flow.terms import Def, Function
 from bot.rules.flow.trace import Stretch, Trace
-from bot.rules.spans import all_statements, statements_around
 
 
 class Program:

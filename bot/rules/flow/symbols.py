@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from bot.change.codebase import Codebase, Unreadable
-from bot.change.modules import Modules
+from bot.analysis.codebase import Codebase, Unreadable
+from bot.analysis.modules import Modules
 from bot.rules.flow.terms import Def
 
 # The rules know these by name, also in a repository that holds their source.

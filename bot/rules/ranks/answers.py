@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from bot.change.codebase import Unreadable
+from bot.analysis.codebase import Unreadable
 from bot.rules.flow.program import Program
 from bot.rules.flow.terms import Function, Op, Term, exclusive
 from bot.rules.flow.trace import Trace

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from bot.change.codebase import Unreadable
-from bot.change.modules import module_name
+from bot.analysis.codebase import Unreadable
+from bot.analysis.modules import module_name
 from bot.rules.flow.program import Program
 from bot.rules.flow.terms import Function, Term, exclusive
 from bot.rules.flow.trace import Trace

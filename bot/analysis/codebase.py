@@ -1,0 +1,206 @@
+"""The project's files, as the working tree or the base commit has them."""
+
+import ast
+import os
+import stat
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, cached_property, lru_cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from bot.analysis.cache import digest
+from bot.analysis.diff import ChangedFile
+from bot.analysis.folders import basename, parent
+from bot.analysis.git import GitError, blobs, git, git_names, untracked_names
+from bot.analysis.memo import Memo
+from bot.analysis.syntax import parse
+
+MAX_SOURCE_BYTES = 2 * 2**20
+
+_T = TypeVar("_T")
+
+
+class Unreadable(Exception):
+    """A file cannot be read or parsed. The message says why."""
+
+
+class Codebase:
+    """The working tree: tracked files and untracked ones that git does not ignore."""
+
+    def __init__(self, root: Path, memo: Memo | None = None) -> None:
+        self.root = root.resolve()
+        self.memo = memo or Memo()
+        self._contents: dict[str, bytes] = {}
+        self._stamps: dict[str, str] = {}
+        self._links: set[str] = set()
+        self._trees: dict[str, ast.Module | str] = {}
+        self._rewritten: set[str] = set()
+        self._shared: dict[object, Any] = {}
+        self._real_folder = cache(lambda folder: os.path.realpath(self.root / folder, strict=True))
+        self._lines = lru_cache(maxsize=16)(lambda path: self.read(path).splitlines())
+
+    def shared(self, make: "Callable[[Codebase], _T]") -> _T:
+        """The one `Projects`, `Modules` or `Program` of these files, with all that it has worked out."""
+        if make not in self._shared:
+            self._shared[make] = make(self)
+        return cast(_T, self._shared[make])
+
+    @cached_property
+    def untracked(self) -> list[str]:
+        return untracked_names(self.root)
+
+    @cached_property
+    def paths(self) -> frozenset[str]:
+        """Relative to the root, with forward slashes. A submodule is one entry."""
+        names, root = [*git_names(self.root, "ls-files", "-z"), *self.untracked], str(self.root)
+        return frozenset(name.rstrip("/") for name in names if os.access(f"{root}/{name}", os.F_OK))
+
+    @cached_property
+    def sources(self) -> Mapping[str, bytes]:
+        """The Python files that can be read, in the order of their paths."""
+        contents = {}
+        for path in sorted(path for path in self.paths if path.endswith(".py")):
+            with suppress(Unreadable):
+                contents[path] = self.read(path)
+        return contents
+
+    @property
+    def links(self) -> set[str]:
+        """The Python files that are symbolic links, which trying to read them has shown."""
+        _ = self.sources
+        return {path for path in self._links & self.paths if path.endswith(".py")}
+
+    def read(self, path: str) -> bytes:
+        """A Python file is read once, so that its stamp is that of its tree though someone edits it."""
+        if path not in self._contents and path.endswith(".py"):
+            self._contents[path] = self._from_disk(path)
+        return self._contents[path] if path in self._contents else self._from_disk(path)
+
+    def stamp(self, path: str) -> str:
+        """It changes with the file's contents, and is empty if there are none."""
+        if path not in self._stamps:
+            self._stamps[path] = ""
+            with suppress(Unreadable):
+                self._stamps[path] = digest(self.read(path))[:32] if path in self.paths else ""
+        return self._stamps[path]
+
+    def _from_disk(self, path: str) -> bytes:
+        try:
+            # Selection reads every source file, and resolving each path would take longer than the reading.
+            real = f"{self._real_folder(parent(path))}/{basename(path)}"
+            if stat.S_ISLNK((status := os.lstat(real)).st_mode):
+                self._links.add(path)
+                status = os.stat(real := os.path.realpath(real, strict=True))
+            if not real.startswith(self._prefix):
+                raise Unreadable("it links to a file outside the repository")
+            if status.st_size > MAX_SOURCE_BYTES:
+                raise Unreadable(f"it is larger than {MAX_SOURCE_BYTES >> 20} MiB")
+            # A file object would make three more system calls.
+            file = os.open(real, os.O_RDONLY)
+            try:
+                return os.read(file, status.st_size)
+            finally:
+                os.close(file)
+        except OSError as error:
+            raise Unreadable(error.strerror) from None
+        except ValueError:
+            raise Unreadable("no file can have such a name") from None
+
+    def tree(self, path: str) -> ast.Module:
+        """Other codebases may hold the same tree: never change it."""
+        if path not in self._trees:
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    self._trees[path], is_rewritten = parse(self.read(path), path)
+                self._rewritten |= {path} if is_rewritten else set()
+            except SyntaxError as error:
+                self._trees[path] = f"SyntaxError at line {error.lineno}: {error.msg}"
+            except (ValueError, RecursionError, MemoryError) as error:
+                raise Unreadable(f"it does not parse: {str(error) or 'nested too deeply'}") from None
+        if isinstance(tree := self._trees[path], str):
+            raise Unreadable(tree)
+        return tree
+
+    def exact_tree(self, path: str) -> ast.Module:
+        """For telling whether code has changed, which a tree without its type parameters cannot."""
+        tree = Codebase.tree(self, path)
+        if path in self._rewritten:
+            raise Unreadable("its syntax is newer than ranksweep's own Python")
+        return tree
+
+    def line(self, path: str, number: int) -> str:
+        """The text of a line, or nothing where there is no such line."""
+        try:
+            lines = self._lines(path)
+        except Unreadable:
+            return ""
+        return lines[number - 1].decode("utf-8-sig", "replace") if 1 <= number <= len(lines) else ""
+
+    @cached_property
+    def _prefix(self) -> str:
+        return os.path.join(self.root, "")
+
+
+class EditedCodebase(Codebase):
+    """The working tree with other contents in some of its files. Nothing is written."""
+
+    def __init__(self, head: Codebase, edited: Mapping[str, bytes]) -> None:
+        super().__init__(head.root)
+        self.head, self.edited = head, edited
+
+    @cached_property
+    def paths(self) -> frozenset[str]:
+        return self.head.paths
+
+    def read(self, path: str) -> bytes:
+        return self.edited[path] if path in self.edited else self.head.read(path)
+
+    def tree(self, path: str) -> ast.Module:
+        return super().tree(path) if path in self.edited else self.head.tree(path)
+
+
+class BaseCodebase(Codebase):
+    """The base commit, as the working tree with the change undone."""
+
+    def __init__(self, head: Codebase, commit: str, diff: Sequence[ChangedFile]) -> None:
+        super().__init__(head.root, head.memo)
+        self.head = head
+        self.commit = commit
+        self.diff = diff
+        self.restored = frozenset(file.old_path for file in diff if file.old_path)
+        self._old_paths = {file.path: file.old_path for file in diff}
+
+    @cached_property
+    def paths(self) -> frozenset[str]:
+        return self.head.paths - self._old_paths.keys() | self.restored
+
+    def old_path(self, path: str) -> str | None:
+        """What the base calls a file of the working tree; None if the file is new."""
+        return self._old_paths.get(path, path)
+
+    def read(self, path: str) -> bytes:
+        if path not in self.paths:
+            raise Unreadable("the base commit has no such file")
+        if path not in self.restored:
+            return self.head.read(path)
+        try:
+            if path.endswith(".py") and path in self._restored_sources:
+                return self._restored_sources[path]
+            return git(self.root, "cat-file", "blob", f"{self.commit}:{path}")
+        except GitError as error:
+            raise Unreadable(str(error)) from None
+
+    def tree(self, path: str) -> ast.Module:
+        return self.head.tree(path) if self._is_unchanged(path) else super().tree(path)
+
+    def stamp(self, path: str) -> str:
+        return self.head.stamp(path) if self._is_unchanged(path) else super().stamp(path)
+
+    def _is_unchanged(self, path: str) -> bool:
+        return path in self.paths and path not in self.restored
+
+    @cached_property
+    def _restored_sources(self) -> dict[str, bytes]:
+        return blobs(self.root, self.commit, (path for path in self.restored if path.endswith(".py")))

@@ -1,0 +1,166 @@
+"""Which file of the repository an import loads."""
+
+import re
+import sys
+from collections import defaultdict
+from functools import cache, cached_property
+
+from bot.analysis.codebase import Codebase, Unreadable
+from bot.analysis.folders import above, basename, is_within, join, parent, steps_between
+from bot.analysis.projects import Projects
+
+# Lower is likelier to come first on `sys.path`.
+_Rank = tuple[int, ...]
+_OWN_FOLDER, _DECLARED, _GUESSED = range(3)
+
+
+def module_name(path: str) -> str:
+    """The last part of the dotted name that loads this file."""
+    return basename(_without_suffix(path))
+
+
+class Modules:
+    def __init__(self, codebase: Codebase, projects: Projects | None = None) -> None:
+        self._codebase = codebase
+        self._projects = projects or codebase.shared(Projects)
+        self._search_paths: dict[str, list[str]] = {}
+        self._candidates = cache(self._find_candidates)
+        self._own_folders: dict[str, str | None] = {}
+        self._path_edits = cache(self._read_path_edits)
+
+    def resolve(self, importer: str, name: str, level: int = 0) -> str | None:
+        """The file that `importer` loads as `name` after `level` dots.
+
+        None for a module from outside the repository and for a namespace package, which has no file.
+        """
+        parts = name.split(".") if name else []
+        if level:
+            return self._relative(importer, parts, level)
+        candidates = self._candidates(*parts) if parts else []
+        # Most imports: there is nothing to rank.
+        if len(candidates) == 1 and candidates[0][0] in self._search_path(importer):
+            return candidates[0][2]
+        found = self._absolute(importer, parts) if candidates else None
+        if found is None:
+            return None
+        rank, path = found
+        # A nearer `a.py` or `a/__init__.py` hides an `a.b` that was only a guess.
+        top = self._absolute(importer, parts[:1]) if parts[1:] and rank[0] == _GUESSED else None
+        return None if top and top[0] < rank else path
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        files = defaultdict(list)
+        for path in self._codebase.paths:
+            if path.endswith(".py"):
+                files[module_name(path)].append(path)
+        return files
+
+    def _relative(self, importer: str, parts: list[str], level: int) -> str | None:
+        folders = list(above(importer))
+        if level > len(folders):
+            return None
+        stem = join(folders[level - 1], "/".join(parts))
+        files = [join(stem, "__init__.py"), *([f"{stem}.py"] if parts else [])]
+        return next((file for file in files if file in self._codebase.paths), None)
+
+    def _absolute(self, importer: str, parts: list[str]) -> tuple[_Rank, str] | None:
+        found = []
+        for root, is_module, path in self._candidates(*parts):
+            if (rank := self._rank(importer, root, parts[0], path)) is not None:
+                # In one folder, a package wins over a module.
+                found.append((rank, is_module, path))
+        if not found:
+            return None
+        rank, _, path = min(found)
+        return rank, path
+
+    def _find_candidates(self, *parts: str) -> list[tuple[str, bool, str]]:
+        """Each file that a dotted name could load, after the folder from which it would."""
+        tail = "/" + "/".join(parts)
+        stems = (("/" + _without_suffix(path), path) for path in self._by_name.get(parts[-1], ()))
+        return [
+            (stem.removesuffix(tail)[1:], basename(path) != "__init__.py", path)
+            for stem, path in stems
+            if stem.endswith(tail)
+        ]
+
+    def _rank(self, importer: str, root: str, top_name: str, path: str) -> _Rank | None:
+        """How likely `root` is on the importer's `sys.path`; None if it is not."""
+        declared = self._search_path(importer)
+        if top_name in sys.stdlib_module_names:
+            return (_DECLARED, declared.index(root)) if root in declared else None
+        if path != importer and root == self._own_folder(importer):
+            return (_OWN_FOLDER,)
+        if root in declared:
+            return (_DECLARED, declared.index(root))
+        if path == importer or (self._is_in_package(root, path) and not self._is_added(root, importer)):
+            return None
+        abroad = self._projects.project(path) != self._projects.project(importer)
+        return (_GUESSED, abroad, *steps_between(parent(importer), root))
+
+    def _search_path(self, path: str) -> list[str]:
+        if (folder := parent(path)) not in self._search_paths:
+            self._search_paths[folder] = self._find_search_path(path)
+        return self._search_paths[folder]
+
+    def _find_search_path(self, path: str) -> list[str]:
+        settings, project = self._projects.settings(path), self._projects.project(path)
+        configured = [join(settings.folder or "", entry) for entry in settings.option("pythonpath")]
+        return [*configured, project, join(project, "src")]
+
+    def _own_folder(self, path: str) -> str | None:
+        if (folder := parent(path)) not in self._own_folders:
+            self._own_folders[folder] = self._find_own_folder(path)
+        return self._own_folders[folder]
+
+    def _find_own_folder(self, path: str) -> str | None:
+        """What pytest, or `python script.py`, puts first on `sys.path` for this file."""
+        folder = self._outside_packages(path)
+        if folder in self._test_roots:
+            mode = self._projects.settings(path).flag("--import-mode")[-1:]
+            return None if mode in (["importlib"], ["append"]) else folder
+        return None if self._is_in_package(parent(path), path) else parent(path)
+
+    @cached_property
+    def _test_roots(self) -> set[str]:
+        one_of_each_folder = {parent(path): path for path in self._projects.test_files}
+        return set(map(self._outside_packages, one_of_each_folder.values()))
+
+    def _outside_packages(self, path: str) -> str:
+        plain = (folder for folder in above(path) if join(folder, "__init__.py") not in self._codebase.paths)
+        return next(plain, "")
+
+    def _is_in_package(self, folder: str, path: str) -> bool:
+        """Whether a folder that holds `path` is a package or lies in one."""
+        declared = self._search_path(path)
+        for outer in (folder, *above(folder)):
+            if outer in declared:
+                break
+            if join(outer, "__init__.py") in self._codebase.paths:
+                return True
+        return False
+
+    def _is_added(self, folder: str, importer: str) -> bool:
+        """Whether the importer or a conftest edits `sys.path`, and lies in this folder or spells its name."""
+        spelled = re.compile(rf"""["'/]{re.escape(basename(folder))}/?["']""")
+        return any(
+            (text := self._path_edits(file)) and (is_within(file, folder) or spelled.search(text))
+            for file in (importer, *self._projects.conftests(importer))
+        )
+
+    def _read_path_edits(self, path: str) -> str:
+        try:
+            content = self._codebase.read(path)
+        except Unreadable:
+            return ""
+        return content.decode(errors="replace") if b"sys.path" in content else ""
+
+
+def modules_of(projects: Projects) -> Modules:
+    codebase = projects.codebase
+    return codebase.shared(Modules) if projects is codebase.shared(Projects) else Modules(codebase, projects)
+
+
+def _without_suffix(path: str) -> str:
+    return parent(path) if basename(path) == "__init__.py" else path.removesuffix(".py")

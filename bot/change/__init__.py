@@ -1,1 +1,0 @@
-"""A diff, turned into the changed lines and the tests that they reach."""

@@ -1,0 +1,120 @@
+"""Whose fault it is when a library splits what a test gives it, and the size does not divide.
+
+A rounder size in the test passes either way, so no run can tell. The code has to.
+"""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from bot.analysis.spans import def_around, statements_around
+from bot.fixes.code import parameters
+from bot.fixes.context import EditContext
+from bot.fixes.counting import mentions_count
+from bot.fixes.edits import drop_override
+from bot.fixes.limits import is_protected
+from bot.fixes.literals import literals, names_a_size
+from bot.fixes.source import Def, Source, integer, last_name
+from bot.model import Kind, Location
+from bot.rules.vocabulary import words
+
+_ALL_DEVICES = ("devices", "local_devices", "device_count", "local_device_count", "get_world_size")
+_CUTS = ("array_split", "tensor_split", "chunk", "batched")
+
+
+@dataclass(frozen=True)
+class Blame:
+    """The library takes all devices, and nobody has asked it to or said which sizes it needs."""
+
+    location: Location
+    # What shows that it is meant to take any size. Without that, either side may be at fault.
+    evidence: str = ""
+
+
+def blame(context: EditContext) -> Blame | None:
+    """None where the size is the business of whoever chose it."""
+    if context.kind is not Kind.INDIVISIBLE or any(context.in_test(at.path) for at in context.trail[-1:]):
+        return None
+    takers = [
+        Location(path=source.path, line=node.lineno)
+        for source, node in _library(context)
+        if isinstance(node, ast.Call) and last_name(node) in _ALL_DEVICES
+    ]
+    if not takers or _asks_for_devices(context) or _is_refused(context) or any(drop_override.edits(context)):
+        return None
+    near = (
+        Location(path=source.path, line=node.lineno)
+        for source, node in _on_the_way(context)
+        if isinstance(node, ast.Call) and last_name(node) in _ALL_DEVICES
+    )
+    return Blame(next(near, (*takers[:1], *context.trail)[-1]), next(_evidence(context), ""))
+
+
+def _library(context: EditContext) -> Iterator[tuple[Source, ast.AST]]:
+    return (each for each in context.code.nodes() if not context.in_test(each[0].path))
+
+
+def _on_the_way(context: EditContext) -> Iterator[tuple[Source, ast.expr]]:
+    """What the library's functions in the traceback have before the failure, the nearest first."""
+    for place in (each for each in reversed(context.trail) if not context.in_test(each.path)):
+        source = context.code.project.source(place.path)
+        if function := def_around(source.tree, place.line):
+            end = [*statements_around(source.tree, place.line)][-1].end_lineno or 0
+            nodes = (each for each in ast.walk(function) if isinstance(each, ast.expr) and each.lineno <= end)
+            yield from ((source, node) for node in sorted(nodes, key=lambda node: -node.lineno))
+
+
+def _asks_for_devices(context: EditContext) -> bool:
+    """To skip on too few devices is not to choose a layout."""
+    return any(
+        (mentions_count(node) or "mesh" in words(last_name(node))) and not is_protected(source, node, context)
+        for source, node in context.code.nodes()
+        if context.in_test(source.path) and isinstance(node, ast.Name | ast.Attribute)
+    )
+
+
+def _is_refused(context: EditContext) -> bool:
+    """A library that checks the size has told its callers what it needs."""
+    for place in context.trail[-1:]:
+        match [*statements_around(context.code.project.source(place.path).tree, place.line)]:
+            case [*_, ast.Raise() | ast.Assert()]:
+                return True
+            case [*_, ast.Expr(value=call)]:
+                return bool({"assert", "check", "validate"} & set(words(last_name(call))))
+    return False
+
+
+def _evidence(context: EditContext) -> Iterator[str]:
+    given = [
+        each for each in literals(context) if each.value == context.size and context.in_test(each.source.path)
+    ]
+    # Another option may have the same value by chance, so it must be a size, and be read on the way.
+    read = {last_name(node) for _, node in _on_the_way(context)}
+    for name in dict.fromkeys(each.name for each in given if each.name in read and each.axis is None):
+        if names_a_size(name) and (default := _failing_default(name, context)) is not None:
+            yield f"its own default, `{name}={default}`, does not divide either"
+    # Batches are padded and cut along their first axis.
+    for source, node in _on_the_way(context) if context.axis in (0, None) else ():
+        if isinstance(node, ast.Call) and "pad" in words(last_name(node)) and mentions_count(node):
+            yield f"its padding at {source.path}:{node.lineno} does not make the size divide"
+        elif context.size and not given and _cuts_batches(source, node):
+            yield f"it cuts the batch that does not divide itself, at {source.path}:{node.lineno}"
+
+
+def _failing_default(name: str, context: EditContext) -> int | None:
+    """Unless the library multiplies it by the count, as it would a size for each device."""
+    for _, node in _library(context):
+        is_product = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult)
+        if is_product and name in map(last_name, ast.walk(node)) and mentions_count(node):
+            return None
+    parts = (each for each in context.code.parts if isinstance(each.node, Def | ast.ClassDef))
+    defaults = (dict(parameters(each)).get(name) for each in parts if not context.in_test(each.source.path))
+    sizes = (integer(each) for each in defaults if each)
+    return next((size for size in sizes if size and all(size % count for count in context.failing)), None)
+
+
+def _cuts_batches(source: Source, node: ast.expr) -> bool:
+    if not isinstance(node, ast.Call) or mentions_count(node):
+        return False
+    is_looped = getattr(source.parents[node], "iter", None) is node
+    return last_name(node) in _CUTS or (last_name(node) == "range" and len(node.args) == 3 and is_looped)

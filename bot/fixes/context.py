@@ -1,0 +1,55 @@
+"""What the kinds of edit are told about a finding."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from bot.fixes.code import Code
+from bot.model import Kind, Location
+from bot.probe.job import is_test_code
+
+
+class Framework(Enum):
+    JAX = auto()
+    TORCH = auto()
+
+
+@dataclass(frozen=True)
+class EditContext:
+    kind: Kind
+    location: Location
+    code: Code
+    # The counts of the review.
+    counts: tuple[int, ...]
+    framework: Framework | None = None
+    # The size that did not divide.
+    size: int | None = None
+    # The exception's type and its own message.
+    error: str = ""
+    message: str = ""
+    trail: tuple[Location, ...] = ()
+    # Empty for a suspicion.
+    failing: tuple[int, ...] = ()
+    passing: tuple[int, ...] = ()
+    # Where the test is defined.
+    test: Location | None = None
+    # The lines that rules point at, and those that the change touched: None stands for a whole file.
+    suspected: frozenset[Location] = frozenset()
+    changed: Mapping[str, Collection[int] | None] = field(default_factory=dict)
+    # The library is meant to take any size, so no size is the cause.
+    takes_any_size: bool = False
+    # The axis that did not divide.
+    axis: int | None = None
+    # The devices did not fit a mesh, and the shape that was refused, where it is known.
+    about_mesh: bool = False
+    shape: tuple[int, ...] = ()
+    # A rank works on the wrong device because its global rank is used as the device's index.
+    by_global_rank: bool = False
+
+    def in_test(self, path: str) -> bool:
+        return is_test_code(path) or (self.test is not None and path == self.test.path)
+
+    def bonus(self, place: Location) -> float:
+        """How much the rules and the diff speak for a line."""
+        lines = self.changed.get(place.path, ())
+        return 5 * (place in self.suspected) + 0.5 * (lines is None or place.line in lines)

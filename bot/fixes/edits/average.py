@@ -1,0 +1,68 @@
+"""Average over the devices what is summed over them. On one device the two are the same."""
+
+import ast
+from collections.abc import Iterator
+from itertools import islice
+
+from bot.fixes.context import EditContext
+from bot.fixes.edit import Edit, Step
+from bot.fixes.ranks import MAX_EDITS, functions, world_at
+from bot.fixes.source import Def, Source, Splice, last_name
+from bot.model import Kind, Location
+
+# After a divisor that stands for the count.
+_COST = 2
+_GROWS = "This sum grows with the number of devices."
+_SUMMED = "Differentiation has summed this gradient over the devices already."
+_EQUAL = "A mean of the devices' means is the whole mean only if their shares are equal."
+
+
+def edits(context: EditContext) -> Iterator[Edit]:
+    is_wrong_value = context.kind is Kind.FAILS_AT_SCALE and context.error == "AssertionError"
+    due = (
+        functions(context)
+        if (context.kind is Kind.MISMATCH or is_wrong_value) and 1 in context.passing
+        else ()
+    )
+    steps = (step for source, function in due for step in _steps(source, function, context))
+    return islice((Edit(_COST, (step,)) for step in steps), MAX_EDITS)
+
+
+def _steps(source: Source, function: Def, context: EditContext) -> Iterator[Step]:
+    for call in (each for each in ast.walk(function) if isinstance(each, ast.Call)):
+        place, statement = Location(path=source.path, line=call.lineno), source.statement_of(call)
+        match call:
+            case ast.Call(func=ast.Attribute(attr="psum") as name, args=[value, *_]):
+                if _is_summed_already(value, function):
+                    splice, reason = source.replacing(call, source.segment(value)), _SUMMED
+                    yield Step(place, (splice,), "drop this `psum`", reason, needs_proof=True)
+                end = source.span(name)[1]
+                splice = Splice(source.path, end - len("psum"), end, "pmean", call.lineno)
+                yield Step(place, (splice,), "write `pmean` for `psum`", _GROWS, _EQUAL, needs_proof=True)
+            case ast.Call(args=[ast.Name() | ast.Attribute() as tensor, *_]) if _is_plain_sum(
+                call, statement
+            ):
+                if source.stands_alone(statement) and (world := world_at(source, call, context)):
+                    line = f"{source.segment(tensor)} /= {world.text}"
+                    splices = (source.after(statement, line),)
+                    yield Step(
+                        place, splices, f"add `{line}`", _GROWS, _EQUAL, world.imports, needs_proof=True
+                    )
+
+
+def _is_plain_sum(call: ast.Call, statement: ast.stmt) -> bool:
+    """Over the world, in place, and done when it returns."""
+    others = [*call.args[1:], *(each.value for each in call.keywords)]
+    is_sum = last_name(call) == "all_reduce" and all(last_name(each) == "SUM" for each in others)
+    return is_sum and isinstance(statement, ast.Expr)
+
+
+def _is_summed_already(value: ast.expr, function: Def) -> bool:
+    """Where `shard_map` checks which values vary, the gradient of one that does not is a sum over devices."""
+    nodes = [*ast.walk(function)]
+    is_checked = not any(getattr(each, "arg", None) in ("check_vma", "check_rep") for each in nodes)
+    name = ast.unparse(value)
+    assigned = (each for each in nodes if isinstance(each, ast.Assign))
+    origins = [value, *(each.value for each in assigned if name in map(last_name, ast.walk(each.targets[0])))]
+    is_gradient = any(isinstance(each, ast.Call) and last_name(each).endswith("grad") for each in origins)
+    return is_gradient and is_checked and "shard_map" in map(last_name, nodes)

@@ -1,0 +1,125 @@
+"""Drop a fixed argument whose default scales with the device count."""
+
+import ast
+import re
+from collections.abc import Iterator
+
+from bot.fixes.code import parameters
+from bot.fixes.context import EditContext
+from bot.fixes.counting import mentions_count
+from bot.fixes.edit import Edit, Step
+from bot.fixes.limits import is_layout, is_protected, is_tolerance
+from bot.fixes.literals import cost_of
+from bot.fixes.project import Part
+from bot.fixes.source import Source, Splice, integer, last_name
+from bot.model import Kind, Location
+
+# An override may be the cause of any failure, but seldom of one that names no size.
+_UNEXPLAINED = 4
+
+
+def edits(context: EditContext) -> Iterator[Edit]:
+    if context.kind not in (Kind.INDIVISIBLE, Kind.FAILS_AT_SCALE):
+        return
+    for source, call in context.code.nodes():
+        for name, argument, value in _fixed(call, context) if isinstance(call, ast.Call) else ():
+            if is_tolerance(name) or is_layout(name) or is_protected(source, value, context):
+                continue
+            assert isinstance(call, ast.Call)
+            default = _scaling_default(call, name, context)
+            if default and (splice := _removal(source, call, argument)):
+                place, written = Location(path=source.path, line=value.lineno), f"{name}={integer(value)}"
+                step = Step(
+                    place,
+                    (splice,),
+                    summary=f"drop `{written}`; the default is `{default}`",
+                    reason=f"`{written}` overrides a default that scales with the device count.",
+                    at_import=source.function_of(call) is None,
+                )
+                cost = cost_of(context, integer(value) or 0, name, place)
+                yield Edit(min(cost, _UNEXPLAINED) - 1.5, (step,))
+
+
+def _fixed(call: ast.Call, context: EditContext) -> Iterator[tuple[str, ast.keyword | ast.expr, ast.expr]]:
+    yield from ((each.arg, each, each.value) for each in call.keywords if each.arg and integer(each.value))
+    # Only the last can go without moving the others.
+    if call.args and integer(last := call.args[-1]):
+        for part in context.code.called(call):
+            yield from ((name, last, last) for name, _ in parameters(part)[len(call.args) - 1 :][:1])
+
+
+def _scaling_default(call: ast.Call, name: str, context: EditContext) -> str | None:
+    called = context.code.called(call)
+    # A wrapper may hand its keywords on.
+    if any(getattr(getattr(part.node, "args", None), "kwarg", None) for part in called):
+        inner = (each for part in called for each in ast.walk(part.node) if isinstance(each, ast.Call))
+        called = [*called, *(part for each in inner for part in context.code.called(each))]
+    for part in called:
+        for value in _defaults(part, name):
+            if _scales(part, value, context):
+                return ast.unparse(value)
+    return None
+
+
+def _defaults(part: Part, name: str) -> Iterator[ast.expr]:
+    """The one in the signature, and those that the body falls back on."""
+    given = dict(parameters(part))
+    if name in given and given[name] is None:
+        return
+    for node in ast.walk(part.node):
+        match node:
+            case ast.Assign(targets=[target], value=value) if last_name(target) == name:
+                yield from () if isinstance(value, ast.IfExp | ast.BoolOp) else [value]
+            case ast.BoolOp(op=ast.Or(), values=[first, value]) if last_name(first) == name:
+                yield value
+            case ast.IfExp(body=first, orelse=second) if name in (last_name(first), last_name(second)):
+                yield second if last_name(first) == name else first
+            case ast.Call(args=[ast.Constant(value=key), value]) if key == name:
+                yield value
+            case ast.Call(func=ast.Name(id="dict"), keywords=entries):
+                yield from (each.value for each in entries if each.arg == name)
+            case ast.Dict(keys=keys, values=values):
+                yield from (each for key, each in zip(keys, values, strict=True) if _is_text(key, name))
+    if default := given.get(name):
+        made = (each for each in ast.walk(default) if isinstance(each, ast.Lambda))
+        yield next((each.body for each in made), default)
+
+
+def _is_text(node: ast.expr | None, text: str) -> bool:
+    return isinstance(node, ast.Constant) and node.value == text
+
+
+def _scales(part: Part, value: ast.expr, context: EditContext) -> bool:
+    names = {each.id for each in ast.walk(value) if isinstance(each, ast.Name)}
+    constants = (each.node for name in names for each in context.code.project.resolve(part.source, (name,)))
+    local = (
+        each
+        for each in ast.walk(part.node)
+        if isinstance(each, ast.Assign) and last_name(each.targets[0]) in names
+    )
+    is_mesh_size = any(
+        isinstance(each, ast.Attribute) and "mesh" in last_name(each.value) for each in ast.walk(value)
+    )
+    return is_mesh_size or any(map(mentions_count, (value, *constants, *local)))
+
+
+def _removal(source: Source, call: ast.Call, argument: ast.keyword | ast.expr) -> Splice | None:
+    (start, end), line = source.span(argument), argument.lineno
+    opening, closing = source.line_start(line), source.line_start(source.line_at(end) + 1)
+    before, after = source.text[opening:start], source.text[end:closing]
+    if not before.strip() and re.fullmatch(r"\s*,?\s*(#.*)?\s*", after):
+        return Splice(source.path, opening, closing, "", line)
+    if comma := re.match(r"[ \t]*,[ \t]*(?=[^\s#)])", after):
+        return Splice(source.path, start, end + comma.end(), "", line)
+    if comma := re.search(r",[ \t]*$", before):
+        return Splice(source.path, opening + comma.start(), end, "", line)
+    if before.rstrip().endswith("(") and (rest := re.match(r"[ \t]*,?", after)):
+        return Splice(source.path, start, end + rest.end(), "", line)
+    # The last argument, first on its line, with the closing bracket behind it.
+    spans = [*map(source.span, call.args), *map(source.span, call.keywords)]
+    previous = max((stop for _, stop in spans if stop <= start), default=start)
+    return (
+        Splice(source.path, previous, end, "", line)
+        if source.text[previous:start].strip() in (",", "")
+        else None
+    )

@@ -1,0 +1,99 @@
+"""Refuse a length that a division would cut short."""
+
+import ast
+import re
+from collections.abc import Iterator
+
+from bot.fixes.context import EditContext
+from bot.fixes.divisions import Division, divisions, divisions_at
+from bot.fixes.edit import Edit, Step
+from bot.fixes.source import Splice, last_name
+from bot.model import counted
+from bot.rules import copies_of
+
+WAITING = (
+    "If the length can differ between ranks, only some will raise, and the others will wait in their next "
+    "collective. Then let all ranks agree on the refusal first, with an `all_reduce` of a flag."
+)
+_ONE_NUMBER = re.compile(r"\blen\(|\.shape\[|\.size\b|numel\(|\bint\(|\.item\(")
+_ONE_FOR_EACH = re.compile(r"diff\(|\[1:\]|\[:-1\]|lengths|lens\b")
+
+
+def edits(context: EditContext) -> Iterator[Edit]:
+    firsts = []
+    for number, division in enumerate(divisions(context)):
+        steps = [step for many in _guesses(division, context) if (step := _step(division, many, context))]
+        yield from (Edit(number + 0.1 * guess, (step,)) for guess, step in enumerate(steps))
+        firsts += steps[:1]
+    if len(firsts) > 1:
+        yield Edit(len(firsts), tuple(firsts))
+
+
+def _guesses(division: Division, context: EditContext) -> list[bool]:
+    """Whether the length is an array of lengths."""
+    name = ast.unparse(division.length)
+    body = ast.walk(division.source.function_of(division.node) or division.statement)
+    values = [
+        each.value for each in body if isinstance(each, ast.Assign) and last_name(each.targets[0]) == name
+    ]
+    text = " ".join([name, *map(ast.unparse, values)])
+    if _ONE_FOR_EACH.search(text):
+        return [True, False]
+    if _ONE_NUMBER.search(text):
+        return [False]
+    # A run tells a number from an array at once, but not an array of one entry from a number.
+    return [True, False] if context.failing else [False]
+
+
+def _step(division: Division, many: bool, context: EditContext) -> Step | None:
+    if not (splice := _guard(division, many)):
+        return None
+    project, condition = context.code.project, ast.dump(_remainder(division))
+    places = copies_of(project.head, division.location)
+    twins = (each for at in places for each in divisions_at(project.source(at.path), at.line))
+    copies = [_guard(each, many) for each in twins if ast.dump(_remainder(each)) == condition]
+    summary = f"refuse a length that is not a multiple of `{ast.unparse(division.divisor)}`"
+    summary += f", here and in {counted(len(copies), 'other place')} with the same code" if copies else ""
+    has_ranks = division.is_of_one_rank or context.code.mentions(".distributed", "process_index", "multihost")
+    return Step(
+        division.location,
+        (splice, *filter(None, copies)),
+        summary,
+        caution=WAITING if has_ranks else "",
+        at_import=division.source.function_of(division.node) is None,
+    )
+
+
+def _remainder(division: Division) -> ast.expr:
+    return ast.BinOp(division.length, ast.Mod(), division.divisor)
+
+
+def _guard(division: Division, many: bool) -> Splice | None:
+    source, statement = division.source, division.statement
+    if not source.stands_alone(statement) or isinstance(statement, ast.While | ast.FunctionDef):
+        return None
+    condition = ast.unparse(_remainder(division))
+    condition = f"({condition}).any()" if many else condition
+    used = {each.id for each in ast.walk(_remainder(division)) if isinstance(each, ast.Name)}
+    for parent in source.ancestors(division.node):
+        if isinstance(parent, ast.stmt):
+            break
+        # The division may not be reached, or its names may not exist before the statement.
+        if isinstance(parent, ast.IfExp | ast.BoolOp):
+            return None
+        if isinstance(parent, ast.Lambda) and used & {each.arg for each in parent.args.args}:
+            return None
+        loops = getattr(parent, "generators", [])
+        if used & {last_name(each) for loop in loops for each in ast.walk(loop.target)}:
+            condition, many = f"any({condition}{''.join(map(ast.unparse, loops))})", True
+    length, divisor = ast.unparse(division.length), ast.unparse(division.divisor)
+    shown = divisor if divisor.isdigit() else f"{{{divisor}}}"
+    if re.search(r'["\\{}!]|lambda', length + divisor) or (
+        "any(" in condition and not divisor.isidentifier()
+    ):
+        message = '"the length is not a multiple of the number of shares"'
+    elif many:
+        message = f'{"f" * (shown != divisor)}"every length must be a multiple of {shown}"'
+    else:
+        message = f'f"the length {{{length}}} is not a multiple of {shown}"'
+    return source.before(statement, f"if {condition}:", f"\traise ValueError({message})")

@@ -1,0 +1,59 @@
+"""Index the devices of a host by the rank within it, and not by the global rank."""
+
+import ast
+from collections.abc import Iterator
+
+from bot.analysis.spans import def_around
+from bot.fixes.context import EditContext
+from bot.fixes.counting import module_at
+from bot.fixes.edit import Edit, Step
+from bot.fixes.source import last_name
+from bot.model import Kind, Location
+from bot.rules.vocabulary import words
+
+_FULL_HOSTS = "This holds where each host runs one rank for each of its GPUs. Otherwise use `LOCAL_RANK`."
+
+
+def edits(context: EditContext) -> Iterator[Edit]:
+    if context.kind is not Kind.DEVICE_BINDING or not context.by_global_rank:
+        return
+    for place in dict.fromkeys([context.location, *reversed(context.trail)]):
+        source = context.code.project.source(place.path)
+        nodes = ast.walk(def_around(source.tree, place.line) or source.tree)
+        ranks = [each for node in nodes for each in _indices(node) if _is_global_rank(each)]
+        if not ranks:
+            continue
+        ranks.sort(key=source.span)
+        torch = module_at(source, ranks[0], "torch")
+        texts = [f"{ast.unparse(each)} % {torch.text}.cuda.device_count()" for each in ranks]
+        step = Step(
+            place
+            if any(each.lineno == place.line for each in ranks)
+            else Location(path=place.path, line=ranks[0].lineno),
+            tuple(map(source.replacing, ranks, texts)),
+            summary=f"take the device from `{texts[0]}`",
+            caution=_FULL_HOSTS,
+            imports=torch.imports,
+        )
+        yield Edit(0, (step,))
+
+
+def _indices(node: ast.AST) -> Iterator[ast.expr]:
+    """What the node uses as the index of a device."""
+    match node:
+        case ast.Call(args=[*_, index]) if last_name(node) in ("set_device", "device", "cuda", "to"):
+            yield index
+        case ast.keyword(arg="device_ids", value=ast.List(elts=[index])):
+            yield index
+        case ast.keyword(arg="device" | "device_id" | "output_device", value=index):
+            yield index
+        # Before Python 3.12 the tree does not place the parts of a string of several lines.
+        case ast.JoinedStr(values=[ast.Constant(value="cuda:"), ast.FormattedValue(value=index)]) if (
+            node.lineno == node.end_lineno
+        ):
+            yield index
+
+
+def _is_global_rank(node: ast.expr) -> bool:
+    said = words(last_name(node))
+    return said[-1:] == ("rank",) and "local" not in said

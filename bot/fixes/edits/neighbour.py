@@ -1,0 +1,79 @@
+"""Tell left from right, which are the same on a ring of two."""
+
+import ast
+from collections.abc import Iterator
+from itertools import islice
+
+from bot.fixes.context import EditContext
+from bot.fixes.edit import Edit, Step
+from bot.fixes.ranks import MAX_EDITS, functions, is_rank, world_at
+from bot.fixes.source import Def, Source, integer, last_name
+from bot.model import Kind, Location
+from bot.rules.vocabulary import words
+
+_KINDS = (Kind.FAILS_AT_SCALE, Kind.MISMATCH, Kind.HANG)
+_BEHIND = {"recv", "irecv", "src", "source", "prev", "previous", "left"}
+_DIRECTION = "Only the tests say which way round the ring is meant."
+
+
+def edits(context: EditContext) -> Iterator[Edit]:
+    for_two = functions(context) if context.kind in _KINDS and 2 in context.passing else ()
+    found = (edit for each in for_two for edit in (*_peers(*each, context), *_ways_back(*each)))
+    return islice(found, MAX_EDITS)
+
+
+def _peers(source: Source, function: Def, context: EditContext) -> Iterator[Edit]:
+    """`1 - rank`."""
+    nodes = (each for each in ast.walk(function) if isinstance(each, ast.BinOp))
+    others = [n for n in nodes if isinstance(n.op, ast.Sub) and integer(n.left) == 1 and is_rank(n.right)]
+    for turned in (False, True) if others else ():
+        steps = (_peer(source, each, _is_behind(source, each) != turned, context) for each in others)
+        if due := sorted(filter(None, steps), key=lambda step: step.splices):
+            yield Edit(0.1 * turned, tuple(due))
+
+
+def _is_behind(source: Source, node: ast.expr) -> bool:
+    said = (word for each in ast.walk(source.statement_of(node)) for word in words(last_name(each)))
+    return not _BEHIND.isdisjoint(said)
+
+
+def _peer(source: Source, node: ast.BinOp, behind: bool, context: EditContext) -> Step | None:
+    if not (world := world_at(source, node, context)):
+        return None
+    text = f"({source.segment(node.right)} {'-' if behind else '+'} 1) % {world.text}"
+    return Step(
+        Location(path=source.path, line=node.lineno),
+        (source.replacing(node, text),),
+        summary=f"write `{text}` for `{source.segment(node)}`",
+        reason=f"`{source.segment(node)}` is a neighbour only where there are two ranks.",
+        caution=_DIRECTION,
+        imports=world.imports,
+        needs_proof=True,
+    )
+
+
+def _ways_back(source: Source, function: Def) -> Iterator[Edit]:
+    """A second `ppermute` that goes the same way as the first."""
+    calls = (
+        each for each in ast.walk(function) if isinstance(each, ast.Call) and last_name(each) == "ppermute"
+    )
+    given = (
+        [*call.args[2:], *(each.value for each in call.keywords if each.arg == "perm")] for call in calls
+    )
+    perms = sorted((each for perms in given for each in perms if isinstance(each, ast.Name)), key=source.span)
+    if len(perms) != 2:
+        return
+    assigned = (each for each in ast.walk(function) if isinstance(each, ast.Assign))
+    values = {last_name(each.targets[0]): each.value for each in assigned}
+    there, back = perms
+    node = back if back.id == there.id else values.get(back.id, back)
+    if ast.unparse(node) in (there.id, ast.unparse(values.get(there.id, there))):
+        text = f"[(to, source) for source, to in {there.id}]"
+        step = Step(
+            Location(path=source.path, line=node.lineno),
+            (source.replacing(node, text),),
+            summary=f"turn the way back round: `{text}`",
+            reason="The way back is the way there only on a ring of two.",
+            needs_proof=True,
+        )
+        yield Edit(0, (step,))

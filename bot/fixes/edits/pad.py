@@ -1,0 +1,52 @@
+"""Pad an array with zeros up to a length that divides."""
+
+import ast
+from collections.abc import Iterator
+
+from bot.fixes.context import EditContext, Framework
+from bot.fixes.counting import module_at
+from bot.fixes.divisions import Division, divisions
+from bot.fixes.edit import Edit, Step
+
+_COST = 6
+_MASK = "The padding is zeros. Whatever averages or counts over the shares must leave it out."
+
+
+def edits(context: EditContext) -> Iterator[Edit]:
+    # Only a run can tell that the padding leaves the results alone.
+    for division in divisions(context)[:1] if context.failing else ():
+        match division.length:
+            case (
+                ast.Call(func=ast.Name(id="len"), args=[ast.Name(id=array)])
+                | ast.Subscript(
+                    value=ast.Attribute(value=ast.Name(id=array), attr="shape"), slice=ast.Constant(value=0)
+                )
+            ) if division.source.stands_alone(division.statement):
+                yield from _padded(division, array, context)
+
+
+def _padded(division: Division, array: str, context: EditContext) -> Iterator[Edit]:
+    source, statement = division.source, division.statement
+    missing = ast.unparse(ast.BinOp(ast.UnaryOp(ast.USub(), division.length), ast.Mod(), division.divisor))
+    by_numpy = f".pad({array}, [(0, {missing})] + [(0, 0)] * ({array}.ndim - 1))"
+    jnp = module_at(source, statement, "jax.numpy")
+    calls = [
+        (jnp, by_numpy),
+        (module_at(source, statement, "numpy"), by_numpy),
+        (module_at(source, statement, "jax"), f".numpy{by_numpy}"),
+        (
+            module_at(source, statement, "torch"),
+            f".cat([{array}, {array}.new_zeros({missing}, *{array}.shape[1:])])",
+        ),
+    ]
+    calls = calls[::-1] if context.framework is Framework.TORCH else calls
+    # The library that the file uses already is the one that its arrays are likely to come from.
+    for module, call in [each for each in calls if not each[0].imports][:1]:
+        step = Step(
+            division.location,
+            (source.before(statement, f"{array} = {module.text}{call}"),),
+            summary=f"pad `{array}` to a multiple of `{ast.unparse(division.divisor)}`",
+            caution=_MASK,
+            needs_proof=True,
+        )
+        yield Edit(_COST, (step,))

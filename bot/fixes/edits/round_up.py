@@ -1,0 +1,35 @@
+"""Round the size of a share up, so that the slices reach the end of the data."""
+
+import ast
+from collections.abc import Iterator
+
+from bot.fixes.context import EditContext
+from bot.fixes.divisions import divisions
+from bot.fixes.edit import Edit, Step
+
+# After the guards, which change no result.
+_COST = 5
+_UNEQUAL = (
+    "The last shares are now shorter, or empty. Ranks that take one step for each item, or gather their "
+    "shares, will wait for each other unless the shares are padded."
+)
+
+
+def edits(context: EditContext) -> Iterator[Edit]:
+    # Only a run can tell that the shares are then whole.
+    for division in divisions(context)[:1] if context.failing else ():
+        source, node = division.source, division.node
+        if not isinstance(node, ast.BinOp) or not isinstance(node.op, ast.FloorDiv):
+            continue
+        if node.left is not division.length or not isinstance(source.parents[node], ast.Assign):
+            continue
+        negated = ast.BinOp(ast.UnaryOp(ast.USub(), node.left), ast.FloorDiv(), node.right)
+        text = f"-({ast.unparse(negated)})"
+        step = Step(
+            division.location,
+            (source.replacing(node, text),),
+            summary=f"round the share up: `{text}`",
+            caution=_UNEQUAL,
+            needs_proof=True,
+        )
+        yield Edit(_COST, (step,))

@@ -1,0 +1,77 @@
+"""Write the count for a number that stands for it: in a ring, a mean or a gathering, or by its name."""
+
+import ast
+from collections.abc import Iterator
+from itertools import islice
+
+from bot.fixes.context import EditContext
+from bot.fixes.edit import Edit, Step
+from bot.fixes.ranks import MAX_EDITS, WHOLE_WORLD, functions, is_collective, is_on_trail, is_rank, world_at
+from bot.fixes.source import Def, Source, integer, last_name
+from bot.model import Kind, Location
+from bot.rules.vocabulary import names_count
+
+_KINDS = (Kind.FAILS_AT_SCALE, Kind.MISMATCH, Kind.HANG, Kind.INDIVISIBLE)
+
+
+def edits(context: EditContext) -> Iterator[Edit]:
+    return islice(_edits(context) if context.kind in _KINDS and context.failing else (), MAX_EDITS)
+
+
+def _edits(context: EditContext) -> Iterator[Edit]:
+    # The edit changes nothing at that count, so the code goes on doing what a test has accepted.
+    accepted = {*context.passing, *(context.failing if context.kind is Kind.MISMATCH else ())}
+    for source, function in functions(context):
+        if context.kind is Kind.INDIVISIBLE and not is_on_trail(source, function, context):
+            continue
+        numbers = (each for each in ast.walk(function) if isinstance(each, ast.Constant))
+        counts = (each for each in numbers if integer(each) in accepted and _is_count(source, function, each))
+        steps = [step for each in sorted(counts, key=source.span) if (step := _step(source, each, context))]
+        if steps:
+            # A size that is known not to divide is the likelier cause.
+            yield Edit(1 if context.size is None else 4, tuple(steps))
+
+
+def _is_count(source: Source, function: Def, node: ast.Constant) -> bool:
+    parent = source.parents[node]
+    if isinstance(parent, ast.Assign):
+        return names_count(last_name(parent.targets[0]))
+    if node.value == 1 or not any(is_collective(each) or is_rank(each) for each in ast.walk(function)):
+        return False
+    match parent:
+        case ast.BinOp(ast.BinOp(op=ast.Add() | ast.Sub()), ast.Mod()):
+            return not isinstance(source.parents[parent], ast.Compare)
+        case ast.BinOp(total, ast.Div()) | ast.AugAssign(total, ast.Div()) if total is not node:
+            return _is_summed(total, function)
+        case ast.Call(func=ast.Attribute(value=total, attr="div" | "div_")):
+            return _is_summed(total, function)
+        case ast.BinOp(ast.List(), ast.Mult()):
+            return True
+        case ast.Call(func=ast.Name(id="range"), args=[_]):
+            return isinstance(source.parents[parent], ast.comprehension)
+    return False
+
+
+def _is_summed(total: ast.expr, function: Def) -> bool:
+    sums = {"psum"}
+    for node in ast.walk(function):
+        match node:
+            case ast.Call(args=[tensor, *_]) if last_name(node) in ("all_reduce", "reduce"):
+                sums.add(last_name(tensor))
+            case ast.Assign(targets=[target], value=value) if last_name(value) in ("psum", "all_reduce"):
+                sums.add(last_name(target))
+    return any(name and name in sums for name in map(last_name, ast.walk(total)))
+
+
+def _step(source: Source, node: ast.Constant, context: EditContext) -> Step | None:
+    if not (world := world_at(source, node, context)):
+        return None
+    return Step(
+        Location(path=source.path, line=node.lineno),
+        (source.replacing(node, world.text),),
+        summary=f"write `{world.text}` for `{source.segment(node)}`",
+        reason=f"`{source.segment(node)}` stands for the number of devices.",
+        caution=WHOLE_WORLD,
+        imports=world.imports,
+        needs_proof=True,
+    )

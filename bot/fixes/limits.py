@@ -1,0 +1,83 @@
+"""What no edit may touch: a test's judgement, its skips, and how many devices it uses."""
+
+import ast
+import re
+
+from bot.analysis.spans import span
+from bot.fixes.context import EditContext
+from bot.fixes.source import Source, last_name
+from bot.rules.vocabulary import names_count, words
+
+_JUDGES = re.compile(r"_?(assert|expect_)|(allclose|isclose|array_equal|approx|equal)$", re.IGNORECASE)
+_NEVER = re.compile(r"skip|xfail|importorskip|raises|warns|timeout|requires?_|assertraises", re.IGNORECASE)
+_PARAMETRIZES = re.compile(r"parametrize|parameters|product|fixture|expand|parameterized", re.IGNORECASE)
+_TOLERANCES = {
+    "tol",
+    "atol",
+    "rtol",
+    "tolerance",
+    "places",
+    "decimal",
+    "delta",
+    "eps",
+    "epsilon",
+    "threshold",
+}
+_EXPECTATIONS = {"expected", "expect", "want", "wanted", "golden", "reference", "ref", "desired"}
+_LAYOUTS = {"mesh", "parallel", "parallelism", "nprocs", "nproc"}
+
+
+def is_protected(source: Source, node: ast.expr, context: EditContext) -> bool:
+    """An assertion may hold the very call that fails. The inputs of that call are no expectation."""
+    is_input, child = False, node
+    for parent in source.ancestors(node):
+        name = last_name(parent) if isinstance(parent, ast.Call) else ""
+        if _NEVER.match(name) or isinstance(parent, ast.Raise | ast.JoinedStr):
+            return True
+        if child in getattr(parent, "decorator_list", ()):
+            return not _PARAMETRIZES.search(last_name(child))
+        if child is getattr(parent, "test", None) and not isinstance(parent, ast.Assert):
+            return True
+        if isinstance(parent, ast.Assert) or (_JUDGES.match(name) and isinstance(parent, ast.Call)):
+            lines = span(parent)
+            failed = any(at.path == source.path and at.line in lines for at in context.trail)
+            if not (is_input and (failed or not context.failing)):
+                return True
+        elif isinstance(parent, ast.Call) and child is not parent.func:
+            is_input |= _is_the_projects(source, parent, context)
+        if isinstance(parent, ast.stmt):
+            break
+        child = parent  # type: ignore[assignment]
+    return False
+
+
+def _is_the_projects(source: Source, call: ast.Call, context: EditContext) -> bool:
+    if is_expectation(last_name(call)):
+        return False
+    if context.code.called(call):
+        return True
+    # A layer, or a compiled function, that the test has at hand.
+    if isinstance(call.func, ast.Attribute):
+        return last_name(call.func.value) == "self"
+    function = source.function_of(call)
+    local = (each for each in ast.walk(function or call) if isinstance(each, ast.Name | ast.arg))
+    names = {
+        each.arg if isinstance(each, ast.arg) else each.id
+        for each in local
+        if isinstance(each, ast.arg) or isinstance(each.ctx, ast.Store)
+    }
+    return last_name(call) in names or any(context.code.project.resolve(source, (last_name(call),)))
+
+
+def is_tolerance(name: str) -> bool:
+    return bool(_TOLERANCES & set(words(name)))
+
+
+def is_expectation(name: str) -> bool:
+    """Such a size may follow an input, and is never changed alone."""
+    return bool(_EXPECTATIONS & set(words(name)))
+
+
+def is_layout(name: str) -> bool:
+    """Raising another axis of the mesh would leave nothing to split the data over."""
+    return names_count(name) or bool(_LAYOUTS & set(words(name)))

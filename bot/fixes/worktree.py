@@ -1,0 +1,96 @@
+"""Applies verified fixes to the working tree."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from bot.fixes.patch import Replacement, hunks, lines_of, replacements
+from bot.model import Finding, Fix
+
+
+class _Refused(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Outcome:
+    finding: Finding
+    fix: Fix
+    # Why the fix was not applied; nothing if it was.
+    refusal: str = ""
+
+
+def apply_fixes(root: Path, findings: Iterable[Finding]) -> list[Outcome]:
+    """A fix is applied whole or not at all, and each file is replaced in one step."""
+    root = root.resolve()
+    files: dict[str, list[bytes]] = {}
+    accepted: set[Replacement] = set()
+    outcomes = []
+    for finding, fix in ((each, each.fix) for each in findings if each.fix):
+        try:
+            if not fix.verified:
+                raise _Refused("it is unverified")
+            for hunk in hunks(fix.diff):
+                files[hunk.path] = files.get(hunk.path) or _read(root, hunk.path)
+                if tuple(files[hunk.path][hunk.start - 1 :][: len(hunk.old)]) != hunk.old:
+                    raise _Refused(f"{hunk.path} has changed since it was checked")
+            # Two fixes may add the same import.
+            changes = set(replacements(fix.diff)) - accepted
+            if any(_clash(change, other) for change in changes for other in accepted):
+                raise _Refused("another fix changes the same lines; check again")
+            accepted |= changes
+            outcomes.append(Outcome(finding, fix))
+        except _Refused as refusal:
+            outcomes.append(Outcome(finding, fix, str(refusal)))
+    try:
+        _write(
+            root, {change.path: _patched(files[change.path], change.path, accepted) for change in accepted}
+        )
+    except OSError as error:
+        why = f"the files could not be written: {error.strerror}"
+        return [Outcome(each.finding, each.fix, each.refusal or why) for each in outcomes]
+    return outcomes
+
+
+def _read(root: Path, path: str) -> list[bytes]:
+    file = root / path
+    if file.resolve() != file or not file.is_relative_to(root):
+        raise _Refused(f"{path} is behind a symbolic link, or outside the repository")
+    if file.exists() and not os.access(file, os.W_OK):
+        raise _Refused(f"{path} is read-only")
+    try:
+        return lines_of(file.read_bytes())
+    except OSError as error:
+        raise _Refused(f"{path}: {error.strerror}") from None
+
+
+def _clash(a: Replacement, b: Replacement) -> bool:
+    return a.path == b.path and a.start < b.start + len(b.old) and b.start < a.start + len(a.old)
+
+
+def _patched(lines: Sequence[bytes], path: str, changes: Iterable[Replacement]) -> bytes:
+    result = list(lines)
+    for change in sorted((each for each in changes if each.path == path), reverse=True):
+        result[change.start - 1 : change.start - 1 + len(change.old)] = change.new
+    return b"".join(result)
+
+
+def _write(root: Path, contents: dict[str, bytes]) -> None:
+    """No file is replaced until all have been written beside their places."""
+    with ExitStack() as leftovers:
+        ready = {}
+        for path, content in contents.items():
+            handle, name = tempfile.mkstemp(prefix=".ranksweep-", dir=(root / path).parent)
+            leftovers.callback(Path(name).unlink, missing_ok=True)
+            with open(handle, "wb") as file:
+                file.write(content)
+            shutil.copymode(root / path, name)
+            with suppress(PermissionError):
+                os.chown(name, (root / path).stat().st_uid, (root / path).stat().st_gid)
+            ready[name] = root / path
+        for name, target in ready.items():
+            os.replace(name, target)

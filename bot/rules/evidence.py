@@ -1,0 +1,46 @@
+"""What a rule says about one line."""
+
+from dataclasses import dataclass
+
+from bot.model import Kind, Location
+from bot.rules.flow.terms import Site
+
+
+@dataclass(frozen=True)
+class StaticEvidence:
+    kind: Kind
+    location: Location
+    # What is wrong, then the remedy.
+    message: str
+    # The innermost def with its decorators, or the statement at module level.
+    span: range
+    # The fixed size that some count does not divide. None for one that is computed.
+    size: int | None = None
+    # The sentence about a sibling's guard. It is kept apart so that reproduced evidence can reuse it.
+    sibling: str = ""
+    # The same line in the other identical copies of the function.
+    copies: tuple[Location, ...] = ()
+    # None with no base. A copy that the change left unfixed counts as introduced.
+    introduced: bool | None = None
+    # The calls that lead from the suspected function to where the harm shows, and that line.
+    trail: tuple[Location, ...] = ()
+    # Whether ranks that run the function and its trail would show the fault.
+    shows_when_run: bool = False
+
+    @property
+    def may_be_zero(self) -> bool:
+        """It is of a computed size that can round down to 0."""
+        return self.kind is Kind.INDIVISIBLE and self.size is None
+
+
+@dataclass(frozen=True)
+class Lead:
+    """What a rule finds in one trace, before it is merged with its copies and compared with the base."""
+
+    kind: Kind
+    site: Site
+    message: str
+    size: int | None = None
+    sibling: str = ""
+    trail: tuple[Site, ...] = ()
+    shows_when_run: bool = False

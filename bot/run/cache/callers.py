@@ -1,0 +1,100 @@
+"""Which functions can lead to a changed one.
+
+A test that calls a cached function runs none of its body, so what it was seen to run is not enough. Names are
+followed as well, through the code that ran in any test.
+"""
+
+import ast
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from bot.analysis.syntax import first_line
+from bot.probe.job import is_test_code
+from bot.run.cache.edits import Function, outline
+
+# A file, and the first line of a function in it.
+Start = tuple[str, int]
+
+# Any other decorator may have put the function where no name leads to it.
+_PLAIN_DECORATOR = re.compile(
+    r"(\w+\.)*(partial\((\w+\.)*)?"
+    r"(p?jit|pmap|vmap|shard_map|no_grad|fixture|(static|class)method|(lru_)?cache|contextmanager)\b"
+)
+
+
+@dataclass(frozen=True)
+class _Node:
+    start: Start
+    name: str
+    mentions: frozenset[str]
+    is_test: bool
+    # Its effects, or the ways to it, cannot be followed by name.
+    escapes: bool
+
+
+class Callers:
+    def __init__(self, modules: Mapping[str, ast.Module], has_run: Callable[[Start], bool]) -> None:
+        self._nodes: dict[Start, _Node] = {}
+        self._on_import: set[str] = set()
+        for path, module in modules.items():
+            nodes = list(outline(module))
+            self._on_import.update(_mentions(_less_exports(nodes)))
+            for function in (node for node in nodes if isinstance(node, Function)):
+                if has_run(start := (path, first_line(function))):
+                    self._nodes[start] = _node(start, function)
+
+    def is_test(self, start: Start) -> bool:
+        return start in self._nodes and self._nodes[start].is_test
+
+    def leading_to(self, changed: Collection[Start]) -> set[Start] | None:
+        """With those themselves. None if any test may depend on them."""
+        due = [self._nodes[start] for start in changed]
+        found = set(changed)
+        for node in due:
+            callers = [
+                each for each in self._nodes.values() if node.name in each.mentions and each is not node
+            ]
+            # One that nothing names is a hook, or was called in a way that does not show.
+            if node.escapes or node.name in self._on_import or not (callers or node.is_test):
+                return None
+            due += [each for each in callers if each.start not in found]
+            found.update(each.start for each in callers)
+        return found
+
+
+def _node(start: Start, function: Function) -> _Node:
+    nodes = list(ast.walk(function))
+    is_test = function.name.startswith("test") and is_test_code(start[0])
+    is_registered = not all(_PLAIN_DECORATOR.match(ast.unparse(each)) for each in function.decorator_list)
+    return _Node(
+        start=start,
+        name=function.name,
+        # A test names its fixtures as parameters.
+        mentions=frozenset([*_mentions(nodes), *(node.arg for node in nodes if isinstance(node, ast.arg))]),
+        is_test=is_test,
+        escapes=(is_registered and not is_test)
+        or function.name.startswith(("__", "pytest_"))
+        or any(isinstance(node, ast.Global) for node in nodes),
+    )
+
+
+def _less_exports(nodes: list[ast.AST]) -> Iterator[ast.AST]:
+    lists = (
+        node for node in nodes if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "__all__"
+    )
+    exported = {each for node in lists for each in ast.walk(node)}
+    return (node for node in nodes if node not in exported)
+
+
+def _mentions(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    for node in nodes:
+        match node:
+            case (
+                ast.Name(id=name, ctx=ast.Load())
+                | ast.Attribute(attr=name)
+                | ast.alias(name=name, asname=str())
+            ):
+                yield name
+            case ast.Constant(value=str(text)) if " " not in text:
+                yield from re.findall(r"\w+", text)

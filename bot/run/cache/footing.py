@@ -1,0 +1,144 @@
+"""What some results rest on, and how much of it still stands in today's tree."""
+
+import ast
+import json
+import posixpath
+import re
+from collections.abc import Iterable
+from functools import cached_property
+
+from bot.analysis.cache import Folder
+from bot.model import Frozen, Location
+from bot.run.cache.callers import Callers, Start
+from bot.run.cache.edits import Edit, compare, parse
+from bot.run.cache.tree import Tree, stamp
+from bot.run.usage import Usage
+
+# Native code reads files unseen, so any other file that changes may be an input.
+_PROSE = re.compile(
+    r"\.(md|rst|txt|adoc|ipynb|svg)$|^(\.github|docs?)/|(^|/)(LICENSE|NOTICE|CODEOWNERS|README)[^/]*$",
+    re.IGNORECASE,
+)
+_LOADED_UNASKED = ("conftest", "__init__", "sitecustomize")
+
+
+class Footing(Frozen):
+    # The keys, in the cache, of the stamps of all files and of each module's text.
+    tree: str
+    code: dict[str, str]
+    # The test files that shared the processes.
+    company: frozenset[str]
+    ran: frozenset[Start] | None
+    # Stamps.
+    files: dict[str, str]
+    outside: dict[str, str]
+    folders: frozenset[str]
+    packages: frozenset[str]
+    starts_processes: bool
+
+    @classmethod
+    def of(cls, usage: Usage, company: Iterable[str], tree: Tree, folder: Folder) -> "Footing":
+        texts = {path: tree.read(path) for path in usage.of("code")}
+        unread = {path for path, text in texts.items() if text is None}
+        return cls(
+            tree=folder.keep(json.dumps(tree.files).encode()),
+            code={path: folder.keep(text) for path, text in texts.items() if text is not None},
+            company=frozenset(company),
+            ran=frozenset(usage.ran) if usage.knows_functions else None,
+            files={path: tree.stamp(path) for path in usage.of("file") | unread},
+            outside={path: stamp(path) for path in usage.of("outside")},
+            folders=frozenset(usage.of("folder")),
+            packages=frozenset(usage.packages),
+            starts_processes=bool(usage.of("command")),
+        )
+
+
+class Drift:
+    """How today's tree differs from a footing."""
+
+    def __init__(self, footing: Footing, tree: Tree, folder: Folder) -> None:
+        self._footing, self._tree, self._folder = footing, tree, folder
+
+    def spares(self, test_file: str) -> bool:
+        """Whether that file would be loaded and collected as it was then."""
+        broken = {path for path, edit in self._edits.items() if edit is None}
+        unrelated = self._footing.company - {test_file}
+        is_loaded_alike = broken <= unrelated and not any(map(self._is_named, broken))
+        return is_loaded_alike and self._surroundings_stand and self._reached is not None
+
+    def affects(self, defined: Location, ran: Iterable[Location]) -> bool:
+        if not self._reached:
+            return False
+        starts = {(place.path, place.line) for place in (defined, *ran)}
+        return bool(starts & self._reached) or not self._callers.is_test((defined.path, defined.line))
+
+    @property
+    def has_moved(self) -> bool:
+        return bool(self._edits)
+
+    def moved(self, path: str, line: int) -> int:
+        edit = self._edits.get(path)
+        return edit.moved(line) if edit else line
+
+    @cached_property
+    def _texts(self) -> dict[str, bytes | None]:
+        return {path: self._folder.read(key) for path, key in self._footing.code.items()}
+
+    @cached_property
+    def _edits(self) -> dict[str, Edit | None]:
+        edits = {}
+        for path, old in self._texts.items():
+            if (new := self._tree.read(path)) is None or new != old:
+                before, after = (None if text is None else parse(text) for text in (old, new))
+                edits[path] = compare(before, after) if before and after else None
+        return edits
+
+    def _has_run(self, start: Start) -> bool:
+        return self._footing.ran is None or start in self._footing.ran
+
+    @cached_property
+    def _modules(self) -> dict[str, ast.Module | None]:
+        return {path: None if text is None else parse(text) for path, text in self._texts.items()}
+
+    @cached_property
+    def _callers(self) -> Callers:
+        return Callers({path: module for path, module in self._modules.items() if module}, self._has_run)
+
+    @cached_property
+    def _reached(self) -> set[Start] | None:
+        changed = [(path, line) for path, edit in self._edits.items() if edit for line in edit.changed]
+        if not (changed := list(filter(self._has_run, changed))):
+            return set()
+        return self._callers.leading_to(changed) if all(self._modules.values()) else None
+
+    @cached_property
+    def _surroundings_stand(self) -> bool:
+        footing, new = self._footing, self._tree.files
+        if any(stamp(path) != was for path, was in footing.outside.items()):
+            return False
+        if any(self._tree.stamp(path) != was for path, was in footing.files.items()):
+            return False
+        if (saved := self._folder.read(footing.tree)) is None:
+            return False
+        old = json.loads(saved)
+        differing = {path for path, _ in old.items() ^ new.items()} - footing.code.keys()
+        return not any(
+            self._may_matter(path, came_or_went=path not in old or path not in new) for path in differing
+        )
+
+    def _may_matter(self, path: str, came_or_went: bool) -> bool:
+        """Of a file that no process was seen to open."""
+        footing, parts = self._footing, path.removesuffix(".py").split("/")
+        if came_or_went and any("/".join(parts[:depth]) in footing.folders for depth in range(len(parts))):
+            return True
+        if not path.endswith(".py"):
+            return not _PROSE.search(path) or self._is_named(path)
+        if came_or_went:
+            return parts[-1] in (*_LOADED_UNASKED, *footing.packages) or self._is_named(path)
+        # Another interpreter may have run it without the probe.
+        return footing.starts_processes and self._is_named(path)
+
+    def _is_named(self, path: str) -> bool:
+        name = posixpath.basename(path).removesuffix(".py").encode(errors="surrogateescape")
+        word = re.compile(rb"\b%s\b" % re.escape(name))
+        return any(text is None or word.search(text) for each, text in self._texts.items() if each != path)

@@ -1,0 +1,108 @@
+"""Which tests of a changed test file the change cannot affect."""
+
+import ast
+from collections.abc import Iterator, Mapping, Sequence
+
+from bot.analysis.syntax import first_line
+from bot.selection.outline import Function, Key, Outline, mentions, shape
+
+# An import of one name: where from, the name, and what it is called here.
+_Binding = tuple[object, ...]
+
+
+def unaffected_tests(old: Outline, new: Outline) -> tuple[range, ...] | None:
+    """The lines of each test that is as it was and uses nothing that changed; None if no test is affected."""
+    added_classes = _only_in(new.classes, old.classes)
+    removed_classes = _only_in(old.classes, new.classes)
+    edited = {
+        key
+        for key in old.tests.keys() | new.tests.keys()
+        if shape(old.tests.get(key)) != shape(new.tests.get(key))
+    }
+    own_old = _own_imports(old, new, [*removed_classes, *_functions(old, edited)])
+    own_new = _own_imports(new, old, [*added_classes, *_functions(new, edited)])
+    apart: set[ast.AST] = {*added_classes, *removed_classes, *_functions(old), *_functions(new)}
+    if _frame(old, apart, own_old) != _frame(new, apart, own_new):
+        return ()
+
+    used_by_helpers = mentions([new.tree], apart)
+    uses = {key: mentions(functions) for key, functions in new.tests.items()}
+    rebound = {*own_old.values(), *own_new.values()}
+    if not rebound.isdisjoint(used_by_helpers.union(*(uses[key] for key in uses.keys() - edited))):
+        return ()
+
+    touched = {key[-1] for key in edited} | {node.name for node in (*added_classes, *removed_classes)}
+    affected = (edited & uses.keys()) | _newly_inherited(new, added_classes, edited - uses.keys())
+    while callers := {key for key in uses.keys() - affected if uses[key] & touched}:
+        affected |= callers
+        touched |= {key[-1] for key in callers}
+    if touched & used_by_helpers:
+        return ()
+    # A new class may have only inherited tests.
+    if not affected and not added_classes:
+        return None
+    return tuple(sorted(map(_lines, _functions(new, uses.keys() - affected)), key=lambda lines: lines.start))
+
+
+def unedited_tests(new: Outline, hunks: Sequence[range]) -> tuple[range, ...]:
+    """The lines of each test that no hunk touches, if some test is touched."""
+    tests = list(map(_lines, _functions(new)))
+    # Lines that were taken from the end of a test leave an empty hunk just after it.
+    kept = [t for t in tests if not any(t.start < h.stop and h.start < t.stop + (not h) for h in hunks)]
+    return tuple(kept) if len(kept) < len(tests) else ()
+
+
+def _only_in(classes: Mapping[Key, list[ast.ClassDef]], others: Mapping[Key, object]) -> list[ast.ClassDef]:
+    return [node for key in classes.keys() - others.keys() for node in classes[key]]
+
+
+def _functions(outline: Outline, keys: set[Key] | None = None) -> list[Function]:
+    return [node for key, nodes in outline.tests.items() if keys is None or key in keys for node in nodes]
+
+
+def _newly_inherited(new: Outline, added_classes: Sequence[ast.ClassDef], removed: set[Key]) -> set[Key]:
+    """Tests of a base class that now run in another class: a new one, or one that lost its override."""
+
+    def ancestors(classes: Sequence[ast.ClassDef]) -> set[str]:
+        names = mentions(base for node in classes for base in node.bases)
+        for key, nodes in reversed(new.classes.items()):
+            if key[-1] in names:
+                names |= mentions(base for node in nodes for base in node.bases)
+        return names
+
+    bases = ancestors(added_classes)
+    uncovered = {(base, key[-1]) for key in removed for base in ancestors(new.classes.get(key[:-1], []))}
+    return {key for key in new.tests if not bases.isdisjoint(key[:-1]) or key[-2:] in uncovered}
+
+
+def _own_imports(side: Outline, other: Outline, changed: Sequence[ast.AST]) -> dict[_Binding, str]:
+    """The imports of one side only that its changed tests use. An unused one is there for its effects."""
+    shared = {binding for statement in other.tree.body for binding, _ in _bindings(statement)}
+    used = mentions(changed)
+    bindings = (pair for statement in side.tree.body for pair in _bindings(statement))
+    return {binding: name for binding, name in bindings if binding not in shared and name in used}
+
+
+def _bindings(statement: ast.stmt) -> Iterator[tuple[_Binding, str]]:
+    if isinstance(statement, ast.Import):
+        for alias in statement.names:
+            yield (alias.name, alias.asname), alias.asname or alias.name.partition(".")[0]
+    elif isinstance(statement, ast.ImportFrom):
+        for alias in sorted(statement.names, key=lambda alias: alias.name):
+            yield (statement.level, statement.module, alias.name, alias.asname), alias.asname or alias.name
+
+
+def _frame(outline: Outline, apart: set[ast.AST], own_imports: Mapping[_Binding, str]) -> list[object]:
+    """What all tests share, in order: an import may depend on the environment variable set above it."""
+    frame: list[object] = []
+    for statement in outline.tree.body:
+        if isinstance(statement, ast.Import | ast.ImportFrom):
+            frame += [binding for binding, _ in _bindings(statement) if binding not in own_imports]
+        elif kept := shape([statement], apart):
+            frame.append(kept)
+    return frame
+
+
+def _lines(function: Function) -> range:
+    first = first_line(function)
+    return range(first, (function.end_lineno or function.lineno) + 1)

@@ -1,0 +1,87 @@
+"""The files that load a file, directly or through others."""
+
+import os
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from functools import cache, cached_property
+
+from bot.analysis.folders import above, basename, parent
+from bot.analysis.imports import Import, with_packages
+from bot.analysis.modules import module_name, modules_of
+from bot.analysis.projects import Projects
+from bot.selection.collection import Collection
+from bot.selection.importers import Importers
+
+
+class Reach:
+    """Follows the working tree's imports backwards. `base` places the files that are gone from it."""
+
+    def __init__(self, head: Projects, collection: Collection, base: Projects | None = None) -> None:
+        self._head = head
+        self._base = base or head
+        self._tests = collection.test_files
+        self._modules = {side: modules_of(side) for side in (self._head, self._base)}
+        self._loaders = cache(self._find_loaders)
+        self._importers = cache(self._resolve_importers)
+
+    def dependents(self, paths: Iterable[str]) -> Iterator[tuple[str, int]]:
+        """Each file that loads one of these, with the number of steps, nearest first."""
+        queue = deque((path, 0) for path in paths)
+        seen: set[str] = set()
+        while queue:
+            path, steps = queue.popleft()
+            for loader in self._loaders(path) - seen:
+                seen.add(loader)
+                queue.append((loader, steps + 1))
+                yield loader, steps + 1
+
+    def _find_loaders(self, path: str) -> set[str]:
+        side = self._head if path in self._head.codebase.paths else self._base
+        found = {*self._importers(side, module_name(path)).get(path, ()), *self._links.get(path, ())}
+        below = self._sources_below.get(parent(path), [])
+        if basename(path) == "__init__.py":
+            found.update(below)
+        elif basename(path) == "conftest.py":
+            found.update(file for file in below if file in self._tests and path in side.conftests(file))
+        return found - {path}
+
+    def _resolve_importers(self, side: Projects, name: str) -> dict[str | None, list[str]]:
+        """The importers of each file with this module name. Most imports never need resolving."""
+        importers, resolve = defaultdict(list), self._modules[side].resolve
+        for importer, imported in (
+            *self._head.codebase.shared(Importers).of(name),
+            *self._plugins.get(name, ()),
+        ):
+            importers[resolve(importer, *imported)].append(importer)
+        return importers
+
+    @cached_property
+    def _sources(self) -> list[str]:
+        return [path for path in self._head.codebase.paths if path.endswith(".py")]
+
+    @cached_property
+    def _plugins(self) -> dict[str, list[tuple[str, Import]]]:
+        """What pytest's settings load for each test file, by the last part of its name."""
+        plugins = defaultdict(list)
+        for path in self._tests & self._head.codebase.sources.keys():
+            for plugin in self._head.settings(path).plugins:
+                for imported in with_packages(plugin):
+                    plugins[imported.name.rpartition(".")[2]].append((path, imported))
+        return plugins
+
+    @cached_property
+    def _sources_below(self) -> dict[str, list[str]]:
+        below = defaultdict(list)
+        for path in self._sources:
+            for folder in above(path):
+                below[folder].append(path)
+        return below
+
+    @cached_property
+    def _links(self) -> dict[str, list[str]]:
+        """The symbolic links to each file: projects of one repository share modules this way."""
+        root = self._head.codebase.root
+        links = defaultdict(list)
+        for path in self._head.codebase.links:
+            links[os.path.relpath(os.path.realpath(root / path), root)].append(path)
+        return links

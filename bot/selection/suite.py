@@ -1,0 +1,127 @@
+"""The test files of the working tree, and what each of them loads."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence, Set
+from functools import cache
+
+from bot.analysis.codebase import BaseCodebase, Codebase, Unreadable
+from bot.analysis.diff import ChangedFile
+from bot.analysis.folders import basename, parent
+from bot.analysis.projects import Projects
+from bot.model import Unchecked
+from bot.policy import Policy
+from bot.selection.arguments import Argument
+from bot.selection.collection import Collection
+from bot.selection.entries import PytestEntry
+from bot.selection.narrowing import unaffected_tests, unedited_tests
+from bot.selection.nearness import by_nearness
+from bot.selection.outline import Outline, may_hold_tests
+from bot.selection.reach import Reach
+
+
+def passed_over(path: str, why: str) -> Unchecked:
+    # A file's name need not be UTF-8, but the report must be.
+    what, why = (os.fsencode(text).decode(errors="backslashreplace") for text in (path, why))
+    return Unchecked(what=what, why=why)
+
+
+def _projects(codebase: Codebase, policy: Policy) -> Projects:
+    return Projects(codebase, policy.pytest_args) if policy.pytest_args else codebase.shared(Projects)
+
+
+class Suite:
+    """The tests of the working tree."""
+
+    def __init__(self, head: Codebase, policy: Policy, base: BaseCodebase | None = None) -> None:
+        self._head = head
+        self._policy = policy
+        self.projects = _projects(head, policy)
+        self._old_projects = _projects(base, policy) if base else self.projects
+        self.collection = Collection(self.projects)
+        self._reach = Reach(self.projects, self.collection, self._old_projects)
+        self._runs = cache(self._is_selectable)
+
+    def reaching(self, paths: Iterable[str]) -> dict[str, int]:
+        """The test files that load one of these, with the number of steps."""
+        return {path: steps for path, steps in self._reach.dependents(paths) if self._runs(path)}
+
+    def reconfigured(self, base: BaseCodebase) -> list[str]:
+        """The test files whose pytest settings differ from the base's."""
+        if all(file.path.endswith(".py") for file in base.diff):
+            return []
+        old, new = self._old_projects.settings, self.projects.settings
+        return [p for p in self.collection.test_files if old(p).options != new(p).options and self._runs(p)]
+
+    def unreached(self, path: str) -> list[Unchecked]:
+        """Why no test runs this file, if none does."""
+        if any(self._runs(dependent) for dependent, _ in self._reach.dependents([path])):
+            return []
+        if self._defines_tests(path):
+            why = "its name does not match pytest's `python_files`"
+        elif any(self.collection.is_test_file(dependent) for dependent, _ in self._reach.dependents([path])):
+            why = "the only tests that import it are left out by the config"
+        else:
+            why = "no test imports it"
+        return [passed_over(path, why)]
+
+    def sort_out(self, argument: Argument) -> tuple[list[str], list[str]]:
+        """The test files to run for an argument, and the source files whose tests are wanted."""
+        path, files = argument.path, argument.python_files(self._head)
+        is_test_file = self.collection.is_test_file
+        if argument.is_folder:
+            covered = [file for file in files if is_test_file(file) and self._policy.covers(file)]
+            tests = [file for file in covered if not self.collection.why_ignored(file, path)]
+            return tests, [] if any(map(is_test_file, files)) else files
+        if argument.name or (is_test_file(path) and self.may_hold_tests(path)):
+            return files, []
+        # A training script may have a `test` function and also tests of its own elsewhere.
+        return files if files and self._defines_tests(path) else [], files
+
+    def may_hold_tests(self, path: str) -> bool:
+        head, settings = self._head, self.projects.settings(path)
+        key = "holds tests", head.stamp(path), settings
+        try:
+            return head.memo.whether(key, lambda: may_hold_tests(head.tree(path), settings))
+        except Unreadable:
+            return True
+
+    def narrow(self, base: BaseCodebase, file: ChangedFile) -> tuple[range, ...] | None:
+        old_path, settings = file.old_path, self.projects.settings(file.path)
+        # In another folder the same tests have other conftests and imports.
+        if not old_path or parent(old_path) != parent(file.path) or not settings.names_test_file(old_path):
+            return ()
+        try:
+            old, new = base.exact_tree(old_path), self._head.exact_tree(file.path)
+            return unaffected_tests(Outline(old, settings), Outline(new, settings))
+        except (Unreadable, RecursionError):
+            return ()
+
+    def unedited(self, file: ChangedFile) -> tuple[range, ...]:
+        try:
+            outline = Outline(self._head.tree(file.path), self.projects.settings(file.path))
+        except Unreadable:
+            return ()
+        return unedited_tests(outline, [hunk.new for hunk in file.hunks])
+
+    def nearest_first(
+        self,
+        first: Sequence[PytestEntry],
+        distances: Mapping[str, int],
+        origins: Sequence[str],
+        names: Set[bytes] = frozenset(),
+    ) -> tuple[PytestEntry, ...]:
+        taken = {target.path for target in first}
+        others = {path: steps for path, steps in distances.items() if path not in taken}
+        rest = by_nearness(others, self._head.sources, origins, names)
+        return (*first, *(PytestEntry(path, self.projects.project(path), distances[path]) for path in rest))
+
+    def _is_selectable(self, path: str) -> bool:
+        is_test_file = path in self.collection.test_files
+        return is_test_file and self._policy.covers(path) and not self.collection.why_ignored(path)
+
+    def _defines_tests(self, path: str) -> bool:
+        try:
+            outline = Outline(self._head.tree(path), self.projects.settings(path))
+        except Unreadable:
+            return False
+        return bool(outline.tests) and basename(path) != "conftest.py"

@@ -1,0 +1,58 @@
+import ast
+
+import pytest
+
+from bot.analysis.codebase import Codebase
+from bot.fixes.code import Code
+from bot.fixes.context import EditContext, Framework
+from bot.fixes.edits import candidates
+from bot.fixes.project import Project
+from bot.model import Kind, Location
+
+
+@pytest.fixture
+def fault_in(repo):
+    """All functions of `test_it.py` count as run, or those on the lines `ran`; and those in the traceback."""
+
+    def context(test, files=(), *, line=1, ran=(), kind=Kind.INDIVISIBLE, framework=Framework.JAX, **seen):
+        repo.write({"test_it.py": test, **dict(files)})
+        project = Project(Codebase(repo.root))
+        nodes = ast.walk(project.source("test_it.py").tree)
+        lines = ran or [node.lineno for node in nodes if isinstance(node, ast.FunctionDef)]
+        places = [*(Location(path="test_it.py", line=each) for each in lines), *seen.get("trail", ())]
+        place = Location(path="test_it.py", line=line)
+        seen = {"size": 6, "failing": (4, 8), "passing": (1, 2), "trail": (place,), "test": place, **seen}
+        return EditContext(kind, place, Code(project, places), (1, 2, 4, 8), framework, **seen)
+
+    return context
+
+
+@pytest.fixture
+def propose(fault_in):
+    """The files as each candidate leaves them, in order."""
+
+    def edited(*args, **options):
+        context = fault_in(*args, **options)
+        results = [context.code.project.edited(edit.splices) for edit in candidates(context)]
+        for path, content in (item for result in results for item in result.items()):
+            if path.endswith(".py"):
+                ast.parse(content)
+        return results
+
+    return edited
+
+
+@pytest.fixture
+def changes(repo, propose):
+    """For each candidate, the lines that it brings, or with a minus those that it only takes away."""
+
+    def lines(*args, **options):
+        found = []
+        for result in propose(*args, **options):
+            old = [line for path in result for line in (repo.root / path).read_text().splitlines()]
+            new = [line for content in result.values() for line in content.decode().splitlines()]
+            gone = [f"-{line.strip()}" for line in old if line not in new]
+            found.append("; ".join([line.strip() for line in new if line not in old] or gone))
+        return found
+
+    return lines

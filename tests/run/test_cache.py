@@ -1,0 +1,312 @@
+"""A second check reruns what an edit can have touched, and says the same as a first one would."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from bot.analysis.cache import Folder
+from bot.analysis.codebase import Codebase
+from bot.model import Status
+from bot.policy import Policy
+from bot.run.cache.outcomes import Outcomes
+from bot.run.interpreter import Interpreter
+from bot.run.survey import survey
+from bot.run.sweeper import Sweeper
+from bot.selection.entries import PytestEntry
+from tests.conftest import Repo
+
+LIBRARY = """
+    import functools
+
+    LIMIT = 1
+    HOOKS = []
+
+
+    def unused():
+        return "unused"
+
+
+    def rare():
+        return "rare"
+
+
+    def inner():
+        return "inner"
+
+
+    @functools.cache
+    def remembered():
+        return inner()
+
+
+    def plain(flag=False):
+        return rare() if flag else "plain"
+
+
+    @HOOKS.append
+    def hook():
+        return "hook"
+
+
+    def in_child():
+        assert "child"
+
+
+    class Sized:
+        def __len__(self):
+            return len("sized")
+"""
+TESTS = """
+    import glob
+    import multiprocessing
+    import os
+    from pathlib import Path
+
+    import library
+    import pytest
+
+
+    @pytest.fixture(scope="module")
+    def shared():
+        return "shared"
+
+
+    def test_plain():
+        assert library.plain()
+
+
+    def test_fills_the_cache():
+        assert library.remembered()
+
+
+    def test_hits_the_cache():
+        assert library.remembered()
+
+
+    def test_makes_the_fixture(shared):
+        assert shared
+
+
+    def test_shares_the_fixture(shared):
+        assert shared
+
+
+    def test_indirect():
+        assert library.HOOKS[0]() and len(library.Sized())
+
+
+    def test_reads():
+        assert Path("words.md").read_text() and glob.glob("listed/*")
+        assert Path(os.environ["OUTSIDE"]).read_text()
+
+
+    def test_forks():
+        child = multiprocessing.get_context("fork").Process(target=library.in_child)
+        child.start()
+        child.join()
+        assert child.exitcode == 0
+
+
+    def test_broken():
+        assert not "broken"
+"""
+FILES = {
+    "library.py": LIBRARY,
+    "test_it.py": TESTS,
+    "test_other.py": "def test_other():\n    assert 'other'\n",
+    "test_skipped.py": "import pytest\n\npytest.importorskip('absent')\n",
+    "never_loaded.py": "",
+    "table.bin": "1",
+    "words.md": "words",
+    "listed/a.md": "",
+    "README.md": "",
+}
+TARGETS = [PytestEntry("test_it.py"), PytestEntry("test_other.py"), PytestEntry("test_skipped.py")]
+POLICY = Policy(counts=(1, 2, 4), probe_counts=())
+ALL = "all"
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder, self.repo = folder, Repo(folder / "repo")
+        self.policy = POLICY.model_copy(update={"env": {"OUTSIDE": str(folder / "outside")}})
+        (folder / "outside").write_text("outside")
+        self.repo.commit(FILES)
+
+    def outcomes(self, policy=None):
+        cache = Folder(self.folder / "cache")
+        return Outcomes(cache, Codebase(self.repo.root), Path(sys.executable), policy or self.policy)
+
+    def survey(self, cached=True):
+        with Interpreter(Path(sys.executable)) as interpreter:
+            sweeper = Sweeper(Codebase(self.repo.root), interpreter, self.policy, lambda text: None)
+            return survey(sweeper, TARGETS, POLICY.counts, self.outcomes() if cached else None)
+
+    def edit(self, path, old, new):
+        file = self.repo.root / path
+        file.write_text(file.read_text().replace(old, new) if old else new)
+
+    def due(self, policy=None):
+        """The tests that would run, less the one that always does."""
+        run = self.outcomes(policy).recall(TARGETS, POLICY.counts).grid.runs[1]
+        names = {test.partition("::test_")[2] for test in self.first.defined.keys() - run.tests.keys()}
+        assert "broken" in names
+        return ALL if len(names) >= len(self.first.defined) - 1 else names - {"broken"}
+
+
+@pytest.fixture(scope="module")
+def checked(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+        project = Project(tmp_path_factory.mktemp("cached"))
+        (project.folder / "packages").mkdir()
+        patch.setenv("PYTHONPATH", str(project.folder / "packages"))
+        project.first = project.survey()
+        shutil.copytree(project.folder / "cache", project.folder / "saved")
+        yield project
+
+
+@pytest.fixture
+def project(checked):
+    yield checked
+    checked.repo.git("checkout", "-q", ".")
+    checked.repo.git("clean", "-qfd")
+    shutil.rmtree(checked.folder / "cache")
+    shutil.copytree(checked.folder / "saved", checked.folder / "cache")
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new", "due"),
+    [
+        ("README.md", "", "prose", set()),
+        ("never_loaded.py", "", "x = 1", set()),
+        ("brand_new.py", "", "x = 1", set()),
+        ("library.py", "LIMIT = 1", "# A comment.\nLIMIT = (\n    1\n)", set()),
+        ("library.py", '"unused"', "0", set()),
+        ("library.py", '"rare"', "0", set()),
+        ("library.py", '"plain"', "0", {"plain"}),
+        ("library.py", '"inner"', "0", {"fills_the_cache", "hits_the_cache"}),
+        ("library.py", '"child"', "0", {"forks"}),
+        ("test_it.py", '"shared"', "0", {"makes_the_fixture", "shares_the_fixture"}),
+        ("test_it.py", "library.plain()", "library.plain(True)", {"plain"}),
+        ("test_other.py", "'other'", "0\n\n\ndef test_more():\n    pass", {"other"}),
+        ("library.py", '"hook"', "0", ALL),
+        ("library.py", '"sized"', "''", ALL),
+        ("library.py", "LIMIT = 1", "LIMIT = True", ALL),
+        ("library.py", "flag=False", "flag=True", ALL),
+        ("library.py", 'return "unused"', "nonlocal absent", ALL),
+        ("library.py", 'return "unused"', "yield", ALL),
+        ("words.md", "", "", ALL),
+        ("listed/b.md", "", "", ALL),
+        ("table.bin", "", "2", ALL),
+        ("conftest.py", "", "", ALL),
+        ("pytest.ini", "", "", ALL),
+        ("absent.py", "", "", ALL),
+        ("selectors.py", "", "", ALL),
+    ],
+)
+def test_an_edit_reruns_what_it_can_have_touched(project, path, old, new, due):
+    project.edit(path, old, new)
+    assert project.due() == due
+
+
+def test_another_environment_reruns_everything(project, monkeypatch):
+    assert project.due(project.policy.model_copy(update={"pytest_args": ("-O",)})) == ALL
+    with monkeypatch.context() as patch:
+        patch.setenv("JAX_ENABLE_X64", "1")
+        assert project.due() == ALL
+    outside = project.folder / "outside"
+    before = outside.stat()
+    os.utime(outside, (0, 0))
+    assert project.due() == ALL
+    os.utime(outside, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert project.due() == set()
+
+
+def test_installing_a_package_reruns_everything(project):
+    (installed := project.folder / "packages/new-1.0.dist-info").mkdir()
+    assert project.due() == ALL
+    installed.rmdir()
+    assert project.due() == set()
+
+
+def test_files_with_nothing_to_run_start_no_process(project):
+    assert [target.path for target in project.outcomes().recall(TARGETS, POLICY.counts).due] == ["test_it.py"]
+
+
+def test_a_second_check_says_what_a_first_would_with_lines_moved(project):
+    def said(grid):
+        rows = {name: grid.row(name) for name in (*grid.defined, "test_skipped.py")}
+        ended = {name: [(result.status, result.why) for result in row.values()] for name, row in rows.items()}
+        return list(grid.defined.items()), ended, grid.code_run_by(grid.defined)
+
+    project.edit("library.py", '"unused"', '(\n        "longer"\n    )')
+    project.edit("library.py", '"plain"', "0")
+    project.edit("test_it.py", "import glob", "# Moved down.\nimport glob")
+    second = project.survey()
+    assert second.row("test_it.py::test_plain")[4].status is Status.FAILED
+    assert second.row("test_it.py::test_indirect")[4].reused
+    for new, plain in zip(said(second), said(project.survey(cached=False)), strict=True):
+        assert new == plain
+
+
+def test_a_damaged_cache_is_a_miss(project):
+    for number, file in enumerate(sorted((project.folder / "cache/outcomes").iterdir())):
+        file.write_bytes(file.read_bytes()[:number])
+    assert project.due() == ALL
+
+
+def test_the_least_recently_used_go_first(tmp_path):
+    folder = Folder(tmp_path, limit=250_000)
+    for key in "abc":
+        folder.write(key, os.urandom(100_000))
+        for file in (tmp_path / "outcomes").iterdir():
+            os.utime(file, (0, file.stat().st_mtime - 10))
+    folder.read("a")
+    folder.prune()
+    assert [key for key in "abc" if folder.read(key)] == ["a", "c"]
+
+
+def test_the_command_uses_the_folder_that_it_is_given(repo, tmp_path):
+    repo.commit({"test_it.py": "def test_it():\n    pass\n"})
+    reports = [repo.report("test_it.py", RANKSWEEP_CACHE=str(tmp_path / "cache")) for _ in range(2)]
+    assert [report.tests[0].cached for report in reports] == [False, True]
+    assert reports[0].tests[0].outcomes == reports[1].tests[0].outcomes
+
+
+def test_a_kept_failure_is_confirmed_by_every_check_and_forgotten_once_it_is_not(repo, tmp_path):
+    test = f"""
+        import os
+
+        import jax
+        import numpy as np
+
+        def test_it():
+            count = jax.device_count()
+            print(count, file=open({str(tmp_path / "ran")!r}, "a"))
+            # The cache cannot see this.
+            size = 4 if os.access({str(tmp_path / "mended")!r}, os.F_OK) else 1
+            np.split(np.ones(size), count)
+    """
+    repo.commit({"test_it.py": test})
+
+    def check(**env):
+        (tmp_path / "ran").write_text("")
+        env = {"RANKSWEEP_CACHE": str(tmp_path / "cache"), **env}
+        return repo.report("test_it.py", "--counts", "1,2,4", **env), (tmp_path / "ran").read_text().split()
+
+    (first,) = check()[0].findings
+    repo.write({"test_it.py": "# Moved down.\n" + (repo.root / "test_it.py").read_text()})
+    second, ran = check()
+    assert (ran, second.findings[0].line) == (["2"], first.line + 1)
+    assert second.findings == check(RANKSWEEP_CACHE="off")[0].findings
+
+    (tmp_path / "mended").touch()
+    third, ran = check()
+    assert (ran, third.findings) == (["2"], ())
+    assert "flaky" in third.unchecked[0].why
+    fourth, ran = check()
+    assert (sorted(ran), fourth.findings, fourth.unchecked) == (["1", "2", "3", "4"], (), ())

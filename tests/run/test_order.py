@@ -1,0 +1,113 @@
+"""What a budget is spent on first."""
+
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from bot.analysis.codebase import Codebase
+from bot.model import Status
+from bot.policy import Policy
+from bot.run import sweeper
+from bot.run.interpreter import Interpreter
+from bot.run.plan import MIN_TESTS_TO_PUT_OFF, plan
+from bot.run.runner import Common, Runner, Stage
+from bot.run.survey import survey
+from bot.run.workspace import Workspace
+from bot.selection.entries import PytestEntry
+
+NOTE = """
+import os, time
+def note(word):
+    with open(os.environ["LOG"], "a") as log:
+        print(word, file=log)
+def wait_for(word):
+    while word not in open(os.environ["LOG"]).read().split():
+        time.sleep(0.01)
+"""
+
+
+@pytest.fixture
+def swept(repo, tmp_path, monkeypatch):
+    def run(files, targets, counts, cores):
+        repo.write({"conftest.py": "", "notes.py": NOTE, **files})
+        (log := tmp_path / "log").touch()
+        monkeypatch.setattr(sweeper, "cores", lambda: cores)
+        policy = Policy(env={"LOG": str(log), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, budget=60)
+        with Interpreter(Path(sys.executable)) as python:
+            grid = survey(sweeper.Sweeper(Codebase(repo.root), python, policy, print), targets, counts)
+        assert {result.status for test in grid.defined for result in grid.row(test).values()} == {
+            Status.PASSED
+        }
+        return grid, log.read_text().split()
+
+    return run
+
+
+def long_file(last):
+    old = "".join(f"def test_{n}(): note('old'); SEEN.append(1)\n" for n in range(MIN_TESTS_TO_PUT_OFF))
+    unedited = tuple(range(line, line + 1) for line in range(3, 3 + MIN_TESTS_TO_PUT_OFF))
+    text = f"from notes import note\nSEEN = []\n{old}def test_new(): {last}\n"
+    return {"test_a.py": text}, [PytestEntry("test_a.py", unedited=unedited)]
+
+
+def test_the_edited_tests_of_a_long_file_run_first_and_are_reported_in_their_place(swept):
+    grid, log = swept(*long_file("note('new')"), counts=(1, 2), cores=1)
+    assert log[0] == "new"
+    assert sorted(log) == ["new"] * 2 + ["old"] * 2 * MIN_TESTS_TO_PUT_OFF
+    assert list(grid.defined)[-1] == "test_a.py::test_new"
+
+
+def test_an_edited_test_that_builds_on_those_before_it_gets_them(swept):
+    grid, _ = swept(*long_file("assert SEEN"), counts=(1, 2, 4), cores=2)
+    assert list(grid.row("test_a.py::test_new")) == [1, 2, 4]
+
+
+def test_far_files_give_up_their_core_between_two_tests(swept):
+    # The near file's first count ends only once its second has a core, and the far file has the other one.
+    near = """
+        import os
+        from notes import note, wait_for
+        wait_for("far")
+        def test_near():
+            note(f"near{os.environ['XLA_FLAGS'][-1]}")
+            wait_for("near2")
+    """
+    far = """
+        import os, time, pytest
+        from notes import note
+        @pytest.mark.parametrize("n", range(200))
+        def test_far(n):
+            note("far")
+            if "near2" not in open(os.environ["LOG"]).read():
+                time.sleep(0.1)
+    """
+    targets = [PytestEntry("test_near.py"), PytestEntry("test_far.py", distance=1)]
+    _, log = swept({"test_near.py": near, "test_far.py": far}, targets, counts=(1, 2), cores=2)
+    assert log.index("near2") < 200
+
+
+def test_calls_are_replayed_before_the_budget_ends(repo, tmp_path):
+    share = """
+        def share(items, rank, world_size):
+            each = len(items) // world_size
+            return items[rank * each : (rank + 1) * each]
+    """
+    by, spent = time.monotonic() + 3, tmp_path / "spent"
+    tests = f"""
+        import time
+        from shares import share
+        def test_share():
+            assert share(list(range(8)), 0, 2) == [0, 1, 2, 3]
+            time.sleep(max(0, {by} - time.monotonic()))
+        def test_endless():
+            open({str(spent)!r}, "w").close()
+            time.sleep(600)
+    """
+    repo.write({"shares.py": share, "test_a.py": tests})
+    ((task,),) = plan([PytestEntry("test_a.py")], {1: None}, record=True)
+    with Interpreter(Path(sys.executable)) as python:
+        stage = Stage(python, Workspace(Codebase(repo.root)), Policy(), None, replay_by=by)
+        result = Runner(stage, task, Common(), spent.exists, bool).run().tests["test_a.py::test_share"]
+    assert [replay.function for replay in result.replays] == ["share"]
