@@ -8,7 +8,7 @@ from bot.analysis.spans import span, statements_around
 from bot.fixes.project import Part, Project
 from bot.fixes.source import Def, Source, last_name
 from bot.model import Location
-from bot.probe.job import is_test_code
+from bot.probe.names import is_test_code
 
 MAX_PARTS = 1000
 

@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from bot.fixes.code import Code
 from bot.model import Kind, Location
-from bot.probe.job import is_test_code
+from bot.probe.names import is_test_code
 
 
 class Framework(Enum):

@@ -13,7 +13,7 @@ from bot.fixes.limits import is_expectation, is_layout, is_protected, is_toleran
 from bot.fixes.parametrized import column_of
 from bot.fixes.source import Source, integer, last_name
 from bot.model import Kind, Location
-from bot.probe.job import is_test_code
+from bot.probe.names import is_test_code
 from bot.rules.vocabulary import words
 
 MAX_COST = 7

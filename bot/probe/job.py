@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import FrameType
 from typing import TypedDict
 
+from .names import is_test_code as is_test_code
+
 MAX_FRAMES = 40
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
-_TEST_CODE = re.compile(r"(^|/)(tests?/|testing/|test_[^/]*(/|$)|[^/]*_tests?(/|\.py$)|conftest\.py$)")
 
 
 class Place(TypedDict):
@@ -84,10 +84,6 @@ def is_selected(test: str, path: str, line: int, file: FileJob) -> bool:
         return any(is_named(test, f"{own}::{name}") for name in file["names"])
     is_unaffected = path == own and any(start <= line < stop for start, stop in file["unaffected"])
     return is_unaffected == file["inverted"]
-
-
-def is_test_code(path: str) -> bool:
-    return bool(_TEST_CODE.search(path))
 
 
 class Project:

@@ -30,6 +30,12 @@ _PER_RANK = re.compile(
 )
 _EACH_RANKS = re.compile(r"(^|_)(per|local|micro|batch_?size|bs|bsz)(_|$)")
 _TRIMS = re.compile(r"(^|_)(drop|trim|truncate)($|_)")
+_TEST_CODE = re.compile(r"(^|/)(tests?/|testing/|test_[^/]*(/|$)|[^/]*_tests?(/|\.py$)|conftest\.py$)")
+
+
+def is_test_code(path: str) -> bool:
+    """Whether a path, relative to the repository's root, is a test or a file that supports tests."""
+    return bool(_TEST_CODE.search(path))
 
 
 @cache

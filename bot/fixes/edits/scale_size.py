@@ -11,7 +11,7 @@ from bot.fixes.literals import Literal, literals, range_start
 from bot.fixes.parametrized import column_of
 from bot.fixes.source import Splice, integer, last_name
 from bot.model import Location, listed
-from bot.probe.job import is_test_code
+from bot.probe.names import is_test_code
 
 MAX_LITERALS = 16
 MAX_TOGETHER = 6

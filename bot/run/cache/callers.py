@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from bot.analysis.syntax import first_line
-from bot.probe.job import is_test_code
+from bot.probe.names import is_test_code
 from bot.run.cache.edits import Function, outline
 
 # A file, and the first line of a function in it.
