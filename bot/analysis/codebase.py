@@ -3,7 +3,6 @@
 import ast
 import os
 import stat
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, lru_cache
@@ -15,7 +14,7 @@ from bot.analysis.diff import ChangedFile
 from bot.analysis.folders import basename, parent
 from bot.analysis.git import GitError, blobs, git, git_names, untracked_names
 from bot.analysis.memo import Memo
-from bot.analysis.syntax import parse
+from bot.analysis.parser import parse
 
 MAX_SOURCE_BYTES = 2 * 2**20
 
@@ -112,9 +111,8 @@ class Codebase:
         """Other codebases may hold the same tree: never change it."""
         if path not in self._trees:
             try:
-                with warnings.catch_warnings(action="ignore"):
-                    self._trees[path], is_rewritten = parse(self.read(path), path)
-                self._rewritten |= {path} if is_rewritten else set()
+                self._trees[path], is_exact = parse(self.read(path))
+                self._rewritten |= set() if is_exact else {path}
             except SyntaxError as error:
                 self._trees[path] = f"SyntaxError at line {error.lineno}: {error.msg}"
             except (ValueError, RecursionError, MemoryError) as error:
@@ -129,6 +127,12 @@ class Codebase:
         if path in self._rewritten:
             raise Unreadable("its syntax is newer than ranksweep's own Python")
         return tree
+
+    def has_syntax_error(self, path: str) -> bool:
+        """Whether the parser rejects the file: it is broken, or uses syntax that ranksweep does not know."""
+        with suppress(Unreadable):
+            Codebase.tree(self, path)
+        return isinstance(self._trees.get(path), str)
 
     def line(self, path: str, number: int) -> str:
         """The text of a line, or nothing where there is no such line."""

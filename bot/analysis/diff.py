@@ -1,24 +1,15 @@
 """What differs between the base commit and the working tree, uncommitted work included."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from bot.analysis.git import git, git_names, spare_index, untracked_names
+from bot.analysis.patch import HunkRange, hunk_ranges
 
-_HUNK = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
 _DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color", "--find-renames")
 _CHANGED_LINES_ONLY = ("--text", "-U0", "--inter-hunk-context=0")
-
-
-@dataclass(frozen=True)
-class Hunk:
-    """Lines `old` of the base became lines `new`. An empty range starts at the line after the gap."""
-
-    old: range
-    new: range
 
 
 @dataclass(frozen=True)
@@ -28,7 +19,7 @@ class ChangedFile:
     old_path: str | None
     deleted: bool = False
     # Only for a Python file that is on both sides.
-    hunks: tuple[Hunk, ...] = ()
+    hunks: tuple[HunkRange, ...] = ()
 
 
 def changed_files(root: Path, base: str, untracked: Sequence[str] | None = None) -> tuple[ChangedFile, ...]:
@@ -51,7 +42,7 @@ def _tracked(root: Path, base: str, index: Path) -> Iterator[ChangedFile]:
         elif new.endswith(".py"):
             alone = ("--literal-pathspecs", *_DIFF, *_CHANGED_LINES_ONLY, base, "--", old, new)
             patch = patches.get(f"a/{old} b/{new}") or git(root, *alone, index=index)
-            yield ChangedFile(new, old, hunks=parse_hunks(patch))
+            yield ChangedFile(new, old, hunks=hunk_ranges(patch))
         else:
             yield ChangedFile(new, old)
 
@@ -62,13 +53,3 @@ def _patches(root: Path, base: str, index: Path) -> dict[str, bytes]:
     whole = git(root, *_DIFF, *_CHANGED_LINES_ONLY, *edited, base, "--", "*.py", index=index)
     parts = (part.partition(b"\n") for part in (b"\n" + whole).split(b"\ndiff --git ")[1:])
     return {os.fsdecode(heading): patch for heading, _, patch in parts}
-
-
-def parse_hunks(patch: bytes) -> tuple[Hunk, ...]:
-    return tuple(Hunk(_lines(a, b), _lines(c, d)) for a, b, c, d in _HUNK.findall(patch))
-
-
-def _lines(start: bytes, length: bytes) -> range:
-    size = int(length or 1)
-    first = int(start) + (size == 0)
-    return range(first, first + size)

@@ -5,8 +5,8 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
 
 from bot.analysis.diff import ChangedFile
+from bot.analysis.syntax import Def
 
-_Def = ast.FunctionDef | ast.AsyncFunctionDef
 _BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
 
 
@@ -41,9 +41,9 @@ def statements_around(tree: ast.Module, line: int) -> Iterator[ast.stmt]:
                 queue.append(block[at])
 
 
-def def_around(tree: ast.Module, line: int) -> _Def | None:
+def def_around(tree: ast.Module, line: int) -> Def | None:
     """The innermost."""
-    return next((node for node in [*statements_around(tree, line)][::-1] if isinstance(node, _Def)), None)
+    return next((node for node in [*statements_around(tree, line)][::-1] if isinstance(node, Def)), None)
 
 
 def span_around(tree: ast.Module, line: int) -> range:

@@ -1,52 +1,76 @@
-"""Parses the commonest syntax of Python 3.12 on 3.11, by rewriting it. Lines and columns stay as they are."""
+"""Small questions about the nodes of a syntax tree."""
 
 import ast
-import re
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from typing import TypeVar
 
-# Each rewrite costs a parse.
-_MAX_PARSED_BYTES = 4 * 2**20
-_MAX_LINE = 1000
-_BRACKETS = rb"\[(?:[^\[\]]|\[(?:[^\[\]]|\[[^\[\]]*+\])*+\])*+\]"
-_ALIAS = re.compile(rb"([ \t]*+)type[ \t]++(\w++)[ \t]*+(?:%s)?(?=[ \t]*+=)" % _BRACKETS)
-_GENERIC = re.compile(rb"([ \t]*+(?:async )?(?:def|class) )(\w++)%s(?=[(:])" % _BRACKETS)
-_FIELD = re.compile(rb"\{\{|\{(?:[^{}\n]|\{[^{}\n]*+\})*+\}")
-_F_STRING = re.compile(
-    rb"""\b(r?fr?(["']))((?:\\.|%s|(?!\2)[^{\n])*+)(?=\2)""" % _FIELD.pattern, re.IGNORECASE
-)
+Def = ast.FunctionDef | ast.AsyncFunctionDef
+_Node = TypeVar("_Node", bound=ast.AST)
 
 
-def parse(source: bytes, path: str) -> tuple[ast.Module, bool]:
-    """The tree, and whether it is of a rewritten text, which has lost its type parameters."""
-    for rewrites in range(min(200, _MAX_PARSED_BYTES // (len(source) + 1)) + 1):
-        try:
-            return ast.parse(source, path), bool(rewrites)
-        except SyntaxError as error:
-            if (rewritten := _rewritten(source, error.lineno or 1)) == source:
-                raise
-            source = rewritten
-    return ast.parse(source, path), True
+def last_name(node: ast.AST) -> str:
+    """Returns `c` for `a.b.c` and for `a.b.c()`, and an empty string for a node with no name."""
+    while isinstance(node, ast.Call):
+        node = node.func
+    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
 
 
-def _rewritten(source: bytes, line: int) -> bytes:
-    """Only the line that the parser refuses is touched, so no string or comment is taken for code."""
-    start = sum(map(len, source.splitlines(keepends=True)[: line - 1]))
-    above, rest = source[:start], source[start:]
-    if found := _ALIAS.match(rest) or _GENERIC.match(rest):
-        kept = found[1] + found[2]
-        blank = re.sub(rb"(\r?\n)", rb"\\\1", re.sub(rb"[^\r\n]", b" ", found[0][len(kept) :]))
-        return above + kept + blank + rest[found.end() :]
-    text, end, below = rest.partition(b"\n")
-    return above + _F_STRING.sub(_requoted, text) + end + below if len(text) < _MAX_LINE else source
+def dotted_name(node: ast.AST) -> tuple[str, ...]:
+    """Returns `("a", "b")` for a read of `a.b`, and nothing for any other expression."""
+    match node:
+        case ast.Name(id=name, ctx=ast.Load()):
+            return (name,)
+        case ast.Attribute(value=value, attr=name) if start := dotted_name(value):
+            return (*start, name)
+    return ()
 
 
-def _requoted(string: re.Match[bytes]) -> bytes:
-    """`f"{row["a"]}"` becomes `f"{row['a']}"`, and a backslash in a field a space."""
-    opening, quote, inside = string.groups()
-    other = b"'" if quote == b'"' else b'"'
-    inside = _FIELD.sub(lambda f: f[0].replace(b"\\", b" "), inside)
-    return opening + _FIELD.sub(lambda f: f[0] if other in f[0] else f[0].replace(quote, other), inside)
+def integer(node: ast.AST) -> int | None:
+    return node.value if isinstance(node, ast.Constant) and type(node.value) is int else None
 
 
-def first_line(function: ast.FunctionDef | ast.AsyncFunctionDef) -> int:
-    """That of its first decorator, if it has one."""
-    return min(node.lineno for node in (function, *function.decorator_list))
+def decorators(node: ast.AST) -> set[str]:
+    """The last name of each decorator: `fixture` for `@pytest.fixture(scope="module")`."""
+    return set(map(last_name, getattr(node, "decorator_list", ())))
+
+
+def nodes_of(kind: type[_Node], root: ast.AST) -> list[_Node]:
+    return [node for node in ast.walk(root) if isinstance(node, kind)]
+
+
+def walk_except(roots: Iterable[ast.AST], is_skipped: Callable[[ast.AST], bool]) -> list[ast.AST]:
+    """Like `ast.walk`, but leaves out the skipped nodes and everything inside them."""
+    found = [root for root in roots if not is_skipped(root)]
+    for node in found:
+        found += [child for child in ast.iter_child_nodes(node) if not is_skipped(child)]
+    return found
+
+
+def run_on_import(tree: ast.Module) -> list[ast.AST]:
+    """All nodes outside the bodies of functions."""
+    found: list[ast.AST] = [tree]
+    for node in found:
+        body = node.body if isinstance(node, Def) else ()
+        found += [child for child in ast.iter_child_nodes(node) if child not in body]
+    return found
+
+
+def scope_statements(body: Sequence[ast.AST]) -> Iterator[ast.stmt]:
+    """The statements of one scope, in order, looking through `if`, `try` and `with`."""
+    pending = list(reversed(body))
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.If | ast.Try | ast.With | ast.ExceptHandler):
+            pending += reversed([*ast.iter_child_nodes(node)])
+        elif isinstance(node, ast.stmt):
+            yield node
+
+
+def mentions(nodes: Iterable[ast.AST], without: Container[ast.AST] = ()) -> set[str]:
+    """The names that the code may use. Parameters and strings count, since both can request a fixture."""
+    names = set()
+    for node in walk_except(nodes, without.__contains__):
+        match node:
+            case ast.Name(name) | ast.Attribute(_, name) | ast.arg(name) | ast.Constant(str(name)):
+                names.add(name)
+    return names

@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from bot.analysis.spans import def_around, statements_around
+from bot.analysis.syntax import Def, integer, last_name
 from bot.fixes.code import parameters
 from bot.fixes.context import EditContext
 from bot.fixes.counting import mentions_count
 from bot.fixes.edits import drop_override
 from bot.fixes.limits import is_protected
 from bot.fixes.literals import literals, names_a_size
-from bot.fixes.source import Def, Source, integer, last_name
+from bot.fixes.source import SourceFile
 from bot.model import Kind, Location
 from bot.rules.vocabulary import words
 
@@ -50,11 +51,11 @@ def blame(context: EditContext) -> Blame | None:
     return Blame(next(near, (*takers[:1], *context.trail)[-1]), next(_evidence(context), ""))
 
 
-def _library(context: EditContext) -> Iterator[tuple[Source, ast.AST]]:
+def _library(context: EditContext) -> Iterator[tuple[SourceFile, ast.AST]]:
     return (each for each in context.code.nodes() if not context.in_test(each[0].path))
 
 
-def _on_the_way(context: EditContext) -> Iterator[tuple[Source, ast.expr]]:
+def _on_the_way(context: EditContext) -> Iterator[tuple[SourceFile, ast.expr]]:
     """What the library's functions in the traceback have before the failure, the nearest first."""
     for place in (each for each in reversed(context.trail) if not context.in_test(each.path)):
         source = context.code.project.source(place.path)
@@ -113,7 +114,7 @@ def _failing_default(name: str, context: EditContext) -> int | None:
     return next((size for size in sizes if size and all(size % count for count in context.failing)), None)
 
 
-def _cuts_batches(source: Source, node: ast.expr) -> bool:
+def _cuts_batches(source: SourceFile, node: ast.expr) -> bool:
     if not isinstance(node, ast.Call) or mentions_count(node):
         return False
     is_looped = getattr(source.parents[node], "iter", None) is node

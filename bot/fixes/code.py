@@ -5,16 +5,17 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 
 from bot.analysis.spans import span, statements_around
-from bot.fixes.project import Part, Project
-from bot.fixes.source import Def, Source, last_name
+from bot.analysis.syntax import Def, last_name
+from bot.fixes.project import CodeUnit, ProjectFiles
+from bot.fixes.source import SourceFile
 from bot.model import Location
 from bot.probe.names import is_test_code
 
 MAX_PARTS = 1000
 
 
-class Code:
-    def __init__(self, project: Project, places: Iterable[Location], ran: bool = True) -> None:
+class ReachedCode:
+    def __init__(self, project: ProjectFiles, places: Iterable[Location], ran: bool = True) -> None:
         """Unless these are all the functions that `ran`, those that they name are taken to run too."""
         self.project, self._ran = project, ran
         ordered = sorted(places, key=lambda place: (not is_test_code(place.path), place.path, place.line))
@@ -26,16 +27,16 @@ class Code:
             seen.update(more)
         self.parts = parts
 
-    def _around(self, place: Location) -> Iterator[Part]:
+    def _around(self, place: Location) -> Iterator[CodeUnit]:
         source = self.project.source(place.path)
         around = list(statements_around(source.tree, place.line))
         for node in [each for each in around if not isinstance(each, ast.ClassDef)][:1] or around[-1:]:
-            yield Part(source, node)
+            yield CodeUnit(source, node)
             yield from self.project.resolve(source, ("pytestmark",))
 
-    def _behind(self, part: Part) -> Iterator[Part]:
+    def _behind(self, part: CodeUnit) -> Iterator[CodeUnit]:
         if isinstance(part.node, ast.ClassDef):
-            yield from (Part(part.source, member) for member in _always_run(part.node))
+            yield from (CodeUnit(part.source, member) for member in _always_run(part.node))
         # A call at import, or by a fixture that an earlier test has set up, is not seen to run.
         unseen = not self._ran or not isinstance(part.node, Def)
         for used in self.project.uses(part):
@@ -43,10 +44,10 @@ class Code:
                 yield used
 
     @cached_property
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[SourceFile]:
         return list(dict.fromkeys(part.source for part in self.parts))
 
-    def nodes(self) -> Iterator[tuple[Source, ast.AST]]:
+    def nodes(self) -> Iterator[tuple[SourceFile, ast.AST]]:
         for part in self.parts:
             roots = part.node.decorator_list if isinstance(part.node, ast.ClassDef) else [part.node]
             yield from ((part.source, node) for root in roots for node in ast.walk(root))
@@ -54,19 +55,19 @@ class Code:
     def holds(self, place: Location) -> bool:
         return any(part.source.path == place.path and place.line in own_lines(part) for part in self.parts)
 
-    def called(self, call: ast.Call) -> list[Part]:
+    def called(self, call: ast.Call) -> list[CodeUnit]:
         """The functions and classes that the call may mean, going by its name."""
         return self._definitions.get(last_name(call), [])
 
     @cached_property
-    def _definitions(self) -> dict[str, list[Part]]:
-        found: dict[str, list[Part]] = {}
+    def _definitions(self) -> dict[str, list[CodeUnit]]:
+        found: dict[str, list[CodeUnit]] = {}
         for part in self.parts:
             for node in ast.walk(part.node) if isinstance(part.node, Def) else [part.node]:
                 if isinstance(node, Def | ast.ClassDef):
                     owner = part.source.parents[node]
                     name = owner.name if isinstance(owner, ast.ClassDef) and node.name == "__init__" else None
-                    found.setdefault(name or node.name, []).append(Part(part.source, node))
+                    found.setdefault(name or node.name, []).append(CodeUnit(part.source, node))
         return found
 
     def mentions(self, *words: str) -> bool:
@@ -84,12 +85,12 @@ def _runs_unseen(method: Def) -> bool:
     return is_property or method.name.lower().startswith(("__", "setup"))
 
 
-def own_lines(part: Part) -> range:
+def own_lines(part: CodeUnit) -> range:
     lines = span(part.node)
     return range(lines.start, part.node.lineno + 1) if isinstance(part.node, ast.ClassDef) else lines
 
 
-def parameters(part: Part) -> list[tuple[str, ast.expr | None]]:
+def parameters(part: CodeUnit) -> list[tuple[str, ast.expr | None]]:
     """Of a function or a dataclass, with their defaults, in the order in which a call gives them."""
     if isinstance(part.node, ast.ClassDef):
         fields = (each for each in part.node.body if isinstance(each, ast.AnnAssign))

@@ -2,26 +2,21 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from enum import Enum, auto
 
-from bot.fixes.code import Code
+from bot.fixes.code import ReachedCode
 from bot.model import Kind, Location
 from bot.probe.names import is_test_code
-
-
-class Framework(Enum):
-    JAX = auto()
-    TORCH = auto()
 
 
 @dataclass(frozen=True)
 class EditContext:
     kind: Kind
     location: Location
-    code: Code
+    code: ReachedCode
     # The counts of the review.
     counts: tuple[int, ...]
-    framework: Framework | None = None
+    # "jax" or "torch".
+    framework: str | None = None
     # The size that did not divide.
     size: int | None = None
     # The exception's type and its own message.

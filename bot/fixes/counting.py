@@ -9,9 +9,10 @@ from functools import lru_cache
 
 from bot.analysis.folders import above, join
 from bot.analysis.spans import def_around
-from bot.fixes.context import EditContext, Framework
-from bot.fixes.project import Project, top_level
-from bot.fixes.source import Source, Splice, last_name
+from bot.analysis.syntax import last_name
+from bot.fixes.context import EditContext
+from bot.fixes.project import ProjectFiles, top_level
+from bot.fixes.source import SourceFile, Splice
 from bot.rules.vocabulary import names_count
 
 # What must come before JAX's backend starts, which asking for the count does.
@@ -38,11 +39,11 @@ def common_multiple(value: int, context: EditContext) -> int:
     return math.lcm(value, *context.counts)
 
 
-def count_at(source: Source, node: ast.expr, context: EditContext) -> Spelling | None:
+def count_at(source: SourceFile, node: ast.expr, context: EditContext) -> Spelling | None:
     """None where the count cannot be asked for without harm."""
-    if context.framework is Framework.TORCH:
+    if context.framework == "torch":
         return _world_size(source, node)
-    if context.framework is not Framework.JAX:
+    if context.framework != "jax":
         return None
     if source.function_of(node) is None and not _may_start_jax(source, node, context):
         return None
@@ -51,7 +52,7 @@ def count_at(source: Source, node: ast.expr, context: EditContext) -> Spelling |
     return Spelling(f"{jax.text}.{'local_' * is_local}device_count()", jax.imports)
 
 
-def module_at(source: Source, node: ast.expr | ast.stmt, module: str) -> Spelling:
+def module_at(source: SourceFile, node: ast.expr | ast.stmt, module: str) -> Spelling:
     """The name that a module has at this node, with the import that it may need."""
     function = source.function_of(node)
     local = [each for each in top_level(function) if each.lineno < node.lineno] if function else []
@@ -83,7 +84,7 @@ def _imports_from(node: ast.stmt, module: str) -> bool:
     return any(name.partition(".")[0] == module for name in names)
 
 
-def _world_size(source: Source, node: ast.expr) -> Spelling:
+def _world_size(source: SourceFile, node: ast.expr) -> Spelling:
     function = source.function_of(node)
     start = source.statement_of(node).lineno
     earlier = [each for each in function.body if each.lineno < start] if function else []
@@ -100,7 +101,7 @@ def _world_size(source: Source, node: ast.expr) -> Spelling:
     return Spelling(f"max(1, {torch.text}.cuda.device_count())", torch.imports)
 
 
-def _may_start_jax(source: Source, node: ast.expr, context: EditContext) -> bool:
+def _may_start_jax(source: SourceFile, node: ast.expr, context: EditContext) -> bool:
     """At import only the test's own file may, and only if every pin of the project has run by then."""
     if context.test is None or source.path != context.test.path:
         return False
@@ -109,7 +110,7 @@ def _may_start_jax(source: Source, node: ast.expr, context: EditContext) -> bool
 
 
 @lru_cache(maxsize=256)
-def _is_pinned_later(project: Project, test_file: str) -> bool:
+def _is_pinned_later(project: ProjectFiles, test_file: str) -> bool:
     """By another file, after this one is imported."""
     folder = posixpath.dirname(test_file)
     conftests = {join(each, "conftest.py") for each in above(test_file)} & project.head.paths
@@ -122,5 +123,5 @@ def _is_pinned_later(project: Project, test_file: str) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _pins(source: Source) -> list[int]:
+def _pins(source: SourceFile) -> list[int]:
     return [source.line_at(match.start()) for match in _PIN.finditer(source.text)]

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from bot.analysis.spans import statements_around
+from bot.analysis.syntax import integer, last_name
 from bot.fixes.context import EditContext
 from bot.fixes.counting import mentions_count
-from bot.fixes.source import Source, integer, last_name
+from bot.fixes.source import SourceFile
 from bot.model import Kind, Location
 from bot.rules.vocabulary import words
 
@@ -18,7 +19,7 @@ _HAVE_EFFECTS = {"next", "pop", "popleft", "read", "get_nowait", "recv", "randin
 
 @dataclass(frozen=True)
 class Division:
-    source: Source
+    source: SourceFile
     node: ast.expr | ast.AugAssign
     length: ast.expr
     divisor: ast.expr
@@ -54,7 +55,7 @@ def divisions(context: EditContext) -> list[Division]:
     return list(found)[:_MAX_DIVISIONS]
 
 
-def divisions_at(source: Source, line: int) -> list[Division]:
+def divisions_at(source: SourceFile, line: int) -> list[Division]:
     found: list[Division] = []
     for statement in list(statements_around(source.tree, line))[-1:]:
         # The outermost comes first, and stands for those within it.

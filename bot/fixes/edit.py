@@ -10,7 +10,7 @@ from bot.model import Location
 
 
 @dataclass(frozen=True)
-class Step:
+class EditStep:
     """A change that makes sense by itself."""
 
     location: Location
@@ -31,7 +31,7 @@ class Edit:
     # The cheapest is tried first.
     cost: float
     # The first is at the cause, and the others must change with it.
-    steps: tuple[Step, ...]
+    steps: tuple[EditStep, ...]
 
     @cached_property
     def splices(self) -> frozenset[Splice]:

@@ -4,8 +4,9 @@ import ast
 import re
 
 from bot.analysis.spans import span
+from bot.analysis.syntax import last_name
 from bot.fixes.context import EditContext
-from bot.fixes.source import Source, last_name
+from bot.fixes.source import SourceFile
 from bot.rules.vocabulary import names_count, words
 
 _JUDGES = re.compile(r"_?(assert|expect_)|(allclose|isclose|array_equal|approx|equal)$", re.IGNORECASE)
@@ -27,7 +28,7 @@ _EXPECTATIONS = {"expected", "expect", "want", "wanted", "golden", "reference", 
 _LAYOUTS = {"mesh", "parallel", "parallelism", "nprocs", "nproc"}
 
 
-def is_protected(source: Source, node: ast.expr, context: EditContext) -> bool:
+def is_protected(source: SourceFile, node: ast.expr, context: EditContext) -> bool:
     """An assertion may hold the very call that fails. The inputs of that call are no expectation."""
     is_input, child = False, node
     for parent in source.ancestors(node):
@@ -51,7 +52,7 @@ def is_protected(source: Source, node: ast.expr, context: EditContext) -> bool:
     return False
 
 
-def _is_the_projects(source: Source, call: ast.Call, context: EditContext) -> bool:
+def _is_the_projects(source: SourceFile, call: ast.Call, context: EditContext) -> bool:
     if is_expectation(last_name(call)):
         return False
     if context.code.called(call):

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from bot.analysis.spans import def_around
+from bot.analysis.syntax import integer, last_name
 from bot.fixes.code import parameters
 from bot.fixes.context import EditContext
 from bot.fixes.counting import mentions_count
 from bot.fixes.limits import is_expectation, is_layout, is_protected, is_tolerance
 from bot.fixes.parametrized import column_of
-from bot.fixes.source import Source, integer, last_name
+from bot.fixes.source import SourceFile
 from bot.model import Kind, Location
 from bot.probe.names import is_test_code
 from bot.rules.vocabulary import words
@@ -35,7 +36,7 @@ _NOT_OF_SIZES = ("AssertionError", "IndexError", "KeyError", "Timeout", "Crash")
 
 @dataclass(frozen=True)
 class Literal:
-    source: Source
+    source: SourceFile
     node: ast.expr
     value: int
     # What it is given as, or else what the expression around it is assigned to.
@@ -96,7 +97,7 @@ def literals(context: EditContext) -> list[Literal]:
     return sorted((each for each in found if each.cost <= MAX_COST), key=lambda each: each.cost)
 
 
-def _literal(source: Source, node: ast.AST, context: EditContext) -> Iterator[Literal]:
+def _literal(source: SourceFile, node: ast.AST, context: EditContext) -> Iterator[Literal]:
     if not isinstance(node, ast.expr) or not (value := _size(source, node, context)):
         return
     if (role := _role(source, node, context)) is None or is_protected(source, node, context):
@@ -112,7 +113,7 @@ def _literal(source: Source, node: ast.AST, context: EditContext) -> Iterator[Li
     yield Literal(source, node, value, name, axis, cost, any(map(is_expectation, [name, *targets])))
 
 
-def _size(source: Source, node: ast.expr, context: EditContext) -> int | None:
+def _size(source: SourceFile, node: ast.expr, context: EditContext) -> int | None:
     parent = source.parents[node]
     match node:
         case ast.List(elts=items, ctx=ast.Load()) if len(items) == context.size:
@@ -125,7 +126,7 @@ def _size(source: Source, node: ast.expr, context: EditContext) -> int | None:
     return integer(node)
 
 
-def range_start(source: Source, node: ast.expr) -> float | None:
+def range_start(source: SourceFile, node: ast.expr) -> float | None:
     """Where the range starts that this number ends, as in `arange(1.0, 7.0)`."""
     match call := source.parents[node]:
         case ast.Call(args=[stop]) if stop is node and last_name(call).endswith("range"):
@@ -135,7 +136,7 @@ def range_start(source: Source, node: ast.expr) -> float | None:
     return None
 
 
-def _role(source: Source, node: ast.expr, context: EditContext) -> tuple[str, int | None] | None:
+def _role(source: SourceFile, node: ast.expr, context: EditContext) -> tuple[str, int | None] | None:
     """Its name and its axis. None where a number is no size, as in `x + 1`, `x[0]` or `2 * devices`."""
     if column := column_of(source, node):
         return column.name, column.axis
@@ -161,7 +162,7 @@ def _role(source: Source, node: ast.expr, context: EditContext) -> tuple[str, in
     return None
 
 
-def _unpacked(source: Source, values: ast.expr, position: int) -> str:
+def _unpacked(source: SourceFile, values: ast.expr, position: int) -> str:
     match source.parents[values]:
         case ast.Assign(targets=[ast.Tuple(elts=targets)]) if position < len(targets):
             return last_name(targets[position])
@@ -183,7 +184,7 @@ def _argument(
     return "", position if axis is None and _SHAPERS.fullmatch(last_name(call)) else axis
 
 
-def name_given(source: Source, parent: ast.AST, node: ast.expr) -> str | None:
+def name_given(source: SourceFile, parent: ast.AST, node: ast.expr) -> str | None:
     """The name under which `parent` takes the value."""
     match parent:
         case ast.keyword(arg="default", value=_) if isinstance(call := source.parents[parent], ast.Call):

@@ -9,13 +9,13 @@ from bot.diagnose.lab import Lab
 from bot.diagnose.reading import Suspicions
 from bot.diagnose.symptom import Sign, Symptom
 from bot.fixes.blame import Blame, blame
-from bot.fixes.code import Code
-from bot.fixes.context import EditContext, Framework
+from bot.fixes.code import ReachedCode
+from bot.fixes.context import EditContext
 from bot.fixes.edits import candidates
 from bot.fixes.facts import facts
 from bot.fixes.offer import fix_of, likeliest, placed, with_blame
 from bot.fixes.problem import Problem, Remedy
-from bot.fixes.project import Project
+from bot.fixes.project import ProjectFiles
 from bot.fixes.search import search
 from bot.fixes.trial import Bench
 from bot.fixes.users import Users
@@ -33,8 +33,8 @@ class Mender:
         self._code, self._blame = cache(self._code_at), cache(self._find_blame)
 
     @cached_property
-    def _project(self) -> Project:
-        return Project(self._lab.change.head)
+    def _project(self) -> ProjectFiles:
+        return ProjectFiles(self._lab.change.head)
 
     @cached_property
     def _users(self) -> Users:
@@ -47,7 +47,7 @@ class Mender:
     def likely_causes(self, symptom: Symptom) -> list[Location]:
         """A comment on the causing line must hold whether or not the search runs, so this runs nothing."""
         context = self._fault(symptom)
-        if not any(source.speaks_to_us for source in context.code.sources):
+        if not any(source.mentions_ranksweep for source in context.code.sources):
             return []
         return [edit.location for edit in likeliest(candidates(context))]
 
@@ -63,13 +63,13 @@ class Mender:
         if not self._lab.policy.fix_budget or suspicion.introduced is False:
             return None
         place = suspicion.location
-        code = Code(self._project, [place], ran=False)
+        code = ReachedCode(self._project, [place], ran=False)
         context = EditContext(
             suspicion.kind,
             place,
             code,
             self._lab.policy.counts,
-            Framework.JAX if code.mentions("jax") else Framework.TORCH if code.mentions("torch") else None,
+            "jax" if code.mentions("jax") else "torch" if code.mentions("torch") else None,
             suspicion.size,
             **facts(suspicion.message),
             test=place if is_test_code(place.path) else None,
@@ -124,13 +124,13 @@ class Mender:
     def _find_blame(self, symptom: Symptom) -> Blame | None:
         return blame(self._fault(symptom))
 
-    def _code_at(self, places: frozenset[Location]) -> Code:
-        return Code(self._project, places)
+    def _code_at(self, places: frozenset[Location]) -> ReachedCode:
+        return ReachedCode(self._project, places)
 
 
-def _framework(results: Collection[Result]) -> Framework | None:
+def _framework(results: Collection[Result]) -> str | None:
     if any(result.ranks for result in results):
-        return Framework.TORCH
+        return "torch"
     if any(result.devices for result in results):
-        return Framework.JAX
-    return Framework.TORCH if any(result.cuda for result in results) else None
+        return "jax"
+    return "torch" if any(result.cuda for result in results) else None

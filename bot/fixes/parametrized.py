@@ -3,7 +3,8 @@
 import ast
 from dataclasses import dataclass
 
-from bot.fixes.source import Def, Source, integer, last_name
+from bot.analysis.syntax import Def, integer, last_name
+from bot.fixes.source import SourceFile
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,7 @@ class Column:
     values: tuple[ast.expr, ...]
 
 
-def column_of(source: Source, node: ast.expr) -> Column | None:
+def column_of(source: SourceFile, node: ast.expr) -> Column | None:
     """The numbers in the same place as this one in each case."""
     function = source.statement_of(node)
     call = next((each for each in source.ancestors(node) if isinstance(each, ast.Call)), None)

@@ -8,21 +8,22 @@ from functools import cache
 
 from bot.analysis.codebase import Codebase, Unreadable
 from bot.analysis.modules import Modules
-from bot.fixes.patch import unified
-from bot.fixes.source import Def, Source, Splice
+from bot.analysis.patch import unified
+from bot.analysis.syntax import Def
+from bot.fixes.source import SourceFile, Splice
 
 _MAX_REEXPORTS = 4
 
 
 @dataclass(frozen=True)
-class Part:
+class CodeUnit:
     """A function, a class or a statement outside any function."""
 
-    source: Source
+    source: SourceFile
     node: ast.stmt
 
 
-class Project:
+class ProjectFiles:
     def __init__(self, head: Codebase) -> None:
         self.head = head
         self._modules = Modules(head)
@@ -30,12 +31,12 @@ class Project:
         self.uses = cache(self._uses)
         self._bindings = cache(_bindings)
 
-    def _source(self, path: str) -> Source:
+    def _source(self, path: str) -> SourceFile:
         """Empty where the file cannot take an edit."""
         try:
-            return Source.of(self.head, path)
+            return SourceFile.of(self.head, path)
         except Unreadable:
-            return Source(path, b"")
+            return SourceFile(path, b"")
 
     def edited(self, splices: Collection[Splice]) -> dict[str, bytes]:
         return {path: self.source(path).edited(splices) for path in sorted({each.path for each in splices})}
@@ -44,7 +45,7 @@ class Project:
         edited = self.edited(splices).items()
         return "".join(unified(path, self.source(path).content, content) for path, content in edited)
 
-    def _uses(self, part: Part) -> list[Part]:
+    def _uses(self, part: CodeUnit) -> list[CodeUnit]:
         """The constants, functions and classes that it names, in its own file or through an import."""
         source, node = part.source, part.node
         heads = [*node.bases, *node.decorator_list] if isinstance(node, ast.ClassDef) else [node]
@@ -54,21 +55,21 @@ class Project:
         methods = self._bindings(owner) if owner else {}
         return [
             *(found for chain in chains if chain for found in self.resolve(source, chain)),
-            *([Part(source, owner)] if owner else []),
+            *([CodeUnit(source, owner)] if owner else []),
             *(
-                Part(source, each)
+                CodeUnit(source, each)
                 for name in members
                 for each, _ in methods.get(name, ())
                 if isinstance(each, Def)
             ),
         ]
 
-    def resolve(self, source: Source, chain: tuple[str, ...], depth: int = 0) -> Iterator[Part]:
+    def resolve(self, source: SourceFile, chain: tuple[str, ...], depth: int = 0) -> Iterator[CodeUnit]:
         """The statements that define a dotted name of this file."""
         bindings = self._bindings(source.tree)
         for node, alias in bindings.get(chain[0]) or bindings.get("*", []):
             if alias is None:
-                yield Part(source, node)
+                yield CodeUnit(source, node)
             elif depth < _MAX_REEXPORTS:
                 level = node.level if isinstance(node, ast.ImportFrom) else 0
                 dotted = [*_imported(node, alias, chain[0]), *chain[1:]]

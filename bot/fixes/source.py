@@ -13,8 +13,8 @@ from functools import cached_property
 
 from bot.analysis.codebase import Codebase, Unreadable
 from bot.analysis.spans import span
+from bot.analysis.syntax import Def
 
-Def = ast.FunctionDef | ast.AsyncFunctionDef
 Placed = ast.expr | ast.stmt | ast.keyword
 # Python ends a line at these alone, and not at a form feed.
 _LINE_END = re.compile(r"\r\n|\r|\n")
@@ -34,7 +34,7 @@ class Splice:
         return self != other and self.path == other.path and self.start < other.end and other.start < self.end
 
 
-class Source:
+class SourceFile:
     def __init__(self, path: str, content: bytes) -> None:
         self.path, self.content = path, content
         try:
@@ -50,7 +50,7 @@ class Source:
         self._starts = [0, *(end.end() for end in _LINE_END.finditer(self.text))]
 
     @classmethod
-    def of(cls, head: Codebase, path: str) -> "Source":
+    def of(cls, head: Codebase, path: str) -> "SourceFile":
         """Only a plain file that git knows can take a patch."""
         file = os.path.join(head.root, path)
         if path not in head.paths or os.path.realpath(file) != file:
@@ -67,7 +67,7 @@ class Source:
             return ast.Module([], [])
 
     @cached_property
-    def speaks_to_us(self) -> bool:
+    def mentions_ranksweep(self) -> bool:
         return "ranksweep" in self.text.lower()
 
     @cached_property
@@ -171,17 +171,3 @@ class Source:
             elif line == first and splice.end == self.line_start(self.line_at(splice.end)):
                 line = self.line_at(splice.end)
         return line
-
-
-def last_name(node: ast.AST) -> str:
-    """`c` of `a.b.c` and of `a.b.c()`; nothing for what has no name."""
-    match node:
-        case ast.Call(func=function):
-            return last_name(function)
-        case ast.Name(id=name) | ast.Attribute(attr=name):
-            return name
-    return ""
-
-
-def integer(node: ast.AST) -> int | None:
-    return node.value if isinstance(node, ast.Constant) and type(node.value) is int else None

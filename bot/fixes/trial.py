@@ -13,7 +13,7 @@ from bot.diagnose.lab import Lab
 from bot.diagnose.losses import losses
 from bot.diagnose.symptom import Sign, Symptom
 from bot.fixes.edit import Edit
-from bot.fixes.project import Project
+from bot.fixes.project import ProjectFiles
 from bot.model import Status
 from bot.run.results import Grid, Result, file_of, not_run
 from bot.run.survey import survey
@@ -97,7 +97,7 @@ class Trial:
 class Bench:
     """All its runs share one deadline."""
 
-    def __init__(self, lab: Lab, project: Project, before: Grid) -> None:
+    def __init__(self, lab: Lab, project: ProjectFiles, before: Grid) -> None:
         self._lab, self._project, self._before = lab, project, before
         self._end = time.monotonic() + lab.seconds_for_fixes
 

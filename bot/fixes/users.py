@@ -4,16 +4,16 @@ from collections import defaultdict
 from functools import cached_property
 
 from bot.analysis.spans import statements_around
-from bot.fixes.code import Code, own_lines
+from bot.fixes.code import ReachedCode, own_lines
 from bot.fixes.edit import Edit
-from bot.fixes.project import Part, Project
+from bot.fixes.project import CodeUnit, ProjectFiles
 from bot.fixes.trial import family
 from bot.model import Location, Status
 from bot.run.results import Grid
 
 
 class Users:
-    def __init__(self, project: Project, grid: Grid) -> None:
+    def __init__(self, project: ProjectFiles, grid: Grid) -> None:
         self._project, self._grid = project, grid
         self.defined = grid.defined
 
@@ -33,7 +33,7 @@ class Users:
         found: set[str] = set()
         for place in edit.places:
             source = self._project.source(place.path)
-            parts = (Part(source, node) for node in statements_around(source.tree, place.line))
+            parts = (CodeUnit(source, node) for node in statements_around(source.tree, place.line))
             found.update(*(self._by_part.get(part, ()) for part in parts if place.line in own_lines(part)))
         return found
 
@@ -43,12 +43,12 @@ class Users:
         return [test for test, row in rows if any(each.status is Status.PASSED for each in row)]
 
     @cached_property
-    def _by_part(self) -> dict[Part, list[str]]:
+    def _by_part(self) -> dict[CodeUnit, list[str]]:
         alike = defaultdict(list)
-        found: dict[Part, list[str]] = defaultdict(list)
+        found: dict[CodeUnit, list[str]] = defaultdict(list)
         for test in self._passing:
             alike[self.ran(test)].append(test)
         for places, tests in alike.items():
-            for part in Code(self._project, places).parts:
+            for part in ReachedCode(self._project, places).parts:
                 found[part] += tests
         return found

@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from bot.fixes.patch import Replacement, hunks, lines_of, replacements
+from bot.analysis.patch import LineChange, line_changes, lines_of
 from bot.model import Finding, Fix
 
 
@@ -17,42 +17,42 @@ class _Refused(Exception):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class FixOutcome:
     finding: Finding
     fix: Fix
     # Why the fix was not applied; nothing if it was.
     refusal: str = ""
 
 
-def apply_fixes(root: Path, findings: Iterable[Finding]) -> list[Outcome]:
+def apply_fixes(root: Path, findings: Iterable[Finding]) -> list[FixOutcome]:
     """A fix is applied whole or not at all, and each file is replaced in one step."""
     root = root.resolve()
     files: dict[str, list[bytes]] = {}
-    accepted: set[Replacement] = set()
+    accepted: set[LineChange] = set()
     outcomes = []
     for finding, fix in ((each, each.fix) for each in findings if each.fix):
         try:
             if not fix.verified:
                 raise _Refused("it is unverified")
-            for hunk in hunks(fix.diff):
-                files[hunk.path] = files.get(hunk.path) or _read(root, hunk.path)
-                if tuple(files[hunk.path][hunk.start - 1 :][: len(hunk.old)]) != hunk.old:
-                    raise _Refused(f"{hunk.path} has changed since it was checked")
+            for part in line_changes(fix.diff, with_context=True):
+                files[part.path] = files.get(part.path) or _read(root, part.path)
+                if tuple(files[part.path][part.start - 1 :][: len(part.old)]) != part.old:
+                    raise _Refused(f"{part.path} has changed since it was checked")
             # Two fixes may add the same import.
-            changes = set(replacements(fix.diff)) - accepted
+            changes = set(line_changes(fix.diff)) - accepted
             if any(_clash(change, other) for change in changes for other in accepted):
                 raise _Refused("another fix changes the same lines; check again")
             accepted |= changes
-            outcomes.append(Outcome(finding, fix))
+            outcomes.append(FixOutcome(finding, fix))
         except _Refused as refusal:
-            outcomes.append(Outcome(finding, fix, str(refusal)))
+            outcomes.append(FixOutcome(finding, fix, str(refusal)))
     try:
         _write(
             root, {change.path: _patched(files[change.path], change.path, accepted) for change in accepted}
         )
     except OSError as error:
         why = f"the files could not be written: {error.strerror}"
-        return [Outcome(each.finding, each.fix, each.refusal or why) for each in outcomes]
+        return [FixOutcome(each.finding, each.fix, each.refusal or why) for each in outcomes]
     return outcomes
 
 
@@ -68,11 +68,11 @@ def _read(root: Path, path: str) -> list[bytes]:
         raise _Refused(f"{path}: {error.strerror}") from None
 
 
-def _clash(a: Replacement, b: Replacement) -> bool:
+def _clash(a: LineChange, b: LineChange) -> bool:
     return a.path == b.path and a.start < b.start + len(b.old) and b.start < a.start + len(a.old)
 
 
-def _patched(lines: Sequence[bytes], path: str, changes: Iterable[Replacement]) -> bytes:
+def _patched(lines: Sequence[bytes], path: str, changes: Iterable[LineChange]) -> bytes:
     result = list(lines)
     for change in sorted((each for each in changes if each.path == path), reverse=True):
         result[change.start - 1 : change.start - 1 + len(change.old)] = change.new

@@ -6,7 +6,7 @@ from importlib.metadata import version
 from itertools import groupby
 from urllib.parse import quote
 
-from bot.fixes.patch import Replacement, replacements
+from bot.analysis.patch import LineChange, line_changes
 from bot.model import Finding, Fix, Location, Report, Verdict
 from bot.render.words import explanation, fix_notes
 
@@ -50,15 +50,19 @@ def _result(finding: Finding) -> dict[str, object]:
 
 
 def _fix(fix: Fix) -> dict[str, object] | None:
+    try:
+        found = list(line_changes(fix.diff))
+    except ValueError:
+        return None
     changes = [
         {"artifactLocation": _artifact(path), "replacements": list(map(_replacement, group))}
-        for path, group in groupby(replacements(fix.diff), key=lambda each: each.path)
+        for path, group in groupby(found, key=lambda each: each.path)
     ]
     described = {"description": _message("\n".join(fix_notes(fix))), "properties": {"verified": fix.verified}}
     return {**described, "artifactChanges": changes} if changes else None
 
 
-def _replacement(change: Replacement) -> dict[str, object]:
+def _replacement(change: LineChange) -> dict[str, object]:
     """Whole lines with their endings. To SARIF, a byte order mark is no part of the first line."""
     region = {
         "startLine": change.start,

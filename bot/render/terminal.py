@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from bot.fixes.worktree import Outcome
+from bot.fixes.worktree import FixOutcome
 from bot.model import Finding, Report, counted
 from bot.render.words import (
     capped,
@@ -49,7 +49,7 @@ def _finding(finding: Finding) -> Iterator[str]:
         yield from (f"{margin} | {line}".rstrip() for line in capped(diff_lines(finding.fix), MAX_DIFF_LINES))
 
 
-def applied(outcomes: Sequence[Outcome]) -> str:
+def applied(outcomes: Sequence[FixOutcome]) -> str:
     """What `--fix` did."""
     lines = []
     for each in outcomes:

@@ -6,10 +6,10 @@ from contextlib import suppress
 
 from bot.analysis.codebase import Unreadable
 from bot.analysis.spans import def_around
+from bot.analysis.syntax import Def
 from bot.model import Location
 from bot.rules.definitions import Definitions
 from bot.rules.flow.program import Program
-from bot.rules.flow.terms import Def
 
 _MAX_PARSED = 30
 

@@ -7,9 +7,9 @@ from functools import cache
 
 from bot.analysis.codebase import BaseCodebase, Codebase, Unreadable
 from bot.analysis.spans import span
+from bot.analysis.syntax import Def
 from bot.rules.flow.program import Program
 from bot.rules.flow.symbols import Module, Question, bound_by, statements
-from bot.rules.flow.terms import Def
 
 
 class Edits:

@@ -26,6 +26,10 @@ class StaticEvidence:
     trail: tuple[Location, ...] = ()
     # Whether ranks that run the function and its trail would show the fault.
     shows_when_run: bool = False
+    # The dimension of the array that a mesh splits, where the rule knows it.
+    axis: int | None = None
+    # The device index is the global rank, as opposed to a device that was never made current.
+    by_global_rank: bool = False
 
     @property
     def may_be_zero(self) -> bool:
@@ -44,3 +48,5 @@ class Lead:
     sibling: str = ""
     trail: tuple[Site, ...] = ()
     shows_when_run: bool = False
+    axis: int | None = None
+    by_global_rank: bool = False

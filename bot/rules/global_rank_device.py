@@ -45,7 +45,7 @@ def global_rank_device(program: Program, trace: Trace, counts: Sequence[int]) ->
                 "The global rank is used as a device index. On every node but the first it is higher than "
                 "any device there, so CUDA refuses it. Use the local rank (`LOCAL_RANK` under torchrun)."
             )
-            yield Lead(Kind.DEVICE_BINDING, site, message, trail=(term.site,))
+            yield Lead(Kind.DEVICE_BINDING, site, message, trail=(term.site,), by_global_rank=True)
         return
 
 

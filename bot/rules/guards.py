@@ -3,10 +3,11 @@
 import ast
 from collections.abc import Sequence
 
+from bot.analysis.syntax import Def
 from bot.probe.names import admits_loss
 from bot.rules.counts import arithmetic, counts_in, factors, is_count, measured, number_at
 from bot.rules.divisions import Division, constant_factor
-from bot.rules.flow.terms import Def, Function, Op, Term, exclusive, walk
+from bot.rules.flow.terms import Function, Op, Term, exclusive, walk
 from bot.rules.flow.trace import Trace
 from bot.rules.shapes import shape_of
 from bot.rules.slicing import Cut, carried, carries

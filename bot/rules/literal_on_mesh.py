@@ -35,7 +35,7 @@ def literal_on_mesh(program: Program, trace: Trace, counts: Sequence[int]) -> It
             f"A fixed size of {size} is split over mesh axis {axes}, which grows with the device count, "
             f"and does not divide on {on_devices(by_count)}. Make it a multiple of `jax.device_count()`."
         )
-        yield Lead(Kind.INDIVISIBLE, literal.site, message, size=size)
+        yield Lead(Kind.INDIVISIBLE, literal.site, message, size=size, axis=found.dimension)
 
 
 def _builds_mesh(call: Term) -> bool:

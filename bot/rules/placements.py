@@ -16,6 +16,7 @@ _MESHES = ("Mesh", "make_mesh")
 class Placement(NamedTuple):
     """One dimension of an array, split over the named axes."""
 
+    dimension: int
     size: Term
     axes: tuple[str, ...]
     ways: int
@@ -76,10 +77,10 @@ def _split(shape: Shape, layout: Term, mesh: Term | None, call: Term, count: int
     if not (shape and mesh and spec and (spec := chosen(spec, count)).is_call(*_SPECS)):
         return
     sizes = _axis_sizes(chosen(mesh, count), count)
-    for size, entry in zip(shape, spec.args, strict=False):
+    for dimension, (size, entry) in enumerate(zip(shape, spec.args, strict=False)):
         axes = _axis_names(entry, count)
         if axes and all(axis in sizes for axis in axes):
-            yield Placement(size, axes, math.prod(sizes[axis] for axis in axes), call)
+            yield Placement(dimension, size, axes, math.prod(sizes[axis] for axis in axes), call)
 
 
 def _axis_names(names: Term | None, count: int) -> tuple[str, ...]:

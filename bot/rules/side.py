@@ -10,12 +10,13 @@ from typing import cast
 
 from bot.analysis.codebase import Codebase, Unreadable
 from bot.analysis.spans import span, statements_around
+from bot.analysis.syntax import Def
 from bot.model import Location
 from bot.rules.dropped_remainder import dropped_remainder
 from bot.rules.evidence import Lead
 from bot.rules.fixed_override import fixed_override
 from bot.rules.flow.program import Program
-from bot.rules.flow.terms import Def, Function
+from bot.rules.flow.terms import Function
 from bot.rules.flow.trace import Trace
 from bot.rules.global_rank_device import global_rank_device
 from bot.rules.literal_on_mesh import literal_on_mesh

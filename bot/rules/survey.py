@@ -97,6 +97,8 @@ def _suspicion(found: Found, side: Side, introduced: bool | None) -> StaticEvide
         introduced,
         trail,
         lead.shows_when_run,
+        lead.axis,
+        lead.by_global_rank,
     )
 
 

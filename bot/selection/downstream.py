@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from bot.analysis.codebase import BaseCodebase
-from bot.analysis.diff import parse_hunks
 from bot.analysis.git import git, spare_index
+from bot.analysis.patch import hunk_ranges
 from bot.model import Location
 from bot.policy import CONFIG_PATH, Downstream, Policy
 from bot.selection.change import Change
@@ -32,7 +32,7 @@ class Triggered:
         path = min(files, key=lambda path: posixpath.basename(path) not in failure)
         diff = ("--literal-pathspecs", "diff", "--no-ext-diff", "--no-textconv", "--no-color", "-U0")
         with spare_index(base.root) as index:
-            hunks = parse_hunks(git(base.root, *diff, base.commit, "--", path, index=index))
+            hunks = hunk_ranges(git(base.root, *diff, base.commit, "--", path, index=index))
         return Location(path=path, line=hunks[0].new.start if hunks else 1)
 
     def import_roots(self, base: BaseCodebase) -> list[str]:

@@ -3,8 +3,10 @@
 import ast
 from collections.abc import Iterator, Mapping, Sequence
 
-from bot.analysis.syntax import first_line
-from bot.selection.outline import Function, Key, Outline, mentions, shape
+from bot.analysis.changes import same_code
+from bot.analysis.spans import span
+from bot.analysis.syntax import Def, mentions
+from bot.selection.outline import Key, Outline
 
 # An import of one name: where from, the name, and what it is called here.
 _Binding = tuple[object, ...]
@@ -17,12 +19,12 @@ def unaffected_tests(old: Outline, new: Outline) -> tuple[range, ...] | None:
     edited = {
         key
         for key in old.tests.keys() | new.tests.keys()
-        if shape(old.tests.get(key)) != shape(new.tests.get(key))
+        if not same_code(old.tests.get(key), new.tests.get(key))
     }
     own_old = _own_imports(old, new, [*removed_classes, *_functions(old, edited)])
     own_new = _own_imports(new, old, [*added_classes, *_functions(new, edited)])
     apart: set[ast.AST] = {*added_classes, *removed_classes, *_functions(old), *_functions(new)}
-    if _frame(old, apart, own_old) != _frame(new, apart, own_new):
+    if not same_code(_frame(old, own_old), _frame(new, own_new), apart):
         return ()
 
     used_by_helpers = mentions([new.tree], apart)
@@ -41,12 +43,12 @@ def unaffected_tests(old: Outline, new: Outline) -> tuple[range, ...] | None:
     # A new class may have only inherited tests.
     if not affected and not added_classes:
         return None
-    return tuple(sorted(map(_lines, _functions(new, uses.keys() - affected)), key=lambda lines: lines.start))
+    return tuple(sorted(map(span, _functions(new, uses.keys() - affected)), key=lambda lines: lines.start))
 
 
 def unedited_tests(new: Outline, hunks: Sequence[range]) -> tuple[range, ...]:
     """The lines of each test that no hunk touches, if some test is touched."""
-    tests = list(map(_lines, _functions(new)))
+    tests = list(map(span, _functions(new)))
     # Lines that were taken from the end of a test leave an empty hunk just after it.
     kept = [t for t in tests if not any(t.start < h.stop and h.start < t.stop + (not h) for h in hunks)]
     return tuple(kept) if len(kept) < len(tests) else ()
@@ -56,7 +58,7 @@ def _only_in(classes: Mapping[Key, list[ast.ClassDef]], others: Mapping[Key, obj
     return [node for key in classes.keys() - others.keys() for node in classes[key]]
 
 
-def _functions(outline: Outline, keys: set[Key] | None = None) -> list[Function]:
+def _functions(outline: Outline, keys: set[Key] | None = None) -> list[Def]:
     return [node for key, nodes in outline.tests.items() if keys is None or key in keys for node in nodes]
 
 
@@ -92,17 +94,12 @@ def _bindings(statement: ast.stmt) -> Iterator[tuple[_Binding, str]]:
             yield (statement.level, statement.module, alias.name, alias.asname), alias.asname or alias.name
 
 
-def _frame(outline: Outline, apart: set[ast.AST], own_imports: Mapping[_Binding, str]) -> list[object]:
+def _frame(outline: Outline, own_imports: Mapping[_Binding, str]) -> list[object]:
     """What all tests share, in order: an import may depend on the environment variable set above it."""
     frame: list[object] = []
     for statement in outline.tree.body:
         if isinstance(statement, ast.Import | ast.ImportFrom):
             frame += [binding for binding, _ in _bindings(statement) if binding not in own_imports]
-        elif kept := shape([statement], apart):
-            frame.append(kept)
+        else:
+            frame.append(statement)
     return frame
-
-
-def _lines(function: Function) -> range:
-    first = first_line(function)
-    return range(first, (function.end_lineno or function.lineno) + 1)

@@ -1,24 +1,21 @@
 """From a change, or from the command line, to the tests worth sweeping. None of the project's code runs."""
 
-import ast
-from collections.abc import Iterator, Sequence
-from itertools import pairwise, zip_longest
+from collections.abc import Sequence
 from pathlib import Path
 
-from bot.analysis.codebase import BaseCodebase, Codebase, Unreadable
-from bot.analysis.diff import ChangedFile
+from bot.analysis.changes import code_changed
+from bot.analysis.codebase import BaseCodebase, Codebase
 from bot.policy import Policy
 from bot.selection.arguments import parse_argument
 from bot.selection.entries import PytestEntry, Selection
 from bot.selection.nearness import edited_names
-from bot.selection.outline import shape
 from bot.selection.suite import Suite, passed_over
 
 
 def select_changed(head: Codebase, base: BaseCodebase, policy: Policy) -> Selection:
     suite = Suite(head, policy, base)
     python = [file for file in base.diff if file.path.endswith(".py") and file.path in head.paths]
-    edited = [file for file in python if _code_differs(head, base, file)]
+    edited = [file for file in python if code_changed(base, file)]
     gone = [path for path in base.restored - head.paths if path.endswith(".py")]
     origins = [*(file.path for file in edited), *gone]
     distances = suite.reaching(origins) | dict.fromkeys(suite.reconfigured(base), 1)
@@ -70,33 +67,3 @@ def named_files(head: Codebase, arguments: Sequence[str], cwd: Path, policy: Pol
     parsed = [parse_argument(head, text, cwd) for text in arguments]
     files = (path for a in parsed for path in a.python_files(head) if not a.is_folder or policy.covers(path))
     return list(dict.fromkeys(files))
-
-
-def _code_differs(head: Codebase, base: BaseCodebase, file: ChangedFile) -> bool:
-    if file.old_path != file.path:
-        return True
-    first = file.hunks[0].new.start if file.hunks else 0
-    key = "differs", base.stamp(file.path), head.stamp(file.path), first
-    return head.memo.whether(key, lambda: _trees_differ(head, base, file.path, first))
-
-
-def _trees_differ(head: Codebase, base: BaseCodebase, path: str, first: int) -> bool:
-    try:
-        # Statement by statement, to stop at the first difference.
-        old, new = (_shapes_from(side.exact_tree(path), first) for side in (base, head))
-        return any(before != after for before, after in zip_longest(old, new))
-    except (Unreadable, RecursionError):
-        return True
-
-
-def _shapes_from(tree: ast.Module, line: int) -> Iterator[object]:
-    """Leaves out the statements and methods that end well above the line, and so are as they were."""
-    bodies = [tree.body, *(node.body for node in tree.body if isinstance(node, ast.ClassDef))]
-    above = {node for body in bodies for node, following in pairwise(body) if following.lineno < line}
-    for node in tree.body:
-        if isinstance(node, ast.ClassDef) and node not in above:
-            yield shape(node, {*node.body})
-            yield from filter(None, (shape([member], above) for member in node.body))
-            yield "end of the class"
-        elif kept := shape([node], above):
-            yield kept

@@ -93,7 +93,7 @@ class Suite:
         try:
             old, new = base.exact_tree(old_path), self._head.exact_tree(file.path)
             return unaffected_tests(Outline(old, settings), Outline(new, settings))
-        except (Unreadable, RecursionError):
+        except Unreadable:
             return ()
 
     def unedited(self, file: ChangedFile) -> tuple[range, ...]:

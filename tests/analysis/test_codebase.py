@@ -31,6 +31,7 @@ def test_an_unreadable_file_says_why(repo, path, why):
     (repo.root / "loop.py").symlink_to("loop.py")
     with pytest.raises(Unreadable, match=why):
         Codebase(repo.root).tree(path)
+    assert Codebase(repo.root).has_syntax_error(path) == (path == "broken.py")
 
 
 def test_a_line_comes_without_its_bom_or_ending_and_is_empty_out_of_range(tree):

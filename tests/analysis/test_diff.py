@@ -2,7 +2,8 @@ import os
 
 import pytest
 
-from bot.analysis.diff import ChangedFile, Hunk, changed_files
+from bot.analysis.diff import ChangedFile, changed_files
+from bot.analysis.patch import HunkRange
 
 LINES = "".join(f"line_{number} = {number}\n" for number in range(1, 11))
 
@@ -23,7 +24,7 @@ def test_committed_uncommitted_and_untracked_work_all_count(repo):
 def test_hunks_give_the_lines_of_both_sides(repo, name):
     base = repo.commit({name: LINES})
     repo.write({name: LINES.replace("line_2 = 2\n", "").replace("= 8\n", "= 0\nmore = 1\n")})
-    hunks = (Hunk(range(2, 3), range(2, 2)), Hunk(range(8, 9), range(7, 9)))
+    hunks = (HunkRange(range(2, 3), range(2, 2)), HunkRange(range(8, 9), range(7, 9)))
     assert changed_files(repo.root, base) == (ChangedFile(name, name, hunks=hunks),)
 
 

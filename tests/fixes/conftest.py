@@ -3,10 +3,10 @@ import ast
 import pytest
 
 from bot.analysis.codebase import Codebase
-from bot.fixes.code import Code
-from bot.fixes.context import EditContext, Framework
+from bot.fixes.code import ReachedCode
+from bot.fixes.context import EditContext
 from bot.fixes.edits import candidates
-from bot.fixes.project import Project
+from bot.fixes.project import ProjectFiles
 from bot.model import Kind, Location
 
 
@@ -14,15 +14,15 @@ from bot.model import Kind, Location
 def fault_in(repo):
     """All functions of `test_it.py` count as run, or those on the lines `ran`; and those in the traceback."""
 
-    def context(test, files=(), *, line=1, ran=(), kind=Kind.INDIVISIBLE, framework=Framework.JAX, **seen):
+    def context(test, files=(), *, line=1, ran=(), kind=Kind.INDIVISIBLE, framework="jax", **seen):
         repo.write({"test_it.py": test, **dict(files)})
-        project = Project(Codebase(repo.root))
+        project = ProjectFiles(Codebase(repo.root))
         nodes = ast.walk(project.source("test_it.py").tree)
         lines = ran or [node.lineno for node in nodes if isinstance(node, ast.FunctionDef)]
         places = [*(Location(path="test_it.py", line=each) for each in lines), *seen.get("trail", ())]
         place = Location(path="test_it.py", line=line)
         seen = {"size": 6, "failing": (4, 8), "passing": (1, 2), "trail": (place,), "test": place, **seen}
-        return EditContext(kind, place, Code(project, places), (1, 2, 4, 8), framework, **seen)
+        return EditContext(kind, place, ReachedCode(project, places), (1, 2, 4, 8), framework, **seen)
 
     return context
 

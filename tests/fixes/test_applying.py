@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bot.fixes.patch import hunks, unified
+from bot.analysis.patch import line_changes, unified
 from bot.fixes.worktree import apply_fixes
 from bot.model import Finding, Fix, Kind
 
@@ -62,7 +62,9 @@ LINES = st.lists(st.sampled_from([b"a\n", b"b\n", b"@@ -1 +1 @@\n"]), max_size=9
 def test_a_diff_of_part_of_a_file_has_the_file_s_line_numbers(head, old, new, tail):
     lines = [*head, *old, *tail]
     wanted = [*head, *new, *tail]
-    for hunk in reversed([*hunks(unified("f.py", b"".join(lines), b"".join(wanted)))]):
+    for hunk in reversed(
+        [*line_changes(unified("f.py", b"".join(lines), b"".join(wanted)), with_context=True)]
+    ):
         at = slice(hunk.start - 1, hunk.start - 1 + len(hunk.old))
         assert tuple(lines[at]) == hunk.old
         lines[at] = hunk.new

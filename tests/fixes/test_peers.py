@@ -1,6 +1,5 @@
 import pytest
 
-from bot.fixes.context import Framework
 from bot.model import Kind, Location
 
 W = "dist.get_world_size()"
@@ -17,7 +16,7 @@ def bodies(propose):
     """The lines of the library's function, as each candidate leaves them."""
 
     def edited(*lines, kind=Kind.FAILS_AT_SCALE, path="library.py", **seen):
-        framework = Framework.JAX if "lax." in "".join(lines) else Framework.TORCH
+        framework = "jax" if "lax." in "".join(lines) else "torch"
         seen = {"size": None, "error": "AssertionError", "trail": (Location(path=path, line=4),), **seen}
         found = propose("", {path: library(*lines)}, kind=kind, framework=framework, **seen)
         return [[line[4:] for line in each[path].decode().splitlines()[3:]] for each in found]

@@ -1,6 +1,5 @@
 import pytest
 
-from bot.fixes.context import Framework
 from bot.model import Kind
 
 N = "jax.device_count()"
@@ -192,9 +191,7 @@ def test_jax_is_not_imported_before_its_variables_are_set(propose):
     ],
 )
 def test_pytorch_takes_the_count_that_is_at_hand(changes, start, count):
-    assert (
-        changes(f"import torch\n{start}\n    ones(6)\n", framework=Framework.TORCH)[0] == f"ones(6 * {count})"
-    )
+    assert changes(f"import torch\n{start}\n    ones(6)\n", framework="torch")[0] == f"ones(6 * {count})"
 
 
 def test_sizes_in_text_and_in_config_files(changes):

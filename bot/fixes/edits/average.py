@@ -4,10 +4,11 @@ import ast
 from collections.abc import Iterator
 from itertools import islice
 
+from bot.analysis.syntax import Def, last_name
 from bot.fixes.context import EditContext
-from bot.fixes.edit import Edit, Step
+from bot.fixes.edit import Edit, EditStep
 from bot.fixes.ranks import MAX_EDITS, functions, world_at
-from bot.fixes.source import Def, Source, Splice, last_name
+from bot.fixes.source import SourceFile, Splice
 from bot.model import Kind, Location
 
 # After a divisor that stands for the count.
@@ -28,24 +29,24 @@ def edits(context: EditContext) -> Iterator[Edit]:
     return islice((Edit(_COST, (step,)) for step in steps), MAX_EDITS)
 
 
-def _steps(source: Source, function: Def, context: EditContext) -> Iterator[Step]:
+def _steps(source: SourceFile, function: Def, context: EditContext) -> Iterator[EditStep]:
     for call in (each for each in ast.walk(function) if isinstance(each, ast.Call)):
         place, statement = Location(path=source.path, line=call.lineno), source.statement_of(call)
         match call:
             case ast.Call(func=ast.Attribute(attr="psum") as name, args=[value, *_]):
                 if _is_summed_already(value, function):
                     splice, reason = source.replacing(call, source.segment(value)), _SUMMED
-                    yield Step(place, (splice,), "drop this `psum`", reason, needs_proof=True)
+                    yield EditStep(place, (splice,), "drop this `psum`", reason, needs_proof=True)
                 end = source.span(name)[1]
                 splice = Splice(source.path, end - len("psum"), end, "pmean", call.lineno)
-                yield Step(place, (splice,), "write `pmean` for `psum`", _GROWS, _EQUAL, needs_proof=True)
+                yield EditStep(place, (splice,), "write `pmean` for `psum`", _GROWS, _EQUAL, needs_proof=True)
             case ast.Call(args=[ast.Name() | ast.Attribute() as tensor, *_]) if _is_plain_sum(
                 call, statement
             ):
                 if source.stands_alone(statement) and (world := world_at(source, call, context)):
                     line = f"{source.segment(tensor)} /= {world.text}"
                     splices = (source.after(statement, line),)
-                    yield Step(
+                    yield EditStep(
                         place, splices, f"add `{line}`", _GROWS, _EQUAL, world.imports, needs_proof=True
                     )
 

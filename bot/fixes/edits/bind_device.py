@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterator
 
 from bot.analysis.spans import def_around
+from bot.analysis.syntax import Def, last_name
 from bot.fixes.context import EditContext
 from bot.fixes.counting import module_at
-from bot.fixes.edit import Edit, Step
-from bot.fixes.source import Def, Source, last_name
+from bot.fixes.edit import Edit, EditStep
+from bot.fixes.source import SourceFile
 from bot.model import Kind, Location
 from bot.rules.vocabulary import words
 
@@ -33,7 +34,7 @@ def edits(context: EditContext) -> Iterator[Edit]:
             lines = [f"if {condition}:", f"\t{call}"] if condition else [call]
             # A rank that knows its device when it joins binds first: NCCL may take the current one.
             first = isinstance(statement, ast.Expr) and "get_rank" not in device
-            step = Step(
+            step = EditStep(
                 place,
                 ((source.before if first else source.after)(statement, *lines),),
                 summary=f"call `{call}`",
@@ -44,7 +45,7 @@ def edits(context: EditContext) -> Iterator[Edit]:
             yield Edit(cost + (not _leads_there(source, statement, context)) - context.bonus(place), (step,))
 
 
-def _devices(source: Source, statement: ast.stmt, torch: str) -> Iterator[tuple[float, str, str]]:
+def _devices(source: SourceFile, statement: ast.stmt, torch: str) -> Iterator[tuple[float, str, str]]:
     """What names the device at this statement, with a cost and the condition that it is a GPU."""
     available, count = f"{torch}.cuda.is_available()", f"{torch}.cuda.device_count()"
     match statement:
@@ -78,7 +79,7 @@ def _may_be_own(text: str) -> bool:
     return "(" in text and "'cpu'" not in text
 
 
-def _leads_there(source: Source, statement: ast.stmt, context: EditContext) -> bool:
+def _leads_there(source: SourceFile, statement: ast.stmt, context: EditContext) -> bool:
     function: Def | None = source.function_of(statement)
     places = (at for at in (context.location, *context.trail) if at.path == source.path)
     return any(def_around(source.tree, at.line) is function and at.line >= statement.lineno for at in places)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from bot.fixes.context import EditContext
 from bot.fixes.counting import common_multiple
-from bot.fixes.edit import Edit, Step
+from bot.fixes.edit import Edit, EditStep
 from bot.fixes.edits.scale_size import only_these
 from bot.fixes.limits import is_expectation
 from bot.fixes.literals import MAX_COST, cost_of
@@ -25,7 +25,7 @@ def edits(context: EditContext) -> Iterator[Edit]:
             is_comment = "#" in source.text[source.line_start(line) : match.start()]
             cost = cost_of(context, value, name, place) + 0.5
             if cost <= MAX_COST and multiple != value and not is_comment and not is_expectation(name):
-                step = Step(
+                step = EditStep(
                     place,
                     (Splice(source.path, *match.span("value"), str(multiple), line),),
                     summary=f"write `{multiple}` for `{value}`",

@@ -4,14 +4,15 @@ import ast
 import re
 from collections.abc import Iterator
 
+from bot.analysis.syntax import integer, last_name
 from bot.fixes.code import parameters
 from bot.fixes.context import EditContext
 from bot.fixes.counting import mentions_count
-from bot.fixes.edit import Edit, Step
+from bot.fixes.edit import Edit, EditStep
 from bot.fixes.limits import is_layout, is_protected, is_tolerance
 from bot.fixes.literals import cost_of
-from bot.fixes.project import Part
-from bot.fixes.source import Source, Splice, integer, last_name
+from bot.fixes.project import CodeUnit
+from bot.fixes.source import SourceFile, Splice
 from bot.model import Kind, Location
 
 # An override may be the cause of any failure, but seldom of one that names no size.
@@ -29,7 +30,7 @@ def edits(context: EditContext) -> Iterator[Edit]:
             default = _scaling_default(call, name, context)
             if default and (splice := _removal(source, call, argument)):
                 place, written = Location(path=source.path, line=value.lineno), f"{name}={integer(value)}"
-                step = Step(
+                step = EditStep(
                     place,
                     (splice,),
                     summary=f"drop `{written}`; the default is `{default}`",
@@ -61,7 +62,7 @@ def _scaling_default(call: ast.Call, name: str, context: EditContext) -> str | N
     return None
 
 
-def _defaults(part: Part, name: str) -> Iterator[ast.expr]:
+def _defaults(part: CodeUnit, name: str) -> Iterator[ast.expr]:
     """The one in the signature, and those that the body falls back on."""
     given = dict(parameters(part))
     if name in given and given[name] is None:
@@ -89,7 +90,7 @@ def _is_text(node: ast.expr | None, text: str) -> bool:
     return isinstance(node, ast.Constant) and node.value == text
 
 
-def _scales(part: Part, value: ast.expr, context: EditContext) -> bool:
+def _scales(part: CodeUnit, value: ast.expr, context: EditContext) -> bool:
     names = {each.id for each in ast.walk(value) if isinstance(each, ast.Name)}
     constants = (each.node for name in names for each in context.code.project.resolve(part.source, (name,)))
     local = (
@@ -103,7 +104,7 @@ def _scales(part: Part, value: ast.expr, context: EditContext) -> bool:
     return is_mesh_size or any(map(mentions_count, (value, *constants, *local)))
 
 
-def _removal(source: Source, call: ast.Call, argument: ast.keyword | ast.expr) -> Splice | None:
+def _removal(source: SourceFile, call: ast.Call, argument: ast.keyword | ast.expr) -> Splice | None:
     (start, end), line = source.span(argument), argument.lineno
     opening, closing = source.line_start(line), source.line_start(source.line_at(end) + 1)
     before, after = source.text[opening:start], source.text[end:closing]

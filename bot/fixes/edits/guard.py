@@ -4,10 +4,11 @@ import ast
 import re
 from collections.abc import Iterator
 
+from bot.analysis.syntax import last_name
 from bot.fixes.context import EditContext
 from bot.fixes.divisions import Division, divisions, divisions_at
-from bot.fixes.edit import Edit, Step
-from bot.fixes.source import Splice, last_name
+from bot.fixes.edit import Edit, EditStep
+from bot.fixes.source import Splice
 from bot.model import counted
 from bot.rules import copies_of
 
@@ -45,7 +46,7 @@ def _guesses(division: Division, context: EditContext) -> list[bool]:
     return [True, False] if context.failing else [False]
 
 
-def _step(division: Division, many: bool, context: EditContext) -> Step | None:
+def _step(division: Division, many: bool, context: EditContext) -> EditStep | None:
     if not (splice := _guard(division, many)):
         return None
     project, condition = context.code.project, ast.dump(_remainder(division))
@@ -55,7 +56,7 @@ def _step(division: Division, many: bool, context: EditContext) -> Step | None:
     summary = f"refuse a length that is not a multiple of `{ast.unparse(division.divisor)}`"
     summary += f", here and in {counted(len(copies), 'other place')} with the same code" if copies else ""
     has_ranks = division.is_of_one_rank or context.code.mentions(".distributed", "process_index", "multihost")
-    return Step(
+    return EditStep(
         division.location,
         (splice, *filter(None, copies)),
         summary,

@@ -4,10 +4,11 @@ import ast
 from collections.abc import Iterator
 from itertools import islice, pairwise
 
+from bot.analysis.syntax import Def, last_name
 from bot.fixes.context import EditContext
-from bot.fixes.edit import Edit, Step
+from bot.fixes.edit import Edit, EditStep
 from bot.fixes.ranks import MAX_EDITS, functions, is_collective, is_rank
-from bot.fixes.source import Def, Source, Splice, last_name
+from bot.fixes.source import SourceFile, Splice
 from bot.model import Kind, Location
 from bot.rules.vocabulary import words
 
@@ -21,7 +22,7 @@ def edits(context: EditContext) -> Iterator[Edit]:
     return islice((Edit(-context.bonus(step.location), (step,)) for step in steps), MAX_EDITS)
 
 
-def _steps(source: Source, function: Def) -> Iterator[Step]:
+def _steps(source: SourceFile, function: Def) -> Iterator[EditStep]:
     for block in (each for node in ast.walk(function) if isinstance(each := getattr(node, "body", 0), list)):
         for branch, following in pairwise([*block, None]):
             if (
@@ -49,12 +50,12 @@ def _tests_rank(condition: ast.expr) -> bool:
     return (is_leader or any(map(is_rank, nodes))) and not any(isinstance(n, ast.BoolOp) for n in nodes)
 
 
-def _can_move(source: Source, statement: ast.stmt) -> bool:
+def _can_move(source: SourceFile, statement: ast.stmt) -> bool:
     is_call = isinstance(statement, ast.Expr | ast.Assign) and is_collective(statement.value)
     return is_call and source.stands_alone(statement)
 
 
-def _step(source: Source, branch: ast.If, call: ast.stmt, before: bool) -> Step:
+def _step(source: SourceFile, branch: ast.If, call: ast.stmt, before: bool) -> EditStep:
     lines = range(call.lineno, (call.end_lineno or 0) + 1)
     text = [source.line(number).rstrip("\r\n").removeprefix(source.margin(call)) for number in lines]
     is_all = branch.body == [call] and not branch.orelse
@@ -62,7 +63,7 @@ def _step(source: Source, branch: ast.If, call: ast.stmt, before: bool) -> Step:
     moved = (source.before if before else source.after)(branch, *text)
     left = source.before(call, "pass").text if branch.body == [call] and branch.orelse else ""
     name = next(last_name(each) for each in ast.walk(call) if is_collective(each))
-    return Step(
+    return EditStep(
         Location(path=source.path, line=call.lineno),
         (moved, Splice(source.path, start, source.line_start(lines.stop), left, call.lineno)),
         summary=f"call `{name}` on every rank, outside the condition",

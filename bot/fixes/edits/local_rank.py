@@ -4,10 +4,10 @@ import ast
 from collections.abc import Iterator
 
 from bot.analysis.spans import def_around
+from bot.analysis.syntax import last_name
 from bot.fixes.context import EditContext
 from bot.fixes.counting import module_at
-from bot.fixes.edit import Edit, Step
-from bot.fixes.source import last_name
+from bot.fixes.edit import Edit, EditStep
 from bot.model import Kind, Location
 from bot.rules.vocabulary import words
 
@@ -26,7 +26,7 @@ def edits(context: EditContext) -> Iterator[Edit]:
         ranks.sort(key=source.span)
         torch = module_at(source, ranks[0], "torch")
         texts = [f"{ast.unparse(each)} % {torch.text}.cuda.device_count()" for each in ranks]
-        step = Step(
+        step = EditStep(
             place
             if any(each.lineno == place.line for each in ranks)
             else Location(path=place.path, line=ranks[0].lineno),

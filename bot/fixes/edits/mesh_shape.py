@@ -5,12 +5,13 @@ import math
 from collections.abc import Iterator
 
 from bot.analysis.spans import span
+from bot.analysis.syntax import integer, last_name
 from bot.fixes.context import EditContext
 from bot.fixes.counting import count_at
-from bot.fixes.edit import Edit, Step
+from bot.fixes.edit import Edit, EditStep
 from bot.fixes.limits import is_layout, is_protected
 from bot.fixes.literals import name_given
-from bot.fixes.source import Source, integer, last_name
+from bot.fixes.source import SourceFile
 from bot.model import Kind, Location
 
 
@@ -36,7 +37,7 @@ def edits(context: EditContext) -> Iterator[Edit]:
         others = devices // max(sizes)
         text = count.text if others == 1 else f"{count.text} // {others}"
         place = Location(path=source.path, line=grown.lineno)
-        step = Step(
+        step = EditStep(
             place,
             (source.replacing(grown, text),),
             summary=f"write `{text}` for `{max(sizes)}`",
@@ -51,7 +52,7 @@ def edits(context: EditContext) -> Iterator[Edit]:
         yield Edit(cost - context.bonus(place), (step,))
 
 
-def _axes(source: Source, node: ast.AST, is_told: bool) -> list[ast.expr]:
+def _axes(source: SourceFile, node: ast.AST, is_told: bool) -> list[ast.expr]:
     """The numbers of a mesh's shape. Once the failure is known to be of a mesh, any shape may be that one."""
     parent = source.parents[node]
     match node:

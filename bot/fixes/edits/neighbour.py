@@ -4,10 +4,11 @@ import ast
 from collections.abc import Iterator
 from itertools import islice
 
+from bot.analysis.syntax import Def, integer, last_name
 from bot.fixes.context import EditContext
-from bot.fixes.edit import Edit, Step
+from bot.fixes.edit import Edit, EditStep
 from bot.fixes.ranks import MAX_EDITS, functions, is_rank, world_at
-from bot.fixes.source import Def, Source, integer, last_name
+from bot.fixes.source import SourceFile
 from bot.model import Kind, Location
 from bot.rules.vocabulary import words
 
@@ -22,7 +23,7 @@ def edits(context: EditContext) -> Iterator[Edit]:
     return islice(found, MAX_EDITS)
 
 
-def _peers(source: Source, function: Def, context: EditContext) -> Iterator[Edit]:
+def _peers(source: SourceFile, function: Def, context: EditContext) -> Iterator[Edit]:
     """`1 - rank`."""
     nodes = (each for each in ast.walk(function) if isinstance(each, ast.BinOp))
     others = [n for n in nodes if isinstance(n.op, ast.Sub) and integer(n.left) == 1 and is_rank(n.right)]
@@ -32,16 +33,16 @@ def _peers(source: Source, function: Def, context: EditContext) -> Iterator[Edit
             yield Edit(0.1 * turned, tuple(due))
 
 
-def _is_behind(source: Source, node: ast.expr) -> bool:
+def _is_behind(source: SourceFile, node: ast.expr) -> bool:
     said = (word for each in ast.walk(source.statement_of(node)) for word in words(last_name(each)))
     return not _BEHIND.isdisjoint(said)
 
 
-def _peer(source: Source, node: ast.BinOp, behind: bool, context: EditContext) -> Step | None:
+def _peer(source: SourceFile, node: ast.BinOp, behind: bool, context: EditContext) -> EditStep | None:
     if not (world := world_at(source, node, context)):
         return None
     text = f"({source.segment(node.right)} {'-' if behind else '+'} 1) % {world.text}"
-    return Step(
+    return EditStep(
         Location(path=source.path, line=node.lineno),
         (source.replacing(node, text),),
         summary=f"write `{text}` for `{source.segment(node)}`",
@@ -52,7 +53,7 @@ def _peer(source: Source, node: ast.BinOp, behind: bool, context: EditContext) -
     )
 
 
-def _ways_back(source: Source, function: Def) -> Iterator[Edit]:
+def _ways_back(source: SourceFile, function: Def) -> Iterator[Edit]:
     """A second `ppermute` that goes the same way as the first."""
     calls = (
         each for each in ast.walk(function) if isinstance(each, ast.Call) and last_name(each) == "ppermute"
@@ -69,7 +70,7 @@ def _ways_back(source: Source, function: Def) -> Iterator[Edit]:
     node = back if back.id == there.id else values.get(back.id, back)
     if ast.unparse(node) in (there.id, ast.unparse(values.get(there.id, there))):
         text = f"[(to, source) for source, to in {there.id}]"
-        step = Step(
+        step = EditStep(
             Location(path=source.path, line=node.lineno),
             (source.replacing(node, text),),
             summary=f"turn the way back round: `{text}`",

@@ -3,10 +3,10 @@
 import ast
 from collections.abc import Iterator
 
-from bot.fixes.context import EditContext, Framework
+from bot.fixes.context import EditContext
 from bot.fixes.counting import module_at
 from bot.fixes.divisions import Division, divisions
-from bot.fixes.edit import Edit, Step
+from bot.fixes.edit import Edit, EditStep
 
 _COST = 6
 _MASK = "The padding is zeros. Whatever averages or counts over the shares must leave it out."
@@ -39,10 +39,10 @@ def _padded(division: Division, array: str, context: EditContext) -> Iterator[Ed
             f".cat([{array}, {array}.new_zeros({missing}, *{array}.shape[1:])])",
         ),
     ]
-    calls = calls[::-1] if context.framework is Framework.TORCH else calls
+    calls = calls[::-1] if context.framework == "torch" else calls
     # The library that the file uses already is the one that its arrays are likely to come from.
     for module, call in [each for each in calls if not each[0].imports][:1]:
-        step = Step(
+        step = EditStep(
             division.location,
             (source.before(statement, f"{array} = {module.text}{call}"),),
             summary=f"pad `{array}` to a multiple of `{ast.unparse(division.divisor)}`",

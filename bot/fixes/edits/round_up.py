@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from bot.fixes.context import EditContext
 from bot.fixes.divisions import divisions
-from bot.fixes.edit import Edit, Step
+from bot.fixes.edit import Edit, EditStep
 
 # After the guards, which change no result.
 _COST = 5
@@ -25,7 +25,7 @@ def edits(context: EditContext) -> Iterator[Edit]:
             continue
         negated = ast.BinOp(ast.UnaryOp(ast.USub(), node.left), ast.FloorDiv(), node.right)
         text = f"-({ast.unparse(negated)})"
-        step = Step(
+        step = EditStep(
             division.location,
             (source.replacing(node, text),),
             summary=f"round the share up: `{text}`",

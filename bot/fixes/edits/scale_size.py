@@ -4,12 +4,13 @@ import ast
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
+from bot.analysis.syntax import integer, last_name
 from bot.fixes.context import EditContext
 from bot.fixes.counting import Spelling, common_multiple, count_at
-from bot.fixes.edit import Edit, Step
+from bot.fixes.edit import Edit, EditStep
 from bot.fixes.literals import Literal, literals, range_start
 from bot.fixes.parametrized import column_of
-from bot.fixes.source import Splice, integer, last_name
+from bot.fixes.source import Splice
 from bot.model import Location, listed
 from bot.probe.names import is_test_code
 
@@ -64,7 +65,7 @@ def _scaled(group: Sequence[Literal], cost: float, context: EditContext) -> Iter
         yield Edit(cost + (FIXED if all(counts) else 0.1), tuple(dict.fromkeys(steps)))
 
 
-def _step(literal: Literal, count: Spelling | None, context: EditContext) -> Step:
+def _step(literal: Literal, count: Spelling | None, context: EditContext) -> EditStep:
     source, nodes = literal.source, [literal.node]
     # The cases of a parametrized test are one cause.
     if column := column_of(source, literal.node):
@@ -81,7 +82,7 @@ def _step(literal: Literal, count: Spelling | None, context: EditContext) -> Ste
     else:
         summary = f"write {new} for {old}"
     fixed = listed(literal.value if node is literal.node else integer(node) for node in nodes)
-    return Step(
+    return EditStep(
         Location(path=source.path, line=nodes[0].lineno),
         splices,
         summary,

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from bot.fixes.context import EditContext
 from bot.fixes.counting import Spelling, common_multiple, count_at
-from bot.fixes.edit import Edit, Step
+from bot.fixes.edit import Edit, EditStep
 from bot.fixes.edits.scale_size import FIXED, only_these
 from bot.fixes.limits import is_protected
 from bot.fixes.literals import MAX_COST, cost_of
-from bot.fixes.source import Source
+from bot.fixes.source import SourceFile
 from bot.model import Location
 
 _SETTING = re.compile(r"""(?P<quote>["'])(?P<key>[-+]*[\w.-]+=)(?P<value>\d{1,9})(?P=quote)""")
@@ -42,7 +42,7 @@ def edits(context: EditContext) -> Iterator[Edit]:
             scaled = count.text if value == 1 else f"{value} * {count.text}"
             texts.insert(0, (f"f{quote}{match['key']}{{{scaled}}}{quote}", count))
         for number, (text, spelling) in enumerate(each for each in texts if each[0] != written):
-            step = Step(
+            step = EditStep(
                 place,
                 (source.replacing(node, text),),
                 summary=f"write `{text}` for `{written}`",
@@ -54,7 +54,7 @@ def edits(context: EditContext) -> Iterator[Edit]:
             yield Edit(cost + FIXED * number, (step,))
 
 
-def _flag_before(source: Source, node: ast.Constant) -> str:
+def _flag_before(source: SourceFile, node: ast.Constant) -> str:
     """`["--batch-size", "6"]`."""
     items = getattr(source.parents[node], "elts", [node])
     before = items[: items.index(node)][-1:]

@@ -4,10 +4,11 @@ import ast
 from collections.abc import Iterator
 from itertools import islice
 
+from bot.analysis.syntax import Def, integer, last_name
 from bot.fixes.context import EditContext
-from bot.fixes.edit import Edit, Step
+from bot.fixes.edit import Edit, EditStep
 from bot.fixes.ranks import MAX_EDITS, WHOLE_WORLD, functions, is_collective, is_on_trail, is_rank, world_at
-from bot.fixes.source import Def, Source, integer, last_name
+from bot.fixes.source import SourceFile
 from bot.model import Kind, Location
 from bot.rules.vocabulary import names_count
 
@@ -32,7 +33,7 @@ def _edits(context: EditContext) -> Iterator[Edit]:
             yield Edit(1 if context.size is None else 4, tuple(steps))
 
 
-def _is_count(source: Source, function: Def, node: ast.Constant) -> bool:
+def _is_count(source: SourceFile, function: Def, node: ast.Constant) -> bool:
     parent = source.parents[node]
     if isinstance(parent, ast.Assign):
         return names_count(last_name(parent.targets[0]))
@@ -63,10 +64,10 @@ def _is_summed(total: ast.expr, function: Def) -> bool:
     return any(name and name in sums for name in map(last_name, ast.walk(total)))
 
 
-def _step(source: Source, node: ast.Constant, context: EditContext) -> Step | None:
+def _step(source: SourceFile, node: ast.Constant, context: EditContext) -> EditStep | None:
     if not (world := world_at(source, node, context)):
         return None
-    return Step(
+    return EditStep(
         Location(path=source.path, line=node.lineno),
         (source.replacing(node, world.text),),
         summary=f"write `{world.text}` for `{source.segment(node)}`",

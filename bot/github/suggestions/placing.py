@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 
-from bot.github.suggestions.diffs import Hunk, read_diff, read_hunks
+from bot.analysis.patch import Hunk, read_diff, read_hunks
 from bot.render.words import printable
 
 MAX_DIFF_CHARS = 8000

@@ -5,9 +5,10 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from bot.analysis.syntax import Def
 from bot.rules.flow.expressions import Expressions
 from bot.rules.flow.symbols import Imported, imports
-from bot.rules.flow.terms import Def, Op, Term
+from bot.rules.flow.terms import Op, Term
 
 _PLAIN = (ast.Assign, ast.Expr, ast.AnnAssign, ast.AugAssign, ast.Assert)
 

@@ -3,8 +3,9 @@
 import ast
 from abc import ABC, abstractmethod
 
+from bot.analysis.syntax import Def
 from bot.rules.flow.builder import Builder, Closure
-from bot.rules.flow.terms import Def, Function, Op, Term
+from bot.rules.flow.terms import Function, Op, Term
 
 SYMBOLS: dict[type[ast.AST], str] = {
     ast.Add: "+",

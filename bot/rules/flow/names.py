@@ -5,10 +5,11 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
+from bot.analysis.syntax import Def
 from bot.rules.flow.blocks import Blocks
 from bot.rules.flow.builder import Closure, Frame
 from bot.rules.flow.symbols import Binding, Class, Imported, Module, decorators
-from bot.rules.flow.terms import Def, Function, Op, Term
+from bot.rules.flow.terms import Function, Op, Term
 
 
 class Names(Blocks):

@@ -9,11 +9,12 @@ from pathlib import PurePosixPath
 
 from bot.analysis.codebase import Codebase, Unreadable
 from bot.analysis.spans import all_statements, statements_around
+from bot.analysis.syntax import Def
 from bot.model import Location
 from bot.rules.flow.builder import TooLarge
 from bot.rules.flow.reading import INITIALIZERS, Instance, Reading
 from bot.rules.flow.symbols import Class, Symbols, decorators, imports, statements
-from bot.rules.flow.terms import Def, Function
+from bot.rules.flow.terms import Function
 from bot.rules.flow.trace import Stretch, Trace
 
 

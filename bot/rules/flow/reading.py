@@ -4,10 +4,11 @@ import ast
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from bot.analysis.syntax import Def
 from bot.rules.flow.builder import FOLLOWED_TERMS, Closure
 from bot.rules.flow.calls import Calls
 from bot.rules.flow.symbols import Binding, Class
-from bot.rules.flow.terms import Def, Function, Op, Term
+from bot.rules.flow.terms import Function, Op, Term
 from bot.rules.flow.trace import Stretch
 
 INITIALIZERS = ("__init__", "__post_init__", "setUpClass", "setup_class", "setUp", "setup_method", "setup")

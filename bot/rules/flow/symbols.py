@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from bot.analysis.codebase import Codebase, Unreadable
 from bot.analysis.modules import Modules
-from bot.rules.flow.terms import Def
+from bot.analysis.syntax import Def
 
 # The rules know these by name, also in a repository that holds their source.
 _FRAMEWORKS = frozenset({"jax", "numpy", "torch"})

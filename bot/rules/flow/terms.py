@@ -7,9 +7,8 @@ from enum import IntEnum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
+from bot.analysis.syntax import Def
 from bot.model import Location
-
-Def = ast.FunctionDef | ast.AsyncFunctionDef
 
 # No honest index or size is made of more terms, and a hostile one must not cost more.
 MAX_WALK = 600

@@ -8,9 +8,10 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from bot.analysis.cache import Folder
+from bot.analysis.callers import Callers, Start
+from bot.analysis.changes import BodyChanges, body_changes
+from bot.analysis.parser import parse_runnable
 from bot.model import Frozen, Location
-from bot.run.cache.callers import Callers, Start
-from bot.run.cache.edits import Edit, compare, parse
 from bot.run.cache.tree import Tree, stamp
 from bot.run.usage import Usage
 
@@ -85,12 +86,12 @@ class Drift:
         return {path: self._folder.read(key) for path, key in self._footing.code.items()}
 
     @cached_property
-    def _edits(self) -> dict[str, Edit | None]:
+    def _edits(self) -> dict[str, BodyChanges | None]:
         edits = {}
         for path, old in self._texts.items():
             if (new := self._tree.read(path)) is None or new != old:
-                before, after = (None if text is None else parse(text) for text in (old, new))
-                edits[path] = compare(before, after) if before and after else None
+                before, after = (None if text is None else parse_runnable(text) for text in (old, new))
+                edits[path] = body_changes(before, after) if before and after else None
         return edits
 
     def _has_run(self, start: Start) -> bool:
@@ -98,7 +99,7 @@ class Drift:
 
     @cached_property
     def _modules(self) -> dict[str, ast.Module | None]:
-        return {path: None if text is None else parse(text) for path, text in self._texts.items()}
+        return {path: None if text is None else parse_runnable(text) for path, text in self._texts.items()}
 
     @cached_property
     def _callers(self) -> Callers:

@@ -9,9 +9,9 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from bot.analysis.syntax import first_line
+from bot.analysis.spans import span
+from bot.analysis.syntax import Def, run_on_import
 from bot.probe.names import is_test_code
-from bot.run.cache.edits import Function, outline
 
 # A file, and the first line of a function in it.
 Start = tuple[str, int]
@@ -24,7 +24,7 @@ _PLAIN_DECORATOR = re.compile(
 
 
 @dataclass(frozen=True)
-class _Node:
+class _Callee:
     start: Start
     name: str
     mentions: frozenset[str]
@@ -35,14 +35,14 @@ class _Node:
 
 class Callers:
     def __init__(self, modules: Mapping[str, ast.Module], has_run: Callable[[Start], bool]) -> None:
-        self._nodes: dict[Start, _Node] = {}
+        self._nodes: dict[Start, _Callee] = {}
         self._on_import: set[str] = set()
         for path, module in modules.items():
-            nodes = list(outline(module))
-            self._on_import.update(_mentions(_less_exports(nodes)))
-            for function in (node for node in nodes if isinstance(node, Function)):
-                if has_run(start := (path, first_line(function))):
-                    self._nodes[start] = _node(start, function)
+            nodes = run_on_import(module)
+            self._on_import.update(_mentions(_without_exports(nodes)))
+            for function in (node for node in nodes if isinstance(node, Def)):
+                if has_run(start := (path, span(function).start)):
+                    self._nodes[start] = _describe(start, function)
 
     def is_test(self, start: Start) -> bool:
         return start in self._nodes and self._nodes[start].is_test
@@ -63,11 +63,11 @@ class Callers:
         return found
 
 
-def _node(start: Start, function: Function) -> _Node:
+def _describe(start: Start, function: Def) -> _Callee:
     nodes = list(ast.walk(function))
     is_test = function.name.startswith("test") and is_test_code(start[0])
     is_registered = not all(_PLAIN_DECORATOR.match(ast.unparse(each)) for each in function.decorator_list)
-    return _Node(
+    return _Callee(
         start=start,
         name=function.name,
         # A test names its fixtures as parameters.
@@ -79,7 +79,7 @@ def _node(start: Start, function: Function) -> _Node:
     )
 
 
-def _less_exports(nodes: list[ast.AST]) -> Iterator[ast.AST]:
+def _without_exports(nodes: list[ast.AST]) -> Iterator[ast.AST]:
     lists = (
         node for node in nodes if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "__all__"
     )
