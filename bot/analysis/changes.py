@@ -1,14 +1,16 @@
 """Tells whether code has changed, and which functions, by comparing syntax trees."""
 
 import ast
-from collections.abc import Container
+from collections import defaultdict
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from bot.analysis.codebase import BaseCodebase, Unreadable
+from bot.analysis.codebase import BaseCodebase, Codebase, Unreadable
 from bot.analysis.diff import ChangedFile
+from bot.analysis.resolver import Imported, bound_by
 from bot.analysis.spans import span
-from bot.analysis.syntax import Def, run_on_import, walk_except
+from bot.analysis.syntax import Def, run_on_import, scope_statements, walk_except
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,37 @@ def body_changes(old: ast.Module, new: ast.Module) -> BodyChanges | None:
         if hasattr(one, "lineno") and hasattr(other, "lineno"):
             lines.setdefault(one.lineno, other.lineno)
     return BodyChanges(frozenset(span(node).start for node, _ in edited), lines)
+
+
+def definition_texts(codebase: Codebase, path: str) -> dict[str, list[object]]:
+    """Maps each name at the top of a file or in its classes to the source text that binds it.
+
+    The text is far cheaper to compare and to hash than a tree, and it stays the same when lines move.
+    """
+    found: dict[str, list[object]] = defaultdict(list)
+    try:
+        tree, lines = codebase.tree(path), codebase.read(path).splitlines()
+    except Unreadable:
+        return found
+
+    def text(node: ast.stmt | ast.expr) -> object:
+        # The column tells apart the values of several names on one line.
+        return node.col_offset, lines[span(node).start - 1 : span(node).stop - 1]
+
+    def add(body: Sequence[ast.AST], owners: tuple[object, ...]) -> None:
+        for node in scope_statements(body):
+            for name, bound in bound_by(path, node):
+                if not isinstance(node, ast.ClassDef):
+                    found[name].append((owners, bound if isinstance(bound, Imported) else text(node)))
+                    continue
+                # Its methods are left out here, as they are looked up one by one.
+                head = (*node.decorator_list, *node.bases, *(keyword.value for keyword in node.keywords))
+                rest = (part for part in node.body if not isinstance(part, Def))
+                found[name].append((owners, [*map(text, head)], [*map(text, rest)]))
+                add(node.body, (*owners, name, len(found[name])))
+
+    add(tree.body, ())
+    return found
 
 
 def _statements_above(tree: ast.Module, line: int) -> set[ast.stmt]:

@@ -10,7 +10,7 @@ from bot.analysis.folders import above, basename, is_within, join, parent, steps
 from bot.analysis.projects import Projects
 
 # Lower is likelier to come first on `sys.path`.
-_Rank = tuple[int, ...]
+_Priority = tuple[int, ...]
 _OWN_FOLDER, _DECLARED, _GUESSED = range(3)
 
 
@@ -23,9 +23,10 @@ class Modules:
     def __init__(self, codebase: Codebase, projects: Projects | None = None) -> None:
         self._codebase = codebase
         self._projects = projects or codebase.shared(Projects)
-        self._search_paths: dict[str, list[str]] = {}
         self._candidates = cache(self._find_candidates)
-        self._own_folders: dict[str, str | None] = {}
+        # These two are the same for all files of a folder.
+        self._search_path = cache(self._find_search_path)
+        self._own_folder = cache(self._find_own_folder)
         self._path_edits = cache(self._read_path_edits)
 
     def resolve(self, importer: str, name: str, level: int = 0) -> str | None:
@@ -38,15 +39,15 @@ class Modules:
             return self._relative(importer, parts, level)
         candidates = self._candidates(*parts) if parts else []
         # Most imports: there is nothing to rank.
-        if len(candidates) == 1 and candidates[0][0] in self._search_path(importer):
+        if len(candidates) == 1 and candidates[0][0] in self._search_path(parent(importer)):
             return candidates[0][2]
         found = self._absolute(importer, parts) if candidates else None
         if found is None:
             return None
-        rank, path = found
+        priority, path = found
         # A nearer `a.py` or `a/__init__.py` hides an `a.b` that was only a guess.
-        top = self._absolute(importer, parts[:1]) if parts[1:] and rank[0] == _GUESSED else None
-        return None if top and top[0] < rank else path
+        top = self._absolute(importer, parts[:1]) if parts[1:] and priority[0] == _GUESSED else None
+        return None if top and top[0] < priority else path
 
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:
@@ -64,16 +65,16 @@ class Modules:
         files = [join(stem, "__init__.py"), *([f"{stem}.py"] if parts else [])]
         return next((file for file in files if file in self._codebase.paths), None)
 
-    def _absolute(self, importer: str, parts: list[str]) -> tuple[_Rank, str] | None:
+    def _absolute(self, importer: str, parts: list[str]) -> tuple[_Priority, str] | None:
         found = []
         for root, is_module, path in self._candidates(*parts):
-            if (rank := self._rank(importer, root, parts[0], path)) is not None:
+            if (priority := self._priority(importer, root, parts[0], path)) is not None:
                 # In one folder, a package wins over a module.
-                found.append((rank, is_module, path))
+                found.append((priority, is_module, path))
         if not found:
             return None
-        rank, _, path = min(found)
-        return rank, path
+        priority, _, path = min(found)
+        return priority, path
 
     def _find_candidates(self, *parts: str) -> list[tuple[str, bool, str]]:
         """Each file that a dotted name could load, after the folder from which it would."""
@@ -85,42 +86,32 @@ class Modules:
             if stem.endswith(tail)
         ]
 
-    def _rank(self, importer: str, root: str, top_name: str, path: str) -> _Rank | None:
+    def _priority(self, importer: str, root: str, top_name: str, path: str) -> _Priority | None:
         """How likely `root` is on the importer's `sys.path`; None if it is not."""
-        declared = self._search_path(importer)
+        declared = self._search_path(parent(importer))
         if top_name in sys.stdlib_module_names:
             return (_DECLARED, declared.index(root)) if root in declared else None
-        if path != importer and root == self._own_folder(importer):
+        if path != importer and root == self._own_folder(parent(importer)):
             return (_OWN_FOLDER,)
         if root in declared:
             return (_DECLARED, declared.index(root))
         if path == importer or (self._is_in_package(root, path) and not self._is_added(root, importer)):
             return None
-        abroad = self._projects.project(path) != self._projects.project(importer)
-        return (_GUESSED, abroad, *steps_between(parent(importer), root))
+        in_other_project = self._projects.project(path) != self._projects.project(importer)
+        return (_GUESSED, in_other_project, *steps_between(parent(importer), root))
 
-    def _search_path(self, path: str) -> list[str]:
-        if (folder := parent(path)) not in self._search_paths:
-            self._search_paths[folder] = self._find_search_path(path)
-        return self._search_paths[folder]
-
-    def _find_search_path(self, path: str) -> list[str]:
-        settings, project = self._projects.settings(path), self._projects.project(path)
+    def _find_search_path(self, folder: str) -> list[str]:
+        settings, project = self._projects.settings(f"{folder}/"), self._projects.project(f"{folder}/")
         configured = [join(settings.folder or "", entry) for entry in settings.option("pythonpath")]
         return [*configured, project, join(project, "src")]
 
-    def _own_folder(self, path: str) -> str | None:
-        if (folder := parent(path)) not in self._own_folders:
-            self._own_folders[folder] = self._find_own_folder(path)
-        return self._own_folders[folder]
-
-    def _find_own_folder(self, path: str) -> str | None:
-        """What pytest, or `python script.py`, puts first on `sys.path` for this file."""
-        folder = self._outside_packages(path)
-        if folder in self._test_roots:
+    def _find_own_folder(self, folder: str) -> str | None:
+        """What pytest, or `python script.py`, puts first on `sys.path` for a file in this folder."""
+        path = f"{folder}/"
+        if (root := self._outside_packages(path)) in self._test_roots:
             mode = self._projects.settings(path).flag("--import-mode")[-1:]
-            return None if mode in (["importlib"], ["append"]) else folder
-        return None if self._is_in_package(parent(path), path) else parent(path)
+            return None if mode in (["importlib"], ["append"]) else root
+        return None if self._is_in_package(folder, path) else folder
 
     @cached_property
     def _test_roots(self) -> set[str]:
@@ -133,7 +124,7 @@ class Modules:
 
     def _is_in_package(self, folder: str, path: str) -> bool:
         """Whether a folder that holds `path` is a package or lies in one."""
-        declared = self._search_path(path)
+        declared = self._search_path(parent(path))
         for outer in (folder, *above(folder)):
             if outer in declared:
                 break

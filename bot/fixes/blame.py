@@ -4,22 +4,22 @@ A rounder size in the test passes either way, so no run can tell. The code has t
 """
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from bot.analysis.spans import def_around, statements_around
-from bot.analysis.syntax import Def, integer, last_name
+from bot.analysis.syntax import Def, integer, last_name, nodes_of
 from bot.fixes.code import parameters
 from bot.fixes.context import EditContext
 from bot.fixes.counting import mentions_count
 from bot.fixes.edits import drop_override
-from bot.fixes.limits import is_protected
 from bot.fixes.literals import literals, names_a_size
+from bot.fixes.protected import is_protected
 from bot.fixes.source import SourceFile
 from bot.model import Kind, Location
-from bot.rules.vocabulary import words
+from bot.probe.names import words
+from bot.rules.frameworks import COUNT_QUERIES, DEVICE_LISTINGS
 
-_ALL_DEVICES = ("devices", "local_devices", "device_count", "local_device_count", "get_world_size")
 _CUTS = ("array_split", "tensor_split", "chunk", "batched")
 
 
@@ -36,32 +36,33 @@ def blame(context: EditContext) -> Blame | None:
     """None where the size is the business of whoever chose it."""
     if context.kind is not Kind.INDIVISIBLE or any(context.in_test(at.path) for at in context.trail[-1:]):
         return None
-    takers = [
-        Location(path=source.path, line=node.lineno)
-        for source, node in _library(context)
-        if isinstance(node, ast.Call) and last_name(node) in _ALL_DEVICES
-    ]
+    takers = _taking_all_devices(_library(context))
     if not takers or _asks_for_devices(context) or _is_refused(context) or any(drop_override.edits(context)):
         return None
-    near = (
-        Location(path=source.path, line=node.lineno)
-        for source, node in _on_the_way(context)
-        if isinstance(node, ast.Call) and last_name(node) in _ALL_DEVICES
-    )
-    return Blame(next(near, (*takers[:1], *context.trail)[-1]), next(_evidence(context), ""))
+    near = _taking_all_devices(_before_failure(context))
+    return Blame((near or (*takers[:1], *context.trail)[-1:])[0], next(_evidence(context), ""))
 
 
-def _library(context: EditContext) -> Iterator[tuple[SourceFile, ast.AST]]:
-    return (each for each in context.code.nodes() if not context.in_test(each[0].path))
+def _taking_all_devices(nodes: Iterable[tuple[SourceFile, ast.expr]]) -> list[Location]:
+    names = (*COUNT_QUERIES, *DEVICE_LISTINGS)
+    return [
+        source.location(node)
+        for source, node in nodes
+        if isinstance(node, ast.Call) and last_name(node) in names
+    ]
 
 
-def _on_the_way(context: EditContext) -> Iterator[tuple[SourceFile, ast.expr]]:
+def _library(context: EditContext) -> Iterator[tuple[SourceFile, ast.expr]]:
+    return (each for each in context.code.nodes(ast.expr) if not context.in_test(each[0].path))
+
+
+def _before_failure(context: EditContext) -> Iterator[tuple[SourceFile, ast.expr]]:
     """What the library's functions in the traceback have before the failure, the nearest first."""
     for place in (each for each in reversed(context.trail) if not context.in_test(each.path)):
-        source = context.code.project.source(place.path)
+        source = context.source(place.path)
         if function := def_around(source.tree, place.line):
             end = [*statements_around(source.tree, place.line)][-1].end_lineno or 0
-            nodes = (each for each in ast.walk(function) if isinstance(each, ast.expr) and each.lineno <= end)
+            nodes = (each for each in nodes_of(ast.expr, function) if each.lineno <= end)
             yield from ((source, node) for node in sorted(nodes, key=lambda node: -node.lineno))
 
 
@@ -69,7 +70,7 @@ def _asks_for_devices(context: EditContext) -> bool:
     """To skip on too few devices is not to choose a layout."""
     return any(
         (mentions_count(node) or "mesh" in words(last_name(node))) and not is_protected(source, node, context)
-        for source, node in context.code.nodes()
+        for source, node in context.code.nodes(ast.expr)
         if context.in_test(source.path) and isinstance(node, ast.Name | ast.Attribute)
     )
 
@@ -77,7 +78,7 @@ def _asks_for_devices(context: EditContext) -> bool:
 def _is_refused(context: EditContext) -> bool:
     """A library that checks the size has told its callers what it needs."""
     for place in context.trail[-1:]:
-        match [*statements_around(context.code.project.source(place.path).tree, place.line)]:
+        match [*statements_around(context.source(place.path).tree, place.line)]:
             case [*_, ast.Raise() | ast.Assert()]:
                 return True
             case [*_, ast.Expr(value=call)]:
@@ -90,12 +91,12 @@ def _evidence(context: EditContext) -> Iterator[str]:
         each for each in literals(context) if each.value == context.size and context.in_test(each.source.path)
     ]
     # Another option may have the same value by chance, so it must be a size, and be read on the way.
-    read = {last_name(node) for _, node in _on_the_way(context)}
+    read = {last_name(node) for _, node in _before_failure(context)}
     for name in dict.fromkeys(each.name for each in given if each.name in read and each.axis is None):
         if names_a_size(name) and (default := _failing_default(name, context)) is not None:
             yield f"its own default, `{name}={default}`, does not divide either"
     # Batches are padded and cut along their first axis.
-    for source, node in _on_the_way(context) if context.axis in (0, None) else ():
+    for source, node in _before_failure(context) if context.axis in (0, None) else ():
         if isinstance(node, ast.Call) and "pad" in words(last_name(node)) and mentions_count(node):
             yield f"its padding at {source.path}:{node.lineno} does not make the size divide"
         elif context.size and not given and _cuts_batches(source, node):

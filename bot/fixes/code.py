@@ -3,15 +3,17 @@
 import ast
 from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
+from typing import TypeVar
 
 from bot.analysis.spans import span, statements_around
-from bot.analysis.syntax import Def, last_name
+from bot.analysis.syntax import Def, last_name, nodes_of
 from bot.fixes.project import CodeUnit, ProjectFiles
 from bot.fixes.source import SourceFile
 from bot.model import Location
 from bot.probe.names import is_test_code
 
 MAX_PARTS = 1000
+_Node = TypeVar("_Node", bound=ast.AST)
 
 
 class ReachedCode:
@@ -19,10 +21,10 @@ class ReachedCode:
         """Unless these are all the functions that `ran`, those that they name are taken to run too."""
         self.project, self._ran = project, ran
         ordered = sorted(places, key=lambda place: (not is_test_code(place.path), place.path, place.line))
-        parts = list(dict.fromkeys(part for place in ordered for part in self._around(place)))
+        parts = list(dict.fromkeys(unit for place in ordered for unit in self._around(place)))
         seen = set(parts)
-        for part in parts:
-            more = [each for each in dict.fromkeys(self._behind(part)) if each not in seen]
+        for unit in parts:
+            more = [each for each in dict.fromkeys(self._used_by(unit)) if each not in seen]
             parts += more[: max(0, MAX_PARTS - len(parts))]
             seen.update(more)
         self.parts = parts
@@ -34,26 +36,26 @@ class ReachedCode:
             yield CodeUnit(source, node)
             yield from self.project.resolve(source, ("pytestmark",))
 
-    def _behind(self, part: CodeUnit) -> Iterator[CodeUnit]:
-        if isinstance(part.node, ast.ClassDef):
-            yield from (CodeUnit(part.source, member) for member in _always_run(part.node))
+    def _used_by(self, unit: CodeUnit) -> Iterator[CodeUnit]:
+        if isinstance(unit.node, ast.ClassDef):
+            yield from (CodeUnit(unit.source, member) for member in _always_run(unit.node))
         # A call at import, or by a fixture that an earlier test has set up, is not seen to run.
-        unseen = not self._ran or not isinstance(part.node, Def)
-        for used in self.project.uses(part):
+        unseen = not self._ran or not isinstance(unit.node, Def)
+        for used in self.project.uses(unit):
             if unseen or not isinstance(used.node, Def) or is_test_code(used.source.path):
                 yield used
 
     @cached_property
     def sources(self) -> list[SourceFile]:
-        return list(dict.fromkeys(part.source for part in self.parts))
+        return list(dict.fromkeys(unit.source for unit in self.parts))
 
-    def nodes(self) -> Iterator[tuple[SourceFile, ast.AST]]:
-        for part in self.parts:
-            roots = part.node.decorator_list if isinstance(part.node, ast.ClassDef) else [part.node]
-            yield from ((part.source, node) for root in roots for node in ast.walk(root))
+    def nodes(self, kind: type[_Node]) -> Iterator[tuple[SourceFile, _Node]]:
+        for unit in self.parts:
+            roots = unit.node.decorator_list if isinstance(unit.node, ast.ClassDef) else [unit.node]
+            yield from ((unit.source, node) for root in roots for node in nodes_of(kind, root))
 
     def holds(self, place: Location) -> bool:
-        return any(part.source.path == place.path and place.line in own_lines(part) for part in self.parts)
+        return any(unit.source.path == place.path and place.line in own_lines(unit) for unit in self.parts)
 
     def called(self, call: ast.Call) -> list[CodeUnit]:
         """The functions and classes that the call may mean, going by its name."""
@@ -62,12 +64,12 @@ class ReachedCode:
     @cached_property
     def _definitions(self) -> dict[str, list[CodeUnit]]:
         found: dict[str, list[CodeUnit]] = {}
-        for part in self.parts:
-            for node in ast.walk(part.node) if isinstance(part.node, Def) else [part.node]:
+        for unit in self.parts:
+            for node in ast.walk(unit.node) if isinstance(unit.node, Def) else [unit.node]:
                 if isinstance(node, Def | ast.ClassDef):
-                    owner = part.source.parents[node]
+                    owner = unit.source.parents[node]
                     name = owner.name if isinstance(owner, ast.ClassDef) and node.name == "__init__" else None
-                    found.setdefault(name or node.name, []).append(CodeUnit(part.source, node))
+                    found.setdefault(name or node.name, []).append(CodeUnit(unit.source, node))
         return found
 
     def mentions(self, *words: str) -> bool:
@@ -85,18 +87,18 @@ def _runs_unseen(method: Def) -> bool:
     return is_property or method.name.lower().startswith(("__", "setup"))
 
 
-def own_lines(part: CodeUnit) -> range:
-    lines = span(part.node)
-    return range(lines.start, part.node.lineno + 1) if isinstance(part.node, ast.ClassDef) else lines
+def own_lines(unit: CodeUnit) -> range:
+    lines = span(unit.node)
+    return range(lines.start, unit.node.lineno + 1) if isinstance(unit.node, ast.ClassDef) else lines
 
 
-def parameters(part: CodeUnit) -> list[tuple[str, ast.expr | None]]:
+def parameters(unit: CodeUnit) -> list[tuple[str, ast.expr | None]]:
     """Of a function or a dataclass, with their defaults, in the order in which a call gives them."""
-    if isinstance(part.node, ast.ClassDef):
-        fields = (each for each in part.node.body if isinstance(each, ast.AnnAssign))
+    if isinstance(unit.node, ast.ClassDef):
+        fields = (each for each in unit.node.body if isinstance(each, ast.AnnAssign))
         return [(last_name(field.target), field.value) for field in fields]
-    assert isinstance(part.node, Def)
-    given = part.node.args
+    assert isinstance(unit.node, Def)
+    given = unit.node.args
     plain = [*given.posonlyargs, *given.args]
     defaults = [*[None] * (len(plain) - len(given.defaults)), *given.defaults, *given.kw_defaults]
     pairs = zip([*plain, *given.kwonlyargs], defaults, strict=True)

@@ -1,9 +1,12 @@
 """What the kinds of edit are told about a finding."""
 
+import ast
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
+from bot.analysis.spans import span
 from bot.fixes.code import ReachedCode
+from bot.fixes.source import SourceFile
 from bot.model import Kind, Location
 from bot.probe.names import is_test_code
 
@@ -40,6 +43,12 @@ class EditContext:
     shape: tuple[int, ...] = ()
     # A rank works on the wrong device because its global rank is used as the device's index.
     by_global_rank: bool = False
+
+    def source(self, path: str) -> SourceFile:
+        return self.code.project.source(path)
+
+    def in_traceback(self, source: SourceFile, node: ast.stmt | ast.expr) -> bool:
+        return any(at.path == source.path and at.line in span(node) for at in self.trail)
 
     def in_test(self, path: str) -> bool:
         return is_test_code(path) or (self.test is not None and path == self.test.path)

@@ -10,15 +10,17 @@ from bot.fixes.context import EditContext
 from bot.fixes.counting import mentions_count
 from bot.fixes.source import SourceFile
 from bot.model import Kind, Location
-from bot.rules.vocabulary import words
+from bot.probe.names import words
+from bot.rules.flow.library import FLOOR_DIVISIONS, FLOORS
 
 _MAX_DIVISIONS = 4
+_ROUNDINGS = FLOORS | {"ceil", "round"}
 # An edit repeats the operands, so they must not use anything up.
 _HAVE_EFFECTS = {"next", "pop", "popleft", "read", "get_nowait", "recv", "randint"}
 
 
 @dataclass(frozen=True)
-class Division:
+class DivisionNode:
     source: SourceFile
     node: ast.expr | ast.AugAssign
     length: ast.expr
@@ -26,21 +28,26 @@ class Division:
 
     @property
     def location(self) -> Location:
-        return Location(path=self.source.path, line=self.node.lineno)
+        return self.source.location(self.node)
 
     @property
     def statement(self) -> ast.stmt:
         return self.source.statement_of(self.node)
 
     @property
+    def scope(self) -> ast.stmt:
+        return self.source.function_of(self.node) or self.statement
+
+    @property
     def is_of_one_rank(self) -> bool:
         """Whether the function works out one rank's share, rather than all."""
-        nodes = ast.walk(self.source.function_of(self.node) or self.statement)
-        said = (words(each.arg if isinstance(each, ast.arg) else last_name(each)) for each in nodes)
+        said = (
+            words(each.arg if isinstance(each, ast.arg) else last_name(each)) for each in ast.walk(self.scope)
+        )
         return any(name[-1:] in (("rank",), ("id",), ("index",), ("idx",)) for name in said)
 
 
-def divisions(context: EditContext) -> list[Division]:
+def divisions(context: EditContext) -> list[DivisionNode]:
     """Those on the finding's line, then those on the other lines that a replay ran."""
     if context.kind is Kind.DROPPED_TOKENS:
         places = list(dict.fromkeys([context.location, *context.trail]))
@@ -49,20 +56,18 @@ def divisions(context: EditContext) -> list[Division]:
         places = sorted(filter(context.code.holds, context.suspected), key=str)
     else:
         return []
-    found = (
-        each for place in places for each in divisions_at(context.code.project.source(place.path), place.line)
-    )
+    found = (each for place in places for each in divisions_at(context.source(place.path), place.line))
     return list(found)[:_MAX_DIVISIONS]
 
 
-def divisions_at(source: SourceFile, line: int) -> list[Division]:
-    found: list[Division] = []
+def divisions_at(source: SourceFile, line: int) -> list[DivisionNode]:
+    found: list[DivisionNode] = []
     for statement in list(statements_around(source.tree, line))[-1:]:
         # The outermost comes first, and stands for those within it.
         for node in ast.walk(statement):
             if isinstance(node, ast.expr | ast.AugAssign) and node.lineno == line:
                 inner = any(each.node in source.ancestors(node) for each in found)
-                found += [Division(source, node, *pair) for pair in _operands(node) if not inner]
+                found += [DivisionNode(source, node, *pair) for pair in _operands(node) if not inner]
     distinct = {(ast.dump(each.length), ast.dump(each.divisor)): each for each in reversed(found)}
     usable = [each for each in found if each in distinct.values() and _can_repeat(each)]
     return sorted(usable, key=lambda each: not mentions_count(each.divisor))
@@ -86,15 +91,15 @@ def _operands(node: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:
             yield length, divisor
         case ast.Call(args=[ast.BinOp(length, ast.Div(), divisor)]) if last_name(node) in _ROUNDINGS:
             yield length, divisor
-        case ast.Call(args=[length, divisor]) if last_name(node) in ("divmod", "floor_divide", "div"):
+        case ast.Call(args=[length, divisor]) if last_name(node) in {"divmod", "div", *FLOOR_DIVISIONS}:
             yield length, divisor
 
 
-_ROUNDINGS = ("int", "floor", "ceil", "round")
-
-
-def _can_repeat(division: Division) -> bool:
+def _can_repeat(division: DivisionNode) -> bool:
     nodes = [*ast.walk(division.length), *ast.walk(division.divisor)]
     if any(isinstance(each, ast.NamedExpr | ast.Await | ast.Yield) for each in nodes):
+        return False
+    # The parser puts `_` for a field of an f-string that it cannot keep.
+    if any(isinstance(each, ast.FormattedValue) and last_name(each.value) == "_" for each in nodes):
         return False
     return not any(isinstance(each, ast.Call) and last_name(each) in _HAVE_EFFECTS for each in nodes)

@@ -1,11 +1,12 @@
 """A change that may mend a fault."""
 
+import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
-from bot.fixes.source import Splice
+from bot.fixes.source import SourceFile, Splice
 from bot.model import Location
 
 
@@ -69,3 +70,19 @@ class Edit:
         """With one step left out, the last first."""
         if len(self.steps) > 1:
             yield from (replace(self, steps=steps) for steps in combinations(self.steps, len(self.steps) - 1))
+
+
+def replace_step(
+    source: SourceFile,
+    node: ast.expr,
+    text: str,
+    reason: str = "",
+    caution: str = "",
+    imports: tuple[Splice, ...] = (),
+    summary: str = "",
+    needs_proof: bool = False,
+) -> EditStep:
+    """Makes the step that writes `text` in place of an expression."""
+    summary = summary or f"write `{text}` for `{source.segment(node)}`"
+    splices, at_import = (source.replacing(node, text),), source.function_of(node) is None
+    return EditStep(source.location(node), splices, summary, reason, caution, imports, at_import, needs_proof)

@@ -10,12 +10,11 @@ from bot.analysis.syntax import integer, last_name
 from bot.fixes.code import parameters
 from bot.fixes.context import EditContext
 from bot.fixes.counting import mentions_count
-from bot.fixes.limits import is_expectation, is_layout, is_protected, is_tolerance
 from bot.fixes.parametrized import column_of
+from bot.fixes.protected import is_expectation, is_layout, is_protected, is_tolerance
 from bot.fixes.source import SourceFile
 from bot.model import Kind, Location
-from bot.probe.names import is_test_code
-from bot.rules.vocabulary import words
+from bot.probe.names import is_test_code, words
 
 MAX_COST = 7
 MAX_SIZE = 2**16
@@ -35,7 +34,7 @@ _NOT_OF_SIZES = ("AssertionError", "IndexError", "KeyError", "Timeout", "Crash")
 
 
 @dataclass(frozen=True)
-class Literal:
+class SizeLiteral:
     source: SourceFile
     node: ast.expr
     value: int
@@ -48,7 +47,7 @@ class Literal:
 
     @property
     def location(self) -> Location:
-        return Location(path=self.source.path, line=self.node.lineno)
+        return self.source.location(self.node)
 
 
 def is_about_a_size(context: EditContext, value: int) -> bool:
@@ -89,20 +88,22 @@ def _fits_counts(context: EditContext, value: int) -> bool:
     return all(value % n for n in context.failing) and not any(value % n for n in context.passing)
 
 
-def literals(context: EditContext) -> list[Literal]:
+def literals(context: EditContext) -> list[SizeLiteral]:
     """The likeliest first."""
     if context.kind not in (Kind.INDIVISIBLE, Kind.FAILS_AT_SCALE):
         return []
-    found = (each for source, node in context.code.nodes() for each in _literal(source, node, context))
+    found = (
+        each for source, node in context.code.nodes(ast.expr) for each in _literal(source, node, context)
+    )
     return sorted((each for each in found if each.cost <= MAX_COST), key=lambda each: each.cost)
 
 
-def _literal(source: SourceFile, node: ast.AST, context: EditContext) -> Iterator[Literal]:
-    if not isinstance(node, ast.expr) or not (value := _size(source, node, context)):
+def _literal(source: SourceFile, node: ast.expr, context: EditContext) -> Iterator[SizeLiteral]:
+    if not (value := _size(source, node, context)):
         return
     if (role := _role(source, node, context)) is None or is_protected(source, node, context):
         return
-    (name, axis), place = role, Location(path=source.path, line=node.lineno)
+    (name, axis), place = role, source.location(node)
     cost = cost_of(context, value, name, place, axis is not None) + 1.5 * isinstance(node, ast.List)
     if axis is not None and context.axis is not None:
         cost += 0.25 * (axis != context.axis)
@@ -110,7 +111,7 @@ def _literal(source: SourceFile, node: ast.AST, context: EditContext) -> Iterato
         cost -= 0.1 * (def_around(source.tree, node.lineno) is def_around(source.tree, context.test.line))
     statement = source.statement_of(node)
     targets = map(last_name, statement.targets if isinstance(statement, ast.Assign) else ())
-    yield Literal(source, node, value, name, axis, cost, any(map(is_expectation, [name, *targets])))
+    yield SizeLiteral(source, node, value, name, axis, cost, any(map(is_expectation, [name, *targets])))
 
 
 def _size(source: SourceFile, node: ast.expr, context: EditContext) -> int | None:
@@ -175,8 +176,8 @@ def _argument(
     if node not in call.args or _TAKE_NO_SIZE.fullmatch(last_name(call)):
         return None
     position = call.args.index(node)
-    for part in context.code.called(call):
-        if names := parameters(part)[position:]:
+    for unit in context.code.called(call):
+        if names := parameters(unit)[position:]:
             return names[0][0], axis
     if last_name(call) in ("get", "pop", "setdefault", "getattr", "getenv") and position:
         key = call.args[position - 1]

@@ -5,15 +5,16 @@ import io
 import os
 import re
 import tokenize
-import warnings
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 from bot.analysis.codebase import Codebase, Unreadable
 from bot.analysis.spans import span
 from bot.analysis.syntax import Def
+from bot.model import Location
 
 Placed = ast.expr | ast.stmt | ast.keyword
 # Python ends a line at these alone, and not at a form feed.
@@ -35,36 +36,23 @@ class Splice:
 
 
 class SourceFile:
-    def __init__(self, path: str, content: bytes) -> None:
-        self.path, self.content = path, content
-        try:
-            is_python = path.endswith(".py")
-            self._encoding = (
-                tokenize.detect_encoding(io.BytesIO(content).readline)[0] if is_python else "utf-8"
-            )
-            self.text = content.decode(self._encoding)
-        except (SyntaxError, UnicodeError) as error:
-            raise Unreadable(str(error)) from None
-        if self.text.encode(self._encoding) != content:
-            raise Unreadable("its encoding would not survive an edit")
-        self._starts = [0, *(end.end() for end in _LINE_END.finditer(self.text))]
+    """A file that cannot take an edit reads as empty."""
 
-    @classmethod
-    def of(cls, head: Codebase, path: str) -> "SourceFile":
-        """Only a plain file that git knows can take a patch."""
-        file = os.path.join(head.root, path)
-        if path not in head.paths or os.path.realpath(file) != file:
-            raise Unreadable("it is not a plain file of the repository")
-        return cls(path, head.read(path))
+    def __init__(self, head: Codebase, path: str) -> None:
+        self._head, self.path = head, path
+        try:
+            self.content, self._encoding = _read_for_editing(head, path)
+        except (Unreadable, SyntaxError, UnicodeError):
+            self.content, self._encoding = b"", "utf-8"
+        self.text = self.content.decode(self._encoding)
+        self._starts = [0, *(end.end() for end in _LINE_END.finditer(self.text))]
 
     @cached_property
     def tree(self) -> ast.Module:
-        """Empty where the syntax is newer than ours, so that such a file gets no edit."""
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                return ast.parse(self.content)
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            return ast.Module([], [])
+        with suppress(Unreadable):
+            if self.content:
+                return self._head.tree(self.path)
+        return ast.Module([], [])
 
     @cached_property
     def mentions_ranksweep(self) -> bool:
@@ -94,6 +82,9 @@ class SourceFile:
                 return parent
             node = parent
         return None
+
+    def location(self, node: Placed) -> Location:
+        return Location(path=self.path, line=node.lineno)
 
     def line(self, number: int) -> str:
         return self.text[self.line_start(number) : self.line_start(number + 1)]
@@ -171,3 +162,15 @@ class SourceFile:
             elif line == first and splice.end == self.line_start(self.line_at(splice.end)):
                 line = self.line_at(splice.end)
         return line
+
+
+def _read_for_editing(head: Codebase, path: str) -> tuple[bytes, str]:
+    """Returns a file's bytes and its encoding."""
+    file = os.path.join(head.root, path)
+    if path not in head.paths or os.path.realpath(file) != file:
+        raise Unreadable("it is not a plain file of the repository")
+    content = head.read(path)
+    encoding = tokenize.detect_encoding(io.BytesIO(content).readline)[0] if path.endswith(".py") else "utf-8"
+    if content.decode(encoding).encode(encoding) != content:
+        raise Unreadable("its encoding would not survive an edit")
+    return content, encoding

@@ -3,7 +3,7 @@
 import yaml
 from pydantic import ValidationError
 
-from bot.policy.faults import explain
+from bot.policy.errors import explain
 from bot.policy.limits import MAX_CONFIG_BYTES, MAX_CONFIG_DEPTH, ConfigError
 from bot.policy.schema import Policy
 from bot.policy.values import plain_key
@@ -30,8 +30,8 @@ def parse(content: bytes, name: str) -> Policy:
     try:
         return Policy.model_validate(settings)
     except ValidationError as error:
-        faults = explain(error, root)
-        raise ConfigError("\n".join(f"{name}:{line}: {text}" for line, text in faults)) from None
+        errors = explain(error, root)
+        raise ConfigError("\n".join(f"{name}:{line}: {text}" for line, text in errors)) from None
 
 
 def _refuse_blowup(content: bytes, name: str) -> None:

@@ -3,26 +3,45 @@
 from __future__ import annotations
 
 import re
-from functools import cache
+from functools import cache, lru_cache
+
+# What a job is spread over, and words that pick one of them.
+UNITS = frozenset({
+    "device", "dev", "gpu", "tpu", "accelerator", "chip", "core", "rank", "replica", "shard", "process",
+    "proc", "host", "worker", "node",
+})  # fmt: skip
+POSITIONS = frozenset({"rank", "id", "idx", "index", "coord", "coordinate"})
+_COUNTED = UNITS | {"partition", "stage", "peer"}
+_PLURALS = {f"{unit}es" if unit.endswith("s") else f"{unit}s" for unit in _COUNTED}
+_NUMBER_OF = {"n", "nb", "nr", "num", "number", "total"}
+_SCHEMES = {"cp", "tp", "dp", "sp", "pp", "ep", "mp", "fsdp", "ddp", "ulysses"}
+_GROUPS = _SCHEMES | {"world", "parallel", "mesh", "comm", "pg"}
+# Counts that are written as one word, such as `ngpus`.
+_JOINED = {"parallelism", *(f"{group}size" for group in _GROUPS)} | {
+    prefix + unit for prefix in ("n", "num") for unit in _COUNTED | _PLURALS
+}
+_SIZED_GROUPS = (["axis"], ["get", "axis"], ["process", "group"])
+_ABBREVIATIONS = _SCHEMES | {"world", "ws"}
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 _UNIT = "rank|device|gpu|tpu|shard|worker|process|proc|host|replica|node|partition|stage|peer|dev"
 _GROUP = "world|group|parallel|mesh|comm|cp|tp|dp|sp|pp|ep|mp|fsdp"
 _RANK = re.compile(
     rf"(.*_)?(rank|({_UNIT}|{_GROUP}|part|chunk|task|rank)_(id|idx|index))(_in_.*)?|shard|worker|me"
 )
-_COUNT = re.compile(
-    rf"(.*_)?((num|n|nb|nr|total|number_of)_?(.*_)?({_UNIT})(e?s)?|({_UNIT})_count|({_GROUP})_?(size|degree))"
-    rf"|({_UNIT})e?s|n_?proc.*|world|ws|cp|tp|dp|parallelism"
-)
 # These mean a rank or a count only beside a name that leaves no doubt.
 _WEAK_RANK = re.compile(r"index|idx|i|r|id|pid|part|position|slot|stage|node|host|process|replica")
-_WEAK_COUNT = re.compile(r"n|k|count|size|total|(num_|n_)?(parts|chunks|splits|slices|pieces|ways|tasks)")
+_WEAK_COUNT = re.compile(
+    r"n|k|count|size|total|(num_|n_)?(parts|chunks|splits|slices|pieces|ways|tasks)|(.*_)?group_size"
+)
 _SHARDING = re.compile(rf"shard|scatter|distribut|(^|_)({_UNIT})(e?s)?($|_)")
 _DROP = re.compile(r"drop_?(last|remainder|tail|incomplete)")
 _ADAPTIVE = re.compile(
     r"(^|_)([nr]?adam(w|ax)?|ada(grad|factor|belief|delta)|rmsprop|by_rms|lion|lamb|muon|factored)(_|$)"
 )
-_WHEREABOUTS = re.compile(r"(.*_)?(device|gpu|group|pg|mesh|backend|port|store|init_method)(_ids?|_type)?")
+_WHEREABOUTS = re.compile(
+    r"(.*_)?(device|gpu|group|pg|mesh|backend|port|store|init_method)(_ids?|_type)?|(.*_)?group_size"
+)
 _PER_RANK = re.compile(
     r"(^|_)(batch(es)?|steps?|iters?|iterations|pad(ded|ding)?|sizes?|len|lengths?|shapes?|offsets?|time|elapsed"
     r"|seconds|secs?|ms|duration|latency|throughput|speed|mem|memory|bytes|ranks?|world|local|lr|scale|factor)$"
@@ -47,9 +66,36 @@ def is_rank(name: str, weak: bool = False) -> bool:
     return bool((_WEAK_RANK if weak else _RANK).fullmatch(_snake(name)))
 
 
-@cache
-def is_count(name: str, weak: bool = False) -> bool:
-    return bool((_WEAK_COUNT if weak else _COUNT).fullmatch(_snake(name)))
+@lru_cache(maxsize=2**16)
+def words(name: str) -> tuple[str, ...]:
+    """Splits a name into lower-case words, so that `cpSize` and `CP_SIZE` compare equal."""
+    return tuple(word.lower() for word in _WORD.findall(name))
+
+
+@lru_cache(maxsize=2**16)
+def is_count(name: str, weak: bool = False, may_be_list: bool = False) -> bool:
+    """Whether it names a number of devices or ranks: `world_size` or `num_gpus`, but not `shard_size`.
+
+    A bare plural such as `devices` does only if the value is known to be a number, and not `may_be_list`.
+    """
+    if weak:
+        return bool(_WEAK_COUNT.fullmatch(_snake(name)))
+    *before, last = said = words(name) or ("",)
+    if last in POSITIONS:
+        return False
+    if "per" in said:
+        return said[said.index("per") - 1] in _PLURALS | _JOINED | _ABBREVIATIONS
+    if last in _JOINED or (last in _ABBREVIATIONS and not before):
+        return True
+    if last in ("size", "degree"):
+        owner = next((word for word in reversed(before) if word not in ("group", "axis")), "")
+        return owner in _GROUPS or (last == "size" and before[-2:] in _SIZED_GROUPS)
+    if last in _PLURALS:
+        return not _NUMBER_OF.isdisjoint(before) if before else not may_be_list
+    previous = before[-1] if before else ""
+    return (previous in _COUNTED and last in ("count", "num")) or (
+        previous in ("n", "num") and last in _COUNTED
+    )
 
 
 @cache

@@ -1,7 +1,8 @@
 """Static rules: they read the code and run nothing."""
 
 from bot.analysis.spans import changed_scope
-from bot.rules.pointers import copies_of, division_among
-from bot.rules.survey import suspect
+from bot.rules.apply import suspect
+from bot.rules.copies import copies_of
+from bot.rules.locate import division_among
 
 __all__ = ["changed_scope", "copies_of", "division_among", "suspect"]

@@ -1,24 +1,29 @@
 """Identical copies of a function: the same name and syntax tree, docstrings and comments aside."""
 
 import ast
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 
-from bot.analysis.codebase import Unreadable
+from bot.analysis.changes import is_inert, same_code
+from bot.analysis.codebase import Codebase, Unreadable
 from bot.analysis.spans import def_around
-from bot.analysis.syntax import Def
+from bot.analysis.syntax import Def, last_name, walk_except
 from bot.model import Location
-from bot.rules.definitions import Definitions
 from bot.rules.flow.program import Program
 
 _MAX_PARSED = 30
+_DEF = re.compile(rb"def ([\w\x80-\xff]+)")
 
 
-def copies(program: Program, location: Location) -> tuple[Location, ...]:
+def copies_of(head: Codebase, location: Location) -> tuple[Location, ...]:
     """The same line in the other copies of the function around it."""
     with suppress(Unreadable):
-        if function := def_around(program.codebase.tree(location.path), location.line):
-            return tuple(copy for copy in places_of(program, function, location.line) if copy != location)
+        if function := def_around(head.tree(location.path), location.line):
+            places = places_of(head.shared(Program), function, location.line)
+            return tuple(place for place in places if place != location)
     return ()
 
 
@@ -33,58 +38,38 @@ def places_of(program: Program, function: Def, line: int) -> Iterator[Location]:
     position = -max(starts, default=(0, 0))[1]
     names = _rarest_names(_nodes(function))
     paths = program.mentioning(function.name, f"def {function.name}", *names)
-    for path, twin in _twins(program, function, paths):
-        yield Location(path=path, line=getattr([*_nodes(twin)][position], "lineno", twin.lineno))
+    for path, copy in _copies_in(program, function, paths):
+        yield Location(path=path, line=getattr(_nodes(copy)[position], "lineno", copy.lineno))
 
 
-def homes_of_copies(program: Program, functions: Iterable[Def], outside: str) -> set[str] | None:
+def files_with_copies(program: Program, functions: Iterable[Def], outside: str) -> set[str] | None:
     """The other files with a copy of any of many functions. None if too many would have to be parsed."""
-    definitions = program.codebase.shared(Definitions)
+    index = program.codebase.shared(_DefIndex)
     alike = {
-        function: {*definitions.spelling(function.name, _words_below_def(function))} - {outside}
+        function: {*index.files_holding(function.name, _words_below_def(function))} - {outside}
         for function in functions
-        if any(path != outside for path in definitions.files(function.name))
+        if any(path != outside for path in index.files(function.name))
     }
     if len(set().union(*alike.values())) > _MAX_PARSED:
         return None
-    return {path for function, paths in alike.items() for path, _ in _twins(program, function, [*paths])}
+    return {path for function, paths in alike.items() for path, _ in _copies_in(program, function, [*paths])}
 
 
-def _twins(program: Program, function: Def, paths: Sequence[str]) -> Iterator[tuple[str, Def]]:
-    outline = _outline(list(_nodes(function))) if paths else []
+def _copies_in(program: Program, function: Def, paths: Sequence[str]) -> Iterator[tuple[str, Def]]:
     for path in paths:
         with suppress(Unreadable):
             for other in program.defs(path).get(function.name, ()):
-                if _outline(list(_nodes(other))) == outline:
+                if same_code(other, function):
                     yield path, other
 
 
-def _nodes(function: Def) -> Iterator[ast.AST]:
-    queue: list[ast.AST] = [function]
-    for node in queue:
-        yield node
-        queue += (child for child in ast.iter_child_nodes(node) if not _is_docstring(child))
-
-
-def _is_docstring(node: ast.AST) -> bool:
-    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-
-
-def _outline(nodes: list[ast.AST]) -> list[object]:
-    return [(type(node), *(_field(value) for _, value in ast.iter_fields(node))) for node in nodes]
-
-
-def _field(value: object) -> object:
-    """Children are in the outline themselves, so only their number is kept."""
-    if isinstance(value, list):
-        return [_field(item) for item in value if not (isinstance(item, ast.AST) and _is_docstring(item))]
-    return ast.AST if isinstance(value, ast.AST) else (type(value), value)
+def _nodes(function: Def) -> list[ast.AST]:
+    return walk_except([function], is_inert)
 
 
 def _rarest_names(nodes: Iterable[ast.AST]) -> list[str]:
     """Long names are rare. They keep a search for `__init__` or `forward` from parsing every file."""
-    spelled = {getattr(node, "attr", None) or getattr(node, "id", "") for node in nodes}
-    return sorted((name for name in spelled if name.isascii()), key=len, reverse=True)[:8]
+    return sorted(filter(str.isascii, {*map(last_name, nodes)}), key=len, reverse=True)[:8]
 
 
 def _words_below_def(function: Def) -> list[str]:
@@ -93,3 +78,35 @@ def _words_below_def(function: Def) -> list[str]:
     if any("def " in node.value for node in nodes if type(node) is ast.Constant and type(node.value) is str):
         return []
     return _rarest_names(nodes)
+
+
+class _DefIndex:
+    def __init__(self, codebase: Codebase) -> None:
+        self._sources = codebase.sources
+        self._files: dict[bytes, list[str]] = defaultdict(list)
+        for path, content in self._sources.items():
+            for name in {*_DEF.findall(content)}:
+                self._files[name].append(path)
+        self._texts = cache(self._cut_out)
+
+    def files(self, name: str) -> Sequence[str]:
+        return self._files.get(name.encode(), ())
+
+    def files_holding(self, name: str, words: Sequence[str]) -> list[str]:
+        """The files in which the text from such a `def` to the next one as far in holds all the words."""
+        texts = self._texts(name)
+        for word in map(str.encode, words):
+            texts = [(path, text) for path, text in texts if word in text]
+        return list(dict.fromkeys(path for path, _ in texts))
+
+    def _cut_out(self, name: str) -> list[tuple[str, bytes]]:
+        opening, texts = re.compile(rb"def %s(?![\w\x80-\xff])" % re.escape(name.encode())), []
+        for path in self.files(name):
+            content = self._sources[path]
+            for found in opening.finditer(content):
+                start = found.start()
+                end = content.find(
+                    b"\n" + content[content.rfind(b"\n", 0, start) + 1 : start] + b"def ", start
+                )
+                texts.append((path, content[start : end if end > 0 else None]))
+        return texts

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from bot.rules.counts import arithmetic, counts_in, factors, is_count
 from bot.rules.flow.terms import Op, Term, walk
 from bot.rules.flow.trace import Trace
-from bot.rules.vocabulary import names_members, names_position, names_rank, names_width, says
+from bot.rules.vocabulary import has_word, named_as_members, named_as_position, named_as_rank, named_as_width
 
 
 class Division(NamedTuple):
@@ -29,11 +29,9 @@ class Division(NamedTuple):
 
 
 def divisions_by_count(trace: Trace) -> Iterator[Division]:
-    scaled_by_rank = {
-        id(share.site) for term in trace.having(_shares, Op.OPERATOR) for share in _shares(term)
-    }
-    by_count = {*trace.having(_counts_under, Op.OPERATOR)}
-    for term in trace.having(_divides, Op.OPERATOR):
+    scaled_by_rank = {id(share.site) for term in trace.find(_shares, Op.OPERATOR) for share in _shares(term)}
+    by_count = {*trace.find(_counts_under, Op.OPERATOR)}
+    for term in trace.find(_divides, Op.OPERATOR):
         length, divisor = term.args
         counts = _counts_under(term) if term in by_count else []
         # Whatever it is called, what sizes the share of a rank is a count.
@@ -61,7 +59,7 @@ def _shares(operator: Term) -> list[Term]:
     return [
         factor
         for factor, other in (operator.args, operator.args[::-1])
-        if factor.is_operator("//") and any(map(names_rank, walk(other, arithmetic)))
+        if factor.is_operator("//") and any(map(named_as_rank, walk(other, arithmetic)))
     ]
 
 
@@ -71,9 +69,9 @@ def splits_data(division: Division) -> bool:
     parts = list(walk(length, arithmetic))
     if any(is_count(part) or _is_position(part) for part in parts):
         return False
-    if any(names_width(part) and not part.is_call("len") for part in (length, *factors(length))):
+    if any(named_as_width(part) and not part.is_call("len") for part in (length, *factors(length))):
         return False
-    return not any(says(part, "batch", "bs", "bsz") for part in walk(division.divisor, arithmetic))
+    return not any(has_word(part, "batch", "bs", "bsz") for part in walk(division.divisor, arithmetic))
 
 
 def constant_factor(term: Term) -> int:
@@ -89,8 +87,8 @@ def _shaping(term: Term) -> tuple[Term, ...]:
 
 
 def _counts_members(term: Term) -> bool:
-    return names_members(term) and term.op in (Op.UNKNOWN, Op.ATTRIBUTE)
+    return named_as_members(term) and term.op in (Op.UNKNOWN, Op.ATTRIBUTE)
 
 
 def _is_position(term: Term) -> bool:
-    return names_position(term) or (term.op is Op.EACH and term.args[0].is_call("range", "arange"))
+    return named_as_position(term) or (term.op is Op.EACH and term.args[0].is_call("range", "arange"))

@@ -6,21 +6,21 @@ from contextlib import suppress
 
 from bot.analysis.codebase import Unreadable
 from bot.model import Kind
+from bot.probe.names import is_test_code
 from bot.rules.divisions import Division, divisions_by_count, splits_data
-from bot.rules.evidence import Lead
-from bot.rules.flow.program import Program, is_test_file
-from bot.rules.flow.terms import Function, Op, Term, exclusive
+from bot.rules.evidence import StaticEvidence
+from bot.rules.flow.program import Program
+from bot.rules.flow.terms import FunctionRef, Op, Term, exclusive
 from bot.rules.flow.trace import Trace
 from bot.rules.guards import checks, is_guarded
 from bot.rules.slicing import Cut, carries, cuts_by, leaves_a_rest
-from bot.rules.vocabulary import names_count
+from bot.rules.vocabulary import is_count_name
 
 _MAX_DIVISIONS = 50
 _MAX_CUTS = 12
-_MAX_CALLING_FILES = 20
 
 
-def dropped_remainder(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[Lead]:
+def dropped_remainder(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
     for division, cut in _losses(trace, counts):
         if _is_in_a_test(division) or _belongs_to_a_callee(program, trace, division, cut, counts):
             continue
@@ -32,13 +32,13 @@ def dropped_remainder(program: Program, trace: Trace, counts: Sequence[int]) -> 
             "refuse a length that does not divide."
         )
         sibling = _sibling(program, trace, division, cut)
-        yield Lead(Kind.DROPPED_TOKENS, division.term.site, message, sibling=sibling)
+        yield StaticEvidence(Kind.DROPPED_TOKENS, division.term.site.location, message, sibling=sibling)
 
 
 def _is_in_a_test(division: Division) -> bool:
     """A test that cuts up its own data has chosen the length, and loses nothing of a user's."""
     inner = division.term.site.stack[-1:]
-    return any(is_test_file(each.path) and each.name.startswith("test") for each in inner)
+    return any(is_test_code(each.path) and each.name.startswith("test") for each in inner)
 
 
 def _losses(trace: Trace, counts: Sequence[int]) -> Iterator[tuple[Division, Cut]]:
@@ -85,27 +85,18 @@ def _is_guarded_by_callers(program: Program, trace: Trace, division: Division, c
     if trace.function is None:
         return False
     callers = [
-        caller for caller in callers_of(program, trace.function) if _reaches(caller, trace.function, division)
+        caller for caller in program.callers(trace.function) if _reaches(caller, trace.function, division)
     ]
     return bool(callers) and not any(_has_loss(caller, division, counts) for caller in callers)
 
 
-def callers_of(program: Program, function: Function) -> Iterator[Trace]:
-    files = [path for path in program.mentioning(function.name) if not is_test_file(path)]
-    for path in files if len(files) <= _MAX_CALLING_FILES else [function.path]:
-        with suppress(Unreadable):
-            for caller in program.calling(path, function.name):
-                if caller != function:
-                    yield program.trace(path, caller)
-
-
-def _reaches(trace: Trace, function: Function, division: Division) -> bool:
+def _reaches(trace: Trace, function: FunctionRef, division: Division) -> bool:
     """Whether the trace goes through the function and on to the division, and is not cut short there."""
     divides = any(term.is_operator("//", "%") and _is_at(term, division) for term in trace.terms)
-    return divides and any(term.value == function for term in trace.terms) and trace.is_whole
+    return divides and any(term.value == function for term in trace.terms) and trace.is_complete
 
 
-def _loses_at(program: Program, function: Function, division: Division, counts: Sequence[int]) -> bool:
+def _loses_at(program: Program, function: FunctionRef, division: Division, counts: Sequence[int]) -> bool:
     with suppress(Unreadable):
         if function in program.functions(function.path):
             return _has_loss(program.trace(function.path, function), division, counts)
@@ -157,6 +148,6 @@ def _line(check: Term, division: Division) -> str:
 
 def _spoken(division: Division) -> str:
     labels = division.divisor.labels or [
-        n for count in division.counts for n in count.labels if names_count(n)
+        n for count in division.counts for n in count.labels if is_count_name(n)
     ]
     return f"`{labels[-1]}`" if labels else "the count"

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from bot.model import Kind, Location
-from bot.rules.flow.terms import Site
 
 
 @dataclass(frozen=True)
@@ -13,7 +12,7 @@ class StaticEvidence:
     # What is wrong, then the remedy.
     message: str
     # The innermost def with its decorators, or the statement at module level.
-    span: range
+    span: range = range(0)
     # The fixed size that some count does not divide. None for one that is computed.
     size: int | None = None
     # The sentence about a sibling's guard. It is kept apart so that reproduced evidence can reuse it.
@@ -30,23 +29,10 @@ class StaticEvidence:
     axis: int | None = None
     # The device index is the global rank, as opposed to a device that was never made current.
     by_global_rank: bool = False
+    # The lines of the function whose trace showed it, which may only call the one at `location`.
+    traced: range = range(0)
 
     @property
     def may_be_zero(self) -> bool:
         """It is of a computed size that can round down to 0."""
         return self.kind is Kind.INDIVISIBLE and self.size is None
-
-
-@dataclass(frozen=True)
-class Lead:
-    """What a rule finds in one trace, before it is merged with its copies and compared with the base."""
-
-    kind: Kind
-    site: Site
-    message: str
-    size: int | None = None
-    sibling: str = ""
-    trail: tuple[Site, ...] = ()
-    shows_when_run: bool = False
-    axis: int | None = None
-    by_global_rank: bool = False

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 
 from bot.analysis.codebase import Codebase, Unreadable
 from bot.model import Location
-from bot.rules.counts import is_count, measured, number_at
+from bot.probe.names import words
+from bot.rules.counts import is_count, measured
+from bot.rules.evaluation import number_at
 from bot.rules.flow.program import Program
-from bot.rules.flow.terms import Function, Op, Term, walk
+from bot.rules.flow.terms import FunctionRef, Op, Term, walk
 from bot.rules.flow.trace import Trace
-from bot.rules.vocabulary import words
+from bot.rules.frameworks import RUN_ON_DEVICES
 
 _CLOSENESS = ("allclose", "isclose", "array_equal", "equal")
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
@@ -17,7 +19,6 @@ _LAYOUT = {
     "shape", "shapes", "sharding", "shardings", "ndim", "size", "len", "rank", "axis", "spec", "mesh",
     "devices",
 }  # fmt: skip
-_ON_DEVICES = ("pmap", "shard_map", "jit", "device_put", "psum", "pmean", "all_reduce", "all_gather")
 # Calls that compute values from all their arguments, and calls whose other arguments are shapes or axes.
 _COMPUTING = {
     "float", "int", "abs", "sqrt", "log", "log2", "exp", "pow", "power", "min", "max", "round", "multiply",
@@ -75,9 +76,9 @@ def _magnitude(term: Term) -> tuple[Term, ...]:
 
 
 def _is_under_test(call: Term, trace: Trace) -> bool:
-    if call.op is Op.APPLY or call.is_call(*_ON_DEVICES):
+    if call.op is Op.APPLY or call.is_call(*RUN_ON_DEVICES):
         return True
-    return isinstance(call.value, Function) and call.value.path != trace.path
+    return isinstance(call.value, FunctionRef) and call.value.path != trace.path
 
 
 def _given(call: Term) -> Iterator[Term]:
@@ -96,7 +97,7 @@ def _comes_from_project(term: Term, trace: Trace) -> bool:
     """As opposed to a function in the test's file that works out what to expect."""
     if term.origin is None:
         return False
-    return _is_under_test(term.origin, trace) or any(part.is_call(*_ON_DEVICES) for part in walk(term))
+    return _is_under_test(term.origin, trace) or any(part.is_call(*RUN_ON_DEVICES) for part in walk(term))
 
 
 def _values_in(term: Term) -> tuple[Term, ...]:

@@ -3,22 +3,22 @@
 from collections.abc import Iterator, Sequence
 
 from bot.model import Kind, on_devices
-from bot.rules.counts import chosen, factors, follows_count, is_count, is_device_count, number_at
-from bot.rules.evidence import Lead
+from bot.rules.counts import factors, follows_count, is_count, is_device_count
+from bot.rules.evaluation import chosen, counts_reaching, number_at
+from bot.rules.evidence import StaticEvidence
 from bot.rules.flow.program import Program
 from bot.rules.flow.terms import Op, Term, walk
 from bot.rules.flow.trace import Trace
-from bot.rules.reach import counts_reaching
+from bot.rules.frameworks import DEVICE_LISTINGS, TAKE_A_COUNT
 from bot.rules.shapes import shape_of
-from bot.rules.vocabulary import names_size
+from bot.rules.vocabulary import named_as_size
 
 # Powers of two, so that `max(8, n)` and `n // tp * tp` also show that they scale.
 _LARGE_COUNTS = (256, 1024)
-_DEVICE_USES = ("make_mesh", "create_device_mesh", "init_device_mesh", "spawn")
 
 
-def fixed_override(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[Lead]:
-    for term in trace.having(_replaces_scaling, Op.OVERRIDE, Op.EITHER, Op.OPERATOR):
+def fixed_override(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
+    for term in trace.find(_replaces_scaling, Op.OVERRIDE, Op.EITHER, Op.OPERATOR):
         if not (pair := _override(term)):
             continue
         _, given = pair
@@ -33,7 +33,7 @@ def fixed_override(program: Program, trace: Trace, counts: Sequence[int]) -> Ite
                     f"and does not divide over {on_devices(refused)}. "
                     "Drop it, or make it a multiple of the count."
                 )
-                yield Lead(Kind.INDIVISIBLE, literal.site, message, size=size)
+                yield StaticEvidence(Kind.INDIVISIBLE, literal.site.location, message, size=size)
 
 
 def _replaces_scaling(term: Term) -> bool:
@@ -67,11 +67,13 @@ def _is_size(trace: Trace, given: Term) -> bool:
     if not given.labels or is_count(given):
         return False
     for term in trace.terms:
-        picks = term.op is Op.INDEX and term.args[0].is_call("devices", "local_devices")
-        if (picks or term.is_call(*_DEVICE_USES)) and _holds(term, given):
+        picks = term.op is Op.INDEX and term.args[0].is_call(*DEVICE_LISTINGS)
+        if (picks or term.is_call(*TAKE_A_COUNT)) and _holds(term, given):
             return False
     calls = (term for term in trace.terms if term.op is Op.CALL)
-    return names_size(given) or any(_holds(size, given) for call in calls for size in shape_of(call, 1)[:1])
+    return named_as_size(given) or any(
+        _holds(size, given) for call in calls for size in shape_of(call, 1)[:1]
+    )
 
 
 def _is_scaled(trace: Trace, choice: Term, given: Term) -> bool:

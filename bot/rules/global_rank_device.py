@@ -7,14 +7,15 @@ from pathlib import PurePosixPath
 
 from bot.analysis.codebase import Codebase, Unreadable
 from bot.model import Kind
-from bot.rules.evidence import Lead
-from bot.rules.flow.program import Program, is_test_file
+from bot.probe.names import is_test_code
+from bot.rules.evidence import StaticEvidence
+from bot.rules.flow.program import Program
 from bot.rules.flow.terms import Op, Term
 from bot.rules.flow.trace import Trace
 from bot.rules.ranks.devices import index, indexing, options
+from bot.rules.ranks.evaluation import RankEvaluator
 from bot.rules.ranks.identity import GLOBAL_VARIABLES, variable
-from bot.rules.ranks.outlook import Outlook
-from bot.rules.vocabulary import names, names_count, says
+from bot.rules.vocabulary import has_word, is_count_name, names
 
 _NODES = re.compile(
     rb"(?:\bnnodes|num[-_]machines|(?:--|args\.)(?:num[-_])?nodes)\b(?![= ]+1\b)|(?:node|machine)[-_]rank"
@@ -27,15 +28,15 @@ _ONE_NODE = re.compile(
 _LAUNCHERS = (".sh", ".sbatch", ".slurm")
 
 
-def global_rank_device(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[Lead]:
+def global_rank_device(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
     # Tests run on one machine.
-    if is_test_file(trace.path):
+    if is_test_code(trace.path):
         return
     for term in indexing(trace):
         number = index(term)
         if number is None or not (ranks := [each for each in options(number) if each.op is not Op.CONSTANT]):
             continue
-        if not all(map(_is_global, ranks)) or Outlook(1).meets(term.site.conditions) is False:
+        if not all(map(_is_global, ranks)) or RankEvaluator(1).all_hold(term.site.conditions) is False:
             continue
         if any(map(_counts_nodes, ranks)) or _is_for_several_nodes(program.codebase, trace.path):
             # The fault is in the function that has the global rank and hands it on as an index.
@@ -45,7 +46,9 @@ def global_rank_device(program: Program, trace: Trace, counts: Sequence[int]) ->
                 "The global rank is used as a device index. On every node but the first it is higher than "
                 "any device there, so CUDA refuses it. Use the local rank (`LOCAL_RANK` under torchrun)."
             )
-            yield Lead(Kind.DEVICE_BINDING, site, message, trail=(term.site,), by_global_rank=True)
+            yield StaticEvidence(
+                Kind.DEVICE_BINDING, site.location, message, trail=(term.site.location,), by_global_rank=True
+            )
         return
 
 
@@ -58,7 +61,8 @@ def _counts_nodes(term: Term) -> bool:
     """`node_rank * gpus_per_node + local_rank`."""
     products = (part for part in term.args if part.is_operator("*")) if term.is_operator("+") else ()
     return any(
-        says(factor, "node", "machine", "nr") and not any("per" in n or names_count(n) for n in names(factor))
+        has_word(factor, "node", "machine", "nr")
+        and not any("per" in n or is_count_name(n) for n in names(factor))
         for product in products
         for factor in product.args
     )

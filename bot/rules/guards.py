@@ -4,22 +4,22 @@ import ast
 from collections.abc import Sequence
 
 from bot.analysis.syntax import Def
-from bot.probe.names import admits_loss
-from bot.rules.counts import arithmetic, counts_in, factors, is_count, measured, number_at
+from bot.probe.names import admits_loss, words
+from bot.rules.counts import arithmetic, counts_in, factors, is_count, measured
 from bot.rules.divisions import Division, constant_factor
-from bot.rules.flow.terms import Function, Op, Term, exclusive, walk
+from bot.rules.evaluation import number_at
+from bot.rules.flow.terms import FunctionRef, Op, Term, exclusive, walk
 from bot.rules.flow.trace import Trace
 from bot.rules.shapes import shape_of
 from bot.rules.slicing import Cut, carried, carries
 from bot.rules.vocabulary import (
     declares_loss,
+    has_word,
+    named_as_data,
+    named_as_position,
+    named_as_rank,
+    named_as_width,
     names,
-    names_data,
-    names_position,
-    names_rank,
-    names_width,
-    says,
-    words,
 )
 
 _SAFEKEEPING = (
@@ -79,11 +79,13 @@ def _is_check(remainder: Term, division: Division) -> bool:
     if length.text or any(map(_is_position, walk(length, arithmetic))):
         return False
     # The count of a padding step is often held under another name, such as `pad_to_multiple_of`.
-    return division.mentions_count(divisor) or says(divisor, *_SAFEKEEPING) or _same_name(divisor, division)
+    return (
+        division.mentions_count(divisor) or has_word(divisor, *_SAFEKEEPING) or _same_name(divisor, division)
+    )
 
 
 def _is_position(term: Term) -> bool:
-    return names_position(term) and not measured(term)
+    return named_as_position(term) and not measured(term)
 
 
 def _same_name(divisor: Term, division: Division) -> bool:
@@ -106,7 +108,7 @@ def _concerns(check: Term, division: Division) -> bool:
     if check.op is Op.CALL or check.args[0].key == division.length.key:
         return True
     checked, divided = check.args[0], division.length
-    if is_count(checked) or (names_width(checked) and (names_data(divided) or _of_data(divided))):
+    if is_count(checked) or (named_as_width(checked) and (named_as_data(divided) or _of_data(divided))):
         return False
     one, other = measured(checked), measured(divided)
     if one and other and one[0].key == other[0].key and one[1] is not None and other[1] is not None:
@@ -117,7 +119,7 @@ def _concerns(check: Term, division: Division) -> bool:
 
 def _of_data(length: Term) -> bool:
     found = measured(length)
-    return found is not None and names_data(found[0])
+    return found is not None and named_as_data(found[0])
 
 
 def _is_each_length(length: Term) -> bool:
@@ -162,7 +164,7 @@ def _length_at(length: Term, count: int) -> int | None:
     return number_at(shape[axis] if known and axis is not None else length, count)
 
 
-def _announces_loss(function: Function) -> bool:
+def _announces_loss(function: FunctionRef) -> bool:
     docstring = ast.get_docstring(function.node) if isinstance(function.node, Def) else None
     return declares_loss(function.name) or admits_loss(docstring or "")
 
@@ -181,7 +183,7 @@ def _takes_rest(term: Term, division: Division) -> bool:
         # `length - share * n`, or `share * n == length`.
         for whole, taken in (term.args, term.args[::-1]):
             if whole.key == division.length.key and taken.key != quotient.key and _from(taken, quotient):
-                return not any(map(names_rank, walk(taken, carried)))
+                return not any(map(named_as_rank, walk(taken, carried)))
     if term.is_call("is_integer") and term.args and term.args[0].is_operator("/"):
         return division.mentions_count(term.args[0].args[1])
     if term.is_call("reshape", "view", "unflatten") and term.args and not _from(term.args[0], quotient):

@@ -5,21 +5,21 @@ from typing import NamedTuple
 
 from bot.analysis.spans import span
 from bot.model import Kind, listed
-from bot.rules.evidence import Lead
+from bot.rules.evidence import StaticEvidence
 from bot.rules.flow.program import Program
 from bot.rules.flow.terms import Op, Term, walk
 from bot.rules.flow.trace import Trace
-from bot.rules.ranks.answers import World, early_exit, is_answered
 from bot.rules.ranks.collectives import is_collective, subgroup
+from bot.rules.ranks.evaluation import WORLD, World
 from bot.rules.ranks.identity import is_first_rank, is_own_rank
 from bot.rules.ranks.loops import is_uneven
-from bot.rules.ranks.outlook import WORLD
-from bot.rules.vocabulary import says
+from bot.rules.ranks.matching import early_exit, is_matched
+from bot.rules.vocabulary import has_word
 
 _MAX_COLLECTIVES = 200
 
 
-class _Fault(NamedTuple):
+class _Mismatch(NamedTuple):
     call: Term
     # The condition, exit or loop. Each is reported once, however many collectives it affects.
     cause: Term
@@ -28,9 +28,9 @@ class _Fault(NamedTuple):
     message: str
 
 
-def lone_collective(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[Lead]:
-    world, told = World(), set()
-    for collective in trace.having(is_collective, Op.CALL)[:_MAX_COLLECTIVES]:
+def lone_collective(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
+    world, reported = World(), set()
+    for collective in trace.find(is_collective, Op.CALL)[:_MAX_COLLECTIVES]:
         chain = [*collective.site.calls, collective]
         own = [term for term in chain if _is_written_in(trace, term)]
         if not own or not _spans_the_ranks_tested(collective) or _is_expected_to_fail(collective):
@@ -38,19 +38,21 @@ def lone_collective(program: Program, trace: Trace, counts: Sequence[int]) -> It
         # A helper's own conditions are judged when it is read by itself. Here they only have to let it pass.
         if not world.surely([c for c in collective.site.conditions if c not in own[-1].site.conditions]):
             continue
-        fault = _under_condition(own, collective, world)
-        if not fault and not subgroup(collective):
-            fault = _after_exit(trace, own[-1], world) or _in_uneven_loop(trace, own[-1])
-        if not fault or fault.cause in told:
+        mismatch = _under_condition(own, collective, world)
+        if not mismatch and not subgroup(collective):
+            mismatch = _after_exit(trace, own[-1], world) or _in_uneven_loop(trace, own[-1])
+        if not mismatch or mismatch.cause in reported:
             continue
-        if fault.absent and is_answered(program, trace, collective, fault.absent, world):
+        if mismatch.absent and is_matched(program, trace, collective, mismatch.absent, world):
             continue
-        told.add(fault.cause)
-        helper = f", which `{fault.call.name}` calls at {collective.site.location},"
-        message = f"`{collective.name}`{'' if fault.call is collective else helper} {fault.message}"
-        trail = tuple(term.site for term in chain[chain.index(fault.call) :])
-        sure = world.surely(collective.site.conditions) and world.surely(fault.cause.site.conditions)
-        yield Lead(Kind.HANG, fault.call.site, message, trail=trail, shows_when_run=bool(sure))
+        reported.add(mismatch.cause)
+        helper = f", which `{mismatch.call.name}` calls at {collective.site.location},"
+        message = f"`{collective.name}`{'' if mismatch.call is collective else helper} {mismatch.message}"
+        trail = tuple(term.site.location for term in chain[chain.index(mismatch.call) :])
+        sure = world.surely(collective.site.conditions) and world.surely(mismatch.cause.site.conditions)
+        yield StaticEvidence(
+            Kind.HANG, mismatch.call.site.location, message, trail=trail, shows_when_run=bool(sure)
+        )
 
 
 def _is_written_in(trace: Trace, term: Term) -> bool:
@@ -62,7 +64,9 @@ def _is_written_in(trace: Trace, term: Term) -> bool:
 def _is_expected_to_fail(collective: Term) -> bool:
     """Tests of timeouts leave a rank alone on purpose."""
     entered = (outer.args[0] for outer in collective.site.within if outer.is_call("__enter__"))
-    return any(says(option, "raises") for context in entered for option in (context, *context.alternatives))
+    return any(
+        has_word(option, "raises") for context in entered for option in (context, *context.alternatives)
+    )
 
 
 def _spans_the_ranks_tested(collective: Term) -> bool:
@@ -74,30 +78,30 @@ def _spans_the_ranks_tested(collective: Term) -> bool:
     return all(any(part.key == group.key for part in rank.parts) for rank in ranks)
 
 
-def _under_condition(calls: list[Term], collective: Term, world: World) -> _Fault | None:
+def _under_condition(calls: list[Term], collective: Term, world: World) -> _Mismatch | None:
     call, present = next(filter(world.reaching, calls), None), world.reaching(collective)
     if call is None or not present:
         return None
-    cause = next((each for each in call.site.conditions if world.meeting([each])), call)
+    cause = next((each for each in call.site.conditions if world.singled_out([each])), call)
     message = (
-        f"needs every rank, but only {_spoken(present)} of {WORLD} can reach it and the others make no "
+        f"needs every rank, but only {_describe(present)} of {WORLD} can reach it and the others make no "
         "matching call, so the job hangs. Call it on every rank, outside the condition."
     )
-    return _Fault(call, cause, set(range(WORLD)) - present, message)
+    return _Mismatch(call, cause, set(range(WORLD)) - present, message)
 
 
-def _after_exit(trace: Trace, call: Term, world: World) -> _Fault | None:
+def _after_exit(trace: Trace, call: Term, world: World) -> _Mismatch | None:
     if (jump := early_exit(trace, call, world)) is None:
         return None
     message = (
-        f"needs every rank, but only {_spoken(world.reaching(jump))} of {WORLD} can take the "
+        f"needs every rank, but only {_describe(world.reaching(jump))} of {WORLD} can take the "
         f"`{jump.name or 'return'}` on line {jump.site.line}, and the others then wait. Broadcast the "
         "decision, so that all ranks leave together."
     )
-    return _Fault(call, jump, world.reaching(jump), message)
+    return _Mismatch(call, jump, world.reaching(jump), message)
 
 
-def _in_uneven_loop(trace: Trace, call: Term) -> _Fault | None:
+def _in_uneven_loop(trace: Trace, call: Term) -> _Mismatch | None:
     for loop in call.site.within:
         if loop.op in (Op.LOOP, Op.TEST) and is_uneven(trace, loop):
             message = (
@@ -105,9 +109,9 @@ def _in_uneven_loop(trace: Trace, call: Term) -> _Fault | None:
                 "they wait for ranks that have left it. Give every rank the same number of steps, or "
                 "communicate once after the loop."
             )
-            return _Fault(call, loop, set(), message)
+            return _Mismatch(call, loop, set(), message)
     return None
 
 
-def _spoken(ranks: set[int]) -> str:
+def _describe(ranks: set[int]) -> str:
     return f"{'rank' if len(ranks) == 1 else 'ranks'} {listed(sorted(ranks))}"

@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from bot.rules.counts import chosen, is_all_devices, number_at
+from bot.rules.counts import is_all_devices
+from bot.rules.evaluation import chosen, number_at
 from bot.rules.flow.terms import Op, Term
 from bot.rules.flow.trace import Trace
 from bot.rules.shapes import Shape, dimensions, shape_of
@@ -13,7 +14,7 @@ _SPECS = ("PartitionSpec", "P")
 _MESHES = ("Mesh", "make_mesh")
 
 
-class Placement(NamedTuple):
+class ShardedAxis(NamedTuple):
     """One dimension of an array, split over the named axes."""
 
     dimension: int
@@ -23,7 +24,7 @@ class Placement(NamedTuple):
     call: Term
 
 
-def placements(trace: Trace, count: int) -> Iterator[Placement]:
+def placements(trace: Trace, count: int) -> Iterator[ShardedAxis]:
     ambient = None
     for term in trace.terms:
         if term.is_call("set_mesh", "use_mesh", "__enter__") and term.args:
@@ -70,7 +71,7 @@ def _leaves(tree: Term, layout: Term, count: int) -> Iterator[tuple[Shape, Term]
             yield shape_of(leaf, count), own
 
 
-def _split(shape: Shape, layout: Term, mesh: Term | None, call: Term, count: int) -> Iterator[Placement]:
+def _split(shape: Shape, layout: Term, mesh: Term | None, call: Term, count: int) -> Iterator[ShardedAxis]:
     spec: Term | None = layout
     if layout.is_call("NamedSharding"):
         mesh, spec = layout.argument(0, "mesh"), layout.argument(1, "spec")
@@ -80,7 +81,7 @@ def _split(shape: Shape, layout: Term, mesh: Term | None, call: Term, count: int
     for dimension, (size, entry) in enumerate(zip(shape, spec.args, strict=False)):
         axes = _axis_names(entry, count)
         if axes and all(axis in sizes for axis in axes):
-            yield Placement(dimension, size, axes, math.prod(sizes[axis] for axis in axes), call)
+            yield ShardedAxis(dimension, size, axes, math.prod(sizes[axis] for axis in axes), call)
 
 
 def _axis_names(names: Term | None, count: int) -> tuple[str, ...]:

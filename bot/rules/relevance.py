@@ -5,8 +5,9 @@ from contextlib import suppress
 from functools import cache, lru_cache
 
 from bot.analysis.codebase import Codebase, Unreadable
-from bot.rules.flow.program import Program, is_test_file
-from bot.rules.vocabulary import names_count, words
+from bot.probe.names import is_test_code, words
+from bot.rules.flow.program import Program
+from bot.rules.vocabulary import is_count_name
 
 _SUBJECTS = frozenset(
     {
@@ -25,19 +26,19 @@ class Relevance:
 
     def holds_for(self, path: str) -> bool:
         # A test also gets values from fixtures, which it does not import.
-        return is_test_file(path) or any(self._is_near(path, reach) for reach in range(_REACH + 1))
+        return is_test_code(path) or any(self._is_near(path, reach) for reach in range(_REACH + 1))
 
     def _find(self, path: str, reach: int) -> bool:
         with suppress(Unreadable):
             if reach:
-                return any(self._is_near(file, reach - 1) for file in self._program.imported_by(path))
+                return any(self._is_near(file, reach - 1) for file in self._program.imported_files(path))
             return any(map(_is_subject, map(_spelling, ast.walk(self._program.codebase.tree(path)))))
         return False
 
 
 @lru_cache(maxsize=2**16)
 def _is_subject(name: str) -> bool:
-    return names_count(name) or not _SUBJECTS.isdisjoint(words(name))
+    return is_count_name(name) or not _SUBJECTS.isdisjoint(words(name))
 
 
 def _spelling(node: ast.AST) -> str:

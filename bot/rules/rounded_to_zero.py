@@ -3,21 +3,21 @@
 from collections.abc import Iterator, Sequence
 
 from bot.model import Kind
+from bot.probe.names import words
 from bot.rules.counts import arithmetic, counts_in, is_count
-from bot.rules.dropped_remainder import callers_of
-from bot.rules.evidence import Lead
+from bot.rules.evidence import StaticEvidence
 from bot.rules.flow.program import Program
 from bot.rules.flow.terms import Op, Term, walk
 from bot.rules.flow.trace import Trace
-from bot.rules.vocabulary import names, words
+from bot.rules.vocabulary import names
 
 _STEPS = frozenset({"batch", "bs", "bsz", "microbatch", "minibatch", "chunk", "block", "step", "stride"})
 _NUMBERS = frozenset({"num", "n", "number", "count", "total"})
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 
 
-def rounded_to_zero(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[Lead]:
-    for rounded in trace.having(_rounds_a_quotient, Op.OPERATOR):
+def rounded_to_zero(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
+    for rounded in trace.find(_rounds_a_quotient, Op.OPERATOR):
         # A helper is judged when it is read by itself.
         is_own = rounded.site.stack[-1:] == ((trace.function,) if trace.function else ())
         size = _size(rounded)
@@ -28,7 +28,7 @@ def rounded_to_zero(program: Program, trace: Trace, counts: Sequence[int]) -> It
                 "A size that comes from a division is rounded down to a multiple of the count, so it becomes "
                 "0 once it is below the count. Take the `max` of it and the count, or refuse such a size."
             )
-            yield Lead(Kind.INDIVISIBLE, rounded.site, message)
+            yield StaticEvidence(Kind.INDIVISIBLE, rounded.site.location, message)
 
 
 def _rounds_a_quotient(operator: Term) -> bool:
@@ -61,7 +61,7 @@ def _is_constant(term: Term) -> bool:
 
 def _sizes_a_step(trace: Trace, rounded: Term, size: Term) -> bool:
     """Zero batches may be meant; batches of zero are not."""
-    users = trace.made_from(rounded)
+    users = trace.dependents(rounded)
     held = [part for user in users for part in user.parts if _is(part, rounded)]
     said = [set(words(name)) for term in (size, *held) for name in names(term)]
     keywords = [set(words(key)) for user in users for key, part in user.keywords.items() if part in held]
@@ -78,7 +78,7 @@ def _is_minded(trace: Trace, rounded: Term) -> bool:
 def _is_minded_by_callers(program: Program, trace: Trace, rounded: Term) -> bool:
     minded = [
         _is_minded(caller, again)
-        for caller in (callers_of(program, trace.function) if trace.function else ())
+        for caller in (program.callers(trace.function) if trace.function else ())
         for again in caller.terms
         if again.site[:2] == rounded.site[:2] and again.op is Op.OPERATOR and _size(again)
     ]

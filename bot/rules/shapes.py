@@ -2,7 +2,7 @@
 
 import math
 
-from bot.rules.counts import chosen, number_at
+from bot.rules.evaluation import chosen, number_at
 from bot.rules.flow.terms import Op, Term
 
 Shape = tuple[Term, ...]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from bot.rules.counts import is_count
 from bot.rules.flow.terms import Op, Term, walk
 from bot.rules.flow.trace import Trace
-from bot.rules.vocabulary import names_rank
+from bot.rules.vocabulary import named_as_rank
 
 _RANGES = ("range", "arange", "iota")
 # Calls whose result is still the positions that went in.
@@ -51,7 +51,7 @@ def carries(term: Term, number: Term) -> bool:
 def cuts_by(trace: Trace, number: Term) -> Iterator[Cut]:
     """The places that take elements at positions computed from the number."""
     holders = {id(number.site)}
-    for term in trace.made_from(number):
+    for term in trace.dependents(number):
         if any(id(part.site) in holders for part in carried(term)):
             holders.add(id(term.site))
         if _picks_one_chunk(term, holders):
@@ -80,7 +80,7 @@ def leaves_a_rest(cut: Cut, quotient: Term) -> bool:
 
 def _loops_over_shares(cut: Cut, quotient: Term) -> bool:
     """`x[i * count + rank] for i in range(share)`."""
-    ranks = any(map(names_rank, cut.inputs))
+    ranks = any(map(named_as_rank, cut.inputs))
     return ranks and any(part.is_call(*_RANGES) and carries(part, quotient) for part in cut.inputs)
 
 
@@ -109,7 +109,7 @@ def _picks_one_chunk(term: Term, holders: set[int]) -> bool:
     if term.op is not Op.INDEX:
         return False
     chunks, position = term.args
-    if not (names_rank(position) or (position.op is Op.SLICE and is_count(position.args[1]))):
+    if not (named_as_rank(position) or (position.op is Op.SLICE and is_count(position.args[1]))):
         return False
     while chunks.is_call("list", "tuple") and chunks.args:
         chunks = chunks.args[0]

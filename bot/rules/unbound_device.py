@@ -5,16 +5,15 @@ from itertools import takewhile
 
 from bot.model import Kind
 from bot.rules.counts import arithmetic
-from bot.rules.evidence import Lead
+from bot.rules.evidence import StaticEvidence
 from bot.rules.flow.program import Program
-from bot.rules.flow.terms import UNKNOWN_KEYWORDS, Op, Term, alongside, exclusive, walk
+from bot.rules.flow.terms import UNKNOWN_KEYWORDS, Op, Term, exclusive, on_same_path, walk
 from bot.rules.flow.trace import Trace
-from bot.rules.ranks.binding import binds, builds_mesh, enters_device, may_bind
-from bot.rules.ranks.callers import is_bound_beforehand
+from bot.rules.ranks.binding import binds, builds_mesh, enters_device, is_bound_beforehand, may_bind
 from bot.rules.ranks.devices import Use, index, indexing, options, target, use_of_current
+from bot.rules.ranks.evaluation import RankEvaluator
 from bot.rules.ranks.identity import is_own_rank
-from bot.rules.ranks.outlook import Outlook
-from bot.rules.vocabulary import names_rank
+from bot.rules.vocabulary import named_as_rank
 
 _JOINS = (
     "torch.distributed.init_process_group",
@@ -30,17 +29,17 @@ _HARM = {
 }
 
 
-def unbound_device(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[Lead]:
-    join = next(iter(trace.having(_joins, Op.CALL)), None)
+def unbound_device(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
+    join = next(iter(trace.find(_joins, Op.CALL)), None)
     if join is None or not (backends := _backends(program, join)):
         return
     if (size := join.argument(3, "world_size")) and size.integer == 1:
         return
     if not (
-        devices := [term for term in alongside(indexing(trace), join.site) if _is_own_device(term, join)]
+        devices := [term for term in on_same_path(indexing(trace), join.site) if _is_own_device(term, join)]
     ):
         return
-    terms = alongside(trace.terms, join.site)
+    terms = on_same_path(trace.terms, join.site)
     binds_later = any(map(binds, terms))
     harms = _harms(join, backends, binds_later)
     uses = [(term, use) for term, use in _unbound_uses(program, trace, terms, devices) if use in harms]
@@ -60,8 +59,8 @@ def unbound_device(program: Program, trace: Trace, counts: Sequence[int]) -> Ite
         f"This rank's CUDA device is not made current before `{term.name}` ({where}), which uses the current "
         f"device: it {_HARM[use]}. Call `torch.cuda.set_device` with the device as soon as it is known."
     )
-    trail = tuple(each.site for each in (*term.site.calls[depth:], term))
-    yield Lead(Kind.DEVICE_BINDING, site, message, trail=trail, shows_when_run=True)
+    trail = tuple(each.site.location for each in (*term.site.calls[depth:], term))
+    yield StaticEvidence(Kind.DEVICE_BINDING, site.location, message, trail=trail, shows_when_run=True)
 
 
 def _joins(call: Term) -> bool:
@@ -91,7 +90,7 @@ def _is_own_device(term: Term, join: Term) -> bool:
     rank = join.argument(4, "rank")
     spawned = {p.key for p in walk(rank, arithmetic) if p.op is Op.UNKNOWN} if rank else set()
     parts = walk(number, _made_from)
-    return any(is_own_rank(p) or p.key in spawned or (p.op is Op.UNKNOWN and names_rank(p)) for p in parts)
+    return any(is_own_rank(p) or p.key in spawned or (p.op is Op.UNKNOWN and named_as_rank(p)) for p in parts)
 
 
 def _made_from(term: Term) -> tuple[Term, ...]:
@@ -106,14 +105,16 @@ def _unbound_uses(
     """The uses of the current device, up to the first call that may set it."""
     keys, placed = {term.key for term in devices if not target(term)}, {*filter(target, devices)}
     # Rank 0 is right to use GPU 0.
-    on_cuda, outlook = False, Outlook(1)
+    on_cuda, evaluator = False, RankEvaluator(1)
     for term in terms:
         if binds(term) or (builds_mesh(term) and not on_cuda) or may_bind(program, trace, term, keys):
             return
         on_cuda = on_cuda or term in placed
         if not (use := use_of_current(term)) or any(map(enters_device, term.site.within)):
             continue
-        if outlook.meets(term.site.conditions) is not False and not exclusive(term.site, devices[0].site):
+        if evaluator.all_hold(term.site.conditions) is not False and not exclusive(
+            term.site, devices[0].site
+        ):
             yield term, use
 
 

@@ -1,15 +1,16 @@
 """Which tests of a changed test file the change cannot affect."""
 
 import ast
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from bot.analysis.changes import same_code
+from bot.analysis.resolver import Imported, imported_by
 from bot.analysis.spans import span
 from bot.analysis.syntax import Def, mentions
 from bot.selection.outline import Key, Outline
 
 # An import of one name: where from, the name, and what it is called here.
-_Binding = tuple[object, ...]
+_Import = tuple[str, str, Imported]
 
 
 def unaffected_tests(old: Outline, new: Outline) -> tuple[range, ...] | None:
@@ -24,7 +25,7 @@ def unaffected_tests(old: Outline, new: Outline) -> tuple[range, ...] | None:
     own_old = _own_imports(old, new, [*removed_classes, *_functions(old, edited)])
     own_new = _own_imports(new, old, [*added_classes, *_functions(new, edited)])
     apart: set[ast.AST] = {*added_classes, *removed_classes, *_functions(old), *_functions(new)}
-    if not same_code(_frame(old, own_old), _frame(new, own_new), apart):
+    if not same_code(_shared_code(old, own_old), _shared_code(new, own_new), apart):
         return ()
 
     used_by_helpers = mentions([new.tree], apart)
@@ -77,29 +78,28 @@ def _newly_inherited(new: Outline, added_classes: Sequence[ast.ClassDef], remove
     return {key for key in new.tests if not bases.isdisjoint(key[:-1]) or key[-2:] in uncovered}
 
 
-def _own_imports(side: Outline, other: Outline, changed: Sequence[ast.AST]) -> dict[_Binding, str]:
-    """The imports of one side only that its changed tests use. An unused one is there for its effects."""
-    shared = {binding for statement in other.tree.body for binding, _ in _bindings(statement)}
-    used = mentions(changed)
-    bindings = (pair for statement in side.tree.body for pair in _bindings(statement))
-    return {binding: name for binding, name in bindings if binding not in shared and name in used}
+def _own_imports(outline: Outline, other: Outline, changed: Sequence[ast.AST]) -> dict[_Import, str]:
+    """The imports that only this version has and its changed tests use. An unused one may have effects."""
+    shared, used = {each for node in other.tree.body for each, _ in _imports(node)}, mentions(changed)
+    imports = (pair for node in outline.tree.body for pair in _imports(node))
+    return {each: name for each, name in imports if each not in shared and name in used}
 
 
-def _bindings(statement: ast.stmt) -> Iterator[tuple[_Binding, str]]:
-    if isinstance(statement, ast.Import):
-        for alias in statement.names:
-            yield (alias.name, alias.asname), alias.asname or alias.name.partition(".")[0]
-    elif isinstance(statement, ast.ImportFrom):
-        for alias in sorted(statement.names, key=lambda alias: alias.name):
-            yield (statement.level, statement.module, alias.name, alias.asname), alias.asname or alias.name
+def _imports(statement: ast.stmt) -> list[tuple[_Import, str]]:
+    """Each import of one name in the statement, with the name that it binds."""
+    if not isinstance(statement, ast.Import | ast.ImportFrom):
+        return []
+    pairs = zip(statement.names, imported_by("", statement), strict=True)
+    found = [((alias.name, name, source), name) for alias, (name, source) in pairs]
+    return sorted(found) if isinstance(statement, ast.ImportFrom) else found
 
 
-def _frame(outline: Outline, own_imports: Mapping[_Binding, str]) -> list[object]:
+def _shared_code(outline: Outline, own_imports: Mapping[_Import, str]) -> list[object]:
     """What all tests share, in order: an import may depend on the environment variable set above it."""
-    frame: list[object] = []
+    shared: list[object] = []
     for statement in outline.tree.body:
         if isinstance(statement, ast.Import | ast.ImportFrom):
-            frame += [binding for binding, _ in _bindings(statement) if binding not in own_imports]
+            shared += [each for each, _ in _imports(statement) if each not in own_imports]
         else:
-            frame.append(statement)
-    return frame
+            shared.append(statement)
+    return shared

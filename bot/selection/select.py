@@ -55,11 +55,11 @@ def select_named(head: Codebase, arguments: Sequence[str], cwd: Path, policy: Po
             not_python = passed_over(argument.path, "it is not a Python file")
             unchecked += suite.unreached(argument.path) if others else [not_python]
     distances = suite.reaching(sources)
-    targets = []
+    entries = []
     for path, names in named.items():
         whole = "" in names or path in distances
-        targets.append(PytestEntry(path, suite.projects.project(path), names=() if whole else tuple(names)))
-    return Selection(suite.nearest_first(targets, distances, sources), tuple(unchecked))
+        entries.append(PytestEntry(path, suite.projects.project(path), names=() if whole else tuple(names)))
+    return Selection(suite.nearest_first(entries, distances, sources), tuple(unchecked))
 
 
 def named_files(head: Codebase, arguments: Sequence[str], cwd: Path, policy: Policy) -> list[str]:

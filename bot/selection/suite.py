@@ -12,11 +12,11 @@ from bot.model import Unchecked
 from bot.policy import Policy
 from bot.selection.arguments import Argument
 from bot.selection.collection import Collection
+from bot.selection.dependents import ImportGraph
 from bot.selection.entries import PytestEntry
 from bot.selection.narrowing import unaffected_tests, unedited_tests
 from bot.selection.nearness import by_nearness
 from bot.selection.outline import Outline, may_hold_tests
-from bot.selection.reach import Reach
 
 
 def passed_over(path: str, why: str) -> Unchecked:
@@ -38,12 +38,12 @@ class Suite:
         self.projects = _projects(head, policy)
         self._old_projects = _projects(base, policy) if base else self.projects
         self.collection = Collection(self.projects)
-        self._reach = Reach(self.projects, self.collection, self._old_projects)
+        self._graph = ImportGraph(self.projects, self.collection, self._old_projects)
         self._runs = cache(self._is_selectable)
 
     def reaching(self, paths: Iterable[str]) -> dict[str, int]:
         """The test files that load one of these, with the number of steps."""
-        return {path: steps for path, steps in self._reach.dependents(paths) if self._runs(path)}
+        return {path: steps for path, steps in self._graph.dependents(paths) if self._runs(path)}
 
     def reconfigured(self, base: BaseCodebase) -> list[str]:
         """The test files whose pytest settings differ from the base's."""
@@ -54,11 +54,11 @@ class Suite:
 
     def unreached(self, path: str) -> list[Unchecked]:
         """Why no test runs this file, if none does."""
-        if any(self._runs(dependent) for dependent, _ in self._reach.dependents([path])):
+        if any(self._runs(dependent) for dependent, _ in self._graph.dependents([path])):
             return []
         if self._defines_tests(path):
             why = "its name does not match pytest's `python_files`"
-        elif any(self.collection.is_test_file(dependent) for dependent, _ in self._reach.dependents([path])):
+        elif any(self.collection.is_test_file(dependent) for dependent, _ in self._graph.dependents([path])):
             why = "the only tests that import it are left out by the config"
         else:
             why = "no test imports it"
@@ -110,7 +110,7 @@ class Suite:
         origins: Sequence[str],
         names: Set[bytes] = frozenset(),
     ) -> tuple[PytestEntry, ...]:
-        taken = {target.path for target in first}
+        taken = {entry.path for entry in first}
         others = {path: steps for path, steps in distances.items() if path not in taken}
         rest = by_nearness(others, self._head.sources, origins, names)
         return (*first, *(PytestEntry(path, self.projects.project(path), distances[path]) for path in rest))

@@ -4,12 +4,13 @@ import ast
 from collections.abc import Iterator
 from itertools import islice
 
-from bot.analysis.syntax import Def, last_name
+from bot.analysis.syntax import Def, last_name, nodes_of
 from bot.fixes.context import EditContext
+from bot.fixes.counting import count_at
 from bot.fixes.edit import Edit, EditStep
-from bot.fixes.ranks import MAX_EDITS, functions, world_at
+from bot.fixes.ranks import MAX_EDITS, library_functions
 from bot.fixes.source import SourceFile, Splice
-from bot.model import Kind, Location
+from bot.model import Kind
 
 # After a divisor that stands for the count.
 _COST = 2
@@ -20,18 +21,15 @@ _EQUAL = "A mean of the devices' means is the whole mean only if their shares ar
 
 def edits(context: EditContext) -> Iterator[Edit]:
     is_wrong_value = context.kind is Kind.FAILS_AT_SCALE and context.error == "AssertionError"
-    due = (
-        functions(context)
-        if (context.kind is Kind.MISMATCH or is_wrong_value) and 1 in context.passing
-        else ()
-    )
-    steps = (step for source, function in due for step in _steps(source, function, context))
+    applies = (context.kind is Kind.MISMATCH or is_wrong_value) and 1 in context.passing
+    functions = library_functions(context) if applies else ()
+    steps = (step for source, function in functions for step in _steps(source, function, context))
     return islice((Edit(_COST, (step,)) for step in steps), MAX_EDITS)
 
 
 def _steps(source: SourceFile, function: Def, context: EditContext) -> Iterator[EditStep]:
-    for call in (each for each in ast.walk(function) if isinstance(each, ast.Call)):
-        place, statement = Location(path=source.path, line=call.lineno), source.statement_of(call)
+    for call in nodes_of(ast.Call, function):
+        place, statement = source.location(call), source.statement_of(call)
         match call:
             case ast.Call(func=ast.Attribute(attr="psum") as name, args=[value, *_]):
                 if _is_summed_already(value, function):
@@ -40,22 +38,18 @@ def _steps(source: SourceFile, function: Def, context: EditContext) -> Iterator[
                 end = source.span(name)[1]
                 splice = Splice(source.path, end - len("psum"), end, "pmean", call.lineno)
                 yield EditStep(place, (splice,), "write `pmean` for `psum`", _GROWS, _EQUAL, needs_proof=True)
-            case ast.Call(args=[ast.Name() | ast.Attribute() as tensor, *_]) if _is_plain_sum(
-                call, statement
-            ):
-                if source.stands_alone(statement) and (world := world_at(source, call, context)):
+            case ast.Call(args=[ast.Name() | ast.Attribute() as tensor, *_]) if _is_plain_sum(call):
+                is_statement = isinstance(statement, ast.Expr) and source.stands_alone(statement)
+                if is_statement and (world := count_at(source, call, context, as_rank=True)):
                     line = f"{source.segment(tensor)} /= {world.text}"
-                    splices = (source.after(statement, line),)
-                    yield EditStep(
-                        place, splices, f"add `{line}`", _GROWS, _EQUAL, world.imports, needs_proof=True
-                    )
+                    splices, summary = (source.after(statement, line),), f"add `{line}`"
+                    yield EditStep(place, splices, summary, _GROWS, _EQUAL, world.imports, needs_proof=True)
 
 
-def _is_plain_sum(call: ast.Call, statement: ast.stmt) -> bool:
+def _is_plain_sum(call: ast.Call) -> bool:
     """Over the world, in place, and done when it returns."""
     others = [*call.args[1:], *(each.value for each in call.keywords)]
-    is_sum = last_name(call) == "all_reduce" and all(last_name(each) == "SUM" for each in others)
-    return is_sum and isinstance(statement, ast.Expr)
+    return last_name(call) == "all_reduce" and all(last_name(each) == "SUM" for each in others)
 
 
 def _is_summed_already(value: ast.expr, function: Def) -> bool:

@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator
 
 from bot.analysis.spans import def_around
-from bot.analysis.syntax import Def, last_name
+from bot.analysis.syntax import last_name
 from bot.fixes.context import EditContext
 from bot.fixes.counting import module_at
 from bot.fixes.edit import Edit, EditStep
 from bot.fixes.source import SourceFile
-from bot.model import Kind, Location
-from bot.rules.vocabulary import words
+from bot.model import Kind
+from bot.probe.names import words
 
 _JOINS = ("init_process_group", "init_distributed")
 _LOCAL = re.compile(r"local_?rank|gpu(_?id)?|device_(id|index)", re.IGNORECASE)
@@ -20,15 +20,12 @@ _LOCAL = re.compile(r"local_?rank|gpu(_?id)?|device_(id|index)", re.IGNORECASE)
 def edits(context: EditContext) -> Iterator[Edit]:
     if context.kind is not Kind.DEVICE_BINDING or context.by_global_rank:
         return
-    for source, statement in context.code.nodes():
-        if not isinstance(statement, ast.Assign | ast.AnnAssign | ast.Expr):
+    for source, statement in context.code.nodes(ast.stmt):
+        if not isinstance(statement, ast.Assign | ast.AnnAssign | ast.Expr) or not source.stands_alone(
+            statement
+        ):
             continue
-        if not source.stands_alone(statement):
-            continue
-        torch, place = (
-            module_at(source, statement, "torch"),
-            Location(path=source.path, line=statement.lineno),
-        )
+        torch, place = module_at(source, statement, "torch"), source.location(statement)
         for cost, condition, device in _devices(source, statement, torch.text):
             call = f"{torch.text}.cuda.set_device({device})"
             lines = [f"if {condition}:", f"\t{call}"] if condition else [call]
@@ -80,6 +77,6 @@ def _may_be_own(text: str) -> bool:
 
 
 def _leads_there(source: SourceFile, statement: ast.stmt, context: EditContext) -> bool:
-    function: Def | None = source.function_of(statement)
+    function = source.function_of(statement)
     places = (at for at in (context.location, *context.trail) if at.path == source.path)
     return any(def_around(source.tree, at.line) is function and at.line >= statement.lineno for at in places)

@@ -8,17 +8,18 @@ from bot.fixes.context import EditContext
 from bot.fixes.counting import common_multiple
 from bot.fixes.edit import Edit, EditStep
 from bot.fixes.edits.scale_size import only_these
-from bot.fixes.limits import is_expectation
 from bot.fixes.literals import MAX_COST, cost_of
+from bot.fixes.protected import is_expectation
 from bot.fixes.source import Splice
 from bot.model import Location
 
 _MAX_FILES = 5
+_SUFFIXES = (".yml", ".yaml", ".json", ".toml")
 _ENTRY = re.compile(r"""(?P<key>[A-Za-z_][\w-]{0,99})["']?[ \t]*[:=][ \t]*(?P<value>\d{1,9})(?=[\s,}]|$)""")
 
 
 def edits(context: EditContext) -> Iterator[Edit]:
-    for source in map(context.code.project.source, _named_files(context)[:_MAX_FILES]):
+    for source in map(context.source, _named_files(context)[:_MAX_FILES]):
         for match in _ENTRY.finditer(source.text):
             name, value, line = match["key"], int(match["value"]), source.line_at(match.start())
             place, multiple = Location(path=source.path, line=line), common_multiple(value, context)
@@ -37,10 +38,8 @@ def edits(context: EditContext) -> Iterator[Edit]:
 
 
 def _named_files(context: EditContext) -> list[str]:
-    texts = (node.value for _, node in context.code.nodes() if isinstance(node, ast.Constant))
-    names = (
-        text for text in texts if isinstance(text, str) and text.endswith((".yml", ".yaml", ".json", ".toml"))
-    )
+    texts = (node.value for _, node in context.code.nodes(ast.Constant))
+    names = (text for text in texts if isinstance(text, str) and text.endswith(_SUFFIXES))
     endings = dict.fromkeys("/" + name.lstrip("./") for name in names)
     paths = sorted(context.code.project.head.paths) if endings else []
     return [path for ending in endings for path in paths if f"/{path}".endswith(ending)]

@@ -4,16 +4,16 @@ import ast
 import re
 from collections.abc import Iterator
 
-from bot.analysis.syntax import integer, last_name
+from bot.analysis.syntax import integer, last_name, nodes_of
 from bot.fixes.code import parameters
 from bot.fixes.context import EditContext
 from bot.fixes.counting import mentions_count
 from bot.fixes.edit import Edit, EditStep
-from bot.fixes.limits import is_layout, is_protected, is_tolerance
 from bot.fixes.literals import cost_of
 from bot.fixes.project import CodeUnit
+from bot.fixes.protected import is_layout, is_protected, is_tolerance
 from bot.fixes.source import SourceFile, Splice
-from bot.model import Kind, Location
+from bot.model import Kind
 
 # An override may be the cause of any failure, but seldom of one that names no size.
 _UNEXPLAINED = 4
@@ -22,14 +22,13 @@ _UNEXPLAINED = 4
 def edits(context: EditContext) -> Iterator[Edit]:
     if context.kind not in (Kind.INDIVISIBLE, Kind.FAILS_AT_SCALE):
         return
-    for source, call in context.code.nodes():
-        for name, argument, value in _fixed(call, context) if isinstance(call, ast.Call) else ():
+    for source, call in context.code.nodes(ast.Call):
+        for name, argument, value in _fixed(call, context):
             if is_tolerance(name) or is_layout(name) or is_protected(source, value, context):
                 continue
-            assert isinstance(call, ast.Call)
             default = _scaling_default(call, name, context)
             if default and (splice := _removal(source, call, argument)):
-                place, written = Location(path=source.path, line=value.lineno), f"{name}={integer(value)}"
+                place, written = source.location(value), f"{name}={integer(value)}"
                 step = EditStep(
                     place,
                     (splice,),
@@ -45,29 +44,29 @@ def _fixed(call: ast.Call, context: EditContext) -> Iterator[tuple[str, ast.keyw
     yield from ((each.arg, each, each.value) for each in call.keywords if each.arg and integer(each.value))
     # Only the last can go without moving the others.
     if call.args and integer(last := call.args[-1]):
-        for part in context.code.called(call):
-            yield from ((name, last, last) for name, _ in parameters(part)[len(call.args) - 1 :][:1])
+        for unit in context.code.called(call):
+            yield from ((name, last, last) for name, _ in parameters(unit)[len(call.args) - 1 :][:1])
 
 
 def _scaling_default(call: ast.Call, name: str, context: EditContext) -> str | None:
     called = context.code.called(call)
     # A wrapper may hand its keywords on.
-    if any(getattr(getattr(part.node, "args", None), "kwarg", None) for part in called):
-        inner = (each for part in called for each in ast.walk(part.node) if isinstance(each, ast.Call))
-        called = [*called, *(part for each in inner for part in context.code.called(each))]
-    for part in called:
-        for value in _defaults(part, name):
-            if _scales(part, value, context):
+    if any(getattr(getattr(unit.node, "args", None), "kwarg", None) for unit in called):
+        inner = (each for unit in called for each in nodes_of(ast.Call, unit.node))
+        called = [*called, *(unit for each in inner for unit in context.code.called(each))]
+    for unit in called:
+        for value in _defaults(unit, name):
+            if _scales(unit, value, context):
                 return ast.unparse(value)
     return None
 
 
-def _defaults(part: CodeUnit, name: str) -> Iterator[ast.expr]:
+def _defaults(unit: CodeUnit, name: str) -> Iterator[ast.expr]:
     """The one in the signature, and those that the body falls back on."""
-    given = dict(parameters(part))
+    given = dict(parameters(unit))
     if name in given and given[name] is None:
         return
-    for node in ast.walk(part.node):
+    for node in ast.walk(unit.node):
         match node:
             case ast.Assign(targets=[target], value=value) if last_name(target) == name:
                 yield from () if isinstance(value, ast.IfExp | ast.BoolOp) else [value]
@@ -82,25 +81,18 @@ def _defaults(part: CodeUnit, name: str) -> Iterator[ast.expr]:
             case ast.Dict(keys=keys, values=values):
                 yield from (each for key, each in zip(keys, values, strict=True) if _is_text(key, name))
     if default := given.get(name):
-        made = (each for each in ast.walk(default) if isinstance(each, ast.Lambda))
-        yield next((each.body for each in made), default)
+        yield next((each.body for each in nodes_of(ast.Lambda, default)), default)
 
 
 def _is_text(node: ast.expr | None, text: str) -> bool:
     return isinstance(node, ast.Constant) and node.value == text
 
 
-def _scales(part: CodeUnit, value: ast.expr, context: EditContext) -> bool:
-    names = {each.id for each in ast.walk(value) if isinstance(each, ast.Name)}
-    constants = (each.node for name in names for each in context.code.project.resolve(part.source, (name,)))
-    local = (
-        each
-        for each in ast.walk(part.node)
-        if isinstance(each, ast.Assign) and last_name(each.targets[0]) in names
-    )
-    is_mesh_size = any(
-        isinstance(each, ast.Attribute) and "mesh" in last_name(each.value) for each in ast.walk(value)
-    )
+def _scales(unit: CodeUnit, value: ast.expr, context: EditContext) -> bool:
+    names = {each.id for each in nodes_of(ast.Name, value)}
+    constants = (each.node for name in names for each in context.code.project.resolve(unit.source, (name,)))
+    local = (each for each in nodes_of(ast.Assign, unit.node) if last_name(each.targets[0]) in names)
+    is_mesh_size = any("mesh" in last_name(each.value) for each in nodes_of(ast.Attribute, value))
     return is_mesh_size or any(map(mentions_count, (value, *constants, *local)))
 
 
@@ -119,8 +111,5 @@ def _removal(source: SourceFile, call: ast.Call, argument: ast.keyword | ast.exp
     # The last argument, first on its line, with the closing bracket behind it.
     spans = [*map(source.span, call.args), *map(source.span, call.keywords)]
     previous = max((stop for _, stop in spans if stop <= start), default=start)
-    return (
-        Splice(source.path, previous, end, "", line)
-        if source.text[previous:start].strip() in (",", "")
-        else None
-    )
+    is_adjacent = source.text[previous:start].strip() in (",", "")
+    return Splice(source.path, previous, end, "", line) if is_adjacent else None

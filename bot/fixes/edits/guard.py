@@ -4,9 +4,9 @@ import ast
 import re
 from collections.abc import Iterator
 
-from bot.analysis.syntax import last_name
+from bot.analysis.syntax import last_name, nodes_of
 from bot.fixes.context import EditContext
-from bot.fixes.divisions import Division, divisions, divisions_at
+from bot.fixes.divisions import DivisionNode, divisions, divisions_at
 from bot.fixes.edit import Edit, EditStep
 from bot.fixes.source import Splice
 from bot.model import counted
@@ -30,12 +30,11 @@ def edits(context: EditContext) -> Iterator[Edit]:
         yield Edit(len(firsts), tuple(firsts))
 
 
-def _guesses(division: Division, context: EditContext) -> list[bool]:
+def _guesses(division: DivisionNode, context: EditContext) -> list[bool]:
     """Whether the length is an array of lengths."""
     name = ast.unparse(division.length)
-    body = ast.walk(division.source.function_of(division.node) or division.statement)
     values = [
-        each.value for each in body if isinstance(each, ast.Assign) and last_name(each.targets[0]) == name
+        each.value for each in nodes_of(ast.Assign, division.scope) if last_name(each.targets[0]) == name
     ]
     text = " ".join([name, *map(ast.unparse, values)])
     if _ONE_FOR_EACH.search(text):
@@ -46,13 +45,13 @@ def _guesses(division: Division, context: EditContext) -> list[bool]:
     return [True, False] if context.failing else [False]
 
 
-def _step(division: Division, many: bool, context: EditContext) -> EditStep | None:
+def _step(division: DivisionNode, many: bool, context: EditContext) -> EditStep | None:
     if not (splice := _guard(division, many)):
         return None
     project, condition = context.code.project, ast.dump(_remainder(division))
     places = copies_of(project.head, division.location)
-    twins = (each for at in places for each in divisions_at(project.source(at.path), at.line))
-    copies = [_guard(each, many) for each in twins if ast.dump(_remainder(each)) == condition]
+    same = (each for at in places for each in divisions_at(project.source(at.path), at.line))
+    copies = [_guard(each, many) for each in same if ast.dump(_remainder(each)) == condition]
     summary = f"refuse a length that is not a multiple of `{ast.unparse(division.divisor)}`"
     summary += f", here and in {counted(len(copies), 'other place')} with the same code" if copies else ""
     has_ranks = division.is_of_one_rank or context.code.mentions(".distributed", "process_index", "multihost")
@@ -65,17 +64,17 @@ def _step(division: Division, many: bool, context: EditContext) -> EditStep | No
     )
 
 
-def _remainder(division: Division) -> ast.expr:
+def _remainder(division: DivisionNode) -> ast.expr:
     return ast.BinOp(division.length, ast.Mod(), division.divisor)
 
 
-def _guard(division: Division, many: bool) -> Splice | None:
+def _guard(division: DivisionNode, many: bool) -> Splice | None:
     source, statement = division.source, division.statement
     if not source.stands_alone(statement) or isinstance(statement, ast.While | ast.FunctionDef):
         return None
     condition = ast.unparse(_remainder(division))
     condition = f"({condition}).any()" if many else condition
-    used = {each.id for each in ast.walk(_remainder(division)) if isinstance(each, ast.Name)}
+    used = {each.id for each in nodes_of(ast.Name, _remainder(division))}
     for parent in source.ancestors(division.node):
         if isinstance(parent, ast.stmt):
             break

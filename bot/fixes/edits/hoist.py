@@ -7,29 +7,29 @@ from itertools import islice, pairwise
 from bot.analysis.syntax import Def, last_name
 from bot.fixes.context import EditContext
 from bot.fixes.edit import Edit, EditStep
-from bot.fixes.ranks import MAX_EDITS, functions, is_collective, is_rank
+from bot.fixes.ranks import MAX_EDITS, is_collective, is_rank, library_functions
 from bot.fixes.source import SourceFile, Splice
-from bot.model import Kind, Location
-from bot.rules.vocabulary import words
+from bot.model import Kind
+from bot.probe.names import words
 
 _LEADERS = {"main", "master", "leader", "zero"}
 
 
 def edits(context: EditContext) -> Iterator[Edit]:
     # Where the other ranks exit, the one that waits for them fails instead of hanging.
-    due = functions(context) if context.kind in (Kind.HANG, Kind.FAILS_AT_SCALE) and context.failing else ()
-    steps = (step for source, function in due for step in _steps(source, function))
+    functions = (
+        library_functions(context)
+        if context.kind in (Kind.HANG, Kind.FAILS_AT_SCALE) and context.failing
+        else ()
+    )
+    steps = (step for source, function in functions for step in _steps(source, function))
     return islice((Edit(-context.bonus(step.location), (step,)) for step in steps), MAX_EDITS)
 
 
 def _steps(source: SourceFile, function: Def) -> Iterator[EditStep]:
     for block in (each for node in ast.walk(function) if isinstance(each := getattr(node, "body", 0), list)):
         for branch, following in pairwise([*block, None]):
-            if (
-                not isinstance(branch, ast.If)
-                or not _tests_rank(branch.test)
-                or not source.stands_alone(branch)
-            ):
+            if not (isinstance(branch, ast.If) and _tests_rank(branch.test) and source.stands_alone(branch)):
                 continue
             first, last = branch.body[0], branch.body[-1]
             if any(is_collective(node) for each in branch.orelse for node in ast.walk(each)):
@@ -64,7 +64,7 @@ def _step(source: SourceFile, branch: ast.If, call: ast.stmt, before: bool) -> E
     left = source.before(call, "pass").text if branch.body == [call] and branch.orelse else ""
     name = next(last_name(each) for each in ast.walk(call) if is_collective(each))
     return EditStep(
-        Location(path=source.path, line=call.lineno),
+        source.location(call),
         (moved, Splice(source.path, start, source.line_start(lines.stop), left, call.lineno)),
         summary=f"call `{name}` on every rank, outside the condition",
         reason=f"Only some ranks get past `{ast.unparse(branch.test)}` to this `{name}`.",

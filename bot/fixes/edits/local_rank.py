@@ -8,8 +8,8 @@ from bot.analysis.syntax import last_name
 from bot.fixes.context import EditContext
 from bot.fixes.counting import module_at
 from bot.fixes.edit import Edit, EditStep
-from bot.model import Kind, Location
-from bot.rules.vocabulary import words
+from bot.model import Kind
+from bot.probe.names import words
 
 _FULL_HOSTS = "This holds where each host runs one rank for each of its GPUs. Otherwise use `LOCAL_RANK`."
 
@@ -18,7 +18,7 @@ def edits(context: EditContext) -> Iterator[Edit]:
     if context.kind is not Kind.DEVICE_BINDING or not context.by_global_rank:
         return
     for place in dict.fromkeys([context.location, *reversed(context.trail)]):
-        source = context.code.project.source(place.path)
+        source = context.source(place.path)
         nodes = ast.walk(def_around(source.tree, place.line) or source.tree)
         ranks = [each for node in nodes for each in _indices(node) if _is_global_rank(each)]
         if not ranks:
@@ -27,9 +27,7 @@ def edits(context: EditContext) -> Iterator[Edit]:
         torch = module_at(source, ranks[0], "torch")
         texts = [f"{ast.unparse(each)} % {torch.text}.cuda.device_count()" for each in ranks]
         step = EditStep(
-            place
-            if any(each.lineno == place.line for each in ranks)
-            else Location(path=place.path, line=ranks[0].lineno),
+            place if any(each.lineno == place.line for each in ranks) else source.location(ranks[0]),
             tuple(map(source.replacing, ranks, texts)),
             summary=f"take the device from `{texts[0]}`",
             caution=_FULL_HOSTS,

@@ -8,11 +8,11 @@ from bot.analysis.spans import span
 from bot.analysis.syntax import integer, last_name
 from bot.fixes.context import EditContext
 from bot.fixes.counting import count_at
-from bot.fixes.edit import Edit, EditStep
-from bot.fixes.limits import is_layout, is_protected
+from bot.fixes.edit import Edit, replace_step
 from bot.fixes.literals import name_given
+from bot.fixes.protected import is_layout, is_protected
 from bot.fixes.source import SourceFile
-from bot.model import Kind, Location
+from bot.model import Kind
 
 
 def edits(context: EditContext) -> Iterator[Edit]:
@@ -20,15 +20,15 @@ def edits(context: EditContext) -> Iterator[Edit]:
     if context.kind not in (Kind.INDIVISIBLE, Kind.FAILS_AT_SCALE) or len(context.passing) != 1:
         return
     (devices,) = context.passing
-    is_told = context.size is None and context.about_mesh
+    is_about_mesh = context.size is None and context.about_mesh
     # Where a size of data did not divide, a wider mesh could only take the splitting away from it.
-    if not is_told and context.size not in (None, devices):
+    if not is_about_mesh and context.size not in (None, devices):
         return
     refused = list(context.shape) or None
-    for source, node in context.code.nodes():
-        axes = _axes(source, node, is_told)
+    for source, node in context.code.nodes(ast.expr):
+        axes = _axes(source, node, is_about_mesh)
         sizes = [integer(axis) or 0 for axis in axes]
-        if not axes or math.prod(sizes) != devices or (devices == 1 and not is_told):
+        if not axes or math.prod(sizes) != devices or (devices == 1 and not is_about_mesh):
             continue
         # The axis that is split already, so that the test goes on splitting the same thing.
         grown = axes[sizes.index(max(sizes))]
@@ -36,31 +36,24 @@ def edits(context: EditContext) -> Iterator[Edit]:
             continue
         others = devices // max(sizes)
         text = count.text if others == 1 else f"{count.text} // {others}"
-        place = Location(path=source.path, line=grown.lineno)
-        step = EditStep(
-            place,
-            (source.replacing(grown, text),),
-            summary=f"write `{text}` for `{max(sizes)}`",
-            reason=f"This fixes the number of devices at {devices}.",
-            imports=count.imports,
-            at_import=source.function_of(grown) is None,
-        )
+        reason = f"This fixes the number of devices at {devices}."
+        step = replace_step(source, grown, text, reason, imports=count.imports)
         # The test may have other meshes of as many devices, such as one of `devices()[:4]` in its set-up.
         lines = span(source.statement_of(grown))
         has_failed = any(at.path == source.path and at.line in lines for at in context.trail[-1:])
-        cost = (-1 if is_told else 2) + 0.5 * (len(axes) == 1) - 2 * has_failed - 2 * (sizes == refused)
-        yield Edit(cost - context.bonus(place), (step,))
+        cost = (-1 if is_about_mesh else 2) + 0.5 * (len(axes) == 1) - 2 * has_failed - 2 * (sizes == refused)
+        yield Edit(cost - context.bonus(step.location), (step,))
 
 
-def _axes(source: SourceFile, node: ast.AST, is_told: bool) -> list[ast.expr]:
+def _axes(source: SourceFile, node: ast.AST, is_about_mesh: bool) -> list[ast.expr]:
     """The numbers of a mesh's shape. Once the failure is known to be of a mesh, any shape may be that one."""
     parent = source.parents[node]
     match node:
         case ast.Call(func=ast.Attribute(value=value, attr="reshape"), args=axes):
-            return axes if "device" in ast.unparse(value) or is_told else []
+            return axes if "device" in ast.unparse(value) or is_about_mesh else []
         case ast.Tuple(elts=axes) | ast.List(elts=axes) | ast.Dict(values=axes):
             name = last_name(parent) or name_given(source, parent, node) or ""
-            return axes if is_told or is_layout(name) else []
+            return axes if is_about_mesh or is_layout(name) else []
         case ast.Constant() if is_layout(name_given(source, parent, node) or ""):
             return [node]
     return []

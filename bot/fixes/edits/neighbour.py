@@ -4,13 +4,14 @@ import ast
 from collections.abc import Iterator
 from itertools import islice
 
-from bot.analysis.syntax import Def, integer, last_name
+from bot.analysis.syntax import Def, integer, last_name, nodes_of
 from bot.fixes.context import EditContext
-from bot.fixes.edit import Edit, EditStep
-from bot.fixes.ranks import MAX_EDITS, functions, is_rank, world_at
+from bot.fixes.counting import count_at
+from bot.fixes.edit import Edit, EditStep, replace_step
+from bot.fixes.ranks import MAX_EDITS, is_rank, library_functions
 from bot.fixes.source import SourceFile
-from bot.model import Kind, Location
-from bot.rules.vocabulary import words
+from bot.model import Kind
+from bot.probe.names import words
 
 _KINDS = (Kind.FAILS_AT_SCALE, Kind.MISMATCH, Kind.HANG)
 _BEHIND = {"recv", "irecv", "src", "source", "prev", "previous", "left"}
@@ -18,14 +19,14 @@ _DIRECTION = "Only the tests say which way round the ring is meant."
 
 
 def edits(context: EditContext) -> Iterator[Edit]:
-    for_two = functions(context) if context.kind in _KINDS and 2 in context.passing else ()
+    for_two = library_functions(context) if context.kind in _KINDS and 2 in context.passing else ()
     found = (edit for each in for_two for edit in (*_peers(*each, context), *_ways_back(*each)))
     return islice(found, MAX_EDITS)
 
 
 def _peers(source: SourceFile, function: Def, context: EditContext) -> Iterator[Edit]:
     """`1 - rank`."""
-    nodes = (each for each in ast.walk(function) if isinstance(each, ast.BinOp))
+    nodes = nodes_of(ast.BinOp, function)
     others = [n for n in nodes if isinstance(n.op, ast.Sub) and integer(n.left) == 1 and is_rank(n.right)]
     for turned in (False, True) if others else ():
         steps = (_peer(source, each, _is_behind(source, each) != turned, context) for each in others)
@@ -39,42 +40,29 @@ def _is_behind(source: SourceFile, node: ast.expr) -> bool:
 
 
 def _peer(source: SourceFile, node: ast.BinOp, behind: bool, context: EditContext) -> EditStep | None:
-    if not (world := world_at(source, node, context)):
+    if not (world := count_at(source, node, context, as_rank=True)):
         return None
     text = f"({source.segment(node.right)} {'-' if behind else '+'} 1) % {world.text}"
-    return EditStep(
-        Location(path=source.path, line=node.lineno),
-        (source.replacing(node, text),),
-        summary=f"write `{text}` for `{source.segment(node)}`",
-        reason=f"`{source.segment(node)}` is a neighbour only where there are two ranks.",
-        caution=_DIRECTION,
-        imports=world.imports,
-        needs_proof=True,
-    )
+    reason = f"`{source.segment(node)}` is a neighbour only where there are two ranks."
+    return replace_step(source, node, text, reason, _DIRECTION, world.imports, needs_proof=True)
 
 
 def _ways_back(source: SourceFile, function: Def) -> Iterator[Edit]:
     """A second `ppermute` that goes the same way as the first."""
-    calls = (
-        each for each in ast.walk(function) if isinstance(each, ast.Call) and last_name(each) == "ppermute"
-    )
+    calls = (each for each in nodes_of(ast.Call, function) if last_name(each) == "ppermute")
     given = (
         [*call.args[2:], *(each.value for each in call.keywords if each.arg == "perm")] for call in calls
     )
     perms = sorted((each for perms in given for each in perms if isinstance(each, ast.Name)), key=source.span)
     if len(perms) != 2:
         return
-    assigned = (each for each in ast.walk(function) if isinstance(each, ast.Assign))
-    values = {last_name(each.targets[0]): each.value for each in assigned}
+    values = {last_name(each.targets[0]): each.value for each in nodes_of(ast.Assign, function)}
     there, back = perms
     node = back if back.id == there.id else values.get(back.id, back)
     if ast.unparse(node) in (there.id, ast.unparse(values.get(there.id, there))):
         text = f"[(to, source) for source, to in {there.id}]"
-        step = EditStep(
-            Location(path=source.path, line=node.lineno),
-            (source.replacing(node, text),),
-            summary=f"turn the way back round: `{text}`",
-            reason="The way back is the way there only on a ring of two.",
-            needs_proof=True,
+        reason, summary = (
+            "The way back is the way there only on a ring of two.",
+            f"turn the way back round: `{text}`",
         )
-        yield Edit(0, (step,))
+        yield Edit(0, (replace_step(source, node, text, reason, summary=summary, needs_proof=True),))

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from bot.fixes.context import EditContext
 from bot.fixes.counting import module_at
-from bot.fixes.divisions import Division, divisions
+from bot.fixes.divisions import DivisionNode, divisions
 from bot.fixes.edit import Edit, EditStep
+from bot.rules.frameworks import FRAMEWORKS
 
 _COST = 6
 _MASK = "The padding is zeros. Whatever averages or counts over the shares must leave it out."
@@ -25,26 +26,16 @@ def edits(context: EditContext) -> Iterator[Edit]:
                 yield from _padded(division, array, context)
 
 
-def _padded(division: Division, array: str, context: EditContext) -> Iterator[Edit]:
+def _padded(division: DivisionNode, array: str, context: EditContext) -> Iterator[Edit]:
     source, statement = division.source, division.statement
     missing = ast.unparse(ast.BinOp(ast.UnaryOp(ast.USub(), division.length), ast.Mod(), division.divisor))
-    by_numpy = f".pad({array}, [(0, {missing})] + [(0, 0)] * ({array}.ndim - 1))"
-    jnp = module_at(source, statement, "jax.numpy")
-    calls = [
-        (jnp, by_numpy),
-        (module_at(source, statement, "numpy"), by_numpy),
-        (module_at(source, statement, "jax"), f".numpy{by_numpy}"),
-        (
-            module_at(source, statement, "torch"),
-            f".cat([{array}, {array}.new_zeros({missing}, *{array}.shape[1:])])",
-        ),
-    ]
-    calls = calls[::-1] if context.framework == "torch" else calls
-    # The library that the file uses already is the one that its arrays are likely to come from.
+    apis = sorted(FRAMEWORKS.values(), key=lambda api: api.package != context.framework)
+    calls = ((module_at(source, statement, module), call) for api in apis for module, call in api.padding)
+    # The array is likely to come from a library that the file imports already.
     for module, call in [each for each in calls if not each[0].imports][:1]:
         step = EditStep(
             division.location,
-            (source.before(statement, f"{array} = {module.text}{call}"),),
+            (source.before(statement, f"{array} = {module.text}{call.format(x=array, missing=missing)}"),),
             summary=f"pad `{array}` to a multiple of `{ast.unparse(division.divisor)}`",
             caution=_MASK,
             needs_proof=True,

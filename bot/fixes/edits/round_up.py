@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from bot.fixes.context import EditContext
 from bot.fixes.divisions import divisions
-from bot.fixes.edit import Edit, EditStep
+from bot.fixes.edit import Edit, replace_step
 
 # After the guards, which change no result.
 _COST = 5
@@ -25,11 +25,7 @@ def edits(context: EditContext) -> Iterator[Edit]:
             continue
         negated = ast.BinOp(ast.UnaryOp(ast.USub(), node.left), ast.FloorDiv(), node.right)
         text = f"-({ast.unparse(negated)})"
-        step = EditStep(
-            division.location,
-            (source.replacing(node, text),),
-            summary=f"round the share up: `{text}`",
-            caution=_UNEQUAL,
-            needs_proof=True,
+        summary = f"round the share up: `{text}`"
+        yield Edit(
+            _COST, (replace_step(source, node, text, caution=_UNEQUAL, summary=summary, needs_proof=True),)
         )
-        yield Edit(_COST, (step,))

@@ -8,10 +8,10 @@ from bot.analysis.syntax import integer, last_name
 from bot.fixes.context import EditContext
 from bot.fixes.counting import Spelling, common_multiple, count_at
 from bot.fixes.edit import Edit, EditStep
-from bot.fixes.literals import Literal, literals, range_start
+from bot.fixes.literals import SizeLiteral, literals, range_start
 from bot.fixes.parametrized import column_of
 from bot.fixes.source import Splice
-from bot.model import Location, listed
+from bot.model import listed
 from bot.probe.names import is_test_code
 
 MAX_LITERALS = 16
@@ -19,7 +19,7 @@ MAX_TOGETHER = 6
 # A number that divides every count is the second choice: it holds for no other count.
 FIXED = 3.0
 # Those that may have to match: on one axis in one function, in one function, or in the test's code.
-_ALIKE: list[Callable[[Literal], Hashable]] = [
+_ALIKE: list[Callable[[SizeLiteral], Hashable]] = [
     lambda each: (each.source.function_of(each.node), each.axis or 0),
     lambda each: each.source.function_of(each.node),
     lambda each: (is_test_code(each.source.path), each.axis or 0),
@@ -41,7 +41,7 @@ def edits(context: EditContext) -> Iterator[Edit]:
                 yield from _scaled(_with_totals(group, found), literal.cost + 0.6 + 0.2 * number, context)
 
 
-def _with_totals(group: Sequence[Literal], found: Sequence[Literal]) -> list[Literal]:
+def _with_totals(group: Sequence[SizeLiteral], found: Sequence[SizeLiteral]) -> list[SizeLiteral]:
     """In `arange(12).reshape(6, 2)` the 12 must follow the 6."""
     totals = []
     for literal in group:
@@ -55,7 +55,7 @@ def _with_totals(group: Sequence[Literal], found: Sequence[Literal]) -> list[Lit
     return [*group, *totals]
 
 
-def _scaled(group: Sequence[Literal], cost: float, context: EditContext) -> Iterator[Edit]:
+def _scaled(group: Sequence[SizeLiteral], cost: float, context: EditContext) -> Iterator[Edit]:
     counts = [count_at(each.source, each.node, context) for each in group]
     if all(counts):
         steps = (_step(each, count, context) for each, count in zip(group, counts, strict=True))
@@ -65,7 +65,7 @@ def _scaled(group: Sequence[Literal], cost: float, context: EditContext) -> Iter
         yield Edit(cost + (FIXED if all(counts) else 0.1), tuple(dict.fromkeys(steps)))
 
 
-def _step(literal: Literal, count: Spelling | None, context: EditContext) -> EditStep:
+def _step(literal: SizeLiteral, count: Spelling | None, context: EditContext) -> EditStep:
     source, nodes = literal.source, [literal.node]
     # The cases of a parametrized test are one cause.
     if column := column_of(source, literal.node):
@@ -83,7 +83,7 @@ def _step(literal: Literal, count: Spelling | None, context: EditContext) -> Edi
         summary = f"write {new} for {old}"
     fixed = listed(literal.value if node is literal.node else integer(node) for node in nodes)
     return EditStep(
-        Location(path=source.path, line=nodes[0].lineno),
+        source.location(nodes[0]),
         splices,
         summary,
         reason=f"{what} is fixed at {fixed}, whatever the device count.",
@@ -93,7 +93,7 @@ def _step(literal: Literal, count: Spelling | None, context: EditContext) -> Edi
     )
 
 
-def _splice(literal: Literal, node: ast.expr, count: Spelling | None, context: EditContext) -> Splice:
+def _splice(literal: SizeLiteral, node: ast.expr, count: Spelling | None, context: EditContext) -> Splice:
     source, value = literal.source, literal.value if node is literal.node else integer(node) or 0
     multiple = common_multiple(value, context)
     if isinstance(node, ast.List):

@@ -6,33 +6,29 @@ from collections.abc import Iterator
 
 from bot.fixes.context import EditContext
 from bot.fixes.counting import Spelling, common_multiple, count_at
-from bot.fixes.edit import Edit, EditStep
+from bot.fixes.edit import Edit, replace_step
 from bot.fixes.edits.scale_size import FIXED, only_these
-from bot.fixes.limits import is_protected
 from bot.fixes.literals import MAX_COST, cost_of
+from bot.fixes.protected import is_protected
 from bot.fixes.source import SourceFile
-from bot.model import Location
 
 _SETTING = re.compile(r"""(?P<quote>["'])(?P<key>[-+]*[\w.-]+=)(?P<value>\d{1,9})(?P=quote)""")
 _FLAG_VALUE = re.compile(r"""(?P<quote>["'])(?P<key>)(?P<value>\d{1,9})(?P=quote)""")
 
 
 def edits(context: EditContext) -> Iterator[Edit]:
-    for source, node in context.code.nodes():
+    for source, node in context.code.nodes(ast.Constant):
         if (
-            not isinstance(node, ast.Constant)
-            or not isinstance(node.value, str)
+            not isinstance(node.value, str)
             or not node.value[-1:].isdigit()
+            or is_protected(source, node, context)
         ):
-            continue
-        if is_protected(source, node, context):
             continue
         written, flag = source.segment(node), _flag_before(source, node)
         if not (match := (_FLAG_VALUE if flag else _SETTING).fullmatch(written)):
             continue
         name, value = (flag or match["key"]).strip("-+="), int(match["value"])
-        place = Location(path=source.path, line=node.lineno)
-        if (cost := cost_of(context, value, name, place)) > MAX_COST:
+        if (cost := cost_of(context, value, name, source.location(node))) > MAX_COST:
             continue
         quote, count = match["quote"], count_at(source, node, context)
         texts: list[tuple[str, Spelling | None]] = [
@@ -41,16 +37,10 @@ def edits(context: EditContext) -> Iterator[Edit]:
         if count:
             scaled = count.text if value == 1 else f"{value} * {count.text}"
             texts.insert(0, (f"f{quote}{match['key']}{{{scaled}}}{quote}", count))
+        reason = f"`{name}` is fixed at {value}, whatever the device count."
         for number, (text, spelling) in enumerate(each for each in texts if each[0] != written):
-            step = EditStep(
-                place,
-                (source.replacing(node, text),),
-                summary=f"write `{text}` for `{written}`",
-                reason=f"`{name}` is fixed at {value}, whatever the device count.",
-                caution="" if spelling else only_these(context),
-                imports=spelling.imports if spelling else (),
-                at_import=source.function_of(node) is None,
-            )
+            caution, imports = ("", spelling.imports) if spelling else (only_these(context), ())
+            step = replace_step(source, node, text, reason, caution, imports)
             yield Edit(cost + FIXED * number, (step,))
 
 

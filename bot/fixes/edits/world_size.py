@@ -4,15 +4,22 @@ import ast
 from collections.abc import Iterator
 from itertools import islice
 
-from bot.analysis.syntax import Def, integer, last_name
+from bot.analysis.syntax import Def, integer, last_name, nodes_of
 from bot.fixes.context import EditContext
-from bot.fixes.edit import Edit, EditStep
-from bot.fixes.ranks import MAX_EDITS, WHOLE_WORLD, functions, is_collective, is_on_trail, is_rank, world_at
+from bot.fixes.counting import count_at
+from bot.fixes.edit import Edit, EditStep, replace_step
+from bot.fixes.ranks import (
+    MAX_EDITS,
+    is_collective,
+    is_rank,
+    library_functions,
+)
 from bot.fixes.source import SourceFile
-from bot.model import Kind, Location
-from bot.rules.vocabulary import names_count
+from bot.model import Kind
+from bot.rules.vocabulary import is_count_name
 
 _KINDS = (Kind.FAILS_AT_SCALE, Kind.MISMATCH, Kind.HANG, Kind.INDIVISIBLE)
+_WHOLE_WORLD = "This takes the group to be all devices. In a subgroup, use that group's size."
 
 
 def edits(context: EditContext) -> Iterator[Edit]:
@@ -22,10 +29,10 @@ def edits(context: EditContext) -> Iterator[Edit]:
 def _edits(context: EditContext) -> Iterator[Edit]:
     # The edit changes nothing at that count, so the code goes on doing what a test has accepted.
     accepted = {*context.passing, *(context.failing if context.kind is Kind.MISMATCH else ())}
-    for source, function in functions(context):
-        if context.kind is Kind.INDIVISIBLE and not is_on_trail(source, function, context):
+    for source, function in library_functions(context):
+        if context.kind is Kind.INDIVISIBLE and not context.in_traceback(source, function):
             continue
-        numbers = (each for each in ast.walk(function) if isinstance(each, ast.Constant))
+        numbers = nodes_of(ast.Constant, function)
         counts = (each for each in numbers if integer(each) in accepted and _is_count(source, function, each))
         steps = [step for each in sorted(counts, key=source.span) if (step := _step(source, each, context))]
         if steps:
@@ -36,7 +43,7 @@ def _edits(context: EditContext) -> Iterator[Edit]:
 def _is_count(source: SourceFile, function: Def, node: ast.Constant) -> bool:
     parent = source.parents[node]
     if isinstance(parent, ast.Assign):
-        return names_count(last_name(parent.targets[0]))
+        return is_count_name(last_name(parent.targets[0]))
     if node.value == 1 or not any(is_collective(each) or is_rank(each) for each in ast.walk(function)):
         return False
     match parent:
@@ -65,14 +72,7 @@ def _is_summed(total: ast.expr, function: Def) -> bool:
 
 
 def _step(source: SourceFile, node: ast.Constant, context: EditContext) -> EditStep | None:
-    if not (world := world_at(source, node, context)):
+    if not (world := count_at(source, node, context, as_rank=True)):
         return None
-    return EditStep(
-        Location(path=source.path, line=node.lineno),
-        (source.replacing(node, world.text),),
-        summary=f"write `{world.text}` for `{source.segment(node)}`",
-        reason=f"`{source.segment(node)}` stands for the number of devices.",
-        caution=WHOLE_WORLD,
-        imports=world.imports,
-        needs_proof=True,
-    )
+    reason = f"`{source.segment(node)}` stands for the number of devices."
+    return replace_step(source, node, world.text, reason, _WHOLE_WORLD, world.imports, needs_proof=True)

@@ -7,22 +7,17 @@ from itertools import compress
 from operator import is_not
 from typing import NamedTuple, TypeVar
 
-from bot.rules.flow.symbols import Class, Symbols
-from bot.rules.flow.terms import Function, Op, Site, Term
+from bot.analysis.resolver import ClassRef
+from bot.rules.flow.terms import FunctionRef, Op, Term, TermSite
 
 _K = TypeVar("_K")
 
 MAX_TERMS = 40_000
-# After a function has added this many terms, its calls are no longer followed.
-FOLLOWED_TERMS = 3000
 _MAX_CONDITIONS = 24
 _NO_KEYWORDS: Mapping[str, Term] = {}
-_FLOORS = frozenset({"int", "floor", "trunc", "long", "int32", "int64"})
-_DIVISIONS = frozenset({"floor_divide", "floordiv", "floor_div"})
-_REMAINDERS = frozenset({"remainder", "mod", "fmod", "rem"})
 
 
-class TooLarge(Exception):
+class TooManyTerms(Exception):
     pass
 
 
@@ -30,7 +25,7 @@ class TooLarge(Exception):
 class Frame:
     path: str
     outer: "Frame | None" = None
-    owner: Class | None = None
+    owner: ClassRef | None = None
     receiver: Term | None = None
     variables: dict[str, Term] = field(default_factory=dict)
     returns: list[Term] = field(default_factory=list)
@@ -39,21 +34,19 @@ class Frame:
 
 
 class Closure(NamedTuple):
-    function: Function
+    function: FunctionRef
     outer: Frame | None = None
-    owner: Class | None = None
+    owner: ClassRef | None = None
     receiver: Term | None = None
 
 
-class Builder:
-    def __init__(self, symbols: Symbols, path: str) -> None:
-        self.symbols = symbols
+class TermBuilder:
+    def __init__(self, path: str) -> None:
         self.terms: list[Term] = []
         self.frame = Frame(path)
         self.line = 1
-        self.follows_until = FOLLOWED_TERMS
         self.conditions: tuple[Term, ...] = ()
-        self.stack: tuple[Function, ...] = ()
+        self.stack: tuple[FunctionRef, ...] = ()
         self.within: tuple[Term, ...] = ()
         # Attributes that were assigned, by the key of their object.
         self.fields: dict[tuple[int, str], Term] = {}
@@ -67,7 +60,7 @@ class Builder:
         value: object = None,
     ) -> Term:
         if len(self.terms) >= MAX_TERMS:
-            raise TooLarge
+            raise TooManyTerms
         keys: list[object] = [arg.key for arg in args] if args else []
         if name in ("+", "*") and op is Op.OPERATOR:
             keys.sort(key=hash)
@@ -76,9 +69,9 @@ class Builder:
         # hash(-1) == hash(-2)
         held = str(value) if value == -1 else value
         key = hash((op, name, held, *keys))
-        # Calling `Site` would take twice as long.
+        # Calling `TermSite` would take twice as long.
         place = self.frame.path, self.line, self.conditions[-_MAX_CONDITIONS:], self.stack, self.within
-        made = Term(op, tuple.__new__(Site, place), key, name, args, keywords or _NO_KEYWORDS, value)
+        made = Term(op, tuple.__new__(TermSite, place), key, name, args, keywords or _NO_KEYWORDS, value)
         self.terms.append(made)
         return made
 
@@ -143,22 +136,6 @@ class Builder:
         if source.is_call("enumerate") and source.args:
             return self.make(Op.TUPLE, self.unknown("index"), self.each(source.args[0]))
         return self.make(Op.EACH, source)
-
-    def arithmetic(self, name: str, args: Sequence[Term], keywords: Mapping[str, Term]) -> Term | None:
-        """The operator that a library call stands for, if it divides or takes a remainder."""
-        if len(args) == 2:
-            if name == "divmod":
-                pair = self.operator("//", *args), self.operator("%", *args)
-                return self.make(Op.TUPLE, *pair, name=name)
-            if name in _REMAINDERS:
-                return self.operator("%", *args)
-            mode = keywords.get("rounding_mode")
-            if name in _DIVISIONS or (name in ("div", "divide") and mode and not mode.is_none):
-                return self.operator("//", *args)
-        floors = name in _FLOORS or (name == "astype" and len(args) == 2 and args[1].name in _FLOORS)
-        if floors and args and args[0].is_operator("/"):
-            return self.operator("//", *args[0].args)
-        return None
 
     @contextmanager
     def assuming(self, *conditions: Term) -> Iterator[None]:

@@ -1,115 +1,135 @@
-"""The traces of a codebase, each starting from one function."""
+"""The functions of a codebase and their traces."""
 
 import ast
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, lru_cache
 from itertools import takewhile
-from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from bot.analysis.codebase import Codebase, Unreadable
+from bot.analysis.resolver import ClassRef, Resolver, imported_by
 from bot.analysis.spans import all_statements, statements_around
-from bot.analysis.syntax import Def
+from bot.analysis.syntax import Def, decorators, last_name, scope_statements
 from bot.model import Location
-from bot.rules.flow.builder import TooLarge
-from bot.rules.flow.reading import INITIALIZERS, Instance, Reading
-from bot.rules.flow.symbols import Class, Symbols, decorators, imports, statements
-from bot.rules.flow.terms import Function
-from bot.rules.flow.trace import Stretch, Trace
+from bot.probe.names import is_test_code
+from bot.rules.flow.builder import Closure, TooManyTerms
+from bot.rules.flow.pytest_inputs import arguments_of_test
+from bot.rules.flow.terms import FunctionRef, Op, Term
+from bot.rules.flow.trace import Segment, Trace
+from bot.rules.flow.tracer import FOLLOWED_TERMS, Tracer
+from bot.rules.frameworks import FRAMEWORKS
+
+_INITIALIZERS = ("__init__", "__post_init__", "setUpClass", "setup_class", "setUp", "setup_method", "setup")
+_MAX_CALLING_FILES = 20
+
+
+class _Instance(NamedTuple):
+    """`self`, as its initializers leave it."""
+
+    receiver: Term
+    segment: Segment
+    fields: Mapping[tuple[int, str], Term]
 
 
 class Program:
     def __init__(self, codebase: Codebase) -> None:
         self.codebase = codebase
-        self.symbols = Symbols(codebase)
+        # The rules know these packages by their names, also in a repository that holds their source.
+        self.resolver = Resolver(codebase, external={*FRAMEWORKS, "numpy"})
         self.trace = lru_cache(maxsize=32)(self._trace)
-        self._instance = lru_cache(maxsize=4)(self._initialized)
-        self.functions = lru_cache(maxsize=None)(self._functions)
-        self.defs = lru_cache(maxsize=None)(self._defs)
-        self._spelled = lru_cache(maxsize=None)(_names_in)
-        self._holding = lru_cache(maxsize=None)(self._find_holding)
+        self.functions = cache(lambda path: dict(_defined(path, codebase.tree(path).body, None)))
+        self.defs = cache(self._defs)
+        self._instance = lru_cache(maxsize=4)(self._initialize)
+        self._names = cache(lambda function: set(map(last_name, ast.walk(function.node))))
+        self._holding = cache(lambda word: [path for path, text in codebase.sources.items() if word in text])
 
-    def calling(self, path: str, name: str) -> Iterator[Function]:
-        """The functions of a file that spell the name."""
-        return (function for function in self.functions(path) if name in self._spelled(function))
+    def calling(self, path: str, name: str) -> Iterator[FunctionRef]:
+        """The functions of a file that mention the name."""
+        return (function for function in self.functions(path) if name in self._names(function))
+
+    def callers(self, function: FunctionRef) -> Iterator[Trace]:
+        """The traces of the functions outside the tests that may call this one."""
+        files = [path for path in self.mentioning(function.name) if not is_test_code(path)]
+        for path in files if len(files) <= _MAX_CALLING_FILES else [function.path]:
+            with suppress(Unreadable):
+                yield from (self.trace(path, f) for f in self.calling(path, function.name) if f != function)
 
     def trace_at(self, location: Location) -> Trace:
         """The trace of the function or method that holds the line."""
         around = statements_around(self.codebase.tree(location.path), location.line)
-        holders = (Function(location.path, node) for node in around if isinstance(node, Def))
+        holders = (FunctionRef(location.path, node) for node in around if isinstance(node, Def))
         return self.trace(location.path, next((f for f in holders if f in self.functions(f.path)), None))
 
     def mentioning(self, name: str, *others: str) -> list[str]:
-        """The Python files whose bytes hold all the names. It spares parsing the rest."""
-        needles, sources = [other.encode() for other in others], self.codebase.sources
-        return [path for path in self._holding(name.encode()) if all(n in sources[path] for n in needles)]
+        """The Python files whose text holds all the names. No file is parsed for this."""
+        words, sources = [other.encode() for other in others], self.codebase.sources
+        return [path for path in self._holding(name.encode()) if all(word in sources[path] for word in words)]
 
-    def _find_holding(self, needle: bytes) -> list[str]:
-        return [path for path, content in self.codebase.sources.items() if needle in content]
-
-    def _functions(self, path: str) -> dict[Function, Class | None]:
-        return dict(_defined(path, self.codebase.tree(path).body, None))
+    def imported_files(self, path: str) -> Iterator[str]:
+        for node in all_statements(self.codebase.tree(path)):
+            for _, (module, member) in imported_by(path, node):
+                yield from filter(None, map(self.resolver.file, (module, module.child(member))))
 
     def _defs(self, path: str) -> dict[str, list[Def]]:
-        """By name, inner functions included."""
+        """All functions of a file by name, inner ones included."""
         found = defaultdict(list)
         for node in all_statements(self.codebase.tree(path)):
             if isinstance(node, Def):
                 found[node.name].append(node)
         return dict(found)
 
-    def _trace(self, path: str, function: Function | None) -> Trace:
-        reading = Reading(self.symbols, path)
+    def _trace(self, path: str, function: FunctionRef | None) -> Trace:
+        tracer, shared = Tracer(self.resolver, path), []
         try:
-            with self.symbols.noting() as asked:
-                instance = self._read(reading, path, function)
-        except (TooLarge, RecursionError):
+            with self.resolver.recording() as lookups:
+                if function:
+                    shared = self._trace_function(tracer, function)
+                else:
+                    tracer.block(self.codebase.tree(path).body)
+                    tracer.enter_uncalled()
+        except (TooManyTerms, RecursionError):
             what = f"`{function.name}`" if function else "the code at its top level"
             raise Unreadable(f"{what} is too large or too deeply nested for the rules") from None
-        shared = (instance.made,) if instance else ()
-        start = len(instance.made.terms) if instance else 0
-        own = Stretch(reading.terms[start:], asked, start)
-        return Trace(path, function, (*shared, own), len(reading.terms) <= reading.follows_until)
+        start = sum(len(segment.terms) for segment in shared)
+        own = Segment(tracer.terms[start:], lookups, start)
+        return Trace(path, function, (*shared, own), len(tracer.terms) <= tracer.follows_until)
 
-    def _read(self, reading: Reading, path: str, function: Function | None) -> Instance | None:
-        """Returns the object that the reading starts from, if it is of a method."""
-        if function is None:
-            reading.block(self.codebase.tree(path).body)
-            reading.enter_uncalled()
-            return None
-        owner, instance = self.functions(path)[function], None
+    def _trace_function(self, tracer: Tracer, function: FunctionRef) -> list[Segment]:
+        """Returns the segment that a method shares with the rest of its class: that of the initializers."""
+        owner, receiver, shared = self.functions(function.path)[function], None, []
         if owner and "staticmethod" not in decorators(function.node):
-            before = takewhile(lambda name: name != function.name, INITIALIZERS)
-            instance = self._instance(owner, tuple(before))
-        reading.start(function, owner, instance)
-        return instance
+            earlier = takewhile(lambda name: name != function.name, _INITIALIZERS)
+            receiver, segment, fields = self._instance(owner, tuple(earlier))
+            tracer.terms, tracer.fields, shared = list(segment.terms), dict(fields), [segment]
+            tracer.follows_until = len(tracer.terms) + FOLLOWED_TERMS
+        arguments = arguments_of_test(tracer, function, owner) if function.name.startswith("test") else {}
+        tracer.enter(Closure(function, None, owner, receiver), (), arguments, defaults=False)
+        return shared
 
-    def _initialized(self, owner: Class, initializers: tuple[str, ...]) -> Instance:
-        return Reading(self.symbols, owner.path).initialize(owner, initializers)
-
-    def imported_by(self, path: str) -> Iterator[str]:
-        """The project's files that this one imports."""
-        for node in all_statements(self.codebase.tree(path)):
-            for _, (module, member) in (
-                imports(path, node) if isinstance(node, ast.Import | ast.ImportFrom) else ()
-            ):
-                yield from filter(None, map(self.symbols.file, (module, module.child(member))))
-
-
-def is_test_file(path: str) -> bool:
-    name = PurePosixPath(path).stem
-    return name.startswith("test_") or name.endswith(("_test", "_tests")) or name == "conftest"
-
-
-def _names_in(function: Function) -> set[str]:
-    return {getattr(node, "attr", None) or getattr(node, "id", "") for node in ast.walk(function.node)}
+    def _initialize(self, owner: ClassRef, initializers: tuple[str, ...]) -> _Instance:
+        tracer = Tracer(self.resolver, owner.path)
+        with self.resolver.recording() as lookups:
+            receiver = tracer.make(Op.OBJECT, name="self", value=owner)
+            ancestry = self.resolver.ancestry(owner)
+            # A literal that overrides a parent's attribute is read even if only the parent uses it.
+            for name, (*_, last) in self.resolver.names_in(owner).items() if ancestry[1:] else ():
+                if isinstance(last[1], ast.Constant):
+                    tracer.member(receiver, ancestry, name)
+            for cls, (path, node) in filter(None, (self.resolver.member(ancestry, n) for n in initializers)):
+                if isinstance(node, Def):
+                    tracer.enter(
+                        Closure(FunctionRef(path, node), None, cls, receiver), (), {}, defaults=False
+                    )
+        return _Instance(receiver, Segment(tracer.terms, lookups), tracer.fields)
 
 
 def _defined(
-    path: str, body: Sequence[ast.AST], owner: Class | None
-) -> Iterator[tuple[Function, Class | None]]:
-    for node in statements(body):
+    path: str, body: Sequence[ast.AST], owner: ClassRef | None
+) -> Iterator[tuple[FunctionRef, ClassRef | None]]:
+    for node in scope_statements(body):
         if isinstance(node, Def):
-            yield Function(path, node), owner
+            yield FunctionRef(path, node), owner
         elif isinstance(node, ast.ClassDef):
-            yield from _defined(path, node.body, Class(path, node))
+            yield from _defined(path, node.body, ClassRef(path, node))

@@ -20,10 +20,10 @@ class Op(IntEnum):
     CONSTANT = auto()  # `value`
     UNKNOWN = auto()  # a parameter, or anything that is not followed
     EXTERNAL = auto()  # a builtin, or a name from outside the project; `value` is its dotted name
-    MODULE = auto()  # `value` is a Module
+    MODULE = auto()  # `value` is a ModuleRef
     FUNCTION = auto()  # `value` is a Closure
-    CLASS = auto()  # `value` is a Class
-    OBJECT = auto()  # `value` is its Class
+    CLASS = auto()  # `value` is a ClassRef
+    OBJECT = auto()  # `value` is its ClassRef
     ATTRIBUTE = auto()  # args[0].name
     INDEX = auto()  # args[0][args[1]]
     SLICE = auto()  # lower, upper, step
@@ -47,7 +47,7 @@ class Op(IntEnum):
     TOLERATED = auto()  # a condition: an error here is expected or caught, or the code may never be called
 
 
-class Function(NamedTuple):
+class FunctionRef(NamedTuple):
     path: str
     node: Def | ast.Lambda
 
@@ -56,7 +56,7 @@ class Function(NamedTuple):
         return getattr(self.node, "name", "lambda")
 
 
-class Site(NamedTuple):
+class TermSite(NamedTuple):
     """One evaluation of one expression."""
 
     path: str
@@ -64,13 +64,13 @@ class Site(NamedTuple):
     # What must be true to get here.
     conditions: tuple["Term", ...]
     # The calls that led here, outermost first.
-    stack: tuple[Function, ...]
+    stack: tuple[FunctionRef, ...]
     # The calls, loops and `with` blocks that are under way, outermost first. A `while` is its TEST.
     within: tuple["Term", ...] = ()
 
     @property
     def calls(self) -> list["Term"]:
-        return [term for term in self.within if isinstance(term.value, Function)]
+        return [term for term in self.within if isinstance(term.value, FunctionRef)]
 
     @property
     def location(self) -> Location:
@@ -81,7 +81,7 @@ class Site(NamedTuple):
 @dataclass(eq=False, slots=True)
 class Term:
     op: Op
-    site: Site = field(repr=False)
+    site: TermSite = field(repr=False)
     # Equal for terms that compute the same thing, wherever they are written.
     key: int = field(repr=False)
     name: str = ""
@@ -159,12 +159,12 @@ def walk(term: Term, into: Callable[[Term], Iterable[Term]] = lambda term: term.
                 queue.append(part)
 
 
-def exclusive(one: Site, other: Site) -> bool:
+def exclusive(one: TermSite, other: TermSite) -> bool:
     """Whether the two lie in branches of which only one runs."""
     return any(_rules_out(condition, other.conditions) for condition in one.conditions)
 
 
-def alongside(terms: Iterable[Term], site: Site) -> list[Term]:
+def on_same_path(terms: Iterable[Term], site: TermSite) -> list[Term]:
     """Those that are not `exclusive` of the site. Thousands of terms share a few hundred conditions."""
     found, conditions, kept = [], None, True
     for term in terms:

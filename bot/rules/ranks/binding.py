@@ -2,14 +2,21 @@
 
 import ast
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 
+from bot.analysis.codebase import Unreadable
+from bot.analysis.modules import module_name
+from bot.analysis.syntax import nodes_of
+from bot.probe.names import words
 from bot.rules.flow.program import Program
-from bot.rules.flow.terms import Function, Op, Term, walk
+from bot.rules.flow.terms import FunctionRef, Op, Term, exclusive, walk
 from bot.rules.flow.trace import Trace
 from bot.rules.ranks.devices import SETTERS, target
 from bot.rules.ranks.identity import is_own_rank
-from bot.rules.vocabulary import says, words
+from bot.rules.vocabulary import has_word
 
+_MAX_FUNCTIONS = 40
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _CONTEXTS = (
     "torch.cuda.device",
@@ -39,7 +46,7 @@ def binds(term: Term) -> bool:
     """Whether the device is current from here on."""
     if _VISIBLE in term.keywords:
         return term.keywords[_VISIBLE].op is not Op.CONSTANT
-    if term.op is not Op.CALL or (isinstance(term.value, Function) and term.name not in SETTERS):
+    if term.op is not Op.CALL or (isinstance(term.value, FunctionRef) and term.name not in SETTERS):
         return False
     if term.name in (*SETTERS, "set_stream"):
         return True
@@ -54,9 +61,7 @@ def binds(term: Term) -> bool:
 
 def _yields(term: Term) -> bool:
     """A `with` block in a generator stays open while the caller runs."""
-    return any(
-        isinstance(node, ast.Yield) for holder in term.site.stack[-1:] for node in ast.walk(holder.node)
-    )
+    return any(nodes_of(ast.Yield, function.node) for function in term.site.stack[-1:])
 
 
 def enters_device(term: Term) -> bool:
@@ -70,14 +75,14 @@ def builds_mesh(term: Term) -> bool:
 
 def may_bind(program: Program, trace: Trace, term: Term, devices: set[int]) -> bool:
     """Whether it calls code that was not read and that could bind. `devices` are keys of terms."""
-    if not (term in trace.unread or _is_foreign(term)):
+    if not (term in trace.unfollowed or _is_foreign(term)):
         return False
-    if isinstance(term.value, Function) and b"set_device" in program.codebase.read(term.value.path):
+    if isinstance(term.value, FunctionRef) and b"set_device" in program.codebase.read(term.value.path):
         return True
     given = [part for argument in term.parts for part in walk(argument, _contents)]
     if any(part.key in devices for part in given):
         return True
-    about_ranks = says(term, "device", "gpu", "distributed", "dist") or any(map(is_own_rank, given))
+    about_ranks = has_word(term, "device", "gpu", "distributed", "dist") or any(map(is_own_rank, given))
     return about_ranks and bool(_SETS_UP & set(words(term.name)))
 
 
@@ -91,3 +96,48 @@ def _is_foreign(term: Term) -> bool:
 def _contents(term: Term) -> tuple[Term, ...]:
     holds = term.op in (Op.TUPLE, Op.MANY, Op.DICT, Op.EITHER, Op.ANY) or term.is_call("int", "str", "device")
     return term.parts if holds or (term.op is Op.ATTRIBUTE and term.name == "index") else ()
+
+
+def is_bound_beforehand(program: Program, function: FunctionRef) -> bool:
+    """By its module, by another method of its class, or by a caller. Yes, if one of them cannot be read."""
+    with suppress(Unreadable):
+        return any(_binds_before(program, trace, function) for trace in _around(program, function))
+    return True
+
+
+def _binds_before(program: Program, trace: Trace, function: FunctionRef) -> bool:
+    def could(term: Term) -> bool:
+        return binds(term) or may_bind(program, trace, term, devices=set())
+
+    call = next((term for term in trace.terms if term.value == function), None)
+    if call is None:
+        return any(could(term) or enters_device(term) for term in trace.terms)
+    before = trace.terms[: trace.terms.index(call)]
+    return any(map(enters_device, call.site.within)) or any(
+        could(term) and not exclusive(term.site, call.site) for term in before
+    )
+
+
+def _around(program: Program, function: FunctionRef) -> Iterator[Trace]:
+    yield program.trace(function.path, None)
+    functions = program.functions(function.path)
+    methods = (other for other, owner in functions.items() if owner and owner == functions[function])
+    queue = list(dict.fromkeys([function, *methods]))
+    for found in queue:
+        if found != function:
+            yield program.trace(found.path, found)
+        for path, name in _calling_files(program, found) if len(queue) < _MAX_FUNCTIONS else ():
+            queue += (caller for caller in program.calling(path, name) if caller not in queue)
+            if path != found.path:
+                yield program.trace(path, None)
+
+
+def _calling_files(program: Program, function: FunctionRef) -> Iterator[tuple[str, str]]:
+    """The files that may call it, each with the name that a call spells."""
+    owner = program.functions(function.path)[function]
+    name = owner.node.name if owner and function.name == "__init__" else function.name
+    yield function.path, name
+    for path in program.mentioning(name, module_name(function.path))[:_MAX_FUNCTIONS]:
+        with suppress(Unreadable):
+            if path != function.path and function.path in program.imported_files(path):
+                yield path, name

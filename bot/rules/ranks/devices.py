@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from enum import Enum, auto
 
-from bot.rules.flow.terms import Function, Op, Term, walk
+from bot.rules.flow.terms import FunctionRef, Op, Term, walk
 from bot.rules.flow.trace import Trace
 from bot.rules.ranks.collectives import is_collective, subgroup
 
@@ -38,7 +38,7 @@ def options(term: Term) -> Iterator[Term]:
 
 def target(term: Term) -> Term | None:
     """The device that a call puts data on."""
-    if term.op is not Op.CALL or isinstance(term.value, Function):
+    if term.op is not Op.CALL or isinstance(term.value, FunctionRef):
         return None
     if term.name in ("to", "cuda", "to_empty") and not term.dotted:
         return term.argument(1, "device")
@@ -67,7 +67,7 @@ def index(term: Term) -> Term | None:
 
 def indexing(trace: Trace) -> list[Term]:
     """The terms that have an `index`."""
-    return trace.having(index, Op.CALL, Op.OPERATOR)
+    return trace.find(index, Op.CALL, Op.OPERATOR)
 
 
 def _may_be_cuda(kind: Term) -> bool:

@@ -1,7 +1,8 @@
 """Which terms say what rank a process is."""
 
+from bot.probe.names import words
 from bot.rules.flow.terms import Op, Term
-from bot.rules.vocabulary import names, words
+from bot.rules.vocabulary import names
 
 GLOBAL_VARIABLES = frozenset({"RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK"})
 _VARIABLES = GLOBAL_VARIABLES | {"LOCAL_RANK", "SLURM_LOCALID", "OMPI_COMM_WORLD_LOCAL_RANK"}

@@ -3,7 +3,7 @@
 from bot.rules.counts import counts_in
 from bot.rules.flow.terms import Op, Term, walk
 from bot.rules.flow.trace import Trace
-from bot.rules.ranks.outlook import WORLD, Outlook
+from bot.rules.ranks.evaluation import WORLD, RankEvaluator
 
 # Stands for a length that is not known. No usual count divides it.
 _LENGTH = 101
@@ -11,7 +11,7 @@ _WRAPPERS = ("enumerate", "tqdm", "list", "tuple", "iter", "reversed", "sorted")
 
 
 def is_uneven(trace: Trace, loop: Term) -> bool:
-    trips = {_trips(loop, Outlook(rank, _LENGTH)) for rank in range(WORLD)}
+    trips = {_trips(loop, RankEvaluator(rank, _LENGTH)) for rank in range(WORLD)}
     if None in trips or len(trips) == 1:
         return False
     # What the bounds are computed from has been worked out, and did not make them even.
@@ -24,31 +24,31 @@ def _operands(term: Term) -> tuple[Term, ...]:
     return term.args if plain else ()
 
 
-def _trips(loop: Term, outlook: Outlook) -> int | None:
+def _trips(loop: Term, evaluator: RankEvaluator) -> int | None:
     source = loop.args[0]
     if loop.op is Op.TEST:
-        return _length([*source.args], outlook) if source.is_operator("<", "<=") else None
+        return _length([*source.args], evaluator) if source.is_operator("<", "<=") else None
     while source.is_call(*_WRAPPERS) and source.args:
         source = source.args[0]
     if source.is_call("range", "trange"):
         if len(source.args) == 1 and (whole := source.args[0]).is_call("len") and whole.args:
-            return _strided(whole.args[0], outlook)
-        return _length([*source.args], outlook)
-    return _strided(source, outlook)
+            return _strided(whole.args[0], evaluator)
+        return _length([*source.args], evaluator)
+    return _strided(source, evaluator)
 
 
-def _length(bounds: list[Term], outlook: Outlook) -> int | None:
-    numbers = [number for bound in bounds if (number := outlook.value(bound)) is not None]
+def _length(bounds: list[Term], evaluator: RankEvaluator) -> int | None:
+    numbers = [number for bound in bounds if (number := evaluator.number(bound)) is not None]
     valid = 0 < len(numbers) == len(bounds) <= 3 and 0 not in numbers[2:]
     return len(range(*numbers)) if valid else None
 
 
-def _strided(source: Term, outlook: Outlook) -> int | None:
+def _strided(source: Term, evaluator: RankEvaluator) -> int | None:
     """The length of `data[rank::world_size]`."""
     if source.op is not Op.INDEX or source.args[1].op is not Op.SLICE:
         return None
     data, (lower, upper, step) = source.args[0], source.args[1].args
-    start, stride = outlook.value(lower), outlook.value(step)
+    start, stride = evaluator.number(lower), evaluator.number(step)
     if start is None or not stride or not upper.is_none:
         return None
     return len(range(start, len(data.args) if data.op is Op.TUPLE else _LENGTH, stride))

@@ -13,29 +13,29 @@ from bot.policy.values import plain_key
 _SECTIONS: dict[str, type[Section]] = {"": Policy, "gpu": Gpu, "gpu.pools": Pool, "downstream": Downstream}
 
 
-def explain(error: ValidationError, root: yaml.Node) -> list[tuple[int, str]]:
+def explain(invalid: ValidationError, root: yaml.Node) -> list[tuple[int, str]]:
     """The first fault of each key, with its line."""
-    first_of_each = {_setting(fault)[0]: fault for fault in reversed(error.errors())}
-    return sorted(_explain(fault, root) for fault in first_of_each.values())
+    first_of_each = {_setting(error)[0]: error for error in reversed(invalid.errors())}
+    return sorted(_explain(error, root) for error in first_of_each.values())
 
 
-def _setting(fault: ErrorDetails) -> tuple[str, type[Section]]:
+def _setting(error: ErrorDetails) -> tuple[str, type[Section]]:
     """The dotted key that a fault is about, and the section that holds it."""
-    keys = [step for step in fault["loc"] if isinstance(step, str)]
+    keys = [step for step in error["loc"] if isinstance(step, str)]
     depth = max(depth for depth in range(len(keys)) if ".".join(keys[:depth]) in _SECTIONS)
     return ".".join(keys[: depth + 1]), _SECTIONS[".".join(keys[:depth])]
 
 
-def _explain(fault: ErrorDetails, root: yaml.Node) -> tuple[int, str]:
-    key, section = _setting(fault)
-    line = max(_lines_along(root, fault["loc"]))
-    if fault["type"] == "extra_forbidden":
-        nearest = difflib.get_close_matches(str(fault["loc"][-1]), section.model_fields, n=1, cutoff=0.5)
+def _explain(error: ErrorDetails, root: yaml.Node) -> tuple[int, str]:
+    key, section = _setting(error)
+    line = max(_lines_along(root, error["loc"]))
+    if error["type"] == "extra_forbidden":
+        nearest = difflib.get_close_matches(str(error["loc"][-1]), section.model_fields, n=1, cutoff=0.5)
         hint = (
             f"did you mean `{nearest[0]}`?" if nearest else f"the keys are {', '.join(section.model_fields)}"
         )
         return line, f"unknown key `{key}`; {hint}"
-    if fault["type"] == "missing":
+    if error["type"] == "missing":
         return line, f"`{key}` is required"
     problem = {
         "tuple_type": "expected a list",
@@ -46,8 +46,8 @@ def _explain(fault: ErrorDetails, root: yaml.Node) -> tuple[int, str]:
         "float_parsing": "expected a number of seconds",
         "int_parsing": "expected a whole number",
         "string_pattern_mismatch": "holds a character that is not allowed",
-    }.get(fault["type"], fault["msg"].replace("Input should be", "expected").removeprefix("Value error, "))
-    found = f" (found {str(fault['input'])[:60]!r})" if isinstance(fault["input"], str) else ""
+    }.get(error["type"], error["msg"].replace("Input should be", "expected").removeprefix("Value error, "))
+    found = f" (found {str(error['input'])[:60]!r})" if isinstance(error["input"], str) else ""
     return line, f"`{key}`: {problem}{found}"
 
 

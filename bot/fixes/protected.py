@@ -3,27 +3,20 @@
 import ast
 import re
 
-from bot.analysis.spans import span
-from bot.analysis.syntax import last_name
+from bot.analysis.syntax import last_name, nodes_of
 from bot.fixes.context import EditContext
 from bot.fixes.source import SourceFile
-from bot.rules.vocabulary import names_count, words
+from bot.probe.names import words
+from bot.rules.vocabulary import is_count_name
 
-_JUDGES = re.compile(r"_?(assert|expect_)|(allclose|isclose|array_equal|approx|equal)$", re.IGNORECASE)
-_NEVER = re.compile(r"skip|xfail|importorskip|raises|warns|timeout|requires?_|assertraises", re.IGNORECASE)
+_ASSERTIONS = re.compile(r"_?(assert|expect_)|(allclose|isclose|array_equal|approx|equal)$", re.IGNORECASE)
+_CONTROLS_THE_TEST = re.compile(
+    r"skip|xfail|importorskip|raises|warns|timeout|requires?_|assertraises", re.IGNORECASE
+)
 _PARAMETRIZES = re.compile(r"parametrize|parameters|product|fixture|expand|parameterized", re.IGNORECASE)
 _TOLERANCES = {
-    "tol",
-    "atol",
-    "rtol",
-    "tolerance",
-    "places",
-    "decimal",
-    "delta",
-    "eps",
-    "epsilon",
-    "threshold",
-}
+    "tol", "atol", "rtol", "tolerance", "places", "decimal", "delta", "eps", "epsilon", "threshold",
+}  # fmt: skip
 _EXPECTATIONS = {"expected", "expect", "want", "wanted", "golden", "reference", "ref", "desired"}
 _LAYOUTS = {"mesh", "parallel", "parallelism", "nprocs", "nproc"}
 
@@ -33,26 +26,24 @@ def is_protected(source: SourceFile, node: ast.expr, context: EditContext) -> bo
     is_input, child = False, node
     for parent in source.ancestors(node):
         name = last_name(parent) if isinstance(parent, ast.Call) else ""
-        if _NEVER.match(name) or isinstance(parent, ast.Raise | ast.JoinedStr):
+        if _CONTROLS_THE_TEST.match(name) or isinstance(parent, ast.Raise | ast.JoinedStr):
             return True
         if child in getattr(parent, "decorator_list", ()):
             return not _PARAMETRIZES.search(last_name(child))
         if child is getattr(parent, "test", None) and not isinstance(parent, ast.Assert):
             return True
-        if isinstance(parent, ast.Assert) or (_JUDGES.match(name) and isinstance(parent, ast.Call)):
-            lines = span(parent)
-            failed = any(at.path == source.path and at.line in lines for at in context.trail)
-            if not (is_input and (failed or not context.failing)):
+        if isinstance(parent, ast.Assert) or (_ASSERTIONS.match(name) and isinstance(parent, ast.Call)):
+            if not (is_input and (context.in_traceback(source, parent) or not context.failing)):
                 return True
         elif isinstance(parent, ast.Call) and child is not parent.func:
-            is_input |= _is_the_projects(source, parent, context)
+            is_input |= _calls_project_code(source, parent, context)
         if isinstance(parent, ast.stmt):
             break
         child = parent  # type: ignore[assignment]
     return False
 
 
-def _is_the_projects(source: SourceFile, call: ast.Call, context: EditContext) -> bool:
+def _calls_project_code(source: SourceFile, call: ast.Call, context: EditContext) -> bool:
     if is_expectation(last_name(call)):
         return False
     if context.code.called(call):
@@ -60,13 +51,9 @@ def _is_the_projects(source: SourceFile, call: ast.Call, context: EditContext) -
     # A layer, or a compiled function, that the test has at hand.
     if isinstance(call.func, ast.Attribute):
         return last_name(call.func.value) == "self"
-    function = source.function_of(call)
-    local = (each for each in ast.walk(function or call) if isinstance(each, ast.Name | ast.arg))
-    names = {
-        each.arg if isinstance(each, ast.arg) else each.id
-        for each in local
-        if isinstance(each, ast.arg) or isinstance(each.ctx, ast.Store)
-    }
+    scope = source.function_of(call) or call
+    names = {each.arg for each in nodes_of(ast.arg, scope)}
+    names |= {each.id for each in nodes_of(ast.Name, scope) if isinstance(each.ctx, ast.Store)}
     return last_name(call) in names or any(context.code.project.resolve(source, (last_name(call),)))
 
 
@@ -81,4 +68,4 @@ def is_expectation(name: str) -> bool:
 
 def is_layout(name: str) -> bool:
     """Raising another axis of the mesh would leave nothing to split the data over."""
-    return names_count(name) or bool(_LAYOUTS & set(words(name)))
+    return is_count_name(name) or bool(_LAYOUTS & set(words(name)))

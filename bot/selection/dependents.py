@@ -13,14 +13,14 @@ from bot.selection.collection import Collection
 from bot.selection.importers import Importers
 
 
-class Reach:
+class ImportGraph:
     """Follows the working tree's imports backwards. `base` places the files that are gone from it."""
 
     def __init__(self, head: Projects, collection: Collection, base: Projects | None = None) -> None:
         self._head = head
         self._base = base or head
         self._tests = collection.test_files
-        self._modules = {side: modules_of(side) for side in (self._head, self._base)}
+        self._modules = {projects: modules_of(projects) for projects in (self._head, self._base)}
         self._loaders = cache(self._find_loaders)
         self._importers = cache(self._resolve_importers)
 
@@ -36,18 +36,18 @@ class Reach:
                 yield loader, steps + 1
 
     def _find_loaders(self, path: str) -> set[str]:
-        side = self._head if path in self._head.codebase.paths else self._base
-        found = {*self._importers(side, module_name(path)).get(path, ()), *self._links.get(path, ())}
+        projects = self._head if path in self._head.codebase.paths else self._base
+        found = {*self._importers(projects, module_name(path)).get(path, ()), *self._links.get(path, ())}
         below = self._sources_below.get(parent(path), [])
         if basename(path) == "__init__.py":
             found.update(below)
         elif basename(path) == "conftest.py":
-            found.update(file for file in below if file in self._tests and path in side.conftests(file))
+            found.update(file for file in below if file in self._tests and path in projects.conftests(file))
         return found - {path}
 
-    def _resolve_importers(self, side: Projects, name: str) -> dict[str | None, list[str]]:
+    def _resolve_importers(self, projects: Projects, name: str) -> dict[str | None, list[str]]:
         """The importers of each file with this module name. Most imports never need resolving."""
-        importers, resolve = defaultdict(list), self._modules[side].resolve
+        importers, resolve = defaultdict(list), self._modules[projects].resolve
         for importer, imported in (
             *self._head.codebase.shared(Importers).of(name),
             *self._plugins.get(name, ()),

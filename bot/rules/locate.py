@@ -5,17 +5,11 @@ from contextlib import suppress
 
 from bot.analysis.codebase import Codebase, Unreadable
 from bot.model import Location
-from bot.rules.copies import copies
 from bot.rules.counts import is_count
 from bot.rules.divisions import divisions_by_count, splits_data
 from bot.rules.flow.program import Program
 from bot.rules.flow.terms import Op, Term
 from bot.rules.flow.trace import Trace
-
-
-def copies_of(head: Codebase, location: Location) -> tuple[Location, ...]:
-    """The same line in the identical copies of the function around it."""
-    return copies(head.shared(Program), location)
 
 
 def division_among(head: Codebase, lines: Sequence[Location]) -> Location | None:

@@ -6,9 +6,8 @@ import pytest
 
 from bot.analysis.codebase import BaseCodebase, Codebase
 from bot.analysis.diff import ChangedFile
-from bot.rules import survey, suspect
-from bot.rules.base_side import BaseSide
-from bot.rules.side import Side
+from bot.rules import apply, suspect
+from bot.rules.scan import BaseScan, CommitScan
 
 COUNTS = (1, 2, 4, 8)
 CUT = "each = len(x) // world_size; return x[rank * each : (rank + 1) * each]"
@@ -26,7 +25,7 @@ BUILD = "import jax\ndef build(batch=jax.device_count()): pass\n"
 FIXTURE = "import pytest\n@pytest.fixture\ndef size(): return {}\n"
 
 # Each mends a fault of `a.py` and leaves the faulty function's text alone.
-MENDS = {
+FIXES = {
     "a helper": ({"a.py": LAX + SHARE}, {"a.py": CHECK + SHARE}),
     "a new helper": ({"a.py": SHARE}, {"a.py": CHECK + SHARE}),
     "another file": ({"a.py": "from b import check\n" + SHARE, "b.py": LAX}, {"b.py": CHECK}),
@@ -77,13 +76,13 @@ def base_of(root, before, edits):
     return base
 
 
-@pytest.mark.parametrize("mend", MENDS)
-def test_an_old_fault_is_seen_whatever_mended_it(tmp_path, mend):
-    base = base_of(tmp_path, *MENDS[mend])
-    now = Side(base.head, COUNTS, math.inf)
+@pytest.mark.parametrize("fix", FIXES)
+def test_an_old_fault_is_seen_whatever_mended_it(tmp_path, fix):
+    base = base_of(tmp_path, *FIXES[fix])
+    now = CommitScan(base.head, COUNTS, math.inf)
     assert now.places("a.py") == set()
-    whole = Side(Held(tmp_path, MENDS[mend][0]), COUNTS, math.inf)
-    assert BaseSide(base, now, math.inf).places("a.py") == whole.places("a.py") != set()
+    whole = CommitScan(Held(tmp_path, FIXES[fix][0]), COUNTS, math.inf)
+    assert BaseScan(base, now, math.inf).places("a.py") == whole.places("a.py") != set()
 
 
 def test_a_function_that_the_change_cannot_reach_is_not_read_again(tmp_path):
@@ -91,19 +90,19 @@ def test_a_function_that_the_change_cannot_reach_is_not_read_again(tmp_path):
     base = base_of(
         tmp_path, {"a.py": CHECK + SHARE + other.format(1)}, {"a.py": other.format(2) + CHECK + SHARE}
     )
-    now = Side(base.head, COUNTS, math.inf)
-    before = BaseSide(base, now, math.inf)
-    assert now.leads("a.py") == before.leads("a.py") == []
-    assert [function.name for function, outcome in before.outcomes("a.py") if outcome] == ["other"]
+    now = CommitScan(base.head, COUNTS, math.inf)
+    before = BaseScan(base, now, math.inf)
+    assert now.evidence("a.py") == before.evidence("a.py") == []
+    assert [function.name for function, result in before.results("a.py") if result] == ["other"]
 
 
 @pytest.mark.parametrize(("copy", "found"), [(SHARE, ["b.py:2"]), (SHARE.replace("each", "width"), [])])
 def test_a_long_file_is_read_again_only_if_it_has_a_faulty_copy(tmp_path, monkeypatch, copy, found):
-    monkeypatch.setattr(survey, "_DEAR_TERMS", 0)
+    monkeypatch.setattr(apply, "_COSTLY_TERMS", 0)
     padding = "# A long file.\n" * 50
     before = {"a.py": padding + LAX + SHARE, "b.py": "\n" + copy}
     base = base_of(tmp_path, before, {"a.py": padding + CHECK + SHARE})
     suspicions, _ = suspect(base.head, base, {"a.py": {51}}, COUNTS)
     assert [str(one.location) for one in suspicions] == found
-    read = [outcome for _, outcome in Side(base, COUNTS, math.inf).outcomes("a.py") if outcome]
+    read = [result for _, result in CommitScan(base, COUNTS, math.inf).results("a.py") if result]
     assert bool(read) == bool(found)

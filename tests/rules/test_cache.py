@@ -8,11 +8,11 @@ from bot.diagnose.ahead import read_ahead
 from bot.diagnose.reading import apply_rules
 from bot.policy import Policy
 from bot.rules import suspect
-from bot.rules.side import Side
+from bot.rules.scan import CommitScan
 from bot.run.results import Grid
 from bot.selection import importers
 from bot.selection.change import read_change
-from tests.rules.test_edits import CHECK, COUNTS, LAX, MENDS, SHARE
+from tests.rules.test_base_scan import CHECK, COUNTS, FIXES, LAX, SHARE
 
 PROJECT = {
     "a.py": "from b import check\n" + SHARE + "def other(rank): return 1\n",
@@ -47,13 +47,13 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def traced(monkeypatch):
-    names, apply = [], Side._apply
+    names, apply = [], CommitScan._apply
 
-    def noted(side, path, function):
+    def noted(scan, path, function):
         names.append(function.name if function else path)
-        return apply(side, path, function)
+        return apply(scan, path, function)
 
-    monkeypatch.setattr(Side, "_apply", noted)
+    monkeypatch.setattr(CommitScan, "_apply", noted)
     return names
 
 
@@ -66,8 +66,8 @@ def pull(repo):
 
 def read(repo, *arguments, **config):
     policy = Policy(**config)
-    subject = read_change(repo.root, repo.root, arguments, "HEAD", policy)
-    return subject.selection, apply_rules(subject, Grid(), [], policy)
+    change = read_change(repo.root, repo.root, arguments, "HEAD", policy)
+    return change.selection, apply_rules(change, Grid(), [], policy)
 
 
 @pytest.mark.parametrize("push", PUSHES)
@@ -78,9 +78,9 @@ def test_a_push_is_read_as_it_would_be_with_no_cache(pull, push):
     assert read(pull) == read(pull) == read(pull, shortcuts=False) != before
 
 
-@pytest.mark.parametrize("mend", MENDS)
-def test_a_fault_comes_back_when_what_mended_it_is_undone(repo, mend):
-    faulty, edits = MENDS[mend]
+@pytest.mark.parametrize("fix", FIXES)
+def test_a_fault_comes_back_when_what_mended_it_is_undone(repo, fix):
+    faulty, edits = FIXES[fix]
     repo.commit(faulty)
     repo.write(edits)
     assert read(repo, "a.py")[1].reported == []
@@ -121,16 +121,16 @@ def test_the_command_reads_ahead_and_reports_once(pull):
 
 def test_what_a_deadline_cut_off_is_read_next_time(pull):
     pull.write({"b.py": LAX})
-    subject = read_change(pull.root, pull.root, [], "HEAD", Policy())
-    assert suspect(subject.head, subject.base, {"a.py": None}, COUNTS, seconds=0)[1]
+    change = read_change(pull.root, pull.root, [], "HEAD", Policy())
+    assert suspect(change.head, change.base, {"a.py": None}, COUNTS, seconds=0)[1]
     assert [str(one.location) for one in read(pull)[1].reported] == ["a.py:2"]
 
 
 def test_a_file_that_is_edited_during_a_check_is_not_kept_as_clear(pull):
-    subject = read_change(pull.root, pull.root, [], "HEAD", Policy())
-    subject.head.tree("b.py")
+    change = read_change(pull.root, pull.root, [], "HEAD", Policy())
+    change.head.tree("b.py")
     pull.write({"b.py": LAX})
-    assert apply_rules(subject, Grid(), [], Policy()).reported == []
+    assert apply_rules(change, Grid(), [], Policy()).reported == []
     assert read(pull)[1].reported
 
 

@@ -1,44 +1,37 @@
 """Which ranks get to a line, and what the others do instead."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 
 from bot.analysis.codebase import Unreadable
 from bot.rules.flow.program import Program
-from bot.rules.flow.terms import Function, Op, Term, exclusive
+from bot.rules.flow.terms import FunctionRef, Op, Term, exclusive
 from bot.rules.flow.trace import Trace
 from bot.rules.ranks.collectives import is_collective, operation
-from bot.rules.ranks.outlook import WORLD, Outlook
-from bot.rules.vocabulary import says
+from bot.rules.ranks.evaluation import WORLD, World
+from bot.rules.vocabulary import has_word
 
-_TALKS = ("barrier", "broadcast", "bcast", "gather", "reduce", "allreduce", "scatter", "sync", "everyone")
-
-
-class World:
-    def __init__(self) -> None:
-        self.outlooks = [Outlook(rank) for rank in range(WORLD)]
-
-    def reaching(self, term: Term) -> set[int]:
-        return self.meeting(term.site.conditions)
-
-    def meeting(self, conditions: Sequence[Term]) -> set[int]:
-        """The ranks for which they may hold, or none if that is all ranks."""
-        ranks = {each.rank for each in self.outlooks if each.meets(conditions) is not False}
-        return ranks if len(ranks) < WORLD else set()
-
-    def surely(self, conditions: Sequence[Term]) -> set[int]:
-        return {each.rank for each in self.outlooks if each.meets(conditions)}
+_COMMUNICATES = (
+    "barrier",
+    "broadcast",
+    "bcast",
+    "gather",
+    "reduce",
+    "allreduce",
+    "scatter",
+    "sync",
+    "everyone",
+)
 
 
-def is_answered(program: Program, trace: Trace, collective: Term, absent: set[int], world: World) -> bool:
+def is_matched(program: Program, trace: Trace, collective: Term, absent: set[int], world: World) -> bool:
     """Whether the ranks that miss the collective make another like it."""
     if _leaves_before_another(trace, collective, world):
         return True
-    served = {rank for term in trace.terms for rank in _answering(trace, term, collective, world)}
+    served = {rank for term in trace.terms for rank in _matching_ranks(trace, term, collective, world)}
     # Code with a branch for rank 0 and another for rank 1 is written for two ranks.
     if absent > {2, 3} and absent - {2, 3} <= served:
         return True
-    return absent <= served or absent <= served | _answering_elsewhere(program, trace, collective)
+    return absent <= served or absent <= served | _matching_elsewhere(program, trace, collective)
 
 
 def _leaves_before_another(trace: Trace, collective: Term, world: World) -> bool:
@@ -80,7 +73,7 @@ def _leaves(jump: Term, call: Term) -> bool:
     )
 
 
-def _answering(trace: Trace, term: Term, collective: Term, world: World) -> set[int]:
+def _matching_ranks(trace: Trace, term: Term, collective: Term, world: World) -> set[int]:
     """The ranks for which the term may stand in for the collective, or that stop there with an error."""
     if term.op in (Op.RAISE, Op.SKIP):
         return world.reaching(term) & world.surely(term.site.conditions[-1:])
@@ -91,14 +84,16 @@ def _answering(trace: Trace, term: Term, collective: Term, world: World) -> set[
     if term.is_call("init_process_group") and world.reaching(term):
         # These ranks have a world of their own.
         return set(range(WORLD))
-    unknown = not isinstance(term.value, Function) and not term.dotted.startswith("torch.")
-    unread = term in trace.unread
+    unknown = not isinstance(term.value, FunctionRef) and not term.dotted.startswith("torch.")
+    unfollowed = term in trace.unfollowed
     # Deep in a helper, a call that was not followed is most often about something else.
-    may_talk = (unread and not term.site.calls) or ((unread or unknown) and says(term, *_TALKS))
-    return world.reaching(term) if may_talk else set()
+    may_communicate = (unfollowed and not term.site.calls) or (
+        (unfollowed or unknown) and has_word(term, *_COMMUNICATES)
+    )
+    return world.reaching(term) if may_communicate else set()
 
 
-def _answering_elsewhere(program: Program, trace: Trace, collective: Term) -> set[int]:
+def _matching_elsewhere(program: Program, trace: Trace, collective: Term) -> set[int]:
     """The other half may lie in another function of the file, as with `__enter__` and `__exit__`."""
     ranks = set()
     for function in program.calling(trace.path, collective.name):

@@ -1,0 +1,148 @@
+"""The functions in which an earlier check found nothing. A lead is never kept: it is found again."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence, Set
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from bot.analysis.cache import digest
+from bot.analysis.changes import definition_texts
+from bot.analysis.codebase import BaseCodebase, Codebase
+from bot.analysis.resolver import Lookup, ModuleRef
+from bot.rules.evidence import StaticEvidence
+from bot.rules.flow.program import Program
+from bot.rules.flow.terms import FunctionRef
+
+
+class FunctionResult(NamedTuple):
+    evidence: list[StaticEvidence]
+    # What its trace looked up. None if a rule also looked elsewhere, such as at its callers.
+    lookups: list[Set[Lookup]] | None
+    terms: int
+
+
+# The key None is the module's own code. The value None is for a function that could not be scanned.
+FileResults = Mapping[FunctionRef | None, FunctionResult | None]
+
+
+class _Stored(NamedTuple):
+    # Whether `clear` has every function of the file, and its own code.
+    is_complete: bool
+    # Of the file, and of those in which names were looked up.
+    stamps: dict[str, str]
+    # A name in a file, or with its dots a module that the file imports; then what that was.
+    digests: list[tuple[str, str, int | None, str]]
+    # By label: the number of terms, and positions in `answers`.
+    clean: dict[str, tuple[int, list[int]]]
+
+
+class LookupDigests:
+    def __init__(self, codebase: Codebase) -> None:
+        self._codebase = codebase
+        self._texts = cache(lambda path: definition_texts(codebase, path) if path in codebase.paths else {})
+        self.of = cache(self._find)
+
+    def _find(self, lookup: Lookup) -> str:
+        if isinstance(lookup, ModuleRef):
+            return self._codebase.shared(Program).resolver.file(lookup) or ""
+        path, name = lookup
+        found = self._texts(path).get(name)
+        return digest(repr(found).encode())[:32] if found else ""
+
+
+class FileCache:
+    """Of a file in the working tree. A function stays clear while all that it looked up has the same text."""
+
+    def __init__(self, codebase: Codebase, path: str, counts: Sequence[int]) -> None:
+        self._codebase, self._path, self._key = codebase, path, ("rules", path, counts)
+        self._is_on = codebase.memo.is_on and path in codebase.paths
+        stored = codebase.memo.get(self._key, _Stored) if self._is_on else None
+        self._stored = stored or _Stored(False, {}, [], {})
+        self._digests = codebase.shared(LookupDigests)
+
+    @property
+    def is_clean(self) -> bool:
+        """Of the whole file, which then need not be parsed."""
+        is_complete = self._stored.is_complete and self._is_unchanged(self._path)
+        return is_complete and len(self._still_valid) == len(self._stored.digests)
+
+    def load(self, function: FunctionRef | None) -> FunctionResult | None:
+        stored = self._stored.clean.get(self._labels[function]) if self._stored.clean else None
+        if not stored or not (function or self._is_unchanged(self._path)):
+            return None
+        terms, positions = stored
+        if not all(map(self._still_valid.__contains__, positions)):
+            return None
+        return FunctionResult([], [{self._still_valid[at] for at in positions}], terms)
+
+    def store(self, results: FileResults) -> None:
+        if not self._is_on or not results:
+            return
+        positions: dict[Lookup, int] = {}
+        clean = {}
+        for function, result in results.items():
+            if result and not result.evidence and result.lookups is not None:
+                lookups = sorted(self._own_lookups(function).union(*result.lookups))
+                places = [positions.setdefault(lookup, len(positions)) for lookup in lookups]
+                clean[self._labels[function]] = result.terms, places
+        # To answer again would parse files that have not changed.
+        known = {lookup: self._stored.digests[at] for at, lookup in self._still_valid.items()}
+        digests = [known.get(lookup) or self._row(lookup) for lookup in positions]
+        paths = {self._path, *(path for path, _, level, _ in digests if level is None)}
+        stamps = {path: self._codebase.stamp(path) for path in paths}
+        if (stored := _Stored(len(clean) == len(results), stamps, digests, clean)) != self._stored:
+            self._codebase.memo.put(self._key, stored)
+
+    def _row(self, lookup: Lookup) -> tuple[str, str, int | None, str]:
+        level = lookup.level if isinstance(lookup, ModuleRef) else None
+        return lookup[0], lookup[1], level, self._digests.of(lookup)
+
+    def _own_lookups(self, function: FunctionRef | None) -> set[Lookup]:
+        if function is None:
+            return set()
+        owner = self._codebase.shared(Program).functions(self._path)[function]
+        return {(self._path, function.name), (self._path, owner.node.name if owner else function.name)}
+
+    def _is_unchanged(self, path: str) -> bool:
+        return self._stored.stamps.get(path) == self._codebase.stamp(path)
+
+    @cached_property
+    def _still_valid(self) -> dict[int, Lookup]:
+        """The questions that have the same answer now, by position."""
+        valid = {}
+        for at, (path, name, level, old) in enumerate(self._stored.digests):
+            lookup: Lookup = (path, name) if level is None else ModuleRef(path, name, level)
+            if (level is None and self._is_unchanged(path)) or self._digests.of(lookup) == old:
+                valid[at] = lookup
+        return valid
+
+    @cached_property
+    def _labels(self) -> dict[FunctionRef | None, str]:
+        """They stay the same when lines move."""
+        labels: dict[FunctionRef | None, str] = {None: ""}
+        seen: Counter[str] = Counter()
+        for function in self._codebase.shared(Program).functions(self._path):
+            seen[function.name] += 1
+            labels[function] = f"{function.name} {seen[function.name]}"
+        return labels
+
+
+class BaseFileCache:
+    """Of a file in the base commit, where nothing changes from push to push."""
+
+    def __init__(self, base: BaseCodebase, path: str, counts: Sequence[int]) -> None:
+        self._base = base
+        self._key = "base", base.memo.is_on and base.shared(_contents), base.commit, path, counts
+        # The first lines of the functions that are not known to be clear; 0 for the module's own code.
+        self.open_lines = base.memo.get(self._key, list[int])
+
+    def store(self, results: FileResults) -> None:
+        still_open = (function for function, result in results.items() if not result or result.evidence)
+        lines = [function.node.lineno if function else 0 for function in still_open]
+        if lines != self.open_lines:
+            self._base.memo.put(self._key, lines)
+
+
+def _contents(base: Codebase) -> str:
+    """The commit is not key enough: most of the base is read from the working tree."""
+    return digest(" ".join(map(base.stamp, base.sources)).encode())

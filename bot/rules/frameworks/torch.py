@@ -1,0 +1,30 @@
+"""The names of PyTorch."""
+
+from bot.rules.frameworks.api import FrameworkApi, WorldSizeApi
+
+# The collectives of `torch.distributed`, each with the position of its `group` argument.
+GROUP_POSITIONS = {
+    "barrier": 0, "monitored_barrier": 0, "all_reduce": 2, "all_reduce_coalesced": 2, "broadcast": 2,
+    "reduce": 3, "all_gather": 2, "all_gather_into_tensor": 2, "all_gather_single": 2, "gather": 3,
+    "scatter": 3, "reduce_scatter": 3, "reduce_scatter_tensor": 3, "reduce_scatter_single": 3,
+    "all_to_all": 2, "all_to_all_single": 4, "all_gather_object": 2, "gather_object": 3,
+    "broadcast_object_list": 2, "scatter_object_list": 3,
+}  # fmt: skip
+# Methods of Accelerate's `accelerator` and of Lightning's `fabric`, which span all ranks.
+WRAPPER_COLLECTIVES = {
+    "wait_for_everyone", "gather", "gather_for_metrics", "reduce", "barrier", "all_gather", "all_reduce",
+    "broadcast",
+}  # fmt: skip
+
+API = FrameworkApi(
+    package="torch",
+    # A host with no GPU counts 0.
+    device_count="max(1, {}.cuda.device_count())",
+    count_queries=("device_count", "get_world_size"),
+    take_a_count=("init_device_mesh", "spawn"),
+    run_on_devices=("all_reduce", "all_gather"),
+    collectives=(*GROUP_POSITIONS, *WRAPPER_COLLECTIVES),
+    fill_a_list=("broadcast_object_list", "scatter_object_list", "recv_object_list", "all_gather_object"),
+    world_size=WorldSizeApi("torch.distributed", "get_world_size()", ("init_process_group", "get_rank")),
+    padding=(("torch", ".cat([{x}, {x}.new_zeros({missing}, *{x}.shape[1:])])"),),
+)

@@ -1,0 +1,73 @@
+"""What terms come to on one rank of a small world, and which ranks get as far as a line."""
+
+from collections.abc import Sequence
+
+from bot.probe.names import words
+from bot.rules.counts import is_count
+from bot.rules.evaluation import Evaluator, Value
+from bot.rules.flow.terms import Op, Term
+from bot.rules.ranks.identity import is_first_rank, is_opaque, is_own_rank, variable
+
+WORLD = 4
+_SET_UP = frozenset({"initialized", "distributed", "ddp"})
+_BESIDE_SET_UP = _SET_UP | {"is", "use", "using", "dist", "avail", "available", "and", "torch"}
+
+
+class RankEvaluator(Evaluator):
+    max_depth = 23
+
+    def __init__(self, rank: int, guess: int | None = None) -> None:
+        super().__init__()
+        self.rank, self.guess = rank, guess
+
+    def given(self, term: Term) -> int | None:
+        if is_own_rank(term):
+            return self.rank
+        if is_first_rank(term):
+            return self.rank == 0
+        if is_opaque(term) and (is_count(term) or variable(term) == "WORLD_SIZE"):
+            return WORLD
+        return True if _says_set_up(term) else None
+
+    def differs_from_none(self, term: Term) -> bool:
+        return is_own_rank(term)
+
+    def undecided(self, choice: Term, depth: int) -> Value:
+        # In `get_rank() if distributed else 0`, the literal is for a process that runs alone.
+        options = choice.alternatives
+        real = [option for option in options if option.op is not Op.CONSTANT]
+        alone = choice.op is Op.ANY or all(option in real or option.integer in (0, -1) for option in options)
+        values = {self.value(option, depth) for option in (real if real and alone else options)}
+        return values.pop() if len(values) == 1 else None if any(values) or None in values else False
+
+    def equal(self, left: Term, right: Term, depth: int) -> bool | None:
+        for one, other in ((left, right), (right, left)):
+            if is_own_rank(one) and not other.is_none and self.number(other, depth) is None:
+                # Whichever rank `src` is, it is only one.
+                return str(self.rank) == (other.text or "0")
+        return super().equal(left, right, depth)
+
+
+class World:
+    """Tells which ranks get past some conditions."""
+
+    def __init__(self) -> None:
+        self._ranks = [RankEvaluator(rank) for rank in range(WORLD)]
+
+    def reaching(self, term: Term) -> set[int]:
+        return self.singled_out(term.site.conditions)
+
+    def singled_out(self, conditions: Sequence[Term]) -> set[int]:
+        """The ranks for which the conditions may hold. Empty if that is all ranks."""
+        ranks = {each.rank for each in self._ranks if each.all_hold(conditions) is not False}
+        return ranks if len(ranks) < WORLD else set()
+
+    def surely(self, conditions: Sequence[Term]) -> set[int]:
+        """The ranks for which the conditions are known to hold."""
+        return {each.rank for each in self._ranks if each.all_hold(conditions)}
+
+
+def _says_set_up(term: Term) -> bool:
+    """`dist.is_initialized()`, `args.distributed`: true wherever there are ranks."""
+    said = set(words(term.name)) if is_opaque(term) else set()
+    return term.dotted == "torch.distributed.is_available" or bool(said & _SET_UP and said <= _BESIDE_SET_UP)
