@@ -37,7 +37,7 @@ def main() -> int:
         commit(clone, (PROJECT / TEST_FILE).read_bytes())
         heading("Starting `ranksweep serve` and a stand-in GitHub. The devices are simulated on the CPU.")
         env = {"RANKSWEEP_REQUIREMENT": local_requirement(scratch), **sandbox_choice(scratch)}
-        with StandIn(Path(scratch, "github")) as github, serving(github, sys.executable, env=env) as service:
+        with StandIn(Path(scratch, "github")) as github, serving(github, env=env, paced=False) as service:
             try:
                 faults = play(github, clone)
             except TimeoutError as error:

@@ -22,6 +22,7 @@ from bot.service.queue import Queue
 from bot.service.run import run_service
 from bot.service.settings import (
     Environment,
+    Timing,
     WebSettings,
     WorkerSettings,
     database_url,
@@ -34,15 +35,15 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
-def serve(worker: bool) -> int:
-    return _run(webhook=True, worker=worker)
+def serve(worker: bool, timing: Timing | None = None) -> int:
+    return _run(webhook=True, worker=worker, timing=timing)
 
 
 def work(wait: bool = False) -> int:
     return _run(webhook=False, worker=True, wait=wait)
 
 
-def _run(webhook: bool, worker: bool, wait: bool = False) -> int:
+def _run(webhook: bool, worker: bool, wait: bool = False, timing: Timing | None = None) -> int:
     start_logging(os.environ)
     env, stopped = stored.with_stored(os.environ), False
     if stored.has_no_app(env) and webhook:
@@ -53,7 +54,7 @@ def _run(webhook: bool, worker: bool, wait: bool = False) -> int:
         env, stopped = _until_signalled(partial(_once_stored, env))
     if stopped:
         return 0
-    settings = _settings(webhook, worker, env)
+    settings = _settings(webhook, worker, env, timing)
     # Now with the stored credentials, and the key wherever it came from.
     hide_settings({**env, stored.PRIVATE_KEY: settings[1].credentials.private_key} if settings[1] else env)
     engine = open_database(database_url(env))
@@ -88,14 +89,14 @@ def _until_signalled(task: Callable[[asyncio.Event], Awaitable[T]]) -> tuple[T, 
 
 
 def _settings(
-    webhook: bool, worker: bool, env: Environment
+    webhook: bool, worker: bool, env: Environment, timing: Timing | None = None
 ) -> tuple[WebSettings | None, WorkerSettings | None]:
     needed = (stored.WEBHOOK_SECRET,) * webhook + (stored.APP_ID, stored.PRIVATE_KEY) * worker
     if names := stored.missing(env, needed):
         raise UsageError(
             f"{stored.not_set(names)}. To register an App, start `ranksweep serve` with no credentials."
         )
-    return web_settings(env) if webhook else None, worker_settings(env) if worker else None
+    return web_settings(env) if webhook else None, worker_settings(env, timing) if worker else None
 
 
 async def _once_stored(env: Environment, stopping: asyncio.Event) -> Environment:

@@ -7,14 +7,16 @@ the whole step runs again, and looks before it posts.
 import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
+from functools import cache
 from http import HTTPStatus
 from typing import cast
 
 import aiohttp
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from gidgethub.apps import get_jwt
 
@@ -47,6 +49,18 @@ class Credentials:
     web_url: str
 
 
+@cache
+def signing_key(pem: str) -> str:
+    """Parses an RSA key once, which takes 50 ms. Raises ValueError if the text is not one.
+
+    The result is typed as text because gidgethub and PyGithub ask for that. Both only hand it to PyJWT.
+    """
+    with suppress(TypeError, UnsupportedAlgorithm):
+        if isinstance(key := load_pem_private_key(pem.encode(), password=None), RSAPrivateKey):
+            return cast(str, key)
+    raise ValueError("not an RSA private key")
+
+
 class _Token(Frozen):
     token: str
     expires_at: datetime
@@ -75,12 +89,8 @@ class App:
         self._tokens: dict[int, _Token] = {}
 
     def jwt(self) -> str:
-        return get_jwt(app_id=str(self.credentials.app_id), private_key=cast(str, self._key))
-
-    @cached_property
-    def _key(self) -> object:
-        """PyJWT takes this in place of the text, which it would check for 50 ms each time."""
-        return load_pem_private_key(self.credentials.private_key.encode(), None)
+        key = signing_key(self.credentials.private_key)
+        return get_jwt(app_id=str(self.credentials.app_id), private_key=key)
 
     async def login(self) -> str:
         """Of the App's own user. Not kept, as it changes with the App's name."""

@@ -6,6 +6,7 @@ import math
 
 from bot.github.client import App, RateLimited, Refused, Unavailable
 from bot.service.job import Job, Move, Setback, Stage
+from bot.service.local import Reviewer
 from bot.service.queue import Queue
 from bot.service.retry import backoff
 from bot.service.settings import WorkerSettings
@@ -15,10 +16,12 @@ from bot.service.timing import Timing
 log = logging.getLogger(__name__)
 
 
-async def attend(job: Job, queue: Queue, app: App, settings: WorkerSettings, stopping: asyncio.Event) -> None:
+async def attend(
+    job: Job, queue: Queue, app: App, settings: WorkerSettings, reviewer: Reviewer, stopping: asyncio.Event
+) -> None:
     timing, name = settings.timing, f"{job.event.repository.name}#{job.pull} at {job.head[:7]}: {job.stage}"
     log.log(logging.DEBUG if job.stage == Stage.FOLLOW and job.run_id else logging.INFO, "%s", name)
-    stage = asyncio.create_task(run_stage(job, app.on(job.event.repository), queue, settings))
+    stage = asyncio.create_task(run_stage(job, app.on(job.event.repository), queue, settings, reviewer))
     try:
         await _hold_lease(job, stage, queue, timing, stopping)
     finally:

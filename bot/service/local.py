@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,61 +25,79 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class LocalReview:
+    """A review that this host is asked to run."""
+
     checkout: Checkout
     config: bytes
     settings: WorkerSettings
-    outcomes: Outcomes | None = None
-
-    async def confined(self, tests: bool) -> Report:
-        """Without `tests`, only the rules read the change."""
-        if not tests:
-            return await self._in_sandbox(None)
-        try:
-            async with self._interpreter() as python:
-                return await self._in_sandbox(python)
-        except NotBuilt as error:
-            log.warning("%s", error)
-            return untested(await self._in_sandbox(None), str(error))
-
-    async def bare(self, tests: bool) -> Report:
-        settings = self.settings
-        done = await run_bare(
-            self.checkout,
-            self.config,
-            settings.python if tests else None,
-            settings.sandbox,
-            seconds=self._seconds,
-            variables=settings.review_environment,
-            grace=settings.timing.grace,
-            outcomes=self.outcomes if tests else None,
-        )
-        return read_report(done, self.checkout.source.head)
+    # If False, only the static rules read the change.
+    run_tests: bool
+    sandboxed: bool
+    outcomes: Outcomes | None
 
     @property
-    def _seconds(self) -> float:
+    def seconds(self) -> float:
         return 3 * parse_policy(self.config).budget + self.settings.timing.overrun
 
-    async def _in_sandbox(self, python: Interpreter | None) -> Report:
-        box, variables = self.settings.sandbox, self.settings.review_environment
-        kept = self.outcomes if python else None
-        done = await run_check(
-            self.checkout, self.config, python, box, seconds=self._seconds, variables=variables, outcomes=kept
-        )
-        return read_report(done, self.checkout.source.head)
 
-    @asynccontextmanager
-    async def _interpreter(self) -> AsyncIterator[Interpreter]:
-        checkout, policy, box = self.checkout, parse_policy(self.config), self.settings.sandbox
-        if self.settings.python:
-            yield await named_interpreter(self.settings.python)
-        elif await is_built(checkout, policy, box) or await reaches_tests(
-            checkout, self.config, box, seconds=self._seconds
-        ):
-            async with built_interpreter(checkout, policy, box) as python:
-                yield python
-        else:
-            # With no test to run, any interpreter gives the same report.
-            yield Interpreter(Path(sys.executable))
+Reviewer = Callable[[LocalReview], Awaitable[Report]]
+
+
+async def run_review(review: LocalReview) -> Report:
+    """The service's `Reviewer`: runs `ranksweep check` on the checkout."""
+    if not review.sandboxed:
+        return await _without_sandbox(review)
+    if not review.run_tests:
+        return await _in_sandbox(review, None)
+    try:
+        async with _project_python(review) as python:
+            return await _in_sandbox(review, python)
+    except NotBuilt as error:
+        log.warning("%s", error)
+        return untested(await _in_sandbox(review, None), str(error))
+
+
+async def _without_sandbox(review: LocalReview) -> Report:
+    settings = review.settings
+    done = await run_bare(
+        review.checkout,
+        review.config,
+        settings.python if review.run_tests else None,
+        settings.sandbox,
+        seconds=review.seconds,
+        variables=settings.review_environment,
+        grace=settings.timing.grace,
+        outcomes=review.outcomes if review.run_tests else None,
+    )
+    return read_report(done, review.checkout.source.head)
+
+
+async def _in_sandbox(review: LocalReview, python: Interpreter | None) -> Report:
+    done = await run_check(
+        review.checkout,
+        review.config,
+        python,
+        review.settings.sandbox,
+        seconds=review.seconds,
+        variables=review.settings.review_environment,
+        outcomes=review.outcomes if python else None,
+    )
+    return read_report(done, review.checkout.source.head)
+
+
+@asynccontextmanager
+async def _project_python(review: LocalReview) -> AsyncIterator[Interpreter]:
+    checkout, policy, box = review.checkout, parse_policy(review.config), review.settings.sandbox
+    if review.settings.python:
+        yield await named_interpreter(review.settings.python)
+    elif await is_built(checkout, policy, box) or await reaches_tests(
+        checkout, review.config, box, seconds=review.seconds
+    ):
+        async with built_interpreter(checkout, policy, box) as python:
+            yield python
+    else:
+        # With no test to run, any interpreter gives the same report.
+        yield Interpreter(Path(sys.executable))
 
 
 def untested(rules: Report, why: str) -> Report:

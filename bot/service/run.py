@@ -9,6 +9,7 @@ from aiohttp import web
 
 from bot.github.client import App
 from bot.model import UsageError
+from bot.service.local import Reviewer, run_review
 from bot.service.operation.observed import ObservedWorker
 from bot.service.operation.redaction import hide_token
 from bot.service.operation.routes import add_operation
@@ -20,7 +21,11 @@ log = logging.getLogger(__name__)
 
 
 async def run_service(
-    queue: Queue, webhook: WebSettings | None, worker: WorkerSettings | None, stopping: asyncio.Event
+    queue: Queue,
+    webhook: WebSettings | None,
+    worker: WorkerSettings | None,
+    stopping: asyncio.Event,
+    reviewer: Reviewer = run_review,
 ) -> None:
     async with AsyncExitStack() as stack:
         if webhook:
@@ -36,7 +41,7 @@ async def run_service(
             where = f"in {worker.python or 'environments that it builds'}"
             log.info("reviewing as App %d, %s", worker.credentials.app_id, where)
             app = App(session, worker.credentials, worker.timing.write_gap)
-            await ObservedWorker(queue, app, worker, stopping).run()
+            await ObservedWorker(queue, app, worker, reviewer, stopping).run()
         await stopping.wait()
 
 

@@ -4,18 +4,15 @@ import os
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from sqlalchemy import make_url
 from sqlalchemy.exc import ArgumentError
 
 from bot.actions import requirement
-from bot.github.client import Credentials
+from bot.github.client import Credentials, signing_key
 from bot.model import UsageError
 from bot.sandbox.settings import SandboxSettings, sandbox_settings
 from bot.service.timing import Timing as Timing
@@ -90,7 +87,7 @@ def _page_token(env: Environment) -> str | None:
     return token or None
 
 
-def worker_settings(env: Environment) -> WorkerSettings:
+def worker_settings(env: Environment, timing: Timing | None = None) -> WorkerSettings:
     credentials = Credentials(
         app_id=whole_number(
             "RANKSWEEP_APP_ID", _required(env, "RANKSWEEP_APP_ID", "the App's id"), range(1, 2**63)
@@ -107,7 +104,7 @@ def worker_settings(env: Environment) -> WorkerSettings:
         reviews=whole_number("RANKSWEEP_REVIEWS", env.get("RANKSWEEP_REVIEWS") or "1", range(1, 65)),
         review_environment=_only(env, *_INHERITED, *_passed_on(env)),
         sandbox=sandbox_settings(env, secret_files(env)),
-        timing=Timing(keep_days=_keep_days(env)),
+        timing=replace(timing or Timing(), keep_days=_keep_days(env)),
         requirement_environment=_only(env, requirement.VARIABLE),
         confined=is_confined(env),
     )
@@ -167,11 +164,11 @@ def private_key(env: Environment) -> str:
         # Some platforms' forms take only one line.
         text = _required(env, name, f"the App's private key (or set {name}_FILE)").replace("\\n", "\n")
     try:
-        key = load_pem_private_key(text.encode(), password=None)
-    except (ValueError, TypeError, UnsupportedAlgorithm):
-        key = None
-    if not isinstance(key, RSAPrivateKey):
-        raise UsageError(f"{name} does not hold an RSA private key like the .pem file that GitHub gives")
+        signing_key(text)
+    except ValueError:
+        raise UsageError(
+            f"{name} does not hold an RSA private key like the .pem file that GitHub gives"
+        ) from None
     return text
 
 

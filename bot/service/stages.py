@@ -12,6 +12,7 @@ from bot.service.job import Job, Move, Stage
 from bot.service.lane.approval import triage_gpu
 from bot.service.lane.dispatch import dispatch, wait_in_queue
 from bot.service.lane.follow import follow, recall
+from bot.service.local import Reviewer
 from bot.service.publish import announce, publish, publish_check_alone
 from bot.service.queue import Queue
 from bot.service.retry import given_up, is_hopeless, must_close_check
@@ -22,7 +23,9 @@ from bot.service.triage import triage
 log = logging.getLogger(__name__)
 
 
-async def run_stage(job: Job, client: Client, queue: Queue, settings: WorkerSettings) -> Move:
+async def run_stage(
+    job: Job, client: Client, queue: Queue, settings: WorkerSettings, reviewer: Reviewer
+) -> Move:
     if is_hopeless(job):
         return await _give_up(job, client, queue)
     match job.stage:
@@ -31,7 +34,7 @@ async def run_stage(job: Job, client: Client, queue: Queue, settings: WorkerSett
         case Stage.ANNOUNCE:
             return await announce(job, client)
         case Stage.SWEEP:
-            return await sweep(job, client, settings)
+            return await sweep(job, client, settings, reviewer)
         case Stage.QUEUE:
             return await wait_in_queue(job, client)
         case Stage.DISPATCH:

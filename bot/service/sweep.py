@@ -7,7 +7,6 @@ from bot.github.client import Client
 from bot.github.events import Cause
 from bot.github.posts import Context, GpuOffer, Outcome
 from bot.github.refs import default_branch
-from bot.model import Report
 from bot.policy import CONFIG_PATH, ExecutorKind, parse_policy
 from bot.sandbox.availability import explained
 from bot.sandbox.checkout import Checkout, check_out
@@ -20,7 +19,7 @@ from bot.service.config import choose_config
 from bot.service.currency import is_outdated
 from bot.service.job import Job, Move, Plan, Setback, Stage, could_not_check
 from bot.service.lane.request import Request
-from bot.service.local import LocalReview, untested
+from bot.service.local import LocalReview, Reviewer, untested
 from bot.service.settings import WorkerSettings
 
 # What a workflow may take to build the project's environment.
@@ -29,24 +28,24 @@ SETUP_SECONDS = 1800
 log = logging.getLogger(__name__)
 
 
-async def sweep(job: Job, client: Client, settings: WorkerSettings) -> Move:
+async def sweep(job: Job, client: Client, settings: WorkerSettings, reviewer: Reviewer) -> Move:
     assert job.plan and job.check_id
     if await is_outdated(job, client):
         return Move(job=job.at(Stage.PUBLISH))
     await start_check(client, job.check_id)
     try:
-        review = await _attempt(job, client, settings)
+        review = await _attempt(job, client, settings, reviewer)
     except Unavailable as error:
         why = explained(error)
         log.error("only the rules can run, as %s", why)
-        review = await _attempt(job, client, settings, no_sandbox=why)
+        review = await _attempt(job, client, settings, reviewer, no_sandbox=why)
     if isinstance(review, Request):
         return Move(job=job.at(Stage.DISPATCH, request=review))
     return Move(job=job.at(Stage.PUBLISH, outcome=review))
 
 
 async def _attempt(
-    job: Job, client: Client, settings: WorkerSettings, no_sandbox: str | None = None
+    job: Job, client: Client, settings: WorkerSettings, reviewer: Reviewer, no_sandbox: str | None = None
 ) -> Outcome | Request:
     plan = job.plan
     assert plan
@@ -64,7 +63,7 @@ async def _attempt(
     timeout = settings.timing.git_timeout
     try:
         async with check_out(source, settings.sandbox, links=links, timeout=timeout) as checkout:
-            return await _review(checkout, job, plan, client, settings, no_sandbox)
+            return await _review(checkout, job, plan, client, settings, reviewer, no_sandbox)
     except FetchFailed as error:
         raise Setback(str(error)) from None
     except Stopped as error:
@@ -72,7 +71,13 @@ async def _attempt(
 
 
 async def _review(
-    checkout: Checkout, job: Job, plan: Plan, client: Client, settings: WorkerSettings, no_sandbox: str | None
+    checkout: Checkout,
+    job: Job,
+    plan: Plan,
+    client: Client,
+    settings: WorkerSettings,
+    reviewer: Reviewer,
+    no_sandbox: str | None,
 ) -> Outcome | Request:
     if checkout.fork_point is None:
         return Outcome(report=could_not_check("it shares no history with its base branch", plan.head))
@@ -100,8 +105,14 @@ async def _review(
             runner_wait=policy.gpu.runner_wait,
             context=context,
         )
-    review = LocalReview(checkout, config.content, settings, await _outcomes(job, plan, checkout, settings))
-    report = await _report(review, plan, bool(no_sandbox))
+    run_tests, sandboxed = not (plan.withheld or no_sandbox), settings.confined and not no_sandbox
+    outcomes = await _outcomes(job, plan, checkout, settings)
+    try:
+        report = await reviewer(
+            LocalReview(checkout, config.content, settings, run_tests, sandboxed, outcomes)
+        )
+    except Stopped as error:
+        report = could_not_check(str(error), plan.head)
     return context.around(untested(report, no_sandbox) if no_sandbox and not in_actions else report)
 
 
@@ -111,11 +122,3 @@ async def _outcomes(job: Job, plan: Plan, checkout: Checkout, settings: WorkerSe
     if job.event.cause is Cause.RERUN:
         await discard(*whose)
     return await borrow(*whose, checkout.root.parent) if plan.by_writers else None
-
-
-async def _report(review: LocalReview, plan: Plan, no_sandbox: bool) -> Report:
-    run = review.confined if review.settings.confined and not no_sandbox else review.bare
-    try:
-        return await run(tests=not (plan.withheld or no_sandbox))
-    except Stopped as error:
-        return could_not_check(str(error), plan.head)

@@ -14,6 +14,7 @@ from bot.sandbox.outcomes import expire
 from bot.service.attendance import attend
 from bot.service.job import Job, Stage
 from bot.service.lane.slots import schedule
+from bot.service.local import Reviewer
 from bot.service.queue import Queue
 from bot.service.settings import WorkerSettings
 from bot.service.upkeep.catch_up import catch_up
@@ -33,6 +34,7 @@ class Worker:
     queue: Queue
     app: App
     settings: WorkerSettings
+    reviewer: Reviewer
     stopping: asyncio.Event
 
     async def run(self) -> None:
@@ -90,7 +92,7 @@ class Worker:
 
     async def _attend(self, job: Job) -> None:
         async with self._surviving():
-            await attend(job, self.queue, self.app, self.settings, self.stopping)
+            await attend(job, self.queue, self.app, self.settings, self.reviewer, self.stopping)
 
     @asynccontextmanager
     async def _surviving(self) -> AsyncIterator[None]:

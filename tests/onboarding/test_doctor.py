@@ -75,6 +75,7 @@ def test_sound_installation_passes_and_a_changed_secret_does_not(doctor, github,
         status, checks = doctor("acme/mixer", RANKSWEEP_WEBHOOK_SECRET="another")
         assert (status, failures(checks)) == (1, {"webhook"}) and "the same secret" in checks["webhook"]
 
+    assert "get_pull" not in github.calls, "`--no-worker` took a job"
     with pytest.raises(OSError):
         hosted.open_pull()
     _, checks = doctor("acme/mixer")

@@ -37,6 +37,7 @@ PRYING = """
 
     def test_service_variables_are_not_there():
         assert "RANKSWEEP_PRIVATE_KEY" not in os.environ
+        assert os.environ["RANKSWEEP_CACHE"] == "off"
 
     def test_service_process_is_not_there():
         assert os.readlink("/proc/self/ns/pid") != {pids!r}

@@ -11,11 +11,13 @@ import pytest
 import sqlalchemy as sa
 
 from bot.service.database import jobs, open_database
+from bot.service.local import run_review
 from bot.service.queue import Queue
 from bot.service.run import run_service
 from bot.service.settings import Timing, web_settings, worker_settings
 from tests.service import projects
-from tests.service.postgres import database_url, postgres  # noqa: F401
+from tests.service.canned import CannedReviewer
+from tests.service.postgres import database_url, either_queue, postgres  # noqa: F401
 from tests.standin import wait_until
 from tests.standin.fixtures import github  # noqa: F401
 from tests.standin.serving import own_folders
@@ -23,17 +25,19 @@ from tests.standin.serving import own_folders
 # ruff: noqa: F811
 
 BRISK = Timing(poll=0.03, heartbeat=0.05, first_retry=0.01, longest_retry=0.05, write_gap=0)
+# A real review takes seconds, and polling through them would cost as much as the review.
+PATIENT = replace(BRISK, poll=0.1, heartbeat=0.2)
 REQUIREMENT = "https://files.example/ranksweep-1.0-py3-none-any.whl"
 
 
 class Service:
-    """The service in a thread of this process, where its waits can be short. Reviews are real."""
+    """The service in a thread of this process, where its waits can be short."""
 
-    def __init__(self, github, queue):
-        self.github, self.queue = github, queue
+    def __init__(self, github, queue, reviewer, timing=BRISK):
+        self.github, self.queue, self.reviewer, self._timing = github, queue, reviewer, timing
         self._stop = None
 
-    def start(self, worker=True, env=None, timing=BRISK):
+    def start(self, worker=True, env=None, timing=None):
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         env = {
@@ -45,14 +49,14 @@ class Service:
         }
         env.setdefault("RANKSWEEP_PYTHON", sys.executable)
         env.setdefault("RANKSWEEP_REQUIREMENT", REQUIREMENT)
-        working = replace(worker_settings(env), timing=timing) if worker else None
+        working = worker_settings(env, timing or self._timing) if worker else None
         ready = threading.Event()
 
         async def serve():
             loop, stopping = asyncio.get_running_loop(), asyncio.Event()
             self._stop = lambda: loop.call_soon_threadsafe(stopping.set)
             ready.set()
-            await run_service(self.queue, web_settings(env), working, stopping)
+            await run_service(self.queue, web_settings(env), working, stopping, self.reviewer)
 
         self._thread = ThreadPoolExecutor(1)
         self._running = self._thread.submit(asyncio.run, serve())
@@ -88,16 +92,42 @@ def _listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+@pytest.fixture(scope="session")
+def empty_database(tmp_path_factory):
+    """The bytes of a migrated SQLite file."""
+    file = tmp_path_factory.mktemp("database") / "jobs.db"
+    open_database(f"sqlite:///{file}").dispose()
+    return file.read_bytes()
+
+
 @pytest.fixture
-def queue(tmp_path):
+def queue(tmp_path, empty_database):
+    (tmp_path / "jobs.db").write_bytes(empty_database)
     engine = open_database(f"sqlite:///{tmp_path / 'jobs.db'}")
+    # Commits need not wait for the disk.
+    sa.event.listen(engine, "checkout", lambda db, *_: db.execute("PRAGMA synchronous=OFF"))
     yield Queue(engine)
     engine.dispose()
 
 
 @pytest.fixture
-def service(github, queue):
-    service = Service(github, queue)
+def canned():
+    return CannedReviewer()
+
+
+@pytest.fixture
+def service(github, queue, canned):
+    """With canned reviews. Fetching the pull request, and all else, is real."""
+    yield from _running(Service(github, queue, canned))
+
+
+@pytest.fixture
+def real_service(github, queue):
+    """With real reviews."""
+    yield from _running(Service(github, queue, run_review, PATIENT))
+
+
+def _running(service):
     service.start()
     yield service
     service.stop()

@@ -1,16 +1,16 @@
+from tests.service.canned import FAILING
 from tests.service.lane.site import Site, finish
-from tests.service.storm.people import LOSSY
 from tests.standin import shapes
 from tests.standin.actions import Actions
 from tests.standin.merge_queue import MergeGroup
 
 
-def test_each_group_is_checked_for_what_it_adds_and_nothing_is_said(github, service, repo):
+def test_each_group_is_checked_for_what_it_adds_and_nothing_is_said(github, service, repo, canned):
     site = Site(github, repo)
-    site.configure(fail_on=["warning"])
+    tip = repo.git("rev-parse", "HEAD")
 
-    ahead = MergeGroup(site.hosted, repo.commit({"share.py": LOSSY}))
-    behind = MergeGroup(site.hosted, repo.commit({"README.md": "Words.\n"}), base=ahead.head)
+    ahead = MergeGroup(site.hosted, repo.commit(FAILING))
+    behind = MergeGroup(site.hosted, repo.commit(dict.fromkeys(FAILING)), base=ahead.head)
     service.settle()
 
     assert [
@@ -19,6 +19,10 @@ def test_each_group_is_checked_for_what_it_adds_and_nothing_is_said(github, serv
         [("ranksweep (GPU)", "neutral", []), ("ranksweep", conclusion, [])]
         for conclusion in ("failure", "success")
     ]
+    assert {each.checkout.source.head: each.checkout.compared_with for each in canned.asked} == {
+        ahead.head: tip,
+        behind.head: ahead.head,
+    }
     assert not {"get_pull", "list_comments", "create_comment"} & set(github.calls)
 
 

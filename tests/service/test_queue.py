@@ -6,9 +6,6 @@ import pytest
 from bot.github.events import Cause, Delivery, Event, Repository
 from bot.service.job import Move, Plan, Stage
 from bot.service.worker import QUICK_STAGES
-from tests.service.postgres import either_queue  # noqa: F401
-
-# ruff: noqa: F811
 
 HEAD = "a" * 40
 PLAN = Plan(head=HEAD, base_branch="main")

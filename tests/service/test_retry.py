@@ -6,8 +6,9 @@ import pytest
 from bot.service.job import Job
 from bot.service.retry import MAX_STRIKES, backoff
 from bot.service.settings import Timing
+from tests.service.canned import FAILING
 from tests.service.lane.site import Site, finish
-from tests.service.projects import DOCS, FAILS_ON_TWO
+from tests.service.projects import DOCS
 from tests.standin import wait_until
 from tests.standin.actions import Actions
 from tests.standin.api import OPERATIONS
@@ -25,22 +26,18 @@ def test_losing_the_first_replies_of_every_call_changes_nothing(github, service,
         github.spoil(handler.__name__, applied=True, times=2)
     github.spoil("git")
 
-    pull = hosted.open_pull(repo.commit(FAILS_ON_TWO))
+    pull = hosted.open_pull(repo.commit(FAILING))
     service.settle()
 
     assert [(run.conclusion, len(run.annotations)) for run in pull.checks] == [("failure", 1)]
     assert len(pull.comments) == 1
 
 
-def test_outage_while_publishing_does_not_run_the_tests_again(github, service, hosted, repo, gate):
-    github.spoil("list_comments", status=429, headers={"retry-after": "0"}, times=8)
-    pull = hosted.open_pull(repo.commit(gate.files))
-    gate.open()
-    service.wait_for_stage(pull, "publish")
-    ran = gate.pids
+def test_outage_while_publishing_does_not_run_the_review_again(github, service, hosted, repo, canned):
+    outage = github.spoil("list_comments", status=429, headers={"retry-after": "0"}, times=8)
 
-    assert pull.wait_for_check().conclusion == "success"
-    assert gate.pids == ran
+    assert hosted.open_pull(repo.commit(DOCS)).wait_for_check().conclusion == "success"
+    assert (outage.times, len(canned.asked)) == (0, 1)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +73,7 @@ def test_job_that_can_post_nothing_at_all_still_ends(github, service, hosted, re
 
 
 def test_locked_conversation_does_not_hold_up_the_check(service, hosted, repo):
-    pull = hosted.open_pull(repo.commit(FAILS_ON_TWO))
+    pull = hosted.open_pull(repo.commit(FAILING))
     pull.locked = True
 
     check = pull.wait_for_check()

@@ -1,5 +1,6 @@
 """The commands themselves, as processes."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -7,15 +8,15 @@ from pathlib import Path
 
 import pytest
 
+from bot.model import UsageError
+from bot.service.run import run_service
+from bot.service.settings import web_settings
 from tests.standin import serving
 
 
-def test_stopped_worker_hands_its_review_to_the_next(github, hosted, repo, gate):
-    with serving(github, command=("serve", "--no-worker")):
+def test_stopped_service_hands_its_review_to_the_next_worker(github, hosted, repo, gate):
+    with serving(github, paced=False) as first:
         pull = hosted.open_pull(repo.commit(gate.files))
-    assert github.calls == []
-
-    with serving(github, command=("worker",)) as first:
         gate.wait_for_test()
     assert first.returncode == 0
     gate.wait_for_no_survivor()
@@ -30,11 +31,11 @@ def test_stopped_worker_hands_its_review_to_the_next(github, hosted, repo, gate)
     assert "tests run in the sandbox" in [json.loads(line)["message"] for line in logs.splitlines()]
 
 
-def test_port_in_use_is_a_clear_error(github):
-    taken = {"PORT": github.url.rpartition(":")[2]}
+async def test_port_in_use_is_a_clear_error(github, queue):
+    taken = web_settings(github.environment | {"PORT": github.url.rpartition(":")[2]})
 
-    with pytest.raises(RuntimeError, match=r"exited with 2:\n.*cannot listen on"), serving(github, env=taken):
-        pass
+    with pytest.raises(UsageError, match="cannot listen on"):
+        await run_service(queue, taken, None, asyncio.Event())
 
 
 def test_demo_shows_a_jax_pull_request_fail_then_pass_and_run_on_simulated_gpus():

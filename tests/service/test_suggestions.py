@@ -2,25 +2,19 @@ import math
 
 import pytest
 
-from bot.service import sweep
 from bot.service.publish import SUGGESTION_TRIES
 from tests.github.suggestions.fixes import PATH, finding, report
+from tests.service.canned import reporting
 from tests.service.projects import CONFIG
 
 TEXT = "def test_rows():\n    x = batch(1)\n"
 
 
 @pytest.fixture
-def review(service, hosted, repo, monkeypatch):
-    """The whole service, but for the tests' run."""
-
-    async def found(*_):
-        return report(finding(TEXT, 2, "    x = batch()"))
-
-    monkeypatch.setattr(sweep, "_report", found)
-
+def review(service, hosted, repo):
     def review():
-        pull = hosted.open_pull(repo.commit({PATH: TEXT}))
+        found = reporting(report(finding(TEXT, 2, "    x = batch()")))
+        pull = hosted.open_pull(repo.commit({PATH: TEXT, **found}))
         service.settle()
         assert pull.checks[-1].title == "Depends on the device count: 1 error"
         assert "indivisible" in pull.comments[0].body

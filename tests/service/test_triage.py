@@ -1,42 +1,43 @@
 import pytest
 
-from tests.service.projects import DOCS, PASSING
+from tests.service.canned import NOT_SLOW, SLOW
+from tests.service.projects import DOCS
 
 
 def conclusions(hosted):
     return [run.conclusion for run in hosted.checks]
 
 
-def test_push_stops_the_running_review_and_its_tests(service, hosted, repo, gate):
-    pull = hosted.open_pull(repo.commit(gate.files))
-    gate.wait_for_test()
+def test_push_stops_the_running_review(service, hosted, repo, canned):
+    pull = hosted.open_pull(repo.commit(SLOW))
+    canned.wait_for_start()
     assert pull.checks[0].status == "in_progress"
 
-    pull.push(repo.commit(dict.fromkeys(gate.files)))
+    pull.push(repo.commit(NOT_SLOW))
     service.settle()
 
     assert conclusions(hosted) == ["cancelled", "success"]
     assert hosted.checks[0].title == "Cancelled: another commit was pushed"
-    gate.wait_for_no_survivor()
+    assert canned.running == []
 
 
 @pytest.mark.parametrize(("stop", "resume"), [("close", "reopen"), ("convert_to_draft", "mark_ready")])
-def test_close_or_draft_cancels_and_the_way_back_reviews_again(service, hosted, repo, gate, stop, resume):
-    pull = hosted.open_pull(repo.commit(gate.files))
-    gate.wait_for_test()
+def test_close_or_draft_cancels_and_the_way_back_reviews_again(service, hosted, repo, canned, stop, resume):
+    pull = hosted.open_pull(repo.commit(SLOW))
+    canned.wait_for_start()
 
     getattr(pull, stop)()
     assert pull.wait_for_check().conclusion == "cancelled"
-    gate.wait_for_no_survivor()
+    assert canned.running == []
 
-    gate.open()
+    canned.let_finish()
     getattr(pull, resume)()
     assert pull.wait_for_check(2).conclusion == "success"
 
 
-def test_queued_review_is_cancelled_without_waiting_for_its_turn(service, hosted, repo, gate):
-    ahead = hosted.open_pull(repo.commit(gate.files))
-    gate.wait_for_test()
+def test_queued_review_is_cancelled_without_waiting_for_its_turn(service, hosted, repo, canned):
+    ahead = hosted.open_pull(repo.commit(SLOW))
+    canned.wait_for_start()
     behind = hosted.open_pull(repo.commit(DOCS))
     service.wait_for_stage(behind, "sweep")
     assert behind.checks[0].status == "queued"
@@ -48,7 +49,7 @@ def test_queued_review_is_cancelled_without_waiting_for_its_turn(service, hosted
 
 
 def test_draft_is_not_reviewed(service, hosted, repo):
-    hosted.open_pull(repo.commit(PASSING), draft=True)
+    hosted.open_pull(repo.commit(DOCS), draft=True)
     service.settle()
 
     assert hosted.checks == []
@@ -93,13 +94,13 @@ def test_deliveries_reversed_and_repeated_give_one_review_of_the_newest_commit(g
     assert [(run.head_sha, run.conclusion) for run in hosted.checks] == [(pull.head, "success")]
 
 
-def test_push_whose_delivery_is_lost_is_noticed_before_publishing(github, service, hosted, repo, gate):
-    pull = hosted.open_pull(repo.commit(gate.files))
-    gate.wait_for_test()
+def test_push_whose_delivery_is_lost_is_noticed_before_publishing(github, service, hosted, repo, canned):
+    pull = hosted.open_pull(repo.commit(SLOW))
+    canned.wait_for_start()
     with github.webhooks.held():
-        pull.push(repo.commit(dict.fromkeys(gate.files)))
+        pull.push(repo.commit(NOT_SLOW))
 
-    gate.open()
+    canned.let_finish()
     service.settle()
 
     assert conclusions(hosted) == ["cancelled", "success"]

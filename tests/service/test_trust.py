@@ -1,5 +1,3 @@
-import textwrap
-
 import pytest
 
 from bot.github.events import parse_delivery
@@ -29,12 +27,9 @@ def test_code_runs_only_if_everyone_behind_it_can_write(people, why):
     assert why in withheld if why else withheld is None
 
 
-def test_strangers_code_is_not_run_even_when_a_maintainer_presses_rerun(service, hosted, repo, gate):
-    gate.open()
-    trace = textwrap.dedent(gate.files["tests/test_gate.py"]) + "\ntest_gate()\n"
-    names = ["conftest.py", "sitecustomize.py", "bot/__init__.py", "bot/__main__.py", "tests/test_a.py"]
+def test_strangers_code_is_not_run_even_when_a_maintainer_presses_rerun(service, hosted, repo, canned):
     hosted.permissions["triager"] = "triage"
-    pull = hosted.open_pull(repo.commit(dict.fromkeys(names, trace)), author="triager", fork=True)
+    pull = hosted.open_pull(repo.commit(DOCS), author="triager", fork=True)
     pull.wait_for_check()
 
     pull.rerun()
@@ -42,7 +37,7 @@ def test_strangers_code_is_not_run_even_when_a_maintainer_presses_rerun(service,
 
     assert [run.conclusion for run in pull.checks] == ["action_required"] * 2
     assert "its author, `triager`, has no write access" in check.summary
-    assert gate.pids == []
+    assert [review.run_tests for review in canned.asked] == [False] * 2
     assert pull.comments == []
 
 
@@ -74,7 +69,7 @@ def test_only_a_writers_approval_lets_anyones_code_run():
     assert why_withheld(People("eve", approvers=frozenset({"eve"})), {"ann"})
 
 
-def test_approval_runs_that_commit_and_no_later_one(service, hosted, repo):
+def test_approval_runs_that_commit_and_no_later_one(service, hosted, repo, canned):
     pull = hosted.open_pull(repo.commit(DOCS), author="stranger", fork=True)
     withheld = pull.wait_for_check()
     assert f"`/ranksweep approve {pull.head}`" in withheld.summary
@@ -86,6 +81,9 @@ def test_approval_runs_that_commit_and_no_later_one(service, hosted, repo):
     pull.press(withheld, button="approve")
     service.settle()
     assert [run.conclusion for run in pull.checks] == ["action_required"]
+    # An approval lets the tests run, but does not earn the outcome cache.
+    assert [review.run_tests for review in canned.asked] == [False, True, False]
+    assert [review.outcomes for review in canned.asked] == [None] * 3
 
 
 @pytest.mark.parametrize(

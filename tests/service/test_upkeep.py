@@ -15,7 +15,6 @@ from bot.service.upkeep import retention
 from bot.service.upkeep.chores import Chore, do_if_due
 from tests.github.conftest import client  # noqa: F401
 from tests.service.conftest import BRISK
-from tests.service.postgres import either_queue  # noqa: F401
 from tests.standin import wait_until
 
 # ruff: noqa: F811
@@ -36,7 +35,7 @@ def test_delivery_missed_in_downtime_is_fetched_again_once(github, service, host
     with service.queue.writing() as db:
         db.exec_driver_sql("UPDATE chores SET due_at = 0")
 
-    service.start(timing=replace(BRISK, catch_up=1))
+    service.start(timing=replace(BRISK, catch_up=0.5))
     wait_until(lambda: service.jobs, "the redelivery")
     looks = github.calls.count("list_deliveries")
     wait_until(lambda: github.calls.count("list_deliveries") > looks, "another look")

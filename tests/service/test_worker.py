@@ -34,7 +34,7 @@ async def test_in_a_flood_the_worker_pauses_before_each_job_and_still_takes_it(
     monkeypatch.setattr(type(queue), "claim", claim_three)
     monkeypatch.setattr(asyncio, "sleep", sleep)
     monkeypatch.setattr(Worker, "_attend", attend)
-    worker = Worker(replace(queue, clock=lambda: age), None, SimpleNamespace(timing=Timing()), stopping)
+    worker = Worker(replace(queue, clock=lambda: age), None, SimpleNamespace(timing=Timing()), None, stopping)
 
     await worker._take(QUICK_STAGES, 4)
 

@@ -1,6 +1,8 @@
 """Holds requests, replies and webhooks to GitHub's OpenAPI description. Each method lists what is wrong."""
 
+import gc
 import json
+import re
 from functools import cache
 
 from jsonschema import Draft202012Validator
@@ -10,6 +12,10 @@ from tests.standin.fetch import REST, WEBHOOKS
 
 # GitHub gives these to any call, and the description leaves them out of most.
 _ANYWHERE = {401, 403, 404, 422, 429}
+# Commits, times, ports, UUIDs and tokens differ in every test, in ways that no schema can tell.
+_INCIDENTAL = re.compile(
+    r"[0-9a-f]{40}|[0-9a-f]{20}|T\d\d:\d\d:\d\dZ|127\.0\.0\.1:\d+|[0-9a-f-]{36}|ghs_[\w.-]+"
+)
 
 
 class Description:
@@ -18,8 +24,10 @@ class Description:
             raise FileNotFoundError("GitHub's OpenAPI description is missing: python -m tests.standin.fetch")
         self._rest = json.loads(REST.read_bytes(), object_hook=_admit_null)
         self._webhooks = json.loads(WEBHOOKS.read_bytes())
-        # Validating is slow, and a service that polls gets the same reply again and again.
+        # Validating is slow, and the tests send much the same values again and again.
         self._verdicts = {}
+        # The descriptions are millions of objects, which every full collection would walk.
+        gc.freeze()
 
     def request(self, method, template, query, body):
         operation = self._operation(method, template)
@@ -49,16 +57,16 @@ class Description:
 
     def webhook(self, event, payload):
         hook = self._webhooks["webhooks"][f"{event}-{payload['action']}".replace("_", "-")]
-        schema = {**_json_schema(hook["post"]["requestBody"]), "components": self._webhooks["components"]}
-        return _explained(Draft202012Validator(schema), payload)
+        schema = _json_schema(hook["post"]["requestBody"])
+        return self._faults(schema, payload, Draft202012Validator, self._webhooks)
 
     def _operation(self, method, template):
         return self._rest["paths"].get(template, {}).get(method.lower())
 
-    def _faults(self, schema, value):
-        key = json.dumps([schema, value])
+    def _faults(self, schema, value, kind=OAS30Validator, document=None):
+        key = _INCIDENTAL.sub(lambda match: "0" * len(match[0]), json.dumps([schema, value]))
         if key not in self._verdicts:
-            validator = OAS30Validator({"allOf": [schema], "components": self._rest["components"]})
+            validator = kind({"allOf": [schema], "components": (document or self._rest)["components"]})
             self._verdicts[key] = _explained(validator, value)
         return self._verdicts[key]
 

@@ -47,7 +47,7 @@ class StandIn:
         self.repositories, self.calls, self.violations, self._faults = {}, [], [], {}
         self._parts = {}
         # From an operation's name to a fault or None, for calls that `spoil` leaves alone.
-        self.weather = lambda operation: None
+        self.random_fault = lambda operation: None
 
     def __enter__(self):
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -166,7 +166,7 @@ class StandIn:
     def _due_fault(self, name):
         fault = self._faults.get(name)
         if fault is None or fault.times <= 0:
-            return self.weather(name)
+            return self.random_fault(name)
         if fault.skip:
             fault.skip -= 1
             return None

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 from tests.standin.waiting import wait_until
 
@@ -18,8 +19,11 @@ def own_folders(github):
 
 
 @contextmanager
-def serving(github, python=sys.executable, command=("serve",), env=None):
-    """Yields the process. Its `log` is a path. With no `python`, it builds the project's environment."""
+def serving(github, python=sys.executable, command=("serve",), env=None, paced=True):
+    """Yields the process. Its `log` is a path. With no `python`, it builds the project's environment.
+
+    If not `paced`, it is `serve` with no pause between writes to GitHub.
+    """
     log = github.folder / f"service-{github.next_id()}.log"
     # Settings for a real App, or a proxy, in the caller's shell must not reach this one.
     inherited = {k: v for k, v in os.environ.items() if not re.fullmatch(r"(?i)RANKSWEEP_.*|.*_proxy", k)}
@@ -31,7 +35,8 @@ def serving(github, python=sys.executable, command=("serve",), env=None):
             raise RuntimeError(f"ranksweep {command[0]} exited with {process.returncode}:\n{log.read_text()}")
         return re.search(r"listening on (\S+/webhook)|reviewing as", log.read_text())
 
-    with running([sys.executable, "-m", "bot", *command], log, cwd=github.folder, env=settings) as process:
+    program = ["-m", "bot", *command] if paced else ["-P", Path(__file__).with_name("unpaced.py")]
+    with running([sys.executable, *program], log, cwd=github.folder, env=settings) as process:
         if url := wait_until(started, "the service to start")[1]:
             github.webhooks.url = url
         yield process

@@ -8,6 +8,7 @@ from github import Auth, GithubException, GithubIntegration
 from github.Installation import Installation
 from github.Repository import Repository
 
+from bot.github.client import signing_key
 from bot.model import UsageError
 from bot.onboarding import api, stored
 from bot.onboarding.doctor import host, repository, webhook
@@ -70,7 +71,8 @@ class Examination:
             return absent
         number = settings.whole_number(stored.APP_ID, env[stored.APP_ID], range(1, 2**63))
         api_url = settings.address(env, stored.API_URL, "https://api.github.com")
-        app = GithubIntegration(auth=Auth.AppAuth(number, settings.private_key(env)), **api.options(api_url))
+        key = signing_key(settings.private_key(env))
+        app = GithubIntegration(auth=Auth.AppAuth(number, lambda: key), **api.options(api_url))
         try:
             known_as = app.get_app().name
         except GithubException as error:

@@ -3,17 +3,16 @@
 import itertools
 
 from bot.github.comment import MARKER
+from bot.model import Report
 from tests.conftest import Repo
+from tests.projects import LOSSY
+from tests.service.canned import FINDING, reporting
 from tests.service.projects import CONFIG
 from tests.standin.repository import MAINTAINER
 
 OUTSIDER = "outsider"
-# A rule judges this alone, and no test reaches it, so a review takes no sweep.
-LOSSY = """
-    def share(items, rank, world_size):
-        each = len(items) // world_size
-        return items[rank * each : (rank + 1) * each]
-    """
+# The flaw is one that a rule finds and no test reaches, so a real review of it takes no sweep.
+CANNED = Report(verdict="failed", findings=[FINDING.model_copy(update={"path": "share.py"})])
 
 
 class People:
@@ -22,7 +21,7 @@ class People:
         self._clone = Repo(github.folder / "clone")
         self._base = self._clone.commit({CONFIG: "fail_on: [error, warning]\n"})
         self._sound = self._clone.commit({"README.md": "Words.\n"})
-        self._flawed = self._clone.commit({"share.py": LOSSY})
+        self._flawed = self._clone.commit({"share.py": LOSSY, **reporting(CANNED)})
         self._repositories = [
             github.add_repository(f"acme/r{n}", self._clone.root, self._base) for n in range(3)
         ]
@@ -50,16 +49,18 @@ class People:
         }
         return self._random.choices(list(deeds), list(deeds.values()))[0]()
 
-    def wrongs(self):
+    def problems(self):
         for repository in self._repositories:
             for run in repository.checks:
                 if run.status != "completed":
                     yield f"{repository.name}: check {run.external_id} is left {run.status}"
         for pull in self.pulls:
-            yield from (f"{pull.repository.name}#{pull.number}: {wrong}" for wrong in self._wrongs(pull))
+            yield from (
+                f"{pull.repository.name}#{pull.number}: {problem}" for problem in self._problems(pull)
+            )
         yield from (f"{each} has not one reaction" for each in self.commands if len(each.reactions) != 1)
 
-    def _wrongs(self, pull):
+    def _problems(self, pull):
         comments = [comment.body for comment in pull.comments if comment.body.startswith(MARKER)]
         # Not only in the end: a second one that was deleted has notified everyone.
         if (posted := sum(comment.body.startswith(MARKER) for comment in pull.comments + pull.deleted)) > 1:

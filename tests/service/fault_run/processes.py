@@ -5,18 +5,19 @@ import os
 import socket
 import sys
 
-from tests.service.storm.process import serve
+from tests.service.fault_run.process import serve
 from tests.standin import wait_until
 from tests.standin.serving import own_folders
 
 ROLES = ("webhook", "worker", "worker", "worker")
 # Importing the service anew would cost more than all that a process does before it is killed.
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["tests.service.storm.run", "tests.service.postgres", "psycopg"])
+_FORKS.set_forkserver_preload(["tests.service.fault_run.run", "tests.service.postgres", "psycopg"])
 
 
-class Fleet:
-    def __init__(self, github, database_url):
+class Processes:
+    def __init__(self, github, database_url, reviewer):
+        self._reviewer = reviewer
         with socket.create_server(("127.0.0.1", 0)) as free:
             self._port = free.getsockname()[1]
         github.webhooks.url = f"http://127.0.0.1:{self._port}/webhook"
@@ -61,6 +62,6 @@ class Fleet:
         wait_until(listens, "the webhook to listen")
 
     def _start(self, role):
-        process = _FORKS.Process(target=serve, args=(role, self._env, self.log))
+        process = _FORKS.Process(target=serve, args=(role, self._env, self.log, self._reviewer))
         process.start()
         return process

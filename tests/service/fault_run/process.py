@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from dataclasses import replace
 
 from bot.service.database import open_database
 from bot.service.queue import Queue
@@ -11,12 +10,14 @@ from bot.service.settings import database_url, web_settings, worker_settings
 from bot.service.timing import Timing
 
 TIMING = Timing(
-    poll=0.1, lease=3, heartbeat=0.3, first_retry=0.1, longest_retry=1, write_gap=0, api_timeout=2, catch_up=5
+    poll=0.1, lease=3, heartbeat=0.3, first_retry=0.1, longest_retry=1, write_gap=0, api_timeout=2, catch_up=3
 )
 
 
-def serve(role, env, log):
+def serve(role, env, log, reviewer):
     logging.basicConfig(filename=log, level=logging.INFO, format="%(asctime)s %(process)d %(message)s")
     webhook = web_settings(env) if role == "webhook" else None
-    worker = None if webhook else replace(worker_settings(env), timing=TIMING)
-    asyncio.run(run_service(Queue(open_database(database_url(env))), webhook, worker, asyncio.Event()))
+    worker = None if webhook else worker_settings(env, TIMING)
+    asyncio.run(
+        run_service(Queue(open_database(database_url(env))), webhook, worker, asyncio.Event(), reviewer)
+    )
