@@ -22,6 +22,7 @@ from benchmarks.selection import Cost, compile_ranksweep, is_proportional
 from bot.analysis.cache import VARIABLE
 from bot.policy import Policy
 from bot.review import review
+from bot.run.executor import LocalExecutor
 from bot.selection.change import read_change
 
 LIBRARY = """import jax
@@ -69,7 +70,8 @@ def measure(tests: int, per_file: int) -> tuple[Cost, Cost]:
         root, policy = Path(scratch).resolve(), Policy(counts=(1, 2, 4))
         generate(root, tests, per_file)
         started = time.perf_counter()
-        report = review(read_change(root, root, ["."], None, policy), policy, Path(sys.executable), note)
+        with LocalExecutor(Path(sys.executable), policy, note) as executor:
+            report = review(read_change(root, root, ["."], None, policy), policy, executor)
         search = time.perf_counter() - started - verdict
     peak = (
         max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))

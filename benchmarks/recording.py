@@ -18,12 +18,12 @@ from pathlib import Path
 
 from bot.analysis.codebase import Codebase
 from bot.analysis.git import find_root
-from bot.diagnose.differences import differences
-from bot.diagnose.losses import losses
+from bot.diagnose.examine import detect
 from bot.model import Status
 from bot.policy import Policy
-from bot.run.interpreter import Interpreter
-from bot.run.sweeper import Sweeper
+from bot.run.executor import LocalExecutor
+from bot.run.requests import Budget, Mode, requests_for
+from bot.run.topology import plain
 from bot.selection.select import select_named
 
 CASES = Path(__file__).parents[1] / "tests" / "cases"
@@ -32,27 +32,29 @@ DEFAULT_FILES = ("values/test_faulty.py", "values/test_sound.py", "replay/test_s
 
 def sweep(file: Path, python: Path, record: bool) -> float:
     head, policy = Codebase(find_root(file.parent)), Policy(budget=3600)
-    targets = select_named(head, [str(file)], file.parent, policy).entries
+    entries, topologies = (
+        select_named(head, [str(file)], file.parent, policy).entries,
+        plain(policy.all_counts),
+    )
+    requests = requests_for(entries, dict.fromkeys(topologies), head, Mode.RECORDED if record else Mode.PLAIN)
     start = time.perf_counter()
-    with Interpreter(python) as interpreter:
-        sweeper = Sweeper(head, interpreter, policy, lambda text: None)
-        grid = sweeper.sweep("", targets, dict.fromkeys(policy.all_counts), record=record)
-    if record:
-        [*differences(grid), *losses(grid)]
+    with LocalExecutor(python, policy, lambda text: None) as executor:
+        grid = executor.run(requests, Budget("", policy.budget))
+    detect(grid, entries, topologies, head)
     spent = time.perf_counter() - start
-    if not any(result.status is Status.PASSED for result in grid.runs[1].tests.values()):
+    if not any(result.status is Status.PASSED for result in grid.results):
         sys.exit(f"no test of {file} passed, so there is nothing to time")
     return spent
 
 
 def measure(file: Path, python: Path, pairs: int) -> None:
-    walls, plain = [], []
+    walls, unrecorded = [], []
     for pair in range(pairs):
         spent = {record: sweep(file, python, record) for record in (pair % 2 == 0, pair % 2 != 0)}
         walls.append(spent[True] / spent[False])
-        plain.append(spent[False])
+        unrecorded.append(spent[False])
     print(
-        f"{file.name}: plain {statistics.median(plain):.1f} s; recorded x{statistics.median(walls):.2f} "
+        f"{file.name}: plain {statistics.median(unrecorded):.1f} s; recorded x{statistics.median(walls):.2f} "
         f"({min(walls):.2f} to {max(walls):.2f})",
         flush=True,
     )

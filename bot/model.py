@@ -7,6 +7,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from bot.probe.protocol import Location as Location
+
 
 class UsageError(Exception):
     """The command line or the config is wrong. The message is for the user."""
@@ -74,16 +76,6 @@ class Platform(StrEnum):
 
 class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True)
-
-
-class Location(Frozen):
-    """A line of the project. The path is relative to the repository's root."""
-
-    path: str
-    line: int
-
-    def __str__(self) -> str:
-        return f"{self.path}:{self.line}"
 
 
 class Fix(Frozen):

@@ -1,50 +1,106 @@
-"""The whole review of one checkout. It knows nothing of GitHub."""
+"""The steps of one review of a checkout. It knows nothing of GitHub."""
 
 import math
+import time
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
-from bot.diagnose.findings import conclude
-from bot.diagnose.lab import Lab
-from bot.diagnose.reading import apply_rules
-from bot.diagnose.reporting import write_report
-from bot.fixes.mender import Mender
-from bot.model import Report
+from bot.diagnose.base import compare_with_base
+from bot.diagnose.confirm import confirm
+from bot.diagnose.examine import Examined, detect, failing_tests, unconfirmed_failures
+from bot.diagnose.grouping import without_consequences
+from bot.diagnose.placing import place_evidence
+from bot.diagnose.static import apply_rules
+from bot.diagnose.suppress import Suppressions
+from bot.diagnose.unchecked import checked, unchecked
+from bot.fixes.finder import FixFinder
+from bot.model import Report, Unchecked
 from bot.policy import Policy
-from bot.run.gpus import Gpus
-from bot.run.interpreter import Interpreter
-from bot.run.survey import survey
-from bot.run.sweeper import Progress
+from bot.render.report import findings_of, write_report
+from bot.run.requests import Budget, Executor, Mode, carry_out, requests_for
+from bot.run.results import Grid
+from bot.run.topology import plain
 from bot.selection.change import Change
+from bot.selection.downstream import triggered
+from bot.selection.entries import Entry
 from bot.selection.extra_tests import ExtraTests
+
+# The service and the workflow allow a review this many times its `budget`.
+BUDGETS = 3
 
 
 def review(
     change: Change,
     policy: Policy,
-    python: Path | None,
-    progress: Progress,
-    gpus: Gpus | None = None,
-    also: ExtraTests | None = None,
+    executor: Executor | None,
+    extra: ExtraTests | None = None,
     deadline: float = math.inf,
-    started: Interpreter | None = None,
 ) -> Report:
-    """With no interpreter, only the rules are applied and none of the project's code runs."""
-    # The subject is the change, and the tests that it reaches.
-    change = replace(change, selection=also.selection) if also else change
-    head = change.head
-    with Interpreter.of(python or Path(), started) as interpreter:
-        lab = Lab(change, policy, python, interpreter, progress, gpus, deadline)
-        # Run the tests at every count, and see again in a new process whatever differs.
-        grid = survey(lab.sweeper(head), lab.targets, lab.all_counts, lab.cache)
-        seen = lab.examine(grid)
-        # Ask whether the base commit has it too.
-        symptoms = lab.compare_with_base(seen.symptoms)
-        # Read the code for what no test showed.
-        rules = apply_rules(change, grid, symptoms, policy)
-        # Try edits in a scratch copy. The smallest that makes the tests pass names the cause, and is the fix.
-        mender = Mender(lab, grid, rules)
-        # Join what was suspected with what was seen: one finding for each cause.
-        findings, suppressed = conclude(symptoms, rules, grid, head, mender)
-    # Run the downstream suites, say what was not checked, and give the verdict.
-    return write_report(lab, grid, seen, rules, findings, suppressed, also)
+    """With no executor, only the rules are applied. No edit is tried after `deadline` (wall clock)."""
+    started, head, gpus = time.time(), change.head, executor.gpus if executor else None
+
+    # Select: the tests that the change reaches, and the downstream suites that it sets off.
+    change = replace(change, selection=extra.selection) if extra else change
+    suites = list(triggered(change, policy, extra.suites if extra else ()))
+
+    # Run, detect, confirm, and compare with the base.
+    tests = _examine(change.selection.entries if executor else (), change, policy, executor)
+    sweeps = [tests, *(_examine([suite], change, policy, executor) for suite in suites if gpus)]
+
+    # Read the code for what no test showed, and join what is suspected with what was seen.
+    rules = apply_rules(change, tests.grid, tests.evidence, policy)
+    evidence, static = place_evidence(tests.evidence, rules, tests.grid, head)
+    evidence = without_consequences(evidence)
+
+    # Find the cause: the smallest edit that makes the tests pass names the line, and is the fix.
+    comments, finder = Suppressions(head), FixFinder(change, policy, tests, rules)
+    muted = [each for each in evidence if comments.silence(each, finder.likely_causes(each))]
+    # Trying edits gets only the time that the verdict has left over, so it never costs the report.
+    left = min(deadline, started + BUDGETS * policy.budget) - time.time()
+    seconds = min(policy.gpu.fix_budget if gpus else policy.fix_budget, left)
+    evidence = finder.with_fixes([each for each in evidence if each not in muted], executor, seconds)
+    evidence += [each for sweep in sweeps[1:] for each in sweep.evidence]
+    muted += [each for each in evidence if comments.cover(each.kind, [each.location])]
+    evidence = [each for each in evidence if each not in muted]
+    causes = {place for each in (*evidence, *muted) for place in each.causes}
+    static = [each for each in static if each.location not in causes]
+    fixes = {each: finder.likely_fix(each) for each in static if not comments.silence(each)}
+
+    # Report.
+    findings = findings_of(evidence, fixes, change, gpus)
+    suppressed = findings_of(muted, {each: None for each in static if each not in fixes}, change, gpus)
+    why = "needs a GPU: downstream suites run only with --gpu"
+    not_run = [Unchecked(what=suite.id, why=why, needs_gpu=True) for suite in reversed(suites) if not gpus]
+    not_run += [
+        *(change.selection.unchecked if executor else ()),
+        *(extra.missing(tests.grid.defined) if extra else ()),
+    ]
+    return write_report(
+        change, policy, gpus, sweeps, rules, findings, suppressed, not_run, static_only=not executor
+    )
+
+
+def _examine(entries: Sequence[Entry], change: Change, policy: Policy, executor: Executor | None) -> Examined:
+    """Each step has a budget of its own, so that a long sweep leaves time to confirm what it found."""
+    counts = (entries[0].counts if entries else ()) or policy.counts
+    policy = policy.model_copy(update={"counts": counts})
+    policy = executor.gpus.narrow(policy) if executor and executor.gpus else policy
+    if not executor or not entries or not policy.counts:
+        return Examined(entries, counts, Grid(), (), (), 0)
+    head, counted = change.head, plain(policy.counts)
+
+    requests = requests_for(entries, dict.fromkeys(plain(policy.all_counts)), head, Mode.SURVEY)
+    grid = executor.run(requests, Budget("sweeping", policy.budget))
+    detected = detect(grid, entries, counted, head)
+    evidence, doubts = carry_out(confirm(detected, grid, head), executor, Budget("confirming", policy.budget))
+    executor.discard(unconfirmed_failures(grid, counted, evidence))
+    if change.base:
+        evidence = carry_out(
+            compare_with_base(evidence, change.base),
+            executor,
+            Budget("comparing with the base", policy.budget),
+        )
+
+    failing = failing_tests(detected)
+    open_ = [*unchecked(grid, entries, counted, failing), *doubts]
+    return Examined(entries, counts, grid, evidence, open_, checked(grid, failing, failing_tests(evidence)))

@@ -12,8 +12,12 @@ from hypothesis import settings
 
 from bot.analysis.codebase import Codebase
 from bot.model import Report
-from bot.policy import CONFIG_PATH
 
+# The projects in `tests/cases`, and the counts that each is reviewed at.
+CASES = {"cuda": "1,2", "fixes": "1,4", "fixes_of_ranks": "2,4", "launchers": "2,3", "loud": "1,2,4"}
+CASES |= {"rank_values": "1,3", "ranks": "2,4", "replay": "1,2,4,8", "shortcuts": "1,2,4", "values": "1,4"}
+# The interpreter that runs their tests. `make compat` names others.
+PYTHON = os.environ.get("PROJECT_PYTHON", sys.executable)
 # No test may meet the outcomes of another, or leave any in the home folder.
 os.environ["RANKSWEEP_CACHE"] = "off"
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -56,7 +60,7 @@ class Repo:
     def command(self, *args):
         """The search for fixes reruns tests, so it is on only where a test asks for it."""
         search = [] if self.searches else ["--no-fix-search"]
-        return [sys.executable, "-I", "-m", "bot", "check", "--python", sys.executable, *search, *args]
+        return [sys.executable, "-I", "-m", "bot", "check", "--python", PYTHON, *search, *args]
 
     def check(self, *args, cwd="", **env):
         """The real command. Our own pytest plugins would only slow the project's start."""
@@ -102,28 +106,26 @@ def pinned(request):
     return compare
 
 
+def case_repo(folder, name):
+    """A project of `tests/cases`, as one new commit."""
+    repo = Repo(folder / "repo")
+    repo.searches = name.startswith("fixes")
+    shutil.copytree(Path(__file__).with_name("cases") / name, repo.root, dirs_exist_ok=True)
+    repo.git("switch", "-qc", "change")
+    repo.commit()
+    return repo
+
+
 @pytest.fixture(scope="session")
 def reviewed(tmp_path_factory, pinned):
-    """The report on a project of `tests/cases`, as one new commit. No shortcut may have changed it."""
+    """The report on a project of `tests/cases`, which must be the pinned one."""
 
-    def review(name, *args, **env):
-        repo = Repo(tmp_path_factory.mktemp(name) / "repo")
-        shutil.copytree(Path(__file__).with_name("cases") / name, repo.root, dirs_exist_ok=True)
-        repo.git("switch", "-qc", "change")
-        repo.commit()
-        report = repo.report(*args, **env)
-        own, plain = repo.root / CONFIG_PATH, repo.root.with_name("plain.yml")
-        plain.write_text(f"{own.read_text() if own.exists() else ''}\nshortcuts: false\n")
-        assert _said(report) == _said(repo.report(*args, "--config", str(plain), **env))
-        return report if report.static_only else pinned(name, report)
+    def review(name, **env):
+        return pinned(
+            name, case_repo(tmp_path_factory.mktemp(name), name).report("--counts", CASES[name], **env)
+        )
 
     return review
-
-
-def _said(report):
-    """Less the words that tell of one run, such as which rank was the first to raise."""
-    findings = {"findings": {"__all__": {"message", "traceback"}}}
-    return report.model_dump(exclude={**findings, "unchecked": {"__all__": {"why"}}})
 
 
 @pytest.fixture

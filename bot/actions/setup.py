@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from bot.render.annotations import inert
-from bot.run.command import run_command, shell
+from bot.run.shell import run_command, shell
 
 
 class SetupFailed(Exception):

@@ -9,23 +9,23 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from bot.analysis.git import GitError, find_root
 from bot.cli.head_start import named_python
-from bot.diagnose.ahead import reading_ahead
+from bot.cli.rules_ahead import applying_rules_ahead
 from bot.fixes.worktree import apply_fixes
 from bot.model import Report, UsageError
 from bot.policy import CONFIG_PATH, MAX_CONFIG_BYTES, MAX_COUNT, Policy, parse_policy
 from bot.render import FORMATS
 from bot.render.terminal import applied
 from bot.review import review
-from bot.run.discovery import NoGpu, find_gpus
-from bot.run.sweeper import Progress
+from bot.run.executor import LocalExecutor
+from bot.run.gpu_discovery import NoGpu, find_gpus
 from bot.selection.change import read_change
 from bot.selection.extra_tests import ExtraTests
 
@@ -76,13 +76,18 @@ def run(options: argparse.Namespace) -> int:
         policy = _policy(root, options.config, options.counts)
         policy = policy.model_copy(update={"fix_budget": 0}) if options.no_fix_search else policy
         python = None if options.static_only else find_python(options.python, root, os.environ)
-        with nullcontext() if options.paths else reading_ahead(root, options.base, policy):
+        with nullcontext() if options.paths else applying_rules_ahead(root, options.base, policy):
             change = read_change(root, cwd, options.paths, options.base, policy)
-            also = ExtraTests(change, list(_expanded(options.also)), cwd, policy)
+            extra = ExtraTests(change, list(_expanded(options.also)), cwd, policy)
             gpus = find_gpus(os.environ) if options.gpu else None
-            with _progress() as progress:
-                deadline = time.time() + options.suites_within
-                report = review(change, policy, python, progress, gpus, also, deadline, options.interpreter)
+            deadline = time.time() + options.suites_within
+            with _progress() as progress, ExitStack() as running:
+                executor = python and LocalExecutor(
+                    python, policy, progress, gpus, deadline, options.interpreter
+                )
+                report = review(
+                    change, policy, running.enter_context(executor) if executor else None, extra, deadline
+                )
     except NoGpu as error:
         report = Report.could_not_check("the GPUs", f"no GPU was found: {error}")
         report = report.model_copy(update={"head": change.head_commit})
@@ -127,7 +132,7 @@ def _policy(root: Path, file: Path | None, counts: str | None) -> Policy:
 
 
 def find_python(given: str | None, root: Path, env: Mapping[str, str]) -> Path:
-    """Links are kept: resolving one would leave its virtual environment."""
+    """Finds the project's interpreter. Links are kept, as resolving one would leave its environment."""
     if given:
         if not (named := named_python(given)):
             raise UsageError(f"--python {given}: no such interpreter")
@@ -144,8 +149,8 @@ def find_python(given: str | None, root: Path, env: Mapping[str, str]) -> Path:
 
 
 @contextmanager
-def _progress() -> Iterator[Progress]:
-    """One line that rewrites itself, on a terminal only."""
+def _progress() -> Iterator[Callable[[str], None]]:
+    """Shows one line that rewrites itself, on a terminal only."""
 
     def show(text: str) -> None:
         if sys.stderr.isatty():

@@ -12,7 +12,7 @@ from bot.run.interpreter import Interpreter
 
 @contextmanager
 def head_start(arguments: Sequence[str]) -> Iterator[Interpreter | None]:
-    """For the arguments of `check`. A wrong guess is left unused."""
+    """Starts the interpreter that the arguments of `check` seem to name. A wrong guess is left unused."""
     if not (python := likely_python(arguments, os.environ)):
         yield None
         return
@@ -36,6 +36,6 @@ def likely_python(arguments: Sequence[str], env: Mapping[str, str]) -> Path | No
 
 
 def named_python(given: str) -> Path | None:
-    """A program, or the folder of an environment. Links are kept: resolving one would leave it."""
+    """Finds a program, or the one in an environment's folder. Links are kept, to stay in the environment."""
     found = shutil.which(given) or shutil.which(os.path.join(given, "bin/python"))
     return Path(found).absolute() if found else None

@@ -1,1 +1,1 @@
-"""Turns outcomes into findings: detect, confirm, compare with the base, place and group."""
+"""Turns results into evidence, and evidence into causes. Nothing here runs the project's code."""

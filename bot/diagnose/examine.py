@@ -1,52 +1,51 @@
-"""From a sweep's outcomes to confirmed symptoms."""
+"""Detects evidence in a sweep's results, and sums up what the sweep has shown."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from bot.analysis.codebase import Codebase
-from bot.diagnose.confirm import Rerun, confirm
-from bot.diagnose.differences import differences
-from bot.diagnose.failures import failures
-from bot.diagnose.losses import losses
-from bot.diagnose.symptom import Sign, Symptom
-from bot.diagnose.unchecked import unchecked, was_checked
-from bot.model import Location, Unchecked
-from bot.rules.expectation import expects_count
-from bot.run.results import Grid
-from bot.selection.entries import PytestEntry
+from bot.diagnose.evidence import Evidence, NotChecked
+from bot.diagnose.judges import JUDGES
+from bot.run.results import Grid, passing
+from bot.run.topology import Topology
+from bot.selection.entries import Entry
 
 
 @dataclass(frozen=True)
-class Examination:
-    symptoms: list[Symptom]
-    unchecked: list[Unchecked]
-    # How many tests the sweep can speak for.
+class Examined:
+    """Some entries' results, with the evidence that was confirmed in them and what they leave open."""
+
+    entries: Sequence[Entry]
+    # The counts that they were to run at, whether or not there are as many GPUs.
+    counts: Sequence[int]
+    grid: Grid
+    evidence: Sequence[Evidence]
+    unchecked: Sequence[NotChecked]
+    # How many tests the results can speak for.
     checked: int
 
 
-def examine(
-    grid: Grid, targets: Sequence[PytestEntry], counts: Sequence[int], head: Codebase, rerun: Rerun
-) -> Examination:
-    defined = grid.defined
-    loud = list(failures(grid, counts))
-    failing = {symptom.test for symptom in loud}
-    # A passing test that computes its expectation from the count has said that the value depends on it.
-    silent = [
-        s
-        for s in differences(grid, counts)
-        if s.test in failing or not any(expects_count(head, at) for at in _testers(s, grid, defined[s.test]))
-    ]
-    symptoms, doubts = confirm([*loud, *silent, *losses(grid)], grid, rerun)
-    shown = {symptom.test for symptom in symptoms if symptom.sign is Sign.FAILURE}
-    return Examination(
-        symptoms=symptoms,
-        unchecked=[*unchecked(grid, targets, counts, failing), *doubts],
-        checked=len(shown) + sum(was_checked(grid.row(test)) for test in defined.keys() - failing),
-    )
+def detect(
+    grid: Grid, entries: Sequence[Entry], counted: Collection[Topology], head: Codebase
+) -> list[Evidence]:
+    by_id = {entry.id: entry for entry in entries}
+    found = [each for judge in JUDGES for each in judge.detect(grid, by_id, counted)]
+    failing = failing_tests(found)
+    return [each for each in found if each.test in failing or not each.is_expected(grid, head)]
 
 
-def _testers(symptom: Symptom, grid: Grid, defined: Location) -> set[Location]:
-    """The test, and the functions of it that made the call in its ranks."""
-    calls = grid.row(symptom.test)[symptom.failing[0]].calls
-    joints = (call.joint for call in calls if call.function == symptom.name)
-    return {defined, *(joint.tester for joint in joints if joint and joint.tester)}
+def failing_tests(evidence: Sequence[Evidence]) -> set[str]:
+    return {each.test for each in evidence if each.failure}
+
+
+def unconfirmed_failures(
+    grid: Grid, counted: Collection[Topology], confirmed: Sequence[Evidence]
+) -> set[str]:
+    """Gives the tests that failed above a topology on which they pass, and were not seen to do so again."""
+    rows = ((test, grid.row(test)) for test in grid.defined.keys() - failing_tests(confirmed))
+    return {
+        test
+        for test, row in rows
+        for passed in passing(row)[:1]
+        if any(result.status.is_failure and on > passed and on in counted for on, result in row.items())
+    }

@@ -1,4 +1,4 @@
-"""`# ranksweep: ignore[kind] reason`."""
+"""Reads the comments that suppress a finding: `# ranksweep: ignore[kind] reason`."""
 
 import io
 import re
@@ -8,7 +8,9 @@ from contextlib import suppress
 from functools import cache
 
 from bot.analysis.codebase import Codebase, Unreadable
+from bot.diagnose.evidence import Evidence
 from bot.model import Kind, Location
+from bot.rules.evidence import StaticEvidence
 
 _COMMENT = re.compile(r"#\s*ranksweep\s*:\s*ignore\s*\[([^\]]*)\]", re.IGNORECASE)
 _NOT_CODE = (tokenize.COMMENT, tokenize.NL, tokenize.INDENT, tokenize.DEDENT, tokenize.ENCODING)
@@ -18,6 +20,14 @@ class Suppressions:
     def __init__(self, head: Codebase) -> None:
         self._head = head
         self._of_file = cache(self._read)
+
+    def silence(self, evidence: Evidence | StaticEvidence, causes: Iterable[Location] = ()) -> bool:
+        """Whether a comment is on its line or a likely cause; on its function, or its test or traceback."""
+        if isinstance(evidence, StaticEvidence):
+            return self.cover(
+                evidence.kind, [evidence.location, Location(evidence.location.path, evidence.span.start)]
+            )
+        return self.cover(evidence.kind, [evidence.location, evidence.defined, *evidence.trail, *causes])
 
     def cover(self, kind: Kind, places: Iterable[Location]) -> bool:
         return any(
@@ -36,7 +46,7 @@ class Suppressions:
 
 
 def suppressed_lines(source: bytes) -> Iterator[tuple[set[str], range]]:
-    """A comment covers the statement that it is in or above. A def and its decorators are one statement."""
+    """Yields each comment's kinds, and the lines of the statement at or below it, decorators included."""
     kinds: set[str] = set()
     start, opening = 0, ""
     for token in tokenize.tokenize(io.BytesIO(source).readline):

@@ -1,4 +1,4 @@
-"""The one word that the exit status and the check are made from."""
+"""Decides the verdict, from which the exit status and the check's conclusion follow."""
 
 from collections.abc import Collection, Sequence
 

@@ -1,13 +1,13 @@
-"""What a finding says once the search has ended: its line, and the fix that may be offered."""
+"""Decides, once the search has ended, on the line that a finding points at and the fix that it offers."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bot.diagnose.symptom import Sign, Symptom
+from bot.diagnose.evidence import Evidence
 from bot.fixes.blame import Blame, blame
+from bot.fixes.case import FixCase, Solution
 from bot.fixes.context import EditContext
 from bot.fixes.edit import Edit
-from bot.fixes.problem import Problem, Remedy
 from bot.model import Fix, Kind, Location, listed
 
 # Candidates that cost no more than this above the best are about as likely.
@@ -18,41 +18,43 @@ def likeliest(edits: Sequence[Edit]) -> list[Edit]:
     return [edit for edit in edits if edit.cost <= edits[0].cost + _AS_LIKELY]
 
 
-def with_blame(symptom: Symptom, found: Blame | None) -> Symptom:
+def with_blame(evidence: Evidence, found: Blame | None) -> Evidence:
     if not found or not found.evidence:
-        return symptom
+        return evidence
     reason = f"The test asks for no devices. The library takes them all, and {found.evidence}."
-    return replace(symptom, location=found.location, detail=_with_reason(symptom, reason))
+    return replace(evidence, location=found.location, reason=reason)
 
 
-def placed(symptom: Symptom, problem: Problem) -> Symptom:
-    remedy, lead = problem.remedy or _unfinished(problem, symptom.location), problem.lead
-    if remedy and (fix := fix_of(remedy, problem.context)):
-        return replace(_moved(symptom, remedy.edit, problem.context), fix=fix)
-    if lead and symptom.sign is Sign.FAILURE and symptom.kind is not Kind.FAILS_AT_SCALE:
-        moved = _moved(symptom, lead.edit, problem.context)
-        told = f"No fix is offered: to {_summary(lead.edit)} gets past this failure, but {lead.why_not}."
-        return replace(moved, detail=f"{moved.detail}\n{told}")
-    return symptom
+def placed(evidence: Evidence, case: FixCase) -> Evidence:
+    solution, partial = case.solution or _unfinished(case, evidence.location), case.partial
+    if solution and (fix := fix_of(solution, case.context)):
+        return replace(_moved(evidence, solution.edit, case.context), fix=fix)
+    if partial and evidence.failure and evidence.kind is not Kind.FAILS_AT_SCALE:
+        moved = _moved(evidence, partial.edit, case.context)
+        told = (
+            f"No fix is offered: to {_summary(partial.edit)} gets past this failure, but {partial.why_not}."
+        )
+        return replace(moved, why_no_fix=told)
+    return evidence
 
 
-def _unfinished(problem: Problem, place: Location) -> Remedy | None:
-    """The time ran out. What has not been run must not move the finding on a guess."""
-    passed = [edit for edit in problem.queue if problem.tried.get(edit.splices)]
-    untried = [] if problem.lead else [edit for edit in problem.queue if edit.location not in problem.refuted]
+def _unfinished(case: FixCase, place: Location) -> Solution | None:
+    """Picks an unverified edit when time ran out, unless it would move the finding on a guess."""
+    passed = [edit for edit in case.queue if case.tried.get(edit.splices)]
+    untried = [] if case.partial else [edit for edit in case.queue if edit.location not in case.refuted]
     in_place = [edit for edit in untried if edit.location == place]
     best = likeliest(untried)
     # A cost of 0 is that of the very size that failed, under a size's name.
     is_clear = len({edit.location for edit in best}) == 1 and best[0].cost <= 0
     due = [*passed, *in_place, *(best if is_clear else ())]
-    return next((Remedy(edit) for edit in due if not edit.needs_proof), None)
+    return next((Solution(edit) for edit in due if not edit.needs_proof), None)
 
 
-def fix_of(remedy: Remedy, context: EditContext) -> Fix | None:
-    """None if it is unverified, and could do harm unseen."""
-    edit = remedy.edit
+def fix_of(solution: Solution, context: EditContext) -> Fix | None:
+    """Gives None if it is unverified, and could do harm unseen."""
+    edit = solution.edit
     doubt = blame(context) if any(context.in_test(place.path) for place in edit.places) else None
-    if not remedy.counts and (doubt or edit.needs_proof):
+    if not solution.counts and (doubt or edit.needs_proof):
         return None
     cautions = [step.caution for step in edit.steps if step.caution]
     if doubt:
@@ -61,9 +63,9 @@ def fix_of(remedy: Remedy, context: EditContext) -> Fix | None:
         )
     return Fix(
         diff=context.code.project.diff(edit.splices),
-        verified=bool(remedy.counts),
+        verified=bool(solution.counts),
         summary=_summary(edit),
-        counts=remedy.counts,
+        counts=solution.counts,
         caution=" ".join(dict.fromkeys(cautions)),
     )
 
@@ -79,17 +81,9 @@ def _summary(edit: Edit) -> str:
     return f"{first.summary} (and likewise at {listed(places)})"
 
 
-def _moved(symptom: Symptom, edit: Edit, context: EditContext) -> Symptom:
-    symptom = replace(symptom, causes=frozenset(edit.places))
+def _moved(evidence: Evidence, edit: Edit, context: EditContext) -> Evidence:
+    evidence = replace(evidence, causes=frozenset(edit.places))
     # The library's line is known to be the cause, wherever an edit makes up for it.
     if context.takes_any_size:
-        return symptom
-    reason = edit.steps[0].reason
-    detail = _with_reason(symptom, reason) if reason else symptom.detail
-    return replace(symptom, location=edit.location, detail=detail)
-
-
-def _with_reason(symptom: Symptom, reason: str) -> str:
-    # What follows the first line of a size's detail is a rule's guess at the cause.
-    detail = symptom.detail.partition("\n")[0] if symptom.kind is Kind.INDIVISIBLE else symptom.detail
-    return f"{detail.rstrip('.')}.\n{reason}"
+        return evidence
+    return replace(evidence, location=edit.location, reason=edit.steps[0].reason or evidence.reason)

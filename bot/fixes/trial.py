@@ -4,134 +4,147 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 from bot.analysis.codebase import EditedCodebase
-from bot.diagnose.differences import differences
-from bot.diagnose.examine import examine
-from bot.diagnose.lab import Lab
-from bot.diagnose.losses import losses
-from bot.diagnose.symptom import Sign, Symptom
+from bot.diagnose.confirm import confirm
+from bot.diagnose.evidence import Evidence
+from bot.diagnose.examine import Examined, detect
+from bot.diagnose.judges import JUDGES
 from bot.fixes.edit import Edit
 from bot.fixes.project import ProjectFiles
 from bot.model import Status
-from bot.run.results import Grid, Result, file_of, not_run
-from bot.run.survey import survey
+from bot.run.requests import Budget, Executor, Mode, RunRequest, carry_out, requests_for
+from bot.run.results import Grid, RunResult, entry_id, not_run, passing
+from bot.run.topology import Topology
 from bot.selection.entries import PytestEntry
+
+_Key = tuple[type, str, str]
 
 
 def family(test: str) -> str:
+    """Gives the id of a test's function, without its parameters."""
     return test.partition("[")[0]
 
 
-def _key(symptom: Symptom) -> tuple[Sign, str, str]:
-    return symptom.sign, family(symptom.test), symptom.name
+def _key(evidence: Evidence) -> _Key:
+    return type(evidence), family(evidence.test), evidence.name
 
 
 @dataclass(frozen=True)
-class Trial:
+class EditRun:
     before: Grid
     after: Grid
     # The time ran out, so a test without a result says nothing against the edit.
     is_cut_short: bool
-    # The confirmed losses and differences with the edit. A first run does not look for them.
-    silent: Sequence[Symptom] = ()
+    # The evidence other than failures, with the edit and without it. A first run has neither.
+    silent: Sequence[Evidence] = ()
+    silent_before: Collection[_Key] = ()
 
-    def result(self, test: str, count: int) -> Result:
-        """A parameter that follows the count changes the test's id. The new ids then stand for it."""
-        run = self.after.runs[count]
-        if found := run.tests.get(test) or run.files.get(file_of(test)):
+    def result(self, test: str, topology: Topology) -> RunResult:
+        """Where an edit to a parameter has changed the test's id, gives the worst result of the new ids."""
+        run = self.after.runs[topology]
+        if found := run.tests.get(test) or run.files.get(entry_id(test)):
             return found
-        if new := self._renamed.get((family(test), count)):
+        if new := self._renamed.get((family(test), topology)):
             return min(new, key=lambda result: result.status is Status.PASSED)
         return not_run("it did not run")
 
     @cached_property
-    def _renamed(self) -> dict[tuple[str, int], list[Result]]:
+    def _renamed(self) -> dict[tuple[str, Topology], list[RunResult]]:
         found = defaultdict(list)
-        for count, run in self.after.runs.items():
-            for test in (each for each in run.tests if each not in self.before.runs[count].tests):
-                found[family(test), count].append(run.tests[test])
+        for topology, run in self.after.runs.items():
+            for test in (each for each in run.tests if each not in self.before.runs[topology].tests):
+                found[family(test), topology].append(run.tests[test])
         return found
 
     @cached_property
-    def _silent_keys(self) -> set[tuple[Sign, str, str]]:
+    def _silent_keys(self) -> set[_Key]:
         return set(map(_key, self.silent))
 
     @cached_property
-    def _brought(self) -> dict[str, Symptom]:
-        """By family, a loss or a difference that was not there before."""
-        old = set(map(_key, [*differences(self.before), *losses(self.before)])) if self.silent else set()
-        return {family(each.test): each for each in self.silent if _key(each) not in old}
+    def _brought(self) -> dict[str, Evidence]:
+        """By family, the evidence that was not there before."""
+        return {family(each.test): each for each in self.silent if _key(each) not in self.silent_before}
 
     @property
     def lost_a_file(self) -> bool:
         runs = self.after.runs.items()
-        return not self.is_cut_short and any(run.files.keys() - self.before.runs[n].files for n, run in runs)
+        return not self.is_cut_short and any(
+            run.files.keys() - self.before.runs[on].files for on, run in runs
+        )
 
-    def fails_at(self, test: str, counts: Iterable[int]) -> list[int]:
+    def fails_on(self, test: str, topologies: Iterable[Topology]) -> list[Topology]:
         excused = (Status.PASSED, Status.NOT_RUN) if self.is_cut_short else (Status.PASSED,)
-        return [count for count in counts if self.result(test, count).status not in excused]
+        return [each for each in topologies if self.result(test, each).status not in excused]
 
-    def is_rid_of(self, symptom: Symptom) -> bool:
-        if _key(symptom) in self._silent_keys:
-            return False
-        if symptom.sign is Sign.FAILURE or self.is_cut_short:
-            return True
+    def is_rid_of(self, evidence: Evidence) -> bool:
         # A function that is no longer recorded or replayed has not been shown to be sound.
-        results = self.after.row(symptom.test).values()
-        if symptom.sign is Sign.LOSS:
-            return any(each.function == symptom.name for result in results for each in result.replays)
-        return any(each.function == symptom.name for result in results for each in result.calls)
+        return _key(evidence) not in self._silent_keys and (
+            self.is_cut_short or evidence.was_looked_for(self.after)
+        )
 
     def harm(self, tests: Collection[str], counts: Collection[int]) -> str | None:
-        """What is worse for these tests than it was."""
+        """Says what is worse for these tests than it was."""
         for test in sorted(tests):
-            row = self.before.row(test)
-            if self.fails_at(test, (n for n in counts if n in row and row[n].status is Status.PASSED)):
+            if self.fails_on(
+                test, (each for each in passing(self.before.row(test)) if each.devices in counts)
+            ):
                 return f"breaks {test}"
         new = filter(None, map(self._brought.get, map(family, sorted(tests))))
         return next((f"brings a {each.kind} finding in `{each.name}`" for each in new), None)
 
 
-class Bench:
-    """All its runs share one deadline."""
+class EditRunner:
+    """All its runs share one budget."""
 
-    def __init__(self, lab: Lab, project: ProjectFiles, before: Grid) -> None:
-        self._lab, self._project, self._before = lab, project, before
-        self._end = time.monotonic() + lab.seconds_for_fixes
+    def __init__(
+        self,
+        executor: Executor,
+        seconds: float,
+        project: ProjectFiles,
+        before: Examined,
+        counted: Sequence[Topology],
+    ) -> None:
+        self._executor, self._project, self._before, self._counted = executor, project, before, counted
+        self._budget = Budget("trying an edit", seconds)
 
     @property
-    def seconds(self) -> float:
-        return self._end - time.monotonic()
+    def has_time(self) -> bool:
+        return self._budget.end > time.monotonic()
 
-    def once(self, edits: Sequence[Edit], tests: Mapping[str, int]) -> Trial:
-        """Each test at one count, unrecorded."""
-        sweeper, grid = self._lab.sweeper(self._edited(edits), self.seconds), Grid()
-        for count in sorted(set(tests.values())):
-            targets = self._targets(edits, [test for test in tests if tests[test] == count])
-            grid.update(sweeper.sweep("trying an edit", targets, {count: None}))
-        return Trial(self._before, grid, self.seconds <= 0)
+    def once(self, edits: Sequence[Edit], tests: Mapping[str, Topology]) -> EditRun:
+        """Runs each test on one topology, unrecorded."""
+        edited, grid = self._edited(edits), Grid()
+        for topology in sorted(set(tests.values())):
+            entries = self._entries(edits, [test for test in tests if tests[test] == topology])
+            grid.update(
+                self._executor.run([RunRequest(each, topology, edited) for each in entries], self._budget)
+            )
+        return EditRun(self._before.grid, grid, not self.has_time)
 
-    def fully(self, edits: Sequence[Edit], tests: Collection[str]) -> Trial:
-        """As the review did: at every count, with recording and replay."""
-        edited, targets = self._edited(edits), self._targets(edits, tests)
-        sweeper = self._lab.sweeper(edited, self.seconds)
-        grid = survey(sweeper, targets, self._lab.all_counts)
-        silent = [*differences(grid), *losses(grid)]
-        if silent:
-            rerun = partial(sweeper.sweep, "confirming", targets)
-            seen = examine(grid, targets, self._lab.counts, edited, rerun).symptoms
-            silent = [each for each in seen if each.sign is not Sign.FAILURE]
-        return Trial(self._before, grid, self.seconds <= 0, silent)
+    def fully(self, edits: Sequence[Edit], tests: Collection[str]) -> EditRun:
+        """Runs the tests as the review did: on every topology, with recording and replay."""
+        edited, entries, before = self._edited(edits), self._entries(edits, tests), self._before.grid
+        grid = self._executor.run(
+            requests_for(entries, dict.fromkeys(before.runs), edited, Mode.SURVEY), self._budget
+        )
+        silent = [each for each in detect(grid, entries, self._counted, edited) if not each.failure]
+        silent, _ = carry_out(confirm(silent, grid, edited), self._executor, self._budget)
+        return EditRun(before, grid, not self.has_time, silent, self._keys_before if silent else ())
+
+    @cached_property
+    def _keys_before(self) -> set[_Key]:
+        entries = {entry.id: entry for entry in self._before.entries}
+        return {_key(each) for judge in JUDGES for each in judge.detect(self._before.grid, entries, ())}
 
     def _edited(self, edits: Sequence[Edit]) -> EditedCodebase:
         splices = {splice for edit in edits for splice in edit.splices}
         return EditedCodebase(self._project.head, self._project.edited(splices))
 
-    def _targets(self, edits: Sequence[Edit], tests: Iterable[str]) -> list[PytestEntry]:
+    def _entries(self, edits: Sequence[Edit], tests: Iterable[str]) -> list[PytestEntry]:
         names = defaultdict(set)
         for test in map(family, tests) if any(edit.at_import for edit in edits) else tests:
-            names[file_of(test)].add(test.partition("::")[2])
-        due = (target for target in self._lab.targets if target.path in names)
-        return [replace(target, names=tuple(sorted(names[target.path])), unaffected=()) for target in due]
+            names[entry_id(test)].add(test.partition("::")[2])
+        due = (each for each in self._before.entries if isinstance(each, PytestEntry) and each.path in names)
+        return [replace(entry, names=tuple(sorted(names[entry.path])), unaffected=()) for entry in due]

@@ -1,4 +1,4 @@
-"""One audit hook for the whole probe: Python calls each hook even for `id()`."""
+"""Shares one audit hook among all listeners, since Python calls each hook even for `id()`."""
 
 from __future__ import annotations
 

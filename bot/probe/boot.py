@@ -6,7 +6,7 @@ NAME = "_ranksweep_probe"
 
 
 def load(module: str) -> object:
-    """Under a name of its own: the project may have a package called `bot`."""
+    """Imports a module of the probe under a private name, as the project may have a package called `bot`."""
     import importlib.util
     import os
 

@@ -1,4 +1,4 @@
-"""Which of the project's functions have run in this process, at no cost to any call."""
+"""Finds which of the project's functions have run in this process, at no cost to any call."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _TOOL = 4
 
 
 class Coverage:
-    """From 3.12 Python tells of a function's first call. Before, it counts calls in the code object."""
+    """Uses `sys.monitoring` from Python 3.12 on, and before that the call counter in each code object."""
 
     def __init__(self) -> None:
         self._started: set[int] = set()
@@ -34,8 +34,8 @@ class Coverage:
             if self._monitoring:
                 self._monitoring.set_local_events(_TOOL, code, self._monitoring.events.PY_START)
 
-    def ran(self) -> dict[str, list[int]] | None:
-        """By file, the first lines of the functions; None if this Python does not tell."""
+    def ran(self) -> dict[str, frozenset[int]] | None:
+        """Gives, by file, the first lines of the functions that ran; None if this Python does not tell."""
         if not (self._monitoring or self._counter):
             return None
         lines: dict[str, list[int]] = {}
@@ -43,7 +43,7 @@ class Coverage:
             # The module's own code starts on line 1, as a function may.
             if code.co_name != "<module>" and (id(code) in self._started or self._calls(code) != before):
                 lines.setdefault(path, []).append(code.co_firstlineno)
-        return lines
+        return {path: frozenset(each) for path, each in lines.items()}
 
     def _start(self, code: CodeType, offset: int) -> object:
         self._started.add(id(code))
@@ -65,7 +65,7 @@ def _memory(code: CodeType) -> bytes:
 
 
 def _find_counter() -> list[int]:
-    """The bytes of a code object that one call changes, its reference count aside."""
+    """Finds the bytes of a code object that one call changes, its reference count aside."""
     if sys.implementation.name != "cpython":
         return []
     function = eval("lambda: None")

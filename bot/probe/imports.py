@@ -22,7 +22,7 @@ class Imports:
 
     def __init__(self, root: str, origin: str, store: Store | None) -> None:
         self._root, self._origin, self._store = root, origin, store
-        self._named: dict[str, list[Callable[[ModuleType], None]]] = {}
+        self._named: dict[str, list[Callable[[ModuleType], object]]] = {}
         # Called with each module that loads from the scratch copy.
         self.on_project_module: Callable[[ModuleType], None] | None = None
 
@@ -34,14 +34,15 @@ class Imports:
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *inherited]))
         sys.path[:] = moved
 
-    def after(self, name: str, callback: Callable[[ModuleType], None]) -> None:
+    def after(self, name: str, callback: Callable[[ModuleType], object]) -> None:
+        """Calls back once the module is imported, or at once if it is."""
         if name in sys.modules:
             callback(sys.modules[name])
         else:
             self._named.setdefault(name, []).append(callback)
 
     def announce(self, names: Iterable[str]) -> None:
-        """Of modules that have come into `sys.modules` by another way."""
+        """Runs the callbacks for modules that were preloaded, and so came through no loader."""
         for name in [name for name in names if name in self._named]:
             for callback in self._named.pop(name):
                 callback(sys.modules[name])
@@ -75,11 +76,11 @@ class Imports:
 
 
 def _with_loader(
-    spec: ModuleSpec, callbacks: Sequence[Callable[[ModuleType], None]], store: Store | None
+    spec: ModuleSpec, callbacks: Sequence[Callable[[ModuleType], object]], store: Store | None
 ) -> ModuleSpec:
     class Loader(SourceFileLoader):
         def get_code(self, fullname: str) -> CodeType | None:
-            """Each scratch copy starts without bytecode."""
+            """Takes bytecode from the review's store, since each scratch copy starts with none."""
             if store is None:
                 return super().get_code(fullname)
             source = self.get_data(self.path)

@@ -1,158 +1,150 @@
-"""All that the probe puts into a process, be it pytest's or a rank's."""
+"""Installs the probe's hooks in one process, be it pytest's or one that a test starts."""
 
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Mapping
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from . import failure
-from .cuda.blame import blame
-from .cuda.simulation import Cuda
+from . import errors
+from .channel import Channel
+from .count_queries import CountQueryDetector
+from .dependencies import DependencyTracker
+from .frameworks import FRAMEWORKS
+from .gpu_stubs import GpuStubs
 from .imports import Imports
-from .jax_devices import JaxDevices
-from .job import Channel, Job, Project
-from .old_torch import is_old, refuse_ranks
-from .programs import share_programs
-from .ranks.addresses import Addresses
-from .ranks.collectives import Collectives
-from .ranks.endings import watch_endings
-from .ranks.groups import Groups
-from .ranks.launched import Wishes
-from .ranks.member import Member
-from .reach import Reach
-from .stand_ins import StandIns
+from .project import Project
+from .protocol import CountLearnt, Outcome, PreloadStale, ProbeJob, Raised
+from .ranks.exits import watch_exits
+from .ranks.launcher import LauncherDetector
+from .ranks.monitor import RankMonitor
+from .ranks.ports import Ports
+from .start.rank_server import RankForkServer
 from .start.seeds import Seeds
-from .start.twin import Twin
 from .store import Store
-from .usage import Usage
-from .witness import Witness
 
 if TYPE_CHECKING:
     from .start.preload import Preloaded
 
 
 class Instruments:
-    def __init__(self, job: Job, preloaded: Preloaded | None, is_child: bool) -> None:
-        self.job = job
-        self.project, self.channel = Project(job.root, job.scratch), Channel(job.events)
-        self._usage = Usage(job, self.project, self.channel) if job.traces else None
-        store = Store(job.store) if job.store else None
-        self.imports = Imports(job.root, job.origin, store)
+    def __init__(self, job: ProbeJob, preloaded: Preloaded | None, is_child: bool) -> None:
+        self.job, self.is_child = job, is_child
+        self._pytest_pid = None if is_child else os.getpid()
+        self.project = Project(job.root, job.scratch)
+        self.channel = Channel(job.messages, self.project)
+        self._dependencies = DependencyTracker(job, self.channel) if job.track_dependencies else None
+        self.store = Store(job.store) if job.store else None
+        self.imports = Imports(job.root, job.origin, self.store)
         if preloaded:
             preloaded.install(self.imports.announce, self.give_up_preload)
         self.imports.install()
-        self._witness, self._simulates = Witness(self.project, self.channel), job.platform == "cpu"
-        self._pytest_pid = None if is_child else os.getpid()
-        self.reach, self.wishes = Reach(self._on_met), Wishes(self.project, job.files)
-        if is_child or not (job.offers or job.scouts):
-            self.reach.give_up()
-        if store and self._simulates:
-            self.imports.after("jax._src.compiler", partial(share_programs, store))
-        # A child that sets its own count for JAX keeps it.
-        self.jax = (
-            JaxDevices(job.count, self.imports, self.reach) if self._simulates and not is_child else None
-        )
-        self._stand_ins = StandIns(job.gpu_packages, self._witness)
-        self._stand_ins.testing = is_child
-        if self._simulates:
-            self._stand_ins.install()
-        self._cuda = Cuda(job.count, self.imports, self._witness, self.reach.asked) if job.cuda else None
-        self.member = Member(self._witness, self.describe)
-        self._groups = Groups(self.project, self.member, self._cuda)
-        self.collectives = Collectives(self._witness, self.member, self._groups, self._cuda)
-        self._addresses = Addresses(self.project)
-        self._addresses.install_sockets()
-        self.imports.after("torch", self._watch_ranks)
-        self.seeds = Seeds(self.imports) if self._simulates and not is_child else None
-        self._twin = Twin(self.project, self.seeds, job.files) if self.seeds else None
-        # Called in a rank that is forked from the twin, before its command runs.
-        self.on_becoming_child: list[Callable[[], None]] = []
-        watch_endings(self.project, self.member, lambda: os.getpid() != self._pytest_pid, self._leave)
-        # Forks that are made before the tests run none of the project's code until they become children.
-        os.register_at_fork(after_in_child=lambda: self.begin() if self._stand_ins.testing else None)
-        if is_child:
-            self.begin()
 
-    def begin(self) -> None:
-        if self._usage:
-            self._usage.begin()
+        self.count_queries = CountQueryDetector(self._on_count_learnt)
+        if is_child or not (job.fork_per_count or job.detect_count_queries):
+            self.count_queries.give_up()
+        self._stubs = GpuStubs(job.gpu_packages if job.on_cpu else (), self.channel, testing=is_child)
+        self.launcher_detector = LauncherDetector(self.project, job.files)
+        self.monitor = RankMonitor(self.channel, self.describe)
+        self.ports = Ports(self.project)
+        self.adapters = {name: each.adapter(self) for name, each in FRAMEWORKS.items()}
+
+        self.seeds = Seeds(self.imports) if job.on_cpu and not is_child else None
+        self._rank_server = (
+            RankForkServer(self.project, self.seeds, job.files) if self.seeds and job.fork_ranks else None
+        )
+        # Called in a rank that is forked from the rank server, before its command runs.
+        self.on_becoming_child: list[Callable[[], None]] = []
+        watch_exits(self.project, self.monitor, lambda: os.getpid() != self._pytest_pid, self._leave)
+        # Forks that are made before the tests run none of the project's code until they become children.
+        os.register_at_fork(after_in_child=lambda: self._begin() if self._stubs.testing else None)
+        if is_child:
+            self._begin()
+
+    @property
+    def has_devices(self) -> bool:
+        return any(each.has_devices for each in self.adapters.values())
+
+    @property
+    def pinned(self) -> bool:
+        return any(each.pinned for each in self.adapters.values())
+
+    def switch_to(self, job: ProbeJob) -> None:
+        """Takes up another count's job, in a fork of the process that collected the tests."""
+        self.channel.move(self.job.messages, job.messages)
+        self.job, self.project.scratch, self._pytest_pid = job, job.scratch, os.getpid()
+        for adapter in self.adapters.values():
+            adapter.set_count(job.count)
+
+    def export_count(self) -> None:
+        for adapter in self.adapters.values():
+            adapter.collected()
+        self._mind_real_devices()
+
+    def collected(self) -> None:
+        self._begin()
+        if self.monitor.joins or not self.job.detect_count_queries:
+            self.count_queries.give_up()
+        self.count_queries.is_detecting = not self.count_queries.knows_count
+        # A module that has used a device or joined a group would do so anew in each rank.
+        if self._rank_server and not (
+            self.monitor.is_rank or self.has_devices or self.count_queries.runs_once
+        ):
+            self._rank_server.fork(self._become_child)
+
+    def start(self) -> None:
+        self._stubs.testing = True
+        self.launcher_detector.start()
+        self.monitor.resume(anew=self.monitor.is_in_group)
+        for adapter in self.adapters.values():
+            adapter.start()
+        self.count_queries.start()
+
+    def finish(self, outcome: Outcome) -> Outcome:
+        self.count_queries.stop()
+        self._stubs.testing = False
+        self._mind_real_devices()
+        for adapter in self.adapters.values():
+            outcome = adapter.finish(outcome)
+            if adapter.is_loaded:
+                adapter.report()
+        return outcome
 
     def end(self) -> None:
-        if self._usage:
-            self._usage.end()
+        if self._dependencies:
+            self._dependencies.end()
+
+    def describe(self, error: BaseException) -> Raised:
+        raised = errors.describe(error, self.project)
+        for adapter in self.adapters.values():
+            raised = adapter.explain(error, raised)
+        return raised
+
+    def give_up_preload(self, settings: Mapping[str, str | None]) -> None:
+        """Has the job started again: with these variables set first, or else with nothing imported ahead."""
+        self.channel.send(PreloadStale(dict(settings)))
+        os._exit(0)
+
+    def _mind_real_devices(self) -> None:
+        # Nothing watches what is asked of a framework on real GPUs.
+        if not self.job.on_cpu and sys.modules.keys() & {*FRAMEWORKS, "tensorflow"}:
+            self.count_queries.give_up()
+
+    def _begin(self) -> None:
+        if self._dependencies:
+            self._dependencies.begin()
 
     def _leave(self) -> None:
         self.end()
-        self.member.leave()
+        self.monitor.leave()
 
-    def _on_met(self) -> None:
-        if os.getpid() == self._pytest_pid and (self.job.offers or self.job.scouts):
-            self.channel.send("met")
-
-    @property
-    def is_of_no_count(self) -> bool:
-        has_devices = (self.jax and self.jax.actual()) or (self._cuda and self._cuda.is_in_use)
-        return not (self.reach.learnt or has_devices or self.member.joins)
-
-    def take_up(self, job: Job) -> None:
-        """In a fork of a template."""
-        self.channel.move(self.job.events, job.events)
-        self.job, self.project.scratch, self._pytest_pid = job, job.scratch, os.getpid()
-        if self.jax:
-            self.jax.recount(job.count)
-        if self._cuda:
-            self._cuda.recount(job.count)
-
-    def collected(self) -> None:
-        self.begin()
-        if self.member.joins or not self.job.scouts:
-            self.reach.give_up()
-        self.reach.is_scouting = not self.reach.has_met
-        # A module that has used a device or joined a group would do so anew in each rank.
-        is_used = self.member.is_rank or (self._cuda and self._cuda.is_in_use)
-        if self._twin and not is_used and not self.reach.is_scouting:
-            self._twin.fork(self._become_child)
+    def _on_count_learnt(self) -> None:
+        if os.getpid() == self._pytest_pid and (self.job.fork_per_count or self.job.detect_count_queries):
+            self.channel.send(CountLearnt())
 
     def _become_child(self) -> None:
-        self._stand_ins.testing = True
-        self.begin()
+        self._stubs.testing = True
+        self._begin()
         for callback in self.on_becoming_child:
             callback()
-
-    @property
-    def is_in_group(self) -> bool:
-        return bool(self._groups.by_name)
-
-    def start(self, test: str, item: object) -> None:
-        self._stand_ins.testing = True
-        self._witness.reset()
-        self.wishes.start()
-        self.member.resume(anew=self.is_in_group)
-
-    def finish(self) -> dict[str, object]:
-        self._stand_ins.testing = False
-        return {"cuda": bool(self._cuda and self._cuda.placement)}
-
-    def describe(self, error: BaseException) -> dict[str, object]:
-        simulated = self._cuda and self._cuda.is_in_use
-        why = blame(error, self.project, self._witness.invented) if simulated else None
-        return {**failure.describe(error, self.project), "needs_gpu": why}
-
-    def give_up_preload(self, settings: Mapping[str, str | None]) -> None:
-        """The sweep starts the job again: with these settings made first, or else with nothing imported."""
-        self.channel.send("stale", settings=settings)
-        os._exit(0)
-
-    def _watch_ranks(self, torch: Any) -> None:
-        if not hasattr(getattr(torch, "distributed", None), "ProcessGroup"):
-            return
-        if is_old(torch):
-            if self._simulates:
-                refuse_ranks(torch, self._witness)
-        else:
-            self._addresses.install_stores(torch.distributed)
-            self._groups.install(torch)
-            if self._simulates:
-                self.collectives.install(torch)

@@ -1,4 +1,4 @@
-"""Wrapping the functions of libraries."""
+"""Wraps and replaces the functions of libraries."""
 
 from __future__ import annotations
 
@@ -7,18 +7,28 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+Advice = Callable[..., Any]
+_OF_CACHES = ("cache_clear", "cache_info")
 
-def around(owner: Any, *names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """The decorated function is called with the original and its arguments. Absent names are skipped."""
 
-    def wrap(advice: Callable[..., Any], original: Any) -> Callable[..., Any]:
+def around(owner: Any, *names: str) -> Callable[[Advice], Advice]:
+    """Has the decorated function called in the place of each named one, with the original and its arguments.
+
+    A name that this version lacks is skipped: no project can call it. Private names go through `Symbol`.
+    """
+
+    def wrap(advice: Advice, original: Any) -> Advice:
         @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             return advice(original, *args, **kwargs)
 
+        # `wraps` leaves these out, and a framework may clear the cache of what it takes for its own function.
+        vars(wrapper).update(
+            {name: getattr(original, name) for name in _OF_CACHES if hasattr(original, name)}
+        )
         return wrapper
 
-    def decorate(advice: Callable[..., Any]) -> Callable[..., Any]:
+    def decorate(advice: Advice) -> Advice:
         for name in names:
             if original := getattr(owner, name, None):
                 setattr(owner, name, wrap(advice, original))
@@ -28,7 +38,7 @@ def around(owner: Any, *names: str) -> Callable[[Callable[..., Any]], Callable[.
 
 
 def amending(owner: Any, name: str) -> Callable[[Callable[[dict[str, Any]], object]], None]:
-    """The decorated function gets the arguments that a call was given, by name, and may change them."""
+    """Lets the decorated function change a call's arguments, which it gets by name."""
 
     def decorate(amend: Callable[[dict[str, Any]], object]) -> None:
         @around(owner, name)
@@ -44,7 +54,7 @@ def amending(owner: Any, name: str) -> Callable[[Callable[[dict[str, Any]], obje
 
 
 def replace(owner: Any, **replacements: Any) -> None:
-    """Each name that the owner has gets an object of its own, as dynamo refuses one that has two."""
+    """Replaces the names that the owner has. Each gets its own object, which dynamo requires."""
     for name, value in replacements.items():
         if not isinstance(value, type):
             around(owner, name)(functools.partial(_instead, value))

@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
-import linecache
 import os
 import re
 import time
 from collections.abc import Generator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from .failure import MAX_MESSAGE
-from .job import Job, Place, is_selected
+from .errors import MAX_MESSAGE
+from .protocol import (
+    Collected,
+    FileEnded,
+    Finished,
+    Loading,
+    Location,
+    Message,
+    Outcome,
+    Paused,
+    ProbeJob,
+    Raised,
+    Started,
+)
 from .session import Session
 
-HOLD_SECONDS = 0.02
+PAUSE_SECONDS = 0.02
+_UNFINISHED = Outcome(status="not-run", why="pytest stopped before the test ended")
 # Options that would move the tests into other processes, where the probe is not.
 _WORKER_OPTION = re.compile(r"-n|--(numprocesses|dist|maxprocesses|tx|max-worker-restart)")
 _WORKER_FLAG = re.compile(
@@ -37,28 +50,24 @@ def without_workers(args: Sequence[str]) -> list[str]:
 
 class Plugin:
     def __init__(self, session: Session) -> None:
-        self._session, self._instruments = session, session.instruments
-        self._project, self._devices, self._lockstep = (
-            self._instruments.project,
-            session.devices,
-            session.lockstep,
-        )
-        self._result: dict[str, object] = {}
+        self._session, self._instruments, self._lockstep = session, session.instruments, session.lockstep
+        self._outcome = _UNFINISHED
         # Bound now: a fixture may have these patched when we need them.
         self._clock, self._sleep, self._access = time.monotonic, time.sleep, os.access
 
     @property
-    def _job(self) -> Job:
-        """In a fork of a template it is no longer the one that the process began with."""
+    def _job(self) -> ProbeJob:
+        """The current job, which changes when the process is forked for a count."""
         return self._instruments.job
 
-    def _send(self, event: str, **fields: object) -> None:
-        """Of several ranks the first speaks. The sweep hears from each of them what it raised."""
+    def _send(self, message: Message) -> None:
+        """Sends from the first rank only. Each rank tells what it raised through its own monitor."""
         if not self._lockstep or self._lockstep.rank == 0:
-            self._instruments.channel.send(event, **fields)
+            self._instruments.channel.send(message)
 
-    def _noting_wish(self, path: str, result: dict[str, object], joined: bool = False) -> dict[str, object]:
-        return {**result, "wants_launcher": self._instruments.wishes.wants_launcher(path, result, joined)}
+    def _with_launcher(self, path: str, outcome: Outcome, joined: bool = False) -> Outcome:
+        wants = self._instruments.launcher_detector.wants_launcher(path, outcome, joined)
+        return replace(outcome, wants_launcher=wants)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, args: list[str]) -> Generator[None, Any, None]:
@@ -72,11 +81,11 @@ class Plugin:
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
         paths = [path for path in self._job.files if collector.path in self._ancestry(path)]
         if isinstance(collector, pytest.Module) and paths:
-            self._send("loading", path=paths[0])
+            self._send(Loading(paths[0]))
         report = (yield).get_result()
         for path in paths if not report.passed else ():
             if report.skipped:
-                self._send("file", path=path, result=self._noting_wish(path, _skipped(report)))
+                self._send(FileEnded(path, self._with_launcher(path, _skipped(report))))
             else:
                 self._not_loaded(path, report.call.excinfo.value)
 
@@ -85,13 +94,11 @@ class Plugin:
         return [file, *file.parents]
 
     def _not_loaded(self, path: str, error: BaseException) -> None:
-        result = self._noting_wish(path, {"status": "failed", "failure": self._instruments.describe(error)})
-        self._devices.export()
-        self._send(
-            "file",
-            path=path,
-            result={**result, **self._instruments.finish(), "pinned": self._is_pinned(result)},
+        outcome = self._with_launcher(
+            path, Outcome(status="failed", raised=self._instruments.describe(error))
         )
+        self._instruments.export_count()
+        self._send(FileEnded(path, replace(self._instruments.finish(outcome), backends=())))
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
@@ -101,28 +108,22 @@ class Plugin:
         yield
         # The project's hooks come first: they may rename tests, or expect to see them all.
         kept = set(items)
-        if self._session.part_ways() and (folders := getattr(config, "_tmp_path_factory", None)):
+        if self._session.fork_per_count() and (folders := getattr(config, "_tmp_path_factory", None)):
             folders._given_basetemp = Path(self._session.basetemp)
         wanted = [item for item in found if self._is_wanted(item)]
         chosen = set(wanted)
-        self._send(
-            "collected",
-            tests={self._id(item): self._definition(item) for item in wanted},
-            passed_over={
-                self._id(item): self._definition(item)
-                for item in found
-                if self._job.traces and item not in chosen
-            },
-            files=sorted({self._path(item) for item in found}),
+        others = [item for item in found if self._job.track_dependencies and item not in chosen]
+        tests, unselected = (
+            {self._id(item): self._definition(item) for item in each} for each in (wanted, others)
         )
+        self._send(Collected(tests, unselected, frozenset(map(self._path, found))))
+        deselected = Outcome(status="skipped", why="the project's pytest config deselects it")
         for item in wanted:
             if item not in kept:
-                result = {"status": "skipped", "why": "the project's pytest config deselects it"}
-                self._send("finished", test=self._id(item), result=result)
+                self._send(Finished(self._id(item), deselected))
         done = set(self._job.done)
         due = {item for item in wanted if self._id(item) not in done}
         items[:] = [item for item in items if item in due]
-        self._devices.export()
         self._session.collected()
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -138,7 +139,7 @@ class Plugin:
             return False
         if self._job.only is not None:
             return test in self._job.only
-        return is_selected(test, **self._definition(item), file=file)
+        return file.selects(test, self._definition(item))
 
     def _path(self, item: pytest.Item) -> str:
         return os.path.relpath(item.path, self._job.root)
@@ -147,78 +148,72 @@ class Plugin:
         # pytest's own ids are relative to its rootdir, which differs between projects of one repository.
         return f"{self._path(item)}::{item.nodeid.partition('::')[2] or item.name}"
 
-    def _definition(self, item: pytest.Item) -> Place:
+    def _definition(self, item: pytest.Item) -> Location:
         file, line, _ = item.reportinfo()
-        return self._project.place(str(file), (line or 0) + 1) or Place(path=self._path(item), line=0)
+        return self._instruments.project.place(str(file), (line or 0) + 1) or Location(
+            path=self._path(item), line=0
+        )
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
-        test = self._id(item)
-        self._result = {}
-        self._give_way()
-        self._send("started", test=test, pinned=self._devices.pinned)
-        member, reach = self._instruments.member, self._instruments.reach
+        test, self._outcome = self._id(item), _UNFINISHED
+        instruments, recorder = self._instruments, self._session.recorder
+        monitor, detector = instruments.monitor, instruments.count_queries
+        self._pause_if_asked()
+        self._send(Started(test, instruments.pinned))
         if self._lockstep:
             self._lockstep.meet()
-            member.resume(anew=True)
-        for observer in self._session.observers:
-            observer.start(test, item)
-        start, joins = self._clock(), member.joins - self._instruments.is_in_group
+            monitor.resume(anew=True)
+        if recorder:
+            recorder.start(test, item)
+        instruments.start()
+        start, joins = self._clock(), monitor.joins - monitor.is_in_group
         yield
-        result = self._result or {"status": "not-run", "why": "pytest stopped before the test ended"}
-        result.update(
-            seconds=self._clock() - start, devices=self._devices.actual(), pinned=self._is_pinned(result)
-        )
-        for observer in self._session.observers:
-            result.update(observer.finish())
-        result = self._noting_wish(self._path(item), result, member.joins > joins)
-        if member.joins > joins or result["wants_launcher"]:
-            reach.give_up()
-        result["blind"] = reach.is_blind(result)
-        in_step = not self._lockstep or self._lockstep.end_test(result["status"] == "failed")
-        self._send("finished", test=test, result=result)
+        outcome = replace(self._outcome, seconds=self._clock() - start)
+        outcome = instruments.finish(recorder.finish(outcome) if recorder else outcome)
+        outcome = self._with_launcher(self._path(item), outcome, monitor.joins > joins)
+        if monitor.joins > joins or outcome.wants_launcher:
+            detector.give_up()
+        outcome = replace(outcome, count_independent=detector.is_count_independent(outcome))
+        in_step = not self._lockstep or self._lockstep.end_test(outcome.status == "failed")
+        self._send(Finished(test, outcome))
         if not in_step:
             os._exit(0)
-        if (reach.is_scouting and reach.has_met) or self._session.is_time_to_replay(self._clock()):
+        if (detector.is_detecting and detector.knows_count) or self._session.is_time_to_replay(self._clock()):
             self._session.end()
 
-    def _is_pinned(self, result: dict[str, Any]) -> bool:
-        jax, frames = self._instruments.jax, (result.get("failure") or {}).get("frames") or ()
-        lines = (
-            linecache.getline(os.path.join(self._job.root, at["path"]), at["line"]) for at in frames[-1:]
-        )
-        return self._devices.pinned or bool(jax and any(map(jax.pins, lines)))
-
-    def _give_way(self) -> None:
-        if self._access(self._job.hold, os.F_OK):
-            self._send("held")
-            while self._access(self._job.hold, os.F_OK):
-                self._sleep(HOLD_SECONDS)
+    def _pause_if_asked(self) -> None:
+        if self._access(self._job.pause_file, os.F_OK):
+            self._send(Paused())
+            while self._access(self._job.pause_file, os.F_OK):
+                self._sleep(PAUSE_SECONDS)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
         report = (yield).get_result()
         if report.failed and call.excinfo:
-            report.ranksweep_failure = self._instruments.describe(call.excinfo.value)
+            report.ranksweep_raised = self._instruments.describe(call.excinfo.value)
             if self._lockstep:
-                self._instruments.member.raised(call.excinfo.value, linger=True)
+                self._instruments.monitor.raised(call.excinfo.value, linger=True)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        """The first failure stands, be it of the set-up, a subtest, the body or the teardown."""
-        if self._result.get("status") == "failed":
+        """Keeps the first failure, be it of the set-up, a subtest, the body or the teardown."""
+        if self._outcome.status == "failed":
             return
         if report.failed:
-            unexplained = {"type": "Failed", "message": report.longreprtext[-MAX_MESSAGE:]}
-            self._result = {"status": "failed", "failure": getattr(report, "ranksweep_failure", unexplained)}
+            unexplained = Raised("Failed", report.longreprtext[-MAX_MESSAGE:])
+            self._outcome = Outcome(status="failed", raised=getattr(report, "ranksweep_raised", unexplained))
         elif report.skipped:
-            self._result = _skipped(report)
+            self._outcome = _skipped(report)
         elif report.when == "call" and report.passed:
-            self._result = {"status": "passed"}
+            self._outcome = Outcome(status="passed")
 
 
-def _skipped(report: pytest.TestReport | pytest.CollectReport) -> dict[str, object]:
+def _skipped(report: pytest.TestReport | pytest.CollectReport) -> Outcome:
     if hasattr(report, "wasxfail"):
-        return {"status": "skipped", "why": f"expected to fail: {report.wasxfail}".rstrip(": ")[:MAX_MESSAGE]}
+        return Outcome(
+            status="skipped", why=f"expected to fail: {report.wasxfail}".rstrip(": ")[:MAX_MESSAGE]
+        )
     reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
-    reason = re.sub(r"^(Skipped:? ?)+", "", reason)
-    return {"status": "skipped", "why": f"skipped: {reason}".rstrip(": ")[:MAX_MESSAGE]}
+    reason = re.sub(r"^(Skipped:? ?)+", "", reason)[:MAX_MESSAGE]
+    return Outcome(status="skipped", why=f"skipped: {reason}".rstrip(": "), skip_reason=reason)

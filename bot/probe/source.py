@@ -1,4 +1,4 @@
-"""The source of code that is running."""
+"""Parses the source of running code, with the project's own Python."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ def syntax_of(filename: str) -> ast.Module:
 
 
 def around_line(filename: str, line: int) -> ast.Module:
-    """Only the top-level statements at that line: a file may hold thousands of tests."""
+    """Gives only the top-level statements at that line, as a file may hold thousands of tests."""
     body = syntax_of(filename).body
     first = bisect.bisect_left(body, line, key=lambda statement: statement.end_lineno or 0)
     last = bisect.bisect_right(body, line, key=lambda statement: statement.lineno)

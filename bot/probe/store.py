@@ -8,7 +8,7 @@ from io import FileIO
 
 from .replay.lockdown import Blocked
 
-# That one process may write.
+# The most that one process may write.
 MAX_BYTES = 128 * 2**20
 
 

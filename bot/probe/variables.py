@@ -1,4 +1,4 @@
-"""Who reads which environment variable."""
+"""Tells listeners whenever an environment variable is read."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from .cuda.sight import is_ours, module_of
+from .project import is_ours, module_of
 
 # Gets the name, and the value if there is one. It may return a value to give in its place.
 Listener = Callable[[str, "str | None"], "str | None"]

@@ -1,1 +1,1 @@
-"""Runs the selected tests at each count, through the probe, and collects how they end."""
+"""Runs entries on topologies. The rest of a review sees only `requests`, `results` and `topology`."""

@@ -4,22 +4,12 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from bot.probe.jax_devices import COUNT_FLAG
+from bot.probe.frameworks import FRAMEWORKS
 
-# The caller's own pins would pass for the project's; git's variables would lead out of the scratch copy.
+# Git's variables would lead out of the scratch copy. The others would pass for those of the test's own run.
 _DROPPED = (
-    "JAX_PLATFORMS",
-    "JAX_PLATFORM_NAME",
-    "JAX_NUM_CPU_DEVICES",
-    "CUDA_VISIBLE_DEVICES",
-    "GIT_DIR",
-    "GIT_INDEX_FILE",
-    "GIT_WORK_TREE",
-    "PYTEST_CURRENT_TEST",
-    "PYTEST_XDIST_WORKER",
-    "RANKSWEEP_JOB",
-    "RANKSWEEP_PREFIX",
-    *("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"),
+    *("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "PYTEST_CURRENT_TEST", "PYTEST_XDIST_WORKER"),
+    *("RANKSWEEP_JOB", "RANKSWEEP_PREFIX", "RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"),
 )
 
 
@@ -32,12 +22,12 @@ def probe_environment(
     tmp: Path,
 ) -> dict[str, str]:
     # A fixed hash seed keeps test ids and the order of sets the same at every count.
-    # There is a process for each core already, and PyTorch's threads would spin for them.
+    # There is a process for each core already, and OpenMP's threads would spin for them.
     env = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", **caller, **configured}
     for name in _DROPPED:
         env.pop(name, None)
-    if flags := COUNT_FLAG.sub("", env.pop("XLA_FLAGS", "")).strip():
-        env["XLA_FLAGS"] = flags
+    for framework in FRAMEWORKS.values():
+        framework.prepare_environment(env)
     source = root / project / "src"
     path = [
         *(str(root / entry) for entry in _entries(configured)),
@@ -50,8 +40,6 @@ def probe_environment(
         "PATH": os.pathsep.join([str(python.parent), env.get("PATH", os.defpath)]),
         "PWD": str(root / project),
         "TMPDIR": str(tmp),
-        # Some sizes can only be read from JAX's own frames.
-        "JAX_TRACEBACK_FILTERING": "off",
     }
 
 

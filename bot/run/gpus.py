@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from bot.model import Platform, Unchecked, counted, on_devices
+from bot.policy import Policy
 
 
 class Gpus:
@@ -19,6 +20,10 @@ class Gpus:
 
     def fitting(self, counts: Sequence[int]) -> tuple[int, ...]:
         return tuple(count for count in counts if count <= self._most)
+
+    def narrow(self, policy: Policy) -> Policy:
+        """Keeps the counts that fit. Probe counts are for silent losses, which the CPU finds more cheaply."""
+        return policy.model_copy(update={"counts": self.fitting(policy.counts), "probe_counts": ()})
 
     def shortfall(self, what: str, counts: Sequence[int]) -> Iterator[Unchecked]:
         if lacking := [count for count in counts if count > self._most]:

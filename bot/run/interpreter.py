@@ -7,22 +7,22 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO, Self
 
 from bot.probe import boot
-from bot.probe.start.nursery import JobRequest
+from bot.probe.start.fork_server import JobRequest
 from bot.run.environment import probe_environment
-from bot.run.warmth import FIRST, Warmth
+from bot.run.speedups.preload import FIRST, PreloadSpec
 
 # Each holds a framework in memory.
 MAX_SERVERS = 3
 CLEAN_UP_SECONDS = 30
-# Runs once the review and every keeper have closed its input, even after a SIGKILL.
-_JANITOR = 'cat; chmod -R u+rwX "$0"; rm -rf "$0"'
+# Removes the scratch folder once the review and every supervisor have closed its input, even after a SIGKILL.
+_CLEANER = 'cat; chmod -R u+rwX "$0"; rm -rf "$0"'
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,13 @@ class _Server:
     env: Mapping[str, str]
 
     def load(self, modules: Sequence[str]) -> Self:
-        """Once, before its first job."""
+        """Has it import these too, once, before its first job."""
         with suppress(OSError):
             self.control.sendall(" ".join(modules).encode() + b"\n")
         return self
 
     def close(self) -> None:
-        """Its keepers go on."""
+        """Ends it. The jobs that it has forked go on."""
         self.control.close()
         self.process.kill()
         self.process.wait()
@@ -48,7 +48,7 @@ class _Server:
 def request(
     line: socket.socket, job_file: Path, cwd: Path, env: Mapping[str, str], idle: bool = False
 ) -> Iterator[None]:
-    """Has a keeper run a job, and at the end waits until it has ended all of its processes."""
+    """Has a supervisor run a job, and at the end waits until it has ended all of its processes."""
     try:
         with suppress(OSError):
             asked = JobRequest(job=str(job_file), cwd=str(cwd), env=dict(env), idle=idle)
@@ -66,19 +66,14 @@ class Interpreter:
     def __init__(self, python: Path) -> None:
         self.python = python
         self._lock = threading.RLock()
-        self._servers: dict[Warmth, _Server] = {}
+        self._servers: dict[PreloadSpec, _Server] = {}
         self._early: _Server | None = None
         # What each batch of files has turned out to need, for later sweeps of them.
-        self.warmths: dict[str, Warmth] = {}
-        # Tests and files that run only if PyTorch is shown no CUDA.
-        self.without_cuda: set[str] = set()
+        self.preloads: dict[str, PreloadSpec] = {}
+        # Tests and files that run only with no simulated GPUs.
+        self.without_gpus: set[str] = set()
         # Files whose tests write into the tree, so that each count needs its own.
         self.writers: set[str] = set()
-
-    @classmethod
-    def of(cls, python: Path, started: "Interpreter | None") -> AbstractContextManager["Interpreter", None]:
-        """The one that was started early, if it is this program. Its owner ends it."""
-        return nullcontext(started) if started and started.python == python else cls(python)
 
     def __enter__(self) -> Self:
         return self
@@ -86,16 +81,16 @@ class Interpreter:
     def __exit__(self, *error: object) -> None:
         for server in filter(None, (*self._servers.values(), self._early)):
             server.close()
-        if "_janitor" in vars(self):
+        if "_cleaner" in vars(self):
             with suppress(subprocess.TimeoutExpired):
-                self._janitor[1].communicate(timeout=CLEAN_UP_SECONDS)
+                self._cleaner[1].communicate(timeout=CLEAN_UP_SECONDS)
 
     @cached_property
-    def _janitor(self) -> tuple[Path, subprocess.Popen[bytes]]:
+    def _cleaner(self) -> tuple[Path, subprocess.Popen[bytes]]:
         folder = Path(tempfile.mkdtemp(prefix="ranksweep-")).resolve()
         (folder / "store").mkdir()
         return folder, subprocess.Popen(
-            ["/bin/sh", "-c", _JANITOR, folder],
+            ["/bin/sh", "-c", _CLEANER, folder],
             env={"PATH": os.defpath},
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
@@ -104,34 +99,42 @@ class Interpreter:
         )
 
     def start_early(self) -> None:
-        """A server imports pytest while the review finds out what else it needs."""
-        folder = self._janitor[0]
+        """Has a server import pytest while the review finds out what else it needs."""
+        folder = self._cleaner[0]
         env = probe_environment(os.environ, {}, self.python, folder, "", folder)
-        self._early = self._start((FIRST,), folder, self._shared(Warmth(), env), subprocess.DEVNULL)
+        self._early = self._start((FIRST,), folder, self._shared(PreloadSpec(), env), subprocess.DEVNULL)
 
     @property
     def store(self) -> Path:
-        """For the code that the probes compile."""
+        """The folder for the code that the probes compile."""
         with self._lock:
-            return self._janitor[0] / "store"
+            return self._cleaner[0] / "store"
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         with self._lock:
-            folder = self._janitor[0]
+            folder = self._cleaner[0]
         with tempfile.TemporaryDirectory(prefix="", dir=folder, ignore_cleanup_errors=True) as name:
             yield Path(name)
 
     @contextmanager
     def job(
-        self, warmth: Warmth, job_file: Path, cwd: Path, env: Mapping[str, str], log: BinaryIO, idle: bool
+        self,
+        preload: PreloadSpec,
+        job_file: Path,
+        cwd: Path,
+        env: Mapping[str, str],
+        log: BinaryIO,
+        idle: bool,
     ) -> Iterator[socket.socket]:
-        """A line to the job's keeper. When this ends, so has every process of the job."""
+        """Starts a job, and gives a socket to its supervisor. On exit, all of its processes have ended."""
         line, theirs = socket.socketpair()
         with line:
             with theirs, self._lock:
-                is_warm = bool(warmth.modules)
-                server = self._warm(warmth, env) if is_warm else self._start((), cwd, env, log).load(())
+                is_preloaded = bool(preload.modules)
+                server = (
+                    self._preloaded(preload, env) if is_preloaded else self._start((), cwd, env, log).load(())
+                )
                 # A server that has died shows as a line that is closed.
                 with suppress(OSError):
                     socket.send_fds(server.control, [b"."], [theirs.fileno(), log.fileno()])
@@ -139,27 +142,26 @@ class Interpreter:
                 with request(line, job_file, cwd, env, idle):
                     yield line
             finally:
-                if not is_warm:
+                if not is_preloaded:
                     server.close()
 
-    def _shared(self, warmth: Warmth, env: Mapping[str, str]) -> dict[str, str]:
-        """A job's environment, less what names its own scratch folder."""
-        folder = str(self._janitor[0])
+    def _shared(self, preload: PreloadSpec, env: Mapping[str, str]) -> dict[str, str]:
+        """Gives a job's environment, less what names its own scratch folder."""
+        folder = str(self._cleaner[0])
         path = [entry for entry in env["PYTHONPATH"].split(os.pathsep) if not entry.startswith(folder)]
         own = {"PYTHONPATH": os.pathsep.join(path), "TMPDIR": folder, "PWD": folder}
-        shared = {**env, **own, **dict(warmth.settings)}
-        return {name: value for name, value in shared.items() if value is not None}
+        return preload.applied_to({**env, **own})
 
-    def _warm(self, warmth: Warmth, env: Mapping[str, str]) -> _Server:
-        server = self._servers.pop(warmth, None)
+    def _preloaded(self, preload: PreloadSpec, env: Mapping[str, str]) -> _Server:
+        server = self._servers.pop(preload, None)
         if server is None:
-            given, early, self._early = self._shared(warmth, env), self._early, None
+            given, early, self._early = self._shared(preload, env), self._early, None
             if early and early.env != given:
                 early.close()
                 early = None
-            server = early or self._start((FIRST,), self._janitor[0], given, subprocess.DEVNULL)
-            server.load([module for module in warmth.modules if module != FIRST])
-        self._servers[warmth] = server
+            server = early or self._start((FIRST,), self._cleaner[0], given, subprocess.DEVNULL)
+            server.load([module for module in preload.modules if module != FIRST])
+        self._servers[preload] = server
         if len(self._servers) > MAX_SERVERS:
             self._servers.pop(next(iter(self._servers))).close()
         return server
@@ -168,7 +170,7 @@ class Interpreter:
         self, modules: tuple[str, ...], cwd: Path, env: Mapping[str, str], log: BinaryIO | int
     ) -> _Server:
         control, theirs = socket.socketpair()
-        hold = self._janitor[1].stdin
+        hold = self._cleaner[1].stdin
         assert hold
         fds = (theirs.fileno(), hold.fileno())
         with theirs:

@@ -23,14 +23,15 @@ class BadXml(Exception):
 
 
 @dataclass(frozen=True)
-class Case:
+class JUnitCase:
     status: Status
+    # The failure's message, or the reason for the skip.
     why: str = ""
     detail: str = ""
 
 
-def read_cases(files: Iterable[Path]) -> dict[str, Case]:
-    cases: dict[str, Case] = {}
+def read_cases(files: Iterable[Path]) -> dict[str, JUnitCase]:
+    cases: dict[str, JUnitCase] = {}
     room = MAX_BYTES
     for file in files:
         try:
@@ -60,25 +61,25 @@ def _parse(content: bytes) -> Element:
     return builder.close()
 
 
-def _cases(root: Element) -> Iterator[tuple[str, Case]]:
+def _cases(root: Element) -> Iterator[tuple[str, JUnitCase]]:
     for element in root.iter("testcase"):
         # CTest repeats the name as the class.
         parts = dict.fromkeys(filter(None, [element.get("classname"), element.get("name")]))
         yield ".".join(parts)[:MAX_NAME_CHARS] or "unnamed", _case(element)
 
 
-def _case(element: Element) -> Case:
+def _case(element: Element) -> JUnitCase:
     marks = {element.get("status", "").lower(), element.get("result", "").lower()}
     failure = next((child for child in element if child.tag in ("failure", "error")), None)
     if failure is not None or marks & {"fail", "failed"}:
         message, text = ("", "") if failure is None else (failure.get("message", ""), failure.text or "")
         detail = (text.strip() or element.findtext("system-out", "").strip())[-MAX_DETAIL_CHARS:]
-        return Case(Status.FAILED, _line(message or detail.rpartition("\n")[2]) or "it failed", detail)
+        return JUnitCase(Status.FAILED, _line(message or detail.rpartition("\n")[2]) or "it failed", detail)
     skipped = element.find("skipped")
     if skipped is not None or marks & _NOT_RUN:
         reason = "" if skipped is None else _line(skipped.get("message") or skipped.text or "")
-        return Case(Status.SKIPPED, f"skipped: {reason}".rstrip(": "))
-    return Case(Status.PASSED)
+        return JUnitCase(Status.SKIPPED, reason)
+    return JUnitCase(Status.PASSED)
 
 
 def _line(text: str) -> str:

@@ -1,59 +1,69 @@
-"""Failures that say something about this host or the simulation, and nothing about the change."""
+"""Recognises results that say something about this host or the simulation, and nothing about the change."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 
-from bot.model import Status
-from bot.run.results import Result
+from bot.model import Platform, Status, on_devices
+from bot.probe.frameworks import FRAMEWORKS
+from bot.probe.protocol import Backend, Capabilities, Capability
+from bot.run.results import RunResult
+from bot.run.topology import Topology
 
-_NEEDS_GPU = re.compile(
-    "|".join(
-        [
-            r"not supported (by|on) (the )?(XLA:)?CPU",
-            r"not found for platform cpu",
-            r"not (implemented|supported) (on|for) '?(the )?CPU",
-            r"only (implemented|supported|available) (on|for) (the )?(GPU|TPU|CUDA)",
-            r"Only interpret mode is supported on CPU",
-            r"Unknown backend:? '?(gpu|cuda|rocm|tpu)",
-            r"No (FFI handler|registered implementation) .* (platform )?Host",
-            r"cuDNN is not detected",
-            r"not compiled with CUDA",
-            r"doesn't have NCCL built in",
-            r"ProcessGroupNCCL is only supported with GPUs",
-            r"no NVIDIA driver",
-            r"No such file or directory: '(nvidia-smi|nvcc)'",
-            r"No (CUDA|HIP) GPUs are available",
-            # Triton's, which PyTorch's CUDA build installs.
-            r"\b0 active drivers|libcuda\.so cannot found",
-        ]
-    ),
-    re.IGNORECASE,
+_NEEDS_GPU = (
+    r"not supported (by|on) (the )?(XLA:)?CPU",
+    r"not (implemented|supported) (on|for) '?(the )?CPU",
+    r"only (implemented|supported|available) (on|for) (the )?(GPU|TPU|CUDA)",
+    r"no NVIDIA driver",
+    r"No such file or directory: '(nvidia-smi|nvcc)'",
+    *(pattern for each in FRAMEWORKS.values() for pattern in each.gpu_errors),
 )
-_NEEDS_HOSTS = re.compile(r"jax\.distributed\.initialize|coordinator_address should be defined")
-_PORT_TAKEN = re.compile(r"address already in use", re.IGNORECASE)
-_OUT_OF_MEMORY = re.compile(r"^MemoryError|RESOURCE_EXHAUSTED|can't allocate memory")
-_PLUGIN_TIMEOUT = re.compile(r"^Failed: Timeout \(?>")
+_UNSUPPORTED = {pattern: why for each in FRAMEWORKS.values() for pattern, why in each.unsupported.items()}
+_UNSUPPORTED["^MemoryError"] = "this host ran out of memory"
 
 
-def interpret(result: Result, count: int) -> Result:
-    def instead(status: Status, why: str, gap: bool = False) -> Result:
-        return result.model_copy(update={"status": status, "why": why, "gap": gap})
+def interpret(result: RunResult, topology: Topology, platform: Platform) -> RunResult:
+    def instead(status: Status, why: str) -> RunResult:
+        return replace(result, status=status, why=why, gap=status is Status.NOT_RUN)
 
-    if result.devices not in (None, count):
-        return instead(Status.NOT_RUN, f"JAX had another count ({result.devices}) than was asked", gap=True)
-    # Also as a hang: one rank is refused, and the others wait for it.
-    if result.status.is_failure and result.failure and _PORT_TAKEN.search(result.failure.message):
-        return instead(Status.NOT_RUN, f"a port was taken: {result.failure.summary}", gap=True)
-    if result.status is not Status.FAILED or result.failure is None:
+    if why := next(filter(None, (_mismatch(each, topology, platform) for each in result.backends)), None):
+        return replace(instead(Status.NOT_RUN, why), failure=None)
+    failure = result.failure
+    if result.status is not Status.FAILED or not failure:
         return result
-    summary = result.failure.summary
-    if result.failure.type == "ModuleNotFoundError":
-        return instead(Status.NOT_RUN, f"a dependency is missing: {result.failure.message}", gap=True)
-    if result.failure.needs_gpu or _NEEDS_GPU.search(summary):
-        return instead(Status.NEEDS_GPU, f"needs a GPU: {result.failure.needs_gpu or summary}")
-    if _NEEDS_HOSTS.search(summary):
-        return instead(Status.NOT_RUN, f"the sweep starts only one JAX process: {summary}", gap=True)
-    if _OUT_OF_MEMORY.search(summary):
-        return instead(Status.NOT_RUN, f"this host ran out of memory: {summary}", gap=True)
-    if _PLUGIN_TIMEOUT.search(summary):
-        return instead(Status.TIMED_OUT, summary)
+    summary = failure.summary
+    if "address already in use" in failure.message.lower():
+        return instead(Status.NOT_RUN, f"a port was taken: {summary}")
+    if failure.type == "ModuleNotFoundError":
+        return instead(Status.NOT_RUN, f"a dependency is missing: {failure.message}")
+    if failure.needs_gpu or re.search("|".join(_NEEDS_GPU), summary, re.IGNORECASE):
+        return instead(Status.NEEDS_GPU, f"needs a GPU: {failure.needs_gpu or summary}")
+    if why := next((why for pattern, why in _UNSUPPORTED.items() if re.search(pattern, summary)), None):
+        return instead(Status.NOT_RUN, f"{why}: {summary}")
+    # As pytest-timeout ends a test.
+    return instead(Status.TIMED_OUT, summary) if re.match(r"Failed: Timeout \(?>", summary) else result
+
+
+def _mismatch(backend: Backend, topology: Topology, platform: Platform) -> str | None:
+    """Says how the devices that a framework had differ from those that were asked for."""
+    name = FRAMEWORKS[backend.framework].name
+    if platform.is_real_gpu and backend.platform == "cpu":
+        return f"{name} fell back to the CPU; check that its {platform} build is installed"
+    if platform.is_real_gpu and backend.platform != platform:
+        return f"{name}'s platform was {backend.platform}, not {platform}"
+    if backend.count != topology.devices:
+        return f"{name} ran on {on_devices([backend.count])}, another count than was asked"
+    return None
+
+
+def with_capabilities(result: RunResult, capabilities: Sequence[Capabilities]) -> RunResult:
+    """Takes a pass back if, for want of a hook, nothing shows that it was on the devices asked for."""
+    result = replace(result, capabilities=tuple(capabilities))
+    for each in capabilities if result.status is Status.PASSED else ():
+        is_unread = Capability.COUNT in each.lacking and not result.backends
+        if is_unread or (
+            result.count_independent and each.lacking & {Capability.COUNT, Capability.COUNT_QUERIES}
+        ):
+            why = f"the device count is not known on {FRAMEWORKS[each.framework].name} {each.version}"
+            return replace(result, status=Status.NOT_RUN, why=why, gap=True)
     return result

@@ -1,12 +1,15 @@
-"""Which files run together, at which count, in which order."""
+"""Plans which test files share a process, and in which order they and the counts run."""
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from bot.probe.job import FileJob
-from bot.run.results import file_of
+from bot.probe.protocol import FileSelection
+from bot.run.requests import Mode, RunRequest
+from bot.run.results import entry_id
+from bot.run.speedups import Speedup
+from bot.run.topology import Topology
 from bot.selection.entries import PytestEntry
 
 # Few enough that a budget leaves near files checked at every count rather than all files at one.
@@ -20,76 +23,89 @@ SLOWDOWN_PER_DEVICE = 10
 
 @dataclass(frozen=True)
 class Task:
-    targets: tuple[PytestEntry, ...]
-    count: int
-    only: frozenset[str] | None
-    record: bool
-    replay: bool
-    # Whether PyTorch is shown simulated CUDA devices, and whether pytest runs as every rank.
-    cuda: bool = True
-    launched: bool = False
-    # Tests whose results are known.
+    """Some test files on one topology."""
+
+    entries: tuple[PytestEntry, ...]
+    topology: Topology
+    # The test ids to run, or None for all that the entries select; and those whose results are known.
+    only: frozenset[str] | None = None
     skip: frozenset[str] = frozenset()
-    shortcuts: bool = True
-    # It is to leave a template for the other counts; it is to find the tests that never meet the count.
-    offers: bool = False
-    scouts: bool = False
+    record: bool = False
+    replay: bool = False
+    simulate_gpus: bool = True
+    # Pytest itself is to run as every rank.
+    as_ranks: bool = False
+    speedups: Speedup = Speedup.PRELOAD
+    # It is to serve forks for the other counts; it is the detection pass.
+    serves_forks: bool = False
+    detects: bool = False
+    # It runs no test, but the self-test of this framework.
+    self_test: str = ""
 
     def narrowed(self, tests: Collection[str]) -> "Task":
-        files = set(map(file_of, tests))
+        files = set(map(entry_id, tests))
         return replace(
-            self, targets=tuple(each for each in self.targets if each.path in files), only=frozenset(tests)
+            self, entries=tuple(each for each in self.entries if each.path in files), only=frozenset(tests)
         )
 
 
-def file_job(target: PytestEntry) -> FileJob:
-    unaffected = [(each.start, each.stop) for each in target.unaffected]
-    return FileJob(names=list(target.names), unaffected=unaffected, inverted=target.inverted)
+def file_selection(entry: PytestEntry) -> FileSelection:
+    return FileSelection(
+        list(entry.names), [(each.start, each.stop) for each in entry.unaffected], entry.inverted
+    )
 
 
-def is_split(target: PytestEntry) -> bool:
-    return len(target.unedited) >= MIN_TESTS_TO_PUT_OFF
+def is_split(entry: PytestEntry) -> bool:
+    return len(entry.unedited) >= MIN_TESTS_TO_PUT_OFF
 
 
-def edited_first(targets: Sequence[PytestEntry]) -> list[PytestEntry]:
-    """The rest of a long file waits for all edited tests, which are mostly at the end of theirs."""
-    near = [replace(t, unaffected=t.unedited) if is_split(t) else t for t in targets if not t.distance]
-    rest = [replace(t, unaffected=t.unedited, inverted=True, distance=1) for t in targets if is_split(t)]
-    return [*near, *rest, *(target for target in targets if target.distance)]
+def edited_first(entries: Sequence[PytestEntry]) -> list[PytestEntry]:
+    """Splits each long file in two, so that its unedited tests wait for the edited ones of all files."""
+    near = [replace(e, unaffected=e.unedited) if is_split(e) else e for e in entries if not e.distance]
+    rest = [replace(e, unaffected=e.unedited, inverted=True, distance=1) for e in entries if is_split(e)]
+    return [*near, *rest, *(entry for entry in entries if entry.distance)]
 
 
-def plan(
-    targets: Sequence[PytestEntry], tests: Mapping[int, Collection[str] | None], record: bool
-) -> list[list[Task]]:
-    """The tasks of each batch have the same files."""
-    # The smallest count is the baseline. The largest comes last, when it is known what the smallest skipped.
-    counts = sorted(tests)
-    # An odd count is mostly a probe, where a failure is no finding.
-    counts[1:-1] = sorted(counts[1:-1], key=lambda count: (count % 2, -count))
+def pytest_entries(requests: Iterable[RunRequest]) -> list[PytestEntry]:
+    return list(dict.fromkeys(each.entry for each in requests if isinstance(each.entry, PytestEntry)))
+
+
+def plan(requests: Sequence[RunRequest]) -> list[list[Task]]:
+    """Gives batches of tasks. The tasks of a batch have the same files."""
+    asked = {(each.entry, each.topology): each.tests for each in requests}
+    record = requests[0].mode in (Mode.SURVEY, Mode.RECORDED)
+    # The smallest is the baseline. The largest comes last, when it is known what the smallest skipped.
+    order = sorted({each.topology for each in requests})
+    # An odd count is mostly a probe count, where a failure is no finding.
+    order[1:-1] = sorted(order[1:-1], key=lambda each: (each.devices % 2, -each.devices))
     batches = defaultdict(list)
-    for files in batched(targets):
-        for count in counts:
-            task = Task(tuple(files), count, None, record, replay=record and count in (counts[0], counts[-1]))
-            only = tests[count]
-            if (task := task if only is None else task.narrowed(only)).targets:
-                batches[task.targets].append(task)
+    for files in batched(pytest_entries(requests)):
+        for topology in order:
+            if due := tuple(entry for entry in files if (entry, topology) in asked):
+                ids = [tests for entry in due if (tests := asked[entry, topology]) is not None]
+                only, replay = (
+                    frozenset().union(*ids) if ids else None,
+                    record and topology in (order[0], order[-1]),
+                )
+                batches[due].append(Task(due, topology, only, record=record, replay=replay))
     return list(batches.values())
 
 
-def batched(targets: Sequence[PytestEntry]) -> list[list[PytestEntry]]:
-    """Files of one folder share their config and conftest.py, and cannot clash in their module names."""
+def batched(entries: Sequence[PytestEntry]) -> list[list[PytestEntry]]:
+    """Groups files of one folder, which share their conftest.py and cannot clash in their module names."""
     batches: list[list[PytestEntry]] = []
     filling: dict[tuple[int, bool, str], list[PytestEntry]] = {}
-    for target in targets:
-        key = (target.distance, target.inverted, posixpath.dirname(target.path))
+    for entry in entries:
+        key = (entry.distance, entry.inverted, posixpath.dirname(entry.path))
         if key not in filling or len(filling[key]) == FILES_PER_PROCESS:
             filling[key] = []
             batches.append(filling[key])
-        filling[key].append(target)
+        filling[key].append(entry)
     return batches
 
 
 def patience(baseline_seconds: float | None, count: int, timeout: float) -> float:
+    """Gives the seconds that a test may take, by what it took at the smallest count."""
     if baseline_seconds is None:
         return timeout
     return min(timeout, max(MIN_PATIENCE_SECONDS, baseline_seconds * count * SLOWDOWN_PER_DEVICE))

@@ -1,20 +1,33 @@
-"""What a test's PyTorch ranks have said of themselves, and what follows for the test."""
+"""Follows what a test's ranks say of themselves, and concludes how the test ended."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
-from bot.model import Location, Status
-from bot.probe.job import is_test_code
-from bot.run.events import RankEvent, RankState, Remark, Sharing, State
-from bot.run.picture import culprit, picture
-from bot.run.results import HANG, MISBOUND, Failure, Result
+from bot.model import Status
+from bot.probe.names import is_test_code
+from bot.probe.protocol import (
+    Activity,
+    Collective,
+    DeviceUsed,
+    GpuNeeded,
+    Indivisible,
+    Location,
+    Locations,
+    RankState,
+    WrongDevice,
+)
+from bot.run.failure import Failure, FailureKind
+from bot.run.results import RunResult
 
-_BLOCKED = (State.WAITING, State.STRANDED)
+RankMessage = RankState | DeviceUsed | GpuNeeded | WrongDevice
+BLOCKED = (Activity.WAITING, Activity.STRANDED)
 
 
-class Ranks:
-    def __init__(self, count: int, launched: bool) -> None:
-        self._count, self._launched = count, launched
+class RankTracker:
+    def __init__(self, count: int, as_ranks: bool) -> None:
+        """`as_ranks` says that pytest itself runs as every rank."""
+        self._count, self._as_ranks = count, as_ranks
         self.forget()
 
     def forget(self) -> None:
@@ -23,125 +36,127 @@ class Ranks:
         self.begin()
 
     def begin(self) -> None:
-        """Ranks may outlive a test, and serve the next."""
-        self._states = {key: each for key, each in self._states.items() if each.state is State.RUNNING}
+        """Starts a test. Ranks that still run may serve this one too."""
+        self._states = {key: each for key, each in self._states.items() if each.activity is Activity.RUNNING}
         self._heard: list[RankState] = []
-        # The first mishap of each process stands for it, whatever its launcher has it do afterwards.
-        self._mishaps: dict[int, RankState] = {}
-        self._remarks: dict[str, Remark] = {}
-        self._sharing: list[Sharing] = []
+        # The first error of each process stands for it, whatever its launcher has it do afterwards.
+        self._errors: dict[int, RankState] = {}
+        self._needs_gpu: GpuNeeded | None = None
+        self._wrong_device: WrongDevice | None = None
+        self._uses: list[DeviceUsed] = []
         self.changes = 0
 
-    def take(self, event: RankEvent) -> None:
+    def take(self, message: RankMessage) -> None:
         self.changes += 1
-        match event:
-            case Remark():
-                self._remarks.setdefault(event.kind, event)
-            case Sharing():
-                self._sharing.append(event)
+        match message:
+            case GpuNeeded():
+                self._needs_gpu = self._needs_gpu or message
+            case WrongDevice():
+                self._wrong_device = self._wrong_device or message
+            case DeviceUsed():
+                self._uses.append(message)
             case RankState():
-                self._states.pop((event.pid, ""), None)
-                self._states[event.pid, event.world] = event
-                self._heard.append(event)
-                if event.state in (State.RAISED, State.STRANDED, State.CUT_OFF):
-                    self._mishaps.setdefault(event.pid, event)
+                self._states.pop((message.pid, ""), None)
+                self._states[message.pid, message.world] = message
+                self._heard.append(message)
+                if message.activity in (Activity.RAISED, Activity.STRANDED, Activity.CUT_OFF):
+                    self._errors.setdefault(message.pid, message)
 
     def stuck(self, is_alive: Callable[[int], bool]) -> list[int]:
-        """The processes that wait in a world where no rank can come to them."""
+        """Gives the processes that wait in a world where no rank can come to them."""
         for world in self._whole_worlds():
             alive = [each for each in world if is_alive(each.pid)]
             waiting = [each.pid for each in alive if _waits_for_good(each)]
             # Ranks that are all on their way into a world are only slow.
             is_forming = not world[0].world and len(waiting) == len(world)
-            if waiting and not is_forming and not any(each.state is State.RUNNING for each in alive):
+            if waiting and not is_forming and not any(each.activity is Activity.RUNNING for each in alive):
                 return waiting
         return []
 
-    def fell_apart(self, is_alive: Callable[[int], bool]) -> bool:
-        """Whether all ranks are gone, and not all in peace. Their parent may be waiting for a result."""
+    def are_gone(self, is_alive: Callable[[int], bool]) -> bool:
+        """Whether all ranks have ended, some with an error. Their parent may be waiting for a result."""
         ranks = [each for each in self._states.values() if each.size > 1]
-        active = [each for each in ranks if each.state in (State.RUNNING, State.WAITING)]
+        active = [each for each in ranks if each.activity in (Activity.RUNNING, Activity.WAITING)]
         # Pools end their workers without a word. Pytest's own ranks always say that they leave.
-        went_wrong = any(each.pid in self._mishaps for each in ranks) or (self._launched and bool(active))
+        went_wrong = any(each.pid in self._errors for each in ranks) or (self._as_ranks and bool(active))
         return went_wrong and not any(is_alive(each.pid) for each in active)
 
+    def judge(self, result: RunResult) -> RunResult:
+        """Puts what the ranks showed in the place of what pytest saw."""
+        joined = [each for each in self._heard if each.rank is not None and (each.world or each.collective)]
+        sizes = tuple(sorted({each.size for each in joined if each.size}))
+        result = replace(result, ranks=sizes, nccl=any(each.nccl for each in joined))
+        if self._needs_gpu:
+            why = f"needs a GPU: {self._needs_gpu.why}"
+            return replace(result, status=Status.NEEDS_GPU, why=why, failure=None, calls=(), joint_calls=())
+        if result.status in (Status.SKIPPED, Status.NOT_RUN) and not (self._as_ranks and self._errors):
+            return result
+        use = self._wrong_device or self._shared_device()
+        failure = (
+            Failure(FailureKind.WRONG_DEVICE, frames=use.frames, wrong_device=use)
+            if use
+            else self._failure(result)
+        )
+        return replace(result, status=Status.FAILED, failure=failure) if failure else result
+
     def _whole_worlds(self) -> Iterator[list[RankState]]:
-        """Those of which every rank is accounted for."""
+        """Yields the worlds of which every rank is accounted for."""
         worlds = defaultdict(list)
         for each in self._states.values():
             if each.rank is not None:
                 worlds[each.world, each.size].append(each)
-        strangers = [each for each in self._states.values() if each.rank is None]
+        unjoined = [each for each in self._states.values() if each.rank is None]
         for (name, size), members in worlds.items():
-            members += strangers if not name else []
+            members += unjoined if not name else []
             if len(members) >= size > 1:
                 yield members
 
-    def judge(self, result: Result) -> Result:
-        joined = [each for each in self._heard if each.rank is not None and (each.world or each.step)]
-        sizes = tuple(sorted({each.size for each in joined if each.size}))
-        facts: dict[str, object] = {"ranks": sizes, "nccl": any(each.nccl for each in joined)}
-        if remark := self._remarks.get("needs-gpu"):
-            return result.model_copy(update=facts | _needs_gpu(remark.text))
-        if result.status in (Status.SKIPPED, Status.NOT_RUN) and not (self._launched and self._mishaps):
-            return result.model_copy(update=facts)
-        if failure := self._misbound() or self._failure(result):
-            facts |= {"status": Status.FAILED, "failure": failure}
-        return result.model_copy(update=facts)
-
-    def _misbound(self) -> Failure | None:
-        if remark := self._remarks.get("misbound"):
-            return Failure(type=MISBOUND, message=remark.text, frames=remark.frames)
+    def _shared_device(self) -> WrongDevice | None:
         sizes = {each.world: each.size for each in self._heard}
         users = defaultdict(list)
-        for use in self._sharing:
+        for use in self._uses:
             # With fewer devices than ranks, the test only asks for more than there are.
             if sizes.get(use.world, 0) <= self._count:
                 users[use.world, use.device].append(use)
         for (_, device), uses in sorted(users.items()):
             if len(uses) > 1:
-                text = (
-                    f"several ranks give NCCL tensors on GPU {device}, which it refuses. Each needs its own."
-                )
-                return Failure(
-                    type=MISBOUND, message=text, frames=max(uses, key=lambda use: use.rank or 0).frames
-                )
+                return WrongDevice("shared", max(uses, key=lambda use: use.rank or 0).frames, device=device)
         return None
 
-    def _failure(self, result: Result) -> Failure | None:
-        """What went wrong first. The exception that pytest saw only says that a process failed."""
-        ends = [self._mishaps.get(each.pid, each) for each in self._last_world()]
-        blocked = [each for each in ends if each.state in _BLOCKED]
-        passed = result.status is Status.PASSED and not self._launched
-        if passed and not any(each.nccl and each.state is State.STRANDED for each in ends):
+    def _failure(self, result: RunResult) -> Failure | None:
+        """Finds what went wrong first. The exception that pytest saw only says that a process failed."""
+        ends = sorted(
+            (self._errors.get(each.pid, each) for each in self._last_world()), key=lambda each: each.rank or 0
+        )
+        blocked = [each for each in ends if each.activity in BLOCKED]
+        raised = [each.raised for each in ends if each.raised]
+        is_stranded = any(each.nccl and each.activity is Activity.STRANDED for each in ends)
+        if result.status is Status.PASSED and not self._as_ranks and (raised or not is_stranded):
             return None
-        raised = [each.failure for each in sorted(ends, key=lambda each: each.rank or 0) if each.failure]
-        if passed and raised:
+        shown = tuple(ends) if len(ends) > 1 else ()
+        if first := next((each for each in raised if each.needs_gpu), next(iter(raised), None)):
+            failure = Failure.of(first, self._count)
+            return replace(failure, ranks=shown) if _holds_up(failure, blocked) else failure
+        was_stopped = bool(result.failure and result.failure.kind is FailureKind.DEADLOCK)
+        # A rank that died without a word has crashed, or was out of memory.
+        died = bool(result.failure and "signal SIG" in result.failure.message)
+        if died and any(each.activity is Activity.RUNNING for each in ends):
             return None
-        shown = picture(ends) if len(ends) > 1 else ""
-        if root := next((each for each in raised if each.needs_gpu), next(iter(raised), None)):
-            return root.model_copy(update={"ranks": shown if _holds_up(root, blocked) else ""})
-        if blocked and not self._was_killed(ends, result):
+        if blocked:
+            sizes, why = _unequal_shards(shown, self._count), _only_on_gloo(blocked)
             return Failure(
-                type=HANG, message=shown, frames=culprit(blocked), needs_gpu=_only_on_gloo(blocked)
+                FailureKind.DEADLOCK, frames=_blamed(blocked), indivisible=sizes, ranks=shown, needs_gpu=why
             )
-        if any(each.state is State.CUT_OFF for each in ends) and not self._was_killed(ends, result):
+        if any(each.activity is Activity.CUT_OFF for each in ends):
             why = "gloo gave up on a rank that was slow or had finished, and NCCL would not"
-            return Failure(type="RuntimeError", message=why, needs_gpu=why)
-        if result.failure and result.failure.type == HANG:
-            return Failure(type="Crash", message=f"the test waits for ranks that are gone: {shown}")
-        return None
-
-    def _was_killed(self, ends: list[RankState], result: Result) -> bool:
-        """A rank that died without a word has crashed, or was out of memory."""
-        is_stopped = result.failure is not None and result.failure.type == HANG
-        died = result.failure is not None and "signal SIG" in result.failure.message
-        return died and not is_stopped and any(each.state is State.RUNNING for each in ends)
+            return Failure(FailureKind.RAISED, "RuntimeError", why, needs_gpu=why)
+        gone = Failure(FailureKind.CRASH, message="the test waits for ranks that are gone", ranks=shown)
+        return gone if was_stopped else None
 
     def _last_world(self) -> list[RankState]:
-        """The one in which something went wrong, and the processes that never got into one."""
+        """Gives the world in which something went wrong, with the processes that never got into one."""
         states = list(self._states.values())
-        troubled = [*self._mishaps.values(), *(each for each in states if each.state is State.WAITING)]
+        troubled = [*self._errors.values(), *(each for each in states if each.activity is Activity.WAITING)]
         members = [each for each in (*troubled, *states[::-1]) if each.rank is not None]
         if not members:
             return []
@@ -151,25 +166,47 @@ class Ranks:
 
 
 def _waits_for_good(rank: RankState) -> bool:
-    return rank.state is State.WAITING and rank.step is not None and not rank.step.patient
+    return rank.activity is Activity.WAITING and rank.collective is not None and not rank.collective.times_out
 
 
-def _needs_gpu(why: str) -> dict[str, object]:
-    return {"status": Status.NEEDS_GPU, "why": f"needs a GPU: {why}", "failure": None, "calls": ()}
+def _holds_up(failure: Failure, blocked: Sequence[RankState]) -> bool:
+    """Whether an exception leaves ranks waiting. A test's own assertion or closing barrier does not count."""
 
-
-def _holds_up(root: Failure, blocked: list[RankState]) -> bool:
-    """A test's own assertion, or its closing barrier, leaves nobody waiting outside the test."""
-
-    def is_tests(frames: tuple[Location, ...]) -> bool:
+    def is_tests(frames: Locations) -> bool:
         return not frames or is_test_code(frames[-1].path)
 
-    steps = [each.step for each in blocked if each.step]
-    is_check = root.type == "AssertionError" and is_tests(root.frames)
-    return not is_check and any(step.op != "barrier" or not is_tests(step.frames) for step in steps)
+    waits = [each.collective for each in blocked if each.collective]
+    is_check = failure.type == "AssertionError" and is_tests(failure.frames)
+    return not is_check and any(each.op != "barrier" or not is_tests(each.frames) for each in waits)
 
 
-def _only_on_gloo(blocked: list[RankState]) -> str | None:
-    if all(each.nccl and each.step and each.step.op == "send" for each in blocked):
+def _blamed(blocked: Sequence[RankState]) -> Locations:
+    """Chooses the stack to point at. It must be the same at every count, so it does not go by rank."""
+
+    def order(wait: Collective) -> tuple[bool, bool, bool, str, int]:
+        last = wait.frames[-1] if wait.frames else Location("", 0)
+        return not wait.frames, is_test_code(last.path), wait.op == "barrier", last.path, last.line
+
+    waits = [each.collective for each in blocked if each.collective]
+    return min(waits, key=order).frames if waits else ()
+
+
+def _unequal_shards(ranks: Sequence[RankState], count: int) -> Indivisible | None:
+    """Recognises all ranks waiting in one gathering, with the sizes that `chunk` or `tensor_split` leaves."""
+    waits = [each.collective for each in ranks if each.collective and each.activity in BLOCKED]
+    is_gathering = all(each.op in ("gather", "all_gather") and len(each.sizes) == 1 for each in waits)
+    # The sizes of two ranks show no pattern: their data may be ragged by nature.
+    if not is_gathering or not len(waits) == count > 2 or len({(w.dtype, w.frames[-1:]) for w in waits}) > 1:
+        return None
+    sizes = [each.sizes[0] for each in waits]
+    first, last = sizes[0], sizes[-1]
+    if len(set(sizes)) != 2 or sizes != sorted(sizes, reverse=True):
+        return None
+    is_cut = sizes.count(last) == 1 or first % (first - last) == 0
+    return Indivisible(account="the shards are unequal") if is_cut else None
+
+
+def _only_on_gloo(blocked: Sequence[RankState]) -> str | None:
+    if all(each.nccl and each.collective and each.collective.op == "send" for each in blocked):
         return "ranks wait in `send`, which NCCL may buffer where gloo does not"
     return None

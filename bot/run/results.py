@@ -1,145 +1,115 @@
-"""How tests ended, at one count and across counts."""
+"""How tests ended, on one topology and across topologies."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from bot.model import Frozen, Location, Status
-from bot.run.observed import Call, Replay
-from bot.run.usage import Usage
-
-# Types of failure that the sweep itself finds.
-HANG, MISBOUND = "Hang", "WrongDevice"
-
-
-class Uneven(Frozen):
-    """A size that did not divide. `axis` says in words whose size it is."""
-
-    size: int
-    divisor: int
-    axis: str
+from bot.model import Location, Status
+from bot.probe.protocol import Capabilities, Observations, Replay
+from bot.run.failure import Failure
+from bot.run.joint_calls import JointCall
+from bot.run.speedups.dependencies import Dependencies
+from bot.run.topology import Topology
 
 
-class Failure(Frozen):
-    type: str
-    message: str
-    # The project's frames, outermost first.
-    frames: tuple[Location, ...] = ()
-    uneven: Uneven | None = None
-    # Why it may come from the simulation of CUDA.
-    needs_gpu: str | None = None
-    # What each rank was doing.
-    ranks: str = ""
+@dataclass(frozen=True, kw_only=True)
+class RunResult(Observations):
+    """How one test ended on one topology, and what was observed on the way."""
 
-    @property
-    def summary(self) -> str:
-        lines = " ".join(line.strip() for line in self.message.splitlines()[:3] if line.strip())
-        # pytest goes on to explain each part of a failed `assert`.
-        lines = lines.partition(" +  where ")[0]
-        return f"{self.type}: {lines[:300]}".rstrip(": ")
-
-
-class Backend(Frozen):
-    """What a framework really ran on."""
-
-    framework: str
-    platform: str
-    count: int
-
-
-class Result(Frozen):
     status: Status
-    why: str = ""
+    # If it proves nothing, that leaves the review incomplete.
     gap: bool = False
     failure: Failure | None = None
-    seconds: float = 0
-    # The count that JAX really had, if it was started.
-    devices: int | None = None
-    # On real GPUs, the frameworks that the process had used by the end of this test.
-    backends: tuple[Backend, ...] = ()
-    # The project fixes both the CPU platform and a count.
-    pinned: bool = False
-    # It ran once, in a process that never met the count, and the result stands for every count.
-    blind: bool = False
-    # It comes from an earlier review, and nothing that it rests on has changed.
-    reused: bool = False
-    # The sizes of the PyTorch worlds that it made, and whether one of them asked for NCCL.
+    # The topology that it really had, if a framework that drives all devices from one process was started.
+    seen: Topology | None = None
+    # The sizes of the worlds of ranks that it made, and whether one of them asked for NCCL.
     ranks: tuple[int, ...] = ()
     nccl: bool = False
-    # PyTorch was loaded, and shown simulated CUDA devices.
-    cuda: bool = False
-    # It looked for the variables that torchrun sets.
-    wants_launcher: bool = False
-    # The first line of each project function that the test called.
-    ran: tuple[Location, ...] = ()
-    calls: tuple[Call, ...] = ()
-    # Calls were recorded, to be replayed when all tests have run.
-    replay_due: bool = False
+    # Of each framework that its processes had imported.
+    capabilities: tuple[Capabilities, ...] = ()
+    joint_calls: tuple[JointCall, ...] = ()
     replays: tuple[Replay, ...] = ()
-    # What recording had to leave out, and why.
-    unrecorded: tuple[str, ...] = ()
+    # It comes from an earlier review, and nothing that it depends on has changed.
+    reused: bool = False
+
+    @property
+    def wants_more_devices(self) -> bool:
+        return bool(self.failure and self.failure.wants_more_devices)
 
 
-def not_run(why: str) -> Result:
-    return Result(status=Status.NOT_RUN, why=why, gap=True)
+Row = dict[Topology, RunResult]
 
 
-def file_of(test: str) -> str:
+def not_run(why: str) -> RunResult:
+    return RunResult(status=Status.NOT_RUN, why=why, gap=True)
+
+
+def entry_id(test: str) -> str:
+    """Gives the id of a test's entry: the path of its file, or the name of its command."""
     return test.partition("::")[0]
+
+
+def passing(row: Row) -> tuple[Topology, ...]:
+    return tuple(topology for topology, result in row.items() if result.status is Status.PASSED)
 
 
 @dataclass
 class Run:
-    """One count."""
+    """The results on one topology."""
 
-    tests: dict[str, Result] = field(default_factory=dict)
-    # Files that failed to load or were skipped whole. That result stands for their tests.
-    files: dict[str, Result] = field(default_factory=dict)
+    tests: dict[str, RunResult] = field(default_factory=dict)
+    # By id, the entries that failed to load or were skipped whole. That result stands for their tests.
+    files: dict[str, RunResult] = field(default_factory=dict)
     # Where each collected test is defined; line 0 if that is not in the project.
     defined: dict[str, Location] = field(default_factory=dict)
     # For the cache: the tests that were not selected, and by test file what its processes depended on.
-    passed_over: dict[str, Location] = field(default_factory=dict)
-    usages: dict[str, list[Usage]] = field(default_factory=dict)
+    unselected: dict[str, Location] = field(default_factory=dict)
+    dependencies: dict[str, list[Dependencies]] = field(default_factory=dict)
 
     def update(self, other: "Run") -> None:
         self.tests.update(other.tests)
         self.files.update(other.files)
         self.defined.update(other.defined)
-        self.passed_over.update(other.passed_over)
-        for path, usages in other.usages.items():
-            self.usages[path] = [*self.usages.get(path, ()), *usages]
-
-
-Row = dict[int, Result]
+        self.unselected.update(other.unselected)
+        for path, each in other.dependencies.items():
+            self.dependencies[path] = [*self.dependencies.get(path, ()), *each]
 
 
 @dataclass
 class Grid:
-    """Tests down, counts across."""
+    """Results with tests down and topologies across."""
 
-    runs: dict[int, Run] = field(default_factory=dict)
+    runs: dict[Topology, Run] = field(default_factory=dict)
 
     @property
     def defined(self) -> dict[str, Location]:
         return {test: place for _, run in sorted(self.runs.items()) for test, place in run.defined.items()}
 
+    @property
+    def results(self) -> Iterable[RunResult]:
+        return (
+            result
+            for run in self.runs.values()
+            for each in (run.tests, run.files)
+            for result in each.values()
+        )
+
     def row(self, test: str) -> Row:
-        """A count is missing where the test does not exist: parameters may depend on the count."""
-        results = ((n, run.tests.get(test) or run.files.get(file_of(test))) for n, run in self.runs.items())
-        return {count: result for count, result in sorted(results) if result}
+        """Leaves out a topology on which the test does not exist, as parameters may depend on the count."""
+        results = (
+            (on, run.tests.get(test) or run.files.get(entry_id(test))) for on, run in self.runs.items()
+        )
+        return {topology: result for topology, result in sorted(results) if result}
 
     def update(self, other: "Grid") -> None:
-        for count, run in other.runs.items():
-            self.runs.setdefault(count, Run()).update(run)
+        for topology, run in other.runs.items():
+            self.runs.setdefault(topology, Run()).update(run)
 
     def code_run_by(self, tests: Iterable[str]) -> dict[str, set[int]]:
-        """By file, the first lines of these tests and of the project's functions that they called."""
+        """Gives, by file, the first lines of these tests and of the project's functions that they called."""
         defined, lines = self.defined, defaultdict(set)
         for test in tests:
-            for place in {
-                defined[test],
-                *(place for result in self.row(test).values() for place in result.ran),
-            }:
+            for place in {defined[test], *(at for result in self.row(test).values() for at in result.ran)}:
                 if place.line:
                     lines[place.path].add(place.line)
         return lines

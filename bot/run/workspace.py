@@ -51,7 +51,7 @@ class Workspace:
         self._lend_history(root)
 
     def _lend_history(self, root: Path) -> None:
-        """Projects ask git for their root or their version."""
+        """Gives the copy a `.git` with the checkout's objects, as projects ask git for their version."""
         store = root / ".git"
         (store / "objects/info").mkdir(parents=True)
         (store / "refs").mkdir()

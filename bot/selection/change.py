@@ -21,7 +21,7 @@ class Change:
     head_commit: str | None
     base: BaseCodebase | None
     selection: Selection
-    # The Python files that were named. None when the subject is the change.
+    # The Python files that were named, or None if the review is of the diff.
     named: tuple[str, ...] | None
 
 
@@ -32,7 +32,7 @@ def memo_for(policy: Policy) -> Memo:
 def read_sides(
     root: Path, base_ref: str | None, policy: Policy, unless: str | None = None
 ) -> tuple[Codebase, BaseCodebase | None]:
-    """The working tree and its base. The commit `unless` does not count as a base."""
+    """Gives the working tree and its base. The commit `unless` does not count as a base."""
     head, fork = Codebase(root, memo_for(policy)), find_base(root, base_ref)
     if fork is None or fork == unless:
         return head, None

@@ -1,15 +1,60 @@
-"""What selection hands to the sweep."""
+"""The things that a review runs. Each kind of entry has a runner in `bot.run`."""
 
+import posixpath
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 
-from bot.model import Unchecked
+from bot.analysis.codebase import BaseCodebase
+from bot.analysis.git import git, spare_index
+from bot.analysis.patch import hunk_ranges
+from bot.model import Location, Unchecked
+from bot.policy import CONFIG_PATH, Downstream
+
+DOWNSTREAM_PREFIX = "downstream:"
+
+
+class Entry(ABC):
+    """Something that runs on a topology and gives results for its tests, whose ids begin with its own."""
+
+    @property
+    @abstractmethod
+    def id(self) -> str: ...
+
+    @abstractmethod
+    def on_base(self, base: BaseCodebase) -> "Entry | None":
+        """Gives the entry as the base commit has it, or None if it is new."""
+
+    @abstractmethod
+    def arguments(self, test: str, counts: Iterable[int]) -> list[str]:
+        """Gives the arguments for `ranksweep check` that run this test again."""
+
+    @property
+    def label(self) -> str:
+        """What findings call it, if its tests' ids do not say enough. Its findings then stay its own."""
+        return ""
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        """The counts that the config gives it. It is meant to pass at each, even the smallest."""
+        return ()
+
+    @property
+    def is_built(self) -> bool:
+        """Whether running it may build it. It is then dear to repeat, and its base may fail to build."""
+        return False
+
+    @property
+    def base_is_separate(self) -> bool:
+        """Whether a run on the base commit uses nothing of the change."""
+        return True
 
 
 @dataclass(frozen=True)
-class PytestEntry:
-    """A test file to sweep. Paths are relative to the repository's root, which is ``."""
+class PytestEntry(Entry):
+    """The selected tests of one file. Paths are relative to the repository's root, which is ``."""
 
     path: str
     # The folder that pytest starts in.
@@ -26,14 +71,85 @@ class PytestEntry:
     # Only the tests of `unaffected` are to run, instead of only the others.
     inverted: bool = False
 
+    @property
+    def id(self) -> str:
+        return self.path
+
+    def on_base(self, base: BaseCodebase) -> "PytestEntry | None":
+        return replace(self, path=old) if (old := base.old_path(self.path)) else None
+
+    def arguments(self, test: str, counts: Iterable[int]) -> list[str]:
+        return [f"./{test}" if test.startswith("-") else test, "--counts", ",".join(map(str, counts))]
+
+
+@dataclass(frozen=True)
+class CommandEntry(Entry):
+    """A shell command from the config that reports its tests as JUnit XML: a downstream suite."""
+
+    suite: Downstream
+    # The changed files that match its `paths`, and the commit that they changed from.
+    files: tuple[str, ...]
+    base: BaseCodebase | None
+    # The config's `setup` has compiled something from the change, which a run on the base would use too.
+    head_is_installed: bool = False
+    # The folders of its copy that go before whatever is installed.
+    import_roots: tuple[str, ...] = ()
+
+    @property
+    def id(self) -> str:
+        return DOWNSTREAM_PREFIX + self.suite.name
+
+    @property
+    def label(self) -> str:
+        return f"the downstream suite {self.suite.name}"
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        return self.suite.counts
+
+    @property
+    def is_built(self) -> bool:
+        return True
+
+    @property
+    def base_is_separate(self) -> bool:
+        return not self.head_is_installed
+
+    def on_base(self, base: BaseCodebase) -> "CommandEntry":
+        roots = ["."]
+        for folder in (posixpath.dirname(path) for path in self.files if path.endswith(".py")):
+            root = folder
+            while root and f"{root}/__init__.py" in base.paths:
+                root = posixpath.dirname(root)
+            roots += [root] if root and root != folder else []
+        return replace(self, import_roots=tuple(dict.fromkeys(roots)))
+
+    def arguments(self, test: str, counts: Iterable[int]) -> list[str]:
+        return [*(["--base", self.base.commit[:12]] if self.base else ()), "--also", self.id]
+
+    def place(self, failure: str) -> Location:
+        """Gives the first changed line of the file that a failure's text names, or else of the first file."""
+        files = [path for path in self.files if self.base and path in self.base.head.paths]
+        if not self.base or not files:
+            return Location((*self.files, CONFIG_PATH)[0], 1)
+        return _first_change(self.base, min(files, key=lambda path: posixpath.basename(path) not in failure))
+
+
+@cache
+def _first_change(base: BaseCodebase, path: str) -> Location:
+    diff = ("--literal-pathspecs", "diff", "--no-ext-diff", "--no-textconv", "--no-color", "-U0")
+    with spare_index(base.root) as index:
+        hunks = hunk_ranges(git(base.root, *diff, base.commit, "--", path, index=index))
+    return Location(path, hunks[0].new.start if hunks else 1)
+
 
 @dataclass(frozen=True)
 class Selection:
-    # Nearest first.
+    # Nearest to the change first.
     entries: tuple[PytestEntry, ...] = ()
     unchecked: tuple[Unchecked, ...] = ()
 
 
 def names_for(tests: Iterable[str]) -> set[str]:
-    """Every file, class, function and id that one of these tests falls under."""
+    """Gives every file, class, function and id that one of these tests falls under."""
     return {test[: end.start()] for test in tests for end in re.finditer(r"(?=::|\[|\Z)", test)}

@@ -8,8 +8,7 @@ from bot.model import Unchecked, UsageError
 from bot.policy import Policy
 from bot.selection.arguments import Argument, parse_argument
 from bot.selection.change import Change
-from bot.selection.downstream import PREFIX
-from bot.selection.entries import PytestEntry, Selection, names_for
+from bot.selection.entries import DOWNSTREAM_PREFIX, PytestEntry, Selection, names_for
 from bot.selection.select import select_named
 
 
@@ -17,7 +16,7 @@ class ExtraTests:
     def __init__(self, change: Change, texts: Sequence[str], cwd: Path, policy: Policy) -> None:
         self._arguments: dict[str, Argument] = {}
         gone = []
-        suites = {PREFIX + suite.name for suite in policy.downstream}
+        suites = {DOWNSTREAM_PREFIX + suite.name for suite in policy.downstream}
         self.suites = {text.partition("::")[0] for text in texts} & suites
         for text in dict.fromkeys(text for text in texts if text.partition("::")[0] not in suites):
             try:
@@ -27,14 +26,14 @@ class ExtraTests:
         more = (
             select_named(change.head, list(self._arguments), cwd, policy) if self._arguments else Selection()
         )
-        targets = {target.path: target for target in change.selection.entries}
-        for target in more.entries:
-            targets[target.path] = _joined(targets.get(target.path, target), target)
+        entries = {entry.path: entry for entry in change.selection.entries}
+        for entry in more.entries:
+            entries[entry.path] = _joined(entries.get(entry.path, entry), entry)
         unchecked = (*change.selection.unchecked, *more.unchecked, *gone)
-        self.selection = Selection(tuple(targets.values()), unchecked)
+        self.selection = Selection(tuple(entries.values()), unchecked)
 
     def missing(self, tests: Collection[str]) -> Iterator[Unchecked]:
-        """Ids that name nothing, in files whose tests were collected."""
+        """Yields the ids that name nothing, in files whose tests were collected."""
         known = names_for(tests) if self._arguments else set()
         for argument in self._arguments.values():
             name = f"{argument.path}::{argument.name}"
@@ -43,6 +42,6 @@ class ExtraTests:
 
 
 def _joined(selected: PytestEntry, named: PytestEntry) -> PytestEntry:
-    """Names and lines cannot be combined, so a file that is narrowed by both runs whole."""
+    """Joins two selections in one file. Names and lines cannot be combined, so with both it runs whole."""
     names = tuple(dict.fromkeys(selected.names + named.names)) if selected.names and named.names else ()
     return replace(selected, names=names, unaffected=())

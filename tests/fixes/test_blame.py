@@ -1,9 +1,9 @@
 import pytest
 
 from bot.fixes.blame import blame
+from bot.fixes.case import Remedy
 from bot.fixes.edits import candidates
 from bot.fixes.offer import fix_of
-from bot.fixes.problem import Remedy
 from bot.model import Location
 
 TAKES = "layout = sharding_over(jax.devices())"

@@ -2,14 +2,17 @@
 
 import pytest
 
-from bot.diagnose.symptom import Sign, Symptom
+from bot.diagnose.judges.failures import FailingTest
+from bot.fixes.case import FixCase
 from bot.fixes.edits import candidates
 from bot.fixes.offer import placed
-from bot.fixes.problem import Problem
 from bot.fixes.search import search
-from bot.fixes.trial import Trial
+from bot.fixes.trial import EditRun
 from bot.model import Kind, Location, Status
-from bot.run.results import Grid, Result, Run
+from bot.run.failure import Failure, FailureKind
+from bot.run.results import Grid, Run, RunResult
+from bot.run.topology import plain
+from bot.selection.entries import PytestEntry
 
 MESHES = """
 import jax
@@ -33,20 +36,27 @@ def test_a(rows): pass
 @parametrize("rows", [6])
 def test_b(rows): pass
 """
-PASSED, FAILED = Result(status=Status.PASSED), Result(status=Status.FAILED)
+PASSED, FAILED = RunResult(status=Status.PASSED), RunResult(status=Status.FAILED)
+FOUR, EIGHT = plain((4, 8))
 
 
-class Bench:
+class ScriptedRunner:
     """Each run takes a second."""
 
-    def __init__(self, problems, seconds, ends):
-        self.tests, self.seconds, self.ends, self.runs = [each.test for each in problems], seconds, ends, []
+    def __init__(self, cases, seconds, ends):
+        self.tests, self.seconds, self.ends, self.runs = [each.test for each in cases], seconds, ends, []
+
+    @property
+    def has_time(self):
+        return self.seconds > 0
 
     def _run(self, name, edits):
         self.seconds -= 1
         self.runs.append((name, [edit.location.line for edit in edits]))
         before = Run(dict.fromkeys(self.tests, FAILED))
-        return Trial(Grid({4: before, 8: before}), Grid(dict.fromkeys((4, 8), self.ends(edits))), False)
+        return EditRun(
+            Grid({FOUR: before, EIGHT: before}), Grid(dict.fromkeys((FOUR, EIGHT), self.ends(edits))), False
+        )
 
     def once(self, edits, tests):
         return self._run("once", edits)
@@ -57,20 +67,30 @@ class Bench:
 
 @pytest.fixture
 def searched(fault_in):
-    """The runs, and the symptoms afterwards, of tests that fail on these lines."""
+    """The runs, and the evidence afterwards, of tests that fail on these lines."""
 
     def run(code, lines, seconds, ends, **seen):
-        problems = []
+        cases = []
         for line in lines:
             context = fault_in(code, line=line, ran=[line], passing=(4,), failing=(8,), **seen)
-            place = Location(path="test_it.py", line=line)
-            symptom = Symptom(
-                Sign.FAILURE, Kind.INDIVISIBLE, f"test_it.py::{line}", place, "", "", (8,), (4,), 4
+            place = Location("test_it.py", line)
+            evidence = FailingTest(
+                entry=PytestEntry("test_it.py"),
+                test=f"test_it.py::{line}",
+                defined=place,
+                location=place,
+                kind=Kind.INDIVISIBLE,
+                name="",
+                failing=(EIGHT,),
+                passing=(FOUR,),
+                baseline=FOUR,
+                example=EIGHT,
+                failure=Failure(FailureKind.RAISED),
             )
-            problems.append(Problem((symptom,), context, (4, 8), 8, candidates(context)))
-        bench = Bench(problems, seconds, ends)
-        search(problems, bench, lambda edit: set())
-        return bench.runs, [placed(each.symptoms[0], each) for each in problems]
+            cases.append(FixCase((evidence,), context, (FOUR, EIGHT), EIGHT, candidates(context)))
+        runner = ScriptedRunner(cases, seconds, ends)
+        search(cases, runner, lambda edit: set())
+        return runner.runs, [placed(each.evidence[0], each) for each in cases]
 
     return run
 
@@ -83,30 +103,30 @@ MESH = {"size": None, "about_mesh": True, "shape": (4, 1, 1)}
 
 
 def test_the_meshes_that_failed_go_first_and_share_their_runs(searched):
-    runs, symptoms = searched(MESHES, [8, 11], 9, lambda edits: passing(8, 11), **MESH)
+    runs, evidence = searched(MESHES, [8, 11], 9, lambda edits: passing(8, 11), **MESH)
     assert runs == [("once", [8, 11]), ("fully", [8, 11])]
-    assert [each.fix.verified for each in symptoms] == [True, True]
+    assert [each.fix.verified for each in evidence] == [True, True]
 
 
 @pytest.mark.parametrize("seconds", [0, 1])
 def test_a_search_that_is_cut_offers_its_best_edit_unverified(searched, seconds):
-    _, symptoms = searched(MESHES, [8, 11], seconds, lambda edits: passing(8, 11), **MESH)
-    assert [(each.location.line, each.fix.verified) for each in symptoms] == [(8, False), (11, False)]
-    assert all("reshape((jax.device_count(), 1, 1))" in each.fix.diff for each in symptoms)
+    _, evidence = searched(MESHES, [8, 11], seconds, lambda edits: passing(8, 11), **MESH)
+    assert [(each.location.line, each.fix.verified) for each in evidence] == [(8, False), (11, False)]
+    assert all("reshape((jax.device_count(), 1, 1))" in each.fix.diff for each in evidence)
 
 
 def test_no_edit_is_offered_unrun_at_a_line_where_one_has_failed(searched):
-    _, (symptom,) = searched(SIZES, [3], 1, lambda edits: passing())
-    assert symptom.fix is None
+    _, (evidence,) = searched(SIZES, [3], 1, lambda edits: passing())
+    assert evidence.fix is None
 
 
 def test_an_edit_that_passed_waits_for_another_test_s_second_try(searched):
     def ends(edits):
         return passing(3, *([6] if any(each.text == "24" for edit in edits for each in edit.splices) else []))
 
-    runs, symptoms = searched(SIZES, [3, 6], 9, ends)
+    runs, evidence = searched(SIZES, [3, 6], 9, ends)
     assert runs == [("once", [3, 6]), ("once", [6]), ("fully", [3, 6])]
-    assert [each.fix.verified for each in symptoms] == [True, True]
+    assert [each.fix.verified for each in evidence] == [True, True]
 
 
 def test_an_edit_that_stops_its_file_does_not_count_against_another(searched):

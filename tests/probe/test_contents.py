@@ -2,8 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from bot.probe.job import Project
-from bot.probe.record.contents import Contents, TooLarge
+from bot.probe.project import Project
+from bot.probe.record.contents import Contents, TooLargeToRecord
 
 
 def records(number, fields=30):
@@ -12,7 +12,7 @@ def records(number, fields=30):
 
 def test_a_long_list_is_refused_from_its_first_entries(tmp_path):
     contents = Contents(Project(str(tmp_path)), {})
-    with pytest.raises(TooLarge, match="more than 20000 objects"):
+    with pytest.raises(TooLargeToRecord, match="more than 20000 objects"):
         contents.add(records(1000))
     assert contents.objects < 1000
 

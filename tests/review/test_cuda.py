@@ -16,7 +16,7 @@ NEED_A_GPU = {
 
 @pytest.fixture(scope="module")
 def report(reviewed):
-    return reviewed("cuda", "--counts", "1,2")
+    return reviewed("cuda")
 
 
 def test_the_simulation_causes_no_finding(report):

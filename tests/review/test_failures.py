@@ -10,7 +10,7 @@ from tests.projects import COUNT
 
 @pytest.fixture(scope="module")
 def report(reviewed):
-    return reviewed("loud", "--counts", "1,2,4")
+    return reviewed("loud")
 
 
 def about(items, name):

@@ -1,27 +1,13 @@
-import shutil
-from pathlib import Path
-
 import pytest
 
 from bot.model import Report
-from tests.conftest import Repo
+from tests.conftest import case_repo
 from tests.projects import COUNT, LOSSY, SHARE_TEST
-
-CASES = Path(__file__).parents[1] / "cases"
-
-
-def project(folder, name):
-    repo = Repo(folder / "repo")
-    repo.searches = True
-    shutil.copytree(CASES / name, repo.root, dirs_exist_ok=True)
-    repo.git("switch", "-qc", "change")
-    repo.commit()
-    return repo
 
 
 @pytest.fixture(scope="module")
 def fixed(tmp_path_factory):
-    repo = project(tmp_path_factory.mktemp("fixes"), "fixes")
+    repo = case_repo(tmp_path_factory.mktemp("fixes"), "fixes")
     return repo, repo.check("--counts", "1,4", "--format", "json", "--fix")
 
 
@@ -114,7 +100,7 @@ def test_after_fix_only_what_had_no_fix_is_left(fixed):
 
 @pytest.fixture(scope="module")
 def of_ranks(tmp_path_factory, pinned):
-    repo = project(tmp_path_factory.mktemp("ranks"), "fixes_of_ranks")
+    repo = case_repo(tmp_path_factory.mktemp("ranks"), "fixes_of_ranks")
     report = pinned("fixes_of_ranks", repo.report("--counts", "2,4"))
     return repo, {each.source.partition("# ")[2]: each for each in report.findings}
 

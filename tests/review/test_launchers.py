@@ -8,7 +8,7 @@ from tests.projects import outcomes
 
 @pytest.fixture(scope="module")
 def report(reviewed):
-    return reviewed("launchers", "--counts", "2,3")
+    return reviewed("launchers")
 
 
 def test_one_fault_is_found_under_every_launcher(report):

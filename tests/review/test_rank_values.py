@@ -3,12 +3,13 @@
 import pytest
 
 from bot.model import Basis, Kind, Status
+from tests.conftest import case_repo
 from tests.projects import outcomes
 
 
 @pytest.fixture(scope="module")
 def report(reviewed):
-    return reviewed("rank_values", "--counts", "1,3")
+    return reviewed("rank_values")
 
 
 FAULTS = [
@@ -35,6 +36,6 @@ def test_sound_code_is_silent_and_its_suspicions_are_cleared(report):
     assert outcomes(report) == {"test_everything": {1: Status.PASSED, 3: Status.PASSED}}
 
 
-def test_the_rules_alone_suspect_the_sound_code(reviewed):
-    suspected = reviewed("rank_values", "--static-only").findings
+def test_the_rules_alone_suspect_the_sound_code(tmp_path):
+    suspected = case_repo(tmp_path, "rank_values").report("--static-only").findings
     assert Kind.HANG in {each.kind for each in suspected if each.path == "sound.py"}

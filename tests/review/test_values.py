@@ -7,7 +7,7 @@ from bot.model import Basis, Kind, Level, Status, Verdict
 
 @pytest.fixture(scope="module")
 def report(reviewed):
-    return reviewed("values", "--counts", "1,4")
+    return reviewed("values")
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import zlib
 
 import pytest
 
-from bot.diagnose.ahead import read_ahead
-from bot.diagnose.reading import apply_rules
+from bot.cli.rules_ahead import read_ahead
+from bot.diagnose.static import apply_rules
 from bot.policy import Policy
 from bot.rules import suspect
 from bot.rules.scan import CommitScan

@@ -2,8 +2,8 @@ import textwrap
 
 import pytest
 
-from bot.diagnose.suspicions import weigh
-from bot.diagnose.symptom import Sign, Symptom
+from bot.diagnose.evidence import Sign, Symptom
+from bot.diagnose.placing import weigh
 from bot.model import Kind, Level, Location, Status
 from bot.run.results import Grid, Result, Run
 

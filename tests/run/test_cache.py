@@ -11,12 +11,11 @@ from bot.analysis.cache import Folder
 from bot.analysis.codebase import Codebase
 from bot.model import Status
 from bot.policy import Policy
-from bot.run.cache.outcomes import Outcomes
-from bot.run.interpreter import Interpreter
-from bot.run.survey import survey
-from bot.run.sweeper import Sweeper
+from bot.run.speedups.cache.outcomes import OutcomeCache
+from bot.run.topology import Topology, plain
 from bot.selection.entries import PytestEntry
 from tests.conftest import Repo
+from tests.run.running import survey
 
 LIBRARY = """
     import functools
@@ -124,7 +123,7 @@ FILES = {
     "listed/a.md": "",
     "README.md": "",
 }
-TARGETS = [PytestEntry("test_it.py"), PytestEntry("test_other.py"), PytestEntry("test_skipped.py")]
+ENTRIES = [PytestEntry("test_it.py"), PytestEntry("test_other.py"), PytestEntry("test_skipped.py")]
 POLICY = Policy(counts=(1, 2, 4), probe_counts=())
 ALL = "all"
 
@@ -132,18 +131,20 @@ ALL = "all"
 class Project:
     def __init__(self, folder):
         self.folder, self.repo = folder, Repo(folder / "repo")
-        self.policy = POLICY.model_copy(update={"env": {"OUTSIDE": str(folder / "outside")}})
+        self.policy = POLICY.model_copy(
+            update={"env": {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "OUTSIDE": str(folder / "outside")}}
+        )
         (folder / "outside").write_text("outside")
         self.repo.commit(FILES)
 
     def outcomes(self, policy=None):
         cache = Folder(self.folder / "cache")
-        return Outcomes(cache, Codebase(self.repo.root), Path(sys.executable), policy or self.policy)
+        return OutcomeCache(cache, Codebase(self.repo.root), Path(sys.executable), policy or self.policy)
 
     def survey(self, cached=True):
-        with Interpreter(Path(sys.executable)) as interpreter:
-            sweeper = Sweeper(Codebase(self.repo.root), interpreter, self.policy, lambda text: None)
-            return survey(sweeper, TARGETS, POLICY.counts, self.outcomes() if cached else None)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("RANKSWEEP_CACHE", str(self.folder / "cache") if cached else "off")
+            return survey(self.repo.root, ENTRIES, self.policy)
 
     def edit(self, path, old, new):
         file = self.repo.root / path
@@ -151,7 +152,7 @@ class Project:
 
     def due(self, policy=None):
         """The tests that would run, less the one that always does."""
-        run = self.outcomes(policy).recall(TARGETS, POLICY.counts).grid.runs[1]
+        run = self.outcomes(policy).recall(ENTRIES, plain(POLICY.counts))[0].runs[Topology(1)]
         names = {test.partition("::test_")[2] for test in self.first.defined.keys() - run.tests.keys()}
         assert "broken" in names
         return ALL if len(names) >= len(self.first.defined) - 1 else names - {"broken"}
@@ -234,7 +235,9 @@ def test_installing_a_package_reruns_everything(project):
 
 
 def test_files_with_nothing_to_run_start_no_process(project):
-    assert [target.path for target in project.outcomes().recall(TARGETS, POLICY.counts).due] == ["test_it.py"]
+    assert [entry.path for entry in project.outcomes().recall(ENTRIES, plain(POLICY.counts))[1]] == [
+        "test_it.py"
+    ]
 
 
 def test_a_second_check_says_what_a_first_would_with_lines_moved(project):
@@ -247,10 +250,10 @@ def test_a_second_check_says_what_a_first_would_with_lines_moved(project):
     project.edit("library.py", '"plain"', "0")
     project.edit("test_it.py", "import glob", "# Moved down.\nimport glob")
     second = project.survey()
-    assert second.row("test_it.py::test_plain")[4].status is Status.FAILED
-    assert second.row("test_it.py::test_indirect")[4].reused
-    for new, plain in zip(said(second), said(project.survey(cached=False)), strict=True):
-        assert new == plain
+    assert second.row("test_it.py::test_plain")[Topology(4)].status is Status.FAILED
+    assert second.row("test_it.py::test_indirect")[Topology(4)].reused
+    for new, uncached in zip(said(second), said(project.survey(cached=False)), strict=True):
+        assert new == uncached
 
 
 def test_a_damaged_cache_is_a_miss(project):

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from bot.model import Platform, UsageError
-from bot.run.discovery import NoGpu, find_gpus
+from bot.run.gpu_discovery import NoGpu, find_gpus
 from bot.run.gpus import Gpus
 from tests.run.tools import nvidia_smi, tool
 

@@ -34,8 +34,8 @@ def test_each_tools_dialect_is_read_however_it_was_saved(read, content):
         "tests.test_a.test_é": ("passed", ""),
         "tests.test_a.test_b": ("failed", "no device"),
         "ctest": ("failed", "rank 2 aborted"),
-        "off": ("skipped", "skipped"),
-        "Gtest.DISABLED_x": ("skipped", "skipped"),
+        "off": ("skipped", ""),
+        "Gtest.DISABLED_x": ("skipped", ""),
         "retried": ("failed", "it failed"),
     }
 

@@ -1,21 +1,16 @@
 """What a budget is spent on first."""
 
-import sys
-import time
-from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from bot.analysis.codebase import Codebase
 from bot.model import Status
 from bot.policy import Policy
-from bot.run import sweeper
-from bot.run.interpreter import Interpreter
-from bot.run.plan import MIN_TESTS_TO_PUT_OFF, plan
-from bot.run.runner import Common, Runner, Stage
-from bot.run.survey import survey
-from bot.run.workspace import Workspace
+from bot.run import pytest as runner
+from bot.run.plan import MIN_TESTS_TO_PUT_OFF
+from bot.run.topology import Topology, plain
 from bot.selection.entries import PytestEntry
+from tests.run.running import survey
 
 NOTE = """
 import os, time
@@ -30,13 +25,11 @@ def wait_for(word):
 
 @pytest.fixture
 def swept(repo, tmp_path, monkeypatch):
-    def run(files, targets, counts, cores):
+    def run(files, entries, counts, cores):
         repo.write({"conftest.py": "", "notes.py": NOTE, **files})
         (log := tmp_path / "log").touch()
-        monkeypatch.setattr(sweeper, "cores", lambda: cores)
-        policy = Policy(env={"LOG": str(log), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, budget=60)
-        with Interpreter(Path(sys.executable)) as python:
-            grid = survey(sweeper.Sweeper(Codebase(repo.root), python, policy, print), targets, counts)
+        monkeypatch.setattr(runner, "cores", lambda: cores)
+        grid = survey(repo.root, entries, Policy(counts=counts, env={"LOG": str(log)}))
         assert {result.status for test in grid.defined for result in grid.row(test).values()} == {
             Status.PASSED
         }
@@ -61,7 +54,7 @@ def test_the_edited_tests_of_a_long_file_run_first_and_are_reported_in_their_pla
 
 def test_an_edited_test_that_builds_on_those_before_it_gets_them(swept):
     grid, _ = swept(*long_file("assert SEEN"), counts=(1, 2, 4), cores=2)
-    assert list(grid.row("test_a.py::test_new")) == [1, 2, 4]
+    assert list(grid.row("test_a.py::test_new")) == list(plain([1, 2, 4]))
 
 
 def test_far_files_give_up_their_core_between_two_tests(swept):
@@ -83,31 +76,33 @@ def test_far_files_give_up_their_core_between_two_tests(swept):
             if "near2" not in open(os.environ["LOG"]).read():
                 time.sleep(0.1)
     """
-    targets = [PytestEntry("test_near.py"), PytestEntry("test_far.py", distance=1)]
-    _, log = swept({"test_near.py": near, "test_far.py": far}, targets, counts=(1, 2), cores=2)
+    entries = [PytestEntry("test_near.py"), PytestEntry("test_far.py", distance=1)]
+    _, log = swept({"test_near.py": near, "test_far.py": far}, entries, counts=(1, 2), cores=2)
     assert log.index("near2") < 200
 
 
-def test_calls_are_replayed_before_the_budget_ends(repo, tmp_path):
+def test_calls_are_replayed_before_the_budget_ends(repo, tmp_path, monkeypatch):
     share = """
         def share(items, rank, world_size):
             each = len(items) // world_size
             return items[rank * each : (rank + 1) * each]
     """
-    by, spent = time.monotonic() + 3, tmp_path / "spent"
+    spent = tmp_path / "spent"
     tests = f"""
-        import time
+        import json, os, time
         from shares import share
+
         def test_share():
             assert share(list(range(8)), 0, 2) == [0, 1, 2, 3]
-            time.sleep(max(0, {by} - time.monotonic()))
+            time.sleep(max(0, json.load(open(os.environ["RANKSWEEP_JOB"]))["replay_by"] - time.monotonic()))
+
         def test_endless():
             open({str(spent)!r}, "w").close()
             time.sleep(600)
     """
     repo.write({"shares.py": share, "test_a.py": tests})
-    ((task,),) = plan([PytestEntry("test_a.py")], {1: None}, record=True)
-    with Interpreter(Path(sys.executable)) as python:
-        stage = Stage(python, Workspace(Codebase(repo.root)), Policy(), None, replay_by=by)
-        result = Runner(stage, task, Common(), spent.exists, bool).run().tests["test_a.py::test_share"]
-    assert [replay.function for replay in result.replays] == ["share"]
+    # The budget ends once the endless test has begun, and replay is due after 2 s.
+    monkeypatch.setattr(runner, "time", SimpleNamespace(monotonic=lambda: 1e99 if spent.exists() else 0))
+    monkeypatch.setattr(runner, "SHARE_FOR_REPLAY", 118 / 120)
+    grid = survey(repo.root, [PytestEntry("test_a.py")], Policy(counts=(2,)))
+    assert [replay.function for replay in grid.row("test_a.py::test_share")[Topology(2)].replays] == ["share"]

@@ -1,30 +1,32 @@
 """From what ranks say of themselves to a test's result. Real ranks are in tests/review."""
 
+from dataclasses import replace
+
 import pytest
 
-from bot.model import Location, Status
-from bot.run.events import RankState, Step
-from bot.run.picture import picture
-from bot.run.ranks import Ranks
-from bot.run.results import HANG, Failure, Result
+from bot.model import Kind, Location, Status
+from bot.probe.protocol import Activity, Collective, Raised, RankState
+from bot.render.failures import describe, rank_states
+from bot.run.failure import Failure, FailureKind
+from bot.run.ranks import RankTracker
+from bot.run.results import RunResult
 
-FAILED = Result(status=Status.FAILED, failure=Failure(type="ProcessRaisedException", message="process 0"))
-
-
-def at(place):
-    path, line = place.split(":")
-    return (Location(path=path, line=line),)
+FAILED = RunResult(
+    status=Status.FAILED, failure=Failure(FailureKind.RAISED, "ProcessRaisedException", "process 0")
+)
 
 
-def rank(number, state, op=None, place="a.py:20", size=4, world="w", patient=False, raised=None):
-    step = op and Step(op=op, detail="", frames=at(place), patient=patient)
-    failure = raised and Failure(type=raised, message="", frames=at(place))
-    fields = {"pid": 100 + (number or 0), "rank": number, "size": size, "world": world, "nccl": True}
-    return RankState(event="rank", state=state, step=step, failure=failure, **fields)
+def rank(
+    number, activity, op=None, place="a.py:20", size=4, world="w", times_out=False, raised=None, sizes=()
+):
+    frames = (Location(place.split(":")[0], int(place.split(":")[1])),)
+    collective = op and Collective(op, frames, sizes, "float32", times_out=times_out)
+    error = raised and Raised(raised, "", frames)
+    return RankState(100 + (number or 0), number, size, world, True, Activity(activity), collective, error)
 
 
 def heard(*states):
-    ranks = Ranks(count=4, launched=False)
+    ranks = RankTracker(count=4, as_ranks=False)
     for state in states:
         ranks.take(state)
     return ranks
@@ -37,7 +39,7 @@ def alive(pid):
 def test_ranks_that_agree_are_folded():
     waiting = [rank(number, "waiting", "all_reduce", size=8) for number in (1, 2, 3, 5, 7)]
     raised = rank(0, "raised", place="a.py:12", raised="KeyError")
-    assert picture([*waiting, raised, rank(4, "left", "barrier", "a.py:9")]) == (
+    assert rank_states([*waiting, raised, rank(4, "left", "barrier", "a.py:9")]) == (
         "rank 0 raised at a.py:12; ranks 1-3, 5 and 7 wait in all_reduce at a.py:20; "
         "rank 4 left after barrier at a.py:9"
     )
@@ -54,7 +56,7 @@ def test_a_rank_that_died_cannot_come():
 
 
 def test_a_wait_with_a_short_timeout_is_left_to_end():
-    assert not heard(rank(0, "waiting", "barrier", size=2, patient=True), rank(1, "left", size=2)).stuck(
+    assert not heard(rank(0, "waiting", "barrier", size=2, times_out=True), rank(1, "left", size=2)).stuck(
         alive
     )
 
@@ -63,30 +65,30 @@ def test_ranks_that_are_slow_to_meet_are_not_stuck_unless_one_has_failed():
     joining = [rank(number, "waiting", "init_process_group", size=2, world="") for number in (0, 1)]
     assert not heard(joining[0]).stuck(alive)
     assert not heard(*joining).stuck(alive)
-    failed = rank(None, "raised", size=0, world="", raised="KeyError").model_copy(update={"pid": 7})
+    failed = replace(rank(None, "raised", size=0, world="", raised="KeyError"), pid=7)
     assert heard(joining[0], failed).stuck(alive) == [100]
 
 
 def test_a_child_that_is_no_rank_may_fail_as_it_likes():
     ranks = heard(rank(None, "raised", size=0, world="", raised="KeyError"))
-    assert not ranks.fell_apart(lambda pid: False)
+    assert not ranks.are_gone(lambda pid: False)
     assert ranks.judge(FAILED) == FAILED
 
 
 def test_a_failure_that_the_test_expects_is_none():
     ranks = heard(rank(0, "raised", size=2, raised="KeyError"), rank(1, "stranded", "barrier", size=2))
-    assert ranks.judge(Result(status=Status.PASSED)).status is Status.PASSED
+    assert ranks.judge(RunResult(status=Status.PASSED)).status is Status.PASSED
 
 
 def test_a_rank_left_waiting_is_a_hang_even_if_the_test_ignores_its_exit():
     ranks = heard(rank(0, "stranded", "all_reduce", size=2), rank(1, "left", size=2))
-    assert ranks.judge(Result(status=Status.PASSED)).failure.type == HANG
+    assert ranks.judge(RunResult(status=Status.PASSED)).failure.kind is FailureKind.DEADLOCK
 
 
 def test_an_assertion_of_the_test_holds_up_nobody():
     failed = rank(0, "raised", place="test_a.py:5", size=2, raised="AssertionError")
     failure = heard(failed, rank(1, "waiting", "all_reduce", size=2)).judge(FAILED).failure
-    assert (failure.type, failure.ranks) == ("AssertionError", "")
+    assert (failure.type, failure.ranks) == ("AssertionError", ())
 
 
 @pytest.mark.parametrize(
@@ -99,3 +101,19 @@ def test_an_assertion_of_the_test_holds_up_nobody():
 )
 def test_what_only_gloo_does_needs_a_gpu(states):
     assert heard(*states).judge(FAILED).failure.needs_gpu
+
+
+@pytest.mark.parametrize(
+    ("op", "sizes", "kind"),
+    [
+        ("all_gather", (4, 4, 2, 2), Kind.INDIVISIBLE),
+        ("all_gather", (2, 2, 4, 4), Kind.HANG),
+        ("all_reduce", (4, 4, 2, 2), Kind.HANG),
+    ],
+)
+def test_a_deadlock_is_indivisible_only_with_the_sizes_of_a_cut(op, sizes, kind):
+    failure = (
+        heard(*(rank(n, "waiting", op, sizes=(size,)) for n, size in enumerate(sizes))).judge(FAILED).failure
+    )
+    assert failure.finding_kind is kind
+    assert describe(failure).endswith(f"ranks 2-3 wait in {op} of {sizes[-1]} float32 at a.py:20")

@@ -1,1 +1,1 @@
-"""PyTorch's ranks: what each is doing, so that the sweep can tell a hang from a slow rank."""
+"""Watches what each rank is doing, so that the parent can tell a deadlock from a slow rank."""

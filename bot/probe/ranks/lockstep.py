@@ -5,27 +5,27 @@ from __future__ import annotations
 import os
 import time
 
-from ..job import Project
-from .member import Member
+from ..project import Project
+from .monitor import RankMonitor
 from .table import Table
 
 POLL_SECONDS = 0.005
 
 
 class Lockstep:
-    def __init__(self, project: Project, member: Member, rank: int, size: int) -> None:
-        self.rank, self._member = rank, member
+    def __init__(self, project: Project, monitor: RankMonitor, rank: int, size: int) -> None:
+        self.rank, self._member = rank, monitor
         self._table = Table(os.path.join(project.scratch, "lockstep"), rank, size)
-        member.launched_as(rank, size)
+        monitor.launched_as(rank, size)
 
     def meet(self, outcome: str = "") -> bool:
-        """Whether all ranks came with the same outcome."""
+        """Waits for all ranks, and says whether they came with the same outcome."""
         row = self._table.append(outcome)
         while not self._table.is_full(row):
             time.sleep(POLL_SECONDS)
         return not self._table.disagrees(row)
 
     def end_test(self, failed: bool) -> bool:
-        """Whether the ranks are still in step. If not, new ones must take up the other tests."""
+        """Says whether the ranks are still in step. If not, new ones must take up the other tests."""
         self._member.leave()
         return self.meet(str(failed)) & self.meet(str(self.rank if self._member.is_out_of_step else ""))

@@ -1,4 +1,4 @@
-"""One call of a project function, from its arguments to what is sent about it."""
+"""Collects what is sent about one call of a project function, while the call runs."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import names
+from ..frameworks import FRAMEWORKS
+from ..protocol import Call, CallInputs, Draw, Location, Value
 from .contents import Contents, digest, generator_state
-from .draws import MappedDraw
 from .functions import Function
 from .summary import (
     MAX_OUTPUTS,
@@ -26,64 +27,43 @@ from .summary import (
 # Generators that a function makes for itself are out of sight, and may be one per device.
 OWN_GENERATORS = frozenset({"default_rng", "RandomState", "Random", "Generator", "SeedSequence"})
 # Without one of these a Python number is taken for bookkeeping, such as the rows per device.
-_REDUCTIONS = frozenset(
-    {
-        "sum",
-        "mean",
-        "average",
-        "item",
-        "psum",
-        "pmean",
-        "pmax",
-        "pmin",
-        "count_nonzero",
-        "norm",
-        "dot",
-        "std",
-        "var",
-        "float",
-    }
-)
+_REDUCTIONS = {"sum", "mean", "average", "item", "float", "count_nonzero", "norm", "dot", "std", "var"}
+_REDUCTIONS |= {"psum", "pmean", "pmax", "pmin"}
 
 
-class Call:
-    def __init__(self, function: Function, parent: Call | None) -> None:
+class OpenCall:
+    def __init__(self, function: Function, parent: OpenCall | None) -> None:
         self.function, self.parent = function, parent
         self.ran = {function, *function.traced_functions}
         self.draws: list[str] = []
         self.traced_draws = set(function.traced_draws)
         self.created: set[int] = set()
-        self.shared: list[MappedDraw] = []
+        # The place and shape of each draw in which all devices had the same key.
+        self.shared: list[tuple[Location, tuple[int, ...]]] = []
         # Whether it, or something that it called, took data. Only such calls are sent.
         self.wanted = self.has_data = False
-        self.outputs: list[dict[str, object]] = []
-        self._inputs: dict[str, object] = {
-            "inputs": None,
-            "unstacked": None,
-            "shapes": [],
-            "contents": [],
-            "norm": 0.0,
-        }
+        self.outputs: list[Value] = []
+        self._inputs = CallInputs()
         self._roundoff, self._drops = 0.0, False
         self._adaptive = self._varied = False
         self._shares: list[list[tuple[int, ...]]] = []
         self._generators: list[tuple[Any, str | None]] = []
 
     @property
-    def callers(self) -> list[Call]:
-        """Innermost first."""
+    def callers(self) -> list[OpenCall]:
+        """The recorded calls around it, innermost first."""
         return [self.parent, *self.parent.callers] if self.parent else []
 
     def take_inputs(self, inputs: Contents, count: int) -> None:
-        """Summed up at once: the function may change or donate its arguments."""
+        """Digests the arguments before the call, which may change or donate them."""
         self.wanted = self.has_data = any(array.size > 1 for array in inputs.data)
-        self._inputs = {
-            "inputs": input_digest(inputs),
-            "unstacked": unstacked_digest(inputs, count) if self.has_data else None,
-            "shapes": [array.shape for array in inputs.data[:MAX_OUTPUTS]],
-            "contents": [unordered_digest(array) for array in inputs.data[:MAX_OUTPUTS]],
-            "norm": largest_norm(inputs.data) if self.has_data else 0.0,
-        }
+        self._inputs = CallInputs(
+            input_digest(inputs),
+            unstacked_digest(inputs, count) if self.has_data else None,
+            tuple(array.shape for array in inputs.data[:MAX_OUTPUTS]),
+            frozenset(map(unordered_digest, inputs.data[:MAX_OUTPUTS])),
+            largest_norm(inputs.data) if self.has_data else 0.0,
+        )
         self._roundoff, self._drops = inputs.roundoff, inputs.drops
         self._shares = [_share_shapes(array, count) for array in inputs.data]
         self._adaptive = inputs.adaptive
@@ -105,12 +85,10 @@ class Call:
             ]
         # Where all devices get the same data, equal results do not show that they were reduced.
         devices = count if self._varied else None
-        self.outputs = [
-            {"label": label, **summarise(array, devices)} for label, array in values[:MAX_OUTPUTS]
-        ]
+        self.outputs = [summarise(array, devices, label) for label, array in values[:MAX_OUTPUTS]]
 
     def end(self, count: int) -> None:
-        """Pass on to the caller what is also true of it."""
+        """Passes on to the caller what is also true of it."""
         states = ((generator_state(each), before) for each, before in self._generators)
         self.draws += [str(after) for after, before in states if after != before]
         self._generators = []
@@ -127,34 +105,32 @@ class Call:
             parent._adaptive |= self._adaptive
             parent._roundoff = max(parent._roundoff, self._roundoff)
 
-    def as_sent(self, parent: int | None, test_path: str, hidden: Sequence[str]) -> dict[str, object]:
+    def as_sent(self, parent: int | None, test_path: str, hidden: Sequence[str]) -> Call:
         function = self.function
-        return {
-            **self._inputs,
-            "function": function.name,
-            "place": function.place,
-            "in_test": function.place["path"] == test_path,
-            "parent": parent,
-            "hidden": digest([self.draws, sorted(self.traced_draws), hidden]),
-            "created": sorted(self.created),
-            "outputs": self.outputs,
-            "epsilon": max(2.0**-23, self._roundoff, *(each.roundoff for each in self.ran)),
-            "ran": [each.place for each in self.ran],
-            "shared": [
-                {
-                    "place": draw.place,
-                    "size": math.prod(draw.shape),
-                    "fits": [n for n, shapes in enumerate(self._shares) if draw.shape in shapes],
-                }
-                for draw in self.shared
-            ],
-            "adaptive": self._adaptive or any(each.is_adaptive for each in self.ran),
-            "drops": self._drops or names.is_named_for_dropping(function.name),
-        }
+        return Call(
+            function=function.name,
+            place=function.place,
+            in_test=function.place.path == test_path,
+            parent=parent,
+            inputs=self._inputs,
+            hidden=digest([self.draws, sorted(self.traced_draws), hidden]),
+            created=frozenset(self.created),
+            outputs=tuple(self.outputs),
+            epsilon=max(2.0**-23, self._roundoff, *(each.roundoff for each in self.ran)),
+            ran=tuple(each.place for each in self.ran),
+            shared=tuple(
+                Draw(
+                    at, math.prod(shape), frozenset(n for n, each in enumerate(self._shares) if shape in each)
+                )
+                for at, shape in self.shared
+            ),
+            adaptive=self._adaptive or any(each.is_adaptive for each in self.ran),
+            drops=self._drops or names.is_named_for_dropping(function.name),
+        )
 
 
 def _share_shapes(array: Any, count: int) -> list[tuple[int, ...]]:
-    """The shapes of one device's share. Parameters repeated on every device are not shared out."""
+    """Gives the shapes of one device's share. Parameters repeated on every device are not shared out."""
     if not array.ndim or array.shape[0] % count or not array.size:
         return []
     if count > 1 and is_repeated(array, count) and array.min() != array.max():
@@ -167,6 +143,6 @@ def global_generators() -> list[Any]:
     found = [
         getattr(random, "_inst", None),
         getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None),
-        getattr(sys.modules.get("torch"), "default_generator", None),
+        *(each.default_generator() for each in FRAMEWORKS.values()),
     ]
     return [generator for generator in found if generator is not None]

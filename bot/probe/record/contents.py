@@ -13,7 +13,8 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from .. import arrays, names
-from ..job import Project
+from ..frameworks import FRAMEWORKS
+from ..project import Project
 from .functions import origin
 
 MAX_CALL_BYTES = 32 * 2**20
@@ -25,13 +26,12 @@ LONG = 128
 
 # These describe the devices or the test run. They are expected to differ, and are no input.
 _TOPOLOGY = ("Mesh", "Sharding", "Device", "ProcessGroup", "Client")
-_FRAMEWORKS = ("jax", "jaxlib", "torch")
 _MACHINERY = ("_pytest", "pluggy", "unittest", "logging", "threading", "typing")
 _SCALARS = (type(None), bool, int, float, complex, bytes, enum.Enum, slice, range)
 _BUILT_IN = frozenset({type(None), bool, int, float, list, tuple, dict})
 
 
-class TooLarge(Exception):
+class TooLargeToRecord(Exception):
     pass
 
 
@@ -40,7 +40,7 @@ def digest(parts: Iterable[object]) -> str:
 
 
 class Contents:
-    """Raises TooLarge past its bounds, and `arrays.Unreadable` where values cannot be had."""
+    """The arrays and settings in some values. Raises `TooLargeToRecord`, and `NoValues` for traced arrays."""
 
     def __init__(
         self, project: Project, settings: dict[int, tuple[object, Contents]], count: int = 0
@@ -64,7 +64,7 @@ class Contents:
     def add(self, value: Any, name: str = "", depth: int = 0) -> Contents:
         self._objects += 1
         if self._objects > MAX_OBJECTS:
-            raise TooLarge(f"more than {MAX_OBJECTS} objects")
+            raise TooLargeToRecord(f"more than {MAX_OBJECTS} objects")
         if isinstance(value, (str, os.PathLike)):
             self._add_text(str(value))
         elif type(value) not in _BUILT_IN and arrays.framework(value):
@@ -86,7 +86,7 @@ class Contents:
 
     def _add_scalar(self, value: Any, name: str) -> None:
         self.drops |= value is True and names.declares_drop(name)
-        # A count is what differs by intent.
+        # An argument that holds the count is meant to differ, and is no input.
         held = bool(self._path) and value == self._count
         if type(value) is int and (names.is_count(name) or (held and names.is_count(name, weak=True))):
             return
@@ -99,7 +99,7 @@ class Contents:
             return
         self.bytes += arrays.size_in_bytes(array)
         if self.bytes > MAX_CALL_BYTES:
-            raise TooLarge(f"more than {MAX_CALL_BYTES >> 20} MiB of arrays")
+            raise TooLargeToRecord(f"more than {MAX_CALL_BYTES >> 20} MiB of arrays")
         self.roundoff = max(self.roundoff, arrays.roundoff(str(array.dtype)))
         values = arrays.to_numpy(array)
         if values.dtype.kind in "USMm":
@@ -125,7 +125,7 @@ class Contents:
         elif isinstance(value, (type, ModuleType)) or "dtype" in type(value).__name__.lower():
             self._add_text(getattr(value, "__name__", None) or str(value))
         elif hasattr(type(value), "__next__"):
-            raise arrays.Unreadable
+            raise arrays.NoValues
         elif (state := generator_state(value)) is not None:
             self.generators.append(value)
             self.tokens.append(state)
@@ -138,7 +138,7 @@ class Contents:
         for number, (name, value) in enumerate(items):
             is_sample = number == SAMPLED_ENTRIES and length >= LONG
             if is_sample and (self._objects - start) // SAMPLED_ENTRIES * length > MAX_OBJECTS:
-                raise TooLarge(f"more than {MAX_OBJECTS} objects")
+                raise TooLargeToRecord(f"more than {MAX_OBJECTS} objects")
             if isinstance(name, str) and name:
                 self.tokens.append(name)
             self._path.append(str(name)[:40])
@@ -164,7 +164,7 @@ class Contents:
     def _parts(self, value: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(value, MethodType):
             yield "self", value.__self__
-        if callable(value) and (function := origin(value, self._project)):
+        if callable(value) and (function := origin(value, self._project.path)):
             yield from closure(function)
             if not isinstance(value, partial):
                 return
@@ -177,7 +177,7 @@ class Contents:
 
 
 def attributes(value: object) -> dict[str, Any]:
-    """What an object stores, read without running its properties or `__getattr__`."""
+    """Reads what an object stores, without running its properties or `__getattr__`."""
     found: dict[str, Any] = {}
     with suppress(AttributeError, TypeError):
         found.update(object.__getattribute__(value, "__dict__"))
@@ -197,7 +197,7 @@ def closure(function: FunctionType) -> Iterator[tuple[str, Any]]:
 
 
 def generator_state(value: Any) -> str | None:
-    """A digest of a random generator's state; None for anything else."""
+    """Digests a random generator's state; None for anything else."""
     kind = type(value).__module__.partition(".")[0], type(value).__name__
     if kind == ("numpy", "Generator"):
         return digest([value.bit_generator.state])
@@ -206,11 +206,12 @@ def generator_state(value: Any) -> str | None:
         return digest([key[:4].tobytes(), position])
     if kind == ("random", "Random"):
         return str(hash(value.getstate()[1]))
-    if kind == ("torch", "Generator"):
-        return str(hash(value.get_state().numpy().tobytes()))
-    return None
+    state = FRAMEWORKS[kind[0]].generator_state(value) if kind[0] in FRAMEWORKS else None
+    return None if state is None else str(hash(state))
 
 
 def _is_topology(value: object) -> bool:
     cls = type(value)
-    return cls.__module__.partition(".")[0] in _FRAMEWORKS and any(word in cls.__name__ for word in _TOPOLOGY)
+    return cls.__module__.partition(".")[0].removesuffix("lib") in FRAMEWORKS and any(
+        word in cls.__name__ for word in _TOPOLOGY
+    )

@@ -5,23 +5,25 @@ from __future__ import annotations
 import dis
 import functools
 import inspect
+from collections.abc import Callable
 from functools import cached_property
 from types import FunctionType
 from typing import Any
 
 from ..arrays import roundoff
 from ..coverage import nested
-from ..job import Place, Project
 from ..names import is_adaptive_optimizer
+from ..project import Project
+from ..protocol import Location
 
 MAX_WRAPPINGS = 12
 
 
-def origin(value: Any, project: Project) -> FunctionType | None:
-    """The project function behind decorators, partials and transformations."""
+def origin(value: Any, is_wanted: Callable[[str], object]) -> FunctionType | None:
+    """Finds the function behind decorators, partials and transformations, if its file is wanted."""
     found = None
     for _ in range(MAX_WRAPPINGS):
-        if isinstance(value, FunctionType) and project.path(value.__code__.co_filename):
+        if isinstance(value, FunctionType) and is_wanted(value.__code__.co_filename):
             found = value
         if isinstance(value, functools.partial):
             value = value.func
@@ -39,7 +41,7 @@ class Function:
     def __init__(self, function: FunctionType, project: Project) -> None:
         self.code = function.__code__
         self.name = function.__qualname__.replace(".<locals>", "")
-        self.place = Place(path=project.path(self.code.co_filename) or "", line=self.code.co_firstlineno)
+        self.place = Location(path=project.path(self.code.co_filename) or "", line=self.code.co_firstlineno)
         self.doc = str(function.__doc__ or "")
         self.globals = function.__globals__
         self.calls = 0
@@ -61,7 +63,7 @@ class Function:
 
     @cached_property
     def roundoff(self) -> float:
-        """It may cast to half precision and back, unseen in its arguments and result."""
+        """That of the coarsest float type that it names: it may cast to half precision and back."""
         return max((roundoff(word) for word in self.words if " " not in word), default=0.0)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""A function with the parameters of another, for code that reads `__code__` or calls `getfullargspec`."""
+"""Makes a wrapper with the very parameters of its function, for code that inspects `__code__`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ Handler = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 
 
 def mirror(function: FunctionType, handler: Handler) -> FunctionType:
-    """It hands `handler` its arguments, defaults included, by position wherever they can be."""
+    """The wrapper hands `handler` its arguments, defaults included, by position wherever they can be."""
     code = function.__code__
     named = code.co_argcount + code.co_kwonlyargcount
     starred = bool(code.co_flags & CO_VARARGS), bool(code.co_flags & CO_VARKEYWORDS)
@@ -28,7 +28,7 @@ def mirror(function: FunctionType, handler: Handler) -> FunctionType:
 def _maker(
     only_positional: int, positional: int, keywords: tuple[str, ...], has_args: bool, has_kwargs: bool
 ) -> Callable[[Handler], FunctionType]:
-    """Compiled once for each layout of parameters. Their names are put in afterwards."""
+    """Compiles a wrapper once for each layout of parameters. Their names are put in afterwards."""
     args = [f"a{n}" for n in range(positional)] + ["*args"] * has_args
     rest = ["**kwargs"] * has_kwargs
     parameters = args + ["*"] * (bool(keywords) and not has_args) + [f"k{n}" for n in range(len(keywords))]

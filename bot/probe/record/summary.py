@@ -1,4 +1,4 @@
-"""Boils arrays down to what the comparison between counts needs."""
+"""Reduces arrays to the digests and samples that are compared between counts."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Sequence
 from typing import Any
 
+from ..protocol import Value
 from .contents import Contents, digest
 
 SAMPLE = 256
@@ -19,7 +20,7 @@ def input_digest(contents: Contents) -> str:
 
 
 def unstacked_digest(contents: Contents, count: int) -> str | None:
-    """As `pmap` takes them: data split over a leading axis of devices, and parameters repeated along it."""
+    """Digests inputs stacked for `pmap`: data split over a leading axis, parameters repeated on it."""
     held, split = [], False
     for array in contents.data:
         if array.shape[:1] != (count,):
@@ -55,29 +56,30 @@ def largest_norm(arrays: Sequence[Any]) -> float:
     return max(norms, default=0.0)
 
 
-def summarise(array: Any, count: int | None) -> dict[str, object]:
+def summarise(array: Any, count: int | None, label: str = "") -> Value:
     import numpy
 
     values = _as_floats(array)
-    return {
-        "shape": array.shape,
-        "exact": array.dtype.kind in "iub",
-        "sample": _sample(values),
-        "largest": float(numpy.abs(values[numpy.isfinite(values)]).max(initial=0)),
-        "contents": unordered_digest(array),
-        "entry": summarise(array[0], None) if count and is_repeated(array, count) else None,
-    }
+    return Value(
+        shape=array.shape,
+        exact=array.dtype.kind in "iub",
+        sample=tuple(_sample(values)),
+        largest=float(numpy.abs(values[numpy.isfinite(values)]).max(initial=0)),
+        contents=unordered_digest(array),
+        entry=summarise(array[0], None) if count and is_repeated(array, count) else None,
+        label=label,
+    )
 
 
 def unordered_digest(array: Any) -> str:
-    """A sum of scrambled bits does not depend on the order, and needs no sort."""
+    """Digests the elements whatever their order, as a sum of scrambled bits, which needs no sort."""
     # JAX rounds a float64 input to float32, and it is still that input.
     bits = (_as_floats(array).astype("float32") + 0).view("uint32").astype("uint64")
     return f"{int(_scrambled(bits).sum()):x}"
 
 
 def placed_digest(array: Any) -> int:
-    """Of each element with its position. Zeros add nothing, so shards' digests add up to the whole's."""
+    """Digests each element with its position. Zeros add nothing, so shards' digests add up to the whole's."""
     import numpy
 
     bits = (_as_floats(array) + 0).view("uint64")
@@ -101,7 +103,7 @@ def _scrambled(bits: Any) -> Any:
 
 
 def _sample(values: Any) -> list[float]:
-    """Every element counts toward one entry. Random signs keep drift from adding up."""
+    """Sums all elements into a few numbers, under random signs so that rounding errors do not add up."""
     import numpy
 
     if values.size > SAMPLE:

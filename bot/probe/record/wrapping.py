@@ -10,14 +10,18 @@ from contextlib import suppress
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from ..job import Project
+from ..project import Project
 from .functions import Function, origin
 from .mirror import Handler, mirror
 
 Around = Callable[[Function, Any, tuple[Any, ...], dict[str, Any]], Any]
 
 _SPECIAL_METHODS = ("__init__", "__call__", "__iter__")
-_TRANSFORMATIONS = ("jit", "pmap", "shard_map")
+
+
+def is_compiled(value: object) -> bool:
+    """Whether it is a jitted function. Other callables may have behaviour that a proxy would hide."""
+    return any(word in type(value).__name__.lower() for word in ("jit", "pmap"))
 
 
 class Wrapping:
@@ -66,9 +70,7 @@ class Wrapping:
 
     def _wrapper(self, value: Any) -> Any:
         is_plain = isinstance(value, FunctionType)
-        # Other callables carry behaviour, such as custom derivatives, that a proxy could hide.
-        is_compiled = any(word in type(value).__name__.lower() for word in ("jit", "pmap"))
-        source = origin(value, self._project) if is_plain or is_compiled else None
+        source = origin(value, self._project.path) if is_plain or is_compiled(value) else None
         if source is None or inspect.iscoroutinefunction(source) or inspect.isasyncgenfunction(source):
             return value
         key = source.__code__, source.__code__.co_filename
@@ -78,14 +80,14 @@ class Wrapping:
         return mirror(value, handler) if is_plain else _Compiled(value, handler)
 
     def replace(self, module: Any, name: str, make: Callable[[Any], Callable[..., Any]]) -> None:
-        """Replace a library's function, also in the project's modules that are wrapped from now on."""
+        """Replaces a library's function, also in the project's modules that are wrapped from now on."""
         if (original := vars(module).get(name)) is not None:
             replacement = functools.wraps(original)(make(original))
             self._remember(original, replacement)
             setattr(module, name, replacement)
 
-    def watch_transformations(self, jax: Any) -> None:
-        """Inside `jit` there are no values to see, so the function that it returns is wrapped."""
+    def watch_transformations(self, module: Any, *names: str) -> None:
+        """Wraps the functions that `jit` and its like return, as there are no values to see inside them."""
 
         def watching(transform: Any) -> Callable[..., Any]:
             def transformed(*args: Any, **kwargs: Any) -> Any:
@@ -96,8 +98,8 @@ class Wrapping:
 
             return transformed
 
-        for name in _TRANSFORMATIONS:
-            self.replace(jax, name, watching)
+        for name in names:
+            self.replace(module, name, watching)
 
 
 class _Compiled:

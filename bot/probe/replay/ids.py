@@ -12,7 +12,7 @@ import numpy
 
 from .. import arrays
 from ..record.contents import attributes
-from .scene import MAX_ELEMENTS, Data, Path
+from .arguments import MAX_ELEMENTS, ArgumentPath, Data
 
 # Far from the values that code pads with, and exact in float32.
 FIRST_ID = 1_000_003
@@ -20,10 +20,10 @@ MAX_DEPTH = 6
 
 
 @dataclass(frozen=True)
-class Marked:
+class MarkedArgument:
     """The argument whose positions are followed."""
 
-    path: Path
+    path: ArgumentPath
     shape: tuple[int, ...]
     # The function returns positions, as a sampler does, rather than the data.
     by_index: bool
@@ -33,22 +33,24 @@ class Marked:
         return 0 if self.by_index else FIRST_ID
 
 
-def candidates(found: Mapping[Path, Any]) -> Iterator[Marked]:
+def candidates(found: Mapping[ArgumentPath, Any]) -> Iterator[MarkedArgument]:
     data = {
         path: value for path, value in found.items() if isinstance(value, Data) and math.prod(value.shape) > 1
     }
     ordered = sorted(data, key=lambda path: -math.prod(data[path].shape))
-    yield from (Marked(path, data[path].shape, False) for path in ordered)
-    yield from (Marked(path, data[path].shape[:1], True) for path in ordered)
+    yield from (MarkedArgument(path, data[path].shape, False) for path in ordered)
+    yield from (MarkedArgument(path, data[path].shape[:1], True) for path in ordered)
     yield from (
-        Marked(path, (value,), True)
+        MarkedArgument(path, (value,), True)
         for path, value in found.items()
         if type(value) is int and 1 < value <= MAX_ELEMENTS
     )
 
 
-def edits(found: Mapping[Path, Any], marked: Marked, axis: int, extra: int) -> dict[Path, Any]:
-    """Lengthen `axis` by `extra`, along with whatever else in the call has or states that length."""
+def edits(
+    found: Mapping[ArgumentPath, Any], marked: MarkedArgument, axis: int, extra: int
+) -> dict[ArgumentPath, Any]:
+    """Lengthens `axis` by `extra`, along with whatever else in the call has or states that length."""
     length = marked.shape[axis]
     changed = (
         {path: _lengthened(value, length, axis, extra) for path, value in found.items()} if extra else {}
@@ -88,7 +90,7 @@ def _lengthened(value: Any, length: int, axis: int, extra: int) -> Any:
 
 
 def sequence_lengths(value: Any, length: int) -> list[int]:
-    """The lengths of packed sequences, if `value` holds their offsets or the lengths themselves."""
+    """Gives the lengths of packed sequences, if `value` holds their offsets or the lengths themselves."""
     items = value.integers if isinstance(value, Data) and value.shape[0] < length else []
     if not items:
         return []
@@ -98,15 +100,15 @@ def sequence_lengths(value: Any, length: int) -> list[int]:
 
 
 def parts(result: Any) -> dict[object, Any]:
-    """The members of a result that may each be the share. None stands for all of it."""
+    """Gives the members of a result that may each be the share. None stands for all of it."""
     members: Mapping[Any, Any] = {}
     if isinstance(result, (tuple, Mapping)):
         members = result if isinstance(result, Mapping) else dict(enumerate(result))
     return {**dict(itertools.islice(members.items(), 16)), None: result}
 
 
-def positions(result: Any, marked: Marked, size: int) -> Any:
-    """The flat positions that a result holds, in order, repeats included."""
+def positions(result: Any, marked: MarkedArgument, size: int) -> Any:
+    """Gives the flat positions that a result holds, in order, repeats included."""
     found = numpy.concatenate([numpy.zeros(0), *_numbers(result, marked.by_index, MAX_DEPTH)]) - marked.first
     return found[(found >= 0) & (found < size) & (found == numpy.floor(found))].astype("int64")
 

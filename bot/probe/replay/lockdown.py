@@ -30,11 +30,11 @@ _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 
 
 class Blocked(BaseException):
-    """Not an `Exception`, so that the function's own handlers do not swallow it."""
+    """Stops a replay that has an effect. It is no `Exception`, which the function might swallow."""
 
     @staticmethod
     def raise_if_cause_of(error: BaseException) -> None:
-        """Native code learns of the lockdown as a lack of file descriptors."""
+        """Recognises a blocked effect in native code, which sees it as a lack of file descriptors."""
         if os.strerror(errno.EMFILE) in str(error):
             raise Blocked("opens a file") from error
 

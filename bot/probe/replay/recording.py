@@ -7,8 +7,8 @@ from typing import Any
 
 from .. import names
 from ..record.functions import Function
-from .ambient import AMBIENT_COUNTS, AMBIENT_RANKS
-from .scene import Data, Node, Path, slots
+from .arguments import ArgumentPath, Composite, Data, slots
+from .fake_rank import COUNT_QUERIES, RANK_QUERIES
 
 MAX_OFFSETS = 64
 
@@ -16,13 +16,13 @@ MAX_OFFSETS = 64
 @dataclass(frozen=True, eq=False)
 class Recording:
     function: Function
-    scene: Node
+    arguments: Composite
     # Where the rank and the count may be among the arguments.
-    ranks: tuple[Path, ...]
-    counts: tuple[Path, ...]
+    ranks: tuple[ArgumentPath, ...]
+    counts: tuple[ArgumentPath, ...]
     # Whether the function asks the framework or the environment for them.
-    ambient_rank: bool
-    ambient_count: bool
+    asks_rank: bool
+    asks_count: bool
     # The recording of a call that this one was made from.
     within: Recording | None
 
@@ -32,22 +32,22 @@ class Recording:
 
     @property
     def identity(self) -> tuple[object, ...]:
-        """Calls that differ only in their rank and their data replay alike."""
-        rest = ((path, _outline(value)) for path, value in slots(self.scene) if path not in self.ranks)
+        """What calls that replay alike have in common: all but their rank and their data."""
+        rest = ((path, _outline(value)) for path, value in slots(self.arguments) if path not in self.ranks)
         return self.function, *rest
 
 
 def recording_of(
-    function: Function, scene: Node, words: frozenset[str], within: Recording | None
+    function: Function, arguments: Composite, words: frozenset[str], within: Recording | None
 ) -> Recording | None:
-    """None if the call has no count, or is meant to drop a remainder. `words` come from its code."""
-    found = dict(slots(scene))
+    """Gives None if the call has no count, or is meant to drop a remainder. `words` come from its code."""
+    found = dict(slots(arguments))
     named = {path: value for path, value in found.items() if isinstance(path[-1], str)}
     numbers = [path for path, value in named.items() if type(value) is int]
-    ambient_count = bool(words & AMBIENT_COUNTS)
+    asks_count = bool(words & COUNT_QUERIES)
     ranks = [path for path in numbers if names.is_rank(path[-1])]
     counts = [path for path in numbers if names.is_count(path[-1])]
-    if not counts and not ambient_count and (ranks or names.is_about_sharding(function.name)):
+    if not counts and not asks_count and (ranks or names.is_about_sharding(function.name)):
         counts = [path for path in numbers if names.is_count(path[-1], weak=True)]
     if counts and not ranks:
         ranks = [path for path in numbers if names.is_rank(path[-1], weak=True)]
@@ -55,18 +55,18 @@ def recording_of(
     unset = [path for path, value in named.items() if value is None]
     counts = counts or [path for path in unset if names.is_count(path[-1])]
     ranks = ranks or [path for path in unset if names.is_rank(path[-1])]
-    if not (counts or ambient_count) or _drops_by_intent(function, named):
+    if not (counts or asks_count) or _drops_by_intent(function, named):
         return None
     return Recording(
-        function, scene, tuple(ranks), tuple(counts), bool(words & AMBIENT_RANKS), ambient_count, within
+        function, arguments, tuple(ranks), tuple(counts), bool(words & RANK_QUERIES), asks_count, within
     )
 
 
-def has_count(scene: Node) -> bool:
-    return any(isinstance(path[-1], str) and names.is_count(path[-1]) for path, _ in slots(scene))
+def has_count(arguments: Composite) -> bool:
+    return any(isinstance(path[-1], str) and names.is_count(path[-1]) for path, _ in slots(arguments))
 
 
-def _drops_by_intent(function: Function, named: dict[Path, Any]) -> bool:
+def _drops_by_intent(function: Function, named: dict[ArgumentPath, Any]) -> bool:
     if flags := [value for path, value in named.items() if names.declares_drop(path[-1])]:
         return any(flag is True for flag in flags)
     # A sampler says what it does in the docstring of its class.

@@ -7,24 +7,24 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import names
-from ..arrays import Unreadable, framework
-from ..job import Project
-from ..record.call import Call
+from ..arrays import NoValues, framework
+from ..project import Project
+from ..record.call import OpenCall
 from ..record.contents import Contents, attributes
 from ..record.functions import Function, origin
-from .ambient import AMBIENT_COUNTS
-from .scene import MAX_PARTS, Data, Node, is_record, slots
+from .arguments import MAX_PARTS, Composite, Data, is_record, slots
+from .fake_rank import COUNT_QUERIES
 
 
 def words_near(function: Function, args: tuple[Any, ...], project: Project) -> frozenset[str]:
-    """The function's own words, and those of the globals, methods and properties that it names."""
+    """Gives the function's own words, and those of the globals, methods and properties that it names."""
     cls = type(args[0]) if args and is_record(args[0], project) else object
     near = _named(function.names, function.globals, cls)
     # The constructor of a base class may be the one that asks for the count.
     if function.code.co_name == "__init__":
-        for base in filter(None, (origin(vars(each).get("__init__"), project) for each in cls.__mro__)):
+        for base in filter(None, (origin(vars(each).get("__init__"), project.path) for each in cls.__mro__)):
             near += [base, *_named(frozenset(base.__code__.co_names), base.__globals__, cls)]
-    called = (origin(each, project) for each in near if callable(each))
+    called = (origin(each, project.path) for each in near if callable(each))
     return function.words.union(*(each.__code__.co_names for each in called if each))
 
 
@@ -41,7 +41,7 @@ def mentions_count(
     parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     held = {name for value in (*args, *kwargs.values()) for name in _integer_members(value, project, 2)}
     sharding = names.is_about_sharding(function.name)
-    return bool(words & AMBIENT_COUNTS) or any(
+    return bool(words & COUNT_QUERIES) or any(
         names.is_count(name) or names.is_rank(name) or (sharding and names.is_count(name, weak=True))
         for name in (*parameters, *kwargs, *(held & words))
     )
@@ -53,22 +53,22 @@ def _integer_members(value: Any, project: Project, depth: int) -> Iterator[str]:
             yield from [str(name)] if type(part) is int else _integer_members(part, project, depth - 1)
 
 
-def is_guarded(call: Call, test_path: str) -> bool:
-    """A caller that pads or checks may never pass this function a length that does not divide."""
-    callers = [outer for outer in call.callers if outer.function.place["path"] != test_path]
+def is_guarded(call: OpenCall, test_path: str) -> bool:
+    """Whether a caller pads or checks, and so may never pass on a length that does not divide."""
+    callers = [outer for outer in call.callers if outer.function.place.path != test_path]
     return any(each.minds_remainders for outer in callers for each in outer.ran if each is not call.function)
 
 
-def may_be_share(result: object, scene: Node, project: Project) -> bool:
-    """It holds samples, indices, or floats that were in the arguments."""
+def may_be_share(result: object, arguments: Composite, project: Project) -> bool:
+    """Whether the result holds samples, indices, or floats that were in the arguments."""
     try:
         held = [array for array in Contents(project, {}).add(result).data if array.ndim]
-    except Unreadable:  # a generator
+    except NoValues:  # a generator
         return True
     if not held:
         return not isinstance(result, (type(None), int, float)) and not framework(result)
     if any(array.dtype.kind in "iub" or not array.size for array in held):
         return True
     returned = {value for array in held for value in array.ravel()[:8].tolist()}
-    given = (value.values for _, value in slots(scene) if isinstance(value, Data))
+    given = (value.values for _, value in slots(arguments) if isinstance(value, Data))
     return any(isinstance(each, list) or not returned.isdisjoint(each.ravel().tolist()) for each in given)

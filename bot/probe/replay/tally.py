@@ -1,4 +1,4 @@
-"""Whether the ranks' shares add up to the input."""
+"""Checks that the ranks' shares add up to the input."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ SHOWN_POSITIONS = 8
 
 
 @dataclass(frozen=True)
-class Tally:
-    """Flat positions."""
+class ShareTally:
+    """The flat positions that no rank got, that several got, and that the first got."""
 
     lost: Any
     repeated: Any
@@ -26,7 +26,7 @@ class Tally:
 
 def tally(
     shares: Sequence[Any], elsewhere: Sequence[Any], shape: tuple[int, ...], count: int, pads: bool
-) -> Tally:
+) -> ShareTally:
     """`elsewhere` holds what the function returned beside the shares, such as the remainder."""
     size = int(numpy.prod(shape))
     # Within one rank's share a repeat is padding. A single result stands for all ranks.
@@ -38,11 +38,11 @@ def tally(
     scarce = shape[axis_of(shares[0], shape)] < count
     if repeated.size and not lost.size and (scarce or _is_padding(shares, repeated, shape, count, pads)):
         repeated = repeated[:0]
-    return Tally(lost, repeated, shares[0])
+    return ShareTally(lost, repeated, shares[0])
 
 
 def _is_padding(shares: Sequence[Any], repeated: Any, shape: tuple[int, ...], count: int, pads: bool) -> bool:
-    """Equal shares, filled up with the first or the last entries as `DistributedSampler` does."""
+    """Whether the shares are equal, and padded with the first or last entries as a sampler's are."""
     if len({share.size for share in shares}) > 1:
         return False
     size, total = int(numpy.prod(shape)), sum(share.size for share in shares)
@@ -55,14 +55,14 @@ def _is_padding(shares: Sequence[Any], repeated: Any, shape: tuple[int, ...], co
 
 
 def axis_of(flat: Any, shape: tuple[int, ...], default: int = 0) -> int:
-    """The axis along which these positions are the smallest part."""
+    """Gives the axis along which these positions are the smallest part."""
     parts = [
         numpy.unique(along).size / n for along, n in zip(numpy.unravel_index(flat, shape), shape, strict=True)
     ]
     return parts.index(min(parts)) if flat.size and min(parts) < 1 else default
 
 
-def along(flat: Any, shape: tuple[int, ...], axis: int) -> tuple[list[int], int]:
-    """The first few of these positions on one axis, and how many there are."""
+def along(flat: Any, shape: tuple[int, ...], axis: int) -> tuple[tuple[int, ...], int]:
+    """Gives the first few of these positions on one axis, and how many there are."""
     found = numpy.unique(numpy.unravel_index(flat, shape)[axis])
-    return found[:SHOWN_POSITIONS].tolist(), int(found.size)
+    return tuple(found[:SHOWN_POSITIONS].tolist()), int(found.size)

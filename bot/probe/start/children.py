@@ -1,4 +1,4 @@
-"""Sees to it that the Python processes which a test starts have the probe, whatever environment they get."""
+"""Puts the probe into the Python processes that a test starts, whatever environment it gives them."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
-"""In a new interpreter that is to be a rank: has its command run in a fork of a warm one, and waits for it.
+"""Hands a new rank's command to a fork server that has the frameworks loaded, and waits for it to end.
 
-Eight ranks that each import PyTorch take twenty seconds of CPU and 2 GB. The parent still has a child of
+Eight ranks that each import PyTorch take twenty seconds of CPU and 2 GB. The test still has a child of
 its own, which passes on signals and ends as the fork does.
 """
 
@@ -22,13 +22,15 @@ _HARMLESS_FLAGS = ("-u", "-B")
 _PASSED_ON = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 
 
-class Door(Enum):
+class SocketName(Enum):
+    """The fork servers of a job."""
+
     # Has the test modules loaded, as a process of `multiprocessing` would load them.
-    TWIN = "twin"
+    RANKS = "ranks"
     # Has only the frameworks loaded.
-    KEEPER = "keeper"
-    # Is for the sweep, and forks whole jobs.
-    TEMPLATE = "template"
+    SUPERVISOR = "main"
+    # Has collected the tests, and forks a whole job for each count.
+    COUNTS = "counts"
 
     def path(self, job_file: str) -> str:
         return os.path.join(os.path.dirname(job_file), self.value)
@@ -45,9 +47,9 @@ def hand_over(prefix: str) -> None:
     is_rank = is_spawned or {"RANK", "LOCAL_RANK"} & os.environ.keys() or _LAUNCHER.search(start)
     fds = open_descriptors()
     if is_plain and is_rank and sys.prefix == prefix and len(fds) <= MAX_FDS:
-        for door in [Door.TWIN, Door.KEEPER] if is_spawned else [Door.KEEPER]:
+        for listener in [SocketName.RANKS, SocketName.SUPERVISOR] if is_spawned else [SocketName.SUPERVISOR]:
             with socket.socket(socket.AF_UNIX) as line, suppress(OSError):
-                line.connect(door.path(os.environ[JOB_VARIABLE]))
+                line.connect(listener.path(os.environ[JOB_VARIABLE]))
                 _ask(line, argv, fds)
 
 

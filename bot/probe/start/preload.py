@@ -1,7 +1,7 @@
-"""Frameworks that were imported ahead, and stay out of sight until the project imports them.
+"""Imports frameworks ahead, and hides them until the project imports them.
 
 They read their settings from the environment as they load. If the project has changed one by the time that it
-imports them, the early import will not do, and the sweep is told what to set before it tries again.
+imports them, the early import will not do, and the parent is told what to set before it tries again.
 """
 
 from __future__ import annotations
@@ -18,6 +18,8 @@ from types import ModuleType
 from typing import Any
 from unittest import mock
 
+from ..frameworks import FRAMEWORKS
+
 # These say where temporary files go and how output looks, and change no result.
 SCRATCH = frozenset(
     {"TMPDIR", "TEMP", "TMP", "PWD", "HOME", "USER", "LOGNAME", "PYTHONPATH", "TORCHINDUCTOR_CACHE_DIR"}
@@ -25,14 +27,11 @@ SCRATCH = frozenset(
 )
 # The loader and the interpreter read these before any code runs.
 AT_START = ("LD_PRELOAD", "PYTHONHASHSEED", "PYTHONHOME", "PYTHONOPTIMIZE", "PYTHONWARNINGS")
-# Otherwise each fork would load these when it first compiles or compares.
-_ON_FIRST_USE = {"jax": ("numpy.testing", "jaxlib.mlir.dialects.builtin", "jaxlib.mlir.dialects.mhlo")}
-
 Settings = dict[str, "str | None"]
 
 
 @dataclass
-class _Framework:
+class _Package:
     modules: dict[str, ModuleType]
     read: Settings
     written: dict[str, str]
@@ -41,7 +40,7 @@ class _Framework:
 class Preloaded:
     def __init__(self) -> None:
         self._at_start = {name: os.environ.get(name) for name in AT_START}
-        self._hidden: list[_Framework] = []
+        self._hidden: list[_Package] = []
         self._on_import: Callable[[Iterable[str]], None] = lambda names: None
         self._on_stale: Callable[[Settings], None] = lambda settings: None
 
@@ -101,13 +100,13 @@ class Preloaded:
             self._on_stale(changed)
         os.environ.update(framework.written)
         sys.modules.update(framework.modules)
-        if torch := framework.modules.get("torch"):
-            torch.default_generator.seed()
+        if (owner := FRAMEWORKS.get(name.partition(".")[0])) and (generator := owner.default_generator()):
+            generator.seed()
         self._on_import(framework.modules)
 
 
 class _Revealing:
-    """A loader. Python takes the module from `sys.modules` afterwards, whatever was made for it before."""
+    """A loader that puts the hidden modules into `sys.modules`, from where Python then takes them."""
 
     def __init__(self, original: object, reveal: Callable[[str], None]) -> None:
         self._original, self._reveal = original, reveal
@@ -122,7 +121,7 @@ class _Revealing:
         self._reveal(module.__name__)
 
 
-def _load(package: str, modules: Sequence[str]) -> _Framework:
+def _load(package: str, modules: Sequence[str]) -> _Package:
     before, read = dict(os.environ), set()
     lookup = type(os.environ).__getitem__
 
@@ -133,7 +132,7 @@ def _load(package: str, modules: Sequence[str]) -> _Framework:
 
     # The project's own import will fail in the same way, and say why.
     with mock.patch.object(type(os.environ), "__getitem__", reading), suppress(ImportError):
-        for name in (*modules, *_ON_FIRST_USE.get(package, ())):
+        for name in (*modules, *(FRAMEWORKS[package].loaded_lazily if package in FRAMEWORKS else ())):
             importlib.import_module(name)
     written = {name: value for name, value in os.environ.items() if before.get(name) != value}
     for name in written:
@@ -141,7 +140,7 @@ def _load(package: str, modules: Sequence[str]) -> _Framework:
     os.environ.update(before)
     # A companion such as jaxlib goes with its package.
     ours = {name: module for name, module in sys.modules.items() if name.startswith(package)}
-    return _Framework(
+    return _Package(
         modules=ours,
         read={name: before.get(name) for name in read - SCRATCH},
         written={name: value for name, value in written.items() if name not in SCRATCH},

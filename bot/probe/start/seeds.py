@@ -7,10 +7,13 @@ import random
 import sys
 from collections.abc import Callable
 
+from ..frameworks import FRAMEWORKS
 from ..imports import Imports
 
-# How to see whether each module's generator has been seeded.
-_STATES = {"random": "getstate", "numpy.random": "get_state", "torch": "initial_seed"}
+# For each module, the function whose answer shows whether its generator has been seeded.
+_STATES = {"random": "getstate", "numpy.random": "get_state"} | {
+    name: each.seed_query for name, each in FRAMEWORKS.items() if each.seed_query
+}
 
 
 class Seeds:
@@ -20,7 +23,7 @@ class Seeds:
             imports.after(name, lambda module: self._note(module.__name__))
 
     def before_fork(self) -> Callable[[], None]:
-        """What to call in each fork. Forks draw the same numbers only if a module has set a seed."""
+        """Gives a function to call in each fork, which renews the generators that nothing has seeded."""
         # Python seeds its own generator again in every fork.
         python_state = random.getstate()
 

@@ -1,4 +1,4 @@
-"""Imports the frameworks once, then forks a keeper for each job that the sweep sends."""
+"""Imports the frameworks once, then forks a supervisor for each job that the parent sends."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ import socket
 from collections.abc import Sequence
 
 from .. import main
-from .keeper import keep
 from .preload import Preloaded
+from .supervisor import supervise
 
 
-def serve(control_fd: int, janitor_fd: int, modules: Sequence[str]) -> None:
-    """The sweep first sends a line with more modules.
+def serve(control_fd: int, cleaner_fd: int, modules: Sequence[str]) -> None:
+    """Imports `modules` and those on the first line that the parent sends, then serves jobs.
 
-    Its scratch folder is removed once nobody holds `janitor_fd`.
+    The review's scratch folder is removed once nobody holds `cleaner_fd`.
     """
     control = socket.socket(fileno=control_fd)
     # A collection would find nothing and write to every page, so that each fork would need its own copy.
@@ -33,7 +33,7 @@ def serve(control_fd: int, janitor_fd: int, modules: Sequence[str]) -> None:
         if os.fork() == 0:
             control.close()
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            keep(socket.socket(fileno=fds[0]), fds[1], janitor_fd, preloaded, main)
+            supervise(socket.socket(fileno=fds[0]), fds[1], cleaner_fd, preloaded, main)
         for fd in fds:
             os.close(fd)
     os._exit(0)

@@ -1,0 +1,136 @@
+"""What one test has shown of one cause. Each way of judging results is a subclass, in `judges/`."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from bot.analysis.codebase import BaseCodebase, Codebase
+from bot.model import Fix, Kind, Level, Location
+from bot.rules import copies_of
+from bot.run.failure import Failure
+from bot.run.requests import Mode, RunRequest, requests_for
+from bot.run.results import Grid
+from bot.run.topology import Topology
+from bot.selection.entries import Entry
+
+Entries = Mapping[str, Entry]
+
+
+@dataclass(frozen=True)
+class Rerun:
+    mode: Mode
+    topologies: tuple[Topology, ...]
+
+
+@dataclass(frozen=True)
+class NotChecked:
+    """What the review cannot vouch for. The report appends the failure and topologies to `why`."""
+
+    what: str
+    why: str
+    gap: bool = False
+    needs_gpu: bool = False
+    failure: Failure | None = None
+    topologies: tuple[Topology, ...] = ()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Evidence(ABC):
+    # The level of its finding, unless the base commit has it too.
+    level_if_new: ClassVar[Level] = Level.ERROR
+
+    entry: Entry
+    test: str
+    # Where the test is defined, and where the finding points.
+    defined: Location
+    location: Location
+    kind: Kind
+    # The exception's type or the function's name: what stays the same when lines move.
+    name: str
+    failing: tuple[Topology, ...]
+    passing: tuple[Topology, ...]
+    # The topology that the others are compared with, whether this very test exists there, and the topology
+    # that `detail` or `failure` is from.
+    baseline: Topology
+    exists_at_baseline: bool = True
+    example: Topology
+    # The project's lines that are involved: the traceback, or the functions that ran.
+    trail: tuple[Location, ...] = ()
+    # What was seen: how the test failed, or what was measured.
+    failure: Failure | None = None
+    detail: str = ""
+    # Further lines for the finding: what else points to the cause, why its line is the cause, and why an
+    # edit that showed this is no fix.
+    hints: tuple[str, ...] = ()
+    reason: str = ""
+    why_no_fix: str = ""
+    pinned: bool = False
+    introduced: bool | None = None
+    fix: Fix | None = None
+    # The lines that an edit has shown to be the cause.
+    causes: frozenset[Location] = frozenset()
+
+    @classmethod
+    @abstractmethod
+    def detect(cls, grid: Grid, entries: Entries, counted: Collection[Topology]) -> Iterator[Self]:
+        """Finds all evidence of this kind. `counted` leaves out the probe counts."""
+
+    @abstractmethod
+    def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:
+        """Gives the first line of a finding that this evidence leads."""
+
+    def is_expected(self, grid: Grid, head: Codebase) -> bool:
+        """Whether the test, which passes, says that this is as it should be."""
+        return False
+
+    @property
+    def confirmations(self) -> Sequence[Rerun]:
+        """The reruns, one after another, in each of which it must show again."""
+        return ()
+
+    def doubt(self, rerun: Rerun, first: Grid, again: Grid) -> NotChecked | None:
+        """Says why a rerun does not confirm it, if it does not."""
+        return None
+
+    @property
+    def on_base(self) -> Rerun:
+        """The run that would show it on the base commit."""
+        return Rerun(Mode.RECORDED, (self.baseline, self.failing[0]))
+
+    @classmethod
+    def shown_by(cls, evidence: Sequence[Self], grid: Grid) -> Iterator[Self]:
+        """Yields those that another commit's results show too."""
+        found = cls.detect(grid, {each.entry.id: each.entry for each in evidence}, ())
+        keys = {(each.test, each.name, topology) for each in found for topology in each.failing}
+        return (each for each in evidence if (each.test, each.name, each.failing[0]) in keys)
+
+    def predates(self, base: BaseCodebase, base_results: Grid) -> bool:
+        """Whether the code shows that the base has it too, although no test of the base can."""
+        return False
+
+    def was_looked_for(self, grid: Grid) -> bool:
+        """Whether these results would have shown it, if it were still there."""
+        return True
+
+    def cause(self, head: Codebase) -> Hashable:
+        """What evidence of one kind and cause has in common."""
+        if self.kind is Kind.DROPPED_TOKENS:
+            return frozenset([self.location, *copies_of(head, self.location)])
+        return self.location, self.name if self.kind is Kind.FAILS_AT_SCALE else ""
+
+    @property
+    def level(self) -> Level:
+        return Level.NOTE if self.introduced is False or self.pinned else self.level_if_new
+
+
+def requests_to_rerun(reruns: Iterable[tuple[Evidence, Rerun]], commit: Codebase) -> list[RunRequest]:
+    """The reruns must have one mode."""
+    entries: dict[Entry, None] = {}
+    tests, mode = defaultdict(set), Mode.PLAIN
+    for evidence, rerun in reruns:
+        entries[evidence.entry], mode = None, rerun.mode
+        for topology in rerun.topologies:
+            tests[topology].add(evidence.test)
+    return requests_for(entries, tests, commit, mode)

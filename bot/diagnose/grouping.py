@@ -1,0 +1,62 @@
+"""Groups evidence by cause, so that each cause is one finding."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+
+from bot.analysis.codebase import Codebase
+from bot.diagnose.evidence import Evidence
+from bot.diagnose.judges.losses import LostData
+from bot.model import Kind, Level
+
+
+def without_consequences(evidence: Sequence[Evidence]) -> list[Evidence]:
+    """Keeps what says most: lost data changes a value, and a changed value fails an assertion."""
+    by_test: dict[str, list[Evidence]] = defaultdict(list)
+    for each in evidence:
+        by_test[each.test].append(each)
+    return [kept for group in by_test.values() for kept in _without_consequences(group)]
+
+
+def _without_consequences(group: Sequence[Evidence]) -> Iterator[Evidence]:
+    losses = [each for each in group if isinstance(each, LostData)]
+    silent = [
+        each for each in group if not each.failure and not any(loss.trail[0] in each.trail for loss in losses)
+    ]
+    for failed in (each for each in group if each.failure):
+        wrong_value = failed.name == "AssertionError" and failed.kind is Kind.FAILS_AT_SCALE
+        if wrong_value and any(_explains(loss, failed) for loss in losses):
+            continue
+        if wrong_value and (
+            cause := next((each for each in silent if failed.failing[0] in each.failing), None)
+        ):
+            silent.remove(cause)
+            kind = cause.kind if cause.kind is Kind.DROPPED_TOKENS else failed.kind
+            failed = replace(failed, hints=(*failed.hints, cause.detail), location=cause.location, kind=kind)
+        yield failed
+    yield from (*silent, *losses)
+
+
+def _explains(loss: Evidence, failed: Evidence) -> bool:
+    # An old loss must not hide a newly failing test.
+    return set(failed.failing) <= set(loss.failing) and (
+        loss.introduced is not False or not failed.introduced
+    )
+
+
+def by_cause(evidence: Sequence[Evidence], head: Codebase) -> Iterator[list[Evidence]]:
+    """Yields one group for each finding, with errors first in it."""
+    groups: dict[Hashable, list[Evidence]] = defaultdict(list)
+    causes: dict[Hashable, Hashable] = {}
+    for each in evidence:
+        # What one edit mends has one cause, and so have the cases that fail alike on one line.
+        label, cause = each.entry.label, each.cause(head)
+        cause = (
+            cause if label or each.fix else causes.setdefault((each.kind, each.location, each.name), cause)
+        )
+        groups[each.fix.diff if each.fix else (label, each.kind, cause)].append(each)
+    for group in groups.values():
+        # What the base already has is told apart from what the change adds.
+        for notes in (False, True):
+            if part := [each for each in group if (each.level is Level.NOTE) == notes]:
+                yield sorted(part, key=lambda each: each.level is not Level.ERROR)

@@ -1,0 +1,165 @@
+"""Judges by values: a function's result changes with the topology while its inputs do not."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from bot.analysis.codebase import Codebase
+from bot.diagnose.evidence import Entries, Evidence, NotChecked, Rerun
+from bot.diagnose.judges.joint_values import joint_differences
+from bot.diagnose.judges.values import ValueDifference, compare
+from bot.model import Kind, Level, Location, on_devices
+from bot.probe.protocol import Call
+from bot.rules.expectation import expects_count
+from bot.run.joint_calls import JointCall
+from bot.run.requests import Mode
+from bot.run.results import Grid, RunResult, entry_id, passing
+from bot.run.topology import Topology, named
+
+
+@dataclass(frozen=True)
+class _Changed:
+    call: Call | JointCall
+    place: Location
+    kind: Kind
+    detail: str
+
+
+class ChangedValue(Evidence):
+    level_if_new = Level.WARNING
+
+    @classmethod
+    def detect(cls, grid: Grid, entries: Entries, counted: Collection[Topology]) -> Iterator[Self]:
+        for test, defined in grid.defined.items():
+            row = grid.row(test)
+            passes = passing(row)
+            found: dict[str, dict[Topology, _Changed]] = defaultdict(dict)
+            for topology in (each for each in row if passes and each > passes[0]):
+                for change in _changes(row[passes[0]], row[topology], passes[0], topology):
+                    found[change.call.function].setdefault(topology, change)
+            for function, changes in found.items():
+                # A probe count is the less convincing example.
+                example = min(changes, key=lambda each: (each not in counted, each))
+                shown = changes[example]
+                callers = _enclosing(shown.call, row[example].calls) if isinstance(shown.call, Call) else ()
+                yield cls(
+                    entry=entries[entry_id(test)],
+                    test=test,
+                    defined=defined,
+                    location=shown.place,
+                    kind=shown.kind,
+                    name=function,
+                    detail=shown.detail,
+                    failing=tuple(changes),
+                    passing=tuple(each for each in passes if each not in changes),
+                    baseline=passes[0],
+                    example=example,
+                    trail=(*shown.call.ran, *(call.place for call in callers)),
+                )
+
+    def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:
+        return f"a result changes on {named(failing)}"
+
+    def is_expected(self, grid: Grid, head: Codebase) -> bool:
+        """Whether the test, or its function in the ranks, works its expectation out from the count."""
+        calls = grid.row(self.test)[self.failing[0]].joint_calls
+        testers = {call.tester for call in calls if call.function == self.name and call.tester}
+        return any(expects_count(head, place) for place in {self.defined, *testers})
+
+    @property
+    def confirmations(self) -> Sequence[Rerun]:
+        return [Rerun(Mode.RECORDED, (self.baseline, self.failing[0]))]
+
+    def doubt(self, rerun: Rerun, first: Grid, again: Grid) -> NotChecked | None:
+        old, new, (low, high) = first.row(self.test), again.row(self.test), rerun.topologies
+
+        def differs(before: RunResult, after: RunResult, few: Topology, many: Topology) -> bool:
+            return any(change.call.function == self.name for change in _changes(before, after, few, many))
+
+        if (
+            {low, high} <= new.keys()
+            and differs(new[low], new[high], low, high)
+            and not any(differs(old[each], new[each], each, each) for each in (low, high))
+        ):
+            return None
+        why = f"`{self.name}` gives other values on each run, so they were not compared between counts"
+        return NotChecked(f"values in {self.test}", why)
+
+    def was_looked_for(self, grid: Grid) -> bool:
+        results = grid.row(self.test).values()
+        return self.name in {
+            call.function for each in results for calls in (each.calls, each.joint_calls) for call in calls
+        }
+
+
+def _changes(before: RunResult, after: RunResult, few: Topology, many: Topology) -> Iterator[_Changed]:
+    counts, on_few, on_many = (few.devices, many.devices), named([few]), named([many])
+    for call, found in joint_differences(before.joint_calls, after.joint_calls, counts):
+        detail = f"With the same weights and global batch as on {on_few}, on {on_many} the gradient"
+        if not call.is_gradient:
+            shared = f"the result of `{call.function}` that all ranks share"
+            detail = f"With the same data as on {on_few}, {shared} on {on_many}"
+        yield _Changed(call, call.place, found.kind, f"{detail} {found.text}.")
+    yield from _changes_in_one_process(before, after, counts)
+
+
+def _changes_in_one_process(
+    before: RunResult, after: RunResult, counts: tuple[int, int]
+) -> Iterator[_Changed]:
+    earlier = dict(_numbered(before.calls))
+    verdicts: dict[int, list[ValueDifference] | None] = {}
+    for key, call in _numbered(after.calls):
+        same = earlier.get(key)
+        verdicts[id(call)] = compare(same, call, counts) if same else None
+        if same and counts[0] != counts[1]:
+            yield from _shared_keys(same, call, counts[1])
+    # A partial result may depend on the count. It matters only if its callers pass the difference on.
+    differing = [
+        call
+        for call in after.calls
+        if verdicts.get(id(call))
+        and all(_passes_on(outer, verdicts[id(outer)]) for outer in _enclosing(call, after.calls))
+    ]
+    followers = {id(outer) for call in differing for outer in _enclosing(call, after.calls)}
+    for call in differing:
+        if id(call) not in followers and (found := verdicts[id(call)]):
+            detail = (
+                f"With the same inputs as on {on_devices(counts[:1])}, the result of `{call.function}` "
+                f"on {on_devices(counts[1:])} {found[0].text}."
+            )
+            yield _Changed(call, call.place, found[0].kind, detail)
+
+
+def _passes_on(caller: Call, verdict: list[ValueDifference] | None) -> bool:
+    if verdict is None:
+        return caller.in_test or not caller.outputs
+    return bool(verdict)
+
+
+def _shared_keys(before: Call, after: Call, count: int) -> Iterator[_Changed]:
+    """Finds one key on all devices where each draws its own share. For replicated values that is right."""
+    earlier = {draw.place: draw for draw in before.shared}
+    for draw in after.shared:
+        old = earlier.get(draw.place)
+        if old and (draw.size < old.size or draw.fits & old.fits):
+            detail = (
+                f"In `{after.function}` all {count} devices draw from the same random key, so every shard "
+                f"gets the same {draw.size} numbers. Give each device its own key with `fold_in` or `split`."
+            )
+            yield _Changed(after, draw.place, Kind.MISMATCH, detail)
+
+
+def _numbered(calls: Sequence[Call]) -> Iterator[tuple[tuple[str, int], Call]]:
+    seen: Counter[str] = Counter()
+    for call in calls:
+        seen[call.function] += 1
+        yield (call.function, seen[call.function]), call
+
+
+def _enclosing(call: Call, calls: Sequence[Call]) -> Iterator[Call]:
+    # Callers are listed before what they call; insisting on that also rules out a cycle.
+    limit = len(calls)
+    while call.parent is not None and 0 <= call.parent < limit:
+        limit, call = call.parent, calls[call.parent]
+        yield call

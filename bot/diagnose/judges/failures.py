@@ -1,0 +1,197 @@
+"""Judges by the tests' own assertions: a test passes on one topology and fails on a larger one."""
+
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from bot.analysis.codebase import Codebase
+from bot.diagnose.evidence import Entries, Evidence, NotChecked, Rerun
+from bot.model import Kind, Location, Status, counted, listed
+from bot.run.failure import Failure, FailureKind
+from bot.run.requests import Mode
+from bot.run.results import Grid, Row, RunResult, entry_id, passing
+from bot.run.topology import Topology, named
+
+# A timeout is a finding only when it is far beyond what sharing the cores between devices explains.
+HANG_FACTOR = 4
+# A test that fails at random half the time passes for a finding once in 128 tries.
+ROUNDS = 4
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FailingTest(Evidence):
+    failure: Failure
+    # The functions that the test ran outside its own file and conftest.py.
+    library_ran: frozenset[Location] = frozenset()
+
+    @classmethod
+    def detect(cls, grid: Grid, entries: Entries, counted: Collection[Topology]) -> Iterator[Self]:
+        """A failure at a probe count alone is no finding: a batch of 8 need not divide by 3."""
+        cases = _passing_cases(grid)
+        for test, defined in grid.defined.items():
+            entry, own = entries[entry_id(test)], grid.row(test)
+            row = {
+                on: result for on, result in _with_stand_in(grid, test, own, cases).items() if on in counted
+            }
+            passes = passing(row)
+            causes: dict[tuple[Kind, Location, str], dict[Topology, Failure]] = defaultdict(dict)
+            for topology, failure in _failing_at_scale(row, passes, must_all_pass=bool(entry.counts)).items():
+                start = grid.runs[topology].defined.get(test, defined)
+                cause = (
+                    failure.finding_kind,
+                    (start if start.line else Location(entry.id, 1), *failure.frames)[-1],
+                    failure.name,
+                )
+                # With more ranks the same deadlock may leave them waiting on other lines.
+                same = (
+                    key
+                    for key, old in causes.items()
+                    if {f.kind for f in (failure, *old.values())} == {FailureKind.DEADLOCK}
+                )
+                causes[next(same, cause)][topology] = failure
+            for (kind, location, name), failing in causes.items():
+                first, baseline = min(failing), min(passes or row)
+                ran = (
+                    at for at in row[first].ran if at.path != entry.id and not at.path.endswith("conftest.py")
+                )
+                yield cls(
+                    entry=entry,
+                    test=test,
+                    defined=defined,
+                    location=location,
+                    kind=kind,
+                    name=name,
+                    failing=tuple(failing),
+                    passing=passes,
+                    baseline=baseline,
+                    exists_at_baseline=baseline in own,
+                    example=first,
+                    trail=failing[first].frames,
+                    failure=failing[first],
+                    pinned=row[first].pinned,
+                    library_ran=frozenset(ran),
+                )
+
+    def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:
+        if self.kind is Kind.DEVICE_BINDING:
+            return f"a rank works on the wrong device on {named(failing)}"
+        verb = "hang" if self.kind is Kind.HANG else "fail"
+        passes, fails = ("passes", f"{verb}s") if tests == 1 else ("pass", verb)
+        who = " of ".join(
+            filter(None, [counted(tests, "test") * (self.test != self.entry.id), self.entry.label])
+        )
+        if not passing:
+            return f"{who} {fails} on {named(failing)}"
+        return f"{who} {passes} on {named(passing)} and {fails} on {listed(failing)}"
+
+    @property
+    def confirmations(self) -> Sequence[Rerun]:
+        # Sizes, devices and collectives do not go wrong by chance, and waiting out a timeout again is dear.
+        may_be_chance = (
+            self.failure.kind in (FailureKind.RAISED, FailureKind.CRASH) and not self.failure.indivisible
+        )
+        more = ROUNDS - 1 if may_be_chance and self.passing and not self.entry.is_built else 0
+        return [
+            Rerun(Mode.ISOLATED, self.failing[:1]),
+            *[Rerun(Mode.PLAIN, (self.baseline, self.failing[0]))] * more,
+        ]
+
+    def doubt(self, rerun: Rerun, first: Grid, again: Grid) -> NotChecked | None:
+        row, topology = again.row(self.test), self.failing[0]
+        if not self._fails_alike(row.get(topology)):
+            how = self.name or self.failure.summary
+            why = f"flaky: it failed on {named([topology])} ({how}), and a rerun did not fail alike"
+            return NotChecked(self.test, why, gap=self.entry.is_built)
+        if (
+            self.baseline in rerun.topologies[:-1]
+            and self.baseline in row
+            and row[self.baseline].status.is_failure
+        ):
+            return NotChecked(self.test, f"flaky: it both passed and failed on {named([self.baseline])}")
+        return None
+
+    @property
+    def on_base(self) -> Rerun:
+        return Rerun(Mode.PLAIN, self.failing[:1])
+
+    @classmethod
+    def shown_by(cls, evidence: Sequence[Self], grid: Grid) -> Iterator[Self]:
+        return (each for each in evidence if each._fails_alike(grid.row(each.test).get(each.failing[0])))
+
+    def cause(self, head: Codebase) -> Hashable:
+        if self.entry.label:
+            return self.name, self.failing, self.passing, self.introduced
+        # Each test has its own assertion. Those that run the same code and fail alike are one.
+        if self.kind is Kind.FAILS_AT_SCALE and self.location.path == self.entry.id and self.library_ran:
+            return self.library_ran, self.failing, self.name
+        return super().cause(head)
+
+    def _fails_alike(self, result: RunResult | None) -> bool:
+        failure = result.failure if result and result.status.is_failure else None
+        return failure is not None and (failure.finding_kind, failure.name) == (self.kind, self.name)
+
+
+def _failing_at_scale(row: Row, passes: Sequence[Topology], must_all_pass: bool) -> dict[Topology, Failure]:
+    failed = {
+        topology: result.failure
+        for topology, result in row.items()
+        if result.status.is_failure and result.failure and not result.wants_more_devices
+    }
+    if passes:
+        baseline = row[passes[0]]
+        return {
+            topology: failure
+            for topology, failure in failed.items()
+            if (topology > passes[0] or must_all_pass)
+            and not _is_merely_slow(row[topology], baseline, topology)
+            and (failure.takes_ranks or not _only_the_backend_differs(row[topology], baseline))
+        }
+    # These take several ranks to show, so they need no topology that passes.
+    if of_ranks := {topology: failure for topology, failure in failed.items() if failure.takes_ranks}:
+        return of_ranks
+    # Never passing, it can still trip over a size before it reaches what stops it on the smallest topology.
+    first = next((each for each in row.values() if each.failure or each.status is Status.NEEDS_GPU), None)
+    if not first or (first.failure and first.failure.indivisible):
+        return {}
+    uneven = {topology: failure for topology, failure in failed.items() if failure.indivisible}
+    # Failing alike wherever it gets that far is being broken, unless the divisor follows the count.
+    ways = {
+        (each.indivisible, not each.indivisible.size and each.summary)
+        for each in uneven.values()
+        if each.indivisible
+    }
+    return uneven if first.status is Status.NEEDS_GPU or len(ways) > 1 else {}
+
+
+def _only_the_backend_differs(result: RunResult, baseline: RunResult) -> bool:
+    """Whether a test with a fixed number of ranks took the CPU until there was a device for each."""
+    return result.ranks == baseline.ranks and result.nccl and not baseline.nccl
+
+
+def _is_merely_slow(result: RunResult, baseline: RunResult, topology: Topology) -> bool:
+    has_own_devices = result.failure and result.failure.kind is FailureKind.STALLED
+    allowed = baseline.seconds * HANG_FACTOR * (1 if has_own_devices else topology.devices)
+    return result.status is Status.TIMED_OUT and result.seconds < allowed
+
+
+def _passing_cases(grid: Grid) -> dict[tuple[Topology, str], RunResult | None]:
+    """Gives each parametrized function's first case on each topology, or None unless all of them passed."""
+    cases: dict[tuple[Topology, str], RunResult | None] = {}
+    for topology, run in grid.runs.items():
+        for test, result in run.tests.items():
+            if "[" in test:
+                key = topology, test.partition("[")[0]
+                cases[key] = cases.get(key, result) if result.status is Status.PASSED else None
+    return cases
+
+
+def _with_stand_in(
+    grid: Grid, test: str, row: Row, cases: dict[tuple[Topology, str], RunResult | None]
+) -> Row:
+    """Adds a baseline for a test that exists only on more devices: another case, or its command."""
+    for topology in (each for each in grid.runs if row and each < min(row)):
+        other = cases.get((topology, test.partition("[")[0])) or grid.runs[topology].tests.get(entry_id(test))
+        if other and other.status is Status.PASSED:
+            return {topology: other, **row}
+    return row

@@ -1,0 +1,91 @@
+"""Compares a call that all ranks made together with the same call in a world of another size."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from bot.diagnose.judges.values import MIN_TOLERANCE, ValueDifference, cut, difference, unless_noise
+from bot.probe.names import is_bookkeeping
+from bot.probe.protocol import Value
+from bot.run.joint_calls import JointCall, JointInput
+
+
+def joint_differences(
+    before: Sequence[JointCall], after: Sequence[JointCall], counts: tuple[int, int]
+) -> Iterator[tuple[JointCall, ValueDifference]]:
+    """Yields the innermost calls whose difference their callers pass on."""
+    earlier, calls = (
+        {(call.world, call.function, call.number): call for call in each} for each in (before, after)
+    )
+    verdicts = {
+        key: _compare(earlier[key], call, counts) if key in earlier else None for key, call in calls.items()
+    }
+    callers = {
+        key: [outer for each in call.within if (outer := (call.world, *each)) in calls]
+        for key, call in calls.items()
+    }
+    # The optimizer gets a gradient whatever the callers return.
+    differing = [
+        key
+        for key, verdict in verdicts.items()
+        if verdict and (calls[key].is_gradient or all(map(verdicts.get, callers[key])))
+    ]
+    outer_ones = {outer for key in differing for outer in callers[key]}
+    for key in differing:
+        if key not in outer_ones and (found := verdicts[key]):
+            yield calls[key], found[0]
+
+
+def _compare(old: JointCall, new: JointCall, counts: tuple[int, int]) -> list[ValueDifference] | None:
+    # A sum of what all ranks gave alike grows with their number, as it should.
+    if old.settings is None or old.settings != new.settings or not new.combines:
+        return None
+    if not _same_inputs(old, new) or len(old.results) != len(new.results):
+        return None
+    sizes, epsilon = (old.size, new.size), max(old.epsilon, new.epsilon)
+    # Worlds of one size differ by which process became which rank, unless the devices scale the result.
+    is_fixed = old.size == new.size and counts[0] != counts[1]
+    sizes = counts if is_fixed else sizes
+    found: list[ValueDifference] = []
+    floats = 0
+    for n, (a, b) in enumerate(zip(old.results, new.results, strict=True)):
+        if not a or not b or (not new.is_gradient and _describes_the_run(a, b, new.function, sizes)):
+            continue
+        floats += not a.exact
+        if a.shape != b.shape:
+            found += filter(None, [cut(a, b, new.shapes, new.size)])
+        elif differs := difference(a, b, epsilon, old.norm, sizes):
+            # Gathered rows come in the order of the ranks.
+            x, y = old.ordered[n], new.ordered[n]
+            if not (x and y) or difference(x, y, epsilon, old.norm, sizes):
+                part = f"has a `{a.label}` that " if a.label and len(new.results) > 1 else ""
+                named = f"of `{a.label}` " if new.is_gradient else part
+                found.append(replace(differs, text=named + differs.text))
+    found = [each for each in found if each.proportional or not is_fixed]
+    return unless_noise(found, floats, new.adaptive)
+
+
+def _same_inputs(old: JointCall, new: JointCall) -> bool:
+    if len(old.inputs) != len(new.inputs) or not all(map(_is_same, old.inputs, new.inputs)):
+        return False
+    if new.trains or old.trains:
+        return bool(new.fed_size) and _is_same(old.fed, new.fed)
+    # Padding adds a few samples. Where each rank adds as many as one had, it has made its own.
+    grows = new.size > old.size and new.fed_size * old.size == old.fed_size * new.size > 0
+    return not grows or _is_same(old.fed, new.fed)
+
+
+def _is_same(a: JointInput, b: JointInput) -> bool:
+    return a.together == b.together or (a.whole is not None and a.whole == b.whole)
+
+
+def _describes_the_run(a: Value, b: Value, function: str, sizes: tuple[int, int]) -> bool:
+    if is_bookkeeping(a.label if a.label.strip("0123456789.") else function):
+        return True
+    if len(a.sample) != 1 or len(b.sample) != 1 or sizes[0] == sizes[1]:
+        return False
+    # A whole number that is one rank's share of something, or one for each rank.
+    (old,), (new,) = a.sample, b.sample
+    share = old * sizes[0] / sizes[1]
+    is_share = math.isclose(new, share, rel_tol=MIN_TOLERANCE) or (new.is_integer() and abs(new - share) <= 1)
+    return (old * sizes[0]).is_integer() and (is_share or new * sizes[0] == old * sizes[1])

@@ -1,0 +1,96 @@
+"""Judges by replay: a function that shares out data gives some of it to no rank, or to several."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import Self
+
+from bot.analysis.codebase import BaseCodebase
+from bot.diagnose.evidence import Entries, Evidence
+from bot.model import Kind, counted, listed
+from bot.probe.protocol import BadSplit
+from bot.run.results import Grid, entry_id
+from bot.run.topology import Topology, plain
+
+_DEF = re.compile(r"def \w+")
+
+
+class LostData(Evidence):
+    """It needs no rerun to confirm it, as the probe replays each call twice."""
+
+    @classmethod
+    def detect(cls, grid: Grid, entries: Entries, counted: Collection[Topology]) -> Iterator[Self]:
+        for test, defined in grid.defined.items():
+            seen = set()
+            for topology, replay in (
+                (on, each) for on, result in grid.row(test).items() for each in result.replays
+            ):
+                if not replay.bad_splits or (key := (replay.place, replay.lines)) in seen:
+                    continue
+                seen.add(key)
+                failing = sorted({split.count for split in replay.bad_splits})
+                # The test's own input is the more convincing example.
+                shown = [split for split in replay.bad_splits if split.recorded] or replay.bad_splits
+                told = (_told(split, replay.argument) for split in dict.fromkeys([shown[0], shown[-1]]))
+                yield cls(
+                    entry=entries[entry_id(test)],
+                    test=test,
+                    defined=defined,
+                    location=replay.place,
+                    kind=Kind.DROPPED_TOKENS,
+                    name=replay.function,
+                    detail=f"`{replay.function}`, replayed for every rank. {' '.join(told)}",
+                    failing=plain(failing),
+                    passing=plain(count for count in replay.counts if count not in failing),
+                    baseline=topology,
+                    example=Topology(shown[0].count),
+                    trail=(replay.place, *replay.lines),
+                )
+
+    def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:
+        return f"the shares do not add up to the input on {listed(failing)} ranks"
+
+    def predates(self, base: BaseCodebase, base_results: Grid) -> bool:
+        """A new test of an old lossy function, or a new name for it, does not bring the loss in."""
+        if any(replay.function == self.name for result in base_results.results for replay in result.replays):
+            return False
+        for file in base.diff:
+            lines = [place.line for place in self.trail if place.path == file.path]
+            if lines and file.old_path is None:
+                return False
+            for hunk in file.hunks if lines else ():
+                old, new = (
+                    base.line(file.old_path or "", hunk.old.start),
+                    base.head.line(file.path, hunk.new.start),
+                )
+                renames = len(hunk.old) == len(hunk.new) == 1 and _DEF.sub("", old) == _DEF.sub("", new)
+                if hunk.new.start <= max(lines) and hunk.new.stop > min(lines) and not renames:
+                    return False
+        return True
+
+    def was_looked_for(self, grid: Grid) -> bool:
+        return any(
+            each.function == self.name for result in grid.row(self.test).values() for each in result.replays
+        )
+
+
+def _told(split: BadSplit, argument: str) -> str:
+    length = split.length
+    given = f"`{argument}` of length {length}" + (f" on axis {split.axis}" if split.axis is not None else "")
+    if len(split.lengths) > 1:
+        given += f" (sequences of {listed(split.lengths)})"
+    harms = []
+    if split.lost_total:
+        lost = (
+            f"any of the {length} positions"
+            if split.lost_total == length
+            else _some(split.lost, split.lost_total)
+        )
+        harms.append(f"no rank gets {lost}")
+    if split.repeated_total:
+        harms.append(f"several ranks get {_some(split.repeated, split.repeated_total)}")
+    return f"With {given} and {counted(split.count, 'rank')}, {' and '.join(harms)}."
+
+
+def _some(positions: Sequence[int], total: int) -> str:
+    rest = [f"{total - len(positions)} more"] if total > len(positions) else []
+    return f"{'position' if total == 1 else 'positions'} {listed([*positions, *rest])}"

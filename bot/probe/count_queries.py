@@ -1,0 +1,112 @@
+"""Finds the tests that never learn the device count, and so need to run only once.
+
+In the detection pass, a test that is about to learn the count is stopped, and later runs at each count. The
+count then gets into no fixture, cache or global, so a test that passes the pass would pass at any count.
+"""
+
+from __future__ import annotations
+
+import multiprocessing.process
+import sys
+import threading
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from .audit import COMMANDS, on_audit
+from .frameworks import FRAMEWORKS
+from .patching import around
+from .project import is_ours, module_of
+from .protocol import Outcome
+from .query_syntax import Learnt, learnt_at
+from .variables import on_reading, reading_frame
+
+_VARIABLES = {name: each for each in FRAMEWORKS.values() for name in each.count_variables}
+_HARMLESS_READERS = ("_pytest", "pluggy", *(name for each in FRAMEWORKS.values() for name in each.internals))
+
+
+class CountQueried(BaseException):
+    """Stops a test in the detection pass. It is no `Exception`, which the project might handle."""
+
+
+class CountQueryDetector:
+    def __init__(self, on_learnt: Callable[[], None]) -> None:
+        self._on_learnt = on_learnt
+        self.is_detecting = self._testing = False
+        # How often this test was stopped, and those before it.
+        self._stopped = self._stopped_before = 0
+        self.reset()
+        on_audit(self._starting, "os.fork", *COMMANDS)
+        on_reading(self._reading)
+
+        @around(multiprocessing.process.BaseProcess, "start")
+        def starting(start: Any, process: Any) -> None:
+            self._learn()
+            start(process)
+
+    def reset(self) -> None:
+        self.learnt = Learnt.NOTHING
+
+    @property
+    def knows_count(self) -> bool:
+        return self.learnt is Learnt.THE_COUNT
+
+    @property
+    def runs_once(self) -> bool:
+        """Whether the running test stands for every count, so far."""
+        return self.is_detecting and not self.knows_count
+
+    def queried(self, frame: FrameType | None = None) -> None:
+        """Notes that a frame asks for the devices or their number; by default, the one that called ours."""
+        if self.knows_count:
+            return
+        frame = frame or sys._getframe()
+        while frame.f_back and is_ours(frame):
+            frame = frame.f_back
+        learnt = learnt_at(frame.f_code.co_filename, frame.f_lineno)
+        if learnt is Learnt.THE_COUNT or (learnt and self._testing):
+            self._learn()
+        self.learnt = max(self.learnt, learnt)
+
+    def give_up(self) -> None:
+        """Takes every test from here on to depend on the count."""
+        if not self.knows_count:
+            self.learnt = Learnt.THE_COUNT
+            self._on_learnt()
+
+    def start(self) -> None:
+        self._stopped_before += self._stopped
+        self._testing, self._stopped = True, 0
+
+    def stop(self) -> None:
+        self._testing = False
+
+    def is_count_independent(self, outcome: Outcome) -> bool:
+        """Whether the test would have ended like this at every count."""
+        # A test that caught our exception went on with some other answer, and may have kept that.
+        if self._stopped and not (outcome.raised and outcome.raised.type == CountQueried.__name__):
+            self.give_up()
+        if not self.runs_once or self._stopped:
+            return False
+        # An earlier test that was stopped may have left a shared fixture broken.
+        return outcome.status == "passed" or not (self._stopped_before or self.learnt)
+
+    def _learn(self) -> None:
+        # Nothing would tell the test that another thread has been stopped.
+        if self.runs_once and self._testing and threading.current_thread() is threading.main_thread():
+            self._stopped += 1
+            raise CountQueried
+        self.give_up()
+
+    def _reading(self, name: str, value: str | None) -> None:
+        # Before the tests, only the devices that a framework of ranks was shown are in the environment.
+        owner = _VARIABLES.get(name)
+        if owner and (self._testing or (value and owner.uses_ranks and owner.module)):
+            frame = reading_frame()
+            if frame and not module_of(frame).startswith(_HARMLESS_READERS):
+                self._learn()
+
+    def _starting(self, args: tuple[Any, ...]) -> None:
+        # Libraries run such programs as `uname` while they load. Later arguments hold the environment.
+        if self._testing or "python" in str(args[:2]):
+            self._learn()

@@ -1,0 +1,93 @@
+"""Reports the code and files that a process depends on, so that the cache can invalidate its results."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import sys
+from types import FrameType
+from typing import Any
+
+from .audit import COMMANDS, on_audit
+from .channel import Channel
+from .coverage import Coverage
+from .patching import around
+from .project import is_ours, module_of
+from .protocol import DependencyKind, DependsOn, ProbeJob, ProcessEnded
+
+# These modules load, list or quote the project's code, and no result depends on its text.
+_LOADERS = ("importlib", "_frozen_importlib", "_pytest", "tokenize", "linecache")
+_PASSING_ON = ("pathlib", "os", "glob", "inspect")
+# These compile a function's bytecode, and never call it.
+_COMPILERS = {"numba", "taichi"}
+
+
+class DependencyTracker:
+    def __init__(self, job: ProbeJob, channel: Channel) -> None:
+        self._project, self._channel, self._root = channel.project, channel, job.root + os.sep
+        self._coverage = Coverage()
+        self._told: set[tuple[str, str]] = set()
+        own = os.path.dirname(os.path.dirname(job.root)), os.path.dirname(__file__)
+        self._unwatched = ("/proc/", "/sys/", "/dev/", os.path.dirname(os.__file__), *own)
+        on_audit(self._executing, "exec")
+        on_audit(self._opening, "open")
+        on_audit(lambda args: self._use("folder", args[0] or "."), "os.listdir", "os.scandir")
+        on_audit(lambda args: self._tell_of("file", args[1]) if args[1] else None, "import")
+        on_audit(lambda args: self._tell("command", ""), *COMMANDS)
+
+        @around(inspect, "findsource")
+        def finding(find: Any, thing: Any) -> Any:
+            """Depends on a function's whole text, as a compiler that reads the source does."""
+            if not _is_by_loader(sys._getframe()):
+                self._tell_of("file", inspect.getfile(thing))
+            return find(thing)
+
+    def begin(self) -> None:
+        """Says that the project's code begins to run. Unless `end` follows, any function may have run."""
+        self._tell("process", str(os.getpid()))
+
+    def end(self) -> None:
+        # These show which packages are installed.
+        for path in (sys.executable, *sys.path):
+            if isinstance(path, str) and not os.path.abspath(path).startswith(self._unwatched):
+                self._tell("outside", os.path.realpath(path))
+        ran = None if sys.modules.keys() & _COMPILERS else self._coverage.ran()
+        packages = frozenset(name.partition(".")[0] for name in sys.modules.copy())
+        self._channel.send(ProcessEnded(str(os.getpid()), ran, packages))
+
+    def _executing(self, args: tuple[Any, ...]) -> None:
+        filename = getattr(args[0], "co_filename", "<")
+        if not filename.startswith("<") and "site-packages" not in filename:
+            if path := self._project.path(filename):
+                self._coverage.watch(path, args[0])
+            self._tell_of("code", filename)
+
+    def _opening(self, args: tuple[Any, ...]) -> None:
+        if not args[2] & (os.O_WRONLY | os.O_TRUNC):
+            self._use("file", args[0])
+
+    def _use(self, kind: DependencyKind, path: Any) -> None:
+        if isinstance(path, (str, bytes, os.PathLike)) and "site-packages" not in (name := os.fsdecode(path)):
+            is_code = kind == "folder" or name.endswith((".py", ".pyc"))
+            if not is_code or not _is_by_loader(sys._getframe()):
+                self._tell_of(kind, name)
+
+    def _tell_of(self, kind: DependencyKind, name: str) -> None:
+        if "site-packages" in name or "\0" in name:
+            return
+        real = os.path.realpath(name) + os.sep
+        if real.startswith(self._root):
+            self._tell(kind, real[len(self._root) : -1])
+        elif not real.startswith(self._unwatched):
+            self._tell("outside", real[:-1])
+
+    def _tell(self, kind: DependencyKind, name: str) -> None:
+        if (kind, name) not in self._told:
+            self._told.add((kind, name))
+            self._channel.send(DependsOn(kind, name))
+
+
+def _is_by_loader(frame: FrameType) -> bool:
+    while frame.f_back and (is_ours(frame) or module_of(frame).partition(".")[0] in _PASSING_ON):
+        frame = frame.f_back
+    return module_of(frame).startswith(_LOADERS)

@@ -1,0 +1,65 @@
+"""JAX: one process drives all devices, and the CPU client is told how many to make."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from ..interface import Adapter, Framework
+from . import errors, private
+
+if TYPE_CHECKING:
+    from ...instruments import Instruments
+
+COUNT_FLAG = re.compile(r"--xla_force_host_platform_device_count[= ]\d+")
+
+
+def flags_with(count: int, env: Mapping[str, str]) -> str:
+    others = COUNT_FLAG.sub("", env.get("XLA_FLAGS", ""))
+    return f"{others} --xla_force_host_platform_device_count={count}".strip()
+
+
+class Jax(Framework):
+    name, package, array_type = "JAX", "jax", "Array"
+    preloads: ClassVar = {"jax": rb"^(import|from) (jax|flax|optax)\b"}
+    loaded_lazily = ("numpy.testing", "jaxlib.mlir.dialects.builtin", "jaxlib.mlir.dialects.mhlo")
+    count_variables, internals = ("XLA_FLAGS",), (private.INTERNALS,)
+    rank_queries: ClassVar = {
+        "jax": {"process_index": "rank"}
+        | dict.fromkeys(("process_count", "device_count", "local_device_count"), "count")
+    }
+    size_errors, gpu_errors, unsupported = errors.SIZES, errors.NEEDS_GPU, errors.UNSUPPORTED
+
+    def adapter(self, instruments: Instruments) -> Adapter:
+        from .adapter import JaxAdapter
+
+        return JaxAdapter(self, instruments)
+
+    def to_numpy(self, array: Any) -> Any:
+        import numpy
+
+        return numpy.asarray(
+            self.module.random.key_data(array) if str(array.dtype).startswith("key<") else array
+        )
+
+    def from_numpy(self, array: Any, dtype: Any) -> Any:
+        return self.module.device_put(array)
+
+    def prepare_environment(self, env: dict[str, str]) -> None:
+        for name in ("JAX_PLATFORMS", "JAX_PLATFORM_NAME", "JAX_NUM_CPU_DEVICES"):
+            env.pop(name, None)
+        if flags := COUNT_FLAG.sub("", env.pop("XLA_FLAGS", "")).strip():
+            env["XLA_FLAGS"] = flags
+        # Some sizes can only be read from JAX's own frames.
+        env["JAX_TRACEBACK_FILTERING"] = "off"
+
+    def command_environment(self, env: Mapping[str, str], platform: str, count: int) -> dict[str, str]:
+        if platform == "cpu":
+            return {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": flags_with(count, env)}
+        # Told its platforms, JAX raises an error where it would have fallen back.
+        return {"JAX_PLATFORMS": f"{platform},cpu"}
+
+    def is_tracing(self) -> bool:
+        is_clean = self.module and private.TRACE_STATE_CLEAN.get()
+        return bool(is_clean) and not is_clean()

@@ -1,0 +1,56 @@
+"""Shares what XLA has compiled between the processes of a review.
+
+Compiling is most of a small test's time, and a program for one device is the same at every count. JAX's own
+cache is the project's to configure, and its keys hold the count.
+"""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import sys
+from contextlib import suppress
+from typing import Any
+
+from ...store import Store
+from . import private
+
+# A program with this call holds the address of a Python object.
+_BOUND_TO_PROCESS = "CustomSPMDPartitioning"
+
+
+def share_programs(store: Store) -> None:
+    @private.COMPILE.around
+    def compiling(compile_: Any, *args: Any, **kwargs: Any) -> Any:
+        key = None
+        # These are JAX's internals. Whatever does not fit is compiled as usual.
+        with suppress(Exception):
+            backend, module, devices, options, callbacks = args
+            if not callbacks and not kwargs and backend.platform == "cpu" and not _is_for_inspection():
+                key = _key(module, devices, options)
+            if key and (saved := store.read(key)):
+                return backend.deserialize_executable(saved, devices, options)
+        program = compile_(*args, **kwargs)
+        if key:
+            with suppress(Exception):
+                store.write(key, backend.serialize_executable(program))
+        return program
+
+
+def _key(module: Any, devices: Any, options: Any) -> str | None:
+    text = module.operation.get_asm(enable_debug_info=False)
+    if _BOUND_TO_PROCESS in text:
+        return None
+    # The options hold all of XLA's flags.
+    options = copy.deepcopy(options)
+    options.executable_build_options.debug_options.xla_force_host_platform_device_count = 0
+    where = str([device.id for device in devices])
+    return hashlib.sha256((where + text).encode() + options.SerializeAsString()).hexdigest()
+
+
+def _is_for_inspection() -> bool:
+    """Whether `lower().compile()` asks for it, whose caller could see another process's source lines."""
+    frame: Any = sys._getframe()
+    while frame and (frame.f_globals.get("__name__"), frame.f_code.co_name) != (private.STAGES, "compile"):
+        frame = frame.f_back
+    return bool(frame)

@@ -1,0 +1,24 @@
+"""All that ranksweep uses of JAX beyond its public API."""
+
+from ...protocol import Capability
+from ..symbols import Symbol
+
+# The count is passed to the client. `jax_num_cpu_devices` is public, but JAX would then refuse a project
+# that repeats its own pin.
+MAKE_CPU_CLIENT = Symbol(Capability.COUNT, "jaxlib.xla_client:make_cpu_client")
+START_BACKENDS = Symbol(Capability.COUNT, "jax._src.xla_bridge:backends")
+# Empty until the backends start. Every public query would start them.
+STARTED_BACKENDS = Symbol(Capability.COUNT, "jax._src.xla_bridge:_backends")
+
+# Every answer about the devices comes from the client, but one function remembers its own.
+CLIENT = Symbol(Capability.COUNT_QUERIES, "jaxlib.xla_client:Client")
+CLIENT_ALL_DEVICES = Symbol(None, "jaxlib.xla_client:Client._get_all_devices")
+LOCAL_DEVICES = Symbol(Capability.COUNT_QUERIES, "jax._src.xla_bridge:local_devices")
+
+TRACE_STATE_CLEAN = Symbol(Capability.VALUES, "jax._src.core:trace_state_clean")
+AXIS_ENV = Symbol(Capability.VALUES, "jax._src.core:get_axis_env")
+
+COMPILE = Symbol(None, "jax._src.compiler:backend_compile_and_load")
+
+# Modules, to tell whose frame is on the stack.
+INTERNALS, CACHES, STAGES = "jax._src", "jax._src.util", "jax._src.stages"

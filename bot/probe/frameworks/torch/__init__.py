@@ -1,0 +1,65 @@
+"""PyTorch: simulated CUDA devices, and a real process for each rank, over gloo."""
+
+from __future__ import annotations
+
+from types import FrameType
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from ...protocol import Indivisible
+from ..interface import Adapter, Framework
+from . import errors, private
+
+if TYPE_CHECKING:
+    from ...instruments import Instruments
+
+
+class Torch(Framework):
+    name, package, array_type, uses_ranks = "PyTorch", "torch", "Tensor", True
+    preloads: ClassVar = {
+        "torch": rb"^\s*(import|from) torch\b|torchrun",
+        # It loads on first use, which would be in every rank, and is as slow as PyTorch itself.
+        private.DYNAMO: rb"DistributedDataParallel|torch\.optim|import optim|torch\.compile"
+        rb"|torch\.testing\._internal|torch\.distributed\.(fsdp|_?tensor|checkpoint)"
+        rb"|^\s*(import|from) (accelerate|lightning|deepspeed)\b",
+    }
+    count_variables = ("CUDA_VISIBLE_DEVICES",)
+    rank_queries: ClassVar = {
+        "torch.distributed": {"get_rank": "rank", "get_world_size": "count", "is_initialized": "joined"},
+        "torch.cuda": {"device_count": "count"},
+    }
+    launchers = ("torch.multiprocessing.", "torch.testing.", "torch.distributed.elastic.")
+    worker_loops, seed_query = (private.WORKER_LOOP,), "initial_seed"
+    size_errors, gpu_errors = errors.SIZES, errors.NEEDS_GPU
+    unsupported: ClassVar = {"can't allocate memory": "this host ran out of memory"}
+
+    def adapter(self, instruments: Instruments) -> Adapter:
+        from .adapter import TorchAdapter
+
+        return TorchAdapter(self, instruments)
+
+    def to_numpy(self, array: Any) -> Any:
+        """Copies it. A view would fix the size of the storage, which FSDP frees and fills again."""
+        torch = self.module
+        if type(array).__name__ == "AsyncCollectiveTensor" and array.completed:
+            array = array.elem
+        with private.NO_MODES():
+            # To read a subclass that handles its own operations may take a collective.
+            is_plain = type(array).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+            if not is_plain or (array.numel() and not array.untyped_storage().size()):
+                raise ValueError("its values are elsewhere")
+            is_narrow = array.is_floating_point() and array.element_size() < 4
+            return array.detach().to("cpu", torch.float32 if is_narrow else array.dtype, copy=True).numpy()
+
+    def from_numpy(self, array: Any, dtype: Any) -> Any:
+        return self.module.tensor(array, dtype=dtype)
+
+    def sizes_in_frame(self, error: BaseException, frame: FrameType, line: int) -> Indivisible | None:
+        from .chunks import missing_piece
+
+        return missing_piece(frame, line) if isinstance(error, IndexError) else None
+
+    def default_generator(self) -> Any:
+        return getattr(self.module, "default_generator", None)
+
+    def generator_state(self, generator: Any) -> bytes | None:
+        return generator.get_state().numpy().tobytes() if type(generator).__name__ == "Generator" else None

@@ -1,0 +1,135 @@
+"""Simulates PyTorch's CUDA devices and watches its ranks; on real GPUs, reads back what it has."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from ...errors import keep_sizes, sizes_in_frames
+from ...patching import around
+from ...protocol import Capability, Outcome, Raised
+from ..interface import Adapter, Framework
+from . import private
+from .collectives import Collectives
+from .cuda.limits import why_gpu_is_needed
+from .cuda.simulation import Cuda
+from .groups import Groups
+from .real_gpus import RealGpus
+from .record.recorder import RankRecorder
+
+if TYPE_CHECKING:
+    from ...instruments import Instruments
+    from ...record.recorder import Recorder
+
+
+class TorchAdapter(Adapter):
+    private = private
+
+    def __init__(self, framework: Framework, instruments: Instruments) -> None:
+        job, channel = instruments.job, instruments.channel
+        self._cuda = (
+            Cuda(job.count, channel, instruments.count_queries.queried) if job.simulate_gpus else None
+        )
+        self._real = None if job.on_cpu else RealGpus()
+        self._groups = Groups(instruments.project, instruments.monitor, instruments.ports, self._cuda)
+        self._collectives = Collectives(channel, instruments.monitor, self._groups, self._cuda)
+        super().__init__(framework, instruments)
+
+    def report(self, self_tested: bool = False) -> None:
+        # `import torch` does not load it.
+        with suppress(ImportError):
+            __import__(private.DEVICE_CONTEXT.module)
+        super().report(self_tested)
+
+    def install(self, torch: Any) -> None:
+        # Half a simulation would give failures that no GPU has.
+        if self.lacks(Capability.COUNT, Capability.RANKS):
+            return
+        if self._cuda:
+            self._cuda.install(torch, self.instruments.imports)
+        self._groups.install(torch)
+        if self.instruments.job.on_cpu:
+            self._collectives.install(torch)
+
+        @around(torch.distributed, "destroy_process_group")
+        def destroying(destroy: Any, *args: Any, **kwargs: Any) -> Any:
+            """Reads the sizes of a passing exception while the group can still be asked for its own."""
+            if error := sys.exc_info()[1]:
+                keep_sizes(error, sizes_in_frames(error, self.instruments.project))
+            return destroy(*args, **kwargs)
+
+    def self_test(self, torch: Any) -> Iterator[tuple[Capability, Callable[[], bool]]]:
+        count, dist = self.instruments.job.count, torch.distributed
+
+        def devices_are_simulated() -> bool:
+            last = torch.device("cuda", count - 1)
+            made = torch.nn.Linear(1, 1).to(last)(torch.ones(1, device=last))
+            return bool(torch.cuda.device_count() == count and made.device == last)
+
+        def queries_are_noticed() -> bool:
+            return self.notices(torch.cuda.device_count) and self.notices(lambda: torch.cuda.set_device(1))
+
+        def collectives_are_seen() -> bool:
+            seen, x = [], torch.ones(1, device="cuda")
+            self._collectives.listeners.append(lambda op, call: seen.append(op))
+            dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+            dist.all_reduce(x)
+            dist.broadcast(x, 0)
+            dist.all_gather_into_tensor(x.clone(), x)
+            dist.barrier()
+            is_nccl = [group.nccl for group in self._groups.by_name.values()] == [True]
+            return is_nccl and seen == ["all_reduce", "broadcast", "all_gather", "barrier"]
+
+        def values_and_models_are_seen() -> bool:
+            seen: list[object] = []
+            private.MODULE_CALL.around(lambda call, model, x: seen.extend(self.framework.to_numpy(x)))
+            torch.nn.Identity()(torch.ones(1))
+            return seen == [1] and isinstance(
+                iter(torch.utils.data.DataLoader([1])), private.LOADER_ITERATOR.get()
+            )
+
+        if not self.lacks(Capability.COUNT, Capability.RANKS):
+            yield Capability.COUNT, devices_are_simulated
+            yield Capability.COUNT_QUERIES, queries_are_noticed
+            yield Capability.RANKS, collectives_are_seen
+            yield Capability.VALUES, values_and_models_are_seen
+
+    def record(self, recorder: Recorder | None) -> None:
+        ranks = RankRecorder(self.instruments, recorder)
+        self._collectives.listeners.append(ranks.on_collective)
+        self.instruments.imports.after(
+            "torch", lambda torch: ranks.install(torch) if self._can_record else None
+        )
+
+    @property
+    def _can_record(self) -> bool:
+        return self.is_loaded and not self.lacks(Capability.COUNT, Capability.RANKS, Capability.VALUES)
+
+    def set_count(self, count: int) -> None:
+        if self._cuda:
+            self._cuda.set_count(count)
+
+    @property
+    def has_devices(self) -> bool:
+        return bool(self._cuda and self._cuda.is_in_use)
+
+    def start(self) -> None:
+        if self._cuda:
+            self._cuda.invented, self._cuda.devices.binding.has_reported = None, False
+        if self._real:
+            self._real.launches = False
+
+    def finish(self, outcome: Outcome) -> Outcome:
+        if self._real and (backend := self._real.backend(beside_another=bool(outcome.backends))):
+            return replace(outcome, backends=(*outcome.backends, backend))
+        return replace(outcome, simulated="torch") if self._cuda and self._cuda.placement else outcome
+
+    def explain(self, error: BaseException, raised: Raised) -> Raised:
+        if not self._cuda or not self._cuda.is_in_use:
+            return raised
+        return replace(
+            raised, needs_gpu=why_gpu_is_needed(error, self.instruments.project, self._cuda.invented)
+        )

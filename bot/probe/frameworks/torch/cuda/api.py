@@ -1,0 +1,220 @@
+"""Simulates `torch.cuda` and `torch.accelerator`."""
+
+from __future__ import annotations
+
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import nullcontext
+from types import SimpleNamespace
+from typing import Any
+
+from ....channel import Channel
+from ....patching import amending, around, replace
+from ....project import module_of
+from .. import private
+from .devices import Devices, is_cuda
+from .placement import TensorPlacement
+from .streams import Event, Stream
+from .visibility import answer_by_caller, sees_cuda
+
+MEMORY = 80 * 2**30
+# Enough for bfloat16. Tests of what only later chips can do skip themselves.
+CAPABILITY = (8, 0)
+NAME = "Simulated GPU"
+_NO_EFFECT = (
+    *("synchronize", "empty_cache", "empty_host_cache", "ipc_collect", "set_stream", "set_sync_debug_mode"),
+    *("set_per_process_memory_fraction", "reset_peak_memory_stats", "reset_accumulated_memory_stats"),
+    *("reset_max_memory_allocated", "reset_max_memory_cached"),
+)
+_GAUGES = (
+    *("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved"),
+    *("device_memory_used", "memory_usage", "utilization", "temperature", "power_draw", "clock_rate"),
+)
+_NOT_SIMULATED = ("CUDAGraph", "graph", "graph_pool_handle", "make_graphed_callables", "MemPool", "cudart")
+_TENSOR_TYPES = ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short")
+
+
+def simulate_api(
+    torch: Any,
+    devices: Devices,
+    placement: TensorPlacement,
+    channel: Channel,
+    on_invented: Callable[[str], None],
+) -> None:
+    _queries(torch, devices)
+    _current_device(torch, devices)
+    _hardware(torch, devices, channel, on_invented)
+    _mixed_precision(torch)
+    _tensor_types(torch)
+
+    def load(storage: Any, location: str) -> Any:
+        return placement.move(storage, devices.place(location)) if is_cuda(location) else None
+
+    torch.serialization.register_package(0, lambda storage: None, load)
+
+
+def _modules(torch: Any) -> list[Any]:
+    return [torch.cuda, torch.cuda.memory, *filter(None, [getattr(torch, "accelerator", None)])]
+
+
+def _replace(torch: Any, **replacements: object) -> None:
+    for module in _modules(torch):
+        replace(module, **replacements)
+
+
+def _queries(torch: Any, devices: Devices) -> None:
+    cuda, cpu = torch.device("cuda"), torch.device("cpu")
+    for module in _modules(torch):
+        answer_by_caller(module, "is_available", lambda: bool(devices.visible), False)
+        answer_by_caller(module, "device_count", devices.count, 0)
+        answer_by_caller(module, "is_initialized", lambda: devices.is_started, False)
+        answer_by_caller(module, "current_accelerator", lambda check_available=False: cuda, None)
+    answer_by_caller(torch.backends.cuda, "is_built", lambda: True, False)
+    if not torch.version.cuda and not torch.version.hip:
+        torch.version.cuda = "12.8"
+
+    def accelerator() -> Any:
+        # `fully_shard` makes its default mesh on what this answers.
+        caller = sys._getframe(1)
+        return cuda if sees_cuda(caller) or module_of(caller).endswith(private.FSDP_INIT) else cpu
+
+    private.GET_ACCELERATOR.set(accelerator)
+    private.CUDA_SLEEP.set(lambda cycles: None)
+
+    @around(torch, "get_device_module")
+    def device_module(find: Any, device: Any = None) -> Any:
+        return find(cuda if device is None and sees_cuda(sys._getframe(2)) else device)
+
+
+def _current_device(torch: Any, devices: Devices) -> None:
+    class Context:
+        def __init__(self, device: Any) -> None:
+            self.idx = -1 if device in (None, -1) else devices.index(device)
+
+        def __enter__(self) -> None:
+            self._before = devices.chosen
+            devices.choose(self.idx)
+
+        def __exit__(self, *error: object) -> None:
+            if self.idx >= 0:
+                devices.chosen = self._before
+
+    @around(devices, "start")
+    def starting(start: Any) -> None:
+        start()
+        # Activation checkpointing saves a GPU's random state only if this is set.
+        private.CUDA_INITIALIZED.set(True)
+
+    _replace(torch, Stream=Stream, Event=Event)
+    stream = torch.cuda.Stream()
+    _replace(
+        torch,
+        init=devices.start,
+        set_device=lambda device: devices.choose(device),
+        current_device=devices.ask_current,
+        device=Context,
+        device_of=lambda obj: Context(obj.get_device()),
+        device_index=Context,
+        **dict.fromkeys(("set_device_index", "set_device_idx"), devices.choose),
+        **dict.fromkeys(("current_device_index", "current_device_idx"), devices.ask_current),
+        **dict.fromkeys(("current_stream", "default_stream"), lambda device=None: stream),
+        **dict.fromkeys(("stream", "StreamContext"), lambda stream=None: nullcontext()),
+        **dict.fromkeys(_NO_EFFECT, lambda *args, **kwargs: None),
+        is_current_stream_capturing=lambda: False,
+    )
+    for name in ("range_push", "range_pop", "range_start", "range_end", "mark"):
+        setattr(torch.cuda.nvtx, name, lambda *args, **kwargs: 0)
+
+
+def _hardware(torch: Any, devices: Devices, channel: Channel, on_invented: Callable[[str], None]) -> None:
+    def invented(answer: Callable[[], object]) -> Callable[..., object]:
+        def gauge(*args: Any, **kwargs: Any) -> object:
+            on_invented("it reads a GPU's memory or load")
+            return answer()
+
+        return gauge
+
+    def refusing(what: str) -> type:
+        # A class, since libraries derive from these and name them in annotations.
+        return type(
+            what, (), {"__init__": lambda *args, **kwargs: channel.needs_gpu(f"it uses torch.cuda.{what}")}
+        )
+
+    def lazy_init() -> None:
+        """Stops native code, which calls this before it touches a GPU, from a frame that does not name it."""
+        if private.CUDA_LAZY_INIT.name not in sys._getframe(1).f_code.co_names:
+            channel.needs_gpu("it reaches CUDA in a way that is not simulated")
+        devices.start()
+
+    major, minor = CAPABILITY
+    properties = SimpleNamespace(
+        name=NAME, major=major, minor=minor, total_memory=MEMORY, multi_processor_count=108, gcnArchName=NAME
+    )
+    _replace(
+        torch,
+        **dict.fromkeys(_GAUGES, invented(int)),
+        **dict.fromkeys(("memory_stats", "host_memory_stats"), invented(lambda: defaultdict(int))),
+        **dict.fromkeys(("mem_get_info", "get_memory_info"), invented(lambda: (MEMORY, MEMORY))),
+        memory_summary=invented(str),
+        **{name: refusing(name) for name in _NOT_SIMULATED},
+    )
+    replace(
+        torch.cuda,
+        get_device_name=lambda device=None: NAME,
+        get_device_capability=lambda device=None: CAPABILITY,
+        get_device_properties=lambda device=None: properties,
+        get_arch_list=lambda: [f"sm_{major}{minor}"],
+        can_device_access_peer=lambda device, peer_device: True,
+        is_bf16_supported=lambda including_emulation=True: True,
+        is_tf32_supported=lambda: True,
+    )
+    private.CUDA_LAZY_INIT.set(lazy_init)
+    torch.cuda.nccl.version = lambda: (2, 27, 5)
+
+    @amending(torch.nn.DataParallel, "__init__")
+    def in_one_process(arguments: dict[str, Any]) -> None:
+        if len(arguments.get("device_ids") or range(devices.count())) > 1:
+            channel.needs_gpu("DataParallel is not simulated")
+
+
+def _mixed_precision(torch: Any) -> None:
+    @amending(torch.amp.autocast, "__init__")
+    def casting(arguments: dict[str, Any]) -> None:
+        if arguments["device_type"] == "cuda":
+            dtype = arguments.get("dtype") or torch.get_autocast_dtype("cuda")
+            # The CPU's autocast warns of float32, which changes nothing anyway.
+            enabled = arguments.get("enabled", True) and dtype != torch.float32
+            arguments.update(device_type="cpu", dtype=dtype, enabled=enabled)
+
+    @around(torch, "is_autocast_enabled")
+    def is_casting(ask: Any, device_type: str = "cuda") -> Any:
+        return ask("cpu" if device_type == "cuda" else device_type)
+
+    @around(torch, "get_autocast_dtype")
+    def cast_type(ask: Any, device_type: str) -> Any:
+        return ask("cpu" if device_type == "cuda" and torch.is_autocast_enabled("cpu") else device_type)
+
+    @amending(torch.amp.GradScaler, "__init__")
+    def scaling(arguments: dict[str, Any]) -> None:
+        if arguments.get("device", "cuda") == "cuda":
+            arguments["device"] = "cpu"
+
+
+def _tensor_types(torch: Any) -> None:
+    class Legacy(type):
+        on_cpu: Any
+
+        def __call__(cls, *args: Any, device: Any = None) -> Any:
+            return cls.on_cpu(*args).cuda(device)
+
+        def __instancecheck__(cls, instance: Any) -> bool:
+            return isinstance(instance, cls.on_cpu) and instance.is_cuda
+
+    for name in (f"{kind}Tensor" for kind in _TENSOR_TYPES):
+        on_cpu = getattr(torch, name)
+        setattr(
+            torch.cuda,
+            name,
+            Legacy(name, (), {"on_cpu": on_cpu, "dtype": on_cpu.dtype, "__module__": "torch.cuda"}),
+        )

@@ -1,0 +1,56 @@
+"""Recognises errors that may come from the simulation, and not from the code under review."""
+
+from __future__ import annotations
+
+import linecache
+import re
+import traceback
+
+from ....project import Project, is_ours
+from .devices import InvalidDevice
+
+_ABOUT_DEVICES = re.compile(r"cuda|\bcpu\b|\bgpus?\b|gloo|nccl|accelerator|triton|same device", re.IGNORECASE)
+_ON_CPU = re.compile(r"\bcpu\b")
+_CHECKS_DEVICE = re.compile(
+    r"is_cuda|is_pinned|get_device\(|\.device\b(?!_)(\.type|\.index)?\s*(==|!=|,|in\b|not\b)"
+    r"|[=!]= ?\S+\.device\b"
+)
+_ABOUT_SIZES = re.compile(r"divi[sd]|multiple of|evenly", re.IGNORECASE)
+
+
+def why_gpu_is_needed(error: BaseException, project: Project, invented: str | None) -> str | None:
+    """Gives None if it would fail on a GPU too. `invented` names an answer that the simulation made up."""
+    stack = list(traceback.walk_tb(error.__traceback__))
+    said = "\n".join(str(error).splitlines()[:3])
+    if not stack or isinstance(error, InvalidDevice) or _ABOUT_SIZES.search(said):
+        return None
+    summary = f"{type(error).__name__}: {said}".rstrip(": ").partition("\n")[0].partition(". ")[0][:300]
+    frame, line = stack[-1]
+    is_projects = bool(project.path(frame.f_code.co_filename))
+    if (_ON_CPU if is_projects else _ABOUT_DEVICES).search(said) or isinstance(error, NotImplementedError):
+        return summary
+    # An argument or an attribute that the simulation lacks.
+    if isinstance(error, (AttributeError, TypeError)) and _is_of_the_simulation(error, is_ours(frame)):
+        return summary
+    own = [(each, at) for each, at in stack if project.path(each.f_code.co_filename)]
+    for frame, line in [stack[-1], *own[-1:]]:
+        # The condition of a `raise` is on the line before.
+        source = "".join(linecache.getline(frame.f_code.co_filename, at) for at in (line - 1, line))
+        condition = source if re.search(r"\n\s*raise\b", source) else source.partition("\n")[2]
+        if re.search(r"assert|raise", condition) and _CHECKS_DEVICE.search(condition):
+            return f"it checks which device a tensor is on, and failed there with {summary}"
+    return (
+        f"{invented}, and it failed with {summary}"
+        if invented and isinstance(error, AssertionError)
+        else None
+    )
+
+
+def _is_of_the_simulation(error: BaseException, raised_here: bool) -> bool:
+    owner = type(getattr(error, "obj", None))
+    names_ours = re.search(r"<lambda>|\b(Stream|Event|(Nccl)?Options|Context)\b", str(error))
+    return (
+        bool(names_ours)
+        or owner.__name__ == "SimpleNamespace"
+        or (raised_here and isinstance(error, AttributeError))
+    )

@@ -1,0 +1,137 @@
+"""Translates the CUDA arguments of `torch.distributed`, DDP, FSDP and DTensor for their CPU paths."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from ....imports import Imports
+from ....patching import amending, around
+from .. import private
+from .devices import Devices, is_cuda
+from .placement import CPU_FOR_CUDA, TensorPlacement
+from .visibility import answer_by_caller, sees_cuda
+
+
+class ProcessGroupNCCL:
+    Options = private.NcclOptions
+
+
+class Parallel:
+    def __init__(
+        self, torch: Any, devices: Devices, placement: TensorPlacement, on_invented: Callable[[str], None]
+    ) -> None:
+        self._torch, self._devices, self._placement, self._on_invented = (
+            torch,
+            devices,
+            placement,
+            on_invented,
+        )
+        self._hooked: set[object] = set()
+
+    def install(self, imports: Imports) -> None:
+        dist = self._torch.distributed
+        for module in (dist, dist.distributed_c10d):
+            self._c10d(module)
+        self._objects(dist.distributed_c10d)
+        self._ddp(self._torch.nn.parallel.DistributedDataParallel)
+        imports.after("torch.distributed.device_mesh", lambda module: self._mesh(module.DeviceMesh))
+        for name in private.DTENSOR_MODULES:
+            imports.after(name, self._dtensor)
+        imports.after("torch.distributed.fsdp", lambda module: self._fsdp1(module.FullyShardedDataParallel))
+
+    def _c10d(self, module: Any) -> None:
+        answer_by_caller(module, "is_nccl_available", lambda: True, False)
+        vars(module).setdefault("ProcessGroupNCCL", ProcessGroupNCCL)
+
+        @amending(module, "init_process_group")
+        def joining(arguments: dict[str, Any]) -> None:
+            """Takes `device_id` away. It binds the communicator, and does not make the device current."""
+            if is_cuda(device := arguments.get("device_id")):
+                self._devices.index(device)
+                arguments.update(device_id=None, backend=arguments.get("backend") or "nccl")
+
+        @amending(module, "barrier")
+        def waiting(arguments: dict[str, Any]) -> None:
+            arguments["device_ids"] = None
+
+        @around(module, "get_rank")
+        def rank(ask: Any, group: Any = None) -> int:
+            answer: int = ask(group)
+            is_global = group is None or group is module.GroupMember.WORLD
+            return self._devices.binding.mark(answer) if is_global and sees_cuda(sys._getframe(2)) else answer
+
+    def _objects(self, c10d: Any) -> None:
+        @private.OBJECT_DEVICE.around
+        def device_for_objects(choose: Any, group: Any = None) -> Any:
+            """Checks that a device is set, unless the group has a CPU backend to send objects through."""
+            name, devices = sys._getframe(2).f_code.co_name, self._devices
+            backend = private.GROUP_BACKENDS.get().get(group or c10d.GroupMember.WORLD, [""])[0]
+            is_nccl = backend in ("nccl", "cuda:nccl") or (backend == "undefined" and devices.is_started)
+            if "object" in name and is_nccl and devices.chosen is None and len(devices.visible) > 1:
+                devices.binding.object_collective(name)
+            return choose(group)
+
+    def _ddp(self, ddp: type) -> None:
+        @amending(ddp, "__init__")
+        def wrapping(arguments: dict[str, Any]) -> None:
+            for device in arguments.get("device_ids") or ():
+                if is_cuda(device):
+                    self._devices.index(device)
+            arguments.update(device_ids=None, output_device=None)
+
+    def _mesh(self, mesh_class: Any) -> None:
+        devices = self._devices
+
+        @around(mesh_class, "__init__")
+        def making(make: Any, mesh: Any, /, device_type: str, *args: Any, **kwargs: Any) -> Any:
+            if device_type != "cuda":
+                return make(mesh, device_type, *args, **kwargs)
+            dist = self._torch.distributed
+            makes_groups = kwargs.get("_init_backend", True)
+            if makes_groups and not dist.is_initialized():
+                dist.init_process_group("nccl")
+            # A mesh sets the device, unless the process has used CUDA before.
+            if makes_groups and not devices.is_started and dist.get_backend() != "fake":
+                devices.choose(int(os.environ.get("LOCAL_RANK", dist.get_rank() % max(1, devices.count()))))
+            devices.start()
+            return make(mesh, CPU_FOR_CUDA, *args, **kwargs)
+
+        # It is a property in newer versions, and an attribute in older ones.
+        stored = getattr(
+            mesh_class.__dict__.get("device_type"), "fget", lambda mesh: vars(mesh)["device_type"]
+        )
+
+        def device_type(mesh: Any) -> Any:
+            truth = stored(mesh)
+            return "cuda" if truth is CPU_FOR_CUDA and sees_cuda(sys._getframe(1)) else truth
+
+        mesh_class.device_type = property(
+            device_type, lambda mesh, value: vars(mesh).update(device_type=value)
+        )
+
+    def _dtensor(self, module: Any) -> None:
+        # Both modules may have the class, or either may lack it.
+        if (dtensor := getattr(module, "DTensor", None)) is None or dtensor in self._hooked:
+            return
+        self._hooked.add(dtensor)
+
+        @around(dtensor, "to_local", "full_tensor")
+        def unwrapping(unwrap: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+            return self._placement.put_beside(unwrap(tensor, *args, **kwargs), self._placement.index(tensor))
+
+        @private.RNG_SUPPORTED.around
+        def supported(ask: Any, device_mesh: Any) -> Any:
+            if device_mesh.device_type != "cuda":
+                return ask(device_mesh)
+            self._on_invented("DTensor keeps the ranks' random numbers in step only on GPUs")
+            return False
+
+    def _fsdp1(self, fsdp: type) -> None:
+        @amending(fsdp, "__init__")
+        def wrapping(arguments: dict[str, Any]) -> None:
+            device = arguments.get("device_id")
+            if device is None or is_cuda(device):
+                arguments["device_id"] = self._placement.shadow(self._devices.index(device))

@@ -1,0 +1,40 @@
+"""Decides who is shown the simulated devices: the project and its libraries, but not PyTorch's own code."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from ....project import module_of
+from .. import private
+
+# PyTorch's launchers and test helpers choose devices as a project does. The last two save random states.
+_SHOWN = (
+    private.TEST_HELPERS,
+    "torch.distributed.run",
+    "torch.distributed.launch",
+    "torch.utils.checkpoint",
+    "torch.random",
+)
+
+
+def is_torch(frame: FrameType) -> bool:
+    return module_of(frame).partition(".")[0] == "torch"
+
+
+def sees_cuda(frame: FrameType) -> bool:
+    return not is_torch(frame) or module_of(frame).startswith(_SHOWN)
+
+
+def answer_by_caller(owner: Any, name: str, shown: Callable[..., object], truth: object) -> None:
+    """Replaces a query with one that answers `truth` to PyTorch's own code."""
+    if original := getattr(owner, name, None):
+
+        @functools.wraps(original)
+        def answer(*args: Any, **kwargs: Any) -> object:
+            return shown(*args, **kwargs) if sees_cuda(sys._getframe(1)) else truth
+
+        setattr(owner, name, answer)

@@ -1,0 +1,93 @@
+"""All that ranksweep uses of PyTorch beyond its public API."""
+
+from types import SimpleNamespace
+from typing import Any
+
+from ...protocol import Capability
+from ..symbols import Symbol
+
+_CUDA, _RANKS, _VALUES = Capability.COUNT, Capability.RANKS, Capability.VALUES
+_C10D, _TENSOR, _FSDP = (f"torch.distributed.{name}" for name in ("distributed_c10d", "tensor", "fsdp"))
+
+NO_MODES = Symbol(_CUDA, "torch:_C.DisableTorchFunction")
+GET_ACCELERATOR = Symbol(_CUDA, "torch:_C._get_accelerator")
+PARSE_TO = Symbol(_CUDA, "torch:_C._nn._parse_to")
+CUDA_LAZY_INIT = Symbol(_CUDA, "torch:cuda._lazy_init")
+CUDA_INITIALIZED = Symbol(_CUDA, "torch:cuda._initialized")
+CUDA_SLEEP = Symbol(None, "torch:cuda._sleep")
+RUN_BACKWARD = Symbol(_CUDA, "torch:autograd._engine_run_backward")
+MAKE_WRAPPER_SUBCLASS = Symbol(_CUDA, "torch:Tensor._make_wrapper_subclass")
+DEVICE_CONTEXT = Symbol(_CUDA, "torch.utils._device:DeviceContext")
+DEVICE_CONSTRUCTORS = Symbol(_CUDA, "torch.utils._device:_device_constructors")
+# Only the wording of a failure depends on it. The second spelling is that of PyTorch 2.4.
+RNG_SUPPORTED = Symbol(
+    None,
+    *(f"torch.distributed.{name}:is_rng_supported_mesh" for name in ("tensor._random", "_tensor.random")),
+)
+
+NEW_GROUP = Symbol(_RANKS, f"{_C10D}:_new_process_group_helper")
+GROUP_BACKENDS = Symbol(_RANKS, f"{_C10D}:_world.pg_map")
+OBJECT_DEVICE = Symbol(_RANKS, f"{_C10D}:_get_object_coll_device", f"{_C10D}:_get_pg_default_device")
+GET_BACKEND = Symbol(_RANKS, "torch:distributed.ProcessGroup._get_backend")
+DISPATCH_KEY = Symbol(_RANKS, "torch:_C.DispatchKey")
+FUTURE_WAIT = Symbol(_RANKS, "torch:_C.Future.wait")
+TREE_LEAVES = Symbol(_RANKS, "torch.utils._pytree:tree_leaves")
+SCHEMA = Symbol(_RANKS, "torch:ops.c10d.barrier.default._schema")
+GLOO_OPTIONS = Symbol(None, "torch:distributed.ProcessGroupGloo._Options")
+# Each operator of the dispatcher, its name for users, and the argument whose sizes all ranks must agree on.
+OPERATORS = {
+    "allreduce_": ("all_reduce", "tensors"),
+    "allreduce_coalesced_": ("all_reduce", "tensors"),
+    "broadcast_": ("broadcast", "tensors"),
+    "reduce_": ("reduce", "tensors"),
+    "allgather_": ("all_gather", "output_tensors"),
+    "allgather_coalesced_": ("all_gather", "input_list"),
+    "_allgather_base_": ("all_gather", "input_tensor"),
+    "allgather_into_tensor_coalesced_": ("all_gather", "inputs"),
+    "reduce_scatter_": ("reduce_scatter", "input_tensors"),
+    "_reduce_scatter_base_": ("reduce_scatter", "input_tensor"),
+    "reduce_scatter_tensor_coalesced_": ("reduce_scatter", "inputs"),
+    "gather_": ("gather", "input_tensors"),
+    "scatter_": ("scatter", "output_tensors"),
+    "alltoall_": ("all_to_all", None),
+    "alltoall_base_": ("all_to_all", None),
+    "barrier": ("barrier", None),
+    "send": ("send", "tensors"),
+    "recv_": ("recv", "tensors"),
+}
+globals().update({f"OP_{name}": Symbol(_RANKS, f"torch:ops.c10d.{name}") for name in OPERATORS})
+
+NO_DISPATCH = Symbol(_VALUES, "torch:_C._DisableTorchDispatch")
+MODULE_CALL = Symbol(_VALUES, "torch:nn.Module._call_impl")
+BATCH_NORM = Symbol(_VALUES, "torch.nn.modules.batchnorm:_BatchNorm")
+LOADER_ITERATOR = Symbol(_VALUES, "torch.utils.data.dataloader:_BaseDataLoaderIter")
+LOCAL_TENSOR = Symbol(
+    _VALUES,
+    *(f"torch.distributed.{name}:DTensor._local_tensor" for name in ("tensor", "_tensor")),
+    once_loaded=f"{_TENSOR}.parallel",
+)
+UNSHARDED_SIZE = Symbol(_VALUES, f"{_FSDP}:FlatParameter._unpadded_unsharded_size", once_loaded=_FSDP)
+
+# Modules and functions, to tell whose frame is on the stack or to know when one loads.
+DYNAMO, TEST_HELPERS, WORKER_LOOP, FSDP_INIT = (
+    "torch._dynamo",
+    "torch.testing._internal",
+    "_worker_loop",
+    "._fsdp_init",
+)
+DTENSOR_MODULES = (_TENSOR, "torch.distributed._tensor")
+
+
+def set_gloo_options(options: Any, devices: list[object], timeout: object) -> None:
+    options._devices, options._timeout = devices, timeout
+
+
+class NcclOptions:
+    """What projects make for `ProcessGroupNCCL`, and gloo has no use for."""
+
+    def __init__(self, is_high_priority_stream: bool = False) -> None:
+        self.is_high_priority_stream, self.config, self._timeout = (
+            is_high_priority_stream,
+            SimpleNamespace(),
+            None,
+        )

@@ -1,0 +1,527 @@
+"""The job that the parent gives the probe, and the messages that the probe sends back.
+
+Both sides use these classes. The probe builds them; the parent validates them with pydantic, which refuses
+an unknown field. The project's code runs beside the probe, so every message is untrusted.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Location:
+    """A line of the project. The path is relative to the repository's root."""
+
+    path: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}"
+
+
+Locations = tuple[Location, ...]
+
+
+@dataclass(frozen=True)
+class FileSelection:
+    """Which tests of a file are to run. The fields are those of `PytestEntry`."""
+
+    names: list[str]
+    unaffected: list[tuple[int, int]]
+    inverted: bool
+
+    def selects(self, test: str, defined: Location) -> bool:
+        own = test.partition("::")[0]
+        if self.names:
+            ids = (f"{own}::{name}" for name in self.names)
+            return any(test == each or test.startswith((f"{each}::", f"{each}[")) for each in ids)
+        lines = self.unaffected if defined.path == own else ()
+        return any(start <= defined.line < stop for start, stop in lines) == self.inverted
+
+
+@dataclass(frozen=True)
+class ProbeJob:
+    """What one probe process is to run."""
+
+    # The scratch copy to run in, the checkout that it is a copy of, and the file to append messages to.
+    root: str
+    origin: str
+    messages: str
+    count: int
+    files: dict[str, FileSelection]
+    pytest_args: list[str]
+    gpu_packages: list[str]
+    # The test ids to run, or None for all; and those that already have a result.
+    only: list[str] | None
+    done: list[str]
+    record: bool
+    # The counts at which to replay calls, and the tests whose calls another process replays.
+    replay_counts: list[int]
+    replayed: list[str]
+    # After this time on the monotonic clock, replay what is recorded instead of starting another test.
+    replay_by: float | None
+    # On real GPUs nothing is simulated or forced.
+    on_cpu: bool
+    simulate_gpus: bool
+    # Run pytest as every rank, as torchrun would.
+    as_ranks: bool
+    # While this file exists, wait between two tests.
+    pause_file: str
+    # Run no test, but the self-test of the framework with this name.
+    self_test: str
+    # The speed-ups. `store` is the folder for compiled code, or empty.
+    store: str
+    fork_ranks: bool
+    fork_per_count: bool
+    detect_count_queries: bool
+    track_dependencies: bool
+
+    @classmethod
+    def read(cls, file: str) -> ProbeJob:
+        with open(file, "rb") as stream:
+            given = json.load(stream)
+        return cls(
+            **{**given, "files": {path: FileSelection(**each) for path, each in given["files"].items()}}
+        )
+
+    @property
+    def scratch(self) -> str:
+        return os.path.dirname(self.messages)
+
+
+@dataclass(frozen=True)
+class Indivisible:
+    """A size that did not divide. Each field is set only where the error shows it."""
+
+    size: int | None = None
+    ways: int | None = None
+    # Whose size it is: that of an array's axis, of an expression in the code, or of what `subject` names.
+    axis: int | None = None
+    expression: str = ""
+    subject: str = ""
+    # What splits it, such as a mesh axis.
+    splitter: str = ""
+    # The framework's own account, where there is no size and number of ways to give.
+    account: str = ""
+    # The devices did not fit a mesh, and the shape that was refused.
+    about_mesh: bool = False
+    shape: tuple[int, ...] = ()
+    # The test only wants more devices than there are, which is no bug.
+    too_few_devices: bool = False
+
+
+@dataclass(frozen=True)
+class Raised:
+    """An exception."""
+
+    type: str
+    message: str
+    # The project's frames, outermost first.
+    frames: Locations = ()
+    # Read from the variables of its frames.
+    indivisible: Indivisible | None = None
+    # Why it may come from the simulation of GPUs, if it may.
+    needs_gpu: str | None = None
+
+
+@dataclass(frozen=True)
+class Backend:
+    """The platform and the device count that a framework really had."""
+
+    framework: str
+    platform: str
+    count: int
+
+
+@dataclass(frozen=True)
+class Value:
+    """A summary of one array or number that a call returned."""
+
+    shape: tuple[int, ...]
+    # It is not floating point.
+    exact: bool
+    # The elements, or for a large array sums of them under fixed random signs.
+    sample: tuple[float, ...]
+    largest: float
+    # A digest of the elements, whatever their order.
+    contents: str
+    # Where the leading axis holds one equal entry per device, that entry.
+    entry: Value | None = None
+    # Where it is in the result, as `params.dense.bias`.
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Random numbers that every device drew from the same key."""
+
+    place: Location
+    size: int
+    # The inputs, by number, of which one device's share has the shape of the draw.
+    fits: frozenset[int]
+
+
+@dataclass(frozen=True)
+class CallInputs:
+    """Digests of a call's arguments. They are None where the call cannot be compared."""
+
+    digest: str | None = None
+    # The same with per-device stacking undone.
+    unstacked: str | None = None
+    shapes: tuple[tuple[int, ...], ...] = ()
+    # Like `Value.contents`, of each array.
+    contents: frozenset[str] = frozenset()
+    # The norm of the largest float array.
+    norm: float = 0.0
+
+
+@dataclass(frozen=True)
+class Call:
+    """One call of a project function, in a process that drives all devices."""
+
+    function: str
+    place: Location
+    # The function is defined in the test's own file.
+    in_test: bool
+    # The index of the enclosing recorded call.
+    parent: int | None
+    inputs: CallInputs
+    # A digest of its other inputs: random draws, globals, data from functions that take none.
+    hidden: str
+    # The sizes of the arrays that it filled for itself.
+    created: frozenset[int]
+    outputs: tuple[Value, ...]
+    # The unit roundoff of the coarsest float type involved.
+    epsilon: float
+    ran: Locations
+    shared: tuple[Draw, ...]
+    # An optimizer such as Adam is involved, which scales even a gradient of pure noise up to a full step.
+    adaptive: bool
+    # It is told to drop a remainder.
+    drops: bool
+
+
+@dataclass(frozen=True)
+class BadSplit:
+    """A replay, for every rank, that did not hand out each position exactly once."""
+
+    count: int
+    length: int
+    # The first few positions that no rank got, and how many there are.
+    lost: tuple[int, ...]
+    lost_total: int
+    repeated: tuple[int, ...] = ()
+    repeated_total: int = 0
+    # None for a flat input.
+    axis: int | None = None
+    # The lengths of the packed sequences, if offsets were given.
+    lengths: tuple[int, ...] = ()
+    # The test itself used this length.
+    recorded: bool = True
+
+
+@dataclass(frozen=True)
+class Replay:
+    """A function that shares out an argument, called again for every rank at each count."""
+
+    function: str
+    place: Location
+    argument: str
+    counts: tuple[int, ...]
+    # The project's lines that it ran, in order.
+    lines: Locations
+    bad_splits: tuple[BadSplit, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Observations:
+    """What the probe saw of one test, apart from how it ended."""
+
+    # Why it did not run to its end, and for a skip the reason that the project gave.
+    why: str = ""
+    skip_reason: str = ""
+    seconds: float = 0
+    # Of each framework whose devices the process had used by the end of the test.
+    backends: tuple[Backend, ...] = ()
+    # The project fixes both the CPU platform and a count, so no host has another.
+    pinned: bool = False
+    # It ran once, in a process that never learnt the count, and stands for every count.
+    count_independent: bool = False
+    # The package of the framework that was shown simulated GPUs, if one was.
+    simulated: str = ""
+    # It looked for the variables that torchrun sets.
+    wants_launcher: bool = False
+    # The first line of each project function that it called.
+    ran: Locations = ()
+    calls: tuple[Call, ...] = ()
+    # What recording had to leave out, and why.
+    unrecorded: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome(Observations):
+    """How pytest says that one test, or the loading of a file, ended."""
+
+    status: Literal["passed", "failed", "skipped", "not-run"]
+    raised: Raised | None = None
+    # Calls were recorded, and a `Replayed` is to follow when all tests have run.
+    replay_due: bool = False
+
+
+@dataclass(frozen=True)
+class RankInput:
+    """Digests of one array that a rank gave to a call. Both add up over the ranks."""
+
+    # The whole array is the sum of the ranks' arrays, as of a DTensor's shards, each set among zeros.
+    is_term: bool
+    # Of the elements with their positions, and without.
+    placed: int
+    elements: int
+    size: int
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class RankOutput:
+    """One result of a call in a rank. Only the first rank sends values, except for a term."""
+
+    digest: int
+    is_term: bool
+    value: Value | None
+    # With the elements sorted.
+    ordered: Value | None
+
+
+@dataclass(frozen=True)
+class Collective:
+    """A collective that a rank has entered."""
+
+    op: str
+    frames: Locations
+    # What all ranks must agree on: the tensors' numbers of elements and their type, the root, the reduction.
+    sizes: tuple[int, ...] = ()
+    dtype: str = ""
+    root: int | None = None
+    reduction: str = ""
+    # Its group has so short a timeout that the test may be waiting for that.
+    times_out: bool = False
+
+
+class Activity(str, Enum):
+    RUNNING = "running"
+    WAITING = "waiting"
+    LEFT = "left"
+    RAISED = "raised"
+    # gloo raised in a collective that a peer never entered, where NCCL would go on waiting.
+    STRANDED = "stranded"
+    # gloo raised for a peer's sake, and for no fault of the collectives.
+    CUT_OFF = "cut-off"
+
+
+class Capability(str, Enum):
+    """What an adapter must be able to do for a pass to mean something."""
+
+    COUNT = "count"
+    COUNT_QUERIES = "count-queries"
+    RANKS = "ranks"
+    VALUES = "values"
+
+
+class Message:
+    """Each subclass is sent as one line: its name, a space, and its fields as JSON."""
+
+
+@dataclass(frozen=True)
+class Loading(Message):
+    path: str
+
+
+@dataclass(frozen=True)
+class FileEnded(Message):
+    """A test file failed to load, or was skipped whole."""
+
+    path: str
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class Collected(Message):
+    # The selected tests, and the others in the same files.
+    tests: dict[str, Location]
+    unselected: dict[str, Location]
+    # The files that hold any test.
+    files: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Started(Message):
+    test: str
+    pinned: bool
+
+
+@dataclass(frozen=True)
+class Finished(Message):
+    test: str
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class Replayed(Message):
+    # Empty from a rank, which does not know its test.
+    test: str
+    replays: tuple[Replay, ...] = ()
+    unrecorded: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Capabilities(Message):
+    """A framework has been imported, and its adapter can do all but `lacking` in this version."""
+
+    framework: str
+    version: str
+    lacking: frozenset[Capability] = frozenset()
+    # The private symbols that were not found, and the checks of the self-test that failed.
+    causes: tuple[str, ...] = ()
+    self_tested: bool = False
+
+    def joined(self, other: Capabilities | None) -> Capabilities:
+        """Adds what another process of the same environment lacks."""
+        lacking, causes = (other.lacking, other.causes) if other else (frozenset(), ())
+        return replace(
+            self, lacking=self.lacking | lacking, causes=tuple(dict.fromkeys(self.causes + causes))
+        )
+
+
+@dataclass(frozen=True)
+class PreloadStale(Message):
+    """The frameworks were imported ahead under other variables than the project sets: these."""
+
+    settings: dict[str, str | None]
+
+    def __post_init__(self) -> None:
+        if any(not name.isidentifier() or "\0" in (value or "") for name, value in self.settings.items()):
+            raise ValueError("no environment can hold these")
+
+
+@dataclass(frozen=True)
+class ForkServerReady(Message):
+    """The process has collected its tests without learning the count, and waits to be forked for each."""
+
+
+@dataclass(frozen=True)
+class CountLearnt(Message):
+    """The process has learnt the count, so its later results hold for that count alone."""
+
+
+@dataclass(frozen=True)
+class Paused(Message):
+    """The process waits between two tests, as it was asked to."""
+
+
+@dataclass(frozen=True)
+class GpuNeeded(Message):
+    why: str
+
+
+@dataclass(frozen=True)
+class WrongDevice(Message):
+    """A rank works on a device that is not its own."""
+
+    # With no device set it asked for the current one, named none, or sent objects; or it took its global
+    # rank for an index; or it gave NCCL tensors on another rank's device.
+    how: Literal["current", "bare", "objects", "global-rank", "shared"]
+    frames: Locations
+    collective: str = ""
+    device: int = 0
+
+
+@dataclass(frozen=True)
+class DeviceUsed(Message):
+    """A rank has given NCCL a tensor on this device."""
+
+    world: str
+    rank: int | None
+    device: int
+    frames: Locations
+
+
+@dataclass(frozen=True)
+class RankState(Message):
+    pid: int
+    # None for a process that raised before it began to join.
+    rank: int | None
+    size: int
+    # Empty until the ranks have met.
+    world: str
+    nccl: bool
+    activity: Activity
+    # The one that it waits in, or else the last.
+    collective: Collective | None
+    raised: Raised | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 < self.pid < 2**31:
+            raise ValueError("no process has this id")
+
+
+@dataclass(frozen=True)
+class RankRan(Message):
+    """A rank has called the function that starts here."""
+
+    place: Location
+
+
+@dataclass(frozen=True)
+class RankCall(Message):
+    """One rank's part in a call of a project function, or in a model's backward pass."""
+
+    pid: int
+    function: str
+    place: Location
+    # Which of the function's calls it is, and the calls around it, innermost first.
+    number: int
+    within: tuple[tuple[str, int], ...]
+    # The function of the test that led to it.
+    tester: Location | None
+    # The outputs are a model's gradients, and the place is that of `backward`.
+    is_gradient: bool
+    # A digest of the inputs that are no arrays, and of random states. None if it cannot be compared.
+    settings: str | None
+    inputs: tuple[RankInput, ...]
+    # A digest of what it gave to sums and gatherings.
+    given: str
+    # The samples that went into models: a digest that adds up over the ranks, and the number of elements.
+    fed: tuple[int, int]
+    # A backward pass followed.
+    trains: bool
+    outputs: tuple[RankOutput, ...]
+    epsilon: float
+    norm: float
+    adaptive: bool
+    ran: Locations
+
+
+# A module, another file or a folder of the project; a path outside it; a process that has begun to run the
+# project's code; a command that was started.
+DependencyKind = Literal["code", "file", "folder", "outside", "process", "command"]
+
+
+@dataclass(frozen=True)
+class DependsOn(Message):
+    """Something that the results of this process depend on, for the cache."""
+
+    kind: DependencyKind
+    name: str
+
+
+@dataclass(frozen=True)
+class ProcessEnded(Message):
+    process: str
+    # By file, the first lines of the functions that ran. None if any may have.
+    ran: dict[str, frozenset[int]] | None
+    packages: frozenset[str]

@@ -1,0 +1,59 @@
+"""Runs pytest as every rank, as `torchrun -m pytest` does, and detects tests written for that."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection
+
+from ..names import is_test_code
+from ..project import Project
+from ..protocol import Outcome
+from ..variables import on_reading, reading_frame
+
+VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
+_NAMES_VARIABLE = re.compile(r"\b((LOCAL_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT))\b")
+
+
+def become_ranks(count: int) -> int:
+    """Forks the other ranks, and gives each process its own."""
+    rank = next((rank for rank in range(1, count) if os.fork() == 0), 0)
+    os.environ.update(dict(zip(VARIABLES, map(str, (rank, rank, count, count)), strict=True)))
+    os.environ.update(
+        MASTER_ADDR="127.0.0.1", MASTER_PORT="29500", GROUP_RANK="0", TORCHELASTIC_RUN_ID="none"
+    )
+    return rank
+
+
+class LauncherDetector:
+    """Notices test code that looks for a launcher's variables and finds none. Libraries always look."""
+
+    def __init__(self, project: Project, test_files: Collection[str]) -> None:
+        self._project, self._test_files = project, test_files
+        # The file that looked, and the variable.
+        self._while_loading: set[tuple[str, str]] = set()
+        self._missed = self._while_loading
+
+        @on_reading
+        def reading(name: str, value: str | None) -> None:
+            if value is None and name in VARIABLES and is_test_code(path := reader(project)):
+                self._missed.add((path, name))
+
+    def start(self) -> None:
+        self._missed = set(self._while_loading)
+
+    def wants_launcher(self, file: str, outcome: Outcome, joined: bool) -> bool:
+        """`joined` says that pytest's own process became a rank in this test."""
+        missed = {name for path, name in self._missed if path == file or path not in self._test_files}
+        if joined and "WORLD_SIZE" in missed:
+            return True
+        if outcome.status == "skipped":
+            return bool(missed or _NAMES_VARIABLE.search(outcome.why) or "torchrun" in outcome.why)
+        said = outcome.raised.message.partition("\n")[0] if outcome.raised else ""
+        return bool(_NAMES_VARIABLE.search(said) or (missed and "group has not been initialized" in said))
+
+
+def reader(project: Project) -> str:
+    """Gives the project's file that is reading a variable, or nothing if a library is."""
+    frame = reading_frame()
+    return (frame and project.path(frame.f_code.co_filename)) or ""

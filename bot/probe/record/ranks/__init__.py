@@ -1,1 +1,0 @@
-"""Recording in PyTorch's ranks. Each sends what it saw at once, as it may be ended without notice."""

@@ -1,0 +1,89 @@
+"""Makes a recorded call again as one rank of a world, and reads what it gives."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import sys
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from types import CodeType, FrameType
+from typing import Any
+
+from ..project import Project
+from ..protocol import BadSplit, Location, Locations, Replay
+from .arguments import ArgumentPath, build
+from .fake_rank import as_rank
+from .lockdown import Blocked
+from .recording import Recording
+
+MAX_LINES = 200
+
+# The places for the rank, and those for the count.
+Roles = tuple[Sequence[ArgumentPath | None], Sequence[ArgumentPath | None]]
+
+
+class RankCaller:
+    def __init__(self, recording: Recording, project: Project) -> None:
+        self.recording, self._project = recording, project
+
+    def call(
+        self, edits: Mapping[ArgumentPath, Any], roles: Roles, rank: int, count: int, steps: int
+    ) -> tuple[Any] | None:
+        """Gives the result, or an iterator's first `steps`. None if the function refuses, or warns."""
+        recording = self.recording
+        given = {path: n for paths, n in zip(roles, (rank, count), strict=True) for path in paths if path}
+        asks = recording.asks_rank or recording.asks_count
+        with (
+            as_rank(rank, count) if asks else contextlib.nullcontext(),
+            warnings.catch_warnings(record=True) as said,
+        ):
+            warnings.simplefilter("always")
+            try:
+                result = _delivered(build(recording.arguments, {**edits, **given}), steps)
+            except Blocked:
+                raise
+            except BaseException as error:
+                Blocked.raise_if_cause_of(error)
+                return None
+        return None if any(map(self._is_ours, said)) else (result,)
+
+    def lines(self, play: Callable[[], object], within: Callable[[CodeType], bool] = bool) -> Locations:
+        """Traces `play`, and gives the project's lines that ran in the functions that `within` accepts."""
+        seen: dict[tuple[str, int], None] = {}
+
+        def trace(frame: FrameType, event: str, argument: object) -> Any:
+            path = self._project.path(frame.f_code.co_filename)
+            if path and event == "line":
+                seen[path, frame.f_lineno] = None
+            return trace if path and (event != "call" or within(frame.f_code)) else None
+
+        sys.settrace(trace)
+        try:
+            play()
+        finally:
+            sys.settrace(None)
+        return tuple(Location(*each) for each in list(seen)[:MAX_LINES])
+
+    def replayed(
+        self, argument: ArgumentPath, counts: Sequence[int], lines: Locations, bad: Sequence[BadSplit]
+    ) -> Replay:
+        function = self.recording.function
+        return Replay(
+            function.name, function.place, ".".join(map(str, argument)), tuple(counts), lines, tuple(bad)
+        )
+
+    def _is_ours(self, warning: warnings.WarningMessage) -> bool:
+        # With `stacklevel=2` the blame falls on the caller, which is this package.
+        from_here = warning.filename.startswith(__file__.rpartition("replay")[0])
+        return warning.category in (UserWarning, RuntimeWarning) and (
+            from_here or bool(self._project.path(warning.filename))
+        )
+
+
+def _delivered(result: Any, steps: int) -> Any:
+    """Reads a generator and enters a context manager, since they do their work only then."""
+    if isinstance(result, contextlib._GeneratorContextManager):
+        with result as entered:
+            return _delivered(entered, steps)
+    return list(itertools.islice(result, steps)) if hasattr(type(result), "__next__") else result

@@ -1,0 +1,180 @@
+"""Replays one recorded call at each count, at its own length and the next ones."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..protocol import BadSplit, Replay
+from . import ids
+from .arguments import ArgumentPath, is_patched, slots
+from .rank_call import RankCaller
+from .tally import ShareTally, along, axis_of, tally
+
+MAX_CANDIDATES = 12
+MAX_AXES = 3
+# A length that is a multiple of this times the count divides in any usual scheme, zigzag included.
+ROUND = 4
+
+
+@dataclass(frozen=True)
+class ArgumentRoles:
+    """Which parts of the call are taken for the rank, the count and the data."""
+
+    rank: ArgumentPath | None
+    count: ArgumentPath | None
+    marked: ids.MarkedArgument
+
+
+@dataclass(frozen=True)
+class ExactSplit:
+    """A call in which one member of the result was an exact share-out."""
+
+    member: object
+    # The axes that it may be split on.
+    axes: list[int]
+    # Which axis had to be lengthened for it, and by how much.
+    lengthened: int
+    extra: int
+
+
+class ShardReplayer:
+    def __init__(self, caller: RankCaller) -> None:
+        self._caller = caller
+        self._recording = recording = caller.recording
+        self._found = dict(slots(recording.arguments))
+        given = {*recording.ranks, *recording.counts}
+        self._data = {path: value for path, value in self._found.items() if path not in given}
+        self._pads = any(
+            "pad" in name.lower()
+            for name in (*recording.function.names, *recording.function.code.co_varnames)
+        )
+
+    def replay(self, counts: Sequence[int]) -> Replay | None:
+        """Gives None if the function does not turn out to share out one of its arguments."""
+        for roles in itertools.islice(self._candidates(), MAX_CANDIDATES):
+            if split := self._find_exact_split(roles):
+                follows = self._follows_count(roles, split)
+                return self._judge(roles, split.member, split.axes, counts) if follows else None
+        return None
+
+    def _candidates(self) -> Iterator[ArgumentRoles]:
+        recording = self._recording
+        for marked in ids.candidates(self._data):
+            for count, rank in itertools.product(recording.counts or [None], recording.ranks or [None]):
+                yield ArgumentRoles(rank, count, marked)
+
+    def _recorded_count(self, roles: ArgumentRoles) -> int:
+        count = self._found[roles.count] if roles.count else None
+        return count if count and 2 <= count <= 64 else 2
+
+    def _find_exact_split(self, roles: ArgumentRoles) -> ExactSplit | None:
+        """Finds the member of the result that is split exactly at a length that divides, and its axis."""
+        count, shape = self._recorded_count(roles), roles.marked.shape
+        axes = sorted(range(len(shape)), key=lambda axis: shape[axis] == 1)[:MAX_AXES]
+        rounded = [(axis, extra) for axis in axes if (extra := -shape[axis] % (ROUND * count))]
+        for axis, extra in [(0, 0), *rounded]:
+            results = self._play(roles, count, axis, extra)
+            for member in ids.parts(results[0]) if results else ():
+                tried = self._tally(roles, results or [], member, count, axis, extra, strict=True)
+                if not tried.is_whole:
+                    continue
+                if len(results or ()) == 1:
+                    return ExactSplit(member, axes, axis, extra)
+                if 0 < tried.first_share.size < math.prod(ids.longer(shape, axis, extra)):
+                    split = axis_of(tried.first_share, ids.longer(shape, axis, extra))
+                    return ExactSplit(member, [split], axis, extra)
+        return None
+
+    def _judge(self, roles: ArgumentRoles, member: object, axes: list[int], counts: Sequence[int]) -> Replay:
+        bad: list[BadSplit] = []
+        example = self._recorded_count(roles), axes[0], 0
+        for count in counts:
+            # One more is the nearest length that does not divide; `count` more gets past too weak a guard.
+            for axis, extra in [(axes[0], 0), *itertools.product(axes, (1, count))]:
+                tried = self._try(roles, member, count, axis, extra)
+                again = tried and not tried.is_whole and self._try(roles, member, count, axis, extra)
+                if tried and again and _same(tried, again):
+                    example = example if bad else (count, axis, extra)
+                    bad.append(self._describe(roles.marked, tried, count, axis, extra))
+                    break
+        lines = self._caller.lines(lambda: self._play(roles, *example))
+        return self._caller.replayed(roles.marked.path, counts, lines, bad)
+
+    def _follows_count(self, roles: ArgumentRoles, split: ExactSplit) -> bool:
+        """Whether the shares really follow the count, and were not whole by chance.
+
+        A function that divides the length by the count is still whole at twice the length.
+        """
+        count = self._recorded_count(roles)
+        for axis in [split.lengthened] if split.extra else split.axes:
+            extra = roles.marked.shape[axis] + 2 * split.extra
+            few, many = (self._try(roles, split.member, n, axis, extra) for n in (count, 2 * count))
+            if few and not few.is_whole:
+                return False
+        per_rank = bool(roles.rank) or self._recording.asks_rank
+        if few and many and per_rank and few.first_share.size == many.first_share.size:
+            return False
+        stale = roles.count is not None and is_patched(self._recording.arguments, roles.count)
+        return not stale or bool(many and many.is_whole)
+
+    def _try(
+        self, roles: ArgumentRoles, member: object, count: int, axis: int, extra: int
+    ) -> ShareTally | None:
+        results = self._play(roles, count, axis, extra)
+        return self._tally(roles, results, member, count, axis, extra) if results else None
+
+    def _play(self, roles: ArgumentRoles, count: int, axis: int, extra: int) -> list[Any] | None:
+        """Gives each rank's result, or one for all ranks. None if the function refuses, or warns."""
+        recording = self._recording
+        edits = ids.edits(self._data, roles.marked, axis, extra)
+        size = math.prod(ids.longer(roles.marked.shape, axis, extra))
+        results: list[Any] = []
+        for rank in range(count if roles.rank or recording.asks_rank else 1):
+            # A sampler may have no end.
+            result = self._caller.call(edits, ([roles.rank], [roles.count]), rank, count, 4 * count * size)
+            if result is None:
+                return None
+            results += result
+        return results
+
+    def _tally(
+        self,
+        roles: ArgumentRoles,
+        results: list[Any],
+        member: object,
+        count: int,
+        axis: int,
+        extra: int,
+        strict: bool = False,
+    ) -> ShareTally:
+        shape = ids.longer(roles.marked.shape, axis, extra)
+        size = math.prod(shape)
+        shares = [ids.positions(ids.parts(result).get(member), roles.marked, size) for result in results]
+        beside = not strict and member is not None and not roles.marked.by_index
+        elsewhere = [ids.positions(result, roles.marked, size) for result in results] if beside else shares
+        return tally(shares, elsewhere, shape, count, self._pads)
+
+    def _describe(
+        self, marked: ids.MarkedArgument, tried: ShareTally, count: int, axis: int, extra: int
+    ) -> BadSplit:
+        shape = ids.longer(marked.shape, axis, extra)
+        shown = axis if extra else axis_of(tried.lost if tried.lost.size else tried.repeated, shape, axis)
+        packed = (ids.sequence_lengths(value, marked.shape[shown]) for value in self._found.values())
+        lengths = next(filter(None, packed), [0])
+        return BadSplit(
+            count,
+            shape[shown],
+            *along(tried.lost, shape, shown),
+            *along(tried.repeated, shape, shown),
+            axis=shown if len(shape) > 1 else None,
+            lengths=(*lengths[:-1], lengths[-1] + extra)[:16],
+            recorded=not extra,
+        )
+
+
+def _same(a: ShareTally, b: ShareTally) -> bool:
+    return [a.lost.tolist(), a.repeated.tolist()] == [b.lost.tolist(), b.repeated.tolist()]

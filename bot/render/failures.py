@@ -1,0 +1,107 @@
+"""Puts a failure into words."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+
+from bot.model import listed
+from bot.probe.protocol import Activity, Collective, Indivisible, Locations, RankState, WrongDevice
+from bot.run.failure import Failure, FailureKind
+from bot.run.ranks import BLOCKED
+
+_UNBOUND = (
+    "a rank above 0 {} without having set one, so it works on GPU 0 beside rank 0. "
+    "Call `torch.cuda.set_device(local_rank)` first."
+)
+_WRONG_DEVICE = {
+    "current": _UNBOUND.format("takes its device from `current_device()`"),
+    "bare": _UNBOUND.format('uses a bare "cuda"'),
+    "objects": _UNBOUND.format("calls `{0.collective}`, which sends through the current device,"),
+    "global-rank": "the global rank is used as a device index. On a second host it names another rank's "
+    "device, or none. Use `LOCAL_RANK`, or the rank modulo the number of devices.",
+    "shared": "several ranks give NCCL tensors on GPU {0.device}, which it refuses. Each needs its own.",
+}
+
+
+def describe(failure: Failure) -> str:
+    """Says what went wrong, for a finding."""
+    if sizes := failure.indivisible:
+        said = _indivisible(sizes) or failure.summary
+        return f"{said}: {rank_states(failure.ranks)}" if failure.kind is FailureKind.DEADLOCK else said
+    if failure.is_of_ranks:
+        return _wrong_device(failure.wrong_device) if failure.wrong_device else rank_states(failure.ranks)
+    if not failure.ranks:
+        return failure.summary
+    states = rank_states(failure.ranks)
+    return f"{states}\n{failure.summary}" if failure.takes_ranks else f"{failure.summary}: {states}"
+
+
+def summary(failure: Failure) -> str:
+    """Says it in one line, with the failure's name."""
+    return f"{failure.name}: {describe(failure)}"[:320] if failure.is_of_ranks else failure.summary
+
+
+def _wrong_device(use: WrongDevice) -> str:
+    return _WRONG_DEVICE[use.how].format(use)
+
+
+def _indivisible(sizes: Indivisible) -> str:
+    if sizes.ways is None:
+        return sizes.account
+    whose = f"{sizes.subject or f'axis {sizes.axis}'} has size {sizes.size}"
+    whose = f"`{sizes.expression}` is {sizes.size}" if sizes.expression else whose
+    return (
+        f"{whose}; {sizes.splitter} splits it {sizes.ways} ways"
+        if sizes.splitter
+        else f"{whose} and is split {sizes.ways} ways"
+    )
+
+
+def rank_states(ranks: Sequence[RankState]) -> str:
+    """`rank 0 raised at a.py:12; ranks 1-3 wait in all_reduce at a.py:20`."""
+    waits = [each.collective for each in ranks if each.collective and each.activity in BLOCKED]
+    # Sizes are shown only where they are the difference.
+    detailed = {
+        one.op for one in waits for other in waits if one.op == other.op and _detail(one) != _detail(other)
+    }
+    doings = defaultdict(list)
+    for each in sorted(ranks, key=lambda each: each.rank or 0):
+        doings[_doing(each, detailed)].append(each.rank)
+    return "; ".join(f"{_who(who)} {doing[len(who) > 1]}" for doing, who in doings.items())
+
+
+def _detail(collective: Collective) -> str:
+    words = [f"of {' + '.join(map(str, collective.sizes))} {collective.dtype}"] if collective.sizes else []
+    words += [] if collective.root is None else [f"with root {collective.root}"]
+    return " ".join(
+        [collective.op, *words, *([f"by {collective.reduction}"] if collective.reduction else ())]
+    )
+
+
+def _doing(rank: RankState, detailed: set[str]) -> tuple[str, str]:
+    """Says what a rank does, in the singular and in the plural."""
+    last, ending = rank.collective, "left" if rank.activity is Activity.LEFT else "stopped"
+    if rank.raised:
+        text = f"raised{_at(rank.raised.frames)}"
+    elif last and rank.activity in BLOCKED:
+        text = f"in {_detail(last) if last.op in detailed else last.op}{_at(last.frames)}"
+        return f"waits {text}", f"wait {text}"
+    else:
+        text = f"{ending} after {last.op}{_at(last.frames)}" if last else f"{ending} before any collective"
+    return text, text
+
+
+def _at(frames: Locations) -> str:
+    return f" at {frames[-1]}" if frames else ""
+
+
+def _who(ranks: Sequence[int | None]) -> str:
+    if None in ranks:
+        return "a process" if len(ranks) == 1 else f"{len(ranks)} processes"
+    numbers = sorted(rank for rank in ranks if rank is not None)
+    runs = [
+        [number for _, number in run]
+        for _, run in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
+    ]
+    spans = listed(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
+    return f"rank {spans}" if len(numbers) == 1 else f"ranks {spans}"

@@ -1,0 +1,98 @@
+"""Puts the report together from what a review has found out."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from bot.diagnose.evidence import Evidence, NotChecked
+from bot.diagnose.examine import Examined
+from bot.diagnose.grouping import by_cause
+from bot.diagnose.static import RuleResults
+from bot.diagnose.verdict import verdict
+from bot.model import Finding, Fix, Level, Platform, Report, Status, SweptTest, Unchecked
+from bot.policy import Policy
+from bot.render.failures import summary
+from bot.render.findings import reproduced, suspected
+from bot.rules.evidence import StaticEvidence
+from bot.run.gpus import Gpus
+from bot.run.results import entry_id
+from bot.run.topology import named
+from bot.selection.change import Change
+
+
+def findings_of(
+    evidence: Sequence[Evidence],
+    static: Mapping[StaticEvidence, Fix | None],
+    change: Change,
+    gpus: Gpus | None,
+) -> tuple[Finding, ...]:
+    """Gives one finding for each cause, worst first."""
+    head, options = change.head, ["--gpu"] if gpus else []
+    found = [reproduced(group, head, bool(change.base), options) for group in by_cause(evidence, head)]
+    found += [suspected(each, head, fix) for each, fix in static.items()]
+    return tuple(sorted(found, key=lambda each: (list(Level).index(each.level), each.path, each.line)))
+
+
+def write_report(
+    change: Change,
+    policy: Policy,
+    gpus: Gpus | None,
+    sweeps: Sequence[Examined],
+    rules: RuleResults,
+    findings: tuple[Finding, ...],
+    suppressed: tuple[Finding, ...],
+    not_run: Iterable[Unchecked],
+    static_only: bool,
+) -> Report:
+    """The first sweep is of the project's own tests. `not_run` is what could not be started."""
+    unchecked = [item for sweep in sweeps for item in _unchecked(sweep, gpus)]
+    # A file gets one reason, and the one from running it is the best.
+    told = {item.what for item in unchecked}
+    unchecked += {
+        item.what: item for item in [*rules.unchecked, *not_run][::-1] if item.what not in told
+    }.values()
+    if gpus:
+        # There is no later lane to leave a test to.
+        unchecked = [item.model_copy(update={"gap": item.gap or item.needs_gpu}) for item in unchecked]
+    counts, probes = (gpus.fitting(policy.counts), ()) if gpus else (policy.counts, policy.probes)
+    ran = {each.devices for sweep in sweeps if sweep.grid.defined for each in sweep.grid.runs} - {*probes}
+    due = bool(sweeps[0].grid.defined or sweeps[0].unchecked)
+    checked = rules.files_read if static_only else sum(sweep.checked for sweep in sweeps)
+    return Report(
+        verdict=verdict(findings, unchecked, policy.fail_on, due=due, checked=checked),
+        findings=findings,
+        tests=tuple(test for sweep in sweeps for test in _tests(sweep, gpus)),
+        unchecked=tuple(unchecked),
+        suppressed=suppressed,
+        counts=tuple(sorted(ran)) or counts,
+        probe_counts=probes,
+        static_only=static_only,
+        head=change.head_commit,
+        base=change.base.commit if change.base else None,
+        platform=gpus.platform if gpus else Platform.CPU,
+        devices=len(gpus.ids) if gpus else None,
+    )
+
+
+def _tests(sweep: Examined, gpus: Gpus | None) -> Iterator[SweptTest]:
+    lacking = {count: Status.NOT_RUN for count in sweep.counts if gpus and not gpus.fitting([count])}
+    shown = {each.test for each in sweep.evidence}
+    # A command as a whole is listed only if it is what failed.
+    for test in (test for test in sweep.grid.defined if test != entry_id(test) or test in shown):
+        row = sweep.grid.row(test)
+        outcomes = {topology.devices: result.status for topology, result in row.items()}
+        yield SweptTest(
+            id=test, outcomes=outcomes | lacking, cached=any(each.reused for each in row.values())
+        )
+
+
+def _unchecked(sweep: Examined, gpus: Gpus | None) -> Iterator[Unchecked]:
+    if gpus and sweep.entries:
+        yield from gpus.shortfall(
+            sweep.entries[0].id if sweep.entries[0].label else "the tests", sweep.counts
+        )
+    yield from map(_worded, sweep.unchecked)
+
+
+def _worded(item: NotChecked) -> Unchecked:
+    why = item.why + (summary(item.failure) if item.failure else "")
+    why += f" (on {named(item.topologies)})" if item.topologies else ""
+    return Unchecked(what=item.what, why=why, gap=item.gap, needs_gpu=item.needs_gpu)

@@ -1,0 +1,226 @@
+"""Turns the messages of a task's probe processes, and how each process ended, into results."""
+
+import re
+import signal
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import fields, replace
+
+from bot.model import Location, Platform, Status
+from bot.probe import protocol
+from bot.probe.frameworks import FRAMEWORKS
+from bot.run.failure import Failure, FailureKind
+from bot.run.joint_calls import joined
+from bot.run.limits import interpret
+from bot.run.plan import Task
+from bot.run.process import ProbeExit, StopReason
+from bot.run.ranks import RankMessage, RankTracker
+from bot.run.results import Run, RunResult, entry_id, not_run
+from bot.run.speedups.dependencies import Dependencies
+from bot.run.topology import Topology
+from bot.selection.entries import PytestEntry
+
+OUT_OF_TIME = "the time budget ran out"
+_COMPLAINT = re.compile(r"(error|exception|warning):", re.IGNORECASE)
+_FRAME = re.compile(r'^  File "(.+)", line (\d+) in ', re.MULTILINE)
+
+
+class ResultCollector:
+    def __init__(self, task: Task, platform: Platform) -> None:
+        self._task, self._platform = task, platform
+        self.run, self.ranks = Run(), RankTracker(task.topology.devices, task.as_ranks)
+        self._recorded, self._dependencies = _RankRecords(), Dependencies()
+        self.run.dependencies = {entry.path: [self._dependencies] for entry in task.entries}
+        self.capabilities: dict[str, protocol.Capabilities] = {}
+        self._collected = self._pinned = False
+        self._loading: str | None = None
+        self._replay_due: set[str] = set()
+        self.running: str | None = None
+        for entry in task.entries:
+            if entry.path.encode(errors="replace").decode() != entry.path:
+                self.run.files[entry.path] = not_run("its name is not UTF-8")
+
+    @property
+    def open_entries(self) -> list[PytestEntry]:
+        """The files with work left."""
+        pending = set(map(entry_id, self._pending))
+        unsettled = [entry for entry in self._task.entries if entry.path not in self.run.files]
+        return [entry for entry in unsettled if not self._collected or entry.path in pending]
+
+    @property
+    def _pending(self) -> set[str]:
+        return self.run.defined.keys() - self.run.tests.keys() - self._task.skip
+
+    @property
+    def settled(self) -> int:
+        return len(self.run.tests) + len(self.run.files)
+
+    def take(self, message: protocol.Message) -> None:
+        self._recorded.take(message)
+        if isinstance(message, RankMessage):
+            self.ranks.take(message)
+        match message:
+            case protocol.Loading():
+                self._loading = message.path
+            case protocol.FileEnded():
+                self.run.files[message.path] = self._interpreted(self._result(message.outcome))
+            case protocol.Collected():
+                self._collect(message)
+            case protocol.Started():
+                self.running, self._pinned = message.test, message.pinned
+                self.ranks.begin()
+            case protocol.DependsOn() | protocol.ProcessEnded():
+                self._dependencies.take(message)
+            case protocol.Capabilities():
+                self.capabilities[message.framework] = message.joined(
+                    self.capabilities.get(message.framework)
+                )
+            case protocol.Finished():
+                result = self._result(message.outcome)
+                result = self.ranks.judge(self._recorded.added_to(result)) if self.running else result
+                self.running, self.run.tests[message.test] = None, self._interpreted(result)
+                self._replay_due.update([message.test] if message.outcome.replay_due else ())
+            case protocol.Replayed() if message.test in self._replay_due:
+                self._replay_due.remove(message.test)
+                self._amend(message.test, message.replays, message.unrecorded)
+
+    def end(self, ending: ProbeExit, root: str, seconds: float) -> None:
+        """Charges the end of a process to the test or file that it was at, and to nothing else."""
+        for test in self._replay_due:
+            self._amend(test, (), ["its calls were not replayed: the process ended first"])
+        if ending.stop not in (StopReason.BUDGET, StopReason.STALE_PRELOAD, StopReason.SERVES_FORKS):
+            result = replace(_cut_short(ending, root, seconds), pinned=self._pinned)
+            result = self._interpreted(self.ranks.judge(result))
+            if self.running:
+                self.run.tests[self.running] = self._recorded.added_to(result)
+            elif self._loading and (ending.stop or ending.code):
+                self.run.files.setdefault(self._loading, result)
+        self.running, self._loading, self._replay_due = None, None, set()
+        self.ranks.forget()
+
+    def abandon(self, why: str) -> None:
+        for entry in self.open_entries if not self._collected else ():
+            self.run.files[entry.path] = not_run(why)
+        self.run.tests.update(dict.fromkeys(self._pending, not_run(why)))
+
+    def _result(self, outcome: protocol.Outcome) -> RunResult:
+        counts = (each.count for each in outcome.backends if not FRAMEWORKS[each.framework].uses_ranks)
+        return RunResult(
+            **{each.name: getattr(outcome, each.name) for each in fields(protocol.Observations)},
+            status=Status(outcome.status),
+            failure=Failure.of(outcome.raised, self._task.topology.devices) if outcome.raised else None,
+            seen=next(map(Topology, counts), None),
+        )
+
+    def _interpreted(self, result: RunResult) -> RunResult:
+        result = replace(result, capabilities=tuple(self.capabilities.values()))
+        return interpret(result, self._task.topology, self._platform)
+
+    def _collect(self, message: protocol.Collected) -> None:
+        if not self._collected:
+            for entry in self.open_entries:
+                if entry.path not in message.files:
+                    self.run.files[entry.path] = RunResult(
+                        status=Status.SKIPPED, why="pytest finds no test in it"
+                    )
+            self.run.defined.update(message.tests)
+            self.run.unselected.update(message.unselected)
+        # Ids that hold a random value are gone after a restart.
+        for test in self._pending - message.tests.keys():
+            self.run.tests[test] = not_run("its id changes from run to run")
+        self._collected, self._loading = True, None
+
+    def _amend(self, test: str, replays: Sequence[protocol.Replay], unrecorded: Sequence[str]) -> None:
+        old = self.run.tests[test]
+        self.run.tests[test] = replace(
+            old, replays=(*old.replays, *replays), unrecorded=(*old.unrecorded, *unrecorded)
+        )
+
+
+class _RankRecords:
+    """What the ranks of the running test have recorded."""
+
+    def __init__(self) -> None:
+        # By pid. Ranks may outlive a test.
+        self._ranks: dict[int, protocol.RankState] = {}
+        self._begin()
+
+    def _begin(self) -> None:
+        self._ran: dict[Location, None] = {}
+        self._replays: dict[protocol.Replay, None] = {}
+        self._unrecorded: dict[str, None] = {}
+        # By world and its size, then by call, then by rank.
+        self._worlds: dict[tuple[str, int], dict[tuple[str, int], dict[int, protocol.RankCall]]] = {}
+
+    def take(self, message: protocol.Message) -> None:
+        match message:
+            case protocol.Started():
+                self._begin()
+            case protocol.RankState():
+                self._ranks[message.pid] = message
+                if message.world:
+                    self._worlds.setdefault((message.world, message.size), defaultdict(dict))
+            case protocol.RankRan():
+                self._ran[message.place] = None
+            case protocol.Replayed(test=""):
+                self._replays |= dict.fromkeys(message.replays)
+                self._unrecorded |= dict.fromkeys(message.unrecorded)
+            case protocol.RankCall() if (sender := self._ranks.get(message.pid)) and sender.rank is not None:
+                calls = self._worlds.setdefault((sender.world, sender.size), defaultdict(dict))
+                calls[message.function, message.number][sender.rank] = message
+
+    def added_to(self, result: RunResult) -> RunResult:
+        worlds = [(size, calls) for (_, size), calls in self._worlds.items() if calls]
+        return replace(
+            result,
+            ran=tuple(dict.fromkeys((*result.ran, *self._ran))),
+            joint_calls=tuple(
+                joined([by_rank[rank] for rank in sorted(by_rank)], world)
+                for world, (size, calls) in enumerate(worlds)
+                for by_rank in calls.values()
+                if len(by_rank) == size
+            ),
+            replays=(*result.replays, *self._replays),
+            unrecorded=(*result.unrecorded, *self._unrecorded),
+        )
+
+
+def last_words(ending: ProbeExit) -> str:
+    """Says why a process got nowhere, from its output."""
+    if ending.stop is StopReason.TIMEOUT:
+        return "pytest did not get to the tests in time"
+    lines = [
+        text for line in ending.log.splitlines() if (text := line.removeprefix("INTERNALERROR>").strip())
+    ]
+    errors = [line for line in lines if _COMPLAINT.search(line) and "usage:" not in line]
+    return (errors or lines or [f"pytest ended with {_exit(ending.code)} and no output"])[-1][:500]
+
+
+def _cut_short(ending: ProbeExit, root: str, seconds: float) -> RunResult:
+    if ending.stop is StopReason.FLOOD:
+        return not_run("it wrote more output than the sweep accepts")
+    if ending.stop is StopReason.GARBLED:
+        return not_run("the probe's messages were garbled")
+    dump = ending.log.rpartition("Fatal Python error")[2]
+    frames = tuple(
+        Location(path=file.removeprefix(f"{root}/"), line=int(line))
+        for file, line in reversed(_FRAME.findall(dump))
+        if file.startswith(f"{root}/") and "site-packages" not in file
+    )
+    if ending.stop is StopReason.DEADLOCK:
+        return RunResult(status=Status.TIMED_OUT, failure=Failure(FailureKind.DEADLOCK, frames=frames))
+    if ending.stop is StopReason.TIMEOUT:
+        failure = Failure(
+            FailureKind.TIMEOUT, message=f"it did not end within {seconds:.0f} s", frames=frames
+        )
+        return RunResult(status=Status.TIMED_OUT, failure=failure, seconds=seconds)
+    if ending.code == -signal.SIGKILL:
+        return not_run("its process was killed, perhaps for lack of memory")
+    failure = Failure(
+        FailureKind.CRASH, message=f"the process ended with {_exit(ending.code)}", frames=frames
+    )
+    return RunResult(status=Status.CRASHED, failure=failure)
+
+
+def _exit(code: int) -> str:
+    return f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"status {code}"

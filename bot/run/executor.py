@@ -1,0 +1,65 @@
+"""The executor that runs entries on this machine."""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+from bot.policy import Policy
+from bot.run.command import CommandRunner
+from bot.run.gpus import Gpus
+from bot.run.interpreter import Interpreter
+from bot.run.pytest import PytestRunner
+from bot.run.requests import Budget, RunRequest
+from bot.run.results import Grid, Run, not_run
+from bot.run.speedups import Speedup
+from bot.selection.entries import CommandEntry, Entry, PytestEntry
+
+
+class LocalExecutor:
+    """Hands each request to the runner for its kind of entry. On exit, no process or scratch file is left."""
+
+    def __init__(
+        self,
+        python: Path,
+        policy: Policy,
+        progress: Callable[[str], None],
+        gpus: Gpus | None = None,
+        deadline: float = math.inf,
+        started: Interpreter | None = None,
+        speedups: Speedup | None = None,
+    ) -> None:
+        """Commands stop at `deadline`, by the wall clock. `started` is used if it is this interpreter."""
+        self.gpus, self._resources = gpus, ExitStack()
+        if not started or started.python != python:
+            started = self._resources.enter_context(Interpreter(python))
+        if speedups is None:
+            speedups = ~Speedup(0) if policy.shortcuts else Speedup.PRELOAD
+        self._pytest = PytestRunner(
+            started, gpus.narrow(policy) if gpus else policy, progress, gpus, speedups
+        )
+        self._runners: dict[type[Entry], Callable[[Sequence[RunRequest], Budget], Grid]] = {
+            PytestEntry: self._pytest.run,
+            CommandEntry: CommandRunner(python, policy.env, progress, gpus, deadline, self._resources).run,
+        }
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._resources.close()
+
+    def run(self, requests: Sequence[RunRequest], budget: Budget) -> Grid:
+        grid = Grid({each.topology: Run() for each in requests})
+        for each in (each for each in requests if not each.topology.is_plain):
+            grid.runs[each.topology].files[each.entry.id] = not_run(
+                "only one host and no mesh can be started"
+            )
+        for kind, run in self._runners.items():
+            if due := [each for each in requests if type(each.entry) is kind and each.topology.is_plain]:
+                grid.update(run(due, budget))
+        return grid
+
+    def discard(self, tests: Collection[str]) -> None:
+        self._pytest.discard(tests)

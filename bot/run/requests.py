@@ -1,0 +1,91 @@
+"""What a review asks to have run, and the `Executor` that it asks."""
+
+import time
+from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+from typing import Protocol, TypeVar
+
+from bot.analysis.codebase import Codebase
+from bot.run.gpus import Gpus
+from bot.run.results import Grid, entry_id
+from bot.run.topology import Topology
+from bot.selection.entries import Entry
+
+_T = TypeVar("_T")
+
+
+class Mode(Enum):
+    # A first run: recorded, and repeated in other ways if the recording or the simulation stops a test.
+    SURVEY = auto()
+    RECORDED = auto()
+    PLAIN = auto()
+    # Unrecorded, one process at a time and with no speed-up, so that ranksweep cannot be the cause.
+    ISOLATED = auto()
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    entry: Entry
+    topology: Topology
+    commit: Codebase
+    mode: Mode = Mode.PLAIN
+    # The ids of the entry's tests to run, or None for all that it selects.
+    tests: frozenset[str] | None = None
+
+
+@dataclass
+class Budget:
+    """The time that some runs share, from the first of them on, and their title in the progress line."""
+
+    title: str
+    seconds: float
+
+    @cached_property
+    def end(self) -> float:
+        return time.monotonic() + self.seconds
+
+
+class Executor(Protocol):
+    @property
+    def gpus(self) -> Gpus | None:
+        """The GPUs that it runs on, or None if it simulates devices."""
+
+    def run(self, requests: Sequence[RunRequest], budget: Budget) -> Grid:
+        """Runs requests of one commit and mode. What cannot be run gets a result that says why."""
+
+    def discard(self, tests: Collection[str]) -> None:
+        """Makes sure that these tests' results are not reused by a later review."""
+
+
+# Decides what to run without running it: it yields requests, is sent their results, and returns its answer.
+RunPlan = Generator[Sequence[RunRequest], Grid, _T]
+
+
+def carry_out(plan: RunPlan[_T], executor: Executor, budget: Budget) -> _T:
+    try:
+        requests = next(plan)
+        while True:
+            requests = plan.send(executor.run(requests, budget))
+    except StopIteration as end:
+        answer: _T = end.value
+        return answer
+
+
+def requests_for(
+    entries: Iterable[Entry], tests: Mapping[Topology, Collection[str] | None], commit: Codebase, mode: Mode
+) -> list[RunRequest]:
+    """Asks, on each topology, for these test ids, or with None for all that the entries select."""
+    by_entry: dict[tuple[str, Topology], set[str]] = {}
+    for topology, ids in tests.items():
+        for test in ids or ():
+            by_entry.setdefault((entry_id(test), topology), set()).add(test)
+    return [
+        RunRequest(
+            entry, topology, commit, mode, None if ids is None else frozenset(by_entry[entry.id, topology])
+        )
+        for entry in entries
+        for topology, ids in tests.items()
+        if ids is None or (entry.id, topology) in by_entry
+    ]

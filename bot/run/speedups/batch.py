@@ -1,0 +1,98 @@
+"""Runs the same files on several topologies, doing once what does not depend on the count.
+
+The first process collects the tests and is forked for the others, and a detection pass finds the tests that
+never learn the count. With both speed-ups off, each task simply runs by itself.
+"""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from dataclasses import replace
+from functools import partial
+
+from bot.run.launch_modes import run_in_all_modes
+from bot.run.plan import Task
+from bot.run.results import Run
+from bot.run.scheduler import Priority
+from bot.run.speedups import Speedup
+from bot.run.task_runner import BatchState, Sweep, TaskRunner
+from bot.run.topology import Topology
+
+# With fewer, a detection pass costs what it could save.
+MIN_COUNTS_TO_DETECT = 3
+QUICK_SECONDS = 5
+
+
+class Batch:
+    def __init__(
+        self,
+        sweep: Sweep,
+        tasks: Sequence[Task],
+        on_result: Callable[[], object],
+        priority: Priority | None = None,
+    ) -> None:
+        self._sweep, self._tasks, self._on_result, self._state = sweep, tasks, on_result, BatchState(priority)
+        speedups, writes = tasks[0].speedups, tasks[0].entries[0].path in sweep.interpreter.writers
+        is_whole = all(task.only is None for task in tasks)
+        self._detects = (
+            Speedup.COUNT_INDEPENDENT in speedups and len(tasks) >= MIN_COUNTS_TO_DETECT and is_whole
+        )
+        self._forks = Speedup.FORK_PER_COUNT in speedups and len(tasks) > 1 and not writes
+        # The results that stand for every count, and whether they are all there is.
+        self._independent, self._is_all_independent = Run(), False
+        # The first task's results, if its detection pass went on as a plain run.
+        self._plain: Run | None = None
+
+    def run(self, submit: Callable[[Callable[[], Run]], Future[Run]]) -> dict[Topology, Run]:
+        futures = [submit(self._run_first)]
+        if self._detects or self._forks:
+            self._state.others_may_start.wait()
+        futures += [submit(partial(self._run, task)) for task in self._tasks[1:]]
+        try:
+            # The last run would have the machine to itself. If runs are too short to time out, it goes early.
+            is_quick = self._forks and wait(futures[:1], QUICK_SECONDS).done and self._state.server
+            early = self._run(self._tasks[-1]) if is_quick and futures[-1].cancel() else None
+        finally:
+            wait([future for future in futures if not future.cancelled()])
+            if self._state.server:
+                self._state.server.close()
+        runs = (early if early and future.cancelled() else future.result() for future in futures)
+        return {task.topology: run for task, run in zip(self._tasks, runs, strict=True)}
+
+    def _run_first(self) -> Run:
+        task = self._tasks[0]
+        simulate = {entry.path not in self._sweep.interpreter.without_gpus for entry in task.entries}
+        try:
+            if self._detects and len(simulate) == 1:
+                self._detect(
+                    replace(task, simulate_gpus=simulate.pop(), detects=True, serves_forks=self._forks)
+                )
+                self._state.others_may_start.set()
+            return self._run(replace(task, serves_forks=self._forks and not self._detects))
+        finally:
+            self._state.others_may_start.set()
+
+    def _detect(self, task: Task) -> None:
+        runner = TaskRunner(self._sweep, task, self._state, self._on_result)
+        run = runner.run()
+        if not runner.was_detection_pass:
+            self._plain = run
+            return
+        tests = {test: result for test, result in run.tests.items() if result.count_independent}
+        is_all = runner.is_count_unknown and run.defined.keys() <= tests.keys() | task.skip
+        self._is_all_independent = is_all and not any(result.wants_launcher for result in run.files.values())
+        self._independent = (
+            run if self._is_all_independent else Run(tests, {}, run.defined, {}, run.dependencies)
+        )
+
+    def _run(self, task: Task) -> Run:
+        def run_part(part: Task) -> Run:
+            if self._plain and task.topology == self._tasks[0].topology and not part.as_ranks:
+                return self._plain
+            return TaskRunner(self._sweep, part, self._state, self._on_result).run()
+
+        run = Run()
+        if not self._is_all_independent:
+            task = replace(task, skip=task.skip | self._independent.tests.keys())
+            run = run_in_all_modes(task, self._sweep.interpreter.without_gpus, run_part)
+        run.update(self._independent)
+        return run

@@ -1,0 +1,232 @@
+"""Runs one task, in as many probe processes as it takes."""
+
+import json
+import os
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from bot.model import Platform
+from bot.policy import Policy
+from bot.probe import protocol
+from bot.run.collector import OUT_OF_TIME, ResultCollector, last_words
+from bot.run.deadlock import DeadlockDetector
+from bot.run.environment import probe_environment
+from bot.run.gpus import Gpus
+from bot.run.interpreter import Interpreter
+from bot.run.plan import Task, file_selection, patience
+from bot.run.process import ProbeExit, ProbeProcess, StopReason
+from bot.run.results import Run
+from bot.run.scheduler import Priority
+from bot.run.speedups import Speedup
+from bot.run.speedups.fork_server import ForkServerClient
+from bot.run.speedups.preload import PreloadSpec
+from bot.run.workspace import Workspace
+
+# Importing a large project on a cold disk is slow, and no test's fault.
+LOAD_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """What the tasks of one sweep over a commit share."""
+
+    interpreter: Interpreter
+    workspace: Workspace
+    policy: Policy
+    gpus: Gpus | None
+    give_up: Callable[[], bool]
+    # Calls are replayed as a process ends, which must be before the budget does.
+    replay_by: float = 0
+    # The seconds that each test took to pass at the smallest count.
+    durations: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def platform(self) -> Platform:
+        return self.gpus.platform if self.gpus else Platform.CPU
+
+    def lease(self, count: int) -> AbstractContextManager[dict[str, str]]:
+        return self.gpus.lease(count) if self.gpus else nullcontext({})
+
+
+@dataclass
+class BatchState:
+    """What the first task of a batch leaves for the others."""
+
+    priority: Priority | None = None
+    others_may_start: threading.Event = field(default_factory=threading.Event)
+    # The process that has collected the tests, and the task that it did so for.
+    server: ForkServerClient | None = None
+    task: Task | None = None
+
+    def server_for(self, task: Task, preload: PreloadSpec) -> ForkServerClient | None:
+        if not self.server or not self.task or self.server.is_spoilt or self.server.preload != preload:
+            return None
+        is_alike = (task.entries, task.simulate_gpus) == (self.task.entries, self.task.simulate_gpus)
+        return self.server if is_alike and not task.as_ranks else None
+
+
+class TaskRunner:
+    def __init__(self, sweep: Sweep, task: Task, batch: BatchState, on_result: Callable[[], object]) -> None:
+        self._sweep, self._task, self._batch, self._on_result = sweep, task, batch, on_result
+        self._server: ForkServerClient | None = None
+        self._pause_file = Path()
+        self._begin()
+
+    def _begin(self) -> None:
+        self._collector = ResultCollector(self._task, self._sweep.platform)
+        self._deadlock, self.capabilities = (
+            DeadlockDetector(self._collector.ranks),
+            self._collector.capabilities,
+        )
+        self.is_count_unknown, self._has_started = True, False
+
+    @property
+    def was_detection_pass(self) -> bool:
+        """A detection pass that learns the count before its first test goes on as a plain run."""
+        return self._task.detects
+
+    def run(self) -> Run:
+        """After a crash, a hang or a timeout, a new process takes up the tests that are left."""
+        interpreter, paths = self._sweep.interpreter, [each.path for each in self._task.entries]
+        # A self-test runs no conftest.py, so what it finds stale says nothing about the tests.
+        preloads = dict(interpreter.preloads) if self._task.self_test else interpreter.preloads
+        while self._collector.open_entries:
+            if self._sweep.give_up():
+                self._collector.abandon(OUT_OF_TIME)
+                break
+            settled, preload = self._collector.settled, preloads.get(paths[0], PreloadSpec())
+            try:
+                with self._sweep.lease(self._task.topology.devices) as lease:
+                    ending = self._attempt(preload, lease)
+            except OSError as error:
+                self._collector.abandon(f"pytest could not be started: {error}")
+                break
+            if ending.stop is StopReason.TREE_WRITTEN:
+                interpreter.writers.update(paths)
+                self._begin()
+            elif ending.stop is StopReason.STALE_PRELOAD and preload.modules:
+                preloads.update(dict.fromkeys(paths, preload.retried(ending.settings)))
+            elif self.was_detection_pass and self._has_started:
+                # The pass itself may have caused what ended it. Each count will run what is left.
+                self.is_count_unknown &= not (ending.stop or ending.code)
+                break
+            elif self._collector.settled == settled and ending.stop not in (
+                StopReason.BUDGET,
+                StopReason.SERVES_FORKS,
+            ):
+                self._collector.abandon(last_words(ending))
+        return self._collector.run
+
+    def take(self, message: protocol.Message) -> None:
+        self._collector.take(message)
+        match message:
+            case protocol.Started():
+                self._has_started = True
+            case protocol.CountLearnt():
+                self.is_count_unknown = False
+                if not self._has_started:
+                    self._task = replace(self._task, detects=False, serves_forks=False)
+                    self._batch.others_may_start.set()
+            case protocol.Paused() if self._batch.priority:
+                self._batch.priority.give_way()
+                self._pause_file.unlink(missing_ok=True)
+            case protocol.Finished(outcome=outcome):
+                self._on_result()
+                is_baseline = self._task.topology.devices == self._sweep.policy.counts[0]
+                # One rank alone says little of how long several take to start.
+                if outcome.status == "passed" and is_baseline and not outcome.wants_launcher:
+                    self._sweep.durations[message.test] = outcome.seconds
+
+    def stop(self, pid: int | None, quiet_seconds: float) -> StopReason | None:
+        if self._sweep.give_up():
+            return StopReason.BUDGET
+        if self._server and self._server.was_written_to():
+            return StopReason.TREE_WRITTEN
+        if pid and self._collector.running and self._deadlock.is_deadlocked(pid):
+            return StopReason.DEADLOCK
+        # Else the budget could end with two batches at one count each, and nothing compared.
+        if self._batch.priority and self._batch.priority.is_awaited:
+            self._pause_file.touch()
+        return StopReason.TIMEOUT if quiet_seconds > self._patience() else None
+
+    def _patience(self) -> float:
+        running, timeout = self._collector.running, self._sweep.policy.test_timeout
+        if running is None:
+            return max(LOAD_SECONDS, timeout)
+        # A rerun decides whether a test hangs, and waits the full time.
+        known = self._sweep.durations.get(running) if self._task.only is None else None
+        return patience(known, self._task.topology.devices, timeout)
+
+    def _attempt(self, preload: PreloadSpec, lease: Mapping[str, str]) -> ProbeExit:
+        sweep, project = self._sweep, self._task.entries[0].project
+        server = self._server = self._batch.server_for(self._task, preload)
+        with ExitStack() as held:
+            scratch = held.enter_context(sweep.interpreter.scratch())
+            root, job_file = server.root if server else scratch / "tree", scratch / "job.json"
+            (scratch / "tmp").mkdir()
+            self._pause_file = scratch / "pause"
+            if not server:
+                sweep.workspace.copy_to(root)
+            env = probe_environment(
+                os.environ, sweep.policy.env, sweep.interpreter.python, root, project, scratch / "tmp"
+            )
+            env = preload.applied_to(env) if self._task.self_test else env
+            job = self._job(root, scratch / "messages")
+            job_file.write_text(json.dumps(job, default=vars))
+            messages = held.enter_context((scratch / "messages").open("w+b"))
+            log = held.enter_context((scratch / "log").open("a+b"))
+            asked = (job_file, root / project, env | dict(lease), log)
+            line = held.enter_context(sweep.interpreter.job(preload, *asked, idle=bool(server)))
+            line = held.enter_context(server.job(*asked)) if server else line
+            ending = (probe := ProbeProcess(line, messages, log)).follow(self)
+            if ending.stop is StopReason.SERVES_FORKS and not job.fork_per_count:
+                ending = replace(ending, stop=StopReason.GARBLED)
+            elif ending.stop is StopReason.SERVES_FORKS:
+                self._batch.server, self._batch.task = (
+                    ForkServerClient(job_file, preload, held.pop_all()),
+                    self._task,
+                )
+                if not job.detect_count_queries:
+                    self._batch.others_may_start.set()
+        never_started = not probe.has_started and ending.stop is not StopReason.BUDGET
+        if server:
+            server.is_spoilt |= never_started
+            if ending.stop is not StopReason.BUDGET and server.was_written_to(now=True):
+                return replace(ending, stop=StopReason.TREE_WRITTEN)
+        elif preload.modules and never_started:
+            ending = replace(ending, stop=StopReason.STALE_PRELOAD)
+        self._collector.end(ending, str(root), self._patience())
+        return replace(ending, log=ending.log.replace(f"{root}/", ""))
+
+    def _job(self, root: Path, messages: Path) -> protocol.ProbeJob:
+        task, sweep, policy = self._task, self._sweep, self._sweep.policy
+        on_cpu, count = not sweep.platform.is_real_gpu, task.topology.devices
+        return protocol.ProbeJob(
+            root=str(root),
+            origin=str(sweep.workspace.origin),
+            messages=str(messages),
+            count=count,
+            files={entry.path: file_selection(entry) for entry in self._collector.open_entries},
+            pytest_args=list(policy.pytest_args),
+            gpu_packages=list(policy.gpu_packages),
+            only=None if task.only is None else sorted(task.only),
+            done=[*self._collector.run.tests, *task.skip],
+            record=task.record,
+            replay_counts=[each for each in policy.all_counts if each > 1] if task.replay else [],
+            replayed=list(sweep.durations) if count > policy.counts[0] else [],
+            replay_by=sweep.replay_by if sweep.replay_by > time.monotonic() and not task.as_ranks else None,
+            on_cpu=on_cpu,
+            simulate_gpus=task.simulate_gpus and on_cpu,
+            as_ranks=task.as_ranks,
+            pause_file="" if task.as_ranks else str(self._pause_file),
+            self_test=task.self_test,
+            store=str(sweep.interpreter.store) if Speedup.COMPILED_CODE in task.speedups else "",
+            fork_ranks=Speedup.PRELOAD in task.speedups,
+            fork_per_count=task.serves_forks and not task.as_ranks and not self._batch.server,
+            detect_count_queries=task.detects,
+            track_dependencies=task.record and Speedup.CACHE in task.speedups,
+        )
