@@ -53,17 +53,17 @@ def main() -> int:
         python = [path for path in codebase.paths if path.endswith(".py")]
         scope = dict.fromkeys(path for path in python if not args.matching or _holds(codebase, path, wanted))
         started = time.process_time()
-        suspicions, unchecked = suspect(codebase, None, scope, Policy().counts)
+        evidence, unchecked = suspect(codebase, None, scope, Policy().counts)
         name = source if is_checkout else f"{source} {version(source)}"
         seconds = time.process_time() - started
-        print(f"{name}: {len(scope)} files, {len(suspicions)} findings, {seconds:.0f} s of CPU", flush=True)
-        for suspicion in suspicions:
-            place = suspicion.location
-            copies = f" and {len(suspicion.copies)} copies" if suspicion.copies else ""
-            print(f"  {suspicion.kind} {place}{copies}: {codebase.line(place.path, place.line).strip()}")
+        print(f"{name}: {len(scope)} files, {len(evidence)} findings, {seconds:.0f} s of CPU", flush=True)
+        for found in evidence:
+            place = found.location
+            copies = f" and {len(found.copies)} copies" if found.copies else ""
+            print(f"  {found.kind} {place}{copies}: {codebase.line(place.path, place.line).strip()}")
         for gap in unchecked:
             print(f"  unchecked {gap.what}: {gap.why}")
-        files, findings = files + len(scope), findings + len(suspicions)
+        files, findings = files + len(scope), findings + len(evidence)
     rate = findings * FILES_PER_FINDING / max(files, 1)
     print(f"{findings} findings in {files} files: {rate:.2f} per {FILES_PER_FINDING} files")
     return int(rate >= 1)

@@ -1,4 +1,4 @@
-"""The cache on disk. What cannot be read or written is a miss, and never stops a review."""
+"""A size-limited store on disk. A failed read or write counts as a miss, and never stops a review."""
 
 import hashlib
 import os
@@ -33,7 +33,7 @@ class Folder:
     def read(self, key: str) -> bytes | None:
         file = self._file(key)
         with suppress(OSError, zlib.error):
-            # A test can write here too.
+            # The size is limited because a test can write to this folder too.
             data = (stream := zlib.decompressobj()).decompress(file.read_bytes(), self._limit)
             file.touch()
             return data if stream.eof else None
@@ -47,13 +47,13 @@ class Folder:
             os.replace(draft.name, self._file(key))
 
     def keep(self, data: bytes) -> str:
-        """Stores it under its digest."""
+        """Stores the data under its digest, and returns that key."""
         if self.read(key := digest(data)) != data:
             self.write(key, data)
         return key
 
     def prune(self) -> None:
-        """The least recently used go first."""
+        """Deletes the least recently used files until the rest fit the limit."""
         with suppress(OSError):
             files = [(file.stat(), file) for file in self._path.iterdir()]
             room = self._limit

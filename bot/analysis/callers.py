@@ -1,7 +1,6 @@
-"""Which functions can lead to a changed one.
+"""Finds the functions that can lead to a changed one, by following names through the code that ran.
 
-A test that calls a cached function runs none of its body, so what it was seen to run is not enough. Names are
-followed as well, through the code that ran in any test.
+What a test was seen to run is not enough: a call to a memoised function runs none of its body.
 """
 
 import ast
@@ -10,13 +9,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from bot.analysis.spans import span
-from bot.analysis.syntax import Def, run_on_import
+from bot.analysis.syntax import Def, last_name, nodes_of, run_on_import
 from bot.probe.names import is_test_code
 
 # A file, and the first line of a function in it.
 Start = tuple[str, int]
 
-# Any other decorator may have put the function where no name leads to it.
+# Any other decorator may register the function where no name leads to it.
 _PLAIN_DECORATOR = re.compile(
     r"(\w+\.)*(partial\((\w+\.)*)?"
     r"(p?jit|pmap|vmap|shard_map|no_grad|fixture|(static|class)method|(lru_)?cache|contextmanager)\b"
@@ -29,7 +28,7 @@ class _Callee:
     name: str
     mentions: frozenset[str]
     is_test: bool
-    # Its effects, or the ways to it, cannot be followed by name.
+    # Its effects or its callers cannot be followed by name.
     escapes: bool
 
 
@@ -48,14 +47,12 @@ class Callers:
         return start in self._nodes and self._nodes[start].is_test
 
     def leading_to(self, changed: Collection[Start]) -> set[Start] | None:
-        """With those themselves. None if any test may depend on them."""
+        """Returns the changed functions and all their callers, or None if any test may depend on them."""
         due = [self._nodes[start] for start in changed]
-        found = set(changed)
+        found, functions = set(changed), self._nodes.values()
         for node in due:
-            callers = [
-                each for each in self._nodes.values() if node.name in each.mentions and each is not node
-            ]
-            # One that nothing names is a hook, or was called in a way that does not show.
+            callers = [each for each in functions if node.name in each.mentions and each is not node]
+            # A function that nothing names is a hook, or is called in some hidden way.
             if node.escapes or node.name in self._on_import or not (callers or node.is_test):
                 return None
             due += [each for each in callers if each.start not in found]
@@ -67,21 +64,15 @@ def _describe(start: Start, function: Def) -> _Callee:
     nodes = list(ast.walk(function))
     is_test = function.name.startswith("test") and is_test_code(start[0])
     is_registered = not all(_PLAIN_DECORATOR.match(ast.unparse(each)) for each in function.decorator_list)
-    return _Callee(
-        start=start,
-        name=function.name,
-        # A test names its fixtures as parameters.
-        mentions=frozenset([*_mentions(nodes), *(node.arg for node in nodes if isinstance(node, ast.arg))]),
-        is_test=is_test,
-        escapes=(is_registered and not is_test)
-        or function.name.startswith(("__", "pytest_"))
-        or any(isinstance(node, ast.Global) for node in nodes),
-    )
+    is_special = function.name.startswith(("__", "pytest_")) or bool(nodes_of(ast.Global, function))
+    # A test names its fixtures as parameters.
+    mentions = frozenset([*_mentions(nodes), *(node.arg for node in nodes if isinstance(node, ast.arg))])
+    return _Callee(start, function.name, mentions, is_test, is_special or (is_registered and not is_test))
 
 
 def _without_exports(nodes: list[ast.AST]) -> Iterator[ast.AST]:
     lists = (
-        node for node in nodes if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "__all__"
+        each for each in nodes if isinstance(each, ast.Assign) and last_name(each.targets[0]) == "__all__"
     )
     exported = {each for node in lists for each in ast.walk(node)}
     return (node for node in nodes if node not in exported)

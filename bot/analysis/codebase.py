@@ -41,7 +41,7 @@ class Codebase:
         self._lines = lru_cache(maxsize=16)(lambda path: self.read(path).splitlines())
 
     def shared(self, make: "Callable[[Codebase], _T]") -> _T:
-        """The one `Projects`, `Modules` or `Program` of these files, with all that it has worked out."""
+        """Builds an object for these files once, such as their `Program`, and returns it to every caller."""
         if make not in self._shared:
             self._shared[make] = make(self)
         return cast(_T, self._shared[make])
@@ -67,18 +67,17 @@ class Codebase:
 
     @property
     def links(self) -> set[str]:
-        """The Python files that are symbolic links, which trying to read them has shown."""
         _ = self.sources
         return {path for path in self._links & self.paths if path.endswith(".py")}
 
     def read(self, path: str) -> bytes:
-        """A Python file is read once, so that its stamp is that of its tree though someone edits it."""
+        """Returns a file's bytes. A Python file is read only once, so an edit during a check is not seen."""
         if path not in self._contents and path.endswith(".py"):
             self._contents[path] = self._from_disk(path)
         return self._contents[path] if path in self._contents else self._from_disk(path)
 
     def stamp(self, path: str) -> str:
-        """It changes with the file's contents, and is empty if there are none."""
+        """A hash of the file's contents. Empty if the file is missing or unreadable."""
         if path not in self._stamps:
             self._stamps[path] = ""
             with suppress(Unreadable):
@@ -108,7 +107,7 @@ class Codebase:
             raise Unreadable("no file can have such a name") from None
 
     def tree(self, path: str) -> ast.Module:
-        """Other codebases may hold the same tree: never change it."""
+        """Parses a file. The tree is shared, and must not be modified."""
         if path not in self._trees:
             try:
                 self._trees[path], is_exact = parse(self.read(path))
@@ -122,7 +121,7 @@ class Codebase:
         return tree
 
     def exact_tree(self, path: str) -> ast.Module:
-        """For telling whether code has changed, which a tree without its type parameters cannot."""
+        """Like `tree`, but refuses a file whose newer syntax was rewritten, as that can hide a change."""
         tree = Codebase.tree(self, path)
         if path in self._rewritten:
             raise Unreadable("its syntax is newer than ranksweep's own Python")
@@ -181,7 +180,6 @@ class BaseCodebase(Codebase):
         return self.head.paths - self._old_paths.keys() | self.restored
 
     def old_path(self, path: str) -> str | None:
-        """What the base calls a file of the working tree; None if the file is new."""
         return self._old_paths.get(path, path)
 
     def read(self, path: str) -> bytes:

@@ -48,7 +48,7 @@ def _tracked(root: Path, base: str, index: Path) -> Iterator[ChangedFile]:
 
 
 def _patches(root: Path, base: str, index: Path) -> dict[str, bytes]:
-    """Of the Python files that were edited in place, by git's heading, which quotes unusual names."""
+    """Diffs all Python files that were edited in place with one call. The keys are git's headings."""
     edited = ("--no-renames", "--diff-filter=M", "--src-prefix=a/", "--dst-prefix=b/")
     whole = git(root, *_DIFF, *_CHANGED_LINES_ONLY, *edited, base, "--", "*.py", index=index)
     parts = (part.partition(b"\n") for part in (b"\n" + whole).split(b"\ndiff --git ")[1:])

@@ -1,4 +1,4 @@
-"""Arithmetic on paths as git gives them: relative to the repository's root, which is ``."""
+"""Operations on paths as git gives them: relative to the repository's root, which is the empty string."""
 
 import posixpath
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Questions to git. None of them writes to the repository."""
+"""Read-only queries to git."""
 
 import io
 import os
@@ -27,7 +27,7 @@ def git(folder: Path, *args: str, index: Path | None = None, given: bytes = b"")
 
 
 def git_line(folder: Path, *args: str) -> str | None:
-    """The answer to a question that may have none."""
+    """Returns a command's one line of output, or None if the command fails."""
     try:
         return os.fsdecode(git(folder, *args)).removesuffix("\n")
     except GitError:
@@ -35,13 +35,12 @@ def git_line(folder: Path, *args: str) -> str | None:
 
 
 def git_names(folder: Path, *args: str, index: Path | None = None) -> list[str]:
-    """The fields of a command that was given `-z`."""
     return os.fsdecode(git(folder, *args, index=index)).split("\0")[:-1]
 
 
 @contextmanager
 def spare_index(root: Path) -> Iterator[Path]:
-    """A copy of the index, for `git diff`: it rewrites the one it reads, whatever GIT_OPTIONAL_LOCKS says."""
+    """Yields a copy of the index. `git diff` rewrites the one it reads, whatever GIT_OPTIONAL_LOCKS says."""
     original = root / os.fsdecode(git(root, "rev-parse", "--git-path", "index")).removesuffix("\n")
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "index")
@@ -52,7 +51,7 @@ def spare_index(root: Path) -> Iterator[Path]:
 
 
 def untracked_names(root: Path) -> list[str]:
-    """Files that git neither tracks nor ignores, less virtual environments that lack an ignore rule."""
+    """Lists the files that git neither tracks nor ignores, apart from those in virtual environments."""
     names = git_names(root, "ls-files", "-z", "--others", "--exclude-standard")
     environments = tuple(name.removesuffix("pyvenv.cfg") for name in names if name.endswith("/pyvenv.cfg"))
     return [name for name in names if not name.startswith(environments)]
@@ -70,7 +69,7 @@ def commit(root: Path, ref: str) -> str | None:
 
 
 def blobs(root: Path, commit: str, paths: Iterable[str]) -> dict[str, bytes]:
-    """Many files of a commit in one call. A name with a line break is left out, as is what git lacks."""
+    """Reads many files of a commit in one call. Missing files and names with a line break are left out."""
     asked = [path for path in paths if "\n" not in path and "\r" not in path]
     names = b"".join(os.fsencode(f"{commit}:{path}\n") for path in asked)
     answer = io.BytesIO(git(root, "cat-file", "--batch=%(objecttype) %(objectsize)", given=names))
@@ -84,7 +83,7 @@ def blobs(root: Path, commit: str, paths: Iterable[str]) -> dict[str, bytes]:
 
 
 def find_base(root: Path, ref: str | None) -> str | None:
-    """Where this branch left `ref`, or the default branch. None if there is no such branch."""
+    """Finds the commit where this branch left `ref` or, by default, the default branch if there is one."""
     if ref is not None:
         tip = commit(root, ref)
         if tip is None:
@@ -93,7 +92,7 @@ def find_base(root: Path, ref: str | None) -> str | None:
         return git_line(root, "merge-base", tip, "HEAD") or tip
     names = "".join(f"{name}^{{commit}}\n" for name in ("HEAD", *_DEFAULT_BRANCHES)).encode()
     head, *tips = git(root, "cat-file", "--batch-check=%(objectname)", given=names).decode().splitlines()
-    # A name that git does not know is answered with words.
+    # For an unknown name git prints "<name> missing".
     for tip in filter(str.isalnum, tips):
         if base := tip if tip == head else git_line(root, "merge-base", tip, "HEAD"):
             return base

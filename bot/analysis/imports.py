@@ -1,7 +1,4 @@
-"""The modules that a file imports.
-
-The text is scanned rather than parsed: that is many times faster, and it works on syntax newer than ours.
-"""
+"""Finds the modules that a file imports. It scans the text, which is many times faster than parsing it."""
 
 import re
 from collections.abc import Iterator
@@ -33,7 +30,7 @@ _TOKEN = re.compile(
 _STEP = re.compile(rf"{_TOKEN.pattern} | \w++ | [\s\S]", re.VERBOSE)
 _IMPORT = re.compile(r"import(?![a-np-z])")
 _WORD = re.compile(rf"{_IMPORT.pattern}|pytest_plugins")
-# Code, comments and whole strings. It stops at a string that is still open where it is told to end.
+# Skips code, comments and whole strings. It stops before a string that is not closed within the range.
 _PASS = re.compile(
     r"""(?:
       [^\#"']++ | \#.*
@@ -61,7 +58,7 @@ def imports(content: bytes) -> set[Import]:
 
 
 def import_texts(content: bytes) -> Iterator[str]:
-    """The statements and calls that load modules. Files have many of them in common."""
+    """Yields the text of each statement or call that loads a module. Equal texts are then parsed once."""
     text = content.decode("utf-8-sig", "replace")
     text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
     find = _WORD.search if "pytest_plugins" in text else _IMPORT.search
@@ -77,7 +74,7 @@ def import_texts(content: bytes) -> Iterator[str]:
             yield from filter(None, plain[0].split("\n"))
             at = plain.end()
             continue
-        # A search could run far ahead.
+        # Step token by token, as a search could run far ahead.
         while at < word.end():
             token = _STEP.match(text, at)
             if token and token.lastgroup:
@@ -92,9 +89,8 @@ def loaded_by(text: str) -> frozenset[Import]:
 
 @lru_cache(maxsize=2**14)
 def with_packages(dotted: str) -> frozenset[Import]:
-    """A module and the packages that load before it."""
     level = len(dotted) - len(dotted.lstrip("."))
-    # No file lies deeper than this, and the prefixes of an endless name would fill the memory.
+    # The depth is limited, as the prefixes of an endless name would fill the memory.
     parts = dotted.strip(".").split(".")[:64]
     return frozenset(Import(name, level) for name in accumulate(parts, "{}.{}".format))
 

@@ -1,4 +1,4 @@
-"""What earlier checks learnt by reading the code. It is kept as JSON, under all that it rests on."""
+"""Keeps results of static analysis between checks, as JSON. A key must hold all that a result depends on."""
 
 import json
 import sys
@@ -20,8 +20,6 @@ _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 class Memo:
-    """With no folder it keeps nothing."""
-
     def __init__(self, folder: Folder | None = None) -> None:
         self._folder, self._has_grown = folder, False
 
@@ -57,7 +55,7 @@ class Memo:
 
 @cache
 def _version() -> str:
-    """Another release, an edit of this one, or another parser starts afresh."""
+    """Hashes Python's version and the analysis code, so that a change to either starts an empty cache."""
     folders = (Path(__file__).parents[1] / name for name in ("analysis", "selection", "rules"))
     files = sorted(file for folder in folders for file in folder.rglob("*.py"))
     return digest(b"\0".join([sys.version.encode(), *map(Path.read_bytes, files)]))

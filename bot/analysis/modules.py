@@ -9,7 +9,7 @@ from bot.analysis.codebase import Codebase, Unreadable
 from bot.analysis.folders import above, basename, is_within, join, parent, steps_between
 from bot.analysis.projects import Projects
 
-# Lower is likelier to come first on `sys.path`.
+# A lower priority is likelier to come first on `sys.path`.
 _Priority = tuple[int, ...]
 _OWN_FOLDER, _DECLARED, _GUESSED = range(3)
 
@@ -38,7 +38,7 @@ class Modules:
         if level:
             return self._relative(importer, parts, level)
         candidates = self._candidates(*parts) if parts else []
-        # Most imports: there is nothing to rank.
+        # Most imports have one candidate.
         if len(candidates) == 1 and candidates[0][0] in self._search_path(parent(importer)):
             return candidates[0][2]
         found = self._absolute(importer, parts) if candidates else None
@@ -77,7 +77,7 @@ class Modules:
         return priority, path
 
     def _find_candidates(self, *parts: str) -> list[tuple[str, bool, str]]:
-        """Each file that a dotted name could load, after the folder from which it would."""
+        """Lists the files that a dotted name could load, as (root folder, is not a package, path)."""
         tail = "/" + "/".join(parts)
         stems = (("/" + _without_suffix(path), path) for path in self._by_name.get(parts[-1], ()))
         return [
@@ -87,7 +87,7 @@ class Modules:
         ]
 
     def _priority(self, importer: str, root: str, top_name: str, path: str) -> _Priority | None:
-        """How likely `root` is on the importer's `sys.path`; None if it is not."""
+        """Ranks `root` as an entry of the importer's `sys.path`. None if it cannot be one."""
         declared = self._search_path(parent(importer))
         if top_name in sys.stdlib_module_names:
             return (_DECLARED, declared.index(root)) if root in declared else None

@@ -120,5 +120,4 @@ def _older_field(field: bytes, quote: bytes) -> bytes:
 
 
 def _blanked(text: bytes) -> bytes:
-    """Spaces in place of the text, with each line continued by a backslash."""
     return b"\\\n".join(b" " * len(line) for line in text.split(b"\n"))

@@ -149,7 +149,6 @@ def _hunk_range(header: re.Match[bytes]) -> HunkRange:
 
 
 def _common_lines(these: list[bytes], those: list[bytes]) -> int:
-    """Counts the equal lines that both begin with."""
     return sum(takewhile(bool, map(operator.eq, these, those)))
 
 

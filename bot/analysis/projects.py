@@ -5,7 +5,14 @@ from functools import cache, cached_property
 
 from bot.analysis.codebase import Codebase, Unreadable
 from bot.analysis.folders import above, basename, is_within, join, parent
-from bot.analysis.pytest_settings import CONFIG_NAMES, Options, Settings, flag_values, read_options, settle
+from bot.analysis.pytest_settings import (
+    CONFIG_NAMES,
+    Options,
+    Settings,
+    flag_values,
+    read_options,
+    with_overrides,
+)
 
 _TEST_FOLDERS = frozenset({"tests", "test"})
 
@@ -27,7 +34,7 @@ class Projects:
 
     @cached_property
     def test_files(self) -> frozenset[str]:
-        """By name alone; some may be ignored."""
+        """The files that are named like tests. pytest may still be told to ignore some."""
         return frozenset(filter(self.is_test_file, self.codebase.paths))
 
     def is_test_file(self, path: str) -> bool:
@@ -62,7 +69,7 @@ class Projects:
         beside_tests = any(join(folder, name) in self.folders for name in _TEST_FOLDERS)
         if has("requirements.txt") and beside_tests and not has("../__init__.py"):
             return True
-        # An ini file among the tests configures them; the code that they import is still above.
+        # An ini file among the tests configures them, but the project that they test is further up.
         among_tests = not _TEST_FOLDERS.isdisjoint(folder.split("/"))
         return not among_tests and (has("setup.cfg") or self._config(folder) is not None)
 
@@ -70,7 +77,7 @@ class Projects:
         given = flag_values(self._pytest_args, "-c", "--config-file")
         nearest = next(filter(None, map(self._config, (folder, *above(folder)))), None)
         source = join(self._project(folder), given[-1]) if given else nearest
-        return settle((source and self._options(source)) or {}, source, self._pytest_args)
+        return with_overrides((source and self._options(source)) or {}, source, self._pytest_args)
 
     def _find_config(self, folder: str) -> str | None:
         files = (join(folder, name) for name in CONFIG_NAMES)

@@ -12,14 +12,8 @@ from bot.analysis.folders import basename, parent
 
 # In pytest's order: the first of a folder's files that holds settings wins.
 CONFIG_NAMES = (
-    "pytest.toml",
-    ".pytest.toml",
-    "pytest.ini",
-    ".pytest.ini",
-    "pyproject.toml",
-    "tox.ini",
-    "setup.cfg",
-)
+    "pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg",
+)  # fmt: skip
 _DEFAULTS = {
     "python_files": "test_*.py *_test.py",
     "python_classes": "Test",
@@ -71,17 +65,15 @@ class Settings:
         return _has_prefix_or_matches(name, self.option("python_functions"))
 
 
-def settle(options: Options, source: str | None, arguments: Sequence[str]) -> Settings:
-    """The settings once `-o name=value` has had its say."""
+def with_overrides(options: Options, source: str | None, arguments: Sequence[str]) -> Settings:
     overrides = Settings(options, source, tuple(arguments)).flag("-o", "--override-ini")
     pairs = (override.partition("=") for override in overrides)
-    return Settings(
-        {**options, **{name: _words(value) for name, _, value in pairs}}, source, tuple(arguments)
-    )
+    options = {**options, **{name: _words(value) for name, _, value in pairs}}
+    return Settings(options, source, tuple(arguments))
 
 
 def read_options(path: str, content: bytes) -> Options | None:
-    """None if the file is not pytest's. One that does not parse gives no options: pytest will say why."""
+    """Reads a config file. None if it has nothing for pytest; empty if it is broken, which pytest reports."""
     name = basename(path)
     try:
         text = content.decode("utf-8-sig")
@@ -107,7 +99,7 @@ def flag_values(arguments: Sequence[str], *spellings: str) -> list[str]:
 
 
 def matches(path: str, glob: str) -> bool:
-    """A pattern of `python_files` or `norecursedirs`: for the name, or with a slash for the path's end."""
+    """Tests a `python_files` or `norecursedirs` pattern: to the name or, with a slash, to the path's end."""
     return fnmatchcase(f"/{path}", f"*/{glob}") if "/" in glob else fnmatchcase(basename(path), glob)
 
 

@@ -122,7 +122,6 @@ class Resolver:
                     break
 
     def member(self, classes: Sequence[ClassRef], name: str) -> tuple[ClassRef, Definition] | None:
-        """Finds the first of the classes that defines an attribute, and that definition."""
         for owner in classes:
             self._lookups.add((owner.path, name))
             for found in reversed(self.names_in(owner).get(name, ())):
@@ -131,7 +130,6 @@ class Resolver:
         return None
 
     def ancestry(self, cls: ClassRef) -> list[ClassRef]:
-        """The class, followed by those of its ancestors that the project defines."""
         if cls not in self._ancestries:
             found = [cls]
             with self.recording() as lookups:
@@ -167,7 +165,6 @@ class Resolver:
 
 
 def bound_by(path: str, node: ast.AST) -> Iterator[tuple[str, Bound]]:
-    """Yields each name that a statement binds, with what it is bound to."""
     match node:
         case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
             yield node.name, Definition(path, node)

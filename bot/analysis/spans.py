@@ -1,4 +1,4 @@
-"""Which lines belong together, and which of them a change touched."""
+"""Maps between lines, the statements that hold them, and the lines that a change touched."""
 
 import ast
 from bisect import bisect_left
@@ -11,14 +11,14 @@ _BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
 
 
 def span(node: ast.stmt | ast.expr) -> range:
-    """Its lines, decorators included."""
+    """The node's lines, decorators included."""
     decorators = getattr(node, "decorator_list", None)
     first = decorators[0].lineno if decorators else node.lineno
     return range(first, (node.end_lineno or node.lineno) + 1)
 
 
 def all_statements(tree: ast.Module) -> list[ast.AST]:
-    """In the order of `ast.walk`, which would also go through every expression."""
+    """Like `ast.walk`, but faster, as it does not enter expressions."""
     found: list[ast.AST] = [tree]
     for node in found:
         for block in _BLOCKS:
@@ -27,7 +27,7 @@ def all_statements(tree: ast.Module) -> list[ast.AST]:
 
 
 def statements_around(tree: ast.Module, line: int) -> Iterator[ast.stmt]:
-    """Outermost first."""
+    """Yields the statements that hold the line, outermost first."""
     queue: list[ast.AST] = [tree]
     for node in queue:
         for block in (getattr(node, name, ()) for name in _BLOCKS):
@@ -42,7 +42,6 @@ def statements_around(tree: ast.Module, line: int) -> Iterator[ast.stmt]:
 
 
 def def_around(tree: ast.Module, line: int) -> Def | None:
-    """The innermost."""
     return next((node for node in [*statements_around(tree, line)][::-1] if isinstance(node, Def)), None)
 
 

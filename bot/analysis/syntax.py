@@ -38,6 +38,17 @@ def nodes_of(kind: type[_Node], root: ast.AST) -> list[_Node]:
     return [node for node in ast.walk(root) if isinstance(node, kind)]
 
 
+def assigned_to(name: str, root: ast.AST) -> list[ast.expr]:
+    return [each.value for each in nodes_of(ast.Assign, root) if last_name(each.targets[0]) == name]
+
+
+def defaults_of(spec: ast.arguments) -> dict[str, ast.expr | None]:
+    """Maps each parameter, in order, to its default."""
+    plain = [*spec.posonlyargs, *spec.args]
+    defaults = [*[None] * (len(plain) - len(spec.defaults)), *spec.defaults, *spec.kw_defaults]
+    return {each.arg: default for each, default in zip([*plain, *spec.kwonlyargs], defaults, strict=True)}
+
+
 def walk_except(roots: Iterable[ast.AST], is_skipped: Callable[[ast.AST], bool]) -> list[ast.AST]:
     """Like `ast.walk`, but leaves out the skipped nodes and everything inside them."""
     found = [root for root in roots if not is_skipped(root)]
@@ -47,7 +58,6 @@ def walk_except(roots: Iterable[ast.AST], is_skipped: Callable[[ast.AST], bool])
 
 
 def run_on_import(tree: ast.Module) -> list[ast.AST]:
-    """All nodes outside the bodies of functions."""
     found: list[ast.AST] = [tree]
     for node in found:
         body = node.body if isinstance(node, Def) else ()

@@ -1,6 +1,6 @@
-"""Whose fault it is when a library splits what a test gives it, and the size does not divide.
+"""Decides whether the library or the test is at fault when the library splits a test's data unevenly.
 
-A rounder size in the test passes either way, so no run can tell. The code has to.
+A rounder size makes the test pass either way, so this is read from the code and not from a run.
 """
 
 import ast
@@ -20,20 +20,21 @@ from bot.model import Kind, Location
 from bot.probe.names import words
 from bot.rules.frameworks import COUNT_QUERIES, DEVICE_LISTINGS
 
+_ALL_DEVICES = (*COUNT_QUERIES, *DEVICE_LISTINGS)
 _CUTS = ("array_split", "tensor_split", "chunk", "batched")
 
 
 @dataclass(frozen=True)
 class Blame:
-    """The library takes all devices, and nobody has asked it to or said which sizes it needs."""
+    """A library that uses all devices without being asked to, and does not say which sizes it needs."""
 
     location: Location
-    # What shows that it is meant to take any size. Without that, either side may be at fault.
+    # Why it seems meant to take any size. If empty, either side may be at fault.
     evidence: str = ""
 
 
 def blame(context: EditContext) -> Blame | None:
-    """None where the size is the business of whoever chose it."""
+    """Returns the library's line, or None if whoever chose the size is responsible."""
     if context.kind is not Kind.INDIVISIBLE or any(context.in_test(at.path) for at in context.trail[-1:]):
         return None
     takers = _taking_all_devices(_library(context))
@@ -44,12 +45,8 @@ def blame(context: EditContext) -> Blame | None:
 
 
 def _taking_all_devices(nodes: Iterable[tuple[SourceFile, ast.expr]]) -> list[Location]:
-    names = (*COUNT_QUERIES, *DEVICE_LISTINGS)
-    return [
-        source.location(node)
-        for source, node in nodes
-        if isinstance(node, ast.Call) and last_name(node) in names
-    ]
+    calls = ((source, node) for source, node in nodes if isinstance(node, ast.Call))
+    return [source.location(node) for source, node in calls if last_name(node) in _ALL_DEVICES]
 
 
 def _library(context: EditContext) -> Iterator[tuple[SourceFile, ast.expr]]:
@@ -57,7 +54,7 @@ def _library(context: EditContext) -> Iterator[tuple[SourceFile, ast.expr]]:
 
 
 def _before_failure(context: EditContext) -> Iterator[tuple[SourceFile, ast.expr]]:
-    """What the library's functions in the traceback have before the failure, the nearest first."""
+    """Yields the expressions that precede the failure in the library's frames, the nearest first."""
     for place in (each for each in reversed(context.trail) if not context.in_test(each.path)):
         source = context.source(place.path)
         if function := def_around(source.tree, place.line):
@@ -67,7 +64,6 @@ def _before_failure(context: EditContext) -> Iterator[tuple[SourceFile, ast.expr
 
 
 def _asks_for_devices(context: EditContext) -> bool:
-    """To skip on too few devices is not to choose a layout."""
     return any(
         (mentions_count(node) or "mesh" in words(last_name(node))) and not is_protected(source, node, context)
         for source, node in context.code.nodes(ast.expr)
@@ -76,7 +72,7 @@ def _asks_for_devices(context: EditContext) -> bool:
 
 
 def _is_refused(context: EditContext) -> bool:
-    """A library that checks the size has told its callers what it needs."""
+    """Whether the library's own check failed, which tells its callers what it needs."""
     for place in context.trail[-1:]:
         match [*statements_around(context.source(place.path).tree, place.line)]:
             case [*_, ast.Raise() | ast.Assert()]:
@@ -87,9 +83,8 @@ def _is_refused(context: EditContext) -> bool:
 
 
 def _evidence(context: EditContext) -> Iterator[str]:
-    given = [
-        each for each in literals(context) if each.value == context.size and context.in_test(each.source.path)
-    ]
+    in_tests = (each for each in literals(context) if context.in_test(each.source.path))
+    given = [each for each in in_tests if each.value == context.size]
     # Another option may have the same value by chance, so it must be a size, and be read on the way.
     read = {last_name(node) for _, node in _before_failure(context)}
     for name in dict.fromkeys(each.name for each in given if each.name in read and each.axis is None):
@@ -104,13 +99,13 @@ def _evidence(context: EditContext) -> Iterator[str]:
 
 
 def _failing_default(name: str, context: EditContext) -> int | None:
-    """Unless the library multiplies it by the count, as it would a size for each device."""
+    """Finds a default that fails at the same counts, unless the library multiplies it by the count."""
     for _, node in _library(context):
         is_product = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult)
         if is_product and name in map(last_name, ast.walk(node)) and mentions_count(node):
             return None
-    parts = (each for each in context.code.parts if isinstance(each.node, Def | ast.ClassDef))
-    defaults = (dict(parameters(each)).get(name) for each in parts if not context.in_test(each.source.path))
+    units = (each for each in context.code.parts if isinstance(each.node, Def | ast.ClassDef))
+    defaults = (dict(parameters(each)).get(name) for each in units if not context.in_test(each.source.path))
     sizes = (integer(each) for each in defaults if each)
     return next((size for size in sizes if size and all(size % count for count in context.failing)), None)
 

@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 from typing import TypeVar
 
 from bot.analysis.spans import span, statements_around
-from bot.analysis.syntax import Def, last_name, nodes_of
+from bot.analysis.syntax import Def, defaults_of, last_name, nodes_of
 from bot.fixes.project import CodeUnit, ProjectFiles
 from bot.fixes.source import SourceFile
 from bot.model import Location
@@ -18,7 +18,7 @@ _Node = TypeVar("_Node", bound=ast.AST)
 
 class ReachedCode:
     def __init__(self, project: ProjectFiles, places: Iterable[Location], ran: bool = True) -> None:
-        """Unless these are all the functions that `ran`, those that they name are taken to run too."""
+        """If `ran` is false, the places are only a start, and every function that they name counts too."""
         self.project, self._ran = project, ran
         ordered = sorted(places, key=lambda place: (not is_test_code(place.path), place.path, place.line))
         parts = list(dict.fromkeys(unit for place in ordered for unit in self._around(place)))
@@ -82,7 +82,7 @@ def _always_run(owner: ast.ClassDef) -> list[ast.stmt]:
 
 
 def _runs_unseen(method: Def) -> bool:
-    """Recording does not wrap these, or sees them only with the first test of their class."""
+    """Whether it may have run unrecorded, as properties, special methods and class set-up do."""
     is_property = any(last_name(each).endswith("property") for each in method.decorator_list)
     return is_property or method.name.lower().startswith(("__", "setup"))
 
@@ -93,13 +93,8 @@ def own_lines(unit: CodeUnit) -> range:
 
 
 def parameters(unit: CodeUnit) -> list[tuple[str, ast.expr | None]]:
-    """Of a function or a dataclass, with their defaults, in the order in which a call gives them."""
     if isinstance(unit.node, ast.ClassDef):
         fields = (each for each in unit.node.body if isinstance(each, ast.AnnAssign))
         return [(last_name(field.target), field.value) for field in fields]
     assert isinstance(unit.node, Def)
-    given = unit.node.args
-    plain = [*given.posonlyargs, *given.args]
-    defaults = [*[None] * (len(plain) - len(given.defaults)), *given.defaults, *given.kw_defaults]
-    pairs = zip([*plain, *given.kwonlyargs], defaults, strict=True)
-    return [(each.arg, default) for each, default in pairs if each.arg not in ("self", "cls")]
+    return [each for each in defaults_of(unit.node.args).items() if each[0] not in ("self", "cls")]

@@ -1,4 +1,4 @@
-"""What the kinds of edit are told about a finding."""
+"""What each kind of edit is told about a finding."""
 
 import ast
 from collections.abc import Collection, Mapping
@@ -26,7 +26,7 @@ class EditContext:
     error: str = ""
     message: str = ""
     trail: tuple[Location, ...] = ()
-    # Empty for a suspicion.
+    # Empty if only a static rule found it.
     failing: tuple[int, ...] = ()
     passing: tuple[int, ...] = ()
     # Where the test is defined.
@@ -34,7 +34,7 @@ class EditContext:
     # The lines that rules point at, and those that the change touched: None stands for a whole file.
     suspected: frozenset[Location] = frozenset()
     changed: Mapping[str, Collection[int] | None] = field(default_factory=dict)
-    # The library is meant to take any size, so no size is the cause.
+    # The library is meant to take any size, so a size is not the cause.
     takes_any_size: bool = False
     # The axis that did not divide.
     axis: int | None = None
@@ -54,6 +54,6 @@ class EditContext:
         return is_test_code(path) or (self.test is not None and path == self.test.path)
 
     def bonus(self, place: Location) -> float:
-        """How much the rules and the diff speak for a line."""
+        """How much to lower an edit's cost because a rule or the diff points at its line."""
         lines = self.changed.get(place.path, ())
         return 5 * (place in self.suspected) + 0.5 * (lines is None or place.line in lines)

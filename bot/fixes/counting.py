@@ -1,4 +1,4 @@
-"""How to write the device count at one place of one file."""
+"""Writes the device count, and any import that it needs, at a given place in a file."""
 
 import ast
 import math
@@ -52,35 +52,27 @@ def count_at(
         if as_rank:
             module = module_at(source, node, world.module)
             return Spelling(f"{module.text}.{world.call}", module.imports)
-    if (
-        api.count_starts_backend
-        and not source.function_of(node)
-        and not _may_start_backend(source, node, context)
-    ):
+    at_import = source.at_import(node)
+    if at_import and api.count_starts_backend and not _may_start_backend(source, node, context):
         return None
-    module, mentions, local = (
-        module_at(source, node, api.package),
-        context.code.mentions,
-        api.local_device_count,
-    )
-    is_local = local and mentions(local) and not mentions(api.device_count.format(api.package).rstrip("()"))
-    return Spelling(
-        f"{module.text}.{local}()" if is_local else api.device_count.format(module.text), module.imports
-    )
+    module, code, local = module_at(source, node, api.package), context.code, api.local_device_count
+    is_local = local and code.mentions(local) and not code.mentions(f"{api.package}.{api.count_queries[0]}")
+    text = f"{module.text}.{local}()" if is_local else api.device_count.format(module.text)
+    return Spelling(text, module.imports)
 
 
 def module_at(source: SourceFile, node: ast.expr | ast.stmt, module: str) -> Spelling:
-    """The name that a module has at this node, with the import that it may need."""
+    """Returns the name that a module has at this node, with the import to add if there is none."""
     function = source.function_of(node)
-    local = (
-        [each for each in scope_statements(function.body) if each.lineno < node.lineno] if function else []
-    )
+    local = [
+        each for each in scope_statements(function.body if function else ()) if each.lineno < node.lineno
+    ]
     earlier = [each for each in source.preamble if function or each.lineno < node.lineno]
     imports = [each for each in (*local, *scope_statements(earlier)) if isinstance(each, ast.Import)]
     for alias in (alias for each in imports for alias in each.names):
         if alias.name == module or (not alias.asname and alias.name.startswith(f"{module}.")):
             return Spelling(alias.asname or module)
-    # Beside the imports of its parts: the project may set variables first, or skip without the package.
+    # Import it next to its submodules: the project may set variables first, or skip without the package.
     line, alone = f"import {module}", [each for each in (*earlier, *local) if source.stands_alone(each)]
     if beside := next((each for each in alone if _imports_from(each, module)), None):
         return Spelling(module, (source.before(beside, line),))
@@ -118,7 +110,7 @@ def _world_size(source: SourceFile, node: ast.expr, api: WorldSizeApi) -> str | 
 
 
 def _may_start_backend(source: SourceFile, node: ast.expr, context: EditContext) -> bool:
-    """At import only the test's own file may, and only if every pin of the project has run by then."""
+    """Whether it is safe to start the backend at import: only in the test's file, after all settings."""
     if context.test is None or source.path != context.test.path:
         return False
     is_earlier = (line < node.lineno and not def_around(source.tree, line) for line in _setting_lines(source))
@@ -127,7 +119,6 @@ def _may_start_backend(source: SourceFile, node: ast.expr, context: EditContext)
 
 @lru_cache(maxsize=256)
 def _is_set_later(project: ProjectFiles, test_file: str) -> bool:
-    """By another file, after this one is imported."""
     folder = parent(test_file)
     conftests = {join(each, "conftest.py") for each in above(test_file)} & project.head.paths
     siblings = {path for path in project.head.paths if parent(path) == folder} - {test_file}

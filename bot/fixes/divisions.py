@@ -1,4 +1,4 @@
-"""The divisions that may have lost data."""
+"""Finds the divisions that may have dropped data, as syntax that an edit can change."""
 
 import ast
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from bot.rules.flow.library import FLOOR_DIVISIONS, FLOORS
 
 _MAX_DIVISIONS = 4
 _ROUNDINGS = FLOORS | {"ceil", "round"}
-# An edit repeats the operands, so they must not use anything up.
+# An edit repeats the operands, so they must have no side effects.
 _HAVE_EFFECTS = {"next", "pop", "popleft", "read", "get_nowait", "recv", "randint"}
 
 
@@ -41,14 +41,13 @@ class DivisionNode:
     @property
     def is_of_one_rank(self) -> bool:
         """Whether the function works out one rank's share, rather than all."""
-        said = (
-            words(each.arg if isinstance(each, ast.arg) else last_name(each)) for each in ast.walk(self.scope)
-        )
+        nodes = ast.walk(self.scope)
+        said = (words(each.arg if isinstance(each, ast.arg) else last_name(each)) for each in nodes)
         return any(name[-1:] in (("rank",), ("id",), ("index",), ("idx",)) for name in said)
 
 
 def divisions(context: EditContext) -> list[DivisionNode]:
-    """Those on the finding's line, then those on the other lines that a replay ran."""
+    """Lists those on the finding's line, then those on the other lines that a replay ran."""
     if context.kind is Kind.DROPPED_TOKENS:
         places = list(dict.fromkeys([context.location, *context.trail]))
     elif context.kind is Kind.FAILS_AT_SCALE and context.error == "AssertionError":
@@ -63,7 +62,7 @@ def divisions(context: EditContext) -> list[DivisionNode]:
 def divisions_at(source: SourceFile, line: int) -> list[DivisionNode]:
     found: list[DivisionNode] = []
     for statement in list(statements_around(source.tree, line))[-1:]:
-        # The outermost comes first, and stands for those within it.
+        # An outer division comes first, and hides those inside it.
         for node in ast.walk(statement):
             if isinstance(node, ast.expr | ast.AugAssign) and node.lineno == line:
                 inner = any(each.node in source.ancestors(node) for each in found)

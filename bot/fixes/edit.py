@@ -1,4 +1,4 @@
-"""A change that may mend a fault."""
+"""A candidate fix, made of one or more steps."""
 
 import ast
 from collections.abc import Iterator
@@ -16,12 +16,12 @@ class EditStep:
 
     location: Location
     splices: tuple[Splice, ...]
-    # What it does, and, where the finding does not say so yet, why this line is the cause.
+    # What it does, and why this line is the cause if the finding does not say so yet.
     summary: str
     reason: str = ""
     caution: str = ""
     imports: tuple[Splice, ...] = ()
-    # It runs as the file is loaded, so it may change the ids of tests, or stop them all.
+    # It runs on import, so it may change the ids of tests or break them all.
     at_import: bool = False
     # It changes what the code computes, so it is offered only when verified.
     needs_proof: bool = False
@@ -36,7 +36,6 @@ class Edit:
 
     @cached_property
     def splices(self) -> frozenset[Splice]:
-        """What tells one edit from another."""
         return frozenset(splice for step in self.steps for splice in (*step.splices, *step.imports))
 
     @property
@@ -57,17 +56,15 @@ class Edit:
 
     @cached_property
     def footprint(self) -> set[tuple[str, int]]:
-        """The characters that it changes or stands before. Imports are left out, as edits can share them."""
+        """The offsets that it changes or inserts at. Imports are left out, as edits can share them."""
         splices = (each for step in self.steps for each in step.splices)
-        return {
-            (each.path, at) for each in splices for at in range(each.start, max(each.end, each.start + 1))
-        }
+        return {(s.path, at) for s in splices for at in range(s.start, max(s.end, s.start + 1))}
 
     def overlaps(self, other: "Edit") -> bool:
         return any(a.overlaps(b) for a in self.splices for b in other.splices)
 
     def smaller(self) -> Iterator["Edit"]:
-        """With one step left out, the last first."""
+        """Yields the edit with each step left out in turn, the last first."""
         if len(self.steps) > 1:
             yield from (replace(self, steps=steps) for steps in combinations(self.steps, len(self.steps) - 1))
 
@@ -82,7 +79,6 @@ def replace_step(
     summary: str = "",
     needs_proof: bool = False,
 ) -> EditStep:
-    """Makes the step that writes `text` in place of an expression."""
     summary = summary or f"write `{text}` for `{source.segment(node)}`"
-    splices, at_import = (source.replacing(node, text),), source.function_of(node) is None
+    splices, at_import = (source.replacing(node, text),), source.at_import(node)
     return EditStep(source.location(node), splices, summary, reason, caution, imports, at_import, needs_proof)

@@ -1,4 +1,4 @@
-"""The fixed numbers in a test's code that may be the size which did not divide, and how likely each is."""
+"""Finds the fixed numbers that may be the size which did not divide, and ranks them."""
 
 import ast
 import re
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from bot.analysis.spans import def_around
-from bot.analysis.syntax import integer, last_name
+from bot.analysis.syntax import defaults_of, integer, last_name
 from bot.fixes.code import parameters
 from bot.fixes.context import EditContext
 from bot.fixes.counting import mentions_count
@@ -38,7 +38,7 @@ class SizeLiteral:
     source: SourceFile
     node: ast.expr
     value: int
-    # What it is given as, or else what the expression around it is assigned to.
+    # The name of the parameter or variable that it goes into.
     name: str
     # Its place in a shape.
     axis: int | None
@@ -51,16 +51,15 @@ class SizeLiteral:
 
 
 def is_about_a_size(context: EditContext, value: int) -> bool:
-    """A project may refuse a size in words of its own. It then names the size."""
+    """Whether the failure may be about this size: it did not divide, or the project's own error quotes it."""
     if context.kind is Kind.FAILS_AT_SCALE and context.error not in _NOT_OF_SIZES:
-        return _fits_counts(context, value) and bool(
-            re.search(rf"(?<![\d.]){value}(?!\.?\d)", context.message)
-        )
+        is_quoted = bool(re.search(rf"(?<![\d.]){value}(?!\.?\d)", context.message))
+        return is_quoted and _fits_counts(context, value)
     return context.kind is Kind.INDIVISIBLE
 
 
 def cost_of(context: EditContext, value: int, name: str, place: Location, in_shape: bool = False) -> float:
-    """Infinite for a number that cannot be the size."""
+    """Scores how unlikely the number is to be the size. Infinite if it cannot be."""
     if not 0 < value <= MAX_SIZE or not is_about_a_size(context, value):
         return float("inf")
     if is_tolerance(name) or is_layout(name) or _NOT_SIZES & set(words(name)[-1:]):
@@ -72,9 +71,8 @@ def cost_of(context: EditContext, value: int, name: str, place: Location, in_sha
         cost = 0
     else:
         # The size may be a product of numbers, a share of one, or one less than it.
-        cost = (
-            2 if size % value == 0 and value > 1 else 3 if value % size == 0 or abs(value - size) == 1 else 5
-        )
+        is_factor, is_near = size % value == 0 and value > 1, value % size == 0 or abs(value - size) == 1
+        cost = 2 if is_factor else 3 if is_near else 5
     cost += 0 if value == size or _fits_counts(context, value) else 2
     cost += 0 if names_a_size(name) else 0.5 if in_shape else 1 if name else 2.5
     return cost + 1.5 * (not is_test_code(place.path)) - context.bonus(place)
@@ -89,12 +87,9 @@ def _fits_counts(context: EditContext, value: int) -> bool:
 
 
 def literals(context: EditContext) -> list[SizeLiteral]:
-    """The likeliest first."""
     if context.kind not in (Kind.INDIVISIBLE, Kind.FAILS_AT_SCALE):
         return []
-    found = (
-        each for source, node in context.code.nodes(ast.expr) for each in _literal(source, node, context)
-    )
+    found = (each for pair in context.code.nodes(ast.expr) for each in _literal(*pair, context))
     return sorted((each for each in found if each.cost <= MAX_COST), key=lambda each: each.cost)
 
 
@@ -138,7 +133,7 @@ def range_start(source: SourceFile, node: ast.expr) -> float | None:
 
 
 def _role(source: SourceFile, node: ast.expr, context: EditContext) -> tuple[str, int | None] | None:
-    """Its name and its axis. None where a number is no size, as in `x + 1`, `x[0]` or `2 * devices`."""
+    """Returns the number's name and axis. None if it is no size, as in `x + 1`, `x[0]` or `2 * devices`."""
     if column := column_of(source, node):
         return column.name, column.axis
     axis = None
@@ -186,7 +181,6 @@ def _argument(
 
 
 def name_given(source: SourceFile, parent: ast.AST, node: ast.expr) -> str | None:
-    """The name under which `parent` takes the value."""
     match parent:
         case ast.keyword(arg="default", value=_) if isinstance(call := source.parents[parent], ast.Call):
             flags = [str(each.value) for each in call.args if isinstance(each, ast.Constant)]
@@ -200,10 +194,8 @@ def name_given(source: SourceFile, parent: ast.AST, node: ast.expr) -> str | Non
         case ast.Dict(keys=keys, values=values) if node in values:
             written = keys[values.index(node)]
             return str(written.value) if isinstance(written, ast.Constant) else ""
-        case ast.arguments(defaults=defaults) if node in defaults:
-            return [*parent.posonlyargs, *parent.args][defaults.index(node) - len(defaults)].arg
         case ast.arguments():
-            return parent.kwonlyargs[parent.kw_defaults.index(node)].arg
+            return next(name for name, default in defaults_of(parent).items() if default is node)
         case ast.For(target=target) | ast.comprehension(target=target):
             return last_name(target)
         case ast.Return() | ast.Yield():

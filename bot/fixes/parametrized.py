@@ -1,4 +1,4 @@
-"""The values that a decorator gives to one parameter of a test."""
+"""Finds the values that a decorator gives to one parameter of a test."""
 
 import ast
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ class Column:
 
 
 def column_of(source: SourceFile, node: ast.expr) -> Column | None:
-    """The numbers in the same place as this one in each case."""
+    """Finds the numbers that have the same position as this one in the other cases."""
     function = source.statement_of(node)
     call = next((each for each in source.ancestors(node) if isinstance(each, ast.Call)), None)
     if not isinstance(function, Def | ast.ClassDef) or call is None or call not in function.decorator_list:

@@ -7,7 +7,7 @@ from functools import cache
 
 from bot.analysis.codebase import Codebase
 from bot.analysis.patch import unified
-from bot.analysis.resolver import ClassRef, Definition, Resolver
+from bot.analysis.resolver import ClassRef, Resolver
 from bot.analysis.syntax import Def, dotted_name
 from bot.fixes.source import SourceFile, Splice
 
@@ -40,7 +40,6 @@ class ProjectFiles:
                 yield CodeUnit(home, home.statement_of(node))
 
     def _uses(self, unit: CodeUnit) -> list[CodeUnit]:
-        """The constants, functions and classes that the unit names, with its own class and methods."""
         source, node = unit.source, unit.node
         heads = [*node.bases, *node.decorator_list] if isinstance(node, ast.ClassDef) else [node]
         names = dict.fromkeys(dotted_name(each) for head in heads for each in ast.walk(head))
@@ -48,10 +47,9 @@ class ProjectFiles:
         if owner := next((each for each in source.ancestors(node) if isinstance(each, ast.ClassDef)), None):
             members = self._resolver.names_in(ClassRef(source.path, owner))
             own = (name[1] for name in names if name[1:] and name[0] in ("self", "cls"))
-            nodes = (
-                each.node for name in own for each in members.get(name, ()) if isinstance(each, Definition)
-            )
+            bound = (each[1] for name in own for each in members.get(name, ()))
             used += [
-                CodeUnit(source, each) for each in (owner, *nodes) if isinstance(each, Def) or each is owner
+                CodeUnit(source, owner),
+                *(CodeUnit(source, each) for each in bound if isinstance(each, Def)),
             ]
         return used

@@ -1,4 +1,4 @@
-"""What no edit may touch: a test's judgement, its skips, and how many devices it uses."""
+"""What no edit may touch: a test's assertions, its skips, and how many devices it uses."""
 
 import ast
 import re
@@ -22,7 +22,7 @@ _LAYOUTS = {"mesh", "parallel", "parallelism", "nprocs", "nproc"}
 
 
 def is_protected(source: SourceFile, node: ast.expr, context: EditContext) -> bool:
-    """An assertion may hold the very call that fails. The inputs of that call are no expectation."""
+    """Whether the node must stay as it is. In an assertion, only inputs of the failing call may change."""
     is_input, child = False, node
     for parent in source.ancestors(node):
         name = last_name(parent) if isinstance(parent, ast.Call) else ""
@@ -62,10 +62,10 @@ def is_tolerance(name: str) -> bool:
 
 
 def is_expectation(name: str) -> bool:
-    """Such a size may follow an input, and is never changed alone."""
+    """Whether it names an expected value, which may change only together with an input."""
     return bool(_EXPECTATIONS & set(words(name)))
 
 
 def is_layout(name: str) -> bool:
-    """Raising another axis of the mesh would leave nothing to split the data over."""
+    """Whether it names a number of devices. Raising one mesh axis would leave none to split the data over."""
     return is_count_name(name) or bool(_LAYOUTS & set(words(name)))

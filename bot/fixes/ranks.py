@@ -21,9 +21,8 @@ def library_functions(context: EditContext) -> list[tuple[SourceFile, Def]]:
 
 def is_collective(node: ast.AST) -> bool:
     """Whether it calls a collective, or a wrapper that is named after one, such as `all_reduce_mean`."""
-    return isinstance(node, ast.Call) and any(
-        f"{last_name(node)}_".startswith(f"{each}_") for each in COLLECTIVES
-    )
+    name = f"{last_name(node)}_"
+    return isinstance(node, ast.Call) and any(name.startswith(f"{each}_") for each in COLLECTIVES)
 
 
 def is_rank(node: ast.AST) -> bool:

@@ -76,7 +76,7 @@ class SourceFile:
         return next(each for each in (node, *self.ancestors(node)) if isinstance(each, ast.stmt))
 
     def function_of(self, node: ast.AST) -> Def | None:
-        """The one whose body holds the node. Decorators and defaults belong to the code around it."""
+        """The function whose body holds the node. Decorators and defaults belong to the outer code."""
         for parent in self.ancestors(node):
             if isinstance(parent, Def) and node in parent.body:
                 return parent
@@ -85,6 +85,9 @@ class SourceFile:
 
     def location(self, node: Placed) -> Location:
         return Location(path=self.path, line=node.lineno)
+
+    def at_import(self, node: ast.AST) -> bool:
+        return self.function_of(node) is None
 
     def line(self, number: int) -> str:
         return self.text[self.line_start(number) : self.line_start(number + 1)]
@@ -117,7 +120,7 @@ class SourceFile:
         return not before.strip() and after[:1] in ("", "#") and not self.text.startswith("elif", start)
 
     def before(self, statement: ast.stmt, *lines: str) -> Splice:
-        """A tab that opens one of the lines stands for the file's own step of indentation."""
+        """Inserts lines before a statement. A leading tab stands for one level of the file's indentation."""
         first = span(statement).start
         # A comment stays with its statement. Those that open the file may name its encoding.
         while first > 3 and self.line(first - 1).lstrip().startswith("#"):
@@ -154,7 +157,7 @@ class SourceFile:
         return text.encode(self._encoding, "backslashreplace")
 
     def original_line(self, splices: Iterable[Splice], line: int) -> int:
-        """Where a line of the edited file was before."""
+        """Maps a line of the edited file back to the original."""
         for splice in sorted({each for each in splices if each.path == self.path}):
             if line > (first := self.line_at(splice.start)):
                 removed = len(_LINE_END.findall(self.text, splice.start, splice.end))
@@ -165,7 +168,6 @@ class SourceFile:
 
 
 def _read_for_editing(head: Codebase, path: str) -> tuple[bytes, str]:
-    """Returns a file's bytes and its encoding."""
     file = os.path.join(head.root, path)
     if path not in head.paths or os.path.realpath(file) != file:
         raise Unreadable("it is not a plain file of the repository")

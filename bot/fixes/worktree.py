@@ -20,12 +20,12 @@ class _Refused(Exception):
 class FixOutcome:
     finding: Finding
     fix: Fix
-    # Why the fix was not applied; nothing if it was.
+    # Why the fix was not applied. Empty if it was.
     refusal: str = ""
 
 
 def apply_fixes(root: Path, findings: Iterable[Finding]) -> list[FixOutcome]:
-    """A fix is applied whole or not at all, and each file is replaced in one step."""
+    """Applies each verified fix whole or not at all, and says what became of every fix."""
     root = root.resolve()
     files: dict[str, list[bytes]] = {}
     accepted: set[LineChange] = set()
@@ -47,9 +47,7 @@ def apply_fixes(root: Path, findings: Iterable[Finding]) -> list[FixOutcome]:
         except _Refused as refusal:
             outcomes.append(FixOutcome(finding, fix, str(refusal)))
     try:
-        _write(
-            root, {change.path: _patched(files[change.path], change.path, accepted) for change in accepted}
-        )
+        _write(root, {each.path: _patched(files[each.path], each.path, accepted) for each in accepted})
     except OSError as error:
         why = f"the files could not be written: {error.strerror}"
         return [FixOutcome(each.finding, each.fix, each.refusal or why) for each in outcomes]
@@ -80,7 +78,7 @@ def _patched(lines: Sequence[bytes], path: str, changes: Iterable[LineChange]) -
 
 
 def _write(root: Path, contents: dict[str, bytes]) -> None:
-    """No file is replaced until all have been written beside their places."""
+    """Writes all files under temporary names first, and only then moves them into place."""
     with ExitStack() as leftovers:
         ready = {}
         for path, content in contents.items():
@@ -92,5 +90,5 @@ def _write(root: Path, contents: dict[str, bytes]) -> None:
             with suppress(PermissionError):
                 os.chown(name, (root / path).stat().st_uid, (root / path).stat().st_gid)
             ready[name] = root / path
-        for name, target in ready.items():
-            os.replace(name, target)
+        for name, destination in ready.items():
+            os.replace(name, destination)

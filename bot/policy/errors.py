@@ -1,4 +1,4 @@
-"""What is wrong with a config, in the words of its author: which key, on which line."""
+"""Explains what is wrong with a config: which key, on which line."""
 
 import difflib
 from collections.abc import Iterator
@@ -14,13 +14,13 @@ _SECTIONS: dict[str, type[Section]] = {"": Policy, "gpu": Gpu, "gpu.pools": Pool
 
 
 def explain(invalid: ValidationError, root: yaml.Node) -> list[tuple[int, str]]:
-    """The first fault of each key, with its line."""
+    """Lists the first error of each key, with its line."""
     first_of_each = {_setting(error)[0]: error for error in reversed(invalid.errors())}
     return sorted(_explain(error, root) for error in first_of_each.values())
 
 
 def _setting(error: ErrorDetails) -> tuple[str, type[Section]]:
-    """The dotted key that a fault is about, and the section that holds it."""
+    """Returns the dotted key that an error is about, and the section that holds it."""
     keys = [step for step in error["loc"] if isinstance(step, str)]
     depth = max(depth for depth in range(len(keys)) if ".".join(keys[:depth]) in _SECTIONS)
     return ".".join(keys[: depth + 1]), _SECTIONS[".".join(keys[:depth])]

@@ -1,4 +1,4 @@
-"""Where a config lies, and what it may not exceed."""
+"""The config's path, and the limits on its size."""
 
 from bot.model import UsageError
 

@@ -1,4 +1,4 @@
-"""From the bytes of a file to a policy, within limits on size and nesting."""
+"""Parses a config, within limits on its size and nesting."""
 
 import yaml
 from pydantic import ValidationError
@@ -46,7 +46,7 @@ def _refuse_blowup(content: bytes, name: str) -> None:
 
 
 def _refuse_repeats(node: yaml.Node, name: str, fold_case: bool = True) -> None:
-    """YAML loaders keep the last of two equal keys and silently lose the first."""
+    """Refuses a key that is set twice. A YAML loader would silently keep the last."""
     for item in node.value if isinstance(node, yaml.SequenceNode) else ():
         _refuse_repeats(item, name)
     seen = set()

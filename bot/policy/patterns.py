@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 
 def matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
-    """Raises ValueError for a pattern that git would not take."""
+    """Builds a test of paths. Raises ValueError for a pattern that git would not accept."""
     if not patterns:
         return lambda path: False
     # Slow to import, and most checks have no patterns.

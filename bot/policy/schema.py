@@ -68,7 +68,7 @@ class Section(Frozen):
     @model_validator(mode="before")
     @classmethod
     def _as_meant(cls, typed: object) -> object:
-        """Keys in any case. A key whose entries are all commented out keeps its default."""
+        """Accepts keys in any case, and drops a key with no value so that it keeps its default."""
         if not isinstance(typed, dict):
             return typed
         given = {plain_key(key): value for key, value in typed.items()}
@@ -90,7 +90,7 @@ def _distinct(entries: tuple[NamedSection, ...]) -> tuple[NamedSection, ...]:
 
 
 class Pool(Named):
-    """Self-hosted runners that are alike."""
+    """A group of identical self-hosted runners."""
 
     runs_on: RunnerLabels
     gpus: Count
@@ -145,7 +145,7 @@ class Policy(Section):
 
     @property
     def probes(self) -> tuple[int, ...]:
-        """The probe counts that lie between the counts and are not among them."""
+        """The `probe_counts` that lie between the counts and are not among them."""
         between = range(self.counts[0], self.counts[-1])
         return tuple(count for count in self.probe_counts if count in between and count not in self.counts)
 

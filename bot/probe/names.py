@@ -1,4 +1,4 @@
-"""What a parameter's or attribute's name says about its role."""
+"""Guesses the role of a value or a file from its name. The probe and the static rules share these answers."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _GROUP = "world|group|parallel|mesh|comm|cp|tp|dp|sp|pp|ep|mp|fsdp"
 _RANK = re.compile(
     rf"(.*_)?(rank|({_UNIT}|{_GROUP}|part|chunk|task|rank)_(id|idx|index))(_in_.*)?|shard|worker|me"
 )
-# These mean a rank or a count only beside a name that leaves no doubt.
+# Weak names: these mean a rank or a count only next to a name that leaves no doubt.
 _WEAK_RANK = re.compile(r"index|idx|i|r|id|pid|part|position|slot|stage|node|host|process|replica")
 _WEAK_COUNT = re.compile(
     r"n|k|count|size|total|(num_|n_)?(parts|chunks|splits|slices|pieces|ways|tasks)|(.*_)?group_size"
@@ -100,12 +100,12 @@ def is_count(name: str, weak: bool = False, may_be_list: bool = False) -> bool:
 
 @cache
 def is_whereabouts(name: str) -> bool:
-    """It says which rank this is, or how it reaches the others."""
+    """Whether it names the rank, or how the rank reaches the others."""
     return is_rank(name) or is_count(name) or bool(_WHEREABOUTS.fullmatch(_snake(name)))
 
 
 def is_bookkeeping(name: str) -> bool:
-    """A result of this name describes the run, and not the data."""
+    """Whether a result of this name describes the run, and not the data."""
     return bool(_PER_RANK.search(_snake(name)))
 
 
@@ -122,7 +122,7 @@ def declares_drop(text: str) -> bool:
 
 
 def admits_loss(docstring: str) -> bool:
-    """Whether it says that a remainder is dropped, and does not deny it. The rules ask the same."""
+    """Whether the docstring says that a remainder is dropped, and does not deny it."""
     said = set(_snake(docstring).split("_"))
     drops = any(word.startswith(("drop", "discard")) for word in said)
     return drops and bool({"remainder", "leftover"} & said) and not {"no", "not", "never", "without"} & said

@@ -63,7 +63,7 @@ def _fix(fix: Fix) -> dict[str, object] | None:
 
 
 def _replacement(change: LineChange) -> dict[str, object]:
-    """Whole lines with their endings. To SARIF, a byte order mark is no part of the first line."""
+    """Replaces whole lines with their endings. In SARIF, a byte order mark is not part of line 1."""
     region = {
         "startLine": change.start,
         "startColumn": 1,

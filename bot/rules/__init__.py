@@ -1,4 +1,4 @@
-"""Static rules: they read the code and run nothing."""
+"""Static rules, which find likely bugs by reading the code."""
 
 from bot.analysis.spans import changed_scope
 from bot.rules.apply import suspect

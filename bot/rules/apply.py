@@ -24,7 +24,7 @@ _COSTLY_TERMS = 100_000
 
 @contextmanager
 def _collecting_seldom() -> Iterator[None]:
-    """At its default pace, the collector spends two fifths of the time going over syntax trees."""
+    """Slows the garbage collector, which would spend two fifths of the time walking syntax trees."""
     pace = gc.get_threshold()
     gc.set_threshold(1_000_000)
     try:
@@ -52,7 +52,7 @@ def suspect(
                 evidence.append(_completed(found, now, introduced))
     if before:
         for path in paths:
-            evidence = [*_left_unfixed(path, now, before), *evidence]
+            evidence = [*_unfixed_copies(path, now, before), *evidence]
     gaps = [Unchecked(what=path, why=now.gaps[path], gap=True) for path in paths if path in now.gaps]
     return _merged(evidence), gaps
 
@@ -87,16 +87,10 @@ def _completed(found: StaticEvidence, scan: CommitScan, introduced: bool | None)
     return replace(found, span=lines, copies=copies, introduced=introduced)
 
 
-def _left_unfixed(path: str, now: CommitScan, before: BaseScan) -> Iterator[StaticEvidence]:
-    """Finds the copies that still have a bug which the change fixed in this file."""
+def _unfixed_copies(path: str, now: CommitScan, before: BaseScan) -> Iterator[StaticEvidence]:
     old_path = before.base.old_path(path)
-    if (
-        old_path is None
-        or old_path not in before.base.restored
-        or (not now.evidence(path) and path in now.gaps)
-    ):
-        return
-    if before.is_clean(old_path):
+    is_unread = not now.evidence(path) and path in now.gaps
+    if old_path is None or old_path not in before.base.restored or is_unread or before.is_clean(old_path):
         return
     if not now.evidence(path) and before.cost(path) > _COSTLY_TERMS and not _may_have_copy(path, now, before):
         return
@@ -127,7 +121,7 @@ def _may_have_copy(path: str, now: CommitScan, before: BaseScan) -> bool:
 
 
 def _merged(evidence: list[StaticEvidence]) -> list[StaticEvidence]:
-    """One for each line and its copies; one that the change brought in stands for the rest."""
+    """Keeps one piece of evidence for each line and its copies, preferring one that the change introduced."""
     kept, seen = [], set()
     for found in sorted(evidence, key=lambda found: not found.introduced):
         if (found.kind, found.location) not in seen:

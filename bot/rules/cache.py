@@ -1,4 +1,4 @@
-"""The functions in which an earlier check found nothing. A lead is never kept: it is found again."""
+"""Remembers between checks which functions are clean, meaning that no rule found anything in them."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence, Set
@@ -10,7 +10,7 @@ from bot.analysis.changes import definition_texts
 from bot.analysis.codebase import BaseCodebase, Codebase
 from bot.analysis.resolver import Lookup, ModuleRef
 from bot.rules.evidence import StaticEvidence
-from bot.rules.flow.program import Program
+from bot.rules.flow import Program
 from bot.rules.flow.terms import FunctionRef
 
 
@@ -26,17 +26,19 @@ FileResults = Mapping[FunctionRef | None, FunctionResult | None]
 
 
 class _Stored(NamedTuple):
-    # Whether `clear` has every function of the file, and its own code.
+    # Whether `clean` has every function of the file, and its top-level code.
     is_complete: bool
-    # Of the file, and of those in which names were looked up.
+    # The hashes of the file and of the files in which names were looked up.
     stamps: dict[str, str]
-    # A name in a file, or with its dots a module that the file imports; then what that was.
+    # Each lookup as (file, name, an import's leading dots or None), then the digest of its result.
     digests: list[tuple[str, str, int | None, str]]
-    # By label: the number of terms, and positions in `answers`.
+    # For each function's label: its number of terms, and its lookups as indexes into `digests`.
     clean: dict[str, tuple[int, list[int]]]
 
 
 class LookupDigests:
+    """Hashes the result of a lookup, to tell whether it is the same in another version of the code."""
+
     def __init__(self, codebase: Codebase) -> None:
         self._codebase = codebase
         self._texts = cache(lambda path: definition_texts(codebase, path) if path in codebase.paths else {})
@@ -51,7 +53,7 @@ class LookupDigests:
 
 
 class FileCache:
-    """Of a file in the working tree. A function stays clear while all that it looked up has the same text."""
+    """The clean functions of one file. Each stays clean while all that it looked up keeps its text."""
 
     def __init__(self, codebase: Codebase, path: str, counts: Sequence[int]) -> None:
         self._codebase, self._path, self._key = codebase, path, ("rules", path, counts)
@@ -62,7 +64,7 @@ class FileCache:
 
     @property
     def is_clean(self) -> bool:
-        """Of the whole file, which then need not be parsed."""
+        """Whether the whole file is clean, in which case it need not be parsed."""
         is_complete = self._stored.is_complete and self._is_unchanged(self._path)
         return is_complete and len(self._still_valid) == len(self._stored.digests)
 
@@ -85,7 +87,7 @@ class FileCache:
                 lookups = sorted(self._own_lookups(function).union(*result.lookups))
                 places = [positions.setdefault(lookup, len(positions)) for lookup in lookups]
                 clean[self._labels[function]] = result.terms, places
-        # To answer again would parse files that have not changed.
+        # Digests that are still valid are reused, as computing them would parse unchanged files.
         known = {lookup: self._stored.digests[at] for at, lookup in self._still_valid.items()}
         digests = [known.get(lookup) or self._row(lookup) for lookup in positions]
         paths = {self._path, *(path for path, _, level, _ in digests if level is None)}
@@ -108,7 +110,6 @@ class FileCache:
 
     @cached_property
     def _still_valid(self) -> dict[int, Lookup]:
-        """The questions that have the same answer now, by position."""
         valid = {}
         for at, (path, name, level, old) in enumerate(self._stored.digests):
             lookup: Lookup = (path, name) if level is None else ModuleRef(path, name, level)
@@ -118,7 +119,6 @@ class FileCache:
 
     @cached_property
     def _labels(self) -> dict[FunctionRef | None, str]:
-        """They stay the same when lines move."""
         labels: dict[FunctionRef | None, str] = {None: ""}
         seen: Counter[str] = Counter()
         for function in self._codebase.shared(Program).functions(self._path):
@@ -128,12 +128,12 @@ class FileCache:
 
 
 class BaseFileCache:
-    """Of a file in the base commit, where nothing changes from push to push."""
+    """The clean functions of one file in the base commit, which stays the same from push to push."""
 
     def __init__(self, base: BaseCodebase, path: str, counts: Sequence[int]) -> None:
         self._base = base
         self._key = "base", base.memo.is_on and base.shared(_contents), base.commit, path, counts
-        # The first lines of the functions that are not known to be clear; 0 for the module's own code.
+        # The first lines of the functions that are not known to be clean. 0 is the top-level code.
         self.open_lines = base.memo.get(self._key, list[int])
 
     def store(self, results: FileResults) -> None:
@@ -144,5 +144,5 @@ class BaseFileCache:
 
 
 def _contents(base: Codebase) -> str:
-    """The commit is not key enough: most of the base is read from the working tree."""
+    """Hashes all sources. The commit alone is no key, as most of the base is read from the working tree."""
     return digest(" ".join(map(base.stamp, base.sources)).encode())

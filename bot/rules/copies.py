@@ -1,4 +1,4 @@
-"""Identical copies of a function: the same name and syntax tree, docstrings and comments aside."""
+"""Finds copies of a function: those with the same name and code, docstrings and comments aside."""
 
 import ast
 import re
@@ -12,14 +12,13 @@ from bot.analysis.codebase import Codebase, Unreadable
 from bot.analysis.spans import def_around
 from bot.analysis.syntax import Def, last_name, walk_except
 from bot.model import Location
-from bot.rules.flow.program import Program
+from bot.rules.flow import Program
 
 _MAX_PARSED = 30
 _DEF = re.compile(rb"def ([\w\x80-\xff]+)")
 
 
 def copies_of(head: Codebase, location: Location) -> tuple[Location, ...]:
-    """The same line in the other copies of the function around it."""
     with suppress(Unreadable):
         if function := def_around(head.tree(location.path), location.line):
             places = places_of(head.shared(Program), function, location.line)
@@ -28,8 +27,8 @@ def copies_of(head: Codebase, location: Location) -> tuple[Location, ...]:
 
 
 def places_of(program: Program, function: Def, line: int) -> Iterator[Location]:
-    """Where the program has this line of this function, which may come from another commit."""
-    # The node that starts nearest above the line stands for it, since comments shift the lines.
+    """Finds this line of this function in each of its copies. The function may come from another commit."""
+    # Comments shift lines, so the line is identified by the last node that starts on or above it.
     starts = [
         (start, -at)
         for at, node in enumerate(_nodes(function))
@@ -43,7 +42,7 @@ def places_of(program: Program, function: Def, line: int) -> Iterator[Location]:
 
 
 def files_with_copies(program: Program, functions: Iterable[Def], outside: str) -> set[str] | None:
-    """The other files with a copy of any of many functions. None if too many would have to be parsed."""
+    """Finds the other files with a copy of any of the functions. None if too many would need parsing."""
     index = program.codebase.shared(_DefIndex)
     alike = {
         function: {*index.files_holding(function.name, _words_below_def(function))} - {outside}
@@ -68,19 +67,21 @@ def _nodes(function: Def) -> list[ast.AST]:
 
 
 def _rarest_names(nodes: Iterable[ast.AST]) -> list[str]:
-    """Long names are rare. They keep a search for `__init__` or `forward` from parsing every file."""
+    """Picks the longest names. They keep a search for `__init__` or `forward` from parsing every file."""
     return sorted(filter(str.isascii, {*map(last_name, nodes)}), key=len, reverse=True)[:8]
 
 
 def _words_below_def(function: Def) -> list[str]:
     nodes = [node for node in _nodes(function) if getattr(node, "lineno", 0) >= function.lineno]
-    # What looks like the next function, and is only a string, would hide the names after it.
+    # A string that holds "def " could end the text that `_DefIndex` searches too early.
     if any("def " in node.value for node in nodes if type(node) is ast.Constant and type(node.value) is str):
         return []
     return _rarest_names(nodes)
 
 
 class _DefIndex:
+    """Finds where functions are defined by scanning the text, with no parsing."""
+
     def __init__(self, codebase: Codebase) -> None:
         self._sources = codebase.sources
         self._files: dict[bytes, list[str]] = defaultdict(list)
@@ -93,7 +94,6 @@ class _DefIndex:
         return self._files.get(name.encode(), ())
 
     def files_holding(self, name: str, words: Sequence[str]) -> list[str]:
-        """The files in which the text from such a `def` to the next one as far in holds all the words."""
         texts = self._texts(name)
         for word in map(str.encode, words):
             texts = [(path, text) for path, text in texts if word in text]
@@ -105,8 +105,7 @@ class _DefIndex:
             content = self._sources[path]
             for found in opening.finditer(content):
                 start = found.start()
-                end = content.find(
-                    b"\n" + content[content.rfind(b"\n", 0, start) + 1 : start] + b"def ", start
-                )
+                margin = content[content.rfind(b"\n", 0, start) + 1 : start]
+                end = content.find(b"\n" + margin + b"def ", start)
                 texts.append((path, content[start : end if end > 0 else None]))
         return texts

@@ -1,8 +1,8 @@
-"""Which terms are counts of devices or ranks, and what a term comes to at a given count."""
+"""Recognises the terms that are a number of devices or ranks."""
 
 from collections.abc import Iterator
 
-from bot.rules.flow.terms import Op, Term, walk
+from bot.rules.flow import Op, Term, walk
 from bot.rules.frameworks import COUNT_QUERIES, DEVICE_LISTINGS, FRAMEWORKS
 from bot.rules.vocabulary import is_count_name, named_as_group, named_as_members, names
 
@@ -10,7 +10,7 @@ _CONVERSIONS = ("array", "asarray", "list", "tuple", "sorted")
 
 
 def measured(term: Term) -> tuple[Term, int | None] | None:
-    """For `len(x)`, `x.shape[1]`, `x.size(1)` or `x.numel()`: the array, and the axis if it is known."""
+    """Returns the array and, if known, the axis of `len(x)`, `x.shape[1]`, `x.size(1)` or `x.numel()`."""
     if term.is_call("len") and term.args:
         return term.args[0], 0
     if term.name in ("size", "numel", "nelement") and term.op in (Op.CALL, Op.ATTRIBUTE) and term.args:
@@ -21,13 +21,12 @@ def measured(term: Term) -> tuple[Term, int | None] | None:
 
 
 def is_all_devices(term: Term) -> bool:
-    while term.is_call(*_CONVERSIONS) and term.args:
-        term = term.args[0]
+    term = term.unwrapped(*_CONVERSIONS)
     return term.is_call(*DEVICE_LISTINGS) and term.dotted.startswith(tuple(FRAMEWORKS))
 
 
 def is_device_count(term: Term) -> bool:
-    """Whether it asks the framework, so that it follows the count of a sweep."""
+    """Whether it asks the framework for the count, and so changes with the count of a sweep."""
     if term.is_call(*COUNT_QUERIES) and isinstance(term.value, str):
         return True
     array, _ = measured(term) or (None, None)
@@ -43,9 +42,7 @@ def is_count(term: Term) -> bool:
     if term.is_call("getenv") and term.args:
         return is_count_name(str(term.args[0].value))
     array, _ = measured(term) or (None, None)
-    return array is not None and (
-        named_as_group(array) or (named_as_members(array) and term.op is not Op.INDEX)
-    )
+    return bool(array and (named_as_group(array) or (named_as_members(array) and term.op is not Op.INDEX)))
 
 
 def arithmetic(term: Term) -> tuple[Term, ...]:

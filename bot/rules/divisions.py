@@ -1,12 +1,11 @@
-"""Floor divisions of a length by a count."""
+"""Finds the floor divisions of a length by a count."""
 
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from bot.rules.counts import arithmetic, counts_in, factors, is_count
-from bot.rules.flow.terms import Op, Term, walk
-from bot.rules.flow.trace import Trace
+from bot.rules.flow import Op, Term, Trace, walk
 from bot.rules.vocabulary import has_word, named_as_members, named_as_position, named_as_rank, named_as_width
 
 
@@ -29,12 +28,16 @@ class Division(NamedTuple):
 
 
 def divisions_by_count(trace: Trace) -> Iterator[Division]:
-    scaled_by_rank = {id(share.site) for term in trace.find(_shares, Op.OPERATOR) for share in _shares(term)}
+    scaled_by_rank = {
+        id(share.site)
+        for term in trace.find(_quotients_times_rank, Op.OPERATOR)
+        for share in _quotients_times_rank(term)
+    }
     by_count = {*trace.find(_counts_under, Op.OPERATOR)}
     for term in trace.find(_divides, Op.OPERATOR):
         length, divisor = term.args
         counts = _counts_under(term) if term in by_count else []
-        # Whatever it is called, what sizes the share of a rank is a count.
+        # A divisor is a count, whatever its name, if the quotient is multiplied by a rank.
         if not counts and id(term.site) in scaled_by_rank:
             counts = [part for part in factors(divisor) if part.op is not Op.CONSTANT]
         if counts:
@@ -52,19 +55,15 @@ def _counts_under(operator: Term) -> list[Term]:
     return counts_in(divisor) or [part for part in factors(divisor) if _counts_members(part)]
 
 
-def _shares(operator: Term) -> list[Term]:
-    """The quotients that it multiplies by a rank."""
+def _quotients_times_rank(operator: Term) -> list[Term]:
     if operator.name != "*":
         return []
-    return [
-        factor
-        for factor, other in (operator.args, operator.args[::-1])
-        if factor.is_operator("//") and any(map(named_as_rank, walk(other, arithmetic)))
-    ]
+    pairs = (operator.args, operator.args[::-1])
+    return [a for a, b in pairs if a.is_operator("//") and any(map(named_as_rank, walk(b, arithmetic)))]
 
 
 def splits_data(division: Division) -> bool:
-    """As opposed to arithmetic on ranks, on the widths of a model, or on the number of batches."""
+    """Whether it divides data, and not ranks, a model's width or a number of batches."""
     length = division.length
     parts = list(walk(length, arithmetic))
     if any(is_count(part) or _is_position(part) for part in parts):
@@ -79,7 +78,7 @@ def constant_factor(term: Term) -> int:
 
 
 def _shaping(term: Term) -> tuple[Term, ...]:
-    """The parts that can have a say in its shape, which the choice of a device has not."""
+    """The parts of a term that can affect its shape, which leaves out the device."""
     if term.is_call("to", "cuda"):
         return term.args[:1]
     device = term.keywords.get("device")

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 from bot.rules.counts import follows_count, is_device_count
-from bot.rules.flow.terms import Op, Term, TermSite
-from bot.rules.flow.trace import Trace
+from bot.rules.flow import Trace
+from bot.rules.flow.terms import CHOICES, Op, Term, TermSite
 
 # A number or a bool; a string for a value of which only the truth is known; None if nothing is known.
 Value = int | str | None
@@ -62,9 +62,8 @@ class Evaluator(ABC):
     def value(self, term: Term, depth: int = 0) -> Value:
         if id(term) not in self._values:
             value = self._compute(term, depth + 1) if depth <= self.max_depth else None
-            self._values[id(term)] = (
-                _TRUTHY if isinstance(value, int) and abs(value) >= _MAX_NUMBER else value
-            )
+            is_huge = isinstance(value, int) and abs(value) >= _MAX_NUMBER
+            self._values[id(term)] = _TRUTHY if is_huge else value
         return self._values[id(term)]
 
     def _compute(self, term: Term, depth: int) -> Value:
@@ -74,7 +73,7 @@ class Evaluator(ABC):
             return given
         if term.op is Op.EITHER and (truth := self.truth(term.args[0], depth)) is not None:
             return self.value(term.args[1 if truth else 2], depth)
-        if term.op in (Op.EITHER, Op.ANY):
+        if term.op in CHOICES:
             return self.undecided(term, depth)
         if term.op in (Op.OPERATOR, Op.CALL) and term.name in _ARITHMETIC:
             numbers = [self.number(arg, depth) for arg in term.args]
@@ -140,9 +139,7 @@ def counts_reaching(trace: Trace, site: TermSite, counts: Sequence[int]) -> list
     def may_skip(conditions: Sequence[Term], at: Evaluator) -> bool:
         return any(map(follows_count, conditions)) if (truth := at.all_hold(conditions)) is None else truth
 
-    return [
-        count
-        for count, at in zip(counts, map(CountEvaluator, counts), strict=True)
-        if all(may_hold(each, at) for each in site.conditions)
-        and not any(may_skip(each, at) for each in skips)
-    ]
+    def reaches(at: Evaluator) -> bool:
+        return all(may_hold(c, at) for c in site.conditions) and not any(may_skip(s, at) for s in skips)
+
+    return [count for count in counts if reaches(CountEvaluator(count))]

@@ -1,4 +1,4 @@
-"""What a rule says about one line."""
+"""What a rule reports about one line."""
 
 from dataclasses import dataclass
 
@@ -13,17 +13,17 @@ class StaticEvidence:
     message: str
     # The innermost def with its decorators, or the statement at module level.
     span: range = range(0)
-    # The fixed size that some count does not divide. None for one that is computed.
+    # The fixed size that some count does not divide. None if the size is computed.
     size: int | None = None
-    # The sentence about a sibling's guard. It is kept apart so that reproduced evidence can reuse it.
+    # A sentence about a guard that sibling code has. A reproduced finding can reuse it.
     sibling: str = ""
     # The same line in the other identical copies of the function.
     copies: tuple[Location, ...] = ()
-    # None with no base. A copy that the change left unfixed counts as introduced.
+    # Whether the change introduced it, or left this copy unfixed. None if there is no base.
     introduced: bool | None = None
-    # The calls that lead from the suspected function to where the harm shows, and that line.
+    # The calls from the suspected function to the line where the harm shows, and that line.
     trail: tuple[Location, ...] = ()
-    # Whether ranks that run the function and its trail would show the fault.
+    # Whether running the function and its trail on several ranks would be sure to show the bug.
     shows_when_run: bool = False
     # The dimension of the array that a mesh splits, where the rule knows it.
     axis: int | None = None
@@ -34,5 +34,5 @@ class StaticEvidence:
 
     @property
     def may_be_zero(self) -> bool:
-        """It is of a computed size that can round down to 0."""
+        """Whether it is about a computed size that can round down to 0."""
         return self.kind is Kind.INDIVISIBLE and self.size is None

@@ -1,4 +1,4 @@
-"""Whether a test itself says that its result depends on the device count."""
+"""Tells whether a test expects its result to depend on the device count."""
 
 from collections.abc import Iterator
 
@@ -7,9 +7,8 @@ from bot.model import Location
 from bot.probe.names import words
 from bot.rules.counts import is_count, measured
 from bot.rules.evaluation import number_at
-from bot.rules.flow.program import Program
-from bot.rules.flow.terms import FunctionRef, Op, Term, walk
-from bot.rules.flow.trace import Trace
+from bot.rules.flow import Program, Trace
+from bot.rules.flow.terms import CHOICES, COLLECTIONS, FunctionRef, Op, Term, walk
 from bot.rules.frameworks import RUN_ON_DEVICES
 
 _CLOSENESS = ("allclose", "isclose", "array_equal", "equal")
@@ -94,7 +93,7 @@ def _from_count(value: Term, trace: Trace, inputs: set[int]) -> bool:
 
 
 def _comes_from_project(term: Term, trace: Trace) -> bool:
-    """As opposed to a function in the test's file that works out what to expect."""
+    """Whether the code under test returned it, and not a function that computes what to expect."""
     if term.origin is None:
         return False
     return _is_under_test(term.origin, trace) or any(part.is_call(*RUN_ON_DEVICES) for part in walk(term))
@@ -107,13 +106,11 @@ def _values_in(term: Term) -> tuple[Term, ...]:
         if term.name in _COMPUTING or term.name in ("arange", "range"):
             return term.args[:1] if term.name in ("min", "max") and term.keywords else term.args
         return term.args[:1] if term.name in _REARRANGING else ()
-    if term.is_operator("*") and (lists := [arg for arg in term.args if arg.op in (Op.TUPLE, Op.MANY)]):
+    if term.is_operator("*") and (lists := [arg for arg in term.args if arg.op in COLLECTIONS]):
         return tuple(lists)
     if term.op is Op.INDEX:
         return term.args[:1]
-    return (
-        term.parts if term.op in (Op.OPERATOR, Op.TUPLE, Op.MANY, Op.EACH, Op.DICT, Op.EITHER, Op.ANY) else ()
-    )
+    return term.parts if term.op in (Op.OPERATOR, Op.EACH, Op.DICT, *COLLECTIONS, *CHOICES) else ()
 
 
 def _is_result(term: Term) -> bool:
@@ -125,12 +122,6 @@ def _is_layout(term: Term) -> bool:
         plain = part.op in (Op.INDEX, Op.TUPLE, Op.MANY) or part.is_call("tuple", "list", "dict", "set")
         return () if part.origin else part.args[:1] if plain else ()
 
-    return any(
-        not part.origin
-        and not is_count(part)
-        and (
-            measured(part) is not None
-            or (part.op in (Op.ATTRIBUTE, Op.CALL) and bool(_LAYOUT & {*words(part.name)}))
-        )
-        for part in walk(term, inner)
-    )
+    parts = [part for part in walk(term, inner) if not part.origin and not is_count(part)]
+    named = (part for part in parts if part.op in (Op.ATTRIBUTE, Op.CALL))
+    return any(map(measured, parts)) or any(_LAYOUT & {*words(part.name)} for part in named)

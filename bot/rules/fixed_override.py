@@ -1,4 +1,4 @@
-"""A fixed size that takes the place of a default that scales with the device count."""
+"""Rule: a fixed size overrides a default that scales with the device count."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,9 +6,7 @@ from bot.model import Kind, on_devices
 from bot.rules.counts import factors, follows_count, is_count, is_device_count
 from bot.rules.evaluation import chosen, counts_reaching, number_at
 from bot.rules.evidence import StaticEvidence
-from bot.rules.flow.program import Program
-from bot.rules.flow.terms import Op, Term, walk
-from bot.rules.flow.trace import Trace
+from bot.rules.flow import Op, Program, Term, Trace, walk
 from bot.rules.frameworks import DEVICE_LISTINGS, TAKE_A_COUNT
 from bot.rules.shapes import shape_of
 from bot.rules.vocabulary import named_as_size
@@ -19,13 +17,13 @@ _LARGE_COUNTS = (256, 1024)
 
 def fixed_override(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
     for term in trace.find(_replaces_scaling, Op.OVERRIDE, Op.EITHER, Op.OPERATOR):
-        if not (pair := _override(term)):
+        if not (pair := _default_and_given(term)):
             continue
         _, given = pair
         # A parametrized test gives several.
         for literal in given.args if given.op is Op.ANY else (given,):
             size = literal.integer or 0
-            if size <= 0 or not _is_size(trace, given) or _is_scaled(trace, term, given):
+            if size <= 0 or not _is_size(trace, given) or _is_scaled_later(trace, term, given):
                 continue
             if refused := [count for count in counts_reaching(trace, term.site, counts) if size % count]:
                 message = (
@@ -33,24 +31,23 @@ def fixed_override(program: Program, trace: Trace, counts: Sequence[int]) -> Ite
                     f"and does not divide over {on_devices(refused)}. "
                     "Drop it, or make it a multiple of the count."
                 )
-                yield StaticEvidence(Kind.INDIVISIBLE, literal.site.location, message, size=size)
+                yield StaticEvidence(Kind.INDIVISIBLE, literal.location, message, size=size)
 
 
 def _replaces_scaling(term: Term) -> bool:
-    if not (pair := _override(term)):
+    if not (pair := _default_and_given(term)):
         return False
     default, given = pair
     return bool(given.integer or given.op is Op.ANY) and _scales(default)
 
 
-def _override(term: Term) -> tuple[Term, Term] | None:
-    """The default, and the value that is used in its place."""
+def _default_and_given(term: Term) -> tuple[Term, Term] | None:
     if term.op is Op.OVERRIDE:
         return term.args[0], term.args[1]
     if not (term.op is Op.EITHER or term.is_operator("or")) or len(options := term.alternatives) != 2:
         return None
     for default, given in (options, options[::-1]):
-        # Only a choice that turns on the value itself, as `if size is None` does.
+        # The condition must test the value itself, as `if size is None` does.
         if (given.integer or given.op is Op.ANY) and _holds(term.args[0], given):
             kept = not follows_count(term.args[0]) and chosen(term, 1) in (given, term)
             return (default, given) if kept else None
@@ -63,7 +60,7 @@ def _scales(default: Term) -> bool:
 
 
 def _is_size(trace: Trace, given: Term) -> bool:
-    """A size of data, as opposed to how many devices, threads or steps to use."""
+    """Whether it is a size of data, and not a number of devices, threads or steps."""
     if not given.labels or is_count(given):
         return False
     for term in trace.terms:
@@ -71,15 +68,13 @@ def _is_size(trace: Trace, given: Term) -> bool:
         if (picks or term.is_call(*TAKE_A_COUNT)) and _holds(term, given):
             return False
     calls = (term for term in trace.terms if term.op is Op.CALL)
-    return named_as_size(given) or any(
-        _holds(size, given) for call in calls for size in shape_of(call, 1)[:1]
-    )
+    leading = (size for call in calls for size in shape_of(call, 1)[:1])
+    return named_as_size(given) or any(_holds(size, given) for size in leading)
 
 
-def _is_scaled(trace: Trace, choice: Term, given: Term) -> bool:
-    """Whether the function that takes the size goes on to multiply it by the count."""
+def _is_scaled_later(trace: Trace, choice: Term, given: Term) -> bool:
     products = (
-        term for term in trace.terms if term.is_operator("*") and term.site.stack == choice.site.stack
+        each for each in trace.terms if each.is_operator("*") and each.site.stack == choice.site.stack
     )
     return any(any(map(is_device_count, factors(term))) and _holds(term, given) for term in products)
 

@@ -1,4 +1,4 @@
-"""A rank among all nodes, used as the index of a device on one of them."""
+"""Rule: the global rank is used as a device index, which fails on every node but the first."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,10 +9,8 @@ from bot.analysis.codebase import Codebase, Unreadable
 from bot.model import Kind
 from bot.probe.names import is_test_code
 from bot.rules.evidence import StaticEvidence
-from bot.rules.flow.program import Program
-from bot.rules.flow.terms import Op, Term
-from bot.rules.flow.trace import Trace
-from bot.rules.ranks.devices import index, indexing, options
+from bot.rules.flow import Op, Program, Term, Trace
+from bot.rules.ranks.devices import device_index, indexing, options
 from bot.rules.ranks.evaluation import RankEvaluator
 from bot.rules.ranks.identity import GLOBAL_VARIABLES, variable
 from bot.rules.vocabulary import has_word, is_count_name, names
@@ -33,21 +31,22 @@ def global_rank_device(program: Program, trace: Trace, counts: Sequence[int]) ->
     if is_test_code(trace.path):
         return
     for term in indexing(trace):
-        number = index(term)
+        number = device_index(term)
         if number is None or not (ranks := [each for each in options(number) if each.op is not Op.CONSTANT]):
             continue
         if not all(map(_is_global, ranks)) or RankEvaluator(1).all_hold(term.site.conditions) is False:
             continue
         if any(map(_counts_nodes, ranks)) or _is_for_several_nodes(program.codebase, trace.path):
-            # The fault is in the function that has the global rank and hands it on as an index.
+            # Report it in the function that has the global rank and passes it on as an index.
             chain = [*term.site.calls, term]
             site = next((t for t in chain[::-1] if t.site.stack == ranks[0].site.stack), chain[0]).site
             message = (
                 "The global rank is used as a device index. On every node but the first it is higher than "
                 "any device there, so CUDA refuses it. Use the local rank (`LOCAL_RANK` under torchrun)."
             )
+            trail = (term.location,)
             yield StaticEvidence(
-                Kind.DEVICE_BINDING, site.location, message, trail=(term.site.location,), by_global_rank=True
+                Kind.DEVICE_BINDING, site.location, message, trail=trail, by_global_rank=True
             )
         return
 
@@ -58,14 +57,10 @@ def _is_global(term: Term) -> bool:
 
 
 def _counts_nodes(term: Term) -> bool:
-    """`node_rank * gpus_per_node + local_rank`."""
+    """Whether it is `node_rank * gpus_per_node + local_rank`."""
     products = (part for part in term.args if part.is_operator("*")) if term.is_operator("+") else ()
-    return any(
-        has_word(factor, "node", "machine", "nr")
-        and not any("per" in n or is_count_name(n) for n in names(factor))
-        for product in products
-        for factor in product.args
-    )
+    nodes = (factor for each in products for factor in each.args if has_word(factor, "node", "machine", "nr"))
+    return any(not any("per" in name or is_count_name(name) for name in names(node)) for node in nodes)
 
 
 def _is_for_several_nodes(codebase: Codebase, path: str) -> bool:

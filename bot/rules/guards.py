@@ -1,4 +1,4 @@
-"""What makes a floor division safe: a check, padding, or someone who takes the rest."""
+"""Recognises what makes a floor division safe: a check, padding, or a rank that takes the remainder."""
 
 import ast
 from collections.abc import Sequence
@@ -8,8 +8,8 @@ from bot.probe.names import admits_loss, words
 from bot.rules.counts import arithmetic, counts_in, factors, is_count, measured
 from bot.rules.divisions import Division, constant_factor
 from bot.rules.evaluation import number_at
-from bot.rules.flow.terms import FunctionRef, Op, Term, exclusive, walk
-from bot.rules.flow.trace import Trace
+from bot.rules.flow import Trace
+from bot.rules.flow.terms import COLLECTIONS, FunctionRef, Op, Term, exclusive, walk
 from bot.rules.shapes import shape_of
 from bot.rules.slicing import Cut, carried, carries
 from bot.rules.vocabulary import (
@@ -22,39 +22,23 @@ from bot.rules.vocabulary import (
     names,
 )
 
-_SAFEKEEPING = (
-    "pad",
-    "padded",
-    "padding",
-    "divisible",
-    "divisibility",
-    "divide",
-    "multiple",
-    "align",
-    "ceil",
-    "cdiv",
-)
+_GUARD_WORDS = (
+    "pad", "padded", "padding", "divisible", "divisibility", "divide", "multiple", "align", "ceil", "cdiv",
+)  # fmt: skip
 
 
 def checks(trace: Trace, division: Division) -> list[Term]:
-    """The terms that look at what some length leaves over when it is divided by the same count."""
+    """Finds the terms that check or pad the remainder of some length by the division's count."""
     used = {id(part.site) for term in trace.terms if term.name != "divmod" for part in term.args}
     used |= {id(part.site) for term in trace.terms for part in term.keywords.values()}
-    return [
-        term
-        for term in trace.terms
-        if term.site is not division.term.site
-        and (
-            (term.is_operator("%") and id(term.site) in used and _is_check(term, division))
-            or _is_safekeeping(term, division)
-        )
-    ]
+    others = (term for term in trace.terms if term.site is not division.term.site)
+    return [each for each in others if _is_check(each, division, used) or _is_guard_call(each, division)]
 
 
 def is_guarded(
     trace: Trace, division: Division, cuts: Sequence[Cut], cut: Cut, counts: Sequence[int]
 ) -> bool:
-    """Whether the path through the division and the cut loses nothing, or says that it does."""
+    """Whether the path through the division and the cut loses nothing, or declares that it does."""
 
     def on_path(term: Term) -> bool:
         return not exclusive(term.site, division.term.site) and not exclusive(term.site, cut.term.site)
@@ -74,14 +58,15 @@ def is_guarded(
     )
 
 
-def _is_check(remainder: Term, division: Division) -> bool:
+def _is_check(remainder: Term, division: Division, used: set[int]) -> bool:
+    if not remainder.is_operator("%") or id(remainder.site) not in used:
+        return False
     length, divisor = remainder.args
     if length.text or any(map(_is_position, walk(length, arithmetic))):
         return False
     # The count of a padding step is often held under another name, such as `pad_to_multiple_of`.
-    return (
-        division.mentions_count(divisor) or has_word(divisor, *_SAFEKEEPING) or _same_name(divisor, division)
-    )
+    is_padding = has_word(divisor, *_GUARD_WORDS)
+    return division.mentions_count(divisor) or is_padding or _same_name(divisor, division)
 
 
 def _is_position(term: Term) -> bool:
@@ -89,22 +74,20 @@ def _is_position(term: Term) -> bool:
 
 
 def _same_name(divisor: Term, division: Division) -> bool:
-    """`config.tp_size` in one place and `self.tp_size` in another."""
     theirs = {name for count in counts_in(divisor) for name in names(count)}
     return any(name in theirs for count in division.counts for name in names(count))
 
 
-def _is_safekeeping(call: Term, division: Division) -> bool:
-    """A call out of the project, such as `pad_to_multiple(x, n)` or `ensure_divisibility(length, n)`."""
+def _is_guard_call(call: Term, division: Division) -> bool:
+    """Whether it is a library call like `pad_to_multiple(x, n)` or `ensure_divisibility(length, n)`."""
     if call.op is not Op.CALL or not isinstance(call.value, str):
         return False
-    return any(word in _SAFEKEEPING for word in words(call.name)) and any(
-        map(division.mentions_count, call.parts)
-    )
+    is_named = any(word in _GUARD_WORDS for word in words(call.name))
+    return is_named and any(map(division.mentions_count, call.parts))
 
 
 def _concerns(check: Term, division: Division) -> bool:
-    """False only where the check is plainly about another length."""
+    """Whether the check may be about the divided length. False only if it is clearly about another."""
     if check.op is Op.CALL or check.args[0].key == division.length.key:
         return True
     checked, divided = check.args[0], division.length
@@ -137,7 +120,7 @@ def _covers(checked: Term, divisor: Term) -> bool:
 
 
 def _is_multiple(division: Division, counts: Sequence[int]) -> bool:
-    """Rounded up, built from the count, gathered from every rank, or a literal that every count divides."""
+    """Whether the length must divide: it is rounded up, built from the count, gathered, or a fit literal."""
     length = division.length
     if length.is_operator("neg") or division.mentions_count(length):
         return True
@@ -151,7 +134,6 @@ def _is_multiple(division: Division, counts: Sequence[int]) -> bool:
 
 
 def _is_gathered(term: Term) -> bool:
-    """The result of a gather, or a list of buffers for one."""
     if term.op is Op.MANY:
         return any(item.is_call("empty", "empty_like") for item in term.args)
     return term.op is Op.CALL and bool({"gather", "allgather"} & {*words(term.name)})
@@ -182,17 +164,21 @@ def _takes_rest(term: Term, division: Division) -> bool:
     if term.is_operator("-", "==", "!=", "<", ">", "<=", ">=") and quotient.name == "//":
         # `length - share * n`, or `share * n == length`.
         for whole, taken in (term.args, term.args[::-1]):
-            if whole.key == division.length.key and taken.key != quotient.key and _from(taken, quotient):
+            if (
+                whole.key == division.length.key
+                and taken.key != quotient.key
+                and _depends_on(taken, quotient)
+            ):
                 return not any(map(named_as_rank, walk(taken, carried)))
     if term.is_call("is_integer") and term.args and term.args[0].is_operator("/"):
         return division.mentions_count(term.args[0].args[1])
-    if term.is_call("reshape", "view", "unflatten") and term.args and not _from(term.args[0], quotient):
-        # An array that was not cut first refuses the new shape.
+    if term.is_call("reshape", "view", "unflatten") and term.args and not _depends_on(term.args[0], quotient):
+        # Reshaping an array that was not cut raises an error if there is a remainder.
         return any(carries(size, quotient) for size in term.args[1:]) and _is_divided(term.args[0], division)
     return False
 
 
-def _from(term: Term, quotient: Term) -> bool:
+def _depends_on(term: Term, quotient: Term) -> bool:
     return any(part.key == quotient.key for part in walk(term))
 
 
@@ -201,23 +187,17 @@ def _is_divided(array: Term, division: Division) -> bool:
 
 
 def _runs_to_the_end(cut: Cut, division: Division) -> bool:
-    """Whether some rank's slice is open, or ends at the length."""
     quotient = division.term
     for part in cut.inputs:
         if part.op is Op.SLICE and _is_end(part.args[1], division) and carries(part.args[0], quotient):
             return True
         # `if end > length: end = length` only clamps.
-        if (
-            part.op is Op.EITHER
-            and part.args[0].is_operator("<", ">", "<=", ">=")
-            and _from(part.args[0], quotient)
-        ):
+        compares = part.op is Op.EITHER and part.args[0].is_operator("<", ">", "<=", ">=")
+        if compares and _depends_on(part.args[0], quotient):
             continue
         options = part.args if part.op is Op.MANY else part.alternatives
         if part.is_operator("+"):
-            options = tuple(
-                item for side in part.args if side.op in (Op.TUPLE, Op.MANY) for item in side.args
-            )
+            options = tuple(item for side in part.args if side.op in COLLECTIONS for item in side.args)
         ends = [option for option in options if _is_end(option, division)]
         if ends and any(carries(o, quotient) and o.site is not quotient.site for o in options):
             return True

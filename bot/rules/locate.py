@@ -1,4 +1,4 @@
-"""Where in the source a loss that was reproduced comes from."""
+"""Finds the line to blame for a loss of data that a run has reproduced."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -7,13 +7,11 @@ from bot.analysis.codebase import Codebase, Unreadable
 from bot.model import Location
 from bot.rules.counts import is_count
 from bot.rules.divisions import divisions_by_count, splits_data
-from bot.rules.flow.program import Program
-from bot.rules.flow.terms import Op, Term
-from bot.rules.flow.trace import Trace
+from bot.rules.flow import Op, Program, Term, Trace
 
 
 def division_among(head: Codebase, lines: Sequence[Location]) -> Location | None:
-    """Of the lines that a call ran, the first that divides by a count or loops over it, or else divides."""
+    """Picks, of the lines that a call ran, the one that most likely drops the remainder."""
     traces = list(_traces(head.shared(Program), lines))
     by_count = [division for trace in traces for division in divisions_by_count(trace)]
     quotients = [division for division in by_count if division.term.name == "//"]
@@ -27,7 +25,7 @@ def division_among(head: Codebase, lines: Sequence[Location]) -> Location | None
         [term for term in terms if term.is_operator("//")],
     ]
     for tier in tiers:
-        places = {term.site.location for term in tier}
+        places = {term.location for term in tier}
         if found := next((line for line in lines if line in places), None):
             return found
     return None

@@ -1,4 +1,4 @@
-"""A collective that only some ranks reach."""
+"""Rule: only some ranks reach a collective."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -6,9 +6,7 @@ from typing import NamedTuple
 from bot.analysis.spans import span
 from bot.model import Kind, listed
 from bot.rules.evidence import StaticEvidence
-from bot.rules.flow.program import Program
-from bot.rules.flow.terms import Op, Term, walk
-from bot.rules.flow.trace import Trace
+from bot.rules.flow import Op, Program, Term, Trace, walk
 from bot.rules.ranks.collectives import is_collective, subgroup
 from bot.rules.ranks.evaluation import WORLD, World
 from bot.rules.ranks.identity import is_first_rank, is_own_rank
@@ -23,7 +21,7 @@ class _Mismatch(NamedTuple):
     call: Term
     # The condition, exit or loop. Each is reported once, however many collectives it affects.
     cause: Term
-    # The ranks that miss the call; none if they only make it less often.
+    # The ranks that miss the call. Empty if they only make it less often.
     absent: set[int]
     message: str
 
@@ -35,7 +33,7 @@ def lone_collective(program: Program, trace: Trace, counts: Sequence[int]) -> It
         own = [term for term in chain if _is_written_in(trace, term)]
         if not own or not _spans_the_ranks_tested(collective) or _is_expected_to_fail(collective):
             continue
-        # A helper's own conditions are judged when it is read by itself. Here they only have to let it pass.
+        # A helper's own conditions are judged when it is traced alone. Here they only have to hold.
         if not world.surely([c for c in collective.site.conditions if c not in own[-1].site.conditions]):
             continue
         mismatch = _under_condition(own, collective, world)
@@ -46,12 +44,12 @@ def lone_collective(program: Program, trace: Trace, counts: Sequence[int]) -> It
         if mismatch.absent and is_matched(program, trace, collective, mismatch.absent, world):
             continue
         reported.add(mismatch.cause)
-        helper = f", which `{mismatch.call.name}` calls at {collective.site.location},"
+        helper = f", which `{mismatch.call.name}` calls at {collective.location},"
         message = f"`{collective.name}`{'' if mismatch.call is collective else helper} {mismatch.message}"
-        trail = tuple(term.site.location for term in chain[chain.index(mismatch.call) :])
+        trail = tuple(term.location for term in chain[chain.index(mismatch.call) :])
         sure = world.surely(collective.site.conditions) and world.surely(mismatch.cause.site.conditions)
         yield StaticEvidence(
-            Kind.HANG, mismatch.call.site.location, message, trail=trail, shows_when_run=bool(sure)
+            Kind.HANG, mismatch.call.location, message, trail=trail, shows_when_run=bool(sure)
         )
 
 
@@ -62,15 +60,15 @@ def _is_written_in(trace: Trace, term: Term) -> bool:
 
 
 def _is_expected_to_fail(collective: Term) -> bool:
-    """Tests of timeouts leave a rank alone on purpose."""
     entered = (outer.args[0] for outer in collective.site.within if outer.is_call("__enter__"))
-    return any(
-        has_word(option, "raises") for context in entered for option in (context, *context.alternatives)
-    )
+    return any(has_word(each, "raises") for context in entered for each in (context, *context.alternatives))
 
 
 def _spans_the_ranks_tested(collective: Term) -> bool:
-    """A condition may select the members of a subgroup, unless it tests the rank in that very group."""
+    """Whether all ranks that the conditions tell apart are in the collective's group.
+
+    For a subgroup, a condition may just select the members, unless it tests the rank in that group.
+    """
     if (group := subgroup(collective)) is None:
         return True
     tested = (part for condition in collective.site.conditions for part in walk(condition))

@@ -1,4 +1,4 @@
-"""Spares the rules the files that have nothing to do with devices or ranks."""
+"""Lets the rules skip the files that have nothing to do with devices or ranks."""
 
 import ast
 from contextlib import suppress
@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 
 from bot.analysis.codebase import Codebase, Unreadable
 from bot.probe.names import is_test_code, words
-from bot.rules.flow.program import Program
+from bot.rules.flow import Program
 from bot.rules.vocabulary import is_count_name
 
 _SUBJECTS = frozenset(

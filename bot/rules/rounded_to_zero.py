@@ -1,4 +1,4 @@
-"""A size worked out from a budget and rounded down to a multiple of a count, which can leave 0."""
+"""Rule: a size is computed from a budget and rounded down to a multiple of a count, which can leave 0."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,9 +6,7 @@ from bot.model import Kind
 from bot.probe.names import words
 from bot.rules.counts import arithmetic, counts_in, is_count
 from bot.rules.evidence import StaticEvidence
-from bot.rules.flow.program import Program
-from bot.rules.flow.terms import Op, Term, walk
-from bot.rules.flow.trace import Trace
+from bot.rules.flow import Op, Program, Term, Trace, walk
 from bot.rules.vocabulary import names
 
 _STEPS = frozenset({"batch", "bs", "bsz", "microbatch", "minibatch", "chunk", "block", "step", "stride"})
@@ -18,17 +16,17 @@ _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 
 def rounded_to_zero(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
     for rounded in trace.find(_rounds_a_quotient, Op.OPERATOR):
-        # A helper is judged when it is read by itself.
+        # A helper is judged when it is traced alone.
         is_own = rounded.site.stack[-1:] == ((trace.function,) if trace.function else ())
         size = _size(rounded)
         if not is_own or not size or not _sizes_a_step(trace, rounded, size):
             continue
-        if not _is_minded(trace, rounded) and not _is_minded_by_callers(program, trace, rounded):
+        if not _is_checked(trace, rounded) and not _is_checked_by_callers(program, trace, rounded):
             message = (
                 "A size that comes from a division is rounded down to a multiple of the count, so it becomes "
                 "0 once it is below the count. Take the `max` of it and the count, or refuse such a size."
             )
-            yield StaticEvidence(Kind.INDIVISIBLE, rounded.site.location, message)
+            yield StaticEvidence(Kind.INDIVISIBLE, rounded.location, message)
 
 
 def _rounds_a_quotient(operator: Term) -> bool:
@@ -37,7 +35,7 @@ def _rounds_a_quotient(operator: Term) -> bool:
 
 
 def _size(operator: Term) -> Term | None:
-    """The `n` of `n - n % count` or `n // count * count`."""
+    """Returns the `n` of `n - n % count` or `n // count * count`."""
     if operator.name == "-":
         size, rest = operator.args
         if rest.is_operator("%") and rest.args[0].key == size.key and is_count(rest.args[1]):
@@ -50,7 +48,7 @@ def _size(operator: Term) -> Term | None:
 
 
 def _has_no_floor(size: Term) -> bool:
-    """A budget over a cost that varies, perhaps capped. A caller who names a size can see its value."""
+    """Whether the size is a quotient by something that varies, and so can get arbitrarily small."""
     options = walk(size, lambda term: term.args if term.is_call("min", "int") else term.alternatives)
     return any(each.is_operator("//") and not _is_constant(each.args[1]) for each in options)
 
@@ -60,46 +58,50 @@ def _is_constant(term: Term) -> bool:
 
 
 def _sizes_a_step(trace: Trace, rounded: Term, size: Term) -> bool:
-    """Zero batches may be meant; batches of zero are not."""
+    """Whether it is the size of a batch or step. Zero batches may be meant, but not batches of zero."""
     users = trace.dependents(rounded)
-    held = [part for user in users for part in user.parts if _is(part, rounded)]
+    held = [part for user in users for part in user.parts if _may_be(part, rounded)]
     said = [set(words(name)) for term in (size, *held) for name in names(term)]
     keywords = [set(words(key)) for user in users for key, part in user.keywords.items() if part in held]
-    divides = any(user.is_operator("//", "/", "%") and _is(user.args[1], rounded) for user in users)
-    strides = any(user.is_call("range") and any(_is(by, rounded) for by in user.args[2:]) for user in users)
+    divides = any(user.is_operator("//", "/", "%") and _may_be(user.args[1], rounded) for user in users)
+    strides = any(
+        user.is_call("range") and any(_may_be(by, rounded) for by in user.args[2:]) for user in users
+    )
     return divides or strides or any(each & _STEPS and not each & _NUMBERS for each in said + keywords)
 
 
-def _is_minded(trace: Trace, rounded: Term) -> bool:
+def _is_checked(trace: Trace, rounded: Term) -> bool:
     size = _size(rounded) or rounded
     return any(_looks_for_zero(term, rounded, size) for term in trace.terms)
 
 
-def _is_minded_by_callers(program: Program, trace: Trace, rounded: Term) -> bool:
-    minded = [
-        _is_minded(caller, again)
+def _is_checked_by_callers(program: Program, trace: Trace, rounded: Term) -> bool:
+    checked = [
+        _is_checked(caller, again)
         for caller in (program.callers(trace.function) if trace.function else ())
         for again in caller.terms
         if again.site[:2] == rounded.site[:2] and again.op is Op.OPERATOR and _size(again)
     ]
-    return bool(minded) and all(minded)
+    return bool(checked) and all(checked)
 
 
 def _looks_for_zero(term: Term, rounded: Term, size: Term) -> bool:
     if term.is_call("max", "maximum", "clip", "clamp"):
-        return any(_is(part, rounded) for part in term.parts)
-    # When the code that is handed the size refuses it, that is the failure and not its remedy.
+        return any(_may_be(part, rounded) for part in term.parts)
+    # A check in the code that receives the size is where it fails, and so is no guard.
     if not term.is_operator("or") and not {*term.site.stack} <= {*rounded.site.stack}:
         return False
     if term.op in (Op.TEST, Op.ASSERT, Op.EITHER) or term.is_operator("not", "or", "and"):
-        return any(_is(part, rounded) for part in (term.args[:1] if term.op is Op.EITHER else term.args))
+        return any(_may_be(part, rounded) for part in (term.args[:1] if term.op is Op.EITHER else term.args))
     if term.is_operator(*_COMPARISONS):
         for one, other in (term.args, term.args[::-1]):
-            if (_is(one, rounded) or _is(one, size)) and (other.integer is not None or counts_in(other)):
+            if (_may_be(one, rounded) or _may_be(one, size)) and (
+                other.integer is not None or counts_in(other)
+            ):
                 return True
     return False
 
 
-def _is(term: Term, wanted: Term) -> bool:
-    """On some path."""
+def _may_be(term: Term, wanted: Term) -> bool:
+    """Whether the term has the wanted value on some path."""
     return any(option.key == wanted.key for option in walk(term, lambda each: each.alternatives))

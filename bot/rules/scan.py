@@ -18,9 +18,8 @@ from bot.rules.cache import BaseFileCache, FileCache, FileResults, FunctionResul
 from bot.rules.dropped_remainder import dropped_remainder
 from bot.rules.evidence import StaticEvidence
 from bot.rules.fixed_override import fixed_override
-from bot.rules.flow.program import Program
+from bot.rules.flow import Program, Trace
 from bot.rules.flow.terms import FunctionRef
-from bot.rules.flow.trace import Trace
 from bot.rules.global_rank_device import global_rank_device
 from bot.rules.literal_on_mesh import literal_on_mesh
 from bot.rules.lone_collective import lone_collective
@@ -51,8 +50,7 @@ class _WatchedProgram:
         return getattr(self._program, name)
 
 
-def _results_of(codebase: Codebase) -> dict[object, FunctionResult]:
-    """Makes the store that all scans of one codebase share."""
+def _shared_results(codebase: Codebase) -> dict[object, FunctionResult]:
     return {}
 
 
@@ -65,7 +63,7 @@ class CommitScan:
         self.evidence = cache(self._scan_file)
         self.places = cache(lambda path: {found.location for found in self.evidence(path)})
         self.places_by_identity = cache(self._group_by_identity)
-        self._results = codebase.shared(_results_of)
+        self._results = codebase.shared(_shared_results)
         self._cache = cache(lambda path: FileCache(codebase, path, self.counts))
 
     def is_clean(self, path: str) -> bool:
@@ -73,7 +71,6 @@ class CommitScan:
         return self._cache(path).is_clean
 
     def results(self, path: str) -> Iterator[tuple[FunctionRef, FunctionResult | None]]:
-        """Yields each function of a file with its result, if it has one yet."""
         with suppress(Unreadable):
             yield from ((f, self._known(path, f)) for f in self.program.functions(path))
 

@@ -1,9 +1,9 @@
-"""The shape of an array, where the code that builds it spells it out."""
+"""Works out the shape of an array where the code that builds it spells it out."""
 
 import math
 
 from bot.rules.evaluation import chosen, number_at
-from bot.rules.flow.terms import Op, Term
+from bot.rules.flow.terms import COLLECTIONS, Op, Term
 
 Shape = tuple[Term, ...]
 
@@ -21,7 +21,7 @@ _MAX_STEPS = 12
 
 
 def shape_of(array: Term, count: int, steps: int = _MAX_STEPS) -> Shape:
-    """Its leading dimensions; none where they are not known."""
+    """Returns the array's leading dimensions, as far as they are known."""
     for _ in range(steps):
         array = chosen(array, count)
         if array.is_call(*_KEEPING) and array.args:
@@ -30,7 +30,7 @@ def shape_of(array: Term, count: int, steps: int = _MAX_STEPS) -> Shape:
             return shape_of(array.args[0], count, steps - 1)[:1]
         elif array.is_operator("+", "-", "*", "/", "%", "**", "neg"):
             arrays = [arg for arg in array.args if arg.op is not Op.CONSTANT]
-            if len(arrays) != 1 or arrays[0].op in (Op.TUPLE, Op.MANY):
+            if len(arrays) != 1 or arrays[0].op in COLLECTIONS:
                 return ()
             array = arrays[0]
         else:
@@ -47,7 +47,7 @@ def dimensions(shape: Term | None, count: int) -> Shape:
 
 
 def _completed(shape: Shape, reshape: Term, count: int) -> Shape:
-    """With the `-1` of `arange(12).reshape(-1, 2)` worked out."""
+    """Fills in the `-1` of `arange(12).reshape(-1, 2)`."""
     sizes = [size.integer or 0 for size in shape]
     source = reshape.args[0] if -1 in sizes and all(sizes) else None
     flat = _counted(source, count) if source and source.is_call("arange") else ()
@@ -66,9 +66,8 @@ def _spelled(array: Term, count: int) -> Shape:
         return dimensions(array.argument(0, "shape"), count)
     if array.name in _DRAWN:
         tuples = [arg for arg in array.args if chosen(arg, count).op is Op.TUPLE]
-        return dimensions(
-            array.keywords.get("shape") or array.keywords.get("size") or next(iter(tuples), None), count
-        )
+        named = array.keywords.get("shape") or array.keywords.get("size")
+        return dimensions(named or next(iter(tuples), None), count)
     if array.name in _SPREAD and array.value:
         return array.args
     if array.name in ("reshape", "broadcast_to") and len(array.args) > 1:
@@ -77,9 +76,8 @@ def _spelled(array: Term, count: int) -> Shape:
 
 
 def _counted(array: Term, count: int) -> Shape:
-    if array.name == "arange" and (
-        len(array.args) == 1 or (len(array.args) == 2 and number_at(array.args[0], count) == 0)
-    ):
+    is_range = array.name == "arange" and len(array.args) in (1, 2)
+    if is_range and all(number_at(start, count) == 0 for start in array.args[:-1]):
         size = array.args[-1]
         if isinstance(size.value, float) and size.value.is_integer():
             return (Term(Op.CONSTANT, size.site, size.key, value=int(size.value)),)

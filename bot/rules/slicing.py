@@ -1,11 +1,10 @@
-"""Where a quotient decides which elements are taken."""
+"""Finds where a quotient decides which elements are taken."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from bot.rules.counts import is_count
-from bot.rules.flow.terms import Op, Term, walk
-from bot.rules.flow.trace import Trace
+from bot.rules.flow import Op, Term, Trace, walk
 from bot.rules.vocabulary import named_as_rank
 
 _RANGES = ("range", "arange", "iota")
@@ -34,7 +33,7 @@ class Cut(NamedTuple):
 
 
 def carried(term: Term) -> tuple[Term, ...]:
-    """The terms whose numbers live on in this one."""
+    """The parts of a term whose numbers pass into its value."""
     if term.op is Op.INDEX:
         return term.args[:1]
     if term.op is Op.CALL:
@@ -49,7 +48,6 @@ def carries(term: Term, number: Term) -> bool:
 
 
 def cuts_by(trace: Trace, number: Term) -> Iterator[Cut]:
-    """The places that take elements at positions computed from the number."""
     holders = {id(number.site)}
     for term in trace.dependents(number):
         if any(id(part.site) in holders for part in carried(term)):
@@ -61,14 +59,12 @@ def cuts_by(trace: Trace, number: Term) -> Iterator[Cut]:
         spans = (part for part in inputs if part.op is Op.SLICE or part.is_call(*_RANGES))
         if inputs and (term.name in _BOUNDED or any(id(span.site) in holders for span in spans)):
             yield Cut(term, term.args[0], inputs)
-        elif (
-            term.op is Op.RETURN and term.site.stack == (trace.function,) and _is_share(term.args[0], holders)
-        ):
+        elif term.op is Op.RETURN and term.site.stack == (trace.function,) and _is_share(term, holders):
             yield Cut(term, term, list(walk(term.args[0], carried)))
 
 
 def leaves_a_rest(cut: Cut, quotient: Term) -> bool:
-    """Whether the cut takes whole shares only. One share from the start is only a sample."""
+    """Whether the cut takes only whole shares. A single share from the start is just a sample."""
     if cut.inputs == [cut.term]:
         return True
     if any(_steps_over_all(part, quotient) for part in cut.inputs):
@@ -79,7 +75,7 @@ def leaves_a_rest(cut: Cut, quotient: Term) -> bool:
 
 
 def _loops_over_shares(cut: Cut, quotient: Term) -> bool:
-    """`x[i * count + rank] for i in range(share)`."""
+    """Whether it is like `x[i * count + rank] for i in range(share)`."""
     ranks = any(map(named_as_rank, cut.inputs))
     return ranks and any(part.is_call(*_RANGES) and carries(part, quotient) for part in cut.inputs)
 
@@ -91,33 +87,29 @@ def _positions(term: Term) -> tuple[Term, ...]:
     return term.parts[1:] if takes and term.args else ()
 
 
-def _is_share(value: Term, holders: set[int]) -> bool:
-    """A sampler's `range(rank * share, (rank + 1) * share)`, which its caller indexes with."""
-    while value.is_call("iter", "list") and value.args:
-        value = value.args[0]
+def _is_share(returned: Term, holders: set[int]) -> bool:
+    """Whether it returns a sampler's `range(rank * share, (rank + 1) * share)`."""
+    value = returned.args[0].unwrapped("iter", "list")
     spans = value.op is Op.SLICE or (value.is_call(*_RANGES) and len(value.args) > 1)
     return spans and all(id(bound.site) in holders for bound in value.args[:2])
 
 
 def _steps_over_all(term: Term, quotient: Term) -> bool:
-    """`range(0, length, share)` makes one more, shorter piece of the rest."""
+    """Whether it is `range(0, length, share)`, which makes one more, shorter piece of the rest."""
     return term.is_call(*_RANGES) and len(term.args) == 3 and not carries(term.args[1], quotient)
 
 
 def _picks_one_chunk(term: Term, holders: set[int]) -> bool:
-    """`x.split(share)[rank]`: no rank picks the extra piece. `x.split(share)[:count]` cuts it off."""
+    """Whether it is `x.split(share)[rank]` or `x.split(share)[:count]`, which lose the extra piece."""
     if term.op is not Op.INDEX:
         return False
     chunks, position = term.args
     if not (named_as_rank(position) or (position.op is Op.SLICE and is_count(position.args[1]))):
         return False
-    while chunks.is_call("list", "tuple") and chunks.args:
-        chunks = chunks.args[0]
+    chunks = chunks.unwrapped("list", "tuple")
     if chunks.is_call("split"):
         sizes = chunks.parts[1:2]
         return any(id(size.site) in holders and size.op is not Op.MANY for size in sizes)
     pieces = chunks.args if chunks.op is Op.MANY else ()
     steps = (part for piece in pieces for position in _positions(piece) for part in walk(position, carried))
-    return any(
-        step.is_call(*_RANGES) and len(step.args) == 3 and id(step.args[2].site) in holders for step in steps
-    )
+    return any(id(by.site) in holders for step in steps if step.is_call(*_RANGES) for by in step.args[2:3])

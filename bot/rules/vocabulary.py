@@ -1,10 +1,10 @@
-"""What names say about values. Names are compared word by word, so `cpSize` and `CP_SIZE` are one."""
+"""Tells what a term is from the names that it has been given."""
 
 from functools import lru_cache
 from itertools import pairwise
 
 from bot.probe.names import POSITIONS, UNITS, is_count, words
-from bot.rules.flow.terms import Op, Term
+from bot.rules.flow import Op, Term
 
 _PLURALS = frozenset(f"{unit}es" if unit.endswith("s") else f"{unit}s" for unit in UNITS)
 _WIDTHS = {
@@ -21,7 +21,6 @@ _SIZES = _DATA | _WIDTHS | {
 
 
 def names(term: Term) -> tuple[str, ...]:
-    """Everything that the value has been called."""
     named = term.op in (Op.UNKNOWN, Op.ATTRIBUTE, Op.MODULE, Op.CALL)
     return (*term.labels, term.name) if named else term.labels
 
@@ -36,7 +35,7 @@ def is_count_name(name: str) -> bool:
 
 
 def named_as_members(term: Term) -> bool:
-    """`devices`, `local_ranks`: those that are counted, or their number."""
+    """Whether it is named like `devices` or `local_ranks`, which may be a list or its length."""
     return any(said and said[-1] in _PLURALS for said in map(words, names(term)))
 
 
@@ -50,11 +49,8 @@ def is_rank_name(name: str) -> bool:
     if not said or "per" in said:
         return False
     is_rank = said[-1] == "rank" and not {"low", "lora"} & set(said)
-    return (
-        is_rank
-        or (said[-1] in POSITIONS and not UNITS.isdisjoint(said[-2:]))
-        or said[-2:] == ("axis", "index")
-    )
+    is_position = said[-1] in POSITIONS and not UNITS.isdisjoint(said[-2:])
+    return is_rank or is_position or said[-2:] == ("axis", "index")
 
 
 def named_as_rank(term: Term) -> bool:
@@ -71,7 +67,7 @@ def named_as_size(term: Term) -> bool:
 
 
 def named_as_width(term: Term) -> bool:
-    """A dimension of a model, which its config sets, as opposed to the length of some data."""
+    """Whether it is named like a dimension of a model, and not like the length of some data."""
     is_d_model = any(words(name)[-2:] == ("d", "model") for name in names(term))
     return is_d_model or (has_word(term, *_WIDTHS) and not named_as_data(term))
 
@@ -82,7 +78,6 @@ def named_as_data(term: Term) -> bool:
 
 @lru_cache(maxsize=2**16)
 def declares_loss(name: str) -> bool:
-    """`drop_last`, `drop_remainder`, `truncate_to_multiple`."""
     said = words(name)
     verbs = ("drop", "dropped", "discard", "trim", "truncate", "skip")
     objects = ("last", "remainder", "tail", "incomplete", "partial", "extra", "uneven", "leftover")

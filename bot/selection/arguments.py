@@ -1,4 +1,4 @@
-"""The files, folders and test ids on the command line."""
+"""Parses the files, folders and test ids on the command line."""
 
 import os
 from dataclasses import dataclass
@@ -19,11 +19,7 @@ class Argument:
     name: str = ""
 
     def python_files(self, head: Codebase) -> list[str]:
-        paths = (
-            sorted(path for path in head.paths if is_within(path, self.path))
-            if self.is_folder
-            else [self.path]
-        )
+        paths = sorted(p for p in head.paths if is_within(p, self.path)) if self.is_folder else [self.path]
         return [path for path in paths if path.endswith(".py")]
 
 

@@ -22,11 +22,8 @@ class Collection:
     def test_files(self) -> frozenset[str]:
         return self._projects.test_files
 
-    def is_test_file(self, path: str) -> bool:
-        return self._projects.is_test_file(path)
-
     def why_ignored(self, path: str, named_folder: str | None = None) -> str | None:
-        """What keeps pytest from a test file, when it is started bare in the project or on a folder."""
+        """Says why pytest, started in the project or on `named_folder`, skips a test file. None if not."""
         settings, project = self._projects.settings(path), self._projects.project(path)
         starts = frozenset({project})
         if named_folder is not None and is_within(named_folder, project):
@@ -37,16 +34,16 @@ class Collection:
         start = next((index for index, place in enumerate(walk) if place in starts), None)
         if start is None:
             return f"it is outside `testpaths` in {settings.source}"
-        # Where pytest is told to start is exempt from every rule.
+        # No rule applies to the place where pytest is told to start.
         reasons = (self._rule_against(place, parent(path), place != path) for place in walk[:start])
         return next(filter(None, reasons), None)
 
     def _find_rule_against(self, place: str, home: str, is_folder: bool) -> str | None:
-        """For the test files in the folder `home`."""
+        """Finds the setting that hides a file or folder from the tests in the folder `home`."""
         settings, project = self._projects.settings(f"{home}/"), self._projects.project(f"{home}/")
         if is_folder and any(matches(place, glob) for glob in settings.option("norecursedirs")):
             return f"`norecursedirs` keeps pytest out of {place}"
-        # pytest reads these from where it starts; their author started it beside the config.
+        # These are relative to where pytest starts, which their author took to be beside the config.
         for origin in {project, project if settings.folder is None else settings.folder}:
             if any(join(origin, ignored) == place for ignored in settings.ignored):
                 return "pytest is told to `--ignore` it"
@@ -78,7 +75,7 @@ class Collection:
         return frozenset(found | {place for place in below if parent(place) not in below})
 
     def _read_conftest_list(self, conftest: str, variable: str) -> list[str] | None:
-        """The paths that a conftest lists outright. What it adds under a condition may yet run."""
+        """Reads a literal list of paths in a conftest. Conditional entries are left out, as they may run."""
         codebase = self._projects.codebase
         try:
             body = codebase.tree(conftest).body if variable.encode() in codebase.read(conftest) else []

@@ -1,4 +1,4 @@
-"""The files that load a file, directly or through others."""
+"""Finds the files that load a file, directly or through others."""
 
 import os
 from collections import defaultdict, deque
@@ -9,17 +9,16 @@ from bot.analysis.folders import above, basename, parent
 from bot.analysis.imports import Import, with_packages
 from bot.analysis.modules import module_name, modules_of
 from bot.analysis.projects import Projects
-from bot.selection.collection import Collection
 from bot.selection.importers import Importers
 
 
 class ImportGraph:
-    """Follows the working tree's imports backwards. `base` places the files that are gone from it."""
+    """Follows the working tree's imports backwards. `base` resolves the imports of deleted files."""
 
-    def __init__(self, head: Projects, collection: Collection, base: Projects | None = None) -> None:
+    def __init__(self, head: Projects, base: Projects | None = None) -> None:
         self._head = head
         self._base = base or head
-        self._tests = collection.test_files
+        self._tests = head.test_files
         self._modules = {projects: modules_of(projects) for projects in (self._head, self._base)}
         self._loaders = cache(self._find_loaders)
         self._importers = cache(self._resolve_importers)
@@ -46,12 +45,10 @@ class ImportGraph:
         return found - {path}
 
     def _resolve_importers(self, projects: Projects, name: str) -> dict[str | None, list[str]]:
-        """The importers of each file with this module name. Most imports never need resolving."""
+        """Maps each file with this module name to its importers. Other imports stay unresolved."""
         importers, resolve = defaultdict(list), self._modules[projects].resolve
-        for importer, imported in (
-            *self._head.codebase.shared(Importers).of(name),
-            *self._plugins.get(name, ()),
-        ):
+        found = self._head.codebase.shared(Importers).of(name)
+        for importer, imported in (*found, *self._plugins.get(name, ())):
             importers[resolve(importer, *imported)].append(importer)
         return importers
 
@@ -79,7 +76,7 @@ class ImportGraph:
 
     @cached_property
     def _links(self) -> dict[str, list[str]]:
-        """The symbolic links to each file: projects of one repository share modules this way."""
+        """Maps each file to the symbolic links to it. Projects of one repository share modules this way."""
         root = self._head.codebase.root
         links = defaultdict(list)
         for path in self._head.codebase.links:

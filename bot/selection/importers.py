@@ -1,4 +1,4 @@
-"""Which files import a module of some name. Only those that an earlier check has not seen are scanned."""
+"""An index from a module's name to the files that import it. Only new file contents are scanned."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,9 +12,9 @@ _MAX_SHARE_UNSEEN = 0.1
 
 
 class _Index(NamedTuple):
-    # Of the files' contents.
+    # The hashes of the files' contents.
     stamps: list[str]
-    # By the last part of a module's name: the whole name, its dots, and positions in `stamps`.
+    # For the last part of a module's name: the whole name, its leading dots, and indexes into `stamps`.
     imports: dict[str, list[tuple[str, int, list[int]]]]
 
 
@@ -38,7 +38,6 @@ class Importers:
         ]
 
     def of(self, name: str) -> Iterator[tuple[str, Import]]:
-        """Each file with an import whose last part is this."""
         for imports, files in self._indexes:
             for whole, level, positions in imports.get(name, ()):
                 imported = Import(whole, level)

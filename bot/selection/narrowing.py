@@ -9,19 +9,19 @@ from bot.analysis.spans import span
 from bot.analysis.syntax import Def, mentions
 from bot.selection.outline import Key, Outline
 
-# An import of one name: where from, the name, and what it is called here.
+# The import of one name: that name, what it is called here, and its source.
 _Import = tuple[str, str, Imported]
 
 
 def unaffected_tests(old: Outline, new: Outline) -> tuple[range, ...] | None:
-    """The lines of each test that is as it was and uses nothing that changed; None if no test is affected."""
+    """Returns the lines of each test that is unchanged and uses nothing that changed.
+
+    The result is empty if any test may be affected, and None if no test is.
+    """
     added_classes = _only_in(new.classes, old.classes)
     removed_classes = _only_in(old.classes, new.classes)
-    edited = {
-        key
-        for key in old.tests.keys() | new.tests.keys()
-        if not same_code(old.tests.get(key), new.tests.get(key))
-    }
+    keys = old.tests.keys() | new.tests.keys()
+    edited = {key for key in keys if not same_code(old.tests.get(key), new.tests.get(key))}
     own_old = _own_imports(old, new, [*removed_classes, *_functions(old, edited)])
     own_new = _own_imports(new, old, [*added_classes, *_functions(new, edited)])
     apart: set[ast.AST] = {*added_classes, *removed_classes, *_functions(old), *_functions(new)}
@@ -48,7 +48,7 @@ def unaffected_tests(old: Outline, new: Outline) -> tuple[range, ...] | None:
 
 
 def unedited_tests(new: Outline, hunks: Sequence[range]) -> tuple[range, ...]:
-    """The lines of each test that no hunk touches, if some test is touched."""
+    """Returns the lines of each test that no hunk touches, provided that some test is touched."""
     tests = list(map(span, _functions(new)))
     # Lines that were taken from the end of a test leave an empty hunk just after it.
     kept = [t for t in tests if not any(t.start < h.stop and h.start < t.stop + (not h) for h in hunks)]
@@ -64,7 +64,7 @@ def _functions(outline: Outline, keys: set[Key] | None = None) -> list[Def]:
 
 
 def _newly_inherited(new: Outline, added_classes: Sequence[ast.ClassDef], removed: set[Key]) -> set[Key]:
-    """Tests of a base class that now run in another class: a new one, or one that lost its override."""
+    """Finds the tests of a base class that a new class inherits, or a class that lost its override."""
 
     def ancestors(classes: Sequence[ast.ClassDef]) -> set[str]:
         names = mentions(base for node in classes for base in node.bases)
@@ -86,7 +86,6 @@ def _own_imports(outline: Outline, other: Outline, changed: Sequence[ast.AST]) -
 
 
 def _imports(statement: ast.stmt) -> list[tuple[_Import, str]]:
-    """Each import of one name in the statement, with the name that it binds."""
     if not isinstance(statement, ast.Import | ast.ImportFrom):
         return []
     pairs = zip(statement.names, imported_by("", statement), strict=True)
@@ -95,7 +94,7 @@ def _imports(statement: ast.stmt) -> list[tuple[_Import, str]]:
 
 
 def _shared_code(outline: Outline, own_imports: Mapping[_Import, str]) -> list[object]:
-    """What all tests share, in order: an import may depend on the environment variable set above it."""
+    """Lists the module's statements with its imports split by name. Order counts, as imports have effects."""
     shared: list[object] = []
     for statement in outline.tree.body:
         if isinstance(statement, ast.Import | ast.ImportFrom):

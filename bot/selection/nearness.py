@@ -1,5 +1,6 @@
-"""The order of the selected test files. A package's `__init__.py` puts hundreds of them equally far from a
-change, and the budget has room for few.
+"""Orders the selected test files, those most related to the change first.
+
+Import distance alone is not enough: a package's `__init__.py` puts hundreds of files equally far away.
 """
 
 import re
@@ -11,19 +12,16 @@ from bot.analysis.diff import ChangedFile
 from bot.analysis.folders import basename, parent, steps_between
 from bot.analysis.modules import module_name
 
-# Each is searched for in every test file.
+# How many edited names are searched for in every test file.
 MAX_NAMES = 8
 _OF_DEVICES = (b"mesh", b"shard", b"pmap", b"device_count", b"world_size", b"distributed")
 _DEFINITION = re.compile(rb"(?:async def|def|class) (\w+)")
 
 
 def edited_names(file: ChangedFile, source: bytes) -> Iterator[bytes]:
-    """The top-level function or class in which each hunk ends."""
-    starts = {
-        number: found[1]
-        for number, line in enumerate(source.splitlines(), 1)
-        if (found := _DEFINITION.match(line))
-    }
+    """Yields the name of the top-level function or class in which each hunk ends."""
+    numbered = enumerate(source.splitlines(), 1)
+    starts = {number: found[1] for number, line in numbered if (found := _DEFINITION.match(line))}
     lines = list(starts)
     for hunk in file.hunks:
         if above := bisect_left(lines, hunk.new.stop):
@@ -36,7 +34,7 @@ def by_nearness(
     origins: Sequence[str],
     names: Collection[bytes],
 ) -> list[str]:
-    """A file named after an origin, or that names an edited definition, leads at any distance."""
+    """Sorts test files. Those named after a changed module, or that mention one of `names`, come first."""
     modules, folders = set(map(module_name, origins)), set(map(parent, origins))
     # A long name is least likely to turn up by chance.
     sought = sorted(names, key=lambda name: (-len(name), name))[:MAX_NAMES]

@@ -1,4 +1,4 @@
-"""A test file's syntax tree, seen as its tests and everything else."""
+"""Splits a test file into its tests and everything else."""
 
 import ast
 
@@ -7,12 +7,12 @@ from bot.analysis.syntax import Def, mentions
 
 # The classes around a definition, then its name.
 Key = tuple[str, ...]
-# Each can give a module tests that its text does not name.
+# With any of these, a module can have tests that its text does not name.
 _TEST_MAKERS = frozenset({"*", "__test__", "exec", "globals", "locals", "setattr", "vars"})
 
 
 class Outline:
-    """A definition under an `if`, or in a class that is not plainly a test class, counts as a helper."""
+    """A file's tests and test classes. One under an `if`, or in another kind of class, counts as a helper."""
 
     def __init__(self, tree: ast.Module, settings: Settings) -> None:
         self.tree = tree
@@ -38,14 +38,13 @@ class Outline:
         return named and not any("fixture" in name for name in mentions(function.decorator_list))
 
     def _test_classes(self, classes: list[ast.ClassDef]) -> set[str]:
-        """Those that pytest or unittest collects, with their subclasses and their mixins."""
+        """Names the classes that pytest or unittest collects, with their subclasses and mixins."""
         names: set[str] = set()
         for node in classes:
             bases = mentions(node.bases)
             built = any(isinstance(member, Def) and member.name == "__init__" for member in node.body)
-            named = self._settings.names_test_class(node.name) or (
-                bases and node.name.endswith(("Test", "Tests"))
-            )
+            is_suffixed = bases and node.name.endswith(("Test", "Tests"))
+            named = is_suffixed or self._settings.names_test_class(node.name)
             if (named and not built) or bases & names or any("TestCase" in base for base in bases):
                 names.add(node.name)
         for node in reversed(classes):

@@ -1,4 +1,4 @@
-"""From a change, or from the command line, to the tests worth sweeping. None of the project's code runs."""
+"""Selects the tests to run for a change or for command-line arguments, without running any code."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +9,7 @@ from bot.policy import Policy
 from bot.selection.arguments import parse_argument
 from bot.selection.entries import PytestEntry, Selection
 from bot.selection.nearness import edited_names
-from bot.selection.suite import Suite, passed_over
+from bot.selection.suite import Suite, unchecked_file
 
 
 def select_changed(head: Codebase, base: BaseCodebase, policy: Policy) -> Selection:
@@ -24,17 +24,17 @@ def select_changed(head: Codebase, base: BaseCodebase, policy: Policy) -> Select
     for file in edited:
         if not policy.covers(file.path):
             continue
-        if not suite.collection.is_test_file(file.path):
+        if not suite.projects.is_test_file(file.path):
             unchecked += suite.unreached(file.path)
         elif why := suite.collection.why_ignored(file.path):
-            unchecked.append(passed_over(file.path, why))
+            unchecked.append(unchecked_file(file.path, why))
         elif not suite.may_hold_tests(file.path):
             unchecked += suite.unreached(file.path)
         # Any of its tests may run the changed code that the file imports.
         elif (unaffected := () if file.path in distances else suite.narrow(base, file)) is not None:
             project, unedited = suite.projects.project(file.path), () if unaffected else suite.unedited(file)
             changed.append(PytestEntry(file.path, project, unaffected=unaffected, unedited=unedited))
-    code = (file for file in edited if not suite.collection.is_test_file(file.path))
+    code = (file for file in edited if not suite.projects.is_test_file(file.path))
     names = {name for file in code for name in edited_names(file, head.sources.get(file.path, b""))}
     return Selection(suite.nearest_first(changed, distances, origins, names), tuple(unchecked))
 
@@ -44,15 +44,15 @@ def select_named(head: Codebase, arguments: Sequence[str], cwd: Path, policy: Po
     named: dict[str, list[str]] = {}
     sources, unchecked = [], []
     for argument in dict.fromkeys(parse_argument(head, text, cwd) for text in arguments):
-        tests, others = suite.sort_out(argument)
+        tests, others = suite.split_argument(argument)
         for path in tests:
             named.setdefault(path, []).append(argument.name)
         sources += others
         if argument.is_folder and not tests and not suite.reaching(others):
             why = "pytest collects no test in it, and no test imports from it"
-            unchecked.append(passed_over(argument.path or ".", why))
+            unchecked.append(unchecked_file(argument.path or ".", why))
         elif not argument.is_folder and not tests:
-            not_python = passed_over(argument.path, "it is not a Python file")
+            not_python = unchecked_file(argument.path, "it is not a Python file")
             unchecked += suite.unreached(argument.path) if others else [not_python]
     distances = suite.reaching(sources)
     entries = []
@@ -63,7 +63,6 @@ def select_named(head: Codebase, arguments: Sequence[str], cwd: Path, policy: Po
 
 
 def named_files(head: Codebase, arguments: Sequence[str], cwd: Path, policy: Policy) -> list[str]:
-    """The Python files that the arguments name, folders expanded."""
     parsed = [parse_argument(head, text, cwd) for text in arguments]
     files = (path for a in parsed for path in a.python_files(head) if not a.is_folder or policy.covers(path))
     return list(dict.fromkeys(files))

@@ -19,7 +19,7 @@ from bot.selection.nearness import by_nearness
 from bot.selection.outline import Outline, may_hold_tests
 
 
-def passed_over(path: str, why: str) -> Unchecked:
+def unchecked_file(path: str, why: str) -> Unchecked:
     # A file's name need not be UTF-8, but the report must be.
     what, why = (os.fsencode(text).decode(errors="backslashreplace") for text in (path, why))
     return Unchecked(what=what, why=why)
@@ -30,44 +30,43 @@ def _projects(codebase: Codebase, policy: Policy) -> Projects:
 
 
 class Suite:
-    """The tests of the working tree."""
-
     def __init__(self, head: Codebase, policy: Policy, base: BaseCodebase | None = None) -> None:
         self._head = head
         self._policy = policy
         self.projects = _projects(head, policy)
         self._old_projects = _projects(base, policy) if base else self.projects
         self.collection = Collection(self.projects)
-        self._graph = ImportGraph(self.projects, self.collection, self._old_projects)
-        self._runs = cache(self._is_selectable)
+        self._graph = ImportGraph(self.projects, self._old_projects)
+        self._is_selected = cache(self._is_selectable)
 
     def reaching(self, paths: Iterable[str]) -> dict[str, int]:
         """The test files that load one of these, with the number of steps."""
-        return {path: steps for path, steps in self._graph.dependents(paths) if self._runs(path)}
+        return {path: steps for path, steps in self._graph.dependents(paths) if self._is_selected(path)}
 
     def reconfigured(self, base: BaseCodebase) -> list[str]:
-        """The test files whose pytest settings differ from the base's."""
         if all(file.path.endswith(".py") for file in base.diff):
             return []
         old, new = self._old_projects.settings, self.projects.settings
-        return [p for p in self.collection.test_files if old(p).options != new(p).options and self._runs(p)]
+        return [
+            p for p in self.collection.test_files if old(p).options != new(p).options and self._is_selected(p)
+        ]
 
     def unreached(self, path: str) -> list[Unchecked]:
-        """Why no test runs this file, if none does."""
-        if any(self._runs(dependent) for dependent, _ in self._graph.dependents([path])):
+        """Reports a file as unchecked, with the reason, if no selected test loads it."""
+        if any(self._is_selected(dependent) for dependent, _ in self._graph.dependents([path])):
             return []
         if self._defines_tests(path):
             why = "its name does not match pytest's `python_files`"
-        elif any(self.collection.is_test_file(dependent) for dependent, _ in self._graph.dependents([path])):
+        elif any(self.projects.is_test_file(dependent) for dependent, _ in self._graph.dependents([path])):
             why = "the only tests that import it are left out by the config"
         else:
             why = "no test imports it"
-        return [passed_over(path, why)]
+        return [unchecked_file(path, why)]
 
-    def sort_out(self, argument: Argument) -> tuple[list[str], list[str]]:
-        """The test files to run for an argument, and the source files whose tests are wanted."""
+    def split_argument(self, argument: Argument) -> tuple[list[str], list[str]]:
+        """Splits an argument into the test files to run and the source files whose tests are wanted."""
         path, files = argument.path, argument.python_files(self._head)
-        is_test_file = self.collection.is_test_file
+        is_test_file = self.projects.is_test_file
         if argument.is_folder:
             covered = [file for file in files if is_test_file(file) and self._policy.covers(file)]
             tests = [file for file in covered if not self.collection.why_ignored(file, path)]

@@ -54,7 +54,9 @@ def test_a_library_that_is_meant_to_take_any_size_is_at_fault(failing, test, sig
         ("run(x, batch=6)", "x, batch=1", "if batch % len(layout): raise ValueError('not divisible')"),
     ],
 )
-def test_a_test_that_overrides_lays_out_or_is_refused_answers_for_its_size(failing, test, signature, last):
+def test_a_test_that_overrides_lays_out_or_is_refused_is_responsible_for_its_size(
+    failing, test, signature, last
+):
     context = failing(test, signature, TAKES, last)
     assert blame(context) is None
     assert fix_of(Remedy(candidates(context)[0]), context).caution == ""

@@ -24,13 +24,13 @@ class Sources(Codebase):
     def read(self, path):
         return self.files[path].encode()
 
-    def suspicions(self, counts=(1, 2, 4, 8)):
+    def evidence(self, counts=(1, 2, 4, 8)):
         found, unchecked = suspect(self, None, dict.fromkeys(self.paths), counts)
         assert unchecked == []
         return found
 
     def suspected(self):
-        return [(one.location.path, one.location.line) for one in self.suspicions()]
+        return [(one.location.path, one.location.line) for one in self.evidence()]
 
     def marked(self):
         """The lines that end in `# here`."""

@@ -28,27 +28,27 @@ def summary(found):
     return [(str(one.location), one.introduced, [str(copy) for copy in one.copies]) for one in found]
 
 
-def test_a_new_fault_is_introduced(repo):
+def test_a_new_bug_is_introduced(repo):
     (found,) = review(repo, {}, {"a.py": "@cache\n" + LOSSY})
     assert summary([found]) == [("a.py:3", True, [])]
     assert found.span == range(1, 5)
 
 
-def test_an_old_fault_in_an_edited_function_is_not_introduced(repo):
+def test_an_old_bug_in_an_edited_function_is_not_introduced(repo):
     edited = OTHER + LOSSY.replace("each", "width")
     assert summary(review(repo, {"a.py": LOSSY}, {"a.py": edited})) == [("a.py:4", False, [])]
 
 
-def test_an_old_fault_in_a_renamed_file_is_not_introduced(repo):
+def test_an_old_bug_in_a_renamed_file_is_not_introduced(repo):
     after = {"a.py": None, "b.py": LOSSY.replace("    return", "    log()\n    return")}
     assert summary(review(repo, {"a.py": LOSSY}, after)) == [("b.py:2", False, [])]
 
 
-def test_an_old_fault_in_an_untouched_function_is_not_reported(repo):
+def test_an_old_bug_in_an_untouched_function_is_not_reported(repo):
     assert review(repo, {"a.py": LOSSY + OTHER}, {"a.py": LOSSY + OTHER.replace("1", "2")}) == []
 
 
-def test_a_new_call_to_an_old_fault_is_not_reported(repo):
+def test_a_new_call_to_an_old_bug_is_not_reported(repo):
     caller = "from a import share\ndef run(x):\n    return share(x, get_rank(), get_world_size())\n"
     assert review(repo, {"a.py": LOSSY}, {"b.py": caller}) == []
 
@@ -65,13 +65,13 @@ def test_a_guard_removed_from_a_helper_is_introduced(repo):
     assert summary(found) == [("a.py:7", True, [])]
 
 
-def test_only_the_second_fault_of_a_function_is_introduced(repo):
+def test_only_the_second_bug_of_a_function_is_introduced(repo):
     second = "    width = len(y) // world_size\n    log(y[: width * world_size])\n    each ="
     found = review(repo, {"a.py": LOSSY}, {"a.py": LOSSY.replace("    each =", second)})
     assert summary(found) == [("a.py:2", True, []), ("a.py:4", False, [])]
 
 
-def test_copies_are_one_suspicion(repo):
+def test_copies_are_one_finding(repo):
     found = review(repo, {"old.py": OTHER + LOSSY}, {"a.py": LOSSY, "b.py": "# copied\n" + LOSSY})
     assert summary(found) == [("a.py:2", True, ["b.py:3", "old.py:4"])]
 
@@ -86,7 +86,7 @@ def test_a_fix_of_every_copy_leaves_nothing(repo):
     assert review(repo, {"a.py": LOSSY, "b.py": LOSSY}, {"a.py": GUARDED, "b.py": GUARDED}) == []
 
 
-def test_deleting_a_copy_mends_nothing(repo):
+def test_deleting_a_copy_fixes_nothing(repo):
     assert review(repo, {"a.py": OTHER + LOSSY, "b.py": LOSSY}, {"a.py": OTHER}) == []
 
 
@@ -97,7 +97,7 @@ def test_with_no_base_the_scope_picks_functions(repo):
     assert summary(suspect(head, None, {"a.py": [5]}, COUNTS)[0]) == [("a.py:4", None, [])]
 
 
-def test_removing_the_binding_from_a_helper_brings_in_the_fault(repo):
+def test_removing_the_binding_from_a_helper_brings_in_the_bug(repo):
     script = (
         "import torch\ndef own(rank):\n    torch.cuda.set_device(rank)\n    return f'cuda:{rank}'\n"
         "def run(rank):\n    torch.distributed.init_process_group()\n    own(rank)\n    net.cuda()\n"

@@ -1,4 +1,4 @@
-"""The base is read only where the change can matter, and that changes no lead."""
+"""The base is read only where the change can matter, and that changes no finding."""
 
 import math
 
@@ -24,7 +24,7 @@ CALLER = "def load(x, rank, world_size):\n    {}\n    return share(x, rank, worl
 BUILD = "import jax\ndef build(batch=jax.device_count()): pass\n"
 FIXTURE = "import pytest\n@pytest.fixture\ndef size(): return {}\n"
 
-# Each mends a fault of `a.py` and leaves the faulty function's text alone.
+# Each fixes a bug of `a.py` and leaves the faulty function's text alone.
 FIXES = {
     "a helper": ({"a.py": LAX + SHARE}, {"a.py": CHECK + SHARE}),
     "a new helper": ({"a.py": SHARE}, {"a.py": CHECK + SHARE}),
@@ -77,7 +77,7 @@ def base_of(root, before, edits):
 
 
 @pytest.mark.parametrize("fix", FIXES)
-def test_an_old_fault_is_seen_whatever_mended_it(tmp_path, fix):
+def test_an_old_bug_is_seen_whatever_fixed_it(tmp_path, fix):
     base = base_of(tmp_path, *FIXES[fix])
     now = CommitScan(base.head, COUNTS, math.inf)
     assert now.places("a.py") == set()
@@ -97,12 +97,12 @@ def test_a_function_that_the_change_cannot_reach_is_not_read_again(tmp_path):
 
 
 @pytest.mark.parametrize(("copy", "found"), [(SHARE, ["b.py:2"]), (SHARE.replace("each", "width"), [])])
-def test_a_long_file_is_read_again_only_if_it_has_a_faulty_copy(tmp_path, monkeypatch, copy, found):
+def test_a_long_file_is_read_again_only_if_it_has_a_buggy_copy(tmp_path, monkeypatch, copy, found):
     monkeypatch.setattr(apply, "_COSTLY_TERMS", 0)
     padding = "# A long file.\n" * 50
     before = {"a.py": padding + LAX + SHARE, "b.py": "\n" + copy}
     base = base_of(tmp_path, before, {"a.py": padding + CHECK + SHARE})
-    suspicions, _ = suspect(base.head, base, {"a.py": {51}}, COUNTS)
-    assert [str(one.location) for one in suspicions] == found
+    evidence, _ = suspect(base.head, base, {"a.py": {51}}, COUNTS)
+    assert [str(one.location) for one in evidence] == found
     read = [result for _, result in CommitScan(base, COUNTS, math.inf).results("a.py") if result]
     assert bool(read) == bool(found)

@@ -1,4 +1,4 @@
-"""What earlier checks left in the cache spares work, and changes neither the selection nor a suspicion."""
+"""What earlier checks left in the cache spares work, and changes neither the selection nor a finding."""
 
 import zlib
 
@@ -79,7 +79,7 @@ def test_a_push_is_read_as_it_would_be_with_no_cache(pull, push):
 
 
 @pytest.mark.parametrize("fix", FIXES)
-def test_a_fault_comes_back_when_what_mended_it_is_undone(repo, fix):
+def test_a_bug_comes_back_when_what_fixed_it_is_undone(repo, fix):
     faulty, edits = FIXES[fix]
     repo.commit(faulty)
     repo.write(edits)

@@ -470,7 +470,7 @@ SOUND = {
 def test_points_at_the_division_that_loses_a_remainder(sources, name):
     code = sources(LOSSY[name])
     assert code.suspected() == code.marked() != []
-    assert code.suspicions()[0].kind is Kind.DROPPED_TOKENS
+    assert code.evidence()[0].kind is Kind.DROPPED_TOKENS
 
 
 @pytest.mark.parametrize("precaution", PRECAUTIONS)
@@ -579,7 +579,7 @@ def split(x, layout, rank, cp_size):
         each = len(x) // cp_size  # here
         return x[rank * each : (rank + 1) * each]
 """)
-    (found,) = code.suspicions()
+    (found,) = code.evidence()
     assert code.suspected() == code.marked()
     assert found.sibling == "A sibling branch has the guard in `padded` (line 7); this branch does not."
     assert "sibling" not in found.message
@@ -598,4 +598,4 @@ def test_a_guard_in_a_sibling_function_is_named(sources):
             return x[:, rank * each : (rank + 1) * each]
     """)
     assert code.suspected() == code.marked()
-    assert code.suspicions()[0].sibling == "Its sibling `padded` has the guard (line 12)."
+    assert code.evidence()[0].sibling == "Its sibling `padded` has the guard (line 12)."

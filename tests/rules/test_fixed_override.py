@@ -29,7 +29,7 @@ def test_it():
 @pytest.mark.parametrize("name", DEFAULTS)
 def test_points_at_the_literal_however_the_default_is_written(sources, name):
     code = sources(TEST.format(2), builders=DEFAULTS[name])
-    (found,) = code.suspicions()
+    (found,) = code.evidence()
     assert code.suspected() == code.marked()
     assert found.size == 2
     assert found.message.startswith("`batch=2` overrides")
@@ -44,7 +44,7 @@ def test_a_size_that_divides_or_is_not_fixed_passes(sources, name, size):
 
 def test_only_the_configured_counts_matter(sources):
     code = sources(TEST.format(2), builders=DEFAULTS["or"])
-    assert code.suspicions(counts=(1, 2)) == []
+    assert code.evidence(counts=(1, 2)) == []
 
 
 def test_each_override_in_a_test_class_is_reported(sources):

@@ -47,7 +47,7 @@ def test_points_at_a_size_that_some_count_does_not_divide(sources, statement):
     template = "SIZE = {}  # here\ndef test_it():\n    {}"
     code = sources(template.format(6, statement))
     assert code.suspected() == code.marked()
-    assert code.suspicions()[0].size == 6
+    assert code.evidence()[0].size == 6
     assert sources(template.format(8, statement)).suspected() == []
 
 
@@ -58,7 +58,7 @@ def test_a_size_that_no_growing_axis_splits_passes(sources, statement):
 
 def test_works_out_a_dimension_that_a_reshape_leaves_open(sources):
     code = sources(f"jax.device_put(np.arange(24.0).reshape(-1, 4), {ROWS})")
-    assert [found.size for found in code.suspicions()] == [6]
+    assert [found.size for found in code.evidence()] == [6]
 
 
 def test_follows_the_array_into_another_file(sources):
@@ -73,7 +73,7 @@ def test_follows_the_array_into_another_file(sources):
         pool=POOL,
     )
     assert code.suspected() == code.marked()
-    assert code.suspicions()[0].message == (
+    assert code.evidence()[0].message == (
         'A fixed size of 6 is split over mesh axis "data", which grows with the device count, and does not '
         "divide on 4 and 8 devices. Make it a multiple of `jax.device_count()`."
     )
@@ -147,3 +147,8 @@ def test_a_helper_that_replicates_what_does_not_divide_passes(sources):
         place(np.ones(6))
     """)
     assert code.suspected() == []
+
+
+def test_the_evidence_gives_the_size_and_its_axis(sources):
+    code = sources(f"jax.device_put(np.ones((8, 6)), NamedSharding({MESH}, P(None, 'data')))")
+    assert [(found.size, found.axis) for found in code.evidence()] == [(6, 1)]

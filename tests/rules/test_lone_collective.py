@@ -95,7 +95,7 @@ MATCHED = [
 def test_points_at_the_call_that_some_ranks_skip(sources, body):
     code = sources(step(body), parts=HELPERS)
     assert code.suspected() == code.marked()
-    assert code.suspicions()[0].kind is Kind.HANG
+    assert code.evidence()[0].kind is Kind.HANG
 
 
 @pytest.mark.parametrize("body", MATCHED)
@@ -104,7 +104,7 @@ def test_a_collective_that_every_member_reaches_passes(sources, body):
 
 
 def test_the_message_names_the_collective_behind_a_helper(sources):
-    (found,) = sources(step("if leads():\n    mean(x)"), parts=HELPERS).suspicions()
+    (found,) = sources(step("if leads():\n    mean(x)"), parts=HELPERS).evidence()
     assert found.message.startswith("`all_reduce`, which `mean` calls at parts.py:16, needs every rank")
     assert "only rank 0 of 4 can reach it" in found.message
 
@@ -122,7 +122,7 @@ def test_the_halves_of_a_barrier_may_lie_in_two_methods(sources):
     assert code.suspected() == []
 
 
-def test_a_fault_in_a_helper_is_reported_once(sources):
+def test_a_bug_in_a_helper_is_reported_once(sources):
     code = sources("""
         def save(rank):
             if rank == 0:

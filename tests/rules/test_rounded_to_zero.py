@@ -34,7 +34,7 @@ def plan(body):
 def test_a_budget_that_can_round_down_to_nothing_is_suspected(sources, body):
     code = sources(plan(body))
     assert code.suspected() == code.marked()
-    assert [each.kind for each in code.suspicions()] == [Kind.INDIVISIBLE]
+    assert [each.kind for each in code.evidence()] == [Kind.INDIVISIBLE]
 
 
 @pytest.mark.parametrize(
@@ -81,14 +81,14 @@ def test_a_refusal_by_the_code_that_gets_the_size_is_no_guard(sources):
 
 def test_a_failure_in_a_test_that_ran_the_rounding_takes_its_place(sources):
     code = sources(plan("return len(x) // (LIMIT // cost // n * n)"))
-    (suspicion,) = code.suspicions()
-    test, start = "test_plan.py::test", Location(path="module.py", line=suspicion.span.start)
+    (found,) = code.evidence()
+    test, start = "test_plan.py::test", Location(path="module.py", line=found.span.start)
     defined = {test: Location(path="test_plan.py", line=1)}
     grid = Grid({1: Run(tests={test: Result(status=Status.PASSED, ran=(start,))}, defined=defined)})
-    assert weigh([], [suspicion], grid, code) == ([], [suspicion])
+    assert weigh([], [found], grid, code) == ([], [found])
     failure = Symptom(Sign.FAILURE, Kind.FAILS_AT_SCALE, test, start, "ZeroDivisionError", "", (8,), (1,), 1)
-    (placed,), left = weigh([failure], [suspicion], grid, code)
-    assert (left, f"a size of 0 at {suspicion.location}" in placed.detail) == ([], True)
+    (placed,), left = weigh([failure], [found], grid, code)
+    assert (left, f"a size of 0 at {found.location}" in placed.detail) == ([], True)
 
 
 def test_a_review_warns_and_offers_no_other_budget(repo):

@@ -131,7 +131,7 @@ BOUND = [
 def test_points_at_the_device_that_is_not_made_current(sources, text):
     code = sources(text)
     assert code.suspected() == code.marked(), text
-    assert code.suspicions()[0].kind is Kind.DEVICE_BINDING
+    assert code.evidence()[0].kind is Kind.DEVICE_BINDING
 
 
 @pytest.mark.parametrize("text", BOUND, ids=range(len(BOUND)))
@@ -167,7 +167,7 @@ PARTS = """
 def test_follows_the_join_the_device_and_the_use_into_another_file(sources):
     code = sources(SCRIPT, parts=PARTS.format("pass"))
     assert code.suspected() == code.marked()
-    assert "before `all_gather_object` (parts.py:14)" in code.suspicions()[0].message
+    assert "before `all_gather_object` (parts.py:14)" in code.evidence()[0].message
     assert sources(SCRIPT, parts=PARTS.format("torch.cuda.set_device(local_rank)")).suspected() == []
 
 
@@ -209,7 +209,8 @@ NODES = "# torchrun --nnodes=2\n"
 def test_a_global_rank_is_no_device_index_on_several_nodes(sources, text):
     code = sources(text)
     assert code.suspected() == code.marked()
-    assert "global rank" in code.suspicions()[0].message
+    assert "global rank" in code.evidence()[0].message
+    assert code.evidence()[0].by_global_rank
 
 
 def test_a_launch_script_shows_that_there_are_several_nodes(sources):

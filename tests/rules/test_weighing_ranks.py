@@ -41,7 +41,7 @@ def left(sources):
             Symptom(Sign.FAILURE, kind, TEST, at(line), "", "", (2,), (1,), 1, trail=(at(line),))
             for kind, line in filter(None, [symptom])
         ]
-        placed, suspicions = weigh(symptoms, code.suspicions(), grid, code)
+        placed, suspicions = weigh(symptoms, code.evidence(), grid, code)
         assert placed == symptoms
         return [suspicion.span.start for suspicion in suspicions]
 

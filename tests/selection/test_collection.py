@@ -1,8 +1,10 @@
 """Each case is also given to the real pytest, which must collect the same files."""
 
+import json
 import os
 import subprocess
 import sys
+from itertools import takewhile
 
 import pytest
 
@@ -42,6 +44,17 @@ CASES = {
         "if not collect_ignore: collect_ignore.append('b_test.py')",
     },
 }
+# Importing pytest takes most of the time, so it is imported once and forked for each case.
+COLLECTOR = """
+import json, os, sys, pytest
+for line in sys.stdin:
+    root, *arguments = json.loads(line)
+    if not os.fork():
+        os.chdir(root)
+        os._exit(pytest.main(["--collect-only", "-q", "--assert=plain", *arguments]))
+    os.wait()
+    print("done")
+"""
 
 
 def collected(codebase, arguments=()):
@@ -49,21 +62,30 @@ def collected(codebase, arguments=()):
     return {path for path in collection.test_files if not collection.why_ignored(path)}
 
 
-def collected_by_pytest(root, arguments=()):
-    command = [sys.executable, "-m", "pytest", "--collect-only", "-q", *arguments]
+@pytest.fixture(scope="module")
+def collected_by_pytest():
     env = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""}
-    output = subprocess.check_output(command, cwd=root, env=env, text=True)
-    return {line.removesuffix("::test_it") for line in output.splitlines() if line.endswith("::test_it")}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-uc", COLLECTOR], env=env, text=True, **pipes) as collector:
+
+        def collect(root, arguments=()):
+            print(json.dumps([str(root), *arguments]), file=collector.stdin, flush=True)
+            lines = takewhile(lambda line: line != "done", map(str.strip, collector.stdout))
+            found = {line.removesuffix("::test_it") for line in lines if line.endswith("::test_it")}
+            assert found
+            return found
+
+        yield collect
 
 
 @pytest.mark.parametrize("config", CASES.values(), ids=CASES)
-def test_the_files_are_those_that_pytest_collects(tree, config):
+def test_the_files_are_those_that_pytest_collects(tree, collected_by_pytest, config):
     codebase = tree(dict.fromkeys(FILES, "def test_it(): pass") | config)
     assert collected(codebase) == collected_by_pytest(codebase.root)
 
 
 @pytest.mark.parametrize("arguments", [["--ignore", "libs"], ["-c", "ci.ini"], ["-onorecursedirs=slow"]])
-def test_the_policy_s_pytest_arguments_count_too(tree, arguments):
+def test_the_policy_s_pytest_arguments_count_too(tree, collected_by_pytest, arguments):
     codebase = tree(dict.fromkeys(FILES, "def test_it(): pass") | {"ci.ini": CHECKS})
     assert collected(codebase, arguments) == collected_by_pytest(codebase.root, arguments)
 

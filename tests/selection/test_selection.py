@@ -15,7 +15,7 @@ def importing(name):
 
 
 def distances(selection):
-    return [(target.path, target.distance) for target in selection.entries]
+    return [(entry.path, entry.distance) for entry in selection.entries]
 
 
 @pytest.mark.parametrize("content", [B_EDITED, b"\xef\xbb\xbf" + B_EDITED.replace("\n", "\r\n").encode()])
@@ -146,12 +146,12 @@ def test_a_linked_module_changes_with_its_original(repo, select):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "targets"), [("-q", "-x", (PytestEntry("a/test_it.py", "a", 1),)), ("1.0", "2.0", ())]
+    ("old", "new", "entries"), [("-q", "-x", (PytestEntry("a/test_it.py", "a", 1),)), ("1.0", "2.0", ())]
 )
-def test_only_a_change_to_pytest_s_own_settings_selects_a_project(select, old, new, targets):
+def test_only_a_change_to_pytest_s_own_settings_selects_a_project(select, old, new, entries):
     config = "[project]\nversion = '1.0'\n[tool.pytest.ini_options]\naddopts = '-q'"
     before = {"a/pyproject.toml": config, "a/test_it.py": TWO_TESTS, "b/test_it.py": TWO_TESTS}
-    assert select(before, {"a/pyproject.toml": config.replace(old, new)}).entries == targets
+    assert select(before, {"a/pyproject.toml": config.replace(old, new)}).entries == entries
 
 
 @pytest.mark.parametrize("content", [NEW, None])
@@ -215,4 +215,4 @@ def test_a_file_that_names_what_was_edited_leads_those_that_only_load_it(select)
 )
 def test_where_a_shared_line_changes_the_unedited_tests_are_known(select, content, unedited):
     selection = select({"test_a.py": OLD + TWO_TESTS}, {"test_a.py": content})
-    assert [(target.unaffected, target.unedited) for target in selection.entries] == [((), unedited)]
+    assert [(entry.unaffected, entry.unedited) for entry in selection.entries] == [((), unedited)]

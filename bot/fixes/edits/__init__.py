@@ -1,7 +1,8 @@
-"""The kinds of edit, one a file. Each is a pure function from a fault to the edits that may mend it."""
+"""The kinds of edit, one a file. Each has a pure function from a finding to the edits that may fix it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
+from typing import Protocol
 
 from bot.fixes.context import EditContext
 from bot.fixes.edit import Edit
@@ -22,30 +23,24 @@ from bot.fixes.edits import (
     world_size,
 )
 
-Maker = Callable[[EditContext], Iterable[Edit]]
+
+class EditKind(Protocol):
+    def edits(self, context: EditContext) -> Iterable[Edit]: ...
+
+
 # These change a size, and leave the code that splits it alone.
-OF_SIZES: list[Maker] = [drop_override.edits, scale_size.edits, setting.edits, config_file.edits]
-KINDS: list[Maker] = [
-    mesh_shape.edits,
-    guard.edits,
-    round_up.edits,
-    pad.edits,
-    bind_device.edits,
-    local_rank.edits,
-    world_size.edits,
-    neighbour.edits,
-    average.edits,
-    hoist.edits,
-]
+OF_SIZES: list[EditKind] = [drop_override, scale_size, setting, config_file]
+KINDS: list[EditKind] = [
+    mesh_shape, guard, round_up, pad, bind_device, local_rank, world_size, neighbour, average, hoist,
+]  # fmt: skip
 
 
 def candidates(context: EditContext) -> list[Edit]:
-    """The likeliest and smallest first."""
     found: list[Edit] = []
     for kind in KINDS if context.takes_any_size else [*OF_SIZES, *KINDS]:
         # An expression may be nested too deeply to be written out.
         with suppress(RecursionError):
-            found += kind(context)
+            found += kind.edits(context)
     if context.takes_any_size:
         found = [edit for edit in found if not any(context.in_test(place.path) for place in edit.places)]
     distinct: dict[object, Edit] = {}

@@ -12,7 +12,7 @@ from bot.fixes.ranks import MAX_EDITS, library_functions
 from bot.fixes.source import SourceFile, Splice
 from bot.model import Kind
 
-# After a divisor that stands for the count.
+# Tried after the edit that replaces a fixed divisor by the count.
 _COST = 2
 _GROWS = "This sum grows with the number of devices."
 _SUMMED = "Differentiation has summed this gradient over the devices already."
@@ -47,13 +47,12 @@ def _steps(source: SourceFile, function: Def, context: EditContext) -> Iterator[
 
 
 def _is_plain_sum(call: ast.Call) -> bool:
-    """Over the world, in place, and done when it returns."""
     others = [*call.args[1:], *(each.value for each in call.keywords)]
     return last_name(call) == "all_reduce" and all(last_name(each) == "SUM" for each in others)
 
 
 def _is_summed_already(value: ast.expr, function: Def) -> bool:
-    """Where `shard_map` checks which values vary, the gradient of one that does not is a sum over devices."""
+    """Whether it is a gradient inside a checked `shard_map`, which has summed it over the devices."""
     nodes = [*ast.walk(function)]
     is_checked = not any(getattr(each, "arg", None) in ("check_vma", "check_rep") for each in nodes)
     name = ast.unparse(value)

@@ -13,6 +13,7 @@ from bot.fixes.source import SourceFile
 from bot.model import Kind
 from bot.probe.names import words
 
+_SIMPLE = (ast.Assign, ast.AnnAssign, ast.Expr)
 _JOINS = ("init_process_group", "init_distributed")
 _LOCAL = re.compile(r"local_?rank|gpu(_?id)?|device_(id|index)", re.IGNORECASE)
 
@@ -21,9 +22,7 @@ def edits(context: EditContext) -> Iterator[Edit]:
     if context.kind is not Kind.DEVICE_BINDING or context.by_global_rank:
         return
     for source, statement in context.code.nodes(ast.stmt):
-        if not isinstance(statement, ast.Assign | ast.AnnAssign | ast.Expr) or not source.stands_alone(
-            statement
-        ):
+        if not isinstance(statement, _SIMPLE) or not source.stands_alone(statement):
             continue
         torch, place = module_at(source, statement, "torch"), source.location(statement)
         for cost, condition, device in _devices(source, statement, torch.text):
@@ -37,13 +36,13 @@ def edits(context: EditContext) -> Iterator[Edit]:
                 summary=f"call `{call}`",
                 reason="The rank's device is known here, and is not made the current one.",
                 imports=torch.imports,
-                at_import=source.function_of(statement) is None,
+                at_import=source.at_import(statement),
             )
             yield Edit(cost + (not _leads_there(source, statement, context)) - context.bonus(place), (step,))
 
 
 def _devices(source: SourceFile, statement: ast.stmt, torch: str) -> Iterator[tuple[float, str, str]]:
-    """What names the device at this statement, with a cost and the condition that it is a GPU."""
+    """Yields a cost, the condition that it is a GPU, and the code for each device that is known here."""
     available, count = f"{torch}.cuda.is_available()", f"{torch}.cuda.device_count()"
     match statement:
         case (
@@ -70,7 +69,7 @@ def _devices(source: SourceFile, statement: ast.stmt, torch: str) -> Iterator[tu
 
 
 def _may_be_own(text: str) -> bool:
-    """A bare "cuda" is whichever device is current."""
+    """Whether the code may name the rank's own device. A bare "cuda" is whichever one is current."""
     if "cuda" in text:
         return bool(re.search(r"'cuda:\{|'cuda', |'cuda:[%']", text)) and "current_device" not in text
     return "(" in text and "'cpu'" not in text

@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from bot.analysis.syntax import integer, last_name, nodes_of
+from bot.analysis.syntax import assigned_to, integer, last_name, nodes_of
 from bot.fixes.code import parameters
 from bot.fixes.context import EditContext
 from bot.fixes.counting import mentions_count
@@ -34,7 +34,7 @@ def edits(context: EditContext) -> Iterator[Edit]:
                     (splice,),
                     summary=f"drop `{written}`; the default is `{default}`",
                     reason=f"`{written}` overrides a default that scales with the device count.",
-                    at_import=source.function_of(call) is None,
+                    at_import=source.at_import(call),
                 )
                 cost = cost_of(context, integer(value) or 0, name, place)
                 yield Edit(min(cost, _UNEXPLAINED) - 1.5, (step,))
@@ -42,7 +42,7 @@ def edits(context: EditContext) -> Iterator[Edit]:
 
 def _fixed(call: ast.Call, context: EditContext) -> Iterator[tuple[str, ast.keyword | ast.expr, ast.expr]]:
     yield from ((each.arg, each, each.value) for each in call.keywords if each.arg and integer(each.value))
-    # Only the last can go without moving the others.
+    # Only the last positional argument can be dropped without moving the others.
     if call.args and integer(last := call.args[-1]):
         for unit in context.code.called(call):
             yield from ((name, last, last) for name, _ in parameters(unit)[len(call.args) - 1 :][:1])
@@ -62,7 +62,7 @@ def _scaling_default(call: ast.Call, name: str, context: EditContext) -> str | N
 
 
 def _defaults(unit: CodeUnit, name: str) -> Iterator[ast.expr]:
-    """The one in the signature, and those that the body falls back on."""
+    """Yields a parameter's defaults: those that the body falls back on, and the one in the signature."""
     given = dict(parameters(unit))
     if name in given and given[name] is None:
         return
@@ -91,7 +91,7 @@ def _is_text(node: ast.expr | None, text: str) -> bool:
 def _scales(unit: CodeUnit, value: ast.expr, context: EditContext) -> bool:
     names = {each.id for each in nodes_of(ast.Name, value)}
     constants = (each.node for name in names for each in context.code.project.resolve(unit.source, (name,)))
-    local = (each for each in nodes_of(ast.Assign, unit.node) if last_name(each.targets[0]) in names)
+    local = (each for name in names for each in assigned_to(name, unit.node))
     is_mesh_size = any("mesh" in last_name(each.value) for each in nodes_of(ast.Attribute, value))
     return is_mesh_size or any(map(mentions_count, (value, *constants, *local)))
 

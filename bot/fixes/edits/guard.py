@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from bot.analysis.syntax import last_name, nodes_of
+from bot.analysis.syntax import assigned_to, last_name, nodes_of
 from bot.fixes.context import EditContext
 from bot.fixes.divisions import DivisionNode, divisions, divisions_at
 from bot.fixes.edit import Edit, EditStep
@@ -31,17 +31,15 @@ def edits(context: EditContext) -> Iterator[Edit]:
 
 
 def _guesses(division: DivisionNode, context: EditContext) -> list[bool]:
-    """Whether the length is an array of lengths."""
+    """Guesses whether the length is an array of lengths, the likelier answer first."""
     name = ast.unparse(division.length)
-    values = [
-        each.value for each in nodes_of(ast.Assign, division.scope) if last_name(each.targets[0]) == name
-    ]
+    values = assigned_to(name, division.scope)
     text = " ".join([name, *map(ast.unparse, values)])
     if _ONE_FOR_EACH.search(text):
         return [True, False]
     if _ONE_NUMBER.search(text):
         return [False]
-    # A run tells a number from an array at once, but not an array of one entry from a number.
+    # Try the array first: that guard fails at once on a number, while the other passes on one entry.
     return [True, False] if context.failing else [False]
 
 
@@ -55,13 +53,9 @@ def _step(division: DivisionNode, many: bool, context: EditContext) -> EditStep 
     summary = f"refuse a length that is not a multiple of `{ast.unparse(division.divisor)}`"
     summary += f", here and in {counted(len(copies), 'other place')} with the same code" if copies else ""
     has_ranks = division.is_of_one_rank or context.code.mentions(".distributed", "process_index", "multihost")
-    return EditStep(
-        division.location,
-        (splice, *filter(None, copies)),
-        summary,
-        caution=WAITING if has_ranks else "",
-        at_import=division.source.function_of(division.node) is None,
-    )
+    caution = WAITING if has_ranks else ""
+    splices, at_import = (splice, *filter(None, copies)), division.source.at_import(division.node)
+    return EditStep(division.location, splices, summary, caution=caution, at_import=at_import)
 
 
 def _remainder(division: DivisionNode) -> ast.expr:
@@ -88,9 +82,8 @@ def _guard(division: DivisionNode, many: bool) -> Splice | None:
             condition, many = f"any({condition}{''.join(map(ast.unparse, loops))})", True
     length, divisor = ast.unparse(division.length), ast.unparse(division.divisor)
     shown = divisor if divisor.isdigit() else f"{{{divisor}}}"
-    if re.search(r'["\\{}!]|lambda', length + divisor) or (
-        "any(" in condition and not divisor.isidentifier()
-    ):
+    is_unprintable = re.search(r'["\\{}!]|lambda', length + divisor)
+    if is_unprintable or ("any(" in condition and not divisor.isidentifier()):
         message = '"the length is not a multiple of the number of shares"'
     elif many:
         message = f'{"f" * (shown != divisor)}"every length must be a multiple of {shown}"'

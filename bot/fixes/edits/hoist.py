@@ -17,11 +17,8 @@ _LEADERS = {"main", "master", "leader", "zero"}
 
 def edits(context: EditContext) -> Iterator[Edit]:
     # Where the other ranks exit, the one that waits for them fails instead of hanging.
-    functions = (
-        library_functions(context)
-        if context.kind in (Kind.HANG, Kind.FAILS_AT_SCALE) and context.failing
-        else ()
-    )
+    applies = context.kind in (Kind.HANG, Kind.FAILS_AT_SCALE) and context.failing
+    functions = library_functions(context) if applies else ()
     steps = (step for source, function in functions for step in _steps(source, function))
     return islice((Edit(-context.bonus(step.location), (step,)) for step in steps), MAX_EDITS)
 
@@ -34,7 +31,7 @@ def _steps(source: SourceFile, function: Def) -> Iterator[EditStep]:
             first, last = branch.body[0], branch.body[-1]
             if any(is_collective(node) for each in branch.orelse for node in ast.walk(each)):
                 continue
-            # Only what keeps its order among the statements that a rank runs.
+            # Move only a call that keeps its order among the statements that a rank runs.
             if _can_move(source, first):
                 yield _step(source, branch, first, before=True)
             elif _can_move(source, last):
@@ -44,7 +41,7 @@ def _steps(source: SourceFile, function: Def) -> Iterator[EditStep]:
 
 
 def _tests_rank(condition: ast.expr) -> bool:
-    """With a further condition, such as `and verbose`, the call may not be due at all."""
+    """Whether it tests only the rank. With `and verbose`, the call may not be meant to run at all."""
     is_leader = any(_LEADERS & set(words(last_name(each))) for each in ast.walk(condition))
     nodes = [*ast.walk(condition)]
     return (is_leader or any(map(is_rank, nodes))) and not any(isinstance(n, ast.BoolOp) for n in nodes)

@@ -20,7 +20,7 @@ def edits(context: EditContext) -> Iterator[Edit]:
     for place in dict.fromkeys([context.location, *reversed(context.trail)]):
         source = context.source(place.path)
         nodes = ast.walk(def_around(source.tree, place.line) or source.tree)
-        ranks = [each for node in nodes for each in _indices(node) if _is_global_rank(each)]
+        ranks = [each for node in nodes for each in _device_indexes(node) if _is_global_rank(each)]
         if not ranks:
             continue
         ranks.sort(key=source.span)
@@ -36,8 +36,7 @@ def edits(context: EditContext) -> Iterator[Edit]:
         yield Edit(0, (step,))
 
 
-def _indices(node: ast.AST) -> Iterator[ast.expr]:
-    """What the node uses as the index of a device."""
+def _device_indexes(node: ast.AST) -> Iterator[ast.expr]:
     match node:
         case ast.Call(args=[*_, index]) if last_name(node) in ("set_device", "device", "cuda", "to"):
             yield index

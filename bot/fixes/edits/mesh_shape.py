@@ -16,7 +16,7 @@ from bot.model import Kind
 
 
 def edits(context: EditContext) -> Iterator[Edit]:
-    """Such a test passes at one count only, which is the size of the mesh."""
+    """Applies to a test that passes at exactly one count, which is the size of its mesh."""
     if context.kind not in (Kind.INDIVISIBLE, Kind.FAILS_AT_SCALE) or len(context.passing) != 1:
         return
     (devices,) = context.passing
@@ -30,7 +30,7 @@ def edits(context: EditContext) -> Iterator[Edit]:
         sizes = [integer(axis) or 0 for axis in axes]
         if not axes or math.prod(sizes) != devices or (devices == 1 and not is_about_mesh):
             continue
-        # The axis that is split already, so that the test goes on splitting the same thing.
+        # Grow the axis that is already split, so that the test goes on splitting the same thing.
         grown = axes[sizes.index(max(sizes))]
         if is_protected(source, grown, context) or not (count := count_at(source, grown, context)):
             continue
@@ -46,7 +46,7 @@ def edits(context: EditContext) -> Iterator[Edit]:
 
 
 def _axes(source: SourceFile, node: ast.AST, is_about_mesh: bool) -> list[ast.expr]:
-    """The numbers of a mesh's shape. Once the failure is known to be of a mesh, any shape may be that one."""
+    """Returns the numbers of a mesh's shape. If the failure is about a mesh, any shape may be that one."""
     parent = source.parents[node]
     match node:
         case ast.Call(func=ast.Attribute(value=value, attr="reshape"), args=axes):

@@ -1,4 +1,4 @@
-"""Tell left from right, which are the same on a ring of two."""
+"""Fix the direction of a ring, whose left and right neighbours are the same on two ranks."""
 
 import ast
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ def edits(context: EditContext) -> Iterator[Edit]:
 
 
 def _peers(source: SourceFile, function: Def, context: EditContext) -> Iterator[Edit]:
-    """`1 - rank`."""
+    """Replaces each `1 - rank` by a neighbour, trying both directions."""
     nodes = nodes_of(ast.BinOp, function)
     others = [n for n in nodes if isinstance(n.op, ast.Sub) and integer(n.left) == 1 and is_rank(n.right)]
     for turned in (False, True) if others else ():
@@ -48,11 +48,9 @@ def _peer(source: SourceFile, node: ast.BinOp, behind: bool, context: EditContex
 
 
 def _ways_back(source: SourceFile, function: Def) -> Iterator[Edit]:
-    """A second `ppermute` that goes the same way as the first."""
+    """Reverses a second `ppermute` that goes the same way as the first."""
     calls = (each for each in nodes_of(ast.Call, function) if last_name(each) == "ppermute")
-    given = (
-        [*call.args[2:], *(each.value for each in call.keywords if each.arg == "perm")] for call in calls
-    )
+    given = ([*call.args[2:], *(k.value for k in call.keywords if k.arg == "perm")] for call in calls)
     perms = sorted((each for perms in given for each in perms if isinstance(each, ast.Name)), key=source.span)
     if len(perms) != 2:
         return
@@ -61,8 +59,6 @@ def _ways_back(source: SourceFile, function: Def) -> Iterator[Edit]:
     node = back if back.id == there.id else values.get(back.id, back)
     if ast.unparse(node) in (there.id, ast.unparse(values.get(there.id, there))):
         text = f"[(to, source) for source, to in {there.id}]"
-        reason, summary = (
-            "The way back is the way there only on a ring of two.",
-            f"turn the way back round: `{text}`",
-        )
+        reason = "The way back is the way there only on a ring of two."
+        summary = f"turn the way back round: `{text}`"
         yield Edit(0, (replace_step(source, node, text, reason, summary=summary, needs_proof=True),))

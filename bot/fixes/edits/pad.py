@@ -33,11 +33,6 @@ def _padded(division: DivisionNode, array: str, context: EditContext) -> Iterato
     calls = ((module_at(source, statement, module), call) for api in apis for module, call in api.padding)
     # The array is likely to come from a library that the file imports already.
     for module, call in [each for each in calls if not each[0].imports][:1]:
-        step = EditStep(
-            division.location,
-            (source.before(statement, f"{array} = {module.text}{call.format(x=array, missing=missing)}"),),
-            summary=f"pad `{array}` to a multiple of `{ast.unparse(division.divisor)}`",
-            caution=_MASK,
-            needs_proof=True,
-        )
-        yield Edit(_COST, (step,))
+        splice = source.before(statement, f"{array} = {module.text}{call.format(x=array, missing=missing)}")
+        summary = f"pad `{array}` to a multiple of `{ast.unparse(division.divisor)}`"
+        yield Edit(_COST, (EditStep(division.location, (splice,), summary, caution=_MASK, needs_proof=True),))

@@ -7,7 +7,7 @@ from bot.fixes.context import EditContext
 from bot.fixes.divisions import divisions
 from bot.fixes.edit import Edit, replace_step
 
-# After the guards, which change no result.
+# Tried after the guards, which change no result.
 _COST = 5
 _UNEQUAL = (
     "The last shares are now shorter, or empty. Ranks that take one step for each item, or gather their "
@@ -26,6 +26,5 @@ def edits(context: EditContext) -> Iterator[Edit]:
         negated = ast.BinOp(ast.UnaryOp(ast.USub(), node.left), ast.FloorDiv(), node.right)
         text = f"-({ast.unparse(negated)})"
         summary = f"round the share up: `{text}`"
-        yield Edit(
-            _COST, (replace_step(source, node, text, caution=_UNEQUAL, summary=summary, needs_proof=True),)
-        )
+        step = replace_step(source, node, text, caution=_UNEQUAL, summary=summary, needs_proof=True)
+        yield Edit(_COST, (step,))

@@ -16,9 +16,9 @@ from bot.probe.names import is_test_code
 
 MAX_LITERALS = 16
 MAX_TOGETHER = 6
-# A number that divides every count is the second choice: it holds for no other count.
+# The extra cost of a fixed multiple of the counts, which holds for no other count.
 FIXED = 3.0
-# Those that may have to match: on one axis in one function, in one function, or in the test's code.
+# Ways to group the sizes that may have to match, from one axis in one function to all test code.
 _ALIKE: list[Callable[[SizeLiteral], Hashable]] = [
     lambda each: (each.source.function_of(each.node), each.axis or 0),
     lambda each: each.source.function_of(each.node),
@@ -30,9 +30,8 @@ _ALIKE: list[Callable[[SizeLiteral], Hashable]] = [
 def edits(context: EditContext) -> Iterator[Edit]:
     found = literals(context)
     for literal in [each for each in found if not each.is_expected][:MAX_LITERALS]:
-        same = [
-            each for each in found if each.value == literal.value and each.cost <= max(literal.cost, 0) + 2.5
-        ]
+        limit = max(literal.cost, 0) + 2.5
+        same = [each for each in found if each.value == literal.value and each.cost <= limit]
         groups = [[each for each in same if key(each) == key(literal)] for key in _ALIKE]
         yield from _scaled(_with_totals([literal], found), literal.cost, context)
         for number, group in enumerate(groups):
@@ -42,7 +41,7 @@ def edits(context: EditContext) -> Iterator[Edit]:
 
 
 def _with_totals(group: Sequence[SizeLiteral], found: Sequence[SizeLiteral]) -> list[SizeLiteral]:
-    """In `arange(12).reshape(6, 2)` the 12 must follow the 6."""
+    """Adds the totals that must change too: in `arange(12).reshape(6, 2)`, the 12 follows the 6."""
     totals = []
     for literal in group:
         source, shape = literal.source, literal.source.parents[literal.node]
@@ -70,9 +69,7 @@ def _step(literal: SizeLiteral, count: Spelling | None, context: EditContext) ->
     # The cases of a parametrized test are one cause.
     if column := column_of(source, literal.node):
         sizes = ((each, integer(each)) for each in column.values)
-        nodes = [
-            each for each, n in sizes if each is literal.node or (n and common_multiple(n, context) != n)
-        ]
+        nodes = [at for at, n in sizes if at is literal.node or (n and common_multiple(n, context) != n)]
     splices = tuple(_splice(literal, node, count, context) for node in nodes)
     old = listed(f"`{source.segment(node)}`" for node in nodes)
     new = listed(f"`{splice.text}`" for splice in splices)
@@ -89,7 +86,7 @@ def _step(literal: SizeLiteral, count: Spelling | None, context: EditContext) ->
         reason=f"{what} is fixed at {fixed}, whatever the device count.",
         caution="" if count else only_these(context),
         imports=count.imports if count else (),
-        at_import=source.function_of(literal.node) is None,
+        at_import=source.at_import(literal.node),
     )
 
 

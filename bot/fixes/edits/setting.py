@@ -18,11 +18,8 @@ _FLAG_VALUE = re.compile(r"""(?P<quote>["'])(?P<key>)(?P<value>\d{1,9})(?P=quote
 
 def edits(context: EditContext) -> Iterator[Edit]:
     for source, node in context.code.nodes(ast.Constant):
-        if (
-            not isinstance(node.value, str)
-            or not node.value[-1:].isdigit()
-            or is_protected(source, node, context)
-        ):
+        ends_in_digit = isinstance(node.value, str) and node.value[-1:].isdigit()
+        if not ends_in_digit or is_protected(source, node, context):
             continue
         written, flag = source.segment(node), _flag_before(source, node)
         if not (match := (_FLAG_VALUE if flag else _SETTING).fullmatch(written)):
@@ -31,9 +28,8 @@ def edits(context: EditContext) -> Iterator[Edit]:
         if (cost := cost_of(context, value, name, source.location(node))) > MAX_COST:
             continue
         quote, count = match["quote"], count_at(source, node, context)
-        texts: list[tuple[str, Spelling | None]] = [
-            (f"{quote}{match['key']}{common_multiple(value, context)}{quote}", None)
-        ]
+        fixed = f"{quote}{match['key']}{common_multiple(value, context)}{quote}"
+        texts: list[tuple[str, Spelling | None]] = [(fixed, None)]
         if count:
             scaled = count.text if value == 1 else f"{value} * {count.text}"
             texts.insert(0, (f"f{quote}{match['key']}{{{scaled}}}{quote}", count))
@@ -45,7 +41,6 @@ def edits(context: EditContext) -> Iterator[Edit]:
 
 
 def _flag_before(source: SourceFile, node: ast.Constant) -> str:
-    """`["--batch-size", "6"]`."""
     items = getattr(source.parents[node], "elts", [node])
     before = items[: items.index(node)][-1:]
     text = str(before[0].value) if before and isinstance(before[0], ast.Constant) else ""

@@ -1,4 +1,4 @@
-"""Write the count for a number that stands for it: in a ring, a mean or a gathering, or by its name."""
+"""Write the count in place of a number that stands for it: in a ring, a mean, a gather, or by its name."""
 
 import ast
 from collections.abc import Iterator
@@ -8,12 +8,7 @@ from bot.analysis.syntax import Def, integer, last_name, nodes_of
 from bot.fixes.context import EditContext
 from bot.fixes.counting import count_at
 from bot.fixes.edit import Edit, EditStep, replace_step
-from bot.fixes.ranks import (
-    MAX_EDITS,
-    is_collective,
-    is_rank,
-    library_functions,
-)
+from bot.fixes.ranks import MAX_EDITS, is_collective, is_rank, library_functions
 from bot.fixes.source import SourceFile
 from bot.model import Kind
 from bot.rules.vocabulary import is_count_name
@@ -27,7 +22,7 @@ def edits(context: EditContext) -> Iterator[Edit]:
 
 
 def _edits(context: EditContext) -> Iterator[Edit]:
-    # The edit changes nothing at that count, so the code goes on doing what a test has accepted.
+    # Only a count that a test accepted is replaced, so the edit changes nothing at that count.
     accepted = {*context.passing, *(context.failing if context.kind is Kind.MISMATCH else ())}
     for source, function in library_functions(context):
         if context.kind is Kind.INDIVISIBLE and not context.in_traceback(source, function):

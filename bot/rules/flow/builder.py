@@ -1,4 +1,4 @@
-"""The state of one reading, and the terms that need no syntax to build."""
+"""Builds terms, and holds the state of one trace: its variables, conditions and call stack."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ from operator import is_not
 from typing import NamedTuple, TypeVar
 
 from bot.analysis.resolver import ClassRef
-from bot.rules.flow.terms import FunctionRef, Op, Term, TermSite
+from bot.rules.flow.terms import COLLECTIONS, FunctionRef, Op, Term, TermSite
 
 _K = TypeVar("_K")
 
@@ -79,7 +79,7 @@ class TermBuilder:
         return self.make(Op.CONSTANT, value=value)
 
     def unknown(self, name: str = "") -> Term:
-        """Two unknowns are the same only if they have the same name."""
+        """Makes an unknown value. Two unknowns are equal only if they have the same name."""
         return self.make(Op.UNKNOWN, name=name, value=None if name else len(self.terms))
 
     def operator(self, symbol: str, *args: Term) -> Term:
@@ -104,14 +104,13 @@ class TermBuilder:
 
     def merged(self, condition: Term, one: Mapping[_K, Term], other: Mapping[_K, Term]) -> dict[_K, Term]:
         merged = {**other, **one}
-        # In C, since an object has hundreds of attributes and a branch changes few.
+        # This stays in C: an object has hundreds of attributes, and a branch changes few.
         differs = map(is_not, merged.values(), other.values())
         for name in [*compress(other, differs)]:
             merged[name] = self.either(condition, merged[name], other[name])
         return merged
 
     def updated(self, old: Term, entries: Mapping[str, Term]) -> Term:
-        """A dictionary with some entries replaced."""
         known = old.keywords if old.op is Op.DICT else {}
         entries = {name: term.labelled(name) for name, term in entries.items()}
         for name in entries.keys() & known.keys():
@@ -129,7 +128,7 @@ class TermBuilder:
         return self.make(Op.INDEX, base, position)
 
     def each(self, source: Term) -> Term:
-        if source.op in (Op.TUPLE, Op.MANY):
+        if source.op in COLLECTIONS:
             return self.any_of(source.args)
         if source.is_call("zip"):
             return self.make(Op.TUPLE, *map(self.each, source.args))

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from bot.rules.flow.builder import TermBuilder
-from bot.rules.flow.terms import Op, Term
+from bot.rules.flow.terms import COLLECTIONS, Op, Term
 
-# These round `a / b` down, and those take `a` and `b` as arguments.
+# The first round `a / b` down. The others take `a` and `b` as arguments.
 FLOORS = frozenset({"int", "floor", "trunc", "long", "int32", "int64"})
 FLOOR_DIVISIONS = frozenset({"floor_divide", "floordiv", "floor_div"})
 _REMAINDERS = frozenset({"remainder", "mod", "fmod", "rem"})
@@ -14,7 +14,7 @@ _REMAINDERS = frozenset({"remainder", "mod", "fmod", "rem"})
 def division(
     build: TermBuilder, name: str, args: Sequence[Term], keywords: Mapping[str, Term]
 ) -> Term | None:
-    """The operator that a library call stands for, if it divides or takes a remainder."""
+    """Turns a call that floor-divides or takes a remainder into that operator."""
     if len(args) == 2:
         if name == "divmod":
             pair = build.operator("//", *args), build.operator("%", *args)
@@ -51,9 +51,9 @@ def container(
 def mutated(
     build: TermBuilder, holder: Term, method: str, args: list[Term], keywords: dict[str, Term]
 ) -> Term | None:
-    """The list or dictionary as one of its methods leaves it."""
+    """Returns the list or dictionary as one of its methods leaves it."""
     if method in ("append", "extend") and len(args) == 1:
-        kept = holder.args[-16:] if holder.op in (Op.TUPLE, Op.MANY) else (build.each(holder),)
+        kept = holder.args[-16:] if holder.op in COLLECTIONS else (build.each(holder),)
         return build.make(Op.MANY, *kept, args[0] if method == "append" else build.each(args[0]))
     if method == "update" and holder.op is Op.DICT:
         return build.updated(holder, {**(args[0].keywords if args else {}), **keywords})

@@ -46,7 +46,6 @@ class Program:
         self._holding = cache(lambda word: [path for path, text in codebase.sources.items() if word in text])
 
     def calling(self, path: str, name: str) -> Iterator[FunctionRef]:
-        """The functions of a file that mention the name."""
         return (function for function in self.functions(path) if name in self._names(function))
 
     def callers(self, function: FunctionRef) -> Iterator[Trace]:
@@ -57,7 +56,6 @@ class Program:
                 yield from (self.trace(path, f) for f in self.calling(path, function.name) if f != function)
 
     def trace_at(self, location: Location) -> Trace:
-        """The trace of the function or method that holds the line."""
         around = statements_around(self.codebase.tree(location.path), location.line)
         holders = (FunctionRef(location.path, node) for node in around if isinstance(node, Def))
         return self.trace(location.path, next((f for f in holders if f in self.functions(f.path)), None))
@@ -73,7 +71,6 @@ class Program:
                 yield from filter(None, map(self.resolver.file, (module, module.child(member))))
 
     def _defs(self, path: str) -> dict[str, list[Def]]:
-        """All functions of a file by name, inner ones included."""
         found = defaultdict(list)
         for node in all_statements(self.codebase.tree(path)):
             if isinstance(node, Def):
@@ -119,9 +116,8 @@ class Program:
                     tracer.member(receiver, ancestry, name)
             for cls, (path, node) in filter(None, (self.resolver.member(ancestry, n) for n in initializers)):
                 if isinstance(node, Def):
-                    tracer.enter(
-                        Closure(FunctionRef(path, node), None, cls, receiver), (), {}, defaults=False
-                    )
+                    closure = Closure(FunctionRef(path, node), None, cls, receiver)
+                    tracer.enter(closure, (), {}, defaults=False)
         return _Instance(receiver, Segment(tracer.terms, lookups), tracer.fields)
 
 

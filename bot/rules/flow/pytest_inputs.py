@@ -10,7 +10,7 @@ from bot.rules.flow.tracer import Tracer
 
 
 def arguments_of_test(tracer: Tracer, test: FunctionRef, owner: ClassRef | None) -> dict[str, Term]:
-    """Reads the marks of a test, and returns what its parameters and fixtures pass to it."""
+    """Traces a test's marks, and returns the values that its parameters and fixtures pass to it."""
     nodes = [*getattr(test.node, "decorator_list", ()), *(owner.node.decorator_list if owner else ())]
     marks = [tracer.read(node) for node in nodes]
     if shared := tracer.top_level(test.path, "pytestmark"):

@@ -1,4 +1,4 @@
-"""Values as the expressions that made them, with variables and calls to the project resolved."""
+"""Terms: each is a value, given as the expression that computes it, with variables and calls resolved."""
 
 import ast
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from bot.analysis.syntax import Def
 from bot.model import Location
 
-# No honest index or size is made of more terms, and a hostile one must not cost more.
+# A walk stops after this many terms. Real sizes have fewer, and hostile ones must not cost more.
 MAX_WALK = 600
 # The keyword under which a call to a library keeps a `**mapping` whose entries are not all known.
 UNKNOWN_KEYWORDS = "**"
@@ -47,6 +47,9 @@ class Op(IntEnum):
     TOLERATED = auto()  # a condition: an error here is expected or caught, or the code may never be called
 
 
+COLLECTIONS, CHOICES = (Op.TUPLE, Op.MANY), (Op.EITHER, Op.ANY)
+
+
 class FunctionRef(NamedTuple):
     path: str
     node: Def | ast.Lambda
@@ -57,7 +60,7 @@ class FunctionRef(NamedTuple):
 
 
 class TermSite(NamedTuple):
-    """One evaluation of one expression."""
+    """Where and under which conditions an expression was evaluated. Each evaluation has its own object."""
 
     path: str
     line: int
@@ -94,18 +97,26 @@ class Term:
     origin: "Term | None" = field(default=None, repr=False)
 
     def labelled(self, label: str) -> "Term":
-        if label in self.labels:
-            return self
-        labels = (*self.labels[-7:], label)
-        return Term(
-            self.op, self.site, self.key, self.name, self.args, self.keywords, self.value, labels, self.origin
-        )
+        return self if label in self.labels else self._copy((*self.labels[-7:], label), self.origin)
 
     def returned_by(self, call: "Term") -> "Term":
-        labels = self.labels if call.name in self.labels else (*self.labels[-7:], call.name)
+        return self._copy(self.labels if call.name in self.labels else (*self.labels[-7:], call.name), call)
+
+    def _copy(self, labels: tuple[str, ...], origin: "Term | None") -> "Term":
         return Term(
-            self.op, self.site, self.key, self.name, self.args, self.keywords, self.value, labels, call
+            self.op, self.site, self.key, self.name, self.args, self.keywords, self.value, labels, origin
         )
+
+    def unwrapped(self, *calls: str) -> "Term":
+        """Strips calls of these names: `x` for `list(sorted(x))`."""
+        term = self
+        while term.is_call(*calls) and term.args:
+            term = term.args[0]
+        return term
+
+    @property
+    def location(self) -> Location:
+        return self.site.location
 
     def is_operator(self, *symbols: str) -> bool:
         return self.op is Op.OPERATOR and self.name in symbols
@@ -133,7 +144,7 @@ class Term:
 
     @property
     def dotted(self) -> str:
-        """The full name of what is called, if that was imported from outside the project."""
+        """The full name of the called function, if that was imported from outside the project."""
         return self.value if self.op is Op.CALL and isinstance(self.value, str) else ""
 
     @property
@@ -144,12 +155,11 @@ class Term:
 
     @property
     def parts(self) -> tuple["Term", ...]:
-        """What its value is made from. A condition only chooses."""
+        """The terms that its value is made from. The condition of a choice is not one of them."""
         return self.args[1:] if self.op is Op.EITHER else (*self.args, *self.keywords.values())
 
 
 def walk(term: Term, into: Callable[[Term], Iterable[Term]] = lambda term: term.parts) -> Iterator[Term]:
-    """The term and what `into` reaches from it, nearest first."""
     queue, seen = [term], {id(term)}
     for found in queue:
         yield found
@@ -165,7 +175,7 @@ def exclusive(one: TermSite, other: TermSite) -> bool:
 
 
 def on_same_path(terms: Iterable[Term], site: TermSite) -> list[Term]:
-    """Those that are not `exclusive` of the site. Thousands of terms share a few hundred conditions."""
+    """Keeps the terms that are not `exclusive` of the site. Neighbouring terms share one test."""
     found, conditions, kept = [], None, True
     for term in terms:
         if term.site.conditions != conditions:

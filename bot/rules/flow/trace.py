@@ -1,4 +1,4 @@
-"""The terms of one reading, and quick ways to find some of them."""
+"""A trace: the terms of one function, with quick ways to search them."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence, Set
@@ -12,7 +12,7 @@ Test = Callable[[Term], object]
 
 
 class Segment:
-    """Consecutive terms. All methods of a class begin with the same stretch, which is searched only once."""
+    """Consecutive terms. All methods of a class share their first segment, which is searched only once."""
 
     def __init__(self, terms: Sequence[Term], lookups: Set[Lookup], start: int = 0) -> None:
         self.terms, self.lookups, self._start = terms, lookups, start
@@ -25,7 +25,7 @@ class Segment:
 
     @cached_property
     def users(self) -> dict[int, list[int]]:
-        """By the id of a site, the positions of the terms that take what was computed there."""
+        """Maps the id of a site to the positions of the terms that use its value."""
         users = defaultdict(list)
         for position, term in enumerate(self.terms, self._start):
             for part in (*term.args, *term.keywords.values()) if term.keywords else term.args:
@@ -35,7 +35,7 @@ class Segment:
 
 @dataclass(frozen=True)
 class Trace:
-    """Every term of one function in the order of evaluation. With no function, of the module's own code."""
+    """Every term of one function in the order of evaluation. With no function, of the top-level code."""
 
     path: str
     function: FunctionRef | None
@@ -57,11 +57,11 @@ class Trace:
         return frozenset(term for term in self.terms if isinstance(term.value, FunctionRef)) - entered
 
     def find(self, test: Test, *ops: Op) -> list[Term]:
-        """The terms of these sorts that pass. Answers are kept, so the test may look at the term alone."""
+        """Finds the terms of these ops that pass the test. As results are cached, the test must be pure."""
         return [term for segment in self.segments for term in segment.find(test, ops)]
 
     def dependents(self, term: Term) -> list[Term]:
-        """The terms that it goes into, directly or through others, in the order of evaluation."""
+        """Finds the terms that use this one, directly or indirectly, in the order of evaluation."""
         terms, queue, found = self.terms, [term], set()
         for source in queue:
             for segment in self.segments:

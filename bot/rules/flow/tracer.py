@@ -9,10 +9,10 @@ from functools import partial
 
 from bot.analysis.resolver import ClassRef, Definition, Imported, ModuleRef, Resolver, imported_by
 from bot.analysis.spans import span
-from bot.analysis.syntax import Def, decorators
+from bot.analysis.syntax import Def, decorators, defaults_of
 from bot.rules.flow import library
 from bot.rules.flow.builder import Closure, Frame, TermBuilder
-from bot.rules.flow.terms import UNKNOWN_KEYWORDS, FunctionRef, Op, Term
+from bot.rules.flow.terms import COLLECTIONS, UNKNOWN_KEYWORDS, FunctionRef, Op, Term
 from bot.rules.frameworks import FILL_A_LIST, MAPS
 
 # Once a function has added this many terms, its calls are no longer followed.
@@ -55,10 +55,7 @@ class Tracer(TermBuilder):
             term = self.call(node)
         else:
             term = (
-                self._operation(node)
-                or self._collection(node)
-                or self._subscript_or_format(node)
-                or self._effect(node)
+                self._operation(node) or self._collection(node) or self._indexing(node) or self._effect(node)
             )
         self.line = before
         return term
@@ -78,7 +75,7 @@ class Tracer(TermBuilder):
             return self.updated(left, right.keywords)
         return self.operator(_SYMBOLS.get(type(operator), type(operator).__name__), left, right)
 
-    def _subscript_or_format(self, node: ast.expr) -> Term | None:
+    def _indexing(self, node: ast.expr) -> Term | None:
         match node:
             case ast.Subscript():
                 return self.index(self.read(node.value), self.read(node.slice))
@@ -129,7 +126,6 @@ class Tracer(TermBuilder):
         return None
 
     def items(self, nodes: list[ast.expr]) -> tuple[list[Term], bool]:
-        """The terms with `*` spread, and whether their number is known."""
         items: list[Term] = []
         exact = True
         for node in nodes:
@@ -181,7 +177,7 @@ class Tracer(TermBuilder):
     # Statements
 
     def block(self, body: Sequence[ast.stmt]) -> bool:
-        """True if control does not reach its end."""
+        """Reads statements. Returns True if control does not reach their end."""
         for node in body:
             self.line = node.lineno
             if isinstance(node, _PLAIN):
@@ -208,7 +204,7 @@ class Tracer(TermBuilder):
                 self.assign(holder, self.updated(self.read(holder), {key: value}))
             case ast.Subscript(value=holder):
                 self.read(target.slice)
-                if (old := self.read(holder)).op in (Op.TUPLE, Op.MANY) or old.is_operator("*"):
+                if (old := self.read(holder)).op in COLLECTIONS or old.is_operator("*"):
                     self.assign(holder, self.make(Op.MANY, self.each(old), value))
 
     def decorated(self, node: Def, function: Term) -> Term:
@@ -342,7 +338,7 @@ class Tracer(TermBuilder):
         wanted = self.read(pattern.value) if isinstance(pattern, ast.MatchValue) else self.unknown()
         condition = self.operator("==", subject, wanted)
         return self._fork(
-            condition, lambda: self.block(cases[0].body), lambda: self._cases(subject, cases[1:])
+            condition, partial(self.block, cases[0].body), lambda: self._cases(subject, cases[1:])
         )
 
     # Names and attributes
@@ -360,9 +356,7 @@ class Tracer(TermBuilder):
             # A name that is defined through itself finds nothing.
             self._globals[path, name] = None
             found = self.resolver.top_level(path, name)
-            if found and not all(
-                isinstance(one.node, ast.expr) for one in found if isinstance(one, Definition)
-            ):
+            if any(isinstance(one.node, Def | ast.ClassDef) for one in found if isinstance(one, Definition)):
                 found = found[-1:]
             if found and isinstance(found[0], Imported):
                 self._globals[path, name] = self.imported(found[0])
@@ -412,7 +406,7 @@ class Tracer(TermBuilder):
             return None
         owner, binding = found
         if not isinstance(binding.node, Def):
-            # Whoever built the object that is being read may have replaced the default of a field.
+            # Whoever built `self` may have replaced the default of a field.
             if receiver.name == "self" and name in _declared_fields(classes):
                 return None
             value = self.field_default(binding).labelled(name)
@@ -479,7 +473,7 @@ class Tracer(TermBuilder):
         return self._library(callee.name, dotted, (*receiver, *args), keywords)
 
     def follow(self, closure: Closure, args: Sequence[Term], keywords: Mapping[str, Term]) -> Term | None:
-        """What the function returns; None where the reading does not go in."""
+        """Steps into a function and returns its result. None if it is recursive, too deep or too costly."""
         depth = _LONG_DEPTH if len(span(closure.function.node)) > _LONG_LINES else MAX_DEPTH
         if closure.function in self.stack or len(self.stack) >= depth or len(self.terms) > self.follows_until:
             return None
@@ -504,7 +498,7 @@ class Tracer(TermBuilder):
             return self._result(frame, known)
 
     def enter_uncalled(self) -> None:
-        """Reads the inner functions that were only handed on, with nothing known of their arguments."""
+        """Reads the inner functions that were passed on and never called, with unknown arguments."""
         for closure in self.frame.closures:
             affordable = len(self.terms) < self.follows_until or len({f.path for f in self.stack}) <= 1
             if closure.function not in self._entered and affordable:
@@ -515,17 +509,14 @@ class Tracer(TermBuilder):
         self, spec: ast.arguments, args: Sequence[Term], keywords: Mapping[str, Term], defaults: bool
     ) -> None:
         names = [arg.arg for arg in (*spec.posonlyargs, *spec.args)]
-        only = [arg.arg for arg in spec.kwonlyargs]
-        fallback = dict(zip(reversed(names), reversed(spec.defaults), strict=False))
-        fallback |= {name: node for name, node in zip(only, spec.kw_defaults, strict=True) if node}
         given = {**dict(zip(names, args, strict=False)), **keywords}
         bound = {}
-        for name in (*names, *only):
+        for name, default in defaults_of(spec).items():
             value = given.pop(name, None)
-            if name in fallback and value is None and defaults:
-                value = self.read(fallback[name])
-            elif name in fallback and value and not isinstance(fallback[name], ast.Constant):
-                self.make(Op.OVERRIDE, self.read(fallback[name]), value.labelled(name))
+            if default and value is None and defaults:
+                value = self.read(default)
+            elif default and value and not isinstance(default, ast.Constant):
+                self.make(Op.OVERRIDE, self.read(default), value.labelled(name))
             bound[name] = (value or self.unknown(name)).labelled(name)
         if spec.vararg:
             bound[spec.vararg.arg] = self.make(Op.TUPLE, *args[len(names) :]) if defaults else self.unknown()
@@ -562,10 +553,9 @@ class Tracer(TermBuilder):
         self.fields[target.key, name] = value.labelled(name)
 
     def _library(self, name: str, dotted: str, args: Sequence[Term], keywords: Mapping[str, Term]) -> Term:
-        if known := library.division(self, name, args, keywords) or library.container(
-            self, name, args, keywords
-        ):
-            return known
+        for model in (library.division, library.container):
+            if known := model(self, name, args, keywords):
+                return known
         if dotted in ("pytest.skip", "pytest.xfail") or name == "skipTest":
             return self.make(Op.SKIP)
         if name in ("replace", "_replace") and args and args[0].op is Op.OBJECT:
@@ -575,16 +565,13 @@ class Tracer(TermBuilder):
                 self._set(copy, field, value, default_from=args[0])
             return copy
         if name in ("map", "tree_map") and len(args) > 1 and args[0].op is Op.FUNCTION:
-            leaves = [
-                self.any_of(tree.parts) if tree.op in (Op.DICT, Op.TUPLE) else tree for tree in args[1:]
-            ]
+            leaves = [self.any_of(arg.parts) if arg.op in (Op.DICT, Op.TUPLE) else arg for arg in args[1:]]
             return self.invoke(args[0], leaves if dotted else [self.each(arg) for arg in args[1:]], {})
         return self.make(Op.CALL, *args, name=name, keywords=keywords, value=dotted)
 
 
 def _declared_fields(classes: Sequence[ClassRef]) -> list[str]:
     """The annotated names in the bodies of a class and its ancestors, as a dataclass orders them."""
-    declared = (
-        node for cls in reversed(classes) for node in cls.node.body if isinstance(node, ast.AnnAssign)
-    )
+    nodes = (node for cls in reversed(classes) for node in cls.node.body)
+    declared = (node for node in nodes if isinstance(node, ast.AnnAssign))
     return list(dict.fromkeys(node.target.id for node in declared if isinstance(node.target, ast.Name)))

@@ -16,7 +16,7 @@ class FrameworkApi(NamedTuple):
     package: str
     # The code that an edit writes for the device count. `{}` stands for the package.
     device_count: str
-    # Calls that return the number of devices or ranks, and calls that list all devices.
+    # Calls that return the number of devices or ranks, the usual one first; and calls that list the devices.
     count_queries: tuple[str, ...]
     device_listings: tuple[str, ...] = ()
     # Calls whose numbers are numbers of devices, and not sizes of data.

@@ -1,4 +1,4 @@
-"""What makes a device current, and what may. docs/rules.md gives the reason for each."""
+"""Recognises the code that makes a CUDA device current, or may. docs/rules.md gives the reason for each."""
 
 import ast
 import sys
@@ -9,24 +9,18 @@ from bot.analysis.codebase import Unreadable
 from bot.analysis.modules import module_name
 from bot.analysis.syntax import nodes_of
 from bot.probe.names import words
-from bot.rules.flow.program import Program
+from bot.rules.flow import Program, Trace
 from bot.rules.flow.terms import FunctionRef, Op, Term, exclusive, walk
-from bot.rules.flow.trace import Trace
-from bot.rules.ranks.devices import SETTERS, target
+from bot.rules.ranks.devices import SETTERS, target_device
 from bot.rules.ranks.identity import is_own_rank
 from bot.rules.vocabulary import has_word
 
 _MAX_FUNCTIONS = 40
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _CONTEXTS = (
-    "torch.cuda.device",
-    "torch.cuda.device_of",
-    "torch.cuda.stream",
-    "torch.accelerator.device_index",
-)
-_FRAMEWORKS = frozenset(
-    {"accelerate", "lightning", "lightning_fabric", "pytorch_lightning", "ignite", "ray", "trl"}
-)
+    "torch.cuda.device", "torch.cuda.device_of", "torch.cuda.stream", "torch.accelerator.device_index",
+)  # fmt: skip
+_ALWAYS_BIND = {"accelerate", "lightning", "lightning_fabric", "pytorch_lightning", "ignite", "ray", "trl"}
 # Packages of which only some calls bind.
 _BINDERS = {
     "deepspeed": ("initialize", "init_inference"),
@@ -53,14 +47,14 @@ def binds(term: Term) -> bool:
     if term.is_call("putenv", "setdefault", "setenv"):
         return any(arg.text == _VISIBLE for arg in term.args) and term.args[-1].op is not Op.CONSTANT
     if enters_device(term):
-        # One that is entered by a call, and not by `with`, has no end in sight.
+        # A context that is entered by a call, and not by `with`, stays open.
         return term.value is not None or _yields(term)
     package = term.dotted.partition(".")[0]
-    return package in _FRAMEWORKS or any(name in term.dotted for name in _BINDERS.get(package, ()))
+    return package in _ALWAYS_BIND or any(name in term.dotted for name in _BINDERS.get(package, ()))
 
 
 def _yields(term: Term) -> bool:
-    """A `with` block in a generator stays open while the caller runs."""
+    """Whether it is in a generator, whose `with` block stays open while the caller runs."""
     return any(nodes_of(ast.Yield, function.node) for function in term.site.stack[-1:])
 
 
@@ -69,12 +63,12 @@ def enters_device(term: Term) -> bool:
 
 
 def builds_mesh(term: Term) -> bool:
-    """A new mesh binds, but only in a process that has not touched CUDA yet."""
+    """Whether it builds a mesh. That sets the device, but only if the process has not used CUDA yet."""
     return term.is_call("init_device_mesh", "DeviceMesh", "fully_shard") and term.dotted.startswith("torch.")
 
 
 def may_bind(program: Program, trace: Trace, term: Term, devices: set[int]) -> bool:
-    """Whether it calls code that was not read and that could bind. `devices` are keys of terms."""
+    """Whether it calls code that was not traced and could set the device. `devices` are keys of terms."""
     if not (term in trace.unfollowed or _is_foreign(term)):
         return False
     if isinstance(term.value, FunctionRef) and b"set_device" in program.codebase.read(term.value.path):
@@ -87,10 +81,9 @@ def may_bind(program: Program, trace: Trace, term: Term, devices: set[int]) -> b
 
 
 def _is_foreign(term: Term) -> bool:
-    """A call to a library of which nothing is known, or to an object of unknown class."""
     calls = term.op is Op.APPLY or (term.op is Op.CALL and isinstance(term.value, str))
     known = term.name in _ONLY_READ or term.dotted.partition(".")[0] in _NEVER_BIND
-    return calls and not known and not target(term)
+    return calls and not known and not target_device(term)
 
 
 def _contents(term: Term) -> tuple[Term, ...]:
@@ -99,7 +92,7 @@ def _contents(term: Term) -> tuple[Term, ...]:
 
 
 def is_bound_beforehand(program: Program, function: FunctionRef) -> bool:
-    """By its module, by another method of its class, or by a caller. Yes, if one of them cannot be read."""
+    """Whether its module, its class or a caller may set the device first. True if one is unreadable."""
     with suppress(Unreadable):
         return any(_binds_before(program, trace, function) for trace in _around(program, function))
     return True
@@ -113,9 +106,8 @@ def _binds_before(program: Program, trace: Trace, function: FunctionRef) -> bool
     if call is None:
         return any(could(term) or enters_device(term) for term in trace.terms)
     before = trace.terms[: trace.terms.index(call)]
-    return any(map(enters_device, call.site.within)) or any(
-        could(term) and not exclusive(term.site, call.site) for term in before
-    )
+    is_bound = any(could(term) and not exclusive(term.site, call.site) for term in before)
+    return is_bound or any(map(enters_device, call.site.within))
 
 
 def _around(program: Program, function: FunctionRef) -> Iterator[Trace]:
@@ -133,7 +125,6 @@ def _around(program: Program, function: FunctionRef) -> Iterator[Trace]:
 
 
 def _calling_files(program: Program, function: FunctionRef) -> Iterator[tuple[str, str]]:
-    """The files that may call it, each with the name that a call spells."""
     owner = program.functions(function.path)[function]
     name = owner.node.name if owner and function.name == "__init__" else function.name
     yield function.path, name

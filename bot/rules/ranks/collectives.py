@@ -1,4 +1,4 @@
-"""The calls that every rank of a group has to make."""
+"""Recognises the calls that every rank of a group has to make."""
 
 from bot.rules.flow.terms import UNKNOWN_KEYWORDS, Op, Term
 from bot.rules.frameworks.torch import GROUP_POSITIONS, WRAPPER_COLLECTIVES
@@ -20,7 +20,6 @@ def is_collective(term: Term) -> bool:
 
 
 def subgroup(collective: Term) -> Term | None:
-    """Its group, unless that is the world."""
     unnamed = len(collective.args)
     position = GROUP_POSITIONS.get(collective.name, unnamed) if collective.dotted else unnamed
     group = collective.argument(position, "group", "process_group", UNKNOWN_KEYWORDS)
@@ -28,5 +27,5 @@ def subgroup(collective: Term) -> Term | None:
 
 
 def operation(collective: Term) -> str:
-    """Equal for collectives that can meet."""
+    """A name that is equal for collectives that match each other."""
     return "barrier" if collective.name == "wait_for_everyone" else collective.name

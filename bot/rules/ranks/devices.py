@@ -1,10 +1,10 @@
-"""Where code names a CUDA device, and where it falls back on the current one."""
+"""Finds where code names a CUDA device, and where it falls back on the current one."""
 
 from collections.abc import Iterator
 from enum import Enum, auto
 
+from bot.rules.flow import Trace
 from bot.rules.flow.terms import FunctionRef, Op, Term, walk
-from bot.rules.flow.trace import Trace
 from bot.rules.ranks.collectives import is_collective, subgroup
 
 SETTERS = ("set_device", "set_device_index", "set_device_idx")
@@ -36,8 +36,7 @@ def options(term: Term) -> Iterator[Term]:
     return (part for part in walk(term, inner) if not inner(part))
 
 
-def target(term: Term) -> Term | None:
-    """The device that a call puts data on."""
+def target_device(term: Term) -> Term | None:
     if term.op is not Op.CALL or isinstance(term.value, FunctionRef):
         return None
     if term.name in ("to", "cuda", "to_empty") and not term.dotted:
@@ -47,8 +46,8 @@ def target(term: Term) -> Term | None:
     return None
 
 
-def index(term: Term) -> Term | None:
-    """The number in `torch.device("cuda", n)`, `f"cuda:{n}"`, `x.cuda(n)` and their kin."""
+def device_index(term: Term) -> Term | None:
+    """Returns the `n` of `torch.device("cuda", n)`, `f"cuda:{n}"`, `x.cuda(n)` and the like."""
     if term.name in ("format", "%", "+") and len(term.args) == 2:
         return term.args[1] if term.args[0].op is not Op.OPERATOR and _may_be_cuda(term.args[0]) else None
     if term.op is not Op.CALL:
@@ -62,12 +61,11 @@ def index(term: Term) -> Term | None:
     for listed in options(named["device_ids"]) if "device_ids" in named else ():
         if listed.op is Op.TUPLE and len(listed.args) == 1:
             return listed.args[0]
-    return named.get("device_id") or target(term)
+    return named.get("device_id") or target_device(term)
 
 
 def indexing(trace: Trace) -> list[Term]:
-    """The terms that have an `index`."""
-    return trace.find(index, Op.CALL, Op.OPERATOR)
+    return trace.find(device_index, Op.CALL, Op.OPERATOR)
 
 
 def _may_be_cuda(kind: Term) -> bool:
@@ -89,7 +87,7 @@ def use_of_current(term: Term) -> Use | None:
         return None if term.argument(0, "device") else Use.STREAM
     if term.name in _SHARDERS and term.dotted.startswith("torch."):
         return Use.TENSOR
-    if (device := target(term)) is None:
+    if (device := target_device(term)) is None:
         return Use.TENSOR if term.name == "cuda" and term.value == "" else None
     return Use.TENSOR if _is_current(device) else None
 

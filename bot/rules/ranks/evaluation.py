@@ -1,11 +1,11 @@
-"""What terms come to on one rank of a small world, and which ranks get as far as a line."""
+"""Works out values on each rank of a world of four, and so which ranks reach a line."""
 
 from collections.abc import Sequence
 
 from bot.probe.names import words
 from bot.rules.counts import is_count
 from bot.rules.evaluation import Evaluator, Value
-from bot.rules.flow.terms import Op, Term
+from bot.rules.flow import Op, Term
 from bot.rules.ranks.identity import is_first_rank, is_opaque, is_own_rank, variable
 
 WORLD = 4
@@ -43,7 +43,7 @@ class RankEvaluator(Evaluator):
     def equal(self, left: Term, right: Term, depth: int) -> bool | None:
         for one, other in ((left, right), (right, left)):
             if is_own_rank(one) and not other.is_none and self.number(other, depth) is None:
-                # Whichever rank `src` is, it is only one.
+                # In `rank == src`, exactly one rank matches, whichever `src` is.
                 return str(self.rank) == (other.text or "0")
         return super().equal(left, right, depth)
 
@@ -63,11 +63,10 @@ class World:
         return ranks if len(ranks) < WORLD else set()
 
     def surely(self, conditions: Sequence[Term]) -> set[int]:
-        """The ranks for which the conditions are known to hold."""
         return {each.rank for each in self._ranks if each.all_hold(conditions)}
 
 
 def _says_set_up(term: Term) -> bool:
-    """`dist.is_initialized()`, `args.distributed`: true wherever there are ranks."""
+    """Whether it is like `dist.is_initialized()` or `args.distributed`, which are true on every rank."""
     said = set(words(term.name)) if is_opaque(term) else set()
     return term.dotted == "torch.distributed.is_available" or bool(said & _SET_UP and said <= _BESIDE_SET_UP)

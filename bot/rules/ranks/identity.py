@@ -1,7 +1,7 @@
-"""Which terms say what rank a process is."""
+"""Recognises the terms that give a process's own rank."""
 
 from bot.probe.names import words
-from bot.rules.flow.terms import Op, Term
+from bot.rules.flow import Op, Term
 from bot.rules.vocabulary import names
 
 GLOBAL_VARIABLES = frozenset({"RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK"})
@@ -23,7 +23,7 @@ def variable(term: Term) -> str:
 
 
 def is_opaque(term: Term) -> bool:
-    """Whether only its names tell what it is."""
+    """Whether only its names can tell what it is."""
     if term.op is Op.CALL:
         return not term.is_call("int", "bool", "len", "dim", "min", "max")
     return term.op in (Op.UNKNOWN, Op.ATTRIBUTE, Op.INDEX, Op.MODULE) and term.name != "ndim"
@@ -39,7 +39,7 @@ def is_own_rank(term: Term) -> bool:
 
 
 def is_first_rank(term: Term) -> bool:
-    """`is_main_process`, `master_process`, `is_global_zero`, `is_rank0`."""
+    """Whether it is named like `is_main_process`, `master_process`, `is_global_zero` or `is_rank0`."""
     for name in _first_names(term) if is_opaque(term) else ():
         said = set(words(name)) | ({"zero"} if name.endswith(("rank0", "rank_0")) else set())
         if said & _FIRST and said & {"is", "process"} and said <= _FIRST | _BESIDE_FIRST:
@@ -48,5 +48,5 @@ def is_first_rank(term: Term) -> bool:
 
 
 def _first_names(term: Term) -> tuple[str, ...]:
-    """What it was called where it came from. A helper's parameter may call any number `rank`."""
+    """The names that a value had at its source. Later ones mislead: a helper may call any number `rank`."""
     return (term.name, *names(term)[:1])

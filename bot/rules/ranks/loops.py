@@ -1,8 +1,7 @@
-"""Loops that some ranks go through more often than others."""
+"""Recognises loops that some ranks go through more often than others."""
 
 from bot.rules.counts import counts_in
-from bot.rules.flow.terms import Op, Term, walk
-from bot.rules.flow.trace import Trace
+from bot.rules.flow import Op, Term, Trace, walk
 from bot.rules.ranks.evaluation import WORLD, RankEvaluator
 
 # Stands for a length that is not known. No usual count divides it.
@@ -14,7 +13,7 @@ def is_uneven(trace: Trace, loop: Term) -> bool:
     trips = {_trips(loop, RankEvaluator(rank, _LENGTH)) for rank in range(WORLD)}
     if None in trips or len(trips) == 1:
         return False
-    # What the bounds are computed from has been worked out, and did not make them even.
+    # The loop's own bounds have been evaluated and are uneven, so they cannot be what evens it out.
     counted = {term.key for term in walk(loop.args[0], _operands)}
     return not any(_evens_out(term, loop) for term in trace.terms if term.key not in counted)
 
@@ -28,8 +27,7 @@ def _trips(loop: Term, evaluator: RankEvaluator) -> int | None:
     source = loop.args[0]
     if loop.op is Op.TEST:
         return _length([*source.args], evaluator) if source.is_operator("<", "<=") else None
-    while source.is_call(*_WRAPPERS) and source.args:
-        source = source.args[0]
+    source = source.unwrapped(*_WRAPPERS)
     if source.is_call("range", "trange"):
         if len(source.args) == 1 and (whole := source.args[0]).is_call("len") and whole.args:
             return _strided(whole.args[0], evaluator)
@@ -55,7 +53,7 @@ def _strided(source: Term, evaluator: RankEvaluator) -> int | None:
 
 
 def _evens_out(term: Term, loop: Term) -> bool:
-    """A length that is checked, padded, cut or built by the count, or that the ranks agree on."""
+    """Whether the term checks, pads, cuts or builds a length by the count, or makes the ranks agree on it."""
     if term.is_operator("%", "//") or (term.is_operator("/") and term.args[0].is_call("len")):
         return bool(counts_in(term.args[1]))
     if term.is_operator("*") and any(map(counts_in, term.args)):

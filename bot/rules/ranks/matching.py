@@ -1,26 +1,18 @@
-"""Which ranks get to a line, and what the others do instead."""
+"""Tells whether the ranks that miss a collective make a matching call elsewhere."""
 
 from contextlib import suppress
 
 from bot.analysis.codebase import Unreadable
-from bot.rules.flow.program import Program
+from bot.rules.flow import Program, Trace
 from bot.rules.flow.terms import FunctionRef, Op, Term, exclusive
-from bot.rules.flow.trace import Trace
 from bot.rules.ranks.collectives import is_collective, operation
 from bot.rules.ranks.evaluation import WORLD, World
 from bot.rules.vocabulary import has_word
 
+_JUMPS = (Op.RETURN, Op.JUMP)
 _COMMUNICATES = (
-    "barrier",
-    "broadcast",
-    "bcast",
-    "gather",
-    "reduce",
-    "allreduce",
-    "scatter",
-    "sync",
-    "everyone",
-)
+    "barrier", "broadcast", "bcast", "gather", "reduce", "allreduce", "scatter", "sync", "everyone",
+)  # fmt: skip
 
 
 def is_matched(program: Program, trace: Trace, collective: Term, absent: set[int], world: World) -> bool:
@@ -35,25 +27,19 @@ def is_matched(program: Program, trace: Trace, collective: Term, absent: set[int
 
 
 def _leaves_before_another(trace: Trace, collective: Term, world: World) -> bool:
-    """Its branch ends in a jump, and the ranks that stay make the same call further on."""
+    """Whether its branch ends in a jump, and the other ranks make the same call further on."""
     later, held = trace.terms[trace.terms.index(collective) + 1 :], {*collective.site.conditions}
-    jumps = (term for term in later if term.op in (Op.RETURN, Op.JUMP) and world.reaching(term))
+    jumps = (term for term in later if term.op in _JUMPS and world.reaching(term))
     calls = (term for term in later if is_collective(term) and not held <= {*term.site.conditions})
     leaves = any({*jump.site.conditions} <= held and jump.site.stack == (trace.function,) for jump in jumps)
     return leaves and any(operation(call) == operation(collective) for call in calls)
 
 
 def early_exit(trace: Trace, call: Term, world: World) -> Term | None:
-    """A `return`, `break` or `continue` by which some ranks may miss a call that the others make."""
+    """Finds a `return`, `break` or `continue` by which some ranks may miss a call that the others make."""
     at = trace.terms.index(call)
-    exits = [
-        term
-        for position, term in enumerate(trace.terms)
-        if term.op in (Op.RETURN, Op.JUMP)
-        and (position < at or term.name == "break")
-        and _leaves(term, call)
-        and world.reaching(term)
-    ]
+    jumps = [*trace.terms[:at], *(term for term in trace.terms[at:] if term.name == "break")]
+    exits = [each for each in jumps if each.op in _JUMPS and _leaves(each, call) and world.reaching(each)]
     if len({rank for term in exits for rank in world.reaching(term)}) == WORLD:
         return None
     for term in exits:
@@ -66,15 +52,14 @@ def _leaves(jump: Term, call: Term) -> bool:
     if (jump.site.stack, jump.site.calls) != (call.site.stack, call.site.calls):
         return False
     loops = [outer for outer in jump.site.within if outer.op in (Op.LOOP, Op.TEST)]
-    # What follows an `if` that ends in a jump has the opposite condition, and still is what it skips.
+    # Code after an `if` that ends in a jump has the opposite condition, so that condition is left out.
     before = jump.site._replace(conditions=jump.site.conditions[:-1])
-    return not exclusive(before, call.site) and (
-        jump.op is Op.RETURN or any(loop in call.site.within for loop in loops[-1:])
-    )
+    skips_call = jump.op is Op.RETURN or any(loop in call.site.within for loop in loops[-1:])
+    return skips_call and not exclusive(before, call.site)
 
 
 def _matching_ranks(trace: Trace, term: Term, collective: Term, world: World) -> set[int]:
-    """The ranks for which the term may stand in for the collective, or that stop there with an error."""
+    """The ranks for which the term may match the collective, or that stop there with an error."""
     if term.op in (Op.RAISE, Op.SKIP):
         return world.reaching(term) & world.surely(term.site.conditions[-1:])
     if term.op not in (Op.CALL, Op.APPLY) or not term.site.conditions:
@@ -87,21 +72,20 @@ def _matching_ranks(trace: Trace, term: Term, collective: Term, world: World) ->
     unknown = not isinstance(term.value, FunctionRef) and not term.dotted.startswith("torch.")
     unfollowed = term in trace.unfollowed
     # Deep in a helper, a call that was not followed is most often about something else.
-    may_communicate = (unfollowed and not term.site.calls) or (
-        (unfollowed or unknown) and has_word(term, *_COMMUNICATES)
-    )
+    is_named = (unfollowed or unknown) and has_word(term, *_COMMUNICATES)
+    may_communicate = is_named or (unfollowed and not term.site.calls)
     return world.reaching(term) if may_communicate else set()
 
 
 def _matching_elsewhere(program: Program, trace: Trace, collective: Term) -> set[int]:
-    """The other half may lie in another function of the file, as with `__enter__` and `__exit__`."""
+    """The ranks that make the call in another function of the file, as in `__enter__` and `__exit__`."""
     ranks = set()
     for function in program.calling(trace.path, collective.name):
         with suppress(Unreadable):
             world = World()
             terms = program.trace(trace.path, function).terms if function != trace.function else ()
             halves = [world.reaching(t) for t in terms if is_collective(t) and t.name == collective.name]
-            # A function that has both halves leaves none over.
+            # A function in which every rank makes the call has none to spare.
             if len(spare := set[int]().union(*halves)) < WORLD:
                 ranks |= spare
     return ranks
