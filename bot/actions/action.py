@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from bot.actions.check import Stopped, run_check
+from bot.actions.check import NoReport, run_check
 from bot.analysis.git import commit, git_line
 from bot.model import Report
 from bot.render import FORMATS
@@ -16,7 +16,7 @@ from bot.render.annotations import annotations, inert
 def main(env: Mapping[str, str]) -> int:
     try:
         report = run_check(_options(env, Path.cwd()), env)
-    except Stopped as error:
+    except NoReport as error:
         report = Report.could_not_check("the change", str(error))
     # A job may use the action twice.
     file = Path(tempfile.mkdtemp(dir=env["RUNNER_TEMP"]), "report.json")
@@ -37,10 +37,10 @@ def _options(env: Mapping[str, str], root: Path) -> list[str]:
     # Without history a branch is its own base, and an empty change would pass.
     shallow = git_line(root, "rev-parse", "--is-shallow-repository") == "true"
     if shallow and not (commit(root, given["base"]) if given["base"] else paths):
-        raise Stopped("the checkout lacks the base commit; give actions/checkout `fetch-depth: 0`")
+        raise NoReport("the checkout lacks the base commit; give actions/checkout `fetch-depth: 0`")
     gpu = env["INPUT_GPU"].strip().lower() or "false"
     if gpu not in ("true", "false"):
-        raise Stopped(f"the input `gpu` is {gpu!r}; expected true or false")
+        raise NoReport(f"the input `gpu` is {gpu!r}; expected true or false")
     options = [f"--{name}={value}" for name, value in given.items() if value]
     return [*options, *(["--gpu"] if gpu == "true" else []), *(["--", *paths] if paths else [])]
 

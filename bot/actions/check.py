@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from bot.model import Report
 
 
-class Stopped(Exception):
+class NoReport(Exception):
     """The check did not get to a report. The message says why."""
 
 
@@ -19,7 +19,9 @@ def run_check(options: Sequence[str], env: Mapping[str, str], seconds: float | N
         done = subprocess.run(command, env=env, capture_output=True, timeout=seconds)
         return Report.model_validate_json(done.stdout)
     except subprocess.TimeoutExpired:
-        raise Stopped("the check did not end within the job's timeout; raise it, or lower `budget`") from None
+        raise NoReport(
+            "the check did not end within the job's timeout; raise it, or lower `budget`"
+        ) from None
     except ValidationError:
         complaint = done.stderr.decode(errors="replace").strip()[-500:]
-        raise Stopped(f"`ranksweep check` ended with status {done.returncode}: {complaint}") from None
+        raise NoReport(f"`ranksweep check` ended with status {done.returncode}: {complaint}") from None

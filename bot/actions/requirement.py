@@ -14,11 +14,17 @@ from pydantic import Field, ValidationError
 from bot.model import Frozen, UsageError
 
 VARIABLE = "RANKSWEEP_REQUIREMENT"
-_ADVICE = (
+ADVICE = (
     f"set {VARIABLE} to a URL that the runners can install it from, "
     "such as git+https://HOST/OWNER/ranksweep@COMMIT or that of a wheel"
 )
 _LOCATION = re.compile(r"(ranksweep(\[[\w,]+\])?\s*@\s*)?(?P<url>([a-z+]+://|/)\S+)", re.IGNORECASE)
+
+
+class UnknownRequirement(UsageError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{cause}; {ADVICE}")
+        self.cause = cause
 
 
 class _Vcs(Frozen):
@@ -51,9 +57,9 @@ def from_origin(direct_url: str | None) -> str:
     try:
         origin = _Origin.model_validate_json(direct_url or "")
     except ValidationError:
-        raise UsageError(f"this installation does not record where ranksweep came from; {_ADVICE}") from None
+        raise UnknownRequirement("this installation does not record where ranksweep came from") from None
     if origin.url.startswith("file:"):
-        raise UsageError(f"ranksweep was installed from this machine's disk; {_ADVICE}")
+        raise UnknownRequirement("ranksweep was installed from this machine's disk")
     vcs = origin.vcs_info
     url = f"{vcs.vcs}+{origin.url}@{vcs.commit_id}" if vcs else origin.url
     details = {"sha256": origin.archive_info.hashes.get("sha256"), "subdirectory": origin.subdirectory}
@@ -63,11 +69,9 @@ def from_origin(direct_url: str | None) -> str:
 
 def _checked(requirement: str) -> str:
     if not (match := _LOCATION.fullmatch(requirement)):
-        raise UsageError(f"ranksweep is not on PyPI and cannot be installed by name; {_ADVICE}")
+        raise UnknownRequirement("ranksweep is not on PyPI and cannot be installed by name")
     scheme, host = urlsplit(match["url"])[:2]
     # Whoever can read a repository's workflow runs can read their inputs.
     if "@" in host and (not scheme.endswith("ssh") or ":" in host.partition("@")[0]):
-        raise UsageError(
-            f"the URL of ranksweep holds credentials, which a workflow's log would show; {_ADVICE}"
-        )
+        raise UnknownRequirement("the URL of ranksweep holds credentials, which a workflow's log would show")
     return requirement

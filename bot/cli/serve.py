@@ -12,12 +12,12 @@ from functools import partial
 from typing import TypeVar
 
 from bot.model import UsageError
-from bot.onboarding import stored
+from bot.onboarding import credentials
 from bot.onboarding.setup.server import offer_setup
 from bot.service.database import open_database
+from bot.service.operation.heartbeat import heartbeat
 from bot.service.operation.logs import start_logging
 from bot.service.operation.redaction import hide_settings
-from bot.service.operation.roster import enrolled
 from bot.service.queue import Queue
 from bot.service.run import run_service
 from bot.service.settings import (
@@ -45,18 +45,20 @@ def work(wait: bool = False) -> int:
 
 def _run(webhook: bool, worker: bool, wait: bool = False, timing: Timing | None = None) -> int:
     start_logging(os.environ)
-    env, stopped = stored.with_stored(os.environ), False
-    if stored.has_no_app(env) and webhook:
+    env, stopped = credentials.with_stored(os.environ), False
+    if credentials.has_no_app(env) and webhook:
         # A bad DATABASE_URL should show now, and not once the App is registered.
         open_database(database_url(env)).dispose()
         env, stopped = _until_signalled(partial(offer_setup, env, partial(_settings, webhook, worker)))
-    elif stored.has_no_app(env) and wait:
+    elif credentials.has_no_app(env) and wait:
         env, stopped = _until_signalled(partial(_once_stored, env))
     if stopped:
         return 0
     settings = _settings(webhook, worker, env, timing)
     # Now with the stored credentials, and the key wherever it came from.
-    hide_settings({**env, stored.PRIVATE_KEY: settings[1].credentials.private_key} if settings[1] else env)
+    hide_settings(
+        {**env, credentials.PRIVATE_KEY: settings[1].credentials.private_key} if settings[1] else env
+    )
     engine = open_database(database_url(env))
     # A commit gives up the interpreter's lock many times, and would wait 5 ms for the event loop at each.
     sys.setswitchinterval(0.0005)
@@ -72,7 +74,7 @@ def _run(webhook: bool, worker: bool, wait: bool = False, timing: Timing | None 
 async def _operate(
     queue: Queue, webhook: WebSettings | None, worker: WorkerSettings | None, stopping: asyncio.Event
 ) -> None:
-    async with enrolled(queue, worker) if worker else nullcontext():
+    async with heartbeat(queue, worker) if worker else nullcontext():
         await run_service(queue, webhook, worker, stopping)
 
 
@@ -91,18 +93,18 @@ def _until_signalled(task: Callable[[asyncio.Event], Awaitable[T]]) -> tuple[T, 
 def _settings(
     webhook: bool, worker: bool, env: Environment, timing: Timing | None = None
 ) -> tuple[WebSettings | None, WorkerSettings | None]:
-    needed = (stored.WEBHOOK_SECRET,) * webhook + (stored.APP_ID, stored.PRIVATE_KEY) * worker
-    if names := stored.missing(env, needed):
+    needed = (credentials.WEBHOOK_SECRET,) * webhook + (credentials.APP_ID, credentials.PRIVATE_KEY) * worker
+    if names := credentials.missing(env, needed):
         raise UsageError(
-            f"{stored.not_set(names)}. To register an App, start `ranksweep serve` with no credentials."
+            f"{credentials.not_set(names)}. To register an App, start `ranksweep serve` with no credentials."
         )
     return web_settings(env) if webhook else None, worker_settings(env, timing) if worker else None
 
 
 async def _once_stored(env: Environment, stopping: asyncio.Event) -> Environment:
-    log.info("waiting for the set-up page to write %s", stored.credentials_file(env))
-    while stored.has_no_app(env) and not stopping.is_set():
+    log.info("waiting for the set-up page to write %s", credentials.credentials_file(env))
+    while credentials.has_no_app(env) and not stopping.is_set():
         with suppress(TimeoutError):
             await asyncio.wait_for(stopping.wait(), 0.5)
-        env = stored.with_stored(env)
+        env = credentials.with_stored(env)
     return env

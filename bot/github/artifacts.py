@@ -7,7 +7,8 @@ from http import HTTPStatus
 
 from pydantic import ValidationError
 
-from bot.github.client import Client, Refused
+from bot.github.client import Client
+from bot.github.transport import Refused
 from bot.model import Frozen, Report, Verdict
 from bot.policy import MAX_COUNT
 
@@ -55,9 +56,9 @@ def unpack_report(archive: bytes, head: str) -> Report:
     try:
         report = Report.model_validate_json(_member(archive))
     except ValidationError as error:
-        fault = error.errors(include_input=False)[0]
-        place = "".join(f"{step}: " for step in fault["loc"][:1])
-        raise BadArtifact(f"{MEMBER} is not a report ({place}{fault['msg']}). {_SEE_THE_LOG}") from None
+        problem = error.errors(include_input=False)[0]
+        place = "".join(f"{step}: " for step in problem["loc"][:1])
+        raise BadArtifact(f"{MEMBER} is not a report ({place}{problem['msg']}). {_SEE_THE_LOG}") from None
     if len(report.counts) > MAX_COUNT:
         raise BadArtifact(f"{MEMBER} has more than {MAX_COUNT} counts. {_SEE_THE_LOG}")
     # A review that broke before it read the checkout knows no commit, and its cause is worth keeping.

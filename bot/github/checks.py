@@ -7,11 +7,19 @@ from urllib.parse import quote
 from pydantic import AliasPath, Field
 
 from bot.github.client import Client
-from bot.github.lanes import APPROVE_BUTTON, GPU_BUTTON, Lane
 from bot.model import Frozen
 
-CHECK_NAME = Lane.CPU.check_name
 ANNOTATIONS_PER_CALL = 50
+GPU_BUTTON = {
+    "label": "Run on GPUs",
+    "description": "Approve this commit for the GPU runners",
+    "identifier": "gpu",
+}
+APPROVE_BUTTON = {
+    "label": "Approve and run",
+    "description": "Run the tests of this commit on CPU",
+    "identifier": "approve",
+}
 
 
 class Conclusion(StrEnum):
@@ -40,7 +48,7 @@ class CheckResult(Frozen):
     approve_button: bool = False
 
 
-class Progress(Frozen):
+class CheckProgress(Frozen):
     running: bool
     title: str
     summary: str
@@ -53,10 +61,6 @@ class _CheckRun(Frozen):
     annotated: int = Field(validation_alias=AliasPath("output", "annotations_count"))
 
 
-async def find_check(client: Client, head: str, key: str, name: str = CHECK_NAME) -> int | None:
-    return next(iter(await find_checks(client, head, key, name)), None)
-
-
 async def find_checks(client: Client, head: str, key: str, name: str) -> list[int]:
     """There are two if a call to create one took effect after the next try had looked."""
     query = f"check_name={quote(name)}&app_id={client.app.credentials.app_id}&filter=all&per_page=100"
@@ -66,10 +70,10 @@ async def find_checks(client: Client, head: str, key: str, name: str) -> list[in
     return [run.id for run in runs if run.external_id == key]
 
 
-async def open_check(client: Client, pull: int, head: str, key: str, name: str = CHECK_NAME) -> int:
+async def open_check(client: Client, pull: int, head: str, key: str, name: str) -> int:
     """The id of the run on `head` that has this key, queued now if there is none."""
-    if found := await find_check(client, head, key, name):
-        return found
+    if found := await find_checks(client, head, key, name):
+        return found[0]
     body = {
         "name": name,
         "head_sha": head,
@@ -82,7 +86,7 @@ async def open_check(client: Client, pull: int, head: str, key: str, name: str =
 
 async def post_completed(client: Client, head: str, key: str, name: str, result: CheckResult) -> None:
     """For a result with no annotations. It takes one call, so the run is never left open."""
-    if not await find_check(client, head, key, name):
+    if not await find_checks(client, head, key, name):
         (ending,) = updates(result, 0)
         await client.post("check-runs", {"name": name, "head_sha": head, "external_id": key, **ending})
 
@@ -91,7 +95,7 @@ async def start_check(client: Client, check: int) -> None:
     await client.patch(f"check-runs/{check}", {"status": "in_progress"})
 
 
-async def show_progress(client: Client, check: int, progress: Progress) -> None:
+async def show_progress(client: Client, check: int, progress: CheckProgress) -> None:
     status = {"status": "in_progress"} if progress.running else {}
     output = {"title": progress.title, "summary": progress.summary}
     await client.patch(f"check-runs/{check}", {**status, "output": output})

@@ -20,22 +20,13 @@ from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from gidgethub.apps import get_jwt
 
-from bot.github.allowance import SECONDARY_LIMIT_WAIT, Allowance, rate_limit_wait
 from bot.github.events import Repository
-from bot.github.transport import API_VERSION, RateLimited, Refused, Transport, Unavailable
+from bot.github.transport import (
+    RateLimiter,
+    Refused,
+    Transport,
+)
 from bot.model import Frozen
-
-__all__ = [
-    "API_VERSION",
-    "SECONDARY_LIMIT_WAIT",
-    "App",
-    "Client",
-    "Credentials",
-    "RateLimited",
-    "Refused",
-    "Unavailable",
-    "rate_limit_wait",
-]
 
 # A token must outlast the longest `git fetch` that it is handed to.
 TOKEN_MARGIN = 15 * 60
@@ -61,22 +52,22 @@ def signing_key(pem: str) -> str:
     raise ValueError("not an RSA private key")
 
 
-class _Token(Frozen):
+class _InstallationToken(Frozen):
     token: str
     expires_at: datetime
 
 
-class _Named(Frozen):
+class _AppInfo(Frozen):
     slug: str
 
 
-class _Fault(Frozen):
+class _GraphqlError(Frozen):
     message: str
 
 
-class _Answer(Frozen):
+class _GraphqlReply(Frozen):
     data: object = None
-    errors: tuple[_Fault, ...] = ()
+    errors: tuple[_GraphqlError, ...] = ()
 
 
 class App:
@@ -84,9 +75,9 @@ class App:
         self.credentials = credentials
         self.write_gap = write_gap
         self._transport = Transport(session, "ranksweep", base_url=credentials.api_url)
-        self._own = Allowance()
-        self._allowances: defaultdict[int, Allowance] = defaultdict(Allowance)
-        self._tokens: dict[int, _Token] = {}
+        self._app_limiter = RateLimiter()
+        self._limiters: defaultdict[int, RateLimiter] = defaultdict(RateLimiter)
+        self._tokens: dict[int, _InstallationToken] = {}
 
     def jwt(self) -> str:
         key = signing_key(self.credentials.private_key)
@@ -94,22 +85,24 @@ class App:
 
     async def login(self) -> str:
         """Of the App's own user. Not kept, as it changes with the App's name."""
-        async with self._own.turn():
-            return f"{_Named.model_validate(await self._transport.getitem('/app', jwt=self.jwt())).slug}[bot]"
+        async with self._app_limiter.call():
+            return (
+                f"{_AppInfo.model_validate(await self._transport.getitem('/app', jwt=self.jwt())).slug}[bot]"
+            )
 
     async def listing(self, path: str) -> AsyncGenerator[object, None]:
         """As the App itself, and a page at a time."""
-        async with self._own.turn():
+        async with self._app_limiter.call():
             async for item in self._transport.getiter(path, jwt=self.jwt()):
                 yield item
 
     async def post(self, path: str) -> None:
-        async with self._own.turn(self.write_gap):
+        async with self._app_limiter.call(self.write_gap):
             await self._transport.post(path, data=b"", jwt=self.jwt())
 
     def on(self, repository: Repository) -> "Client":
         return Client(
-            self, repository, self._transport, self._allowances[repository.installation], self._tokens
+            self, repository, self._transport, self._limiters[repository.installation], self._tokens
         )
 
 
@@ -120,9 +113,9 @@ class Client:
     app: App
     repository: Repository
     _transport: Transport
-    _allowance: Allowance
+    _limiter: RateLimiter
     # By repository.
-    _tokens: dict[int, _Token]
+    _tokens: dict[int, _InstallationToken]
 
     @property
     def web_url(self) -> str:
@@ -132,20 +125,20 @@ class Client:
         return f"{self.web_url}/actions/runs/{run}"
 
     async def get(self, path: str) -> object:
-        async with self._turn():
+        async with self._call():
             return await self._transport.getitem(self._url(path), oauth_token=await self._token())
 
     async def pages(self, path: str, key: str | None = None) -> list[object]:
-        async with self._turn():
+        async with self._call():
             token = await self._token()
             items = self._transport.getiter(self._url(path), oauth_token=token, iterable_key=key)
             return [item async for item in items]
 
-    async def download(self, path: str, most: int) -> bytes | None:
+    async def download(self, path: str, max_bytes: int) -> bytes | None:
         """None if there are more bytes than `most`."""
-        async with self._turn():
+        async with self._call():
             address = await self._transport.redirect(self._url(path), await self._token())
-        return await self._transport.read_at_most(address, most)
+        return await self._transport.read_at_most(address, max_bytes)
 
     async def post(
         self,
@@ -154,33 +147,33 @@ class Client:
         before: Callable[[], Awaitable[None]] | None = None,
     ) -> object:
         """`before` is awaited when all waiting is over and only the sending is left."""
-        async with self._turn(writing=True):
+        async with self._call(writing=True):
             token = await self._token()
             if before:
                 await before()
             return await self._transport.post(self._url(path), data=body or b"", oauth_token=token)
 
     async def patch(self, path: str, body: Mapping[str, object]) -> object:
-        async with self._turn(writing=True):
+        async with self._call(writing=True):
             return await self._transport.patch(self._url(path), data=body, oauth_token=await self._token())
 
     async def delete(self, path: str) -> None:
-        async with self._turn(writing=True):
+        async with self._call(writing=True):
             await self._transport.delete(self._url(path), oauth_token=await self._token())
 
     async def graphql(self, query: str, variables: Mapping[str, object]) -> object:
         # Enterprise Server has it beside /api/v3, not under it.
         url = f"{self.app.credentials.api_url.removesuffix('/v3')}/graphql"
-        async with self._turn(writing=query.startswith("mutation")):
+        async with self._call(writing=query.startswith("mutation")):
             body = {"query": query, "variables": variables}
             reply = await self._transport.post(url, data=body, oauth_token=await self._token())
-        answer = _Answer.model_validate(reply)
+        answer = _GraphqlReply.model_validate(reply)
         if answer.errors:
             raise Refused(HTTPStatus.OK, answer.errors[0].message)
         return answer.data
 
     async def git_token(self) -> str:
-        async with self._turn():
+        async with self._call():
             return await self._token()
 
     def _url(self, path: str) -> str:
@@ -194,13 +187,13 @@ class Client:
                 data={"repository_ids": [self.repository.id]},
                 jwt=self.app.jwt(),
             )
-            cached = self._tokens[self.repository.id] = _Token.model_validate(reply)
+            cached = self._tokens[self.repository.id] = _InstallationToken.model_validate(reply)
         return cached.token
 
     @asynccontextmanager
-    async def _turn(self, writing: bool = False) -> AsyncIterator[None]:
+    async def _call(self, writing: bool = False) -> AsyncIterator[None]:
         try:
-            async with self._allowance.turn(self.app.write_gap if writing else None):
+            async with self._limiter.call(self.app.write_gap if writing else None):
                 yield
         except Refused as refusal:
             if refusal.status == HTTPStatus.UNAUTHORIZED:

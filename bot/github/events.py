@@ -1,93 +1,114 @@
-"""Webhook deliveries: whether one is GitHub's, and what it says about which pull requests."""
+"""The two checks that a commit can have, and their buttons."""
 
-import hmac
+from enum import StrEnum
+from typing import Annotated
 
-from bot.github.causes import Cause, Delivery, Event, Id, PullNumber, Repository, RunNews, Sha
-from bot.github.lanes import APPROVE_BUTTON, GPU_BUTTON, Lane
-from bot.github.payloads import Check, CommentPayload, GroupPayload, Payload, PullPayload, RunPayload
+from pydantic import AliasChoices, AliasPath, ConfigDict, Field
 
-__all__ = [
-    "Cause",
-    "Delivery",
-    "Event",
-    "Id",
-    "PullNumber",
-    "Repository",
-    "RunNews",
-    "Sha",
-    "is_signed",
-    "parse_delivery",
-    "starts_work",
-]
+from bot.github.slash_commands import SlashCommand
+from bot.model import Frozen
 
-_PULL_ACTIONS = {
-    "opened": Cause.PUSHED,
-    "synchronize": Cause.PUSHED,
-    "reopened": Cause.CHANGED,
-    "ready_for_review": Cause.CHANGED,
-    "converted_to_draft": Cause.CHANGED,
-    "closed": Cause.CHANGED,
-    "edited": Cause.CHANGED,
-    "labeled": Cause.LABELED,
-    "unlabeled": Cause.UNLABELED,
-}
-_GROUP_ACTIONS = {"checks_requested": Cause.GROUPED, "destroyed": Cause.UNGROUPED}
-_BUTTONS = {GPU_BUTTON["identifier"]: Cause.GPU, APPROVE_BUTTON["identifier"]: Cause.APPROVE}
-_ACTIONS = {
-    "pull_request": set(_PULL_ACTIONS),
-    "check_run": {"requested_action", "rerequested"},
-    "check_suite": {"rerequested"},
-    # An edit is no command: anyone with write access can edit anyone's comment, long after.
-    "issue_comment": {"created"},
-    "merge_group": set(_GROUP_ACTIONS),
-}
+Sha = Annotated[str, Field(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})$")]
+Id = Annotated[int, Field(ge=1, lt=2**63)]
+PullNumber = Annotated[int, Field(ge=1, lt=2**31)]
+
+# In place of the head of a comment, which names no commit.
+NO_COMMIT = "0" * 40
 
 
-def is_signed(body: bytes, signature: str, secret: str) -> bool:
-    """gidgethub's own check also lets SHA-1 and an empty secret through."""
-    expected = "sha256=" + hmac.new(secret.encode(), body, "sha256").hexdigest()
-    return bool(secret) and signature.isascii() and hmac.compare_digest(signature, expected)
+class Stored(Frozen):
+    """A model that is kept in the database, where an alias preserves a field's released name."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
 
-def starts_work(name: str, action: str | None) -> bool:
-    """Whether such a delivery can become a job. News of a workflow run only hastens one."""
-    return action in _ACTIONS.get(name, ())
+class Lane(StrEnum):
+    CPU = "cpu"
+    GPU = "gpu"
+
+    @property
+    def check_name(self) -> str:
+        return "ranksweep" if self is Lane.CPU else "ranksweep (GPU)"
 
 
-def parse_delivery(name: str, payload: object) -> Delivery | RunNews | None:
-    """None for an event that is not our business. Raises ValueError for one that is malformed."""
-    if not isinstance(payload, dict):
-        raise ValueError("the payload is not a JSON object")
-    action = str(payload.get("action"))
-    if name in ("workflow_run", "workflow_job"):
-        news = RunNews.model_validate(payload)
-        return news if news.was_dispatched or name == "workflow_job" else None
-    if not starts_work(name, action):
-        return None
-    match name, action:
-        case "pull_request", _:
-            return _from_pull(action, PullPayload.model_validate(payload))
-        case "issue_comment", _:
-            return CommentPayload.model_validate(payload).if_it_commands()
-        case "merge_group", _:
-            return GroupPayload.model_validate(payload).for_its_group(_GROUP_ACTIONS[action])
-        case _, "requested_action":
-            pressed = RunPayload.model_validate(payload)
-            return pressed.for_its_pull(_BUTTONS[pressed.button]) if pressed.button in _BUTTONS else None
-    return _from_rerun(name, payload)
+class Cause(StrEnum):
+    # The sender put this commit forward, by opening the pull request or pushing to it.
+    PUSHED = "pushed"
+    CHANGED = "changed"
+    RERUN = "rerun"
+    LABELED = "labeled"
+    UNLABELED = "unlabeled"
+    # The sender approves the event's head for the GPUs.
+    GPU = "gpu"
+    # Re-run on the GPU check. It repeats an approval, but is none.
+    GPU_RERUN = "gpu-rerun"
+    # The sender wants whatever waits or runs for the pull request to stop.
+    CANCEL = "cancel"
+    # The sender lets the tests of the event's head run on CPU, whoever wrote it.
+    APPROVE = "approve"
+    COMMENTED = "commented"
+    # A merge group wants its checks, or has left the queue.
+    GROUPED = "grouped"
+    UNGROUPED = "ungrouped"
+
+    @property
+    def lane(self) -> Lane:
+        for_gpus = (Cause.LABELED, Cause.UNLABELED, Cause.GPU, Cause.GPU_RERUN, Cause.CANCEL)
+        return Lane.GPU if self in for_gpus else Lane.CPU
 
 
-def _from_pull(action: str, pull: PullPayload) -> Delivery | None:
-    cause = _PULL_ACTIONS[action]
-    if (action == "edited" and pull.old_base is None) or (cause.lane is Lane.GPU and pull.label is None):
-        return None
-    return pull.delivery(cause, pull.head, {pull.number}, label=pull.label)
+class Repository(Frozen):
+    id: Id
+    name: Annotated[str, Field(pattern=r"^[\w.-]+/[\w.-]+$")]
+    installation: Id
 
 
-def _from_rerun(name: str, payload: dict[str, object]) -> Delivery | None:
-    rerun, check = Payload.model_validate(payload), Check.model_validate(payload.get(name))
-    if check.name == Lane.GPU.check_name:
-        return RunPayload.model_validate(payload).for_its_pull(Cause.GPU_RERUN)
-    # The list also holds pull requests that other repositories have from this branch.
-    ours = {pull.number for pull in check.pull_requests if pull.repository_id == rerun.repository_id}
-    return rerun.delivery(Cause.RERUN, check.head_sha, ours)
+class CommandComment(Stored):
+    """A comment with commands in it."""
+
+    id: Id
+    # Seconds since the epoch, by GitHub's clock.
+    written_at: float
+    commands: tuple[SlashCommand, ...] = Field(validation_alias="orders", serialization_alias="orders")
+
+
+class MergeGroup(Frozen):
+    ref: Annotated[str, Field(pattern=r"^refs/heads/[^\x00-\x20:*]+$")]
+    base_branch: str
+    base_commit: Sha
+
+
+class PullEvent(Stored):
+    """A reason to look at a pull request. It may be minutes old, so it does not say what state that is in."""
+
+    cause: Cause
+    repository: Repository
+    head: Sha
+    sender: str | None = None
+    # The one that was added or removed.
+    label: str | None = None
+    comment: CommandComment | None = Field(
+        default=None, validation_alias="remark", serialization_alias="remark"
+    )
+    group: MergeGroup | None = None
+
+
+class Delivery(Frozen):
+    event: PullEvent
+    # GitHub leaves out the pull requests from forks when it reports a re-run.
+    pulls: frozenset[PullNumber]
+
+
+class RunUpdate(Frozen):
+    """Something has happened to a workflow run, which may be one of ours."""
+
+    repository_id: Id = Field(validation_alias=AliasPath("repository", "id"))
+    run_id: Id = Field(
+        validation_alias=AliasChoices(AliasPath("workflow_run", "id"), AliasPath("workflow_job", "run_id"))
+    )
+    # Only news of the run itself says what started it.
+    trigger: str | None = Field(default=None, validation_alias=AliasPath("workflow_run", "event"))
+
+    @property
+    def was_dispatched(self) -> bool:
+        return self.trigger == "workflow_dispatch"

@@ -1,15 +1,17 @@
 """What the check and the comment say about a review. Nothing here talks to GitHub."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, Self
 
-from bot.github.checks import Annotation, CheckResult, Conclusion
-from bot.github.comment import Comment
-from bot.github.lanes import APPROVE_BUTTON, GPU_BUTTON, Lane
-from bot.github.orders import PREFIX
-from bot.model import Finding, Frozen, Level, Report, Verdict
-from bot.policy import CONFIG_PATH, Policy
+from bot.github.checks import APPROVE_BUTTON, GPU_BUTTON, Annotation, CheckProgress, CheckResult, Conclusion
+from bot.github.comments import Comment
+from bot.github.events import Lane
+from bot.github.slash_commands import COMMAND_PREFIX
+from bot.model import Finding, Frozen, Level, Report, Verdict, counted, listed
+from bot.policy import CONFIG_PATH, Policy, Pool
+from bot.render.joining import Standing, join, left_by_cpu
 from bot.render.markdown import block, code, markdown
+from bot.render.side_by_side import side_by_side
 from bot.render.words import capped, explanation, headline
 
 # GitHub's limits are in characters, but it may count bytes.
@@ -18,6 +20,7 @@ MAX_TITLE_BYTES = 255
 MAX_QUOTE_BYTES = 1_000
 MAX_ANNOTATIONS = 250
 
+_MAY_REMAIN = "What an earlier review found here may still be there."
 _CONCLUSIONS = {
     Verdict.PASSED: Conclusion.SUCCESS,
     Verdict.PARTLY_CHECKED: Conclusion.NEUTRAL,
@@ -30,6 +33,12 @@ _LEVELS: dict[Level, Literal["failure", "warning", "notice"]] = {
     Level.WARNING: "warning",
     Level.NOTE: "notice",
 }
+# GitHub requires the same checks of a merge group as of its pull requests, so this must not block.
+NOT_FOR_GROUPS = CheckResult(
+    conclusion=Conclusion.NEUTRAL,
+    title="Not run on GPUs: a merge group runs on CPU only",
+    summary="Where this check is required, each pull request passed it before it could join the queue.",
+)
 
 
 class GpuOffer(Frozen):
@@ -43,7 +52,7 @@ class GpuOffer(Frozen):
         return cls(label=policy.gpu.label, has_pools=bool(policy.gpu.pools))
 
 
-class Context(Frozen):
+class ReviewContext(Frozen):
     """What only the service knows about a review."""
 
     # Why the pull request's code was not run, as Markdown.
@@ -57,16 +66,16 @@ class Context(Frozen):
     # The config's `suggestions`.
     suggestions: bool = True
 
-    def around(self, report: Report) -> "Outcome":
-        return Outcome(**dict(self), report=report)
+    def with_report(self, report: Report) -> "ReviewResult":
+        return ReviewResult(**dict(self), report=report)
 
 
-class Outcome(Context):
+class ReviewResult(ReviewContext):
     report: Report
 
 
 def check_result(
-    outcome: Outcome,
+    outcome: ReviewResult,
     comment_refusal: str | None = None,
     run_url: str | None = None,
     labels: Collection[str] = (),
@@ -77,7 +86,7 @@ def check_result(
         title, conclusion = f"This pull request makes {CONFIG_PATH} invalid", Conclusion.FAILURE
     if outcome.withheld:
         conclusion = Conclusion.ACTION_REQUIRED
-    parts = list(notices(outcome))
+    parts = list(_notices(outcome))
     if comment_refusal:
         parts.append(f"The comment could not be posted: {code(_clip(comment_refusal, 200))}")
     closing = [*_gpu_advice(outcome, labels), *([f"[The workflow run]({run_url})"] if run_url else [])]
@@ -88,7 +97,7 @@ def check_result(
     return CheckResult(
         conclusion=conclusion,
         title=_clip(title, MAX_TITLE_BYTES),
-        summary=body(*parts, markdown(outcome.report), *closing),
+        summary=_join(*parts, markdown(outcome.report), *closing),
         annotations=tuple(map(_annotation, placed[:MAX_ANNOTATIONS])),
         gpu_button=bool(outcome.offer and outcome.offer.has_pools),
         approve_button=bool(outcome.withheld),
@@ -105,37 +114,43 @@ def cancelled_result(why: str, lane: Lane = Lane.CPU) -> CheckResult:
     )
 
 
-def comment_for(outcome: Outcome, earlier_gpu: Report | None = None) -> Comment:
+def comment_for(outcome: ReviewResult, earlier_gpu: Report | None = None) -> Comment:
     """For a commit that has not run on GPUs. `earlier_gpu` is of the last one that has."""
     report = outcome.report
-    parts = [*notices(outcome), markdown(report), *_gpu_advice(outcome)]
-    if earlier_gpu and _is_news(earlier_gpu):
+    parts = [*_notices(outcome), markdown(report), *_gpu_advice(outcome)]
+    if earlier_gpu and _has_problems(earlier_gpu):
         commit = code((earlier_gpu.head or "")[:7])
         lead = (
             f"**Not rechecked on GPUs.** What the GPU run of commit {commit} found may still be there; this "
             "commit needs an approval of its own."
         )
         return Comment(
-            text=body(*([*parts, lead] if _is_news(report) else [lead, *parts])), wanted=_is_news(report)
+            text=_join(*([*parts, lead] if _has_problems(report) else [lead, *parts])),
+            wanted=_has_problems(report),
         )
-    if _is_news(report):
-        return Comment(text=body(*parts), wanted=True)
+    if _has_problems(report):
+        return Comment(text=_join(*parts), wanted=True)
     if report.verdict == Verdict.COULD_NOT_CHECK or report.static_only:
-        lead = "**Not rechecked.** What an earlier review found here may still be there."
-    elif report.verdict == Verdict.PARTLY_CHECKED:
-        lead = "**Resolved, as far as it was checked.** What an earlier review found here no longer shows."
-    elif report.verdict == Verdict.FAILED:
-        lead = "**Only notes are left,** but the config makes them fail the check."
+        lead = f"**Not rechecked.** {_MAY_REMAIN}"
     else:
-        lead = "**Resolved.** What an earlier review found here is gone."
-    return Comment(text=body(lead, *parts), wanted=False)
+        lead = _resolved(report.verdict == Verdict.FAILED, report.verdict == Verdict.PARTLY_CHECKED)
+    return Comment(text=_join(lead, *parts), wanted=False)
 
 
-def _is_news(report: Report) -> bool:
+def _resolved(notes_fail: bool, has_gaps: bool) -> str:
+    """The first line of a comment whose errors and warnings are gone."""
+    if notes_fail:
+        return "**Only notes are left,** but the config makes them fail the check."
+    if has_gaps:
+        return "**Resolved, as far as it was checked.** What an earlier review found here no longer shows."
+    return "**Resolved.** What an earlier review found here is gone."
+
+
+def _has_problems(report: Report) -> bool:
     return any(finding.level != Level.NOTE for finding in report.findings)
 
 
-def how_to_approve(offer: GpuOffer, check: str = "the `ranksweep` check") -> str:
+def _approval_advice(offer: GpuOffer, check: str = "the `ranksweep` check") -> str:
     if not offer.has_pools:
         return (
             f"To run on GPUs, list runners under `gpu.pools` in `{CONFIG_PATH}`, then add the label "
@@ -147,23 +162,23 @@ def how_to_approve(offer: GpuOffer, check: str = "the `ranksweep` check") -> str
     )
 
 
-def _gpu_advice(outcome: Outcome, labels: Collection[str] = ()) -> Iterator[str]:
+def _gpu_advice(outcome: ReviewResult, labels: Collection[str] = ()) -> Iterator[str]:
     offer = outcome.offer
     if offer is None:
         return
     if wanting := list(dict.fromkeys(item.what for item in outcome.report.unchecked if item.needs_gpu)):
         names = capped([code(_clip(name, 300)) for name in wanting], 5)
         yield "Only a GPU can check:" + "".join(f"\n- {name}" for name in names)
-        yield how_to_approve(offer)
+        yield _approval_advice(offer)
     elif offer.has_pools and offer.label.lower() in labels:
-        yield f"A label approves only the commit that it was added on. {how_to_approve(offer)}"
+        yield f"A label approves only the commit that it was added on. {_approval_advice(offer)}"
 
 
-def notices(outcome: Outcome, ran_on_gpus: bool = False) -> Iterator[str]:
+def _notices(outcome: ReviewResult, ran_on_gpus: bool = False) -> Iterator[str]:
     if outcome.withheld and ran_on_gpus:
         yield f"On CPU only the static rules read this pull request, because {outcome.withheld}."
     elif outcome.withheld:
-        command = f"{PREFIX} approve {outcome.report.head or ''}".strip()
+        command = f"{COMMAND_PREFIX} approve {outcome.report.head or ''}".strip()
         yield (
             f"**This pull request's code was not run,** because {outcome.withheld}. Only the static rules "
             "read it. To have the tests run, someone with write access can read the change and approve this "
@@ -193,10 +208,59 @@ def _annotation(finding: Finding) -> Annotation:
     )
 
 
-def body(*parts: str) -> str:
+def _join(*parts: str) -> str:
     return _clip("\n\n".join(parts), MAX_BODY_BYTES)
 
 
 def _clip(text: str, size: int) -> str:
     encoded = text.encode(errors="replace")
     return encoded.decode() if len(encoded) <= size else encoded[: size - 3].decode(errors="ignore") + "..."
+
+
+def gpu_check_result(outcome: ReviewResult, comment_refusal: str | None, run_url: str | None) -> CheckResult:
+    if outcome.refusal is None:
+        return check_result(outcome, comment_refusal, run_url)
+    offer = outcome.offer if outcome.offer and outcome.offer.has_pools else None
+    advice = [_approval_advice(offer, "this check")] if offer else []
+    return CheckResult(
+        conclusion=Conclusion.ACTION_REQUIRED,
+        title="Not run on GPUs",
+        summary=_join(f"**This commit was not run on GPUs,** because {outcome.refusal}.", *advice),
+        gpu_button=offer is not None,
+    )
+
+
+def comment_for_both(cpu: ReviewResult | None, gpu: ReviewResult) -> Comment:
+    on_cpu = cpu.report if cpu else None
+    parts = [*(_notices(cpu, ran_on_gpus=True) if cpu else ()), side_by_side(on_cpu, gpu.report)]
+    standing = [each.finding for each in join(on_cpu, gpu.report) if each.standing is not Standing.CLEARED]
+    if any(finding.level is not Level.NOTE for finding in standing):
+        return Comment(text=_join(*parts), wanted=True)
+    verdicts = {report.verdict for report in (on_cpu, gpu.report) if report}
+    if on_cpu is None or on_cpu.static_only or Verdict.COULD_NOT_CHECK in verdicts:
+        lead = f"**Not rechecked in full.** {_MAY_REMAIN}"
+    else:
+        has_gaps = any(item.gap for item in (*left_by_cpu(on_cpu, gpu.report), *gpu.report.unchecked))
+        lead = _resolved(bool(standing) and Verdict.FAILED in verdicts, has_gaps)
+    return Comment(text=_join(lead, *parts), wanted=False)
+
+
+def queued_progress(positions: range, pool: Pool, approver: str | None) -> CheckProgress:
+    place = f"{positions[0]} to {positions[-1]}" if len(positions) > 1 else positions[0]
+    return CheckProgress(
+        running=False,
+        title=f"Position {place} in the queue",
+        summary=(
+            f"{code(approver or 'ghost')} approved this commit. It waits for pool {code(pool.name)}, which "
+            f"runs {counted(pool.jobs, 'job')} at a time on {counted(pool.gpus, 'GPU')}. A push cancels it."
+        ),
+    )
+
+
+def run_progress(running: bool, runs_on: Sequence[str], url: str) -> CheckProgress:
+    state = "is on" if running else "waits for"
+    return CheckProgress(
+        running=running,
+        title="Running" if running else "Waiting for a runner",
+        summary=f"[The workflow run]({url}) {state} a runner with the labels {listed(map(code, runs_on))}.",
+    )

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 from urllib.parse import quote, urlencode
 
-from bot.github.client import Client, Refused
-from bot.github.transport import unless_gone
+from bot.github.client import Client
+from bot.github.transport import Refused, ignore_not_found
 from bot.model import Frozen
 
 # Between our clock and GitHub's.
@@ -28,13 +28,13 @@ class WorkflowRun(Frozen):
         return self.status == "completed"
 
 
-class _Step(Frozen):
+class _WorkflowStep(Frozen):
     name: str
     conclusion: str | None
 
 
-class _Job(Frozen):
-    steps: tuple[_Step, ...] = ()
+class _WorkflowJob(Frozen):
+    steps: tuple[_WorkflowStep, ...] = ()
 
 
 async def dispatch_workflow(
@@ -44,26 +44,28 @@ async def dispatch_workflow(
     await client.post(f"{_path(workflow)}/dispatches", {"ref": ref, "inputs": inputs}, before)
 
 
-async def find_run(client: Client, workflow: str, ticket: str, since: float) -> WorkflowRun | None:
+async def find_run(client: Client, workflow: str, tag: str, since: float) -> WorkflowRun | None:
     """Only among dispatched runs: anyone who can open a pull request can choose the title of another kind."""
     created = f">={datetime.fromtimestamp(since - CLOCK_SKEW, UTC):%Y-%m-%dT%H:%M:%SZ}"
     query = urlencode({"event": "workflow_dispatch", "created": created, "per_page": 100})
     listing = []
-    with unless_gone():
+    with ignore_not_found():
         listing = await client.pages(f"{_path(workflow)}/runs?{query}", "workflow_runs")
-    ours = (run for run in map(WorkflowRun.model_validate, listing) if ticket in run.display_title)
+    ours = (run for run in map(WorkflowRun.model_validate, listing) if tag in run.display_title)
     return min(ours, key=lambda run: run.id, default=None)
 
 
 async def read_run(client: Client, run: int) -> WorkflowRun | None:
     """None if someone has deleted it."""
-    with unless_gone():
+    with ignore_not_found():
         return WorkflowRun.model_validate(await client.get(f"actions/runs/{run}"))
     return None
 
 
 async def failed_step(client: Client, run: int) -> str | None:
-    jobs = map(_Job.model_validate, await client.pages(f"actions/runs/{run}/jobs?per_page=100", "jobs"))
+    jobs = map(
+        _WorkflowJob.model_validate, await client.pages(f"actions/runs/{run}/jobs?per_page=100", "jobs")
+    )
     return next((step.name for job in jobs for step in job.steps if step.conclusion == "failure"), None)
 
 

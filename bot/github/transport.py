@@ -1,18 +1,22 @@
 """One HTTP exchange with GitHub, and the ways in which it fails."""
 
+import asyncio
+import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from http import HTTPStatus
 
 import aiohttp
+import gidgethub
 import gidgethub.aiohttp
 from gidgethub import sansio
 from yarl import URL
 
 API_VERSION = "2022-11-28"
+SECONDARY_LIMIT_WAIT = 60
 
 
-class Unavailable(Exception):
+class GitHubUnavailable(Exception):
     """Try again, but not within `wait` seconds. The call may or may not have taken effect."""
 
     def __init__(self, message: str, wait: float = 0) -> None:
@@ -20,7 +24,7 @@ class Unavailable(Exception):
         self.wait = wait
 
 
-class RateLimited(Unavailable):
+class RateLimited(GitHubUnavailable):
     """The call did not take effect."""
 
 
@@ -32,7 +36,7 @@ class Refused(Exception):
         self.status = status
 
 
-class unless_gone:
+class ignore_not_found:
     """Ends the block quietly if GitHub does not find what it asks for."""
 
     def __enter__(self) -> None:
@@ -50,10 +54,10 @@ class Transport(gidgethub.aiohttp.GitHubAPI):
         try:
             status, reply_headers, reply = await super()._request(method, url, headers, body)
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise Unavailable(f"no answer from GitHub: {str(error) or 'timed out'}") from None
+            raise GitHubUnavailable(f"no answer from GitHub: {str(error) or 'timed out'}") from None
         # Before gidgethub decodes it: a proxy's error page may have any status and any body.
         if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
-            raise Unavailable(f"GitHub answered {status}")
+            raise GitHubUnavailable(f"GitHub answered {status}")
         return status, reply_headers, reply
 
     async def redirect(self, path: str, token: str) -> str:
@@ -67,7 +71,7 @@ class Transport(gidgethub.aiohttp.GitHubAPI):
             sansio.decipher_response(reply.status, reply.headers, await reply.read())
             raise Refused(reply.status, "no redirect to the download")
 
-    async def read_at_most(self, signed_url: str, most: int) -> bytes | None:
+    async def read_at_most(self, signed_url: str, max_bytes: int) -> bytes | None:
         """With no token: the address is not GitHub's, and carries its own signature."""
         content = bytearray()
         async with self._getting(URL(signed_url, encoded=True), {}) as reply:
@@ -75,7 +79,7 @@ class Transport(gidgethub.aiohttp.GitHubAPI):
                 raise Refused(reply.status, "the download failed")
             async for chunk in reply.content.iter_any():
                 content += chunk
-                if len(content) > most:
+                if len(content) > max_bytes:
                     return None
         return bytes(content)
 
@@ -86,8 +90,48 @@ class Transport(gidgethub.aiohttp.GitHubAPI):
         try:
             async with self._session.get(url, headers=headers, allow_redirects=False) as reply:
                 if reply.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
-                    raise Unavailable(f"GitHub answered {reply.status}")
+                    raise GitHubUnavailable(f"GitHub answered {reply.status}")
                 yield reply
         except (aiohttp.ClientError, TimeoutError) as error:
             # Not its message, which may quote a signed address.
-            raise Unavailable(f"no answer from GitHub: {type(error).__name__}") from None
+            raise GitHubUnavailable(f"no answer from GitHub: {type(error).__name__}") from None
+
+
+def rate_limit_wait(status: int, headers: Mapping[str, str], message: str, now: float) -> float | None:
+    """How long a reply asks us to stay away. None if it is not about a rate limit."""
+    if status not in (HTTPStatus.FORBIDDEN, HTTPStatus.TOO_MANY_REQUESTS):
+        return None
+    if (after := headers.get("retry-after", "")).isdecimal():
+        return float(after)
+    reset = headers.get("x-ratelimit-reset", "")
+    if headers.get("x-ratelimit-remaining") == "0" and reset.isdecimal():
+        return max(int(reset) - now, 1)
+    if status == HTTPStatus.TOO_MANY_REQUESTS or "rate limit" in message.lower():
+        return SECONDARY_LIMIT_WAIT
+    return None
+
+
+class RateLimiter:
+    """What GitHub meters for each installation, and for the App itself."""
+
+    def __init__(self) -> None:
+        self._lock = asyncio.Lock()
+        self._limited_until = self._next_write = 0.0
+
+    @asynccontextmanager
+    async def call(self, write_gap: float | None = None) -> AsyncIterator[None]:
+        """GitHub asks for one call at a time, and a pause between writes."""
+        async with self._lock:
+            if (left := self._limited_until - time.time()) > 0:
+                raise RateLimited("waiting for GitHub's rate limit", left)
+            if write_gap is not None:
+                await asyncio.sleep(self._next_write - time.monotonic())
+                self._next_write = time.monotonic() + write_gap
+            try:
+                yield
+            except gidgethub.HTTPException as error:
+                wait = rate_limit_wait(error.status_code, error.headers, str(error), time.time())
+                if wait is None:
+                    raise Refused(int(error.status_code), str(error)) from None
+                self._limited_until = time.time() + wait
+                raise RateLimited("GitHub's rate limit was reached", wait) from None

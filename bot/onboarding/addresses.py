@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from yarl import URL
 
+from bot.service.settings import GITHUB
 from bot.service.webhook import WEBHOOK_PATH
 
-GITHUB_COM = "https://github.com"
 ACCOUNT = r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}"
 
 
 @dataclass(frozen=True)
-class Site:
+class GitHubHost:
     """github.com, a data-residency tenant or an Enterprise Server."""
 
     web_url: str
@@ -22,19 +22,19 @@ class Site:
     @property
     def is_hosted(self) -> bool:
         """Whether GitHub runs it, so that its webhooks come from the internet."""
-        return self.web_url == GITHUB_COM or self.web_url.endswith(".ghe.com")
+        return self.web_url == GITHUB or self.web_url.endswith(".ghe.com")
 
 
-def site(web_url: str, api_url: str = "") -> Site:
+def github_host(web_url: str, api_url: str = "") -> GitHubHost:
     url = _address(web_url)
     if url.host in ("github.com", "www.github.com", "api.github.com"):
-        return Site(GITHUB_COM, api_url.strip().rstrip("/") or "https://api.github.com")
+        return GitHubHost(GITHUB, api_url.strip().rstrip("/") or "https://api.github.com")
     root = url.origin()
     usual = root.with_host(f"api.{root.host}") if str(root).endswith(".ghe.com") else root / "api/v3"
-    return Site(str(root), api_url.strip().rstrip("/") or str(usual))
+    return GitHubHost(str(root), api_url.strip().rstrip("/") or str(usual))
 
 
-def public_url(typed: str, github: Site) -> str:
+def public_url(typed: str, github: GitHubHost) -> str:
     """The service's root, as GitHub is to reach it."""
     url = _address(typed)
     if github.is_hosted and _is_private(url.host or ""):

@@ -8,7 +8,7 @@ from typing import TypedDict, TypeVar
 from github import GithubException, UnknownObjectException
 from github.SelfHostedActionsRunner import SelfHostedActionsRunner
 
-from bot.github.client import API_VERSION
+from bot.github.transport import API_VERSION
 from bot.model import UsageError
 from bot.onboarding.addresses import ACCOUNT
 
@@ -18,7 +18,7 @@ T = TypeVar("T")
 FAILURES = (GithubException, OSError, RuntimeError)
 
 
-class Options(TypedDict):
+class ClientOptions(TypedDict):
     base_url: str
     api_version: str
     per_page: int
@@ -27,8 +27,8 @@ class Options(TypedDict):
     seconds_between_writes: None
 
 
-def options(api_url: str) -> Options:
-    return Options(
+def options(api_url: str) -> ClientOptions:
+    return ClientOptions(
         base_url=api_url,
         api_version=API_VERSION,
         per_page=100,
@@ -41,16 +41,18 @@ def options(api_url: str) -> Options:
 
 
 @dataclass(frozen=True)
-class Runner:
+class SelfHostedRunner:
     labels: tuple[str, ...]
     online: bool
 
 
-def runners(listed: Iterable[SelfHostedActionsRunner]) -> list[Runner]:
-    return [Runner(tuple(str(each["name"]) for each in r.labels), r.status == "online") for r in listed]
+def runners(listed: Iterable[SelfHostedActionsRunner]) -> list[SelfHostedRunner]:
+    return [
+        SelfHostedRunner(tuple(str(each["name"]) for each in r.labels), r.status == "online") for r in listed
+    ]
 
 
-def if_present(get: Callable[[], T]) -> T | None:
+def unless_missing(get: Callable[[], T]) -> T | None:
     try:
         return get()
     except UnknownObjectException:

@@ -3,13 +3,14 @@
 import re
 import sys
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 from bot.model import UsageError
-from bot.sandbox.bubblewrap import Task
-from bot.sandbox.check import named_interpreter
-from bot.sandbox.confine import Unavailable, confine
-from bot.sandbox.limits import Deadline, Stopped
+from bot.sandbox.bubblewrap import SandboxTask
+from bot.sandbox.check import operator_python
+from bot.sandbox.limits import Deadline, ReviewStopped
+from bot.sandbox.run import INSTALL_BUBBLEWRAP, SandboxUnavailable, run_sandboxed
 from bot.sandbox.settings import CACHE, PATHS, SandboxSettings
 
 _SECONDS = 120
@@ -17,9 +18,9 @@ _CONTAINER = (
     "In Docker, pass --security-opt seccomp=unconfined --security-opt apparmor=unconfined "
     "--security-opt systempaths=unconfined."
 )
+# By what bubblewrap, git or Python printed.
 _REMEDIES = {
-    r"bwrap is not on PATH|Unknown option": "Install bubblewrap 0.8 or newer, from Debian or conda-forge.",
-    r"root cannot become": "Run the service as an ordinary user.",
+    r"Unknown option": INSTALL_BUBBLEWRAP,
     r"namespace|[ug]id map|RTM_NEW|mount|pivot_root|make / slave": (
         "The service's user must be allowed to make user namespaces: set the sysctl "
         "user.max_user_namespaces above 0 and, on Ubuntu 24.04 or later, give bwrap an AppArmor profile "
@@ -30,33 +31,45 @@ _REMEDIES = {
 }
 
 
-async def why_unavailable(settings: SandboxSettings, python: str | None = None) -> str | None:
-    """None if git, and pytest in the operator's interpreter if there is one, run in a real sandbox."""
+@dataclass(frozen=True)
+class SandboxProblem:
+    cause: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.cause}. {self.remedy}".strip()
+
+
+async def why_unavailable(settings: SandboxSettings, python: str | None = None) -> SandboxProblem | None:
+    """Tries git in a real sandbox, and pytest too if an interpreter is given. None if they run."""
     try:
         settings.cache.mkdir(mode=0o700, parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=settings.cache).close()
     except OSError as error:
-        return f"{settings.cache} cannot be written: {error.strerror}. Set {CACHE} to a folder that can."
+        cause = f"{settings.cache} cannot be written: {error.strerror}"
+        return SandboxProblem(cause, f"Set {CACHE} to a folder that can.")
     try:
         await _try(["git", "--version"], [], settings)
         if python:
-            shown = list((await named_interpreter(python)).shown)
-            await _try([python, "-m", "pytest", "--version"], shown, settings)
-    except (Unavailable, Stopped, UsageError, OSError) as error:
+            visible = list((await operator_python(python)).visible)
+            await _try([python, "-m", "pytest", "--version"], visible, settings)
+    except (SandboxUnavailable, ReviewStopped, UsageError, OSError) as error:
         return explained(error)
     return None
 
 
-def explained(error: Exception) -> str:
-    """The cause in one sentence, and then the remedy."""
+def explained(error: Exception) -> SandboxProblem:
+    cause, remedy = str(error).rstrip("."), error.remedy if isinstance(error, SandboxUnavailable) else ""
     if sys.platform != "linux":
-        return "the sandbox cannot start: bubblewrap needs Linux. Run the worker on Linux, or in a container."
-    remedy = next((text for sign, text in _REMEDIES.items() if re.search(sign, str(error))), "")
-    return f"the sandbox cannot start: {str(error).rstrip('.')}. {remedy}".strip()
+        cause, remedy = "bubblewrap needs Linux", "Run the worker on Linux, or in a container."
+    remedy = remedy or next((text for sign, text in _REMEDIES.items() if re.search(sign, cause)), "")
+    return SandboxProblem(f"the sandbox cannot start: {cause}", remedy)
 
 
-async def _try(command: list[str], shown: list[Path], settings: SandboxSettings) -> None:
+async def _try(command: list[str], visible: list[Path], settings: SandboxSettings) -> None:
     deadline = Deadline(_SECONDS, f"took more than {_SECONDS} s")
-    done = await confine(Task("a trial run", "subprocess:call", command, deadline, shown=shown), settings)
+    done = await run_sandboxed(
+        SandboxTask("a trial run", "subprocess:call", command, deadline, visible=visible), settings
+    )
     if done.status:
-        raise Unavailable(done.complaint.rpartition("\n")[2] or f"{command[0]} ended with {done.status}")
+        raise SandboxUnavailable(done.stderr.rpartition("\n")[2] or f"{command[0]} ended with {done.status}")

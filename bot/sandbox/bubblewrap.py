@@ -19,7 +19,7 @@ _HEADROOM = 2
 
 
 @dataclass(frozen=True)
-class Task:
+class SandboxTask:
     # What messages call it.
     name: str
     # `module:function` in ranksweep's interpreter. It takes the arguments and returns an exit status.
@@ -28,23 +28,23 @@ class Task:
     deadline: Deadline
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     # Host paths to show where they are.
-    shown: Sequence[Path] = ()
+    visible: Sequence[Path] = ()
     # Read-only, from the place inside to the host's path.
     mounts: Mapping[Path, Path] = field(default_factory=dict)
     folder: Path = Path("/")
     # A host folder to build an environment in. Only with one is there a network, or a way to write to disk.
-    building: Path | None = None
+    build_folder: Path | None = None
 
 
 def as_root() -> bool:
     return os.getuid() == 0
 
 
-def isolation(task: Task, info: int, release: int) -> list[str]:
+def isolation(task: SandboxTask, info: int, release: int) -> list[str]:
     words = ["--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"]
     words += ["--as-pid-1", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
     # gloo listens on the address of the host's name.
-    words += ["--hostname", "localhost", *([] if task.building else ["--unshare-net"])]
+    words += ["--hostname", "localhost", *([] if task.build_folder else ["--unshare-net"])]
     if not as_root():
         return [*words, "--disable-userns", "--uid", str(entry.NOBODY), "--gid", str(entry.NOBODY)]
     # bubblewrap maps only its caller, and root under another name still owns root's files. So it waits
@@ -58,23 +58,23 @@ def map_nobody(pid: int) -> None:
         Path(f"/proc/{pid}/{name}").write_text(f"{caller} {caller} 1\n{entry.NOBODY} {entry.NOBODY} 1\n")
 
 
-def file_system(task: Task, view: Sequence[str], limits: Mapping[Limit, int]) -> list[str]:
+def file_system(task: SandboxTask, view: Sequence[str], limits: Mapping[Limit, int]) -> list[str]:
     words = ["--proc", "/proc", "--dev", "/dev"]
     for folder in entry.SCRATCH:
         words += ["--perms", "1777", "--size", str(_HEADROOM * limits[Limit.DISK]), "--tmpfs", folder]
     mounts = {Path("/etc", file.name): file for file in _OWN_ETC.iterdir()} | dict(task.mounts)
-    if task.building:
+    if task.build_folder:
         mounts |= {path: path for path in map(Path, _RESOLVER) if path.exists()}
-        words += ["--bind", str(task.building), str(ENVIRONMENT)]
+        words += ["--bind", str(task.build_folder), str(ENVIRONMENT)]
     words += view
     for inside, source in mounts.items():
         words += ["--dir", str(inside.parent), "--ro-bind", str(source), str(inside)]
     return [*words, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", str(task.folder)]
 
 
-def program(task: Task, lifeline: int, limits: Mapping[Limit, int]) -> list[str]:
-    file_size = limits[Limit.ENVIRONMENT if task.building else Limit.DISK]
-    backstops = [str(_HEADROOM * amount) for amount in (limits[Limit.PROCESSES], file_size)]
+def program(task: SandboxTask, service_socket: int, limits: Mapping[Limit, int]) -> list[str]:
+    file_size = limits[Limit.ENVIRONMENT if task.build_folder else Limit.DISK]
+    rlimits = [str(_HEADROOM * amount) for amount in (limits[Limit.PROCESSES], file_size)]
     # -I keeps the checkout, which may have a package called `bot`, off the import path.
     python = [sys.executable, "-I", "-m", entry.__name__]
-    return ["--", *python, str(lifeline), *backstops, task.function, *task.arguments]
+    return ["--", *python, str(service_socket), *rlimits, task.function, *task.arguments]

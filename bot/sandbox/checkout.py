@@ -1,4 +1,4 @@
-"""One job's checkout, made from the repository's mirror."""
+"""A repository's bare mirror, with enough history to find where a change left its base branch."""
 
 import asyncio
 import os
@@ -6,22 +6,68 @@ import shutil
 import uuid
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from bot.sandbox import disk, mirror
-from bot.sandbox.git import MAX_OUTPUT_BYTES, Git, GitFailed
-from bot.sandbox.limits import MIB, Limit, Stopped, excess
-from bot.sandbox.mirror import Source
-from bot.sandbox.process import Flood
+from bot.sandbox import disk
+from bot.sandbox.disk_cache import CacheEntry, DiskCache
+from bot.sandbox.git import MAX_OUTPUT_BYTES, FetchFailed, Git, GitFailed, authorisation, config_variables
+from bot.sandbox.limits import MIB, Limit, ReviewStopped, over_limit
+from bot.sandbox.process import OutputTooLarge
 from bot.sandbox.settings import SandboxSettings
-from bot.sandbox.shelf import Shelf, Slot
 
+# Each fetch moves these two, so what only older reviews needed becomes garbage and is collected.
+_BASE, _HEAD = "refs/remotes/origin/base", "refs/remotes/origin/pull"
+# The last is git's own number for "all of it".
+_DEPTHS = (16, 512, 2**31 - 1)
+# Packs are few files to link. git tidies up before the fetch returns, while the mirror is still locked.
+_GC_SETTINGS = {
+    "fetch.unpackLimit": "1",
+    "gc.autoDetach": "false",
+    "maintenance.autoDetach": "false",
+    "gc.pruneExpire": "now",
+}
+# If its worker is killed, nobody else will time a stalled fetch out, and it holds the mirror's lock.
+_STALL_TIMEOUT = {"http.lowSpeedLimit": "1", "http.lowSpeedTime": "300"}
 _BLOCK = 4096
 
 
 @dataclass(frozen=True)
-class File:
+class FetchSpec:
+    repository_id: int
+    url: str
+    token: str = field(repr=False)
+    # In full: refs/pull/7/head, or a merge queue's refs/heads/gh-readonly-queue/...
+    ref: str
+    # The commit that `ref` must be at.
+    head: str
+    base_branch: str
+    # In a merge queue, the commit that `head` was put on. It may not be on the base branch yet, so it gives
+    # neither the config nor a shared environment.
+    base_commit: str | None = None
+
+
+async def _fetch(git: Git, source: FetchSpec) -> None:
+    refs = (f"+{source.ref}:{_HEAD}", f"+refs/heads/{source.base_branch}:{_BASE}")
+    env = config_variables(_GC_SETTINGS | _STALL_TIMEOUT | authorisation(source.url, source.token))
+    for depth in _DEPTHS:
+        await git("fetch", "--quiet", "--no-tags", f"--depth={depth}", "--", source.url, *refs, env=env)
+        if await _reaches_fork_point(git):
+            break
+    (head,) = await git.words("rev-parse", _HEAD)
+    if head != source.head:
+        raise FetchFailed(f"GitHub serves {head[:7]} for {source.ref}, not {source.head[:7]}")
+
+
+async def _reaches_fork_point(git: Git) -> bool:
+    """A merge base is not enough: a newer one may lie behind a commit whose parents are cut off."""
+    shallow = git.store / "shallow"
+    cut = set(shallow.read_text(errors="replace").split()) if shallow.exists() else set()
+    return cut.isdisjoint(await git.words("rev-list", f"{_BASE}...{_HEAD}"))
+
+
+@dataclass(frozen=True)
+class TreeFile:
     path: str
     blob: str
     size: int
@@ -30,7 +76,7 @@ class File:
 @dataclass(frozen=True)
 class Checkout:
     root: Path
-    source: Source
+    source: FetchSpec
     # The tip of the base branch.
     base: str
     # None if the two branches share no commit.
@@ -39,73 +85,75 @@ class Checkout:
 
     @property
     def compared_with(self) -> str:
-        return self.source.under or self.base
+        return self.source.base_commit or self.base
 
     async def read(self, commit: str, path: str) -> bytes:
         """From the object store, where no link can lead elsewhere. A missing file reads as empty."""
         entry = await self.git.words("ls-tree", commit, "--", path)
         try:
             return await self.git("cat-file", "blob", entry[2]) if entry[1:2] == ["blob"] else b""
-        except Flood:
-            raise Stopped(f"{path} is larger than {MAX_OUTPUT_BYTES // MIB} MiB") from None
+        except OutputTooLarge:
+            raise ReviewStopped(f"{path} is larger than {MAX_OUTPUT_BYTES // MIB} MiB") from None
 
-    async def files(self, commit: str) -> Iterator[File]:
+    async def files(self, commit: str) -> Iterator[TreeFile]:
         try:
             listing = await self.git("ls-tree", "-r", "-l", "-z", commit)
-        except Flood:
-            raise Stopped(f"the list of its files is longer than {MAX_OUTPUT_BYTES // MIB} MiB") from None
+        except OutputTooLarge:
+            raise ReviewStopped(
+                f"the list of its files is longer than {MAX_OUTPUT_BYTES // MIB} MiB"
+            ) from None
         return map(_file, listing.split(b"\0")[:-1])
 
 
-def _file(line: bytes) -> File:
+def _file(line: bytes) -> TreeFile:
     facts, _, path = line.partition(b"\t")
     _, _, blob, size = facts.decode().split()
     # A submodule has no size.
-    return File(os.fsdecode(path), blob, int(size) if size.isdecimal() else 0)
+    return TreeFile(os.fsdecode(path), blob, int(size) if size.isdecimal() else 0)
 
 
 @asynccontextmanager
 async def check_out(
-    source: Source, settings: SandboxSettings, *, links: bool = True, timeout: float = 600
+    source: FetchSpec, settings: SandboxSettings, *, links: bool = True, timeout: float = 600
 ) -> AsyncIterator[Checkout]:
     """Without `links`, a symbolic link becomes a file that holds its target. `timeout` is for each git."""
     # A job's folder is a draft that is never published, so it goes once no living worker holds it.
-    jobs = Shelf(settings.cache / "jobs", capacity=0)
-    mirrors = Shelf(settings.cache / "mirrors", settings.limits[Limit.CACHED_MIRRORS])
+    jobs = DiskCache(settings.cache / "jobs", capacity=0)
+    mirrors = DiskCache(settings.cache / "mirrors", settings.limits[Limit.CACHED_MIRRORS])
     variables = {**settings.search_variables, **settings.network_variables}
     async with jobs.hold(uuid.uuid4().hex) as job:
         await jobs.trim()
-        async with mirrors.hold(str(source.repository_id)) as slot:
-            git = Git(slot.folder, variables, timeout, slot.lock)
+        async with mirrors.hold(str(source.repository_id)) as entry:
+            git = Git(entry.folder, variables, timeout, entry.lock)
             try:
-                checkout = await _from_mirror(slot, git, job, source, settings, links)
-            except Flood:
-                raise Stopped("its history is too long to compare with the base branch's") from None
+                checkout = await _from_mirror(entry, git, job, source, settings, links)
+            except OutputTooLarge:
+                raise ReviewStopped("its history is too long to compare with the base branch's") from None
         yield checkout
 
 
 async def _from_mirror(
-    slot: Slot, git: Git, job: Slot, source: Source, settings: SandboxSettings, links: bool
+    entry: CacheEntry, git: Git, job: CacheEntry, source: FetchSpec, settings: SandboxSettings, links: bool
 ) -> Checkout:
-    if slot.folder.exists():
+    if entry.folder.exists():
         try:
-            await mirror.update(git, source)
+            await _fetch(git, source)
             return await _populate(job, git, source, settings, links)
         except GitFailed:
             # Damage takes too many forms to test for. If GitHub is at fault instead, the new mirror fails
             # too, and the old one stays.
             pass
         finally:
-            slot.record(await disk.size(slot.folder))
-    fresh = replace(git, store=await slot.new_draft())
+            entry.record(await disk.size(entry.folder))
+    fresh = replace(git, store=await entry.new_draft())
     await fresh("init", "--quiet", "--bare", "--template=")
-    await mirror.update(fresh, source)
-    await slot.publish()
+    await _fetch(fresh, source)
+    await entry.publish()
     return await _populate(job, git, source, settings, links)
 
 
 async def _populate(
-    job: Slot, origin: Git, source: Source, settings: SandboxSettings, links: bool
+    job: CacheEntry, origin: Git, source: FetchSpec, settings: SandboxSettings, links: bool
 ) -> Checkout:
     root = await job.new_draft() / "checkout"
     root.mkdir()
@@ -117,14 +165,14 @@ async def _populate(
     await git("config", "--unset", "core.worktree", success=(0, 5))
     await git("config", "core.symlinks", str(links))
     await asyncio.to_thread(_link_history, origin.store, git.store)
-    (base,) = await origin.words("rev-parse", mirror.BASE)
-    await git("update-ref", mirror.BASE, base)
+    (base,) = await origin.words("rev-parse", _BASE)
+    await git("update-ref", _BASE, base)
     fork_points = await git.words("merge-base", base, source.head, success=(0, 1))
     checkout = Checkout(root, source, base, fork_points[0] if fork_points else None, git)
     # A few kilobytes of objects can stand for terabytes of files.
     files, allowed = await checkout.files(source.head), settings.limits[Limit.CHECKOUT]
     if await asyncio.to_thread(sum, (max(file.size, _BLOCK) for file in files)) > allowed:
-        raise Stopped(f"its commit {excess(Limit.CHECKOUT, allowed)}")
+        raise ReviewStopped(f"its commit {over_limit(Limit.CHECKOUT, allowed)}")
     # Unlike `checkout`, this fails when it cannot read a blob.
     await git("read-tree", "--reset", "-u", source.head, env=in_tree)
     await git("update-ref", "--no-deref", "HEAD", source.head)

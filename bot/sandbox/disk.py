@@ -7,7 +7,7 @@ import os
 import sys
 from pathlib import Path
 
-from bot.sandbox.process import Flood, run
+from bot.sandbox.process import OutputTooLarge, run
 
 PLAIN = {"PATH": os.defpath, "LC_ALL": "C"}
 
@@ -16,30 +16,17 @@ async def size(folder: Path) -> int:
     """In bytes. A tree that hides some of itself counts as larger than any limit."""
     try:
         done = await run(["du", "-sk", folder], PLAIN)
-    except Flood:
+    except OutputTooLarge:
         return sys.maxsize
-    if "Permission denied" in done.complaint:
+    if "Permission denied" in done.stderr:
         return sys.maxsize
-    return 1024 * int(done.output.split()[0]) if done.output else 0
+    return 1024 * int(done.stdout.split()[0]) if done.stdout else 0
 
 
 async def remove(folder: Path) -> None:
     """`folder` itself must be ours, and nothing may still be writing in it."""
-    if folder.exists() and (await run(["rm", "-rf", folder], PLAIN, most=sys.maxsize)).status:
+    if folder.exists() and (await run(["rm", "-rf", folder], PLAIN, limit=sys.maxsize)).status:
         # Only folders: a file may be a hard link into a mirror.
-        unlock = [
-            "find",
-            str(folder),
-            "-type",
-            "d",
-            "!",
-            "-perm",
-            "-u=rwx",
-            "-exec",
-            "chmod",
-            "u+rwx",
-            "{}",
-            ";",
-        ]
-        await run(unlock, PLAIN, most=sys.maxsize)
-        await run(["rm", "-rf", folder], PLAIN, most=sys.maxsize)
+        locked = ["find", str(folder), "-type", "d", "!", "-perm", "-u=rwx"]
+        await run([*locked, "-exec", "chmod", "u+rwx", "{}", ";"], PLAIN, limit=sys.maxsize)
+        await run(["rm", "-rf", folder], PLAIN, limit=sys.maxsize)

@@ -32,15 +32,15 @@ def main(descriptor: str, processes: str, file_size: str, function: str, *argume
     _give_up_privileges()
     for kind, wanted in ((resource.RLIMIT_NPROC, processes), (resource.RLIMIT_FSIZE, file_size)):
         _, hard = resource.getrlimit(kind)
-        most = int(wanted) if hard == resource.RLIM_INFINITY else min(int(wanted), hard)
-        resource.setrlimit(kind, (most, most))
+        limit = int(wanted) if hard == resource.RLIM_INFINITY else min(int(wanted), hard)
+        resource.setrlimit(kind, (limit, limit))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.mkdir(HOME)
-    lifeline = socket.socket(fileno=int(descriptor))
-    _hand_over_gauges(lifeline)
+    service_socket = socket.socket(fileno=int(descriptor))
+    _send_descriptors(service_socket)
     if worker := os.fork():
-        os._exit(_attend(worker, lifeline))
-    lifeline.close()
+        os._exit(_supervise(worker, service_socket))
+    service_socket.close()
     if os.path.exists(SEED):
         unpack(SEED, SCRATCH[0])
     # Called here, because a new program would be open to tracing again.
@@ -69,18 +69,18 @@ def _give_up_privileges() -> None:
             raise OSError(f"prctl {option} was refused")
 
 
-def _hand_over_gauges(lifeline: socket.socket) -> None:
+def _send_descriptors(service_socket: socket.socket) -> None:
     """The service measures from outside, where no test can slow it down."""
     folders = [os.open(path, os.O_RDONLY) for path in ("/proc", *SCRATCH)]
-    socket.send_fds(lifeline, [b"."], folders)
+    socket.send_fds(service_socket, [b"."], folders)
     for folder in folders:
         os.close(folder)
 
 
-def _attend(worker: int, lifeline: socket.socket) -> int:
+def _supervise(worker: int, service_socket: socket.socket) -> int:
     def end_with_the_service() -> None:
         try:
-            lifeline.recv(1)
+            service_socket.recv(1)
         finally:
             os._exit(1)
 

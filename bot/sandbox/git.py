@@ -42,14 +42,14 @@ class Git:
         except TimeoutError:
             raise FetchFailed(f"git {args[0]} took more than {self.timeout:g} s") from None
         if done.status not in success:
-            raise GitFailed(f"git {args[0]} failed: {done.complaint}")
-        return done.output
+            raise GitFailed(f"git {args[0]} failed: {done.stderr}")
+        return done.stdout
 
     async def words(self, *args: str, success: tuple[int, ...] = (0,)) -> list[str]:
         return (await self(*args, success=success)).decode(errors="replace").split()
 
 
-def configured(settings: Mapping[str, str]) -> dict[str, str]:
+def config_variables(settings: Mapping[str, str]) -> dict[str, str]:
     """Settings for one command, as variables: they are then in no argument, URL or file."""
     env = {"GIT_CONFIG_COUNT": str(len(settings))}
     for number, (key, value) in enumerate(settings.items()):

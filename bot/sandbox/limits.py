@@ -6,7 +6,7 @@ from enum import StrEnum
 MIB, GIB = 2**20, 2**30
 
 
-class Stopped(Exception):
+class ReviewStopped(Exception):
     """A pull request cannot be reviewed, and trying again would not help. The message is for its check."""
 
 
@@ -39,7 +39,7 @@ DEFAULTS = {
 }
 COUNTED = (Limit.PROCESSES, Limit.BUILD_TIME)
 
-_EXCESS = {
+_OVER_LIMIT = {
     Limit.MEMORY: "used more than {} of memory",
     Limit.PROCESSES: "ran more than {} processes and threads at once",
     Limit.DISK: "wrote more than {} of files and captured output",
@@ -54,12 +54,12 @@ _EXCESS = {
 class Deadline:
     seconds: float
     # Completes "the review ...".
-    excess: str
+    over_limit: str
 
 
-def excess(limit: Limit, allowed: int) -> str:
+def over_limit(limit: Limit, allowed: int) -> str:
     amount = str(allowed) if limit in COUNTED else _size(allowed)
-    return f"{_EXCESS[limit].format(amount)}, the limit that {limit} sets on the service"
+    return f"{_OVER_LIMIT[limit].format(amount)}, the limit that {limit} sets on the service"
 
 
 def _size(size: int) -> str:

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from bot.analysis.cache import VARIABLE
 from bot.sandbox.disk import PLAIN
+from bot.sandbox.disk_cache import DiskCache
 from bot.sandbox.entry import OUTCOMES
 from bot.sandbox.limits import Limit
 from bot.sandbox.process import started
 from bot.sandbox.settings import SandboxSettings
-from bot.sandbox.shelf import Shelf
 
 OFF = {VARIABLE: "off"}
 
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class OutcomeArchive:
     settings: SandboxSettings
     name: str
     # The archive to start from, linked into the job's folder.
@@ -44,39 +44,41 @@ class Outcomes:
             log.warning("the outcome cache was not kept: %s", error)
 
     async def _keep(self, scratch: str, descriptors: Sequence[int]) -> None:
-        async with _shelf(self.settings).hold(self.name) as slot:
-            kept = slot.folder / _ARCHIVE
+        async with _cache(self.settings).hold(self.name) as entry:
+            kept = entry.folder / _ARCHIVE
             # What a re-run has discarded meanwhile must not come back.
             if self.seed and not (kept.exists() and kept.samefile(self.seed)):
                 return
-            most = self.settings.limits[Limit.DISK] // _SHARE
-            packed = await _pack(scratch, descriptors, await slot.new_draft() / _ARCHIVE, most)
-            await (slot.publish() if packed else slot.drop())
+            limit = self.settings.limits[Limit.DISK] // _SHARE
+            packed = await _pack(scratch, descriptors, await entry.new_draft() / _ARCHIVE, limit)
+            await (entry.publish() if packed else entry.drop())
 
 
-async def borrow(settings: SandboxSettings, repository: int, pull: int, job_folder: Path) -> Outcomes:
-    async with _shelf(settings).hold(name := f"{repository}-{pull}") as slot:
-        if not slot.folder.exists():
-            return Outcomes(settings, name, None)
+async def load_outcomes(
+    settings: SandboxSettings, repository: int, pull: int, job_folder: Path
+) -> OutcomeArchive:
+    async with _cache(settings).hold(name := f"{repository}-{pull}") as entry:
+        if not entry.folder.exists():
+            return OutcomeArchive(settings, name, None)
         seed = job_folder / _ARCHIVE
-        seed.hardlink_to(slot.folder / _ARCHIVE)
-        return Outcomes(settings, name, seed)
+        seed.hardlink_to(entry.folder / _ARCHIVE)
+        return OutcomeArchive(settings, name, seed)
 
 
-async def discard(settings: SandboxSettings, repository: int, pull: int) -> None:
-    async with _shelf(settings).hold(f"{repository}-{pull}") as slot:
-        await slot.drop()
+async def discard_outcomes(settings: SandboxSettings, repository: int, pull: int) -> None:
+    async with _cache(settings).hold(f"{repository}-{pull}") as entry:
+        await entry.drop()
 
 
-async def expire(settings: SandboxSettings, keep_days: float) -> None:
-    await _shelf(settings).trim(unused_for=keep_days * 86_400)
+async def expire_outcomes(settings: SandboxSettings, keep_days: float) -> None:
+    await _cache(settings).trim(unused_for=keep_days * 86_400)
 
 
-def _shelf(settings: SandboxSettings) -> Shelf:
-    return Shelf(settings.cache / "pulls", settings.limits[Limit.CACHED_OUTCOMES])
+def _cache(settings: SandboxSettings) -> DiskCache:
+    return DiskCache(settings.cache / "pulls", settings.limits[Limit.CACHED_OUTCOMES])
 
 
-async def _pack(scratch: str, descriptors: Sequence[int], archive: Path, most: int) -> bool:
+async def _pack(scratch: str, descriptors: Sequence[int], archive: Path, limit: int) -> bool:
     """tar follows no link and opens no pipe. A sparse file counts at its full length."""
     command = ["tar", "--create", "--file=-", "--directory", scratch, OUTCOMES]
     async with started(command, PLAIN, descriptors, quiet=True) as tar:
@@ -85,7 +87,7 @@ async def _pack(scratch: str, descriptors: Sequence[int], archive: Path, most: i
             # The sandbox may run as another user.
             os.fchmod(file.fileno(), 0o644)
             while chunk := await tar.stdout.read(_CHUNK):
-                if file.tell() + len(chunk) > most:
+                if file.tell() + len(chunk) > limit:
                     return False
                 file.write(chunk)
         return await tar.wait() == 0

@@ -9,29 +9,29 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-COMPLAINT_BYTES = 1500
+_STDERR_BYTES = 1500
 _CHUNK = 2**16
 # Webhooks must be answered quickly while reviews keep every core busy.
 _NICE = (shutil.which("nice", path=os.defpath) or "nice", "-n", "10")
 
 
-class Flood(Exception):
+class OutputTooLarge(Exception):
     """A process printed more than it may."""
 
 
 @dataclass(frozen=True)
-class Finished:
+class ProcessResult:
     status: int
-    output: bytes
+    stdout: bytes
     # The end of stderr.
-    complaint: str
+    stderr: str
 
 
 async def run(
-    command: Sequence[str | Path], env: Mapping[str, str], most: int = 2**20, keep: Sequence[int] = ()
-) -> Finished:
+    command: Sequence[str | Path], env: Mapping[str, str], limit: int = 2**20, keep: Sequence[int] = ()
+) -> ProcessResult:
     async with started(command, env, keep) as process:
-        return await finish(process, most)
+        return await collect_output(process, limit)
 
 
 @asynccontextmanager
@@ -79,7 +79,7 @@ def _signal(process: asyncio.subprocess.Process, number: int) -> bool:
     return False
 
 
-async def finish(process: asyncio.subprocess.Process, most: int) -> Finished:
+async def collect_output(process: asyncio.subprocess.Process, limit: int) -> ProcessResult:
     assert process.stdout and process.stderr
     output, errors, seen = bytearray(), bytearray(), 0
 
@@ -87,10 +87,10 @@ async def finish(process: asyncio.subprocess.Process, most: int) -> Finished:
         nonlocal seen
         while chunk := await stream.read(_CHUNK):
             seen += len(chunk)
-            if seen > most:
-                raise Flood
+            if seen > limit:
+                raise OutputTooLarge
             kept += chunk
-            del errors[:-COMPLAINT_BYTES]
+            del errors[:-_STDERR_BYTES]
 
     try:
         async with asyncio.TaskGroup() as group:
@@ -98,4 +98,4 @@ async def finish(process: asyncio.subprocess.Process, most: int) -> Finished:
             group.create_task(read(process.stderr, errors))
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
-    return Finished(await process.wait(), bytes(output), errors.decode(errors="replace").strip())
+    return ProcessResult(await process.wait(), bytes(output), errors.decode(errors="replace").strip())

@@ -11,6 +11,7 @@ from bot.sandbox.limits import COUNTED, DEFAULTS, Limit
 
 PATHS = "RANKSWEEP_SANDBOX_PATHS"
 CACHE = "RANKSWEEP_CACHE_DIR"
+SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
 
 _SIZE = re.compile(r"(\d{1,9}(?:\.\d+)?) *([kmgt])(?:i?b)?", re.IGNORECASE)
 _NETWORK = re.compile(r"(https?|all|no)_proxy|SSL_CERT_(FILE|DIR)|GIT_SSL_CAINFO", re.IGNORECASE)
@@ -26,10 +27,9 @@ _INDEX = re.compile(
 class SandboxSettings:
     cache: Path
     limits: Mapping[Limit, int]
-    # PATH and LD_LIBRARY_PATH, less the entries that a checkout could supply.
     search_variables: Mapping[str, str]
     # More of the host to show, read-only.
-    shown: tuple[Path, ...]
+    visible: tuple[Path, ...]
     # What must never be in view.
     secrets: tuple[Path, ...]
     network_variables: Mapping[str, str] = field(repr=False)
@@ -46,23 +46,25 @@ def sandbox_settings(env: Mapping[str, str], secrets: Iterable[Path] = ()) -> Sa
     home = Path(env.get("HOME") or os.path.expanduser("~").replace("~", "/nonexistent"))
     default = Path(env.get("XDG_CACHE_HOME") or home / ".cache", "ranksweep")
     cache = Path(env.get(CACHE) or default).expanduser().resolve()
-    shown = tuple(Path(entry).expanduser() for entry in env.get(PATHS, "").split(os.pathsep) if entry)
-    for path in shown:
+    visible = tuple(Path(entry).expanduser() for entry in env.get(PATHS, "").split(os.pathsep) if entry)
+    for path in visible:
         if not (path.is_absolute() and path.exists()):
             raise UsageError(f"{PATHS}: {path} is not the full path of a file or folder")
     return SandboxSettings(
         cache=cache,
         limits={limit: _amount(limit, env.get(limit, "").strip()) for limit in Limit},
-        search_variables={
-            name: absolute
-            for name in ("PATH", "LD_LIBRARY_PATH")
-            if (absolute := os.pathsep.join(filter(os.path.isabs, env.get(name, "").split(os.pathsep))))
-        },
-        shown=shown,
+        search_variables=search_paths(env),
+        visible=visible,
         secrets=tuple(path.resolve() for path in (*secrets, home, cache)),
         network_variables={name: value for name, value in env.items() if _NETWORK.fullmatch(name)},
         index_variables={name: value for name, value in env.items() if _INDEX.fullmatch(name)},
     )
+
+
+def search_paths(env: Mapping[str, str]) -> dict[str, str]:
+    """PATH and LD_LIBRARY_PATH without relative entries, which could find a pull request's own programs."""
+    absolute = {name: filter(os.path.isabs, env.get(name, "").split(os.pathsep)) for name in SEARCH_PATHS}
+    return {name: value for name, entries in absolute.items() if (value := os.pathsep.join(entries))}
 
 
 def _amount(limit: Limit, text: str) -> int:

@@ -1,5 +1,6 @@
 """The tables, and a connection to a database that has them."""
 
+import logging
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,9 +12,13 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from bot.model import UsageError
 
+log = logging.getLogger(__name__)
+
+MIGRATIONS = Path(__file__).with_name("migrations")
+
 metadata = sa.MetaData()
 
-_TALKING = sa.text("holder IS NOT NULL AND stage != 'sweep'")
+_CALLING_GITHUB = sa.text("holder IS NOT NULL AND stage != 'sweep'")
 _UNFINISHED = sa.text("stage != 'done'")
 
 jobs = sa.Table(
@@ -41,7 +46,7 @@ jobs = sa.Table(
     # There is news for the job, so it is due early.
     sa.Column("nudged", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("request", sa.JSON(none_as_null=True)),
-    sa.Column("flight", sa.JSON(none_as_null=True)),
+    sa.Column("flight", sa.JSON(none_as_null=True), key="dispatched"),
     sa.Column("run_id", sa.BigInteger),
     # The runners that the job competes for, and how many jobs its config lets them run at once.
     sa.Column("pool", sa.Text),
@@ -59,7 +64,12 @@ jobs = sa.Table(
     sa.Index("jobs_turn", "repository_id", "id", sqlite_where=_UNFINISHED, postgresql_where=_UNFINISHED),
     # One worker at a time decides or posts for a pull request, so it never gets two comments.
     sa.Index(
-        "jobs_talking", "repository_id", "pull", unique=True, sqlite_where=_TALKING, postgresql_where=_TALKING
+        "jobs_talking",
+        "repository_id",
+        "pull",
+        unique=True,
+        sqlite_where=_CALLING_GITHUB,
+        postgresql_where=_CALLING_GITHUB,
     ),
     sqlite_autoincrement=True,
 )
@@ -73,12 +83,35 @@ pauses = sa.Table(
 )
 
 # Periodic work that one worker does for all. The mark says how far the last round came.
-chores = sa.Table(
+periodic_tasks = sa.Table(
     "chores",
     metadata,
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("due_at", sa.Double, nullable=False),
     sa.Column("mark", sa.Double, nullable=False),
+)
+
+# The worker processes that have sent a heartbeat.
+workers = sa.Table(
+    "workers",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("host", sa.Text, nullable=False),
+    sa.Column("sandbox", sa.Text, nullable=False),
+    sa.Column("why", sa.Text, nullable=False),
+    sa.Column("seen_at", sa.Double, nullable=False),
+)
+
+# Counts and durations of finished reviews. They outlast the jobs.
+totals = sa.Table(
+    "tallies",
+    metadata,
+    sa.Column("span", sa.Text, primary_key=True),
+    sa.Column("lane", sa.Text, primary_key=True),
+    sa.Column("ending", sa.Text, primary_key=True),
+    sa.Column("bound", sa.Integer, primary_key=True),
+    sa.Column("number", sa.BigInteger, nullable=False),
+    sa.Column("seconds", sa.Double, nullable=False),
 )
 
 # Spelt out, with no parameter, so that the partial index on it applies.
@@ -93,7 +126,7 @@ _PAGE_CACHE_KIB = 128
 def open_database(url: str) -> sa.Engine:
     """Brings the schema up to date. No message repeats the URL, which may hold a password."""
     try:
-        engine = _engine(sa.make_url(url))
+        engine = create_engine(sa.make_url(url))
     except (sa.exc.ArgumentError, ValueError):
         raise UsageError("DATABASE_URL must look like sqlite:///FILE or postgresql://HOST/NAME") from None
     except ImportError as error:
@@ -109,12 +142,16 @@ def open_database(url: str) -> sa.Engine:
     return engine
 
 
+def log_failure(error: sa.exc.SQLAlchemyError) -> None:
+    log.error("the database failed: %s", str(error).splitlines()[0])
+
+
 def insert(engine: sa.Engine, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
     """One that can say what to do on a conflict."""
     return sqlite.insert(table) if engine.name == "sqlite" else postgresql.insert(table)
 
 
-def _engine(url: sa.URL) -> sa.Engine:
+def create_engine(url: sa.URL) -> sa.Engine:
     if url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
         return sa.create_engine(url.set(drivername="postgresql+psycopg"), pool_pre_ping=True)
     if url.drivername != "sqlite" or url.database in (None, "", ":memory:"):
@@ -126,7 +163,7 @@ def _engine(url: sa.URL) -> sa.Engine:
 
 def _migrate(engine: sa.Engine) -> None:
     config = Config()
-    config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
     with engine.begin() as connection:
         # Processes that start together take turns.
         if engine.name == "sqlite":

@@ -4,19 +4,18 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from bot.github.events import Cause, Event
-from bot.github.lanes import Lane
+from bot.github.events import Cause, Lane, PullEvent
 from bot.service.database import jobs
-from bot.service.job import Job, Plan, Stage
+from bot.service.job import Job, ReviewPlan, Stage
 
 CAUSE = jobs.c.event["cause"].as_string()
 
 
 @dataclass(frozen=True)
-class Record:
+class StoredEvent:
     """A delivery, and when it was stored."""
 
-    event: Event
+    event: PullEvent
     at: float
 
 
@@ -24,10 +23,10 @@ class Record:
 class History:
     engine: sa.Engine
 
-    def standing_plan(self, job: Job) -> Plan | None:
+    def current_plan(self, job: Job) -> ReviewPlan | None:
         """The review on CPU, finished or not, that speaks for this job's pull request."""
-        standing = self.latest(job, Lane.CPU)
-        return standing.plan if standing else None
+        current = self.latest(job, Lane.CPU)
+        return current.plan if current else None
 
     def latest(self, job: Job, lane: Lane) -> Job | None:
         """The newest other review of this job's pull request that was accepted and not cancelled."""
@@ -46,16 +45,16 @@ class History:
         """Who has asked for this commit's tests to run, with write access or without."""
         return self._senders(job, head, Cause.APPROVE)
 
-    def records(self, job: Job, *causes: Cause, head: str | None = None) -> list[Record]:
+    def events(self, job: Job, *causes: Cause, head: str | None = None) -> list[StoredEvent]:
         """Of this job's pull request, in the order of their arrival."""
         which = (*same_pull(job), jobs.c.head == head if head else sa.true(), CAUSE.in_(causes))
         with self.engine.connect() as db:
             rows = db.execute(sa.select(jobs.c.event, jobs.c.created_at).where(*which).order_by(jobs.c.id))
-            return [Record(Event.model_validate(event), at) for event, at in rows]
+            return [StoredEvent(PullEvent.model_validate(event), at) for event, at in rows]
 
     def _senders(self, job: Job, head: str, cause: Cause) -> frozenset[str]:
         # Triage moves a late delivery's job to the newest commit, but not its event.
-        events = (record.event for record in self.records(job, cause, head=head))
+        events = (record.event for record in self.events(job, cause, head=head))
         return frozenset(event.sender for event in events if event.head == head and event.sender)
 
     def _newest(self, *which: sa.ColumnElement[bool]) -> Job | None:
@@ -70,8 +69,8 @@ def same_pull(job: Job) -> tuple[sa.ColumnElement[bool], ...]:
 
 
 def other_reviews(job: Job, lane: Lane) -> tuple[sa.ColumnElement[bool], ...]:
-    standing = (jobs.c.stage != Stage.TRIAGE, jobs.c.superseded.is_(None))
-    return *same_pull(job), jobs.c.id != job.id, jobs.c.lane == lane, *standing
+    current = (jobs.c.stage != Stage.TRIAGE, jobs.c.superseded.is_(None))
+    return *same_pull(job), jobs.c.id != job.id, jobs.c.lane == lane, *current
 
 
 def has_result(lane: Lane) -> sa.ColumnElement[bool]:

@@ -1,15 +1,43 @@
-"""One delivery's journey, for one pull request or merge group."""
+"""What a workflow is asked to do, and how far its run has come."""
 
 import hashlib
 from enum import StrEnum
 from typing import Self
 
-from bot.github.events import Cause, Event
-from bot.github.lanes import Lane
-from bot.github.posts import Outcome
-from bot.github.pulls import Pull
+from pydantic import Field
+
+from bot.github.events import Cause, Lane, PullEvent
+from bot.github.posts import ReviewContext, ReviewResult
+from bot.github.repository import Pull
 from bot.model import Frozen, Report
-from bot.service.lane.request import Flight, Request
+from bot.policy import Pool
+
+
+class WorkflowRequest(Frozen):
+    """Fixed when the job is accepted, so a later edit of the config does not change what was approved."""
+
+    workflow: str
+    # The branch that the workflow is read from.
+    ref: str
+    base: str
+    config: str
+    runs_on: tuple[str, ...]
+    timeout: float
+    runner_wait: float
+    # What goes beside the report.
+    context: ReviewContext = ReviewContext()
+    pool: Pool | None = None
+    # The label, if that is what approved it.
+    label: str | None = None
+
+
+class DispatchedRun(Frozen):
+    """Exists from just before the dispatch is sent. Times are by the queue's clock."""
+
+    sent_at: float
+    started_at: float | None = None
+    cancelled_at: float | None = None
+    ended: bool = False
 
 
 class Stage(StrEnum):
@@ -30,11 +58,11 @@ MERGE_GROUP = 0
 PENDING = (Stage.ANNOUNCE, Stage.SWEEP, Stage.QUEUE, Stage.DISPATCH, Stage.FOLLOW)
 
 
-class Setback(Exception):
+class RetryableError(Exception):
     """A stage failed in a way that may pass. If it does not, the message goes on the check."""
 
 
-class Plan(Frozen):
+class ReviewPlan(Frozen):
     """What triage decided to review."""
 
     head: str
@@ -47,7 +75,7 @@ class Plan(Frozen):
     # Whether the author and the pusher have write access, so that no approval was needed.
     by_writers: bool = False
 
-    def asks_the_same_as(self, other: "Plan | None") -> bool:
+    def is_same_review_as(self, other: "ReviewPlan | None") -> bool:
         return self.model_copy(update={"by_writers": other.by_writers}) == other if other else False
 
 
@@ -57,11 +85,11 @@ class Job(Frozen):
     key: str
     pull: int
     head: str
-    event: Event
+    event: PullEvent
     stage: Stage = Stage.TRIAGE
-    plan: Plan | None = None
+    plan: ReviewPlan | None = None
     check_id: int | None = None
-    outcome: Outcome | None = None
+    outcome: ReviewResult | None = None
     # Why this review no longer speaks for the pull request.
     superseded: str | None = None
     holder: str | None = None
@@ -71,8 +99,8 @@ class Job(Frozen):
     error: str | None = None
     created_at: float = 0
     # Only for a review that runs in GitHub Actions.
-    request: Request | None = None
-    flight: Flight | None = None
+    request: WorkflowRequest | None = None
+    dispatched: DispatchedRun | None = Field(default=None, validation_alias="flight")
     run_id: int | None = None
     # Only for one in a pool, and written by the scheduler.
     position: int | None = None
@@ -87,7 +115,7 @@ class Job(Frozen):
         return self.pull == MERGE_GROUP
 
     @property
-    def ticket(self) -> str:
+    def run_tag(self) -> str:
         """What the workflow run's title holds. None is a part of another."""
         return hashlib.sha256(self.key.encode()).hexdigest()[:20]
 
@@ -97,7 +125,7 @@ class Job(Frozen):
 
     @property
     def may_be_running(self) -> bool:
-        return self.flight is not None and not self.flight.ended
+        return self.dispatched is not None and not self.dispatched.ended
 
     def at(self, stage: Stage, **changes: object) -> Self:
         return self.model_copy(update={"stage": stage, **changes})
@@ -121,29 +149,29 @@ class Job(Frozen):
             return "the label was removed"
         return None
 
-    def withdrawal(self, pull: Pull) -> "Move | None":
+    def withdrawal(self, pull: Pull) -> "Transition | None":
         """Ends the review if a delivery that is late, or lost, would have."""
         why = self.withdrawn_by(pull)
-        again = Event(cause=Cause.CHANGED, repository=self.event.repository, head=pull.head)
-        return Move(job=self.at(Stage.PUBLISH, superseded=why), follow_up=again) if why else None
+        again = PullEvent(cause=Cause.CHANGED, repository=self.event.repository, head=pull.head)
+        return Transition(job=self.at(Stage.PUBLISH, superseded=why), follow_up=again) if why else None
 
-    def landed(self) -> Self:
+    def with_run_ended(self) -> Self:
         """The same job, with no workflow run left to stop."""
-        assert self.flight
-        return self.at(self.stage, flight=self.flight.model_copy(update={"ended": True}))
+        assert self.dispatched
+        return self.at(self.stage, dispatched=self.dispatched.model_copy(update={"ended": True}))
 
-    def result(self, report: Report) -> "Move":
+    def result(self, report: Report) -> "Transition":
         assert self.request
-        return Move(job=self.at(Stage.PUBLISH, outcome=self.request.context.around(report)))
+        return Transition(job=self.at(Stage.PUBLISH, outcome=self.request.context.with_report(report)))
 
-    def failure(self, why: str) -> "Move":
+    def failure(self, why: str) -> "Transition":
         return self.result(could_not_check(why, self.head))
 
     def published(self, **changes: object) -> Self:
         return self.at(Stage.RECALL if self.may_be_running else Stage.DONE, **changes)
 
 
-class Move(Frozen):
+class Transition(Frozen):
     """What a stage asks of the queue, all in one transaction."""
 
     job: Job
@@ -151,9 +179,9 @@ class Move(Frozen):
     supersede: str | None = None
     # Why its other job on GPUs must stop. A finished one still speaks for its commit.
     revoke: str | None = None
-    follow_up: Event | None = None
+    follow_up: PullEvent | None = None
     # What a comment asked for.
-    commanded: tuple[Event, ...] = ()
+    command_events: tuple[PullEvent, ...] = ()
     # Seconds until the job is due, unless news comes sooner.
     wait: float = 0
 

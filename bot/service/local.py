@@ -11,12 +11,11 @@ from pydantic import ValidationError
 
 from bot.model import Report, Unchecked, Verdict
 from bot.policy import parse_policy
-from bot.sandbox.bare import run_bare
-from bot.sandbox.check import Interpreter, named_interpreter, reaches_tests, run_check
+from bot.sandbox.check import ProjectPython, operator_python, reaches_tests, run_check, run_unsandboxed
 from bot.sandbox.checkout import Checkout
-from bot.sandbox.environment.cache import NotBuilt, built_interpreter, is_built
-from bot.sandbox.outcomes import Outcomes
-from bot.sandbox.process import Finished
+from bot.sandbox.environment.cache import EnvironmentNotBuilt, built_python, is_built
+from bot.sandbox.outcomes import OutcomeArchive
+from bot.sandbox.process import ProcessResult
 from bot.service.job import could_not_check
 from bot.service.settings import WorkerSettings
 
@@ -33,7 +32,7 @@ class LocalReview:
     # If False, only the static rules read the change.
     run_tests: bool
     sandboxed: bool
-    outcomes: Outcomes | None
+    outcomes: OutcomeArchive | None
 
     @property
     def seconds(self) -> float:
@@ -52,52 +51,52 @@ async def run_review(review: LocalReview) -> Report:
     try:
         async with _project_python(review) as python:
             return await _in_sandbox(review, python)
-    except NotBuilt as error:
+    except EnvironmentNotBuilt as error:
         log.warning("%s", error)
         return untested(await _in_sandbox(review, None), str(error))
 
 
 async def _without_sandbox(review: LocalReview) -> Report:
     settings = review.settings
-    done = await run_bare(
+    done = await run_unsandboxed(
         review.checkout,
         review.config,
         settings.python if review.run_tests else None,
         settings.sandbox,
         seconds=review.seconds,
-        variables=settings.review_environment,
+        variables=settings.test_variables,
         grace=settings.timing.grace,
         outcomes=review.outcomes if review.run_tests else None,
     )
     return read_report(done, review.checkout.source.head)
 
 
-async def _in_sandbox(review: LocalReview, python: Interpreter | None) -> Report:
+async def _in_sandbox(review: LocalReview, python: ProjectPython | None) -> Report:
     done = await run_check(
         review.checkout,
         review.config,
         python,
         review.settings.sandbox,
         seconds=review.seconds,
-        variables=review.settings.review_environment,
+        variables=review.settings.test_variables,
         outcomes=review.outcomes if python else None,
     )
     return read_report(done, review.checkout.source.head)
 
 
 @asynccontextmanager
-async def _project_python(review: LocalReview) -> AsyncIterator[Interpreter]:
+async def _project_python(review: LocalReview) -> AsyncIterator[ProjectPython]:
     checkout, policy, box = review.checkout, parse_policy(review.config), review.settings.sandbox
     if review.settings.python:
-        yield await named_interpreter(review.settings.python)
+        yield await operator_python(review.settings.python)
     elif await is_built(checkout, policy, box) or await reaches_tests(
         checkout, review.config, box, seconds=review.seconds
     ):
-        async with built_interpreter(checkout, policy, box) as python:
+        async with built_python(checkout, policy, box) as python:
             yield python
     else:
         # With no test to run, any interpreter gives the same report.
-        yield Interpreter(Path(sys.executable))
+        yield ProjectPython(Path(sys.executable))
 
 
 def untested(rules: Report, why: str) -> Report:
@@ -107,14 +106,14 @@ def untested(rules: Report, why: str) -> Report:
     return rules.model_copy(update={"verdict": verdict, "unchecked": (gap, *rules.unchecked)})
 
 
-def read_report(done: Finished, head: str) -> Report:
+def read_report(done: ProcessResult, head: str) -> Report:
     try:
-        report = Report.model_validate_json(done.output)
+        report = Report.model_validate_json(done.stdout)
         if done.status == report.verdict.exit_status:
             return report
     except ValidationError:
         pass
     ending = f"was killed by signal {-done.status}" if done.status < 0 else f"ended with status {done.status}"
     # The last line of a crash names the exception; the frames above it are of no use on a pull request.
-    cause = done.complaint.rpartition("\n")[2] or "no report"
+    cause = done.stderr.rpartition("\n")[2] or "no report"
     return could_not_check(f"the review {ending}: {cause}", head)

@@ -5,17 +5,23 @@ import logging
 from http import HTTPStatus
 
 from bot.github.checks import CheckResult, complete_check, find_checks, open_check
-from bot.github.client import Client, Refused, Unavailable
-from bot.github.comment import Comment, post_comment
-from bot.github.events import Cause, Event
-from bot.github.gpu_posts import comment_for_both, gpu_check_result
-from bot.github.lanes import Lane
-from bot.github.posts import Outcome, cancelled_result, check_result, comment_for
-from bot.github.pulls import Pull, read_pull
+from bot.github.client import Client
+from bot.github.comments import Comment, post_comment
+from bot.github.events import Cause, Lane, PullEvent
+from bot.github.posts import (
+    ReviewResult,
+    cancelled_result,
+    check_result,
+    comment_for,
+    comment_for_both,
+    gpu_check_result,
+)
+from bot.github.repository import Pull, read_pull
 from bot.github.suggestions.posting import suggest
-from bot.service.currency import GROUP_LEFT
-from bot.service.job import Job, Move, Stage
+from bot.github.transport import GitHubUnavailable, Refused
+from bot.service.job import Job, Stage, Transition
 from bot.service.queue import Queue
+from bot.service.staleness import GROUP_LEFT
 
 # A refusal of the comment may pass. After these, the check goes ahead without it.
 COMMENT_RETRIES = 2
@@ -25,15 +31,15 @@ SUGGESTION_TRIES = 5
 log = logging.getLogger(__name__)
 
 
-async def announce(job: Job, client: Client) -> Move:
+async def announce(job: Job, client: Client) -> Transition:
     stage = Stage.QUEUE if job.lane is Lane.GPU else Stage.SWEEP
-    return Move(job=job.at(stage, check_id=await _check_of(job, client)))
+    return Transition(job=job.at(stage, check_id=await _check_of(job, client)))
 
 
-async def publish(job: Job, client: Client, queue: Queue) -> Move:
+async def publish(job: Job, client: Client, queue: Queue) -> Transition:
     if job.superseded:
         await _cancel(job, client, job.superseded)
-        return Move(job=job.published())
+        return Transition(job=job.published())
     if job.is_group:
         return await publish_check_alone(job, client)
     # A refusal is for the check alone, and is given on a closed pull request too.
@@ -44,8 +50,8 @@ async def publish(job: Job, client: Client, queue: Queue) -> Move:
         await _cancel(job, client, why)
         # The delivery that says so is late, or lost. Do not leave the pull request waiting for it.
         head = pull.head if pull else job.head
-        again = Event(cause=Cause.CHANGED, repository=job.event.repository, head=head)
-        return Move(job=job.published(superseded=why), follow_up=again)
+        again = PullEvent(cause=Cause.CHANGED, repository=job.event.repository, head=head)
+        return Transition(job=job.published(superseded=why), follow_up=again)
     refusal = (
         await _comment(job, client, pull, await _wording(job, job.outcome, pull, queue)) if pull else None
     )
@@ -58,20 +64,20 @@ async def publish(job: Job, client: Client, queue: Queue) -> Move:
     await _finish(job, client, check, result)
     if pull and job.lane is Lane.CPU:
         await _suggest(job, job.outcome, client, pull)
-    return Move(job=job.published(check_id=check))
+    return Transition(job=job.published(check_id=check))
 
 
-async def publish_check_alone(job: Job, client: Client) -> Move:
+async def publish_check_alone(job: Job, client: Client) -> Transition:
     """For a merge group, which has no conversation, and for a job that has failed at everything else."""
     if job.superseded or job.outcome is None:
         why = job.superseded or GROUP_LEFT
         await _cancel(job, client, why)
-        return Move(job=job.published(superseded=why))
+        return Transition(job=job.published(superseded=why))
     check, outcome = await _check_of(job, client), job.outcome.model_copy(update={"offer": None})
     await _finish(
         job, client, check, check_result(outcome, None, client.run_url(job.run_id) if job.run_id else None)
     )
-    return Move(job=job.published(check_id=check))
+    return Transition(job=job.published(check_id=check))
 
 
 async def _check_of(job: Job, client: Client) -> int:
@@ -89,7 +95,7 @@ async def _finish(job: Job, client: Client, check: int | None, result: CheckResu
         await complete_check(client, each, result)
 
 
-async def _wording(job: Job, outcome: Outcome, pull: Pull, queue: Queue) -> Comment:
+async def _wording(job: Job, outcome: ReviewResult, pull: Pull, queue: Queue) -> Comment:
     """Either lane may finish first, and each writes the whole comment from what both have."""
     other = await asyncio.to_thread(queue.latest_result, job, Lane.CPU if job.lane is Lane.GPU else Lane.GPU)
     theirs = other.outcome if other else None
@@ -122,12 +128,12 @@ async def _comment(job: Job, client: Client, pull: Pull, comment: Comment) -> st
     return None
 
 
-async def _suggest(job: Job, outcome: Outcome, client: Client, pull: Pull) -> None:
+async def _suggest(job: Job, outcome: ReviewResult, client: Client, pull: Pull) -> None:
     """No failure here may make the job give up, which would put "could not check" in place of its result."""
     try:
         await suggest(client, job.pull, pull, outcome.report, outcome.suggestions)
-    except (Refused, Unavailable) as error:
-        if isinstance(error, Unavailable) and job.attempts < SUGGESTION_TRIES:
+    except (Refused, GitHubUnavailable) as error:
+        if isinstance(error, GitHubUnavailable) and job.attempts < SUGGESTION_TRIES:
             raise
         log.warning("the suggestions were left as they are: %s", error)
     except Exception:

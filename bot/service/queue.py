@@ -4,27 +4,26 @@ import threading
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import cache
 
 import sqlalchemy as sa
 
-from bot.github.events import Delivery
-from bot.github.lanes import Lane
-from bot.service.arrivals import Arrival, add_follow_ups, store
-from bot.service.claims import claim_statements
-from bot.service.database import insert, jobs, pauses
+from bot.github.events import Cause, Delivery, Lane, PullEvent, RunUpdate
+from bot.service.database import UNFINISHED, insert, jobs, pauses
 from bot.service.history import History, other_reviews, same_pull
-from bot.service.job import PENDING, Job, Move, Stage
+from bot.service.job import MERGE_GROUP, PENDING, DispatchedRun, Job, Stage, Transition
 from bot.service.lane.pools import pool_key
-from bot.service.lane.request import Flight
 
-_FRESH = {"holder": None, "due_at": 0, "attempts": 0, "strikes": 0, "error": None}
-_SAVED = {"stage", "head", "plan", "check_id", "outcome", "request", "flight", "run_id"}
+_RESET = {"holder": None, "due_at": 0, "attempts": 0, "strikes": 0, "error": None}
+_SAVED = {"stage", "head", "plan", "check_id", "outcome", "request", "dispatched", "run_id"}
 
 # Deliveries in a second.
 FLOOD = 100
+# With GitHub's id for it.
+ReceivedDelivery = tuple[str, Delivery | RunUpdate]
 
 
 @dataclass(frozen=True)
@@ -34,16 +33,13 @@ class Queue(History):
     _served: dict[tuple[Stage, ...], int] = field(default_factory=dict, compare=False)
     # When this process stored its latest deliveries.
     _arrived: deque[float] = field(default_factory=lambda: deque(maxlen=FLOOD), compare=False)
-    _line: threading.Lock = field(default_factory=threading.Lock, compare=False)
+    _sqlite_lock: threading.Lock = field(default_factory=threading.Lock, compare=False)
 
-    def add(self, delivery_id: str, delivery: Delivery) -> None:
-        """One job for each pull request concerned. A redelivery adds nothing."""
-        self.add_all([(delivery_id, delivery)])
-
-    def add_all(self, arrivals: Sequence[Arrival]) -> None:
+    def add(self, *deliveries: ReceivedDelivery) -> None:
+        """Stores one job for each pull request that a delivery concerns. A redelivery adds nothing."""
         with self.writing() as db:
-            store(db, arrivals, self.clock())
-        self._arrived.extend([self.clock()] * len(arrivals))
+            _store(db, deliveries, self.clock())
+        self._arrived.extend([self.clock()] * len(deliveries))
 
     @property
     def is_flooded(self) -> bool:
@@ -52,7 +48,7 @@ class Queue(History):
     def claim(self, stages: Collection[Stage], lease: float, avoid: Collection[int] = ()) -> Job | None:
         """The next job that is due at one of these stages, and is not of an installation to `avoid`."""
         stages, now = tuple(stages), self.clock()
-        find, take = claim_statements(stages)
+        find, take = _claim_statements(stages)
         last, due = self._served.get(stages, 0), {"now": now, "avoid": list(avoid)}
         try:
             with self.engine.connect() as db:
@@ -61,7 +57,7 @@ class Queue(History):
                     return None
                 # SQLite has locked nothing yet, so ask again whether it is due.
                 lease_on = {"found": found, "now": now, "until": now + lease, "taker": uuid.uuid4().hex}
-                with self._turn_to_write():
+                with self._write_lock():
                     row = db.execute(take, lease_on).mappings().first()
                     db.commit()
         except sa.exc.IntegrityError:
@@ -81,40 +77,35 @@ class Queue(History):
     def release(self, job: Job, wait: float = 0, error: str | None = None, strike: bool = False) -> None:
         """Hands the job back, for another try at its stage."""
         error = error.replace("\0", "") if error else job.error
-        back = {
-            "holder": None,
-            "due_at": self.clock() + wait,
-            "strikes": job.strikes + strike,
-            "error": error,
-        }
+        due_at, strikes = self.clock() + wait, job.strikes + strike
         with self.writing() as db:
-            db.execute(_held(job).values(back))
-            _cut_short(db, jobs.c.id == job.id)
+            db.execute(_held(job).values(holder=None, due_at=due_at, strikes=strikes, error=error))
+            _publish_superseded(db, jobs.c.id == job.id)
 
-    def record_flight(self, job: Job, flight: Flight | None) -> bool:
+    def record_dispatch(self, job: Job, dispatched: DispatchedRun | None) -> bool:
         """Before a dispatch is sent, and undone if it is refused. False if it must not be sent."""
-        wanted = jobs.c.superseded.is_(None) if flight else sa.true()
-        record = _held(job).where(wanted).values(flight=flight.model_dump() if flight else None)
+        wanted = jobs.c.superseded.is_(None) if dispatched else sa.true()
+        record = _held(job).where(wanted).values(dispatched=dispatched.model_dump() if dispatched else None)
         with self.writing() as db:
             return db.execute(record).rowcount == 1
 
-    def advance(self, move: Move) -> None:
-        job = move.job
-        saved = {**job.model_dump(mode="json", include=_SAVED), **_FRESH, **_pool_columns(job)}
+    def advance(self, transition: Transition) -> None:
+        job = transition.job
+        saved = {**job.model_dump(mode="json", include=_SAVED), **_RESET, **_pool_columns(job)}
         saved["superseded"] = sa.func.coalesce(jobs.c.superseded, job.superseded)
-        if move.wait:
-            saved["due_at"] = self.clock() + move.wait
+        if transition.wait:
+            saved["due_at"] = self.clock() + transition.wait
         with self.writing() as db:
             if not db.execute(_held(job).values(saved)).rowcount:
                 return
-            if move.supersede:
+            if transition.supersede:
                 reviews = jobs.update().where(*other_reviews(job, Lane.CPU))
-                db.execute(reviews.values(superseded=move.supersede))
-            if move.revoke:
+                db.execute(reviews.values(superseded=transition.supersede))
+            if transition.revoke:
                 pending = jobs.update().where(*other_reviews(job, Lane.GPU), jobs.c.stage.in_(PENDING))
-                db.execute(pending.values(superseded=move.revoke))
-            _cut_short(db, *same_pull(job))
-            add_follow_ups(db, move, self.clock())
+                db.execute(pending.values(superseded=transition.revoke))
+            _publish_superseded(db, *same_pull(job))
+            _add_follow_ups(db, transition, self.clock())
 
     def pause(self, installation: int, wait: float) -> None:
         """Keeps every worker from the installation's jobs."""
@@ -128,12 +119,12 @@ class Queue(History):
 
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
-        with self._turn_to_write(), self.engine.begin() as db:
+        with self._write_lock(), self.engine.begin() as db:
             yield db
 
-    def _turn_to_write(self) -> AbstractContextManager[object]:
+    def _write_lock(self) -> AbstractContextManager[object]:
         """SQLite has one writer and lets the others sleep and retry, so this process's own stand in line."""
-        return self._line if self.engine.name == "sqlite" else nullcontext()
+        return self._sqlite_lock if self.engine.name == "sqlite" else nullcontext()
 
 
 def _held(job: Job) -> sa.Update:
@@ -150,11 +141,98 @@ def _pool_columns(job: Job) -> dict[str, object]:
     return joined if keeps_slot else {**joined, "slot": None}
 
 
-def _cut_short(db: sa.Connection, *which: sa.ColumnElement[bool]) -> None:
+def _publish_superseded(db: sa.Connection, *which: sa.ColumnElement[bool]) -> None:
     """Superseded jobs go straight on to cancel their check.
 
     One that is held waits for its worker to let go, or that worker might yet set the check in progress.
     """
     idle = (jobs.c.stage.in_(PENDING), jobs.c.holder.is_(None))
     superseded = jobs.update().where(*which, *idle, jobs.c.superseded.is_not(None))
-    db.execute(superseded.values(stage=Stage.PUBLISH, **_FRESH))
+    db.execute(superseded.values(stage=Stage.PUBLISH, **_RESET))
+
+
+@cache
+def _claim_statements(stages: tuple[Stage, ...]) -> tuple[sa.Executable, sa.Executable]:
+    """To find a job in the first repository whose id is above `after`, and to take it.
+
+    Built once: every idle loop claims several times a second, and building costs more than running.
+    """
+    now, other = sa.bindparam("now", type_=sa.Double), jobs.alias()
+    busy = sa.exists().where(
+        other.c.repository_id == jobs.c.repository_id,
+        other.c.pull == jobs.c.pull,
+        other.c.id != jobs.c.id,
+        other.c.holder.is_not(None),
+        other.c.stage != Stage.SWEEP,
+    )
+    # News does not cut short the wait after a failure.
+    woken = jobs.c.nudged & jobs.c.holder.is_(None) & jobs.c.error.is_(None)
+    due = (UNFINISHED, jobs.c.stage.in_(stages), (jobs.c.due_at <= now) | woken, ~busy)
+    paused = sa.exists().where(pauses.c.installation == jobs.c.installation, pauses.c.ends_at > now)
+    avoided = sa.func.coalesce(jobs.c.installation, 0).in_(sa.bindparam("avoid", expanding=True))
+    find = sa.select(jobs.c.id).where(jobs.c.repository_id > sa.bindparam("after"), ~avoided, *due, ~paused)
+    abandoned = jobs.c.holder.is_not(None)
+    take = jobs.update().values(
+        holder=sa.bindparam("taker"),
+        due_at=sa.bindparam("until"),
+        nudged=False,
+        attempts=jobs.c.attempts + 1,
+        strikes=jobs.c.strikes + sa.case((abandoned, 1), else_=0),
+        error=sa.case((abandoned, "the worker died, or lost its database"), else_=jobs.c.error),
+    )
+    return (
+        find.order_by(jobs.c.repository_id, jobs.c.id).limit(1).with_for_update(skip_locked=True, of=jobs),
+        take.where(jobs.c.id == sa.bindparam("found"), *due).returning(jobs),
+    )
+
+
+def _store(db: sa.Connection, deliveries: Sequence[ReceivedDelivery], now: float) -> None:
+    new: list[tuple[str, int, PullEvent]] = []
+    for delivery_id, delivery in deliveries:
+        if isinstance(delivery, RunUpdate):
+            _nudge(db, delivery)
+        else:
+            new += ((delivery_id, pull, delivery.event) for pull in sorted(_pulls(db, delivery)))
+    _insert_jobs(db, new, now)
+
+
+def _add_follow_ups(db: sa.Connection, transition: Transition, now: float) -> None:
+    events = filter(None, (transition.follow_up, *transition.command_events))
+    _insert_jobs(db, [(str(uuid.uuid4()), transition.job.pull, event) for event in events], now)
+
+
+def _pulls(db: sa.Connection, delivery: Delivery) -> set[int]:
+    event, pulls = delivery.event, set(delivery.pulls)
+    if event.cause == Cause.RERUN:
+        same_commit = (jobs.c.repository_id == event.repository.id, jobs.c.head == event.head)
+        pulls.update(db.scalars(sa.select(jobs.c.pull).where(*same_commit)))
+    return {MERGE_GROUP} if event.group else pulls
+
+
+def _insert_jobs(db: sa.Connection, new: Iterable[tuple[str, int, PullEvent]], now: float) -> None:
+    rows = [
+        {
+            "key": f"{name}/{pull}",
+            "repository_id": event.repository.id,
+            "installation": event.repository.installation,
+            "pull": pull,
+            "head": event.head,
+            "event": event.model_dump(mode="json", exclude_none=True),
+            "lane": event.cause.lane,
+            "stage": Stage.TRIAGE,
+            "due_at": 0,
+            "created_at": now,
+        }
+        for name, pull, event in new
+    ]
+    if rows:
+        db.execute(insert(db.engine, jobs).on_conflict_do_nothing(index_elements=["key"]), rows)
+
+
+def _nudge(db: sa.Connection, update: RunUpdate) -> None:
+    """Wakes the job that follows this run, or those that have yet to find theirs."""
+    # A held job may be learning its run's id just now.
+    awaits_run = sa.true() if update.was_dispatched else jobs.c.holder.is_not(None)
+    concerned = (jobs.c.run_id == update.run_id) | (jobs.c.run_id.is_(None) & awaits_run)
+    has_run = (UNFINISHED, jobs.c.repository_id == update.repository_id, jobs.c.dispatched.is_not(None))
+    db.execute(jobs.update().where(*has_run, concerned).values(nudged=True))

@@ -1,9 +1,8 @@
 """When a stage is tried again, and what becomes of a job that keeps failing."""
 
-from bot.github.events import Cause
-from bot.github.lanes import Lane
-from bot.github.posts import Outcome
-from bot.service.job import Job, Plan, Stage, could_not_check
+from bot.github.events import Cause, Lane
+from bot.github.posts import ReviewResult
+from bot.service.job import Job, ReviewPlan, Stage, could_not_check
 from bot.service.settings import Timing
 
 MAX_STRIKES = 5
@@ -21,7 +20,7 @@ def backoff(job: Job, timing: Timing, asked: float = 0, strike: bool = False) ->
     return asked + min(timing.first_retry * 2.0 ** (min(job.attempts, 32) - 1), timing.longest_retry)
 
 
-def is_hopeless(job: Job) -> bool:
+def is_out_of_tries(job: Job) -> bool:
     return job.strikes >= MAX_STRIKES or job.attempts > MAX_ATTEMPTS
 
 
@@ -32,12 +31,12 @@ def must_close_check(job: Job, now: float) -> bool:
     return _has_only_its_end_to_post(job) and may_have_check and now < job.created_at + STALE_SECONDS
 
 
-def given_up(job: Job, standing: Plan | None) -> Job:
+def given_up(job: Job, current: ReviewPlan | None) -> Job:
     """Sends the job on to say so on its check. With its plan gone, the next delivery starts a new review."""
     if job.event.cause in (Cause.COMMENTED, Cause.UNGROUPED):
         needs_no_check = True
     elif job.lane is Lane.CPU:
-        needs_no_check = bool(standing and standing.head == job.head)
+        needs_no_check = bool(current and current.head == job.head)
     else:
         # A label that was never compared with the config is most likely not ours.
         needs_no_check = job.event.cause not in (Cause.GPU, Cause.GPU_RERUN)
@@ -46,7 +45,7 @@ def given_up(job: Job, standing: Plan | None) -> Job:
     if _has_only_its_end_to_post(job):
         return job.published()
     why = f"gave up after {job.attempts - 1} tries; press Re-run to try again. The last error: {job.error}"
-    return job.at(Stage.PUBLISH, plan=None, outcome=Outcome(report=could_not_check(why, job.head)))
+    return job.at(Stage.PUBLISH, plan=None, outcome=ReviewResult(report=could_not_check(why, job.head)))
 
 
 def _has_only_its_end_to_post(job: Job) -> bool:

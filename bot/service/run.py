@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import aiohttp
 from aiohttp import web
@@ -10,12 +11,13 @@ from aiohttp import web
 from bot.github.client import App
 from bot.model import UsageError
 from bot.service.local import Reviewer, run_review
-from bot.service.operation.observed import ObservedWorker
 from bot.service.operation.redaction import hide_token
 from bot.service.operation.routes import add_operation
 from bot.service.queue import Queue
 from bot.service.settings import WebSettings, WorkerSettings
+from bot.service.stage_runner import StageRunner
 from bot.service.webhook import WEBHOOK_PATH, webhook_app
+from bot.service.worker import Worker
 
 log = logging.getLogger(__name__)
 
@@ -31,17 +33,14 @@ async def run_service(
         if webhook:
             site = webhook_app(queue, webhook.secret)
             add_operation(site, queue, webhook)
-            # No access log: an address may hold anything, such as a token that was put there by mistake.
-            runner = web.AppRunner(site, access_log=None, shutdown_timeout=10)
-            await runner.setup()
-            stack.push_async_callback(runner.cleanup)
-            await _listen(runner, webhook)
+            port = await stack.enter_async_context(listening(site, webhook, shutdown_timeout=10))
+            log.info("listening on http://%s:%d%s", webhook.host, port, WEBHOOK_PATH)
         if worker:
             session = await stack.enter_async_context(_session(worker.timing.api_timeout))
             where = f"in {worker.python or 'environments that it builds'}"
             log.info("reviewing as App %d, %s", worker.credentials.app_id, where)
             app = App(session, worker.credentials, worker.timing.write_gap)
-            await ObservedWorker(queue, app, worker, reviewer, stopping).run()
+            await Worker(StageRunner(queue, app, worker, reviewer, stopping)).run()
         await stopping.wait()
 
 
@@ -54,9 +53,17 @@ def _session(timeout: float) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=timeout), trace_configs=[tracing])
 
 
-async def _listen(runner: web.AppRunner, settings: WebSettings) -> None:
+@asynccontextmanager
+async def listening(site: web.Application, at: WebSettings, shutdown_timeout: float) -> AsyncIterator[int]:
+    """Serves the site during the block, and yields its port."""
+    # No access log: a URL may hold a secret, such as the code with which set-up fetches the App's key.
+    runner = web.AppRunner(site, access_log=None, shutdown_timeout=shutdown_timeout)
+    await runner.setup()
     try:
-        await web.TCPSite(runner, settings.host, settings.port).start()
-    except OSError as error:
-        raise UsageError(f"cannot listen on {settings.host}:{settings.port}: {error.strerror}") from None
-    log.info("listening on http://%s:%d%s", settings.host, runner.addresses[0][1], WEBHOOK_PATH)
+        try:
+            await web.TCPSite(runner, at.host, at.port).start()
+        except OSError as error:
+            raise UsageError(f"cannot listen on {at.host}:{at.port}: {error.strerror}") from None
+        yield runner.addresses[0][1]
+    finally:
+        await runner.cleanup()

@@ -1,4 +1,4 @@
-"""The service's settings, from environment variables. Each process reads only those it needs."""
+"""How long the service waits, tries and remembers."""
 
 import os
 import shutil
@@ -14,15 +14,44 @@ from sqlalchemy.exc import ArgumentError
 from bot.actions import requirement
 from bot.github.client import Credentials, signing_key
 from bot.model import UsageError
-from bot.sandbox.settings import SandboxSettings, sandbox_settings
-from bot.service.timing import Timing as Timing
+from bot.sandbox.settings import SEARCH_PATHS, SandboxSettings, sandbox_settings, search_paths
 
 Environment = Mapping[str, str]
 
 SANDBOX = "RANKSWEEP_SANDBOX"
 GITHUB = "https://github.com"
 
-_INHERITED = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR")
+_INHERITED = ("LANG", "LC_ALL", "LC_CTYPE", "TZ", "SSL_CERT_FILE", "SSL_CERT_DIR")
+
+
+@dataclass(frozen=True)
+class Timing:
+    """In seconds."""
+
+    poll: float = 0.25
+    lease: float = 30
+    heartbeat: float = 1
+    first_retry: float = 5
+    longest_retry: float = 900
+    write_gap: float = 1
+    api_timeout: float = 30
+    git_timeout: float = 600
+    # What a review may take on top of three times its budget.
+    overrun: float = 120
+    # Between SIGTERM and SIGKILL.
+    grace: float = 10
+    # Between looks at a workflow run, when no webhook comes.
+    run_poll: float = 60
+    # For a dispatch to show as a run, and for a cancelled run to end before it is forced to.
+    run_appears: float = 300
+    cancel_wait: float = 300
+    # How long a commit must have been the head for a comment that names none to approve it.
+    settled: float = 60
+    # Between looks for missed deliveries, and between rounds of deleting old jobs.
+    catch_up: float = 300
+    cleanup: float = 3600
+    # In days: how long a finished job stays in the database.
+    keep_days: float = 30
 
 
 @dataclass(frozen=True)
@@ -41,13 +70,13 @@ class WorkerSettings:
     # None if each project's environment is built for it.
     python: str | None
     reviews: int
-    review_environment: Environment = field(repr=False)
+    test_variables: Environment = field(repr=False)
     sandbox: SandboxSettings
     timing: Timing = field(default_factory=Timing)
     # What `pinned_version` reads. Only a dispatch needs it, so a fault there is reported on that check.
     requirement_environment: Environment = field(default_factory=dict, repr=False)
     # False only where the operator lets tests run with no sandbox.
-    confined: bool = True
+    sandboxed: bool = True
 
 
 def database_url(env: Environment) -> str:
@@ -102,15 +131,15 @@ def worker_settings(env: Environment, timing: Timing | None = None) -> WorkerSet
         credentials=credentials,
         python=interpreter(env),
         reviews=whole_number("RANKSWEEP_REVIEWS", env.get("RANKSWEEP_REVIEWS") or "1", range(1, 65)),
-        review_environment=_only(env, *_INHERITED, *_passed_on(env)),
+        test_variables=_test_variables(env),
         sandbox=sandbox_settings(env, secret_files(env)),
         timing=replace(timing or Timing(), keep_days=_keep_days(env)),
-        requirement_environment=_only(env, requirement.VARIABLE),
-        confined=is_confined(env),
+        requirement_environment={requirement.VARIABLE: env.get(requirement.VARIABLE, "")},
+        sandboxed=is_sandboxed(env),
     )
 
 
-def is_confined(env: Environment) -> bool:
+def is_sandboxed(env: Environment) -> bool:
     choice = env.get(SANDBOX, "").strip().lower() or "on"
     if choice not in ("on", "off"):
         raise UsageError(f"{SANDBOX} must be on or off")
@@ -183,17 +212,11 @@ def interpreter(env: Environment) -> str | None:
     return os.path.abspath(found)
 
 
-def _passed_on(env: Environment) -> list[str]:
+def _test_variables(env: Environment) -> dict[str, str]:
+    """The variables that a pull request's tests inherit."""
     names = env.get("RANKSWEEP_PASS_ENV", "").replace(",", " ").split()
     for name in names:
         if name.startswith("RANKSWEEP_") or name in ("DATABASE_URL", "PGPASSWORD"):
             raise UsageError(f"RANKSWEEP_PASS_ENV: {name} is the service's own, and no review may see it")
-    return names
-
-
-def _only(env: Environment, *names: str) -> dict[str, str]:
-    kept = {name: env[name] for name in names if name in env}
-    # In a checkout, a relative entry would find the pull request's own `git`, or its libraries.
-    for name in kept.keys() & {"PATH", "LD_LIBRARY_PATH"}:
-        kept[name] = os.pathsep.join(filter(os.path.isabs, kept[name].split(os.pathsep)))
-    return {name: value for name, value in kept.items() if value}
+    given = {name: env[name] for name in (*_INHERITED, *names) if env.get(name) and name not in SEARCH_PATHS}
+    return given | search_paths(env)

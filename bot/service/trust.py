@@ -8,7 +8,7 @@ from bot.render.markdown import code
 
 
 @dataclass(frozen=True)
-class People:
+class Contributors:
     author: str | None
     # Only for a fork, whose owner decides who pushes to it. Pushing to the repository takes write access.
     fork_pushers: frozenset[str] | None = None
@@ -24,7 +24,7 @@ class People:
         )
 
 
-def why_withheld(people: People, writers: Set[str]) -> str | None:
+def why_withheld(people: Contributors, writers: Set[str]) -> str | None:
     """Markdown that follows "because". None if the code may run."""
     if people.approvers & writers:
         return None

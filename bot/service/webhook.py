@@ -4,15 +4,17 @@ import asyncio
 import json
 import logging
 import re
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from dataclasses import dataclass, field
 from urllib.parse import parse_qs
 
 from aiohttp import web
 from sqlalchemy.exc import SQLAlchemyError
 
-from bot.github.events import Delivery, RunNews, is_signed, parse_delivery
-from bot.service.intake import Intake, Overloaded
-from bot.service.queue import Queue
+from bot.github.events import Delivery, RunUpdate
+from bot.github.webhooks import is_signed, parse_delivery
+from bot.service.queue import Queue, ReceivedDelivery
 
 WEBHOOK_PATH = "/webhook"
 # GitHub sends nothing larger.
@@ -22,12 +24,16 @@ LARGE_BODY_BYTES = 256 * 1024
 LARGE_BODIES_AT_ONCE = 2
 # Enterprise Server waits no longer for its answer, and github.com a third as long.
 READ_SECONDS = 30
+# Past this many the database is stuck, and GitHub will have stopped waiting.
+MAX_WAITING = 2000
+# A commit costs as much as several deliveries do, so in a flood it waits for more of them.
+GATHER_SECONDS = 0.02
 
 log = logging.getLogger(__name__)
 
 
 def webhook_app(queue: Queue, secret: str) -> web.Application:
-    intake, large = Intake(queue), asyncio.Semaphore(LARGE_BODIES_AT_ONCE)
+    batcher, large = DeliveryBatcher(queue), asyncio.Semaphore(LARGE_BODIES_AT_ONCE)
 
     async def receive(request: web.Request) -> web.Response:
         size = request.content_length
@@ -44,7 +50,7 @@ def webhook_app(queue: Queue, secret: str) -> web.Application:
         if delivery is None:
             return web.Response(status=202, text="nothing to do\n")
         try:
-            await intake.store((delivery_id, delivery))
+            await batcher.store((delivery_id, delivery))
         except (SQLAlchemyError, Overloaded) as error:
             log.error("delivery %s was not stored: %s", delivery_id, str(error).splitlines()[0])
             raise web.HTTPServiceUnavailable(text="not stored; redeliver it\n") from None
@@ -55,7 +61,7 @@ def webhook_app(queue: Queue, secret: str) -> web.Application:
     return app
 
 
-async def _read(request: web.Request, secret: str) -> tuple[str, Delivery | RunNews | None]:
+async def _read(request: web.Request, secret: str) -> tuple[str, Delivery | RunUpdate | None]:
     body = await request.read()
     if not is_signed(body, request.headers.get("X-Hub-Signature-256", ""), secret):
         raise web.HTTPUnauthorized(text="X-Hub-Signature-256 does not match the webhook secret\n")
@@ -77,3 +83,37 @@ def _payload(content_type: str, body: bytes) -> object:
     if content_type == "application/x-www-form-urlencoded":
         return json.loads(parse_qs(body.decode())["payload"][0])
     return json.loads(body)
+
+
+class Overloaded(Exception):
+    """Too many deliveries are waiting for the database."""
+
+
+@dataclass
+class _Batch:
+    deliveries: list[ReceivedDelivery] = field(default_factory=list)
+    commit: asyncio.Task[None] | None = None
+
+
+class DeliveryBatcher:
+    def __init__(self, queue: Queue) -> None:
+        self._queue, self._open, self._committing = queue, _Batch(), asyncio.Lock()
+        # Its own, as a worker's long deletions can fill the default pool.
+        self._thread = ThreadPoolExecutor(1)
+
+    async def store(self, delivery: ReceivedDelivery) -> None:
+        """Returns once it is committed."""
+        batch = self._open
+        if len(batch.deliveries) >= MAX_WAITING:
+            raise Overloaded(f"{MAX_WAITING} deliveries wait for the database")
+        batch.deliveries.append(delivery)
+        batch.commit = batch.commit or asyncio.create_task(self._commit(batch))
+        await asyncio.shield(batch.commit)
+
+    async def _commit(self, batch: _Batch) -> None:
+        # Outside the lock, so that a slow commit and this wait do not add up.
+        if self._queue.is_flooded:
+            await asyncio.sleep(GATHER_SECONDS)
+        async with self._committing:
+            self._open = _Batch()
+            await asyncio.wrap_future(self._thread.submit(self._queue.add, *batch.deliveries))

@@ -2,106 +2,108 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from bot.github.client import App
-from bot.sandbox.outcomes import expire
-from bot.service.attendance import attend
+from bot.github.redelivery import catch_up
+from bot.sandbox.outcomes import expire_outcomes
+from bot.service.database import log_failure
 from bot.service.job import Job, Stage
-from bot.service.lane.slots import schedule
-from bot.service.local import Reviewer
-from bot.service.queue import Queue
-from bot.service.settings import WorkerSettings
-from bot.service.upkeep.catch_up import catch_up
-from bot.service.upkeep.chores import Chore, do_if_due
-from bot.service.upkeep.retention import tidy
+from bot.service.lane.scheduler import schedule
+from bot.service.operation.logs import log_fields
+from bot.service.operation.totals import record_stage
+from bot.service.periodic import PeriodicTask, do_if_due
+from bot.service.retention import delete_old_jobs
+from bot.service.stage_runner import StageRunner
 
 # These are taken apart from sweeps, so that a cancellation never waits behind the sweep that it cancels.
 QUICK_STAGES = tuple(stage for stage in Stage if stage not in (Stage.SWEEP, Stage.DONE))
 # How many run at once. Each is for another installation, as the calls of one take turns anyway.
-QUICK_LOOPS = 4
+QUICK_JOBS = 4
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
 class Worker:
-    queue: Queue
-    app: App
-    settings: WorkerSettings
-    reviewer: Reviewer
-    stopping: asyncio.Event
+    def __init__(self, runner: StageRunner) -> None:
+        self._runner, self._queue, self._timing = runner, runner.queue, runner.settings.timing
 
     async def run(self) -> None:
-        """Returns once `stopping` is set and every job is handed back."""
-        timing = self.settings.timing
-        chores = (
-            Chore("catching up", timing.catch_up, partial(catch_up, self.app)),
-            Chore("tidying", timing.tidy, partial(tidy, self.queue, self.app, timing.keep_days)),
+        """Works until the runner's `stopping` is set and every job has been handed back."""
+        queue, timing, app, settings = self._queue, self._timing, self._runner.app, self._runner.settings
+        # The names are keys in the database.
+        shared = (
+            PeriodicTask("catching up", timing.catch_up, partial(catch_up, app)),
+            PeriodicTask("tidying", timing.cleanup, partial(delete_old_jobs, queue, app, timing.keep_days)),
         )
+        periodic = [
+            self._repeat(partial(asyncio.to_thread, schedule, queue), timing.poll),
+            # Every worker does this one, as each host has its own cache.
+            self._repeat(partial(expire_outcomes, settings.sandbox, timing.keep_days), timing.cleanup),
+            *(self._repeat(partial(do_if_due, task, queue), task.interval / 10) for task in shared),
+        ]
         async with asyncio.TaskGroup() as loops:
-            loops.create_task(self._take(QUICK_STAGES, QUICK_LOOPS))
-            loops.create_task(self._take((Stage.SWEEP,), self.settings.reviews))
-            periodic = [self._repeat(partial(asyncio.to_thread, schedule, self.queue), timing.poll)]
-            # No chore, as each host has a cache of its own.
-            periodic += [self._repeat(partial(expire, self.settings.sandbox, timing.keep_days), timing.tidy)]
-            periodic += (self._repeat(partial(do_if_due, c, self.queue), c.interval / 10) for c in chores)
+            loops.create_task(self._take(QUICK_STAGES, QUICK_JOBS))
+            loops.create_task(self._take((Stage.SWEEP,), settings.reviews))
             tasks = [loops.create_task(each) for each in periodic]
-            await self.stopping.wait()
+            await self._runner.stopping.wait()
             for task in tasks:
                 task.cancel()
 
     async def _repeat(self, step: Callable[[], Awaitable[None]], pause: float) -> None:
         while True:
-            async with self._surviving():
+            async with self._logging_errors():
                 await step()
             await asyncio.sleep(pause)
-            await self._give_way()
+            await self._pause_if_flooded()
 
-    async def _give_way(self) -> None:
+    async def _pause_if_flooded(self) -> None:
         """In a flood of deliveries jobs can wait, and GitHub does not wait for its answers."""
-        if self.queue.is_flooded:
-            await asyncio.sleep(8 * self.settings.timing.poll)
+        if self._queue.is_flooded:
+            await asyncio.sleep(8 * self._timing.poll)
 
     async def _take(self, stages: Collection[Stage], most: int) -> None:
-        timing = self.settings.timing
+        timing = self._timing
         # With its installation.
-        attending: dict[asyncio.Task[None], int] = {}
+        running: dict[asyncio.Task[None], int] = {}
         ended = asyncio.Event()
         async with asyncio.TaskGroup() as tasks:
-            while not self.stopping.is_set():
-                await self._give_way()
+            while not self._runner.stopping.is_set():
+                await self._pause_if_flooded()
                 ended.clear()
-                attending = {task: whose for task, whose in attending.items() if not task.done()}
-                avoid, job = set() if Stage.SWEEP in stages else set(attending.values()), None
-                if len(attending) < most:
-                    async with self._surviving():
-                        job = await asyncio.to_thread(self.queue.claim, stages, timing.lease, avoid)
+                running = {task: installation for task, installation in running.items() if not task.done()}
+                avoid, job = set() if Stage.SWEEP in stages else set(running.values()), None
+                if len(running) < most:
+                    async with self._logging_errors():
+                        job = await asyncio.to_thread(self._queue.claim, stages, timing.lease, avoid)
                 if job:
-                    task = tasks.create_task(self._attend(job))
+                    task = tasks.create_task(self._run_job(job))
                     task.add_done_callback(lambda _: ended.set())
-                    attending[task] = job.event.repository.installation
+                    running[task] = job.event.repository.installation
                     continue
                 with suppress(TimeoutError):
                     await asyncio.wait_for(ended.wait(), timing.poll)
 
-    async def _attend(self, job: Job) -> None:
-        async with self._surviving():
-            await attend(job, self.queue, self.app, self.settings, self.reviewer, self.stopping)
+    async def _run_job(self, job: Job) -> None:
+        start, repository = time.monotonic(), job.event.repository.name
+        with log_fields(repository=repository, pull=job.pull, job=job.id, stage=job.stage.value):
+            async with self._logging_errors():
+                await self._runner.run(job)
+            if job.stage in (Stage.SWEEP, Stage.PUBLISH):
+                await asyncio.to_thread(record_stage, self._queue, job, time.monotonic() - start)
 
     @asynccontextmanager
-    async def _surviving(self) -> AsyncIterator[None]:
+    async def _logging_errors(self) -> AsyncIterator[None]:
         """A job that was held meanwhile comes back when its lease ends."""
         try:
             yield
             return
         except SQLAlchemyError as error:
-            log.error("the database failed: %s", str(error).splitlines()[0])
+            log_failure(error)
         except Exception:
             log.exception("a step of the worker failed")
-        await asyncio.sleep(self.settings.timing.first_retry)
+        await asyncio.sleep(self._timing.first_retry)

@@ -1,7 +1,7 @@
 import pytest
 
 from bot.github.checks import Annotation, CheckResult, Conclusion, complete_check, open_check
-from bot.github.client import Unavailable
+from bot.github.transport import GitHubUnavailable
 
 
 def result(annotations=0):
@@ -14,11 +14,11 @@ def result(annotations=0):
 
 async def test_lost_reply_does_not_open_a_second_run(github, client, pull):
     github.spoil("create_check", status=None, applied=True)
-    with pytest.raises(Unavailable):
-        await open_check(client, pull.number, pull.head, "key")
-    other = await open_check(client, pull.number, pull.head, "another key")
+    with pytest.raises(GitHubUnavailable):
+        await open_check(client, pull.number, pull.head, "key", "ranksweep")
+    other = await open_check(client, pull.number, pull.head, "another key", "ranksweep")
 
-    found = await open_check(client, pull.number, pull.head, "key")
+    found = await open_check(client, pull.number, pull.head, "key", "ranksweep")
 
     assert [(run.id, run.status) for run in pull.checks] == [(found, "queued"), (other, "queued")]
 
@@ -26,9 +26,9 @@ async def test_lost_reply_does_not_open_a_second_run(github, client, pull):
 @pytest.mark.parametrize("applied", [False, True])
 @pytest.mark.parametrize("batch", [0, 1, 2])
 async def test_each_annotation_arrives_once_whichever_batch_fails(github, client, pull, batch, applied):
-    check = await open_check(client, pull.number, pull.head, "key")
+    check = await open_check(client, pull.number, pull.head, "key", "ranksweep")
     github.spoil("update_check", skip=batch, applied=applied)
-    with pytest.raises(Unavailable):
+    with pytest.raises(GitHubUnavailable):
         await complete_check(client, check, result(120))
 
     await complete_check(client, check, result(120))
@@ -39,7 +39,7 @@ async def test_each_annotation_arrives_once_whichever_batch_fails(github, client
 
 
 async def test_completed_run_keeps_its_conclusion(client, pull):
-    check = await open_check(client, pull.number, pull.head, "key")
+    check = await open_check(client, pull.number, pull.head, "key", "ranksweep")
     await complete_check(client, check, result())
 
     await complete_check(client, check, result().model_copy(update={"conclusion": Conclusion.CANCELLED}))

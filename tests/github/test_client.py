@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from bot.github.client import Refused, Unavailable, rate_limit_wait
-from bot.github.pulls import can_write, read_pull
+from bot.github.repository import can_write, read_pull
+from bot.github.transport import GitHubUnavailable, Refused, rate_limit_wait
 
 
 async def test_one_token_serves_many_calls_and_only_this_repository(github, client, hosted, pull):
@@ -31,16 +31,16 @@ async def test_revoked_token_is_not_used_twice(github, client, pull):
 async def test_server_error_or_dropped_connection_is_worth_another_try(github, client, pull, status):
     github.spoil("get_pull", status=status, times=2)
 
-    with pytest.raises(Unavailable):
+    with pytest.raises(GitHubUnavailable):
         await read_pull(client, pull.number)
 
 
 async def test_rate_limit_holds_back_every_call_of_the_installation(github, client, pull):
     github.spoil("get_pull", status=403, headers={"retry-after": "600"})
-    with pytest.raises(Unavailable) as first:
+    with pytest.raises(GitHubUnavailable) as first:
         await read_pull(client, pull.number)
 
-    with pytest.raises(Unavailable):
+    with pytest.raises(GitHubUnavailable):
         await can_write(client, "maintainer")
 
     assert first.value.wait == 600

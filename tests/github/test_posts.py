@@ -1,7 +1,7 @@
 import pytest
 from markdown_it import MarkdownIt
 
-from bot.github.posts import Outcome, check_result, comment_for
+from bot.github.posts import ReviewResult, check_result, comment_for
 from bot.model import Finding, Report, Verdict
 
 
@@ -11,7 +11,7 @@ def finding(level="error", **changes):
 
 
 def outcome(verdict, *findings, static_only=False, **more):
-    return Outcome(report=Report(verdict=verdict, findings=findings, static_only=static_only), **more)
+    return ReviewResult(report=Report(verdict=verdict, findings=findings, static_only=static_only), **more)
 
 
 def test_each_verdict_has_its_conclusion():

@@ -7,11 +7,11 @@ from contextlib import closing
 import pytest
 
 from bot.actions import workflow_text
-from bot.onboarding import stored
+from bot.onboarding import credentials
 from bot.onboarding.doctor import host
-from bot.onboarding.doctor.database import check_database
-from bot.onboarding.doctor.result import Status, ok
-from bot.onboarding.doctor.webhook import Attempt, judge_deliveries
+from bot.onboarding.doctor.app import DeliveryAttempt, diagnose_deliveries
+from bot.onboarding.doctor.host import check_database
+from bot.onboarding.doctor.result import DoctorStatus, ok
 from bot.policy import CONFIG_PATH
 from bot.service.database import open_database
 from tests.standin import serving
@@ -153,25 +153,25 @@ def test_app_that_is_not_installed_or_is_suspended(doctor, state):
 
 @pytest.mark.usefixtures("quick")
 def test_stored_credentials_are_used(ranksweep, github):
-    stored.store(stored.credentials_file({}), github.environment)
+    credentials.store(credentials.credentials_file({}), github.environment)
 
     assert re.search(r"ok +credentials", ranksweep("doctor")[1])
 
 
 def test_missing_git_is_a_failure(tmp_path):
-    assert host.check_git({"PATH": str(tmp_path)}).status is Status.FAILED
+    assert host.check_git({"PATH": str(tmp_path)}).status is DoctorStatus.FAILED
 
 
 def test_database_is_neither_created_nor_migrated(tmp_path):
     path = tmp_path / "own" / "jobs.db"
     url = f"sqlite:///{path}"
-    assert check_database(url).status is Status.FAILED
+    assert check_database(url).status is DoctorStatus.FAILED
     path.parent.mkdir()
-    assert check_database(url).status is Status.WARNING and os.listdir(path.parent) == []
+    assert check_database(url).status is DoctorStatus.WARNING and os.listdir(path.parent) == []
     path.touch()
     assert "must be migrated" in check_database(url).detail and path.read_bytes() == b""
     open_database(url).dispose()
-    assert check_database(url).status is Status.OK
+    assert check_database(url).status is DoctorStatus.OK
     with closing(sqlite3.connect(path)) as connection, connection:
         connection.execute("UPDATE alembic_version SET version_num = '9999'")
     assert "newer ranksweep" in check_database(url).detail
@@ -181,20 +181,22 @@ def test_postgresql_that_does_not_answer_is_told_without_its_password(tmp_path):
     for password in ("hush", "an@hush"):
         result = check_database(f"postgres://user:{password}@/jobs?host={tmp_path}")
 
-        assert result.status is Status.FAILED and "hush" not in repr(result)
-    assert "%40" in result.mend
+        assert result.status is DoctorStatus.FAILED and "hush" not in repr(result)
+    assert "%40" in result.remedy
 
 
 @pytest.mark.parametrize(
     ("newest_first", "status"),
     [
-        ([("a", "ping", 503)], Status.NOT_CHECKED),
-        ([("b", "pull_request", 202), ("b", "pull_request", 0), ("a", "ping", 503)], Status.OK),
-        ([("c", "pull_request", 202), ("b", "pull_request", 502)], Status.WARNING),
-        ([("c", "pull_request", 401), ("b", "pull_request", 202)], Status.FAILED),
+        ([("a", "ping", 503)], DoctorStatus.NOT_CHECKED),
+        ([("b", "pull_request", 202), ("b", "pull_request", 0), ("a", "ping", 503)], DoctorStatus.OK),
+        ([("c", "pull_request", 202), ("b", "pull_request", 502)], DoctorStatus.WARNING),
+        ([("c", "pull_request", 401), ("b", "pull_request", 202)], DoctorStatus.FAILED),
     ],
 )
 def test_deliveries_count_as_lost_until_redelivered(newest_first, status):
-    attempts = [Attempt(guid=g, event=event, status="", status_code=code) for g, event, code in newest_first]
+    attempts = [
+        DeliveryAttempt(guid=g, event=event, status="", status_code=code) for g, event, code in newest_first
+    ]
 
-    assert judge_deliveries(attempts).status is status
+    assert diagnose_deliveries(attempts).status is status

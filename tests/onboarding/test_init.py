@@ -2,7 +2,7 @@ import pytest
 
 from bot.actions import workflow_text
 from bot.analysis.codebase import Codebase
-from bot.onboarding.init.dependencies import Place, find_dependencies
+from bot.onboarding.init.dependencies import DependencyLocation, find_dependencies
 from bot.onboarding.init.pools import candidates, labels_in
 from bot.policy import CONFIG_PATH, GPU_PACKAGES, Policy, parse_policy
 
@@ -125,10 +125,37 @@ def test_count_is_taken_only_from_a_label_that_states_it(label, gpus):
 @pytest.mark.parametrize(
     ("files", "command", "place"),
     [
-        ({"uv.lock": "", "pyproject.toml": "[dependency-groups]\ntest = []"}, "--group test", Place.ROOT),
-        ({"pyproject.toml": "[tool.ruff]", "requirements.txt": ""}, "-r requirements.txt pytest", Place.ROOT),
-        ({"docs/requirements.txt": "", "py lib/setup.py": ""}, "-e './py lib' pytest", Place.ONE_FOLDER),
-        ({".ci/requirements.txt": "", "a/setup.py": "", "b/setup.py": ""}, "./a pytest", Place.MANY_FOLDERS),
+        (
+            {"uv.lock": "", "pyproject.toml": "[dependency-groups]\ntest = []"},
+            "--group test",
+            DependencyLocation.ROOT,
+        ),
+        (
+            {"pyproject.toml": "[tool.ruff]", "requirements.txt": ""},
+            "-r requirements.txt pytest",
+            DependencyLocation.ROOT,
+        ),
+        (
+            {"requirements-dev.txt": "", "requirements.txt": ""},
+            "-r requirements.txt pytest",
+            DependencyLocation.ROOT,
+        ),
+        ({"ci/requirements-gpu.txt": ""}, "-r ci/requirements-gpu.txt pytest", DependencyLocation.ONE_FOLDER),
+        (
+            {"a/requirements.txt": "", "a/b/setup.py": "", "c/setup.py": "", "c/__init__.py": ""},
+            "-r a/requirements.txt pytest",
+            DependencyLocation.ONE_FOLDER,
+        ),
+        (
+            {"docs/requirements.txt": "", "py lib/setup.py": ""},
+            "-e './py lib' pytest",
+            DependencyLocation.ONE_FOLDER,
+        ),
+        (
+            {".ci/requirements.txt": "", "a/setup.py": "", "b/setup.py": ""},
+            "./a pytest",
+            DependencyLocation.MANY_FOLDERS,
+        ),
     ],
 )
 def test_dependencies_are_found_where_projects_keep_them(init, repo, files, command, place):
@@ -136,7 +163,7 @@ def test_dependencies_are_found_where_projects_keep_them(init, repo, files, comm
 
     found = find_dependencies(Codebase(repo.root))
 
-    assert found.command.endswith(command) and found.place is place
+    assert found.command.endswith(command) and found.location is place
     init()
     setup = parse_policy((repo.root / CONFIG_PATH).read_bytes()).setup
-    assert setup == (found.command if place is Place.ONE_FOLDER else None)
+    assert setup == (found.command if place is DependencyLocation.ONE_FOLDER else None)

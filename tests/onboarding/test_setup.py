@@ -11,8 +11,8 @@ import aiohttp
 import pytest
 
 from bot.model import UsageError
-from bot.onboarding import stored
-from bot.onboarding.setup.form import Answers, Invalid, understand
+from bot.onboarding import credentials
+from bot.onboarding.setup.registration import InvalidAnswer, SetupAnswers, parse_answers
 from bot.onboarding.setup.server import offer_setup
 
 
@@ -62,7 +62,9 @@ def offered(github, tmp_path, capsys):
     async def offer(check=lambda env: None, data=tmp_path / "data"):
         env = {"PORT": "0", "RANKSWEEP_HOST": "127.0.0.1", "RANKSWEEP_DATA_DIR": str(data)}
         stopping = asyncio.Event()
-        serving = asyncio.create_task(offer_setup(env | {stored.GITHUB_URL: github.url}, check, stopping))
+        serving = asyncio.create_task(
+            offer_setup(env | {credentials.GITHUB_URL: github.url}, check, stopping)
+        )
         while not (address := re.search(r"open (\S+)/setup", terminal())):
             assert not serving.done(), serving.result()
             await asyncio.sleep(0.01)
@@ -126,16 +128,16 @@ async def test_failed_exchange_is_mended_by_reloading(offered, github, tmp_path)
         assert await visitor.register() == 502
         assert await visitor.get(str(visitor.url)) == 200
         env = await visitor.serving
-    assert env[stored.PRIVATE_KEY] == github.auth.private_key
+    assert env[credentials.PRIVATE_KEY] == github.auth.private_key
     assert github.webhooks.url == f"{visitor.address}/webhook"
     assert os.listdir(tmp_path / "data") == ["app.json"]
 
 
-@pytest.mark.parametrize("disk", ["unwritable", "passing"])
+@pytest.mark.parametrize("disk", ["unwritable", "ephemeral"])
 async def test_credentials_that_will_not_last_are_shown_until_copied(offered, github, tmp_path, disk):
     (tmp_path / "unwritable").write_text("a file, where a folder is wanted")
     async with offered(data=tmp_path / disk) as visitor:
-        await visitor.register(**({"passing_disk": "on"} if disk == "passing" else {}))
+        await visitor.register(**({"ephemeral_disk": "on"} if disk == "ephemeral" else {}))
         await asyncio.sleep(0.3)
         await visitor.get("/setup")
         shown = dict(re.findall(r'<textarea id="(\w+)"[^>]*>([^<]*)<', visitor.text))
@@ -143,9 +145,11 @@ async def test_credentials_that_will_not_last_are_shown_until_copied(offered, gi
         await visitor.submit(copied="")
         env = await visitor.serving
     assert (
-        shown[stored.PRIVATE_KEY].replace("\\n", "\n") == env[stored.PRIVATE_KEY] == github.auth.private_key
+        shown[credentials.PRIVATE_KEY].replace("\\n", "\n")
+        == env[credentials.PRIVATE_KEY]
+        == github.auth.private_key
     )
-    assert shown[stored.WEBHOOK_SECRET] == github.webhooks.secret
+    assert shown[credentials.WEBHOOK_SECRET] == github.webhooks.secret
 
 
 async def test_page_says_what_keeps_the_service_from_starting(offered, tmp_path):
@@ -167,7 +171,7 @@ async def test_page_says_what_keeps_the_service_from_starting(offered, tmp_path)
     ],
 )
 def test_addresses_as_people_type_them(typed, page, api):
-    registration = understand(Answers(typed, " Sweep.Example.com/webhook/ ", "@acme"))
+    registration = parse_answers(SetupAnswers(typed, " Sweep.Example.com/webhook/ ", "@acme"))
 
     assert (registration.page_url, registration.github.api_url) == (
         f"{page}/organizations/acme/settings/apps/new",
@@ -193,7 +197,7 @@ def test_addresses_as_people_type_them(typed, page, api):
     ],
 )
 def test_address_that_github_com_cannot_use_is_refused(public):
-    with pytest.raises(Invalid) as refusal:
-        understand(Answers("github.com", public))
+    with pytest.raises(InvalidAnswer) as refusal:
+        parse_answers(SetupAnswers("github.com", public))
 
     assert refusal.value.field == "public_url"

@@ -7,9 +7,8 @@ from contextlib import suppress
 import psutil
 
 from bot.model import Report
-from bot.sandbox.check import named_interpreter, run_check
-from bot.sandbox.checkout import check_out
-from bot.sandbox.mirror import Source
+from bot.sandbox.check import operator_python, run_check
+from bot.sandbox.checkout import FetchSpec, check_out
 
 # The rules and one probe process are enough to show what a test can reach.
 CONFIG = b"counts: [1]\n"
@@ -21,19 +20,19 @@ def pull(repo, files=None, number=1, repository=1, base="main"):
     head = repo.commit(files)
     repo.git("update-ref", f"refs/pull/{number}/head", head)
     repo.git("checkout", "-q", "main")
-    return Source(repository, repo.root.as_uri(), "unused", f"refs/pull/{number}/head", head, base)
+    return FetchSpec(repository, repo.root.as_uri(), "unused", f"refs/pull/{number}/head", head, base)
 
 
 async def report_on(checkout, python, settings):
     variables = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     done = await run_check(checkout, CONFIG, python, settings, seconds=300, variables=variables)
-    assert done.output, done.complaint
-    return Report.model_validate_json(done.output)
+    assert done.stdout, done.stderr
+    return Report.model_validate_json(done.stdout)
 
 
 async def review(source, settings):
     async with check_out(source, settings) as checkout:
-        return await report_on(checkout, await named_interpreter(sys.executable), settings)
+        return await report_on(checkout, await operator_python(sys.executable), settings)
 
 
 def running(marker):

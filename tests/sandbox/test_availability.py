@@ -9,12 +9,16 @@ from bot.sandbox.availability import why_unavailable
 from bot.sandbox.limits import Limit
 
 
+async def why(*args):
+    return str(await why_unavailable(*args))
+
+
 async def test_it_starts_here(settings):
     assert await why_unavailable(settings()) is None
 
 
 async def test_missing_bubblewrap_is_named(settings, tmp_path):
-    assert "bwrap is not on PATH. Install bubblewrap" in await why_unavailable(settings(PATH=str(tmp_path)))
+    assert "bwrap is not on PATH. Install bubblewrap" in await why(settings(PATH=str(tmp_path)))
 
 
 async def test_a_host_that_forbids_namespaces_is_told_how_to_allow_them(settings, tmp_path):
@@ -23,31 +27,31 @@ async def test_a_host_that_forbids_namespaces_is_told_how_to_allow_them(settings
     )
     (tmp_path / "bwrap").chmod(0o755)
 
-    why = await why_unavailable(settings(PATH=str(tmp_path)))
+    said = await why(settings(PATH=str(tmp_path)))
 
-    assert "No permissions to create new namespace" in why
-    assert "user.max_user_namespaces" in why
+    assert "No permissions to create new namespace" in said
+    assert "user.max_user_namespaces" in said
 
 
 async def test_a_secret_inside_what_it_needs_is_refused_even_behind_a_link(settings, tmp_path):
     key = Path(bot.__file__).resolve().with_name("app.pem")
     (tmp_path / "app.pem").symlink_to(key)
 
-    assert f"pull requests could read {key}" in await why_unavailable(settings([tmp_path / "app.pem"]))
+    assert f"pull requests could read {key}" in await why(settings([tmp_path / "app.pem"]))
 
 
 async def test_the_cache_cannot_be_shown(settings, tmp_path):
-    why = await why_unavailable(settings(RANKSWEEP_SANDBOX_PATHS=str(tmp_path)))
+    said = await why(settings(RANKSWEEP_SANDBOX_PATHS=str(tmp_path)))
 
-    assert f"could read {tmp_path / 'cache'}" in why
+    assert f"could read {tmp_path / 'cache'}" in said
 
 
 async def test_an_interpreter_made_beside_the_key_runs_but_lacks_pytest(settings, tmp_path):
     venv.create(tmp_path, symlinks=True)
 
-    why = await why_unavailable(settings([tmp_path / "app.pem"]), str(tmp_path / "bin/python"))
+    said = await why(settings([tmp_path / "app.pem"]), str(tmp_path / "bin/python"))
 
-    assert f"{tmp_path}/bin/python: No module named pytest" in why
+    assert f"{tmp_path}/bin/python: No module named pytest" in said
 
 
 @pytest.mark.parametrize("text", ["1.5G", "1536m", " 1536 MiB ", "1.5gb"])

@@ -6,10 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from bot.sandbox.checkout import check_out
+from bot.sandbox.checkout import FetchSpec, check_out
 from bot.sandbox.git import FetchFailed
-from bot.sandbox.limits import Stopped
-from bot.sandbox.mirror import Source
+from bot.sandbox.limits import ReviewStopped
 from tests.sandbox.pulls import pull
 
 
@@ -25,7 +24,7 @@ def packs(settings):
 async def test_token_is_sent_and_left_nowhere_on_disk(github, repo, settings):
     opened = github.add_repository("acme/mixer", repo.root, "main").open_pull(repo.commit({"a.py": "a = 1"}))
     token, _ = github.auth.mint(None)
-    source = Source(1, f"{github.url}/acme/mixer.git", token, "refs/pull/1/head", opened.head, "main")
+    source = FetchSpec(1, f"{github.url}/acme/mixer.git", token, "refs/pull/1/head", opened.head, "main")
 
     async with check_out(source, settings()):
         on_disk = b"".join(path.read_bytes() for path in settings().cache.rglob("*") if path.is_file())
@@ -146,7 +145,9 @@ async def test_a_checkout_outlasts_its_evicted_mirror(repo, settings):
 async def test_a_small_commit_that_unpacks_to_a_huge_tree_is_refused(repo, settings):
     source = pull(repo, {f"{number}/zeros": b"\0" * 2**18 for number in range(8)})
 
-    with pytest.raises(Stopped, match="more than 1 MiB of files, the limit that RANKSWEEP_CHECKOUT_DISK"):
+    with pytest.raises(
+        ReviewStopped, match="more than 1 MiB of files, the limit that RANKSWEEP_CHECKOUT_DISK"
+    ):
         await content(source, settings(RANKSWEEP_CHECKOUT_DISK="1M"))
 
 

@@ -12,9 +12,9 @@ from uv import find_uv_bin
 
 from bot.policy import GPU_PACKAGES, Policy
 from bot.sandbox.checkout import check_out
-from bot.sandbox.environment.cache import built_interpreter
-from bot.sandbox.environment.gpu import needs_gpu
-from bot.sandbox.limits import Stopped
+from bot.sandbox.environment.cache import built_python
+from bot.sandbox.environment.gpu import is_gpu_only
+from bot.sandbox.limits import ReviewStopped
 from tests.sandbox.pulls import pull, report_on
 
 PYPROJECT = """
@@ -75,7 +75,7 @@ def offline(settings, index):
 async def build(source, settings, **policy):
     async with (
         check_out(source, settings) as checkout,
-        built_interpreter(checkout, Policy(**policy), settings) as python,
+        built_python(checkout, Policy(**policy), settings) as python,
     ):
         (folder,) = python.mounts.values()
         return folder
@@ -106,7 +106,7 @@ async def test_tests_run_in_a_read_only_environment_made_from_pyproject(repo, of
 
     async with (
         check_out(source, offline()) as checkout,
-        built_interpreter(checkout, Policy(), offline()) as python,
+        built_python(checkout, Policy(), offline()) as python,
     ):
         report = await report_on(checkout, python, offline())
 
@@ -167,7 +167,7 @@ async def test_requirements_as_people_write_them(repo, offline, index):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="elsewhere a plain version may be a CPU build")
 async def test_the_cuda_build_of_torch_is_never_installed(repo, offline):
-    with pytest.raises(Stopped, match=r"no CPU build of torch 2\.0"):
+    with pytest.raises(ReviewStopped, match=r"no CPU build of torch 2\.0"):
         await build(pull(repo, {"requirements.txt": "torch"}), offline(UV_TORCH_BACKEND="none"))
 
 
@@ -212,7 +212,9 @@ async def test_a_failed_build_says_why_without_a_password_and_leaves_nothing(rep
     settings = offline(UV_INDEX_OURS_PASSWORD="hunter2")
     source = pull(repo, {"requirements.txt": "no-such-package"})
 
-    with pytest.raises(Stopped, match=r"(?s)environment from \w{7} failed.*no-such-package.*`setup`") as stop:
+    with pytest.raises(
+        ReviewStopped, match=r"(?s)environment from \w{7} failed.*no-such-package.*`setup`"
+    ) as stop:
         await build(source, settings, setup="echo $UV_INDEX_OURS_PASSWORD; pip install -r requirements.txt")
 
     assert "hunter2" not in str(stop.value)
@@ -224,7 +226,9 @@ async def test_a_build_that_fills_the_disk_is_stopped_and_its_links_are_not_foll
     (tmp_path / "outside/key").touch()
     setup = f"ln -s {tmp_path}/outside /environment/out; head -c 3M /dev/zero > big; sleep 60"
 
-    with pytest.raises(Stopped, match="more than 2 MiB of disk, the limit that RANKSWEEP_ENVIRONMENT_DISK"):
+    with pytest.raises(
+        ReviewStopped, match="more than 2 MiB of disk, the limit that RANKSWEEP_ENVIRONMENT_DISK"
+    ):
         await build(pull(repo), offline(RANKSWEEP_ENVIRONMENT_DISK="2M"), setup=setup)
 
     assert (tmp_path / "outside/key").exists()
@@ -234,4 +238,4 @@ def test_gpu_packages_are_known_by_their_distributions_names():
     gpu = ["Flash_Attn", "cupy-cuda12x", "flashinfer-python", "jax-cuda13-pjrt", "nvidia-nccl-cu12", "libtpu"]
     plain = ["jax", "jaxlib", "tritonclient", "nvidia-ml-py", "apex-legends", "torchmetrics"]
 
-    assert [name for name in gpu + plain if needs_gpu(name, GPU_PACKAGES)] == gpu
+    assert [name for name in gpu + plain if is_gpu_only(name, GPU_PACKAGES)] == gpu

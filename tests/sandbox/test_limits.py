@@ -8,9 +8,9 @@ import uuid
 
 import pytest
 
-from bot.sandbox.bubblewrap import Task
-from bot.sandbox.confine import confine
-from bot.sandbox.limits import Deadline, Stopped
+from bot.sandbox.bubblewrap import SandboxTask
+from bot.sandbox.limits import Deadline, ReviewStopped
+from bot.sandbox.run import run_sandboxed
 from tests.sandbox.pulls import pull, review, running, until
 
 RUNAWAYS = {
@@ -34,7 +34,9 @@ RUNAWAYS = {
 
 
 def shell(script, seconds=120):
-    return Task("the task", "subprocess:call", ["sh", "-c", script], Deadline(seconds, "took too long"))
+    return SandboxTask(
+        "the task", "subprocess:call", ["sh", "-c", script], Deadline(seconds, "took too long")
+    )
 
 
 def daemon(marker):
@@ -46,7 +48,7 @@ async def test_a_runaway_test_is_stopped_by_name(repo, settings, kind):
     code, limit, message = RUNAWAYS[kind]
     source = pull(repo, {"test_it.py": f"import os, time\ndef test_it():\n    {code}; time.sleep(60)\n"})
 
-    with pytest.raises(Stopped, match=f"^the review was stopped: it {message}"):
+    with pytest.raises(ReviewStopped, match=f"^the review was stopped: it {message}"):
         await review(source, settings(**limit))
 
 
@@ -56,31 +58,35 @@ async def test_a_runaway_test_is_stopped_by_name(repo, settings, kind):
     ids=["bytes", "files"],
 )
 async def test_a_full_disk_is_named_even_if_it_ends_the_task(settings, script):
-    with pytest.raises(Stopped, match=r"wrote more than 2 MiB.*RANKSWEEP_SANDBOX_DISK"):
-        await confine(shell(script), settings(RANKSWEEP_SANDBOX_DISK="2M"))
+    with pytest.raises(ReviewStopped, match=r"wrote more than 2 MiB.*RANKSWEEP_SANDBOX_DISK"):
+        await run_sandboxed(shell(script), settings(RANKSWEEP_SANDBOX_DISK="2M"))
 
 
 async def test_output_is_not_collected_past_its_limit(settings):
-    with pytest.raises(Stopped, match="printed more than 1 MiB, the limit that RANKSWEEP_SANDBOX_OUTPUT"):
-        await confine(shell("yes | head -c 50M >&2"), settings(RANKSWEEP_SANDBOX_OUTPUT="1M"))
+    with pytest.raises(
+        ReviewStopped, match="printed more than 1 MiB, the limit that RANKSWEEP_SANDBOX_OUTPUT"
+    ):
+        await run_sandboxed(shell("yes | head -c 50M >&2"), settings(RANKSWEEP_SANDBOX_OUTPUT="1M"))
 
 
 async def test_pages_that_forks_share_count_once(settings):
     code = "import os, time; hoard = b'x' * 2**26; os.fork(); os.fork(); time.sleep(0.5)"
 
-    done = await confine(shell(f'{sys.executable} -c "{code}"'), settings(RANKSWEEP_SANDBOX_MEMORY="200M"))
+    done = await run_sandboxed(
+        shell(f'{sys.executable} -c "{code}"'), settings(RANKSWEEP_SANDBOX_MEMORY="200M")
+    )
 
     assert done.status == 0
 
 
 async def test_time_runs_out(settings):
-    with pytest.raises(Stopped, match="the task was stopped: it took too long"):
-        await confine(shell("sleep 600", seconds=0.5), settings())
+    with pytest.raises(ReviewStopped, match="the task was stopped: it took too long"):
+        await run_sandboxed(shell("sleep 600", seconds=0.5), settings())
 
 
 async def test_nothing_runs_as_the_hosts_root_and_cancelling_ends_it_all_first(settings):
     marker = uuid.uuid4().hex
-    task = asyncio.create_task(confine(shell(daemon(marker)), settings()))
+    task = asyncio.create_task(run_sandboxed(shell(daemon(marker)), settings()))
     await until(lambda: running(marker))
     process = running(marker)[0]
     ids = (*process.uids(), *process.gids())
@@ -97,12 +103,12 @@ async def test_the_sandbox_dies_with_a_killed_worker(tmp_path):
     marker = uuid.uuid4().hex
     code = (
         "import asyncio, os, sys\n"
-        "from bot.sandbox import bubblewrap, confine, limits, settings\n"
-        "task = bubblewrap.Task('', 'subprocess:call', ['sh', '-c', sys.argv[1]], limits.Deadline(600, ''))\n"
-        "asyncio.run(confine.confine(task, settings.sandbox_settings(os.environ)))"
+        "from bot.sandbox import bubblewrap, limits, run, settings\n"
+        "task = bubblewrap.SandboxTask('', 'subprocess:call', sys.argv[1:], limits.Deadline(600, ''))\n"
+        "asyncio.run(run.run_sandboxed(task, settings.sandbox_settings(os.environ)))"
     )
     env = {"PATH": os.environ["PATH"], "RANKSWEEP_CACHE_DIR": str(tmp_path)}
-    with subprocess.Popen([sys.executable, "-c", code, daemon(marker)], env=env) as worker:
+    with subprocess.Popen([sys.executable, "-c", code, "sh", "-c", daemon(marker)], env=env) as worker:
         try:
             await until(lambda: running(marker))
         finally:

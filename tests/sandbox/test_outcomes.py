@@ -6,13 +6,13 @@ import tarfile
 
 import pytest
 
-from bot.sandbox.outcomes import borrow, discard, expire
+from bot.sandbox.outcomes import discard_outcomes, expire_outcomes, load_outcomes
 
 
 @pytest.fixture
 def start(settings, tmp_path_factory):
     async def start(pull=1, repository=1, **env):
-        return await borrow(settings(**env), repository, pull, tmp_path_factory.mktemp("job"))
+        return await load_outcomes(settings(**env), repository, pull, tmp_path_factory.mktemp("job"))
 
     return start
 
@@ -55,7 +55,7 @@ async def test_a_review_that_ends_late_does_not_bring_back_what_a_rerun_discarde
     await end(await start(), "touch planted")
     late = await start()
 
-    await discard(settings(), 1, 1)
+    await discard_outcomes(settings(), 1, 1)
     await end(late, "touch planted")
 
     assert names(await start()) is None
@@ -82,10 +82,10 @@ async def test_a_cache_past_its_share_of_the_disk_limit_starts_over(start, end):
 async def test_old_caches_and_those_that_do_not_fit_are_removed(settings, start, end):
     for pull in (1, 2, 3):
         await end(await start(pull, RANKSWEEP_CACHE_OUTCOMES="250K"), "head -c 100000 /dev/urandom > a")
-    shelf = settings().cache / "pulls"
-    assert sorted(os.listdir(shelf)) == ["1-2", "1-2.lock", "1-3", "1-3.lock"]
-    os.utime(shelf / "1-2.lock", (0, 0))
+    cache = settings().cache / "pulls"
+    assert sorted(os.listdir(cache)) == ["1-2", "1-2.lock", "1-3", "1-3.lock"]
+    os.utime(cache / "1-2.lock", (0, 0))
 
-    await expire(settings(), keep_days=30)
+    await expire_outcomes(settings(), keep_days=30)
 
-    assert sorted(os.listdir(shelf)) == ["1-3", "1-3.lock"]
+    assert sorted(os.listdir(cache)) == ["1-3", "1-3.lock"]

@@ -9,7 +9,7 @@ async def test_a_merge_group_reaches_no_test_of_the_entry_under_it(repo, setting
     ahead = pull(repo, {"test_a.py": "def test_a(): pass\n"}).head
     group = replace(pull(repo, {"README.md": "Words."}, number=2, base=ahead), base_branch="main")
 
-    async with check_out(replace(group, under=ahead), settings()) as checkout:
+    async with check_out(replace(group, base_commit=ahead), settings()) as checkout:
         assert not await reaches_tests(checkout, CONFIG, settings(), seconds=300)
         # What a shared environment is built from.
         assert checkout.fork_point == repo.git("rev-parse", "main")

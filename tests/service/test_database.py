@@ -80,5 +80,5 @@ def test_database_of_the_first_release_opens_whole(database_url):
         assert compare_metadata(MigrationContext.configure(db), metadata) == []
     sweep, publish = (queue.claim([stage], 30) for stage in ("sweep", "publish"))
     assert (publish.lane, publish.outcome.head_config_error, publish.check_id) == ("cpu", "bad", 2**40)
-    assert queue.standing_plan(sweep.model_copy(update={"pull": 1})).model_dump(exclude_unset=True) == plan
+    assert queue.current_plan(sweep.model_copy(update={"pull": 1})).model_dump(exclude_unset=True) == plan
     queue.engine.dispose()

@@ -3,18 +3,18 @@ from dataclasses import replace
 
 import pytest
 
-from bot.github.events import Cause, Delivery, Event, Repository
-from bot.service.job import Move, Plan, Stage
+from bot.github.events import Cause, Delivery, PullEvent, Repository
+from bot.service.job import ReviewPlan, Stage, Transition
 from bot.service.worker import QUICK_STAGES
 
 HEAD = "a" * 40
-PLAN = Plan(head=HEAD, base_branch="main")
+PLAN = ReviewPlan(head=HEAD, base_branch="main")
 
 
 def add(queue, name, pull=1, owner=1):
     repository = Repository(id=owner, name="a/b", installation=owner)
-    event = Event(cause=Cause.PUSHED, repository=repository, head=HEAD)
-    queue.add(name, Delivery(event=event, pulls={pull}))
+    event = PullEvent(cause=Cause.PUSHED, repository=repository, head=HEAD)
+    queue.add((name, Delivery(event=event, pulls={pull})))
 
 
 def claim(queue, stages=QUICK_STAGES):
@@ -40,7 +40,7 @@ def test_job_of_a_dead_worker_is_taken_over_and_that_worker_can_change_nothing(q
     assert claim(queue) is None
 
     heir = claim(later(queue, 31))
-    queue.advance(Move(job=dead.at(Stage.DONE)))
+    queue.advance(Transition(job=dead.at(Stage.DONE)))
     queue.release(dead)
 
     assert (heir.id, heir.strikes) == (dead.id, 1)
@@ -78,18 +78,18 @@ def test_one_worker_at_a_time_speaks_for_a_pull_request(queue):
 @pytest.mark.parametrize("finishes", [False, True])
 def test_superseded_sweep_is_told_to_stop_and_only_then_cancels_its_check(queue, finishes):
     add(queue, "old")
-    queue.advance(Move(job=claim(queue).at(Stage.SWEEP, plan=PLAN)))
+    queue.advance(Transition(job=claim(queue).at(Stage.SWEEP, plan=PLAN)))
     sweeping = claim(queue, [Stage.SWEEP])
     add(queue, "new")
     newer = claim(queue)
-    assert queue.standing_plan(newer) == PLAN
+    assert queue.current_plan(newer) == PLAN
 
-    queue.advance(Move(job=newer.at(Stage.DONE), supersede="it was closed"))
+    queue.advance(Transition(job=newer.at(Stage.DONE), supersede="it was closed"))
 
     assert not queue.renew(sweeping, 30)
-    assert queue.standing_plan(newer) is None
+    assert queue.current_plan(newer) is None
     assert claim(queue) is None
-    queue.advance(Move(job=sweeping.at(Stage.PUBLISH))) if finishes else queue.release(sweeping)
+    queue.advance(Transition(job=sweeping.at(Stage.PUBLISH))) if finishes else queue.release(sweeping)
     ending = claim(queue)
     assert (ending.key, ending.stage, ending.superseded) == ("old/1", Stage.PUBLISH, "it was closed")
 
@@ -103,7 +103,7 @@ def test_racing_workers_take_each_job_once(queue):
         while len(taken) < 60:
             if job := claim(queue):
                 taken.append(job.key)
-                queue.advance(Move(job=job.at(Stage.DONE)))
+                queue.advance(Transition(job=job.at(Stage.DONE)))
 
     with ThreadPoolExecutor(4) as workers:
         list(workers.map(work, range(4)))
@@ -121,7 +121,7 @@ def test_flood_in_one_repository_delays_another_by_one_job_at_every_stage(either
         served = []
         while job := claim(either_queue, stages):
             served.append(job.pull)
-            either_queue.advance(Move(job=job.at(following)))
+            either_queue.advance(Transition(job=job.at(following)))
         assert served == [11, 1, 12, *range(2, 11)]
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from bot.model import Report
 from bot.policy import Policy
-from bot.sandbox.process import Finished
+from bot.sandbox.process import ProcessResult
 from bot.service.local import read_report
 from tests.projects import LOSSY
 from tests.service.conftest import BRISK
@@ -174,11 +174,11 @@ def test_environment_is_built_only_for_tests_and_the_rules_outlast_its_failure(s
 @pytest.mark.parametrize(
     ("done", "why"),
     [
-        (Finished(-9, b"", ""), "killed by signal 9"),
-        (Finished(2, b"", "error: no such commit"), "status 2: error: no such commit"),
-        (Finished(1, b"", "Traceback\n  File x\nMemoryError"), "status 1: MemoryError"),
-        (Finished(0, b"{}", ""), "no report"),
-        (Finished(1, Report(verdict="passed").model_dump_json().encode(), ""), "status 1"),
+        (ProcessResult(-9, b"", ""), "killed by signal 9"),
+        (ProcessResult(2, b"", "error: no such commit"), "status 2: error: no such commit"),
+        (ProcessResult(1, b"", "Traceback\n  File x\nMemoryError"), "status 1: MemoryError"),
+        (ProcessResult(0, b"{}", ""), "no report"),
+        (ProcessResult(1, Report(verdict="passed").model_dump_json().encode(), ""), "status 1"),
     ],
 )
 def test_review_that_breaks_could_not_check(done, why):

@@ -79,7 +79,7 @@ def test_key_in_the_wrong_variable_is_not_printed(env):
 def test_review_looks_for_no_program_in_the_checkout(env):
     settings = worker_settings(env | {"PATH": f".::bin:{env['PATH']}"})
 
-    assert all(map(os.path.isabs, settings.review_environment["PATH"].split(":")))
+    assert all(map(os.path.isabs, settings.test_variables["PATH"].split(":")))
 
 
 def test_service_is_reachable_from_outside_only_when_asked():

@@ -1,8 +1,8 @@
 import pytest
 
-from bot.github.events import parse_delivery
+from bot.github.webhooks import parse_delivery
 from bot.service.triage import triage
-from bot.service.trust import People, why_withheld
+from bot.service.trust import Contributors, why_withheld
 from tests.github.conftest import client  # noqa: F401
 from tests.service.projects import CONFIG, DOCS
 
@@ -10,19 +10,19 @@ from tests.service.projects import CONFIG, DOCS
 
 
 @pytest.mark.parametrize(
-    ("people", "why"),
+    ("contributors", "why"),
     [
-        (People("ann"), None),
-        (People("ann", frozenset({"bob", "eve"}), "bob"), None),
-        (People(None), "its author, `ghost`"),
-        (People("eve", frozenset({"ann"}), "ann"), "its author, `eve`"),
-        (People("ann", frozenset({"eve"}), "ann"), "pushed to a fork by `eve`"),
-        (People("ann", frozenset()), "has not said who pushed"),
-        (People("ann", requester="eve"), "asked for by `eve`"),
+        (Contributors("ann"), None),
+        (Contributors("ann", frozenset({"bob", "eve"}), "bob"), None),
+        (Contributors(None), "its author, `ghost`"),
+        (Contributors("eve", frozenset({"ann"}), "ann"), "its author, `eve`"),
+        (Contributors("ann", frozenset({"eve"}), "ann"), "pushed to a fork by `eve`"),
+        (Contributors("ann", frozenset()), "has not said who pushed"),
+        (Contributors("ann", requester="eve"), "asked for by `eve`"),
     ],
 )
-def test_code_runs_only_if_everyone_behind_it_can_write(people, why):
-    withheld = why_withheld(people, {"ann", "bob"})
+def test_code_runs_only_if_everyone_behind_it_can_write(contributors, why):
+    withheld = why_withheld(contributors, {"ann", "bob"})
 
     assert why in withheld if why else withheld is None
 
@@ -65,8 +65,10 @@ def test_fork_is_run_once_a_late_delivery_says_that_a_maintainer_pushed(github, 
 
 
 def test_only_a_writers_approval_lets_anyones_code_run():
-    assert why_withheld(People("eve", frozenset({"eve"}), approvers=frozenset({"ann"})), {"ann"}) is None
-    assert why_withheld(People("eve", approvers=frozenset({"eve"})), {"ann"})
+    assert (
+        why_withheld(Contributors("eve", frozenset({"eve"}), approvers=frozenset({"ann"})), {"ann"}) is None
+    )
+    assert why_withheld(Contributors("eve", approvers=frozenset({"eve"})), {"ann"})
 
 
 def test_approval_runs_that_commit_and_no_later_one(service, hosted, repo, canned):
@@ -87,18 +89,18 @@ def test_approval_runs_that_commit_and_no_later_one(service, hosted, repo, canne
 
 
 @pytest.mark.parametrize(
-    ("on_base", "confined", "runs"), [(True, True, True), (True, False, False), (False, True, False)]
+    ("on_base", "sandboxed", "runs"), [(True, True, True), (True, False, False), (False, True, False)]
 )
 async def test_only_the_base_branch_opens_only_the_sandbox_to_all(
-    github, queue, hosted, repo, client, on_base, confined, runs
+    github, queue, hosted, repo, client, on_base, sandboxed, runs
 ):
     opening = repo.commit({CONFIG: "run_tests_for: everyone\n"})
     if on_base:
         hosted.set_branch("main", opening)
     hosted.open_pull(opening, author="stranger", fork=True)
     (sent,) = github.webhooks.sent
-    queue.add(sent.id, parse_delivery(sent.event, sent.payload))
+    queue.add((sent.id, parse_delivery(sent.event, sent.payload)))
 
-    move = await triage(queue.claim(["triage"], 30), client, queue, confined)
+    transition = await triage(queue.claim(["triage"], 30), client, queue, sandboxed)
 
-    assert (move.job.plan.withheld is None) == runs
+    assert (transition.job.plan.withheld is None) == runs

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from bot.service.queue import FLOOD
-from bot.service.timing import Timing
+from bot.service.settings import Timing
+from bot.service.stage_runner import StageRunner
 from bot.service.worker import QUICK_STAGES, Worker
 from tests.service.test_queue import add
 
@@ -28,13 +29,14 @@ async def test_in_a_flood_the_worker_pauses_before_each_job_and_still_takes_it(
     async def sleep(seconds):
         slept.append(seconds)
 
-    async def attend(*_):
+    async def run_job(*_):
         pass
 
     monkeypatch.setattr(type(queue), "claim", claim_three)
     monkeypatch.setattr(asyncio, "sleep", sleep)
-    monkeypatch.setattr(Worker, "_attend", attend)
-    worker = Worker(replace(queue, clock=lambda: age), None, SimpleNamespace(timing=Timing()), None, stopping)
+    monkeypatch.setattr(Worker, "_run_job", run_job)
+    later = replace(queue, clock=lambda: age)
+    worker = Worker(StageRunner(later, None, SimpleNamespace(timing=Timing()), None, stopping))
 
     await worker._take(QUICK_STAGES, 4)
 

@@ -13,7 +13,7 @@ MAX_LINES = 60
 
 
 @dataclass(frozen=True)
-class Replacement:
+class LineReplacement:
     """New text for the lines from `start` up to `stop`."""
 
     start: int
@@ -26,12 +26,12 @@ class Replacement:
 
 
 @dataclass(frozen=True)
-class Placement:
+class SuggestedEdit:
     path: str
-    replacement: Replacement
+    replacement: LineReplacement
 
 
-def place(diff: str, patches: Mapping[str, str]) -> Placement | None:
+def place(diff: str, patches: Mapping[str, str]) -> SuggestedEdit | None:
     """`patches` are GitHub's, by path. They hold the head's real lines, which the diff is checked against.
 
     The whole fix goes into one suggestion or none, as each is applied alone and a part may break the code.
@@ -42,24 +42,24 @@ def place(diff: str, patches: Mapping[str, str]) -> Placement | None:
         shown = [hunk.new for hunk in read_hunks(patches.get(path, ""))]
         if edits and all(_agree(hunk.old, lines) for hunk in hunks for lines in shown):
             joined = (_joined(edits, lines) for lines in shown)
-            return next((Placement(path, each) for each in joined if each and _is_plain(each)), None)
+            return next((SuggestedEdit(path, each) for each in joined if each and _is_plain(each)), None)
     return None
 
 
-def _edits(hunk: Hunk) -> Iterator[Replacement]:
+def _edits(hunk: Hunk) -> Iterator[LineReplacement]:
     number = hunk.old_start
     for kept, group in groupby(hunk.lines, lambda line: line[0] == " "):
         lines = list(group)
         start, number = number, number + sum(sign != "+" for sign, _ in lines)
         if not kept:
-            yield Replacement(start, number, tuple(text for sign, text in lines if sign == "+"))
+            yield LineReplacement(start, number, tuple(text for sign, text in lines if sign == "+"))
 
 
 def _agree(claimed: Mapping[int, str], real: Mapping[int, str]) -> bool:
     return all(real.get(number, text) == text for number, text in claimed.items())
 
 
-def _joined(edits: Sequence[Replacement], real: Mapping[int, str]) -> Replacement | None:
+def _joined(edits: Sequence[LineReplacement], real: Mapping[int, str]) -> LineReplacement | None:
     """The edits and the lines between them, if one hunk of the pull request holds them all."""
     start, stop = edits[0].start, edits[-1].stop
     if start == stop:
@@ -74,10 +74,12 @@ def _joined(edits: Sequence[Replacement], real: Mapping[int, str]) -> Replacemen
         number = edit.stop
     text += (real[kept] for kept in range(number, stop))
     # GitHub refuses to apply one that changes nothing.
-    return Replacement(start, stop, tuple(text)) if text != [real[n] for n in range(start, stop)] else None
+    return (
+        LineReplacement(start, stop, tuple(text)) if text != [real[n] for n in range(start, stop)] else None
+    )
 
 
-def _is_plain(replacement: Replacement) -> bool:
+def _is_plain(replacement: LineReplacement) -> bool:
     """What is applied must be what was read. A block of one empty line could be taken for a deletion."""
     text = "\n".join(replacement.text)
     return printable(text) == text and len(text) <= MAX_DIFF_CHARS and replacement.text != ("",)

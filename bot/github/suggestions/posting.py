@@ -1,22 +1,32 @@
 """Brings a pull request's suggestions in line with a report. It looks first, so it can run twice."""
 
 import asyncio
+from collections.abc import AsyncIterator, Collection
 from contextlib import suppress
 
 from pydantic import AliasPath, Field
 
-from bot.github.client import Client, Refused
-from bot.github.contents import read_patches
-from bot.github.pulls import Pull, read_pull
-from bot.github.suggestions.identity import Identity
-from bot.github.suggestions.plan import Offer, Plan, Posted, plan
-from bot.github.suggestions.threads import resolve_threads
+from bot.github.client import Client
+from bot.github.repository import Pull, read_patches, read_pull
+from bot.github.suggestions.finding_key import FindingKey
+from bot.github.suggestions.plan import NewSuggestion, PostedSuggestion, SuggestionPlan, plan
 from bot.github.suggestions.wording import review_text
-from bot.github.transport import unless_gone
+from bot.github.transport import Refused, ignore_not_found
 from bot.model import Frozen, Report
 
+_THREADS = """query Threads($owner: String!, $name: String!, $pull: Int!, $after: String) {
+  repository(owner: $owner, name: $name) { pullRequest(number: $pull) {
+    reviewThreads(first: 100, after: $after) {
+      pageInfo { hasNextPage endCursor }
+      nodes { id isResolved comments(first: 1) { nodes { id } } }
+} } } }"""
+_RESOLVE = """mutation Resolve($thread: ID!) {
+  resolveReviewThread(input: {threadId: $thread}) { thread { id } }
+}"""
+_LIST = ("repository", "pullRequest", "reviewThreads")
 
-class _Comment(Frozen):
+
+class _ReviewComment(Frozen):
     id: int
     node_id: str
     body: str
@@ -27,9 +37,9 @@ class _Comment(Frozen):
     original_commit_id: str
     original_line: int | None = None
 
-    def posted(self, identity: Identity) -> Posted:
+    def posted(self, key: FindingKey) -> PostedSuggestion:
         lines = range(self.start_line or self.line, self.line + 1) if self.line else range(0)
-        return Posted(self.id, self.node_id, self.body, identity, self.path, lines)
+        return PostedSuggestion(self.id, self.node_id, self.body, key, self.path, lines)
 
 
 async def suggest(client: Client, number: int, pull: Pull, report: Report, offer: bool = True) -> None:
@@ -38,44 +48,74 @@ async def suggest(client: Client, number: int, pull: Pull, report: Report, offer
     if not (offer or pull.review_comments):
         return
     patches = await read_patches(client, number) if offer else {}
-    posted = await _ours(client, number)
+    posted = await _our_suggestions(client, number)
     # In a thread, as webhooks must be answered however large the report is.
     steps = await asyncio.to_thread(plan, report, pull.head, patches, posted)
     # Neither list names a commit, so their lines are the head's only if that has not moved.
     if (steps.new or steps.reworded or steps.resolved) and (
         await read_pull(client, number)
     ).head == pull.head:
-        await _carry_out(steps, client, number, pull.head)
+        await _apply_plan(steps, client, number, pull.head)
 
 
-async def _carry_out(steps: Plan, client: Client, number: int, head: str) -> None:
+async def _apply_plan(steps: SuggestionPlan, client: Client, number: int, head: str) -> None:
     if steps.resolved:
         # Before the edit, which records that this is done. Without the permission, the edit is all.
         with suppress(Refused):
             await resolve_threads(client, number, {each.node_id for each, _ in steps.resolved})
     for each, text in (*steps.resolved, *steps.reworded):
-        with unless_gone():
+        with ignore_not_found():
             await client.patch(f"pulls/comments/{each.id}", {"body": text})
     if steps.new:
         review = {"commit_id": head, "event": "COMMENT", "body": review_text(len(steps.new))}
         await client.post(f"pulls/{number}/reviews", {**review, "comments": list(map(_draft, steps.new))})
 
 
-def _draft(offer: Offer) -> dict[str, object]:
+def _draft(offer: NewSuggestion) -> dict[str, object]:
     start = {"start_line": offer.lines[0], "start_side": "RIGHT"} if len(offer.lines) > 1 else {}
     return {"path": offer.path, "body": offer.body, "line": offer.lines[-1], "side": "RIGHT", **start}
 
 
-async def _ours(client: Client, number: int) -> list[Posted]:
-    comments = map(_Comment.model_validate, await client.pages(f"pulls/{number}/comments?per_page=100"))
-    marked = [(each, identity) for each in comments if (identity := Identity.read(each.body))]
+async def _our_suggestions(client: Client, number: int) -> list[PostedSuggestion]:
+    comments = map(_ReviewComment.model_validate, await client.pages(f"pulls/{number}/comments?per_page=100"))
+    marked = [(each, key) for each in comments if (key := FindingKey.read(each.body))]
     # Anyone can paste a marker, and a review comment names its author but not its App.
     login = await client.app.login() if marked else None
-    ours: dict[object, Posted] = {}
-    for each, identity in marked:
+    ours: dict[object, PostedSuggestion] = {}
+    for each, key in marked:
         # A call that timed out can take effect after the next try has looked.
-        twins = (each.original_commit_id, each.path, each.original_line, identity.kind, identity.source)
-        if each.author == login and ours.setdefault(twins, each.posted(identity)).id != each.id:
-            with unless_gone():
+        place = (each.original_commit_id, each.path, each.original_line, key.kind, key.source)
+        if each.author == login and ours.setdefault(place, each.posted(key)).id != each.id:
+            with ignore_not_found():
                 await client.delete(f"pulls/comments/{each.id}")
     return list(ours.values())
+
+
+class _ReviewThread(Frozen):
+    id: str
+    resolved: bool = Field(validation_alias="isResolved")
+    first_comment: str = Field(default="", validation_alias=AliasPath("comments", "nodes", 0, "id"))
+
+
+class _ThreadPage(Frozen):
+    threads: list[_ReviewThread] = Field(validation_alias=AliasPath(*_LIST, "nodes"))
+    more: bool = Field(validation_alias=AliasPath(*_LIST, "pageInfo", "hasNextPage"))
+    end: str | None = Field(validation_alias=AliasPath(*_LIST, "pageInfo", "endCursor"))
+
+
+async def resolve_threads(client: Client, pull: int, first_comments: Collection[str]) -> None:
+    """`openers` are the node ids of their first comments. Refused, unless the App may write contents."""
+    async for thread in _threads(client, pull):
+        if thread.first_comment in first_comments and not thread.resolved:
+            await client.graphql(_RESOLVE, {"thread": thread.id})
+
+
+async def _threads(client: Client, pull: int) -> AsyncIterator[_ReviewThread]:
+    owner, _, name = client.repository.name.partition("/")
+    more, after = True, None
+    while more:
+        which = {"owner": owner, "name": name, "pull": pull, "after": after}
+        page = _ThreadPage.model_validate(await client.graphql(_THREADS, which))
+        more, after = page.more, page.end
+        for thread in page.threads:
+            yield thread

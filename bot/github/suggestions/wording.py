@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from bot.github.suggestions.identity import MAX_COUNTS, Identity
+from bot.github.suggestions.finding_key import MAX_COUNTS, FindingKey
 from bot.model import Finding, Fix, counted, on_devices
 from bot.render.markdown import code
 from bot.render.words import title
@@ -16,9 +16,9 @@ def review_text(suggestions: int) -> str:
 def suggestion_text(finding: Finding, fix: Fix, lines: Sequence[str]) -> str:
     fence = "`" * max([3, *(len(run) + 1 for line in lines for run in re.findall("`+", line))])
     parts = [
-        _opening(finding),
+        _heading(finding),
         "\n".join([f"{fence}suggestion", *lines, fence]),
-        f"{_proof(fix)} {code(fix.summary) if fix.summary else ''}".strip(),
+        f"{_verification(fix)} {code(fix.summary) if fix.summary else ''}".strip(),
         *([f"**Before you apply it:** {code(fix.caution)}"] if fix.caution else []),
     ]
     return "\n\n".join(parts)
@@ -26,20 +26,20 @@ def suggestion_text(finding: Finding, fix: Fix, lines: Sequence[str]) -> str:
 
 def withdrawn_text(finding: Finding) -> str:
     where = "The fix is in ranksweep's comment" if finding.fix else "See ranksweep's comment"
-    return f"{_opening(finding)}\n\nWhat was suggested here no longer applies. {where}."
+    return f"{_heading(finding)}\n\nWhat was suggested here no longer applies. {where}."
 
 
-def resolved_text(identity: Identity, head: str) -> str:
-    marker = identity.model_copy(update={"resolved": True}).marker
+def resolved_text(key: FindingKey, head: str) -> str:
+    marker = key.model_copy(update={"resolved": True}).marker
     return f"{marker}\n**Resolved.** The review of commit {code(head[:12])} no longer has this finding."
 
 
-def _opening(finding: Finding) -> str:
+def _heading(finding: Finding) -> str:
     what = f"{finding.level.capitalize()}, {finding.kind} ({finding.evidence})"
-    return f"{Identity.of(finding).marker}\n**{what}:** {code(title(finding))}"
+    return f"{FindingKey.of(finding).marker}\n**{what}:** {code(title(finding))}"
 
 
-def _proof(fix: Fix) -> str:
+def _verification(fix: Fix) -> str:
     if not fix.verified:
         return "**Unverified:** no run has shown that this mends it."
     counts = [count for count in range(1, MAX_COUNTS + 1) if count in fix.counts]

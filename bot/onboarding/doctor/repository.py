@@ -8,7 +8,7 @@ from github.SelfHostedActionsRunner import SelfHostedActionsRunner
 
 from bot.actions import workflow_text
 from bot.onboarding import api
-from bot.onboarding.doctor.result import Result, failed, not_checked, ok, warning
+from bot.onboarding.doctor.result import Diagnosis, failed, not_checked, ok, warning
 from bot.onboarding.workflow import dispatch_inputs, same_text, workflow_path
 from bot.policy import CONFIG_PATH, MAX_CONFIG_BYTES, ConfigError, ExecutorKind, Policy, Pool, parse_policy
 
@@ -16,7 +16,7 @@ _OWN, _SHARED = "administration", "organization_self_hosted_runners"
 _NO_POOLS = ok("not needed: the config has no GPU pools")
 
 
-def read_policy(repository: Repository) -> tuple[Policy | None, Result]:
+def read_policy(repository: Repository) -> tuple[Policy | None, Diagnosis]:
     content = _read(repository, CONFIG_PATH)
     try:
         policy = parse_policy(content or b"")
@@ -31,18 +31,18 @@ def uses_workflow(policy: Policy) -> bool:
     return bool(policy.gpu.pools) or policy.executor is ExecutorKind.ACTIONS
 
 
-def check_label(repository: Repository, policy: Policy) -> Result:
+def check_label(repository: Repository, policy: Policy) -> Diagnosis:
     label = policy.gpu.label
     if not policy.gpu.pools:
         return _NO_POOLS
-    if api.if_present(lambda: repository.get_label(label).complete()):
+    if api.unless_missing(lambda: repository.get_label(label).complete()):
         return ok(f"`{label}` exists")
     return failed(
         f"there is no label `{label}`", "Add it under Issues, Labels, or run `ranksweep init --pull-request`."
     )
 
 
-def check_workflow(repository: Repository, policy: Policy) -> Result:
+def check_workflow(repository: Repository, policy: Policy) -> Diagnosis:
     if not uses_workflow(policy):
         return ok("not needed: the config has neither GPU pools nor `executor: actions`")
     path = workflow_path(policy)
@@ -51,7 +51,7 @@ def check_workflow(repository: Repository, policy: Policy) -> Result:
         return failed(
             f"{path} is not on {repository.default_branch}", "Run `ranksweep init`, and merge the file."
         )
-    workflow = api.if_present(lambda: repository.get_workflow(policy.gpu.workflow).complete())
+    workflow = api.unless_missing(lambda: repository.get_workflow(policy.gpu.workflow).complete())
     if workflow is None:
         return failed(f"GitHub Actions does not know {path}", "Enable Actions in the repository's settings.")
     if workflow.state != "active":
@@ -66,7 +66,7 @@ def check_workflow(repository: Repository, policy: Policy) -> Result:
     return warning(f"{path} differs from this version's", f"If that is no edit of yours: {renew}")
 
 
-def check_runners(repository: Repository, policy: Policy, permissions: Mapping[str, str]) -> Result:
+def check_runners(repository: Repository, policy: Policy, permissions: Mapping[str, str]) -> Diagnosis:
     if not policy.gpu.pools:
         return _NO_POOLS
     owner = repository.owner
@@ -78,34 +78,36 @@ def check_runners(repository: Repository, policy: Policy, permissions: Mapping[s
             SelfHostedActionsRunner, repository.requester, url, None, list_item="runners"
         )
     seen = [runner for name in sources if name in permissions for runner in api.runners(sources[name])]
-    return judge_runners(policy.gpu.pools, seen, [name for name in sources if name not in permissions])
+    return _diagnose_runners(policy.gpu.pools, seen, [name for name in sources if name not in permissions])
 
 
-def judge_runners(pools: Sequence[Pool], runners: Sequence[api.Runner], lacking: Sequence[str]) -> Result:
+def _diagnose_runners(
+    pools: Sequence[Pool], runners: Sequence[api.SelfHostedRunner], lacking: Sequence[str]
+) -> Diagnosis:
     """`lacking` are the permissions without which some runners are out of sight."""
-    faults = []
+    problems = []
     for pool in pools:
         wanted = set(map(str.lower, pool.runs_on))
         fitting = [runner for runner in runners if wanted <= set(map(str.lower, runner.labels))]
         if not any(runner.online for runner in fitting):
-            fault = (
+            problem = (
                 "its runners are offline"
                 if fitting
                 else f"no runner has the labels {', '.join(pool.runs_on)}"
             )
-            faults.append(f"pool {pool.name}: {fault}")
-    if not faults:
+            problems.append(f"pool {pool.name}: {problem}")
+    if not problems:
         return ok("every pool has a runner online")
     if lacking:
-        mend = f"To have them checked, grant the App read access to {' and '.join(lacking)}."
-        return not_checked("listing runners takes an optional permission", mend)
+        remedy = f"To have them checked, grant the App read access to {' and '.join(lacking)}."
+        return not_checked("listing runners takes an optional permission", remedy)
     return failed(
-        "; ".join(faults), "Start a runner, or correct `runs_on`. Ignore this if yours start on demand."
+        "; ".join(problems), "Start a runner, or correct `runs_on`. Ignore this if yours start on demand."
     )
 
 
 def _read(repository: Repository, path: str) -> bytes | None:
-    file = api.if_present(lambda: repository.get_contents(path))
+    file = api.unless_missing(lambda: repository.get_contents(path))
     if file is None or isinstance(file, list):
         return None
     # Past 1 MB GitHub leaves the content out. It is then too large to be right anyway.

@@ -10,7 +10,7 @@ from bot.model import UsageError
 from bot.onboarding import api
 
 
-class Status(StrEnum):
+class DoctorStatus(StrEnum):
     OK = "ok"
     WARNING = "warning"
     FAILED = "FAILED"
@@ -18,38 +18,38 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True)
-class Result:
-    status: Status
+class Diagnosis:
+    status: DoctorStatus
     detail: str
-    mend: str = ""
+    remedy: str = ""
 
 
-def ok(detail: str) -> Result:
-    return Result(Status.OK, detail)
+def ok(detail: str) -> Diagnosis:
+    return Diagnosis(DoctorStatus.OK, detail)
 
 
-def warning(detail: str, mend: str) -> Result:
-    return Result(Status.WARNING, detail, mend)
+def warning(detail: str, remedy: str) -> Diagnosis:
+    return Diagnosis(DoctorStatus.WARNING, detail, remedy)
 
 
-def failed(detail: str, mend: str) -> Result:
-    return Result(Status.FAILED, detail, mend)
+def failed(detail: str, remedy: str) -> Diagnosis:
+    return Diagnosis(DoctorStatus.FAILED, detail, remedy)
 
 
-def not_checked(detail: str, mend: str = "") -> Result:
-    return Result(Status.NOT_CHECKED, detail, mend)
+def not_checked(detail: str, remedy: str = "") -> Diagnosis:
+    return Diagnosis(DoctorStatus.NOT_CHECKED, detail, remedy)
 
 
-def attempt(check: Callable[[], Result]) -> Result:
+def run_safely(check: Callable[[], Diagnosis]) -> Diagnosis:
     """Whatever goes wrong in one check, the others still run."""
     try:
         return check()
     except UsageError as error:
         return failed(str(error), "Correct that setting, here and where the service runs.")
     except GithubException as error:
-        refused = error.status == 403 and "not accessible" in api.describe(error)
-        mend = "Grant the permissions named above." if refused else "Try again in a few minutes."
-        return failed(api.describe(error), mend)
+        refused = error.status == 403 and "not accessible" in str(error.data)
+        remedy = "Grant the permissions named above." if refused else "Try again in a few minutes."
+        return failed(api.describe(error), remedy)
     except OSError as error:
         return failed(api.describe(error), "Check the network and RANKSWEEP_API_URL, and try again.")
     except Exception as error:

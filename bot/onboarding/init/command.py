@@ -8,8 +8,7 @@ from bot.analysis.git import find_root
 from bot.model import UsageError
 from bot.onboarding import api
 from bot.onboarding.init import remote
-from bot.onboarding.init.plan import Fate, File, plan, write
-from bot.onboarding.init.proposal import ensure_label, propose
+from bot.onboarding.init.plan import FileAction, PlannedFile, plan, write
 from bot.service.settings import Environment
 
 
@@ -27,7 +26,7 @@ def write_files(folder: Path, forced: Collection[str]) -> Iterator[str]:
 
 def open_pull_request(folder: Path, name: str, forced: Collection[str], env: Environment) -> Iterator[str]:
     """It reads the default branch as GitHub has it, and leaves the working tree alone."""
-    github, token = remote.configured_site(env), remote.user_token(env)
+    github, token = remote.configured_host(env), remote.user_token(env)
     name = api.repository_name(name) if name else remote.origin(folder, github)
     try:
         repository = remote.open_repository(github, name, token)
@@ -35,12 +34,12 @@ def open_pull_request(folder: Path, name: str, forced: Collection[str], env: Env
             tip = remote.clone(github, repository.full_name, token, Path(checkout))
             planned = plan(Path(checkout), forced, remote.runner_labels(repository))
         yield from map(_line, planned.files)
-        yield propose(repository, tip, planned.changes) if planned.changes else "Nothing to propose."
+        yield remote.propose(repository, tip, planned.changes) if planned.changes else "Nothing to propose."
     except api.FAILURES as error:
         raise UsageError(f"{api.describe(error)}. It is safe to run this again.") from None
-    yield ensure_label(repository, planned.policy.gpu.label)
+    yield remote.ensure_label(repository, planned.policy.gpu.label)
 
 
-def _line(file: File) -> str:
-    advice = f" (it differs; `--force {file.role}` replaces it)" if file.fate is Fate.KEPT else ""
-    return f"{file.fate:<10}{file.path}{advice}"
+def _line(file: PlannedFile) -> str:
+    advice = f" (it differs; `--force {file.role}` replaces it)" if file.action is FileAction.KEPT else ""
+    return f"{file.action:<10}{file.path}{advice}"

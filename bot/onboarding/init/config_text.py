@@ -4,22 +4,22 @@ import json
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from bot.onboarding.init.dependencies import Place
-from bot.onboarding.init.pools import Candidate
-from bot.onboarding.init.survey import Survey
+from bot.onboarding.init.dependencies import DependencyLocation
+from bot.onboarding.init.pools import PoolCandidate
+from bot.onboarding.init.survey import ProjectFacts
 from bot.policy import GPU_PACKAGES, Gpu, GpuPlatform
 
 _WIDTH = 100
 _MOST = 8
-_EXAMPLE = Candidate(("self-hosted", "gpu"), GpuPlatform.CUDA, None)
+_EXAMPLE = PoolCandidate(("self-hosted", "gpu"), GpuPlatform.CUDA, None)
 
 
-def config_text(found: Survey) -> str:
+def config_text(found: ProjectFacts) -> str:
     sections = (_counts(found), _tests(found), _environment(found), _packages(found), _gpu(found))
     return "\n\n".join(filter(None, ("\n".join(section) for section in sections))) + "\n"
 
 
-def _counts(found: Survey) -> Iterator[str]:
+def _counts(found: ProjectFacts) -> Iterator[str]:
     uses = " and ".join(found.frameworks) or "neither JAX nor PyTorch, so there may be little to review"
     yield from _comment("ranksweep reads this file from the base branch. Every key is optional.")
     yield ""
@@ -27,7 +27,7 @@ def _counts(found: Survey) -> Iterator[str]:
     yield "counts: [1, 2, 4, 8]"
 
 
-def _tests(found: Survey) -> Iterator[str]:
+def _tests(found: ProjectFacts) -> Iterator[str]:
     if not found.test_folders:
         yield from _comment("pytest would find no tests here, so only the static rules will read a change.")
         return
@@ -38,24 +38,26 @@ def _tests(found: Survey) -> Iterator[str]:
     yield f'# exclude: ["{folders[0].removeprefix("./")}slow/"]'
 
 
-def _environment(found: Survey) -> Iterator[str]:
+def _environment(found: ProjectFacts) -> Iterator[str]:
     declared = found.dependencies
     if declared is None:
         yield from _comment("No list of dependencies was found. To have them installed, give a command:")
         yield "# setup: uv pip install -r path/to/requirements.txt pytest"
         return
-    advice = {
-        Place.ROOT: f"The service installs the dependencies, from {declared.source}, by itself. Runners use "
-        "what they have, unless there is a command; the service then runs that too.",
-        Place.ONE_FOLDER: "Installs the dependencies, which are not declared at the repository's root.",
-        Place.MANY_FOLDERS: "Several folders declare dependencies, and the root none. Say which to install:",
-    }
-    yield from _comment(advice[declared.place])
+    if declared.location is DependencyLocation.ROOT:
+        yield from _comment(
+            f"The service installs the dependencies, from {declared.source}, by itself. Runners use what "
+            "they have, unless there is a command; the service then runs that too."
+        )
+    elif declared.location is DependencyLocation.ONE_FOLDER:
+        yield from _comment("Installs the dependencies, which are not declared at the repository's root.")
+    else:
+        yield from _comment("Several folders declare dependencies, and the root none. Say which to install:")
     line = f"setup: {json.dumps(declared.command, ensure_ascii=False)}"
-    yield line if declared.place is Place.ONE_FOLDER else f"# {line}"
+    yield line if declared.location is DependencyLocation.ONE_FOLDER else f"# {line}"
 
 
-def _packages(found: Survey) -> Iterator[str]:
+def _packages(found: ProjectFacts) -> Iterator[str]:
     if found.gpu_packages:
         names = ", ".join(found.gpu_packages[:_MOST]) + (" and more" if found.gpu_packages[_MOST:] else "")
         yield from _comment(f"GPU-only imports get a stand-in on CPU. This project has: {names}.")
@@ -65,7 +67,7 @@ def _packages(found: Survey) -> Iterator[str]:
         yield from textwrap.wrap(line, _WIDTH, subsequent_indent="  ", break_long_words=False)
 
 
-def _gpu(found: Survey) -> Iterator[str]:
+def _gpu(found: ProjectFacts) -> Iterator[str]:
     pools = found.pools[:_MOST] or (_EXAMPLE,)
     advice = " Fill in and uncomment a pool to use it." if any(pool.gpus is None for pool in pools) else ""
     yield from _comment(f"The label runs the review on your own GPU runners.{advice}")
@@ -82,7 +84,7 @@ def _gpu(found: Survey) -> Iterator[str]:
         yield from (("    " if pool.gpus else "#    ") + line for line in lines)
 
 
-def _names(pools: Sequence[Candidate]) -> list[str]:
+def _names(pools: Sequence[PoolCandidate]) -> list[str]:
     names = [pool.name for pool in pools]
     return names if len(set(names)) == len(names) else [f"{name}-{n}" for n, name in enumerate(names, 1)]
 

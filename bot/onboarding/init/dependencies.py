@@ -2,22 +2,19 @@
 
 import re
 import shlex
-import tomllib
+from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 
 from bot.analysis.codebase import Codebase, Unreadable
-from bot.analysis.folders import basename, is_within, parent
-from bot.onboarding.workflow import at
+from bot.sandbox.environment.dependencies import Declared, find_declared, is_dependency_file
 
-_REQUIREMENTS = re.compile(
-    r"(^|/)(requirements/)?[\w-]*requirements[\w.-]*\.txt$|(^|/)requirements/[\w.-]+\.txt$"
-)
-_ASIDES = re.compile(r"^\.|(^|[/_.-])(docs?|examples?|benchmarks?|third.party|vendor|lint)([/_.-]|$)")
-_FOR_TESTS = ("test", "tests", "testing", "dev")
+_ANY_REQUIREMENTS = re.compile(r"(.*/)?([\w-]*requirements[\w.-]*|requirements/[\w.-]+)\.txt")
+_IGNORED = re.compile(r"^\.|(^|[/_.-])(docs?|examples?|benchmarks?|third.party|vendor|lint)([/_.-]|$)")
 
 
-class Place(Enum):
+class DependencyLocation(Enum):
     # Where the service looks without being told.
     ROOT = auto()
     ONE_FOLDER = auto()
@@ -28,57 +25,51 @@ class Place(Enum):
 class Dependencies:
     source: str
     command: str
-    place: Place
+    location: DependencyLocation
 
 
 def find_dependencies(codebase: Codebase) -> Dependencies | None:
-    if "uv.lock" in codebase.paths:
-        command = f"uv sync --frozen --active{_options(codebase, 'pyproject.toml')}"
-        return Dependencies("uv.lock", command, Place.ROOT)
-    paths = (path for path in codebase.paths if path.isprintable() and not _ASIDES.search(path))
-    sources = sorted((path for path in paths if _declares(codebase, path)), key=_nearness)
-    if not sources:
-        return None
-    source, folder = sources[0], parent(sources[0])
-    place = Place.ONE_FOLDER if all(is_within(path, folder) for path in sources) else Place.MANY_FOLDERS
-    if source.endswith(".txt"):
-        usual = folder in ("", "requirements", "test", "tests")
-        command = f"uv pip install -r {shlex.quote(source)} pytest"
-        return Dependencies(source, command, Place.ROOT if usual else place)
-    extras = _for_tests(_table(codebase, source, "project", "optional-dependencies"))
-    target = (f"./{folder}" if folder else ".") + (f"[{','.join(extras)}]" if extras else "")
-    command = f"uv pip install -e {shlex.quote(target)} pytest"
-    return Dependencies(source, command, place if folder else Place.ROOT)
+    """Looks where the service would and, if nothing is there, in every folder below the root."""
+
+    def read(path: str) -> bytes:
+        with suppress(Unreadable):
+            return codebase.read(path)
+        return b""
+
+    if at_root := _install(find_declared(codebase.paths, read), ""):
+        return Dependencies(*at_root, DependencyLocation.ROOT)
+    folders = defaultdict(list)
+    for path in filter(is_dependency_file, codebase.paths):
+        # Inside a package, setup.py is a module like any other.
+        is_module = path.endswith("/setup.py") and path.replace("setup.py", "__init__.py") in codebase.paths
+        if "/" in path and path.isprintable() and not is_module and not _IGNORED.search(path):
+            folders[path[: path.rindex("/") + 1]].append(path)
+    found = {
+        folder: install
+        for folder in sorted(folders, key=lambda folder: (folder.count("/"), folder))
+        if (install := _install(find_declared(folders[folder], read, folder, _ANY_REQUIREMENTS), folder))
+    }
+    for first, install in found.items():
+        one = all(folder.startswith(first) for folder in found)
+        return Dependencies(
+            *install, DependencyLocation.ONE_FOLDER if one else DependencyLocation.MANY_FOLDERS
+        )
+    return None
 
 
-def _nearness(path: str) -> tuple[int, bool, int, str]:
-    """The root first; there, a package before a list, and `requirements.txt` before its variants."""
-    return path.count("/"), path.endswith(".txt"), 0 if path.endswith(".toml") else len(path), path
-
-
-def _declares(codebase: Codebase, path: str) -> bool:
-    if basename(path) == "pyproject.toml":
-        return bool(_table(codebase, path, "project") or _table(codebase, path, "tool", "poetry"))
-    if basename(path) == "setup.py":
-        # Inside a package it is a module like any other.
-        return path.replace("setup.py", "__init__.py") not in codebase.paths
-    return bool(_REQUIREMENTS.search(path))
-
-
-def _options(codebase: Codebase, path: str) -> str:
-    extras = _for_tests(_table(codebase, path, "project", "optional-dependencies"))
-    groups = _for_tests(_table(codebase, path, "dependency-groups"))
-    return "".join([*(f" --extra {name}" for name in extras), *(f" --group {name}" for name in groups)])
-
-
-def _for_tests(names: list[str]) -> list[str]:
-    return [name for name in names if name.lower() in _FOR_TESTS]
-
-
-def _table(codebase: Codebase, path: str, *keys: str) -> list[str]:
-    """The keys of a table in a TOML file."""
-    try:
-        table = at(tomllib.loads(codebase.read(path).decode("utf-8-sig")), *keys)
-    except (Unreadable, ValueError, RecursionError):
-        return []
-    return list(table) if isinstance(table, dict) else []
+def _install(declared: Declared, folder: str) -> tuple[str, str] | None:
+    """The file to install from, and the command that does it."""
+    if declared.lock == "uv.lock":
+        options = [
+            *(f"--extra {name}" for name in declared.extras),
+            *(f"--group {g}" for g in declared.groups),
+        ]
+        return declared.lock, " ".join(["uv sync --frozen --active", *options])
+    if declared.package:
+        extras = f"[{','.join(declared.extras)}]" if declared.extras else ""
+        return declared.package, f"uv pip install -e {shlex.quote(f'./{folder}'[:-1] + extras)} pytest"
+    # The shortest name is `requirements.txt` itself, if it is there.
+    file = min(
+        declared.requirements, key=len, default="pylock.toml" if declared.lock == "pylock.toml" else ""
+    )
+    return (file, f"uv pip install -r {shlex.quote(file)} pytest") if file else None

@@ -10,12 +10,12 @@ from bot.analysis.codebase import Codebase, Unreadable
 from bot.model import UsageError
 from bot.onboarding.init.config_text import config_text
 from bot.onboarding.init.pools import Labels
-from bot.onboarding.init.survey import survey
+from bot.onboarding.init.survey import inspect_project
 from bot.onboarding.workflow import same_text, workflow_path
 from bot.policy import CONFIG_PATH, Policy, parse_policy
 
 
-class Fate(StrEnum):
+class FileAction(StrEnum):
     NEW = "new"
     REPLACED = "replaced"
     SAME = "unchanged"
@@ -23,46 +23,55 @@ class Fate(StrEnum):
 
 
 @dataclass(frozen=True)
-class File:
+class PlannedFile:
     # What `--force` calls it.
     role: str
     path: str
     text: str
-    fate: Fate
+    action: FileAction
 
 
 @dataclass(frozen=True)
-class Plan:
-    files: tuple[File, ...]
+class InitPlan:
+    files: tuple[PlannedFile, ...]
     # As it will be afterwards.
     policy: Policy
 
     @property
-    def changes(self) -> list[File]:
-        return [file for file in self.files if file.fate in (Fate.NEW, Fate.REPLACED)]
+    def changes(self) -> list[PlannedFile]:
+        return [file for file in self.files if file.action in (FileAction.NEW, FileAction.REPLACED)]
 
 
-def plan(root: Path, forced: Collection[str], runners: Iterable[Labels] = ()) -> Plan:
+def plan(root: Path, forced: Collection[str], runners: Iterable[Labels] = ()) -> InitPlan:
     codebase = Codebase(root)
-    config = _file(codebase, "config", CONFIG_PATH, config_text(survey(codebase, runners)), forced)
-    policy = parse_policy(codebase.read(CONFIG_PATH) if config.fate is Fate.KEPT else config.text.encode())
-    return Plan((config, _file(codebase, "workflow", workflow_path(policy), workflow_text(), forced)), policy)
+    config = _file(codebase, "config", CONFIG_PATH, config_text(inspect_project(codebase, runners)), forced)
+    policy = parse_policy(
+        codebase.read(CONFIG_PATH) if config.action is FileAction.KEPT else config.text.encode()
+    )
+    return InitPlan(
+        (config, _file(codebase, "workflow", workflow_path(policy), workflow_text(), forced)), policy
+    )
 
 
-def _file(codebase: Codebase, role: str, path: str, text: str, forced: Collection[str]) -> File:
+def _file(codebase: Codebase, role: str, path: str, text: str, forced: Collection[str]) -> PlannedFile:
     place = codebase.root / path
     if not place.resolve().is_relative_to(codebase.root):
         raise UsageError(f"{path} leads out of the repository, through a link")
     if not place.exists():
-        return File(role, path, text, Fate.NEW)
+        return PlannedFile(role, path, text, FileAction.NEW)
     try:
         same = same_text(codebase.read(path), text)
     except Unreadable as error:
         raise UsageError(f"{path} cannot be read: {error}") from None
-    return File(role, path, text, Fate.SAME if same else Fate.REPLACED if role in forced else Fate.KEPT)
+    return PlannedFile(
+        role,
+        path,
+        text,
+        FileAction.SAME if same else FileAction.REPLACED if role in forced else FileAction.KEPT,
+    )
 
 
-def write(root: Path, file: File) -> None:
+def write(root: Path, file: PlannedFile) -> None:
     try:
         (root / file.path).parent.mkdir(parents=True, exist_ok=True)
         (root / file.path).write_text(file.text, encoding="utf-8")

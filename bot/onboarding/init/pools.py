@@ -26,7 +26,7 @@ _USUAL_LABEL = re.compile(r"[\w][\w.:=+ -]{0,99}", re.ASCII)
 
 
 @dataclass(frozen=True)
-class Candidate:
+class PoolCandidate:
     labels: Labels
     platform: GpuPlatform
     # None if the labels do not say.
@@ -34,27 +34,29 @@ class Candidate:
 
     @property
     def name(self) -> str:
-        telling = [label for label in map(str.lower, self.labels) if _NAMES_GPU.search(label)] or self.labels
-        return re.sub(r"[^a-z0-9.]+", "-", telling[-1].lower()).strip("-.")[:50] or "gpu"
+        gpu_labels = [
+            label for label in map(str.lower, self.labels) if _NAMES_GPU.search(label)
+        ] or self.labels
+        return re.sub(r"[^a-z0-9.]+", "-", gpu_labels[-1].lower()).strip("-.")[:50] or "gpu"
 
 
-def candidates(seen: Iterable[Labels]) -> list[Candidate]:
+def candidates(seen: Iterable[Labels]) -> list[PoolCandidate]:
     """The runners whose labels name a GPU or, if none do, those that are self-hosted."""
     usable = (labels for labels in seen if all(map(_USUAL_LABEL.fullmatch, labels)))
     distinct = sorted({frozenset(map(str.lower, labels)): labels for labels in usable}.values())
     named = [labels for labels in distinct if _NAMES_GPU.search(" ".join(labels).lower())]
-    return [_candidate(labels) for labels in named or distinct if named or _is_own(labels)]
+    return [_candidate(labels) for labels in named or distinct if named or _is_self_hosted(labels)]
 
 
-def _is_own(labels: Labels) -> bool:
+def _is_self_hosted(labels: Labels) -> bool:
     return "self-hosted" in map(str.lower, labels)
 
 
-def _candidate(labels: Labels) -> Candidate:
+def _candidate(labels: Labels) -> PoolCandidate:
     text = " ".join(labels).lower()
     counts = {int(count) for pattern in _COUNTS for count in pattern.findall(text)} & _ON_ONE_HOST
     gpus = counts.pop() if len(counts) == 1 else None
-    return Candidate(labels, GpuPlatform.ROCM if re.search(_ROCM, text) else GpuPlatform.CUDA, gpus)
+    return PoolCandidate(labels, GpuPlatform.ROCM if re.search(_ROCM, text) else GpuPlatform.CUDA, gpus)
 
 
 def labels_in(workflow: bytes) -> Iterator[Labels]:

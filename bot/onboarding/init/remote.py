@@ -1,21 +1,32 @@
 """The repository on GitHub, as the user: the App may not write contents or workflows."""
 
+import hashlib
 import os
 import re
 import subprocess
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from github import Auth, Github, GithubException
+from github import Auth, Github, GithubException, InputGitTreeElement
+from github.PullRequest import PullRequest
 from github.Repository import Repository
 
 from bot.analysis.git import git_line
 from bot.model import UsageError
-from bot.onboarding import api, stored
-from bot.onboarding.addresses import GITHUB_COM, Site, site
+from bot.onboarding import api, credentials
+from bot.onboarding.addresses import GitHubHost, github_host
+from bot.onboarding.init.plan import PlannedFile
 from bot.onboarding.init.pools import Labels
-from bot.sandbox.git import authorisation, configured
-from bot.service.settings import Environment
+from bot.sandbox.git import authorisation, config_variables
+from bot.service.settings import GITHUB, Environment
+
+_BRANCHES = "ranksweep/init-"
+_TITLE = "Set up ranksweep"
+_PURPOSE = {
+    "config": "the settings. The service reads them from the base branch, so they count once this is merged.",
+    "workflow": "the job that the service starts on your runners. It gets no secrets, and no push starts it.",
+}
 
 
 def user_token(env: Environment) -> str:
@@ -25,29 +36,29 @@ def user_token(env: Environment) -> str:
     return token
 
 
-def configured_site(env: Environment) -> Site:
-    api_url = env.get(stored.API_URL, "")
+def configured_host(env: Environment) -> GitHubHost:
+    api_url = env.get(credentials.API_URL, "")
     try:
-        return site(env.get(stored.GITHUB_URL) or api_url or GITHUB_COM, api_url)
+        return github_host(env.get(credentials.GITHUB_URL) or api_url or GITHUB, api_url)
     except ValueError as error:
-        raise UsageError(f"{stored.GITHUB_URL}: {error}") from None
+        raise UsageError(f"{credentials.GITHUB_URL}: {error}") from None
 
 
-def origin(folder: Path, github: Site) -> str:
+def origin(folder: Path, github: GitHubHost) -> str:
     url = git_line(folder, "remote", "get-url", "origin") or ""
     # Never the remote's own host: the token would go wherever a clone came from.
     host = re.escape(github.web_url.partition("://")[2])
     if not re.match(rf"(\w+://)?([^@/]+@)?{host}[:/]", url, re.IGNORECASE):
         raise UsageError(
             f"there is no remote `origin` on {github.web_url} here. Name the repository as OWNER/REPO and, "
-            f"for Enterprise Server, set {stored.GITHUB_URL}."
+            f"for Enterprise Server, set {credentials.GITHUB_URL}."
         )
     return api.repository_name(url)
 
 
-def open_repository(github: Site, name: str, token: str) -> Repository:
+def open_repository(github: GitHubHost, name: str, token: str) -> Repository:
     client = Github(auth=Auth.Token(token), **api.options(github.api_url))
-    repository = api.if_present(lambda: client.get_repo(name))
+    repository = api.unless_missing(lambda: client.get_repo(name))
     if repository is None:
         raise UsageError(f"{github.web_url} has no repository {name} that your token can see")
     return repository
@@ -60,11 +71,11 @@ def runner_labels(repository: Repository) -> list[Labels]:
     return []
 
 
-def clone(github: Site, name: str, token: str, folder: Path) -> str:
+def clone(github: GitHubHost, name: str, token: str, folder: Path) -> str:
     """Checks out the tip of the default branch, and names that commit."""
     url = f"{github.web_url}/{name}.git"
     quiet = {"GIT_TERMINAL_PROMPT": "0", "GIT_LFS_SKIP_SMUDGE": "1"}
-    env = {**os.environ, **quiet, **configured(authorisation(url, token))}
+    env = {**os.environ, **quiet, **config_variables(authorisation(url, token))}
     command = ["git", "clone", "--quiet", "--depth=1", url, str(folder)]
     done = subprocess.run(command, env=env, capture_output=True, text=True, errors="replace")
     if done.returncode:
@@ -73,3 +84,51 @@ def clone(github: Site, name: str, token: str, folder: Path) -> str:
     if tip is None:
         raise UsageError(f"{name} is empty, so there is no branch to open a pull request against")
     return tip
+
+
+def propose(repository: Repository, tip: str, files: Sequence[PlannedFile]) -> str:
+    """Says what came of it."""
+    # Named for its content, so no branch is ever moved, and nobody's edits are lost.
+    digest = hashlib.sha256(repr([(file.path, file.text) for file in files]).encode()).hexdigest()
+    branch = _BRANCHES + digest[:8]
+    if earlier := _open_pull(repository):
+        advice = "" if earlier.head.ref == branch else " It has other files; close it to get a new one."
+        return f"Already open: {earlier.html_url}{advice}"
+    if api.unless_missing(lambda: repository.get_git_ref(f"heads/{branch}")) is None:
+        repository.create_git_ref(f"refs/heads/{branch}", _commit(repository, tip, files))
+    body = "Written by `ranksweep init`.\n\n" + "".join(f"- `{f.path}`: {_PURPOSE[f.role]}\n" for f in files)
+    pull = repository.create_pull(repository.default_branch, branch, title=_TITLE, body=body)
+    return f"Opened {pull.html_url}"
+
+
+def ensure_label(repository: Repository, name: str) -> str:
+    try:
+        if api.unless_missing(lambda: repository.get_label(name)):
+            return f"The label `{name}` exists."
+        repository.create_label(name, "76b900", "Runs ranksweep on GPUs for the current commit")
+    except api.FAILURES as error:
+        return f"The label `{name}` was not created ({api.describe(error)}). Add it under Issues, Labels."
+    return f"Created the label `{name}`."
+
+
+def _open_pull(repository: Repository) -> PullRequest | None:
+    for pull in repository.get_pulls(state="open"):
+        # Anyone can give a fork's branch such a name.
+        if pull.head.ref.startswith(_BRANCHES) and pull.head.repo and pull.head.repo.id == repository.id:
+            return pull
+    return None
+
+
+def _commit(repository: Repository, tip: str, files: Sequence[PlannedFile]) -> str:
+    parent = repository.get_git_commit(tip)
+    entries = [InputGitTreeElement(file.path, "100644", "blob", content=file.text) for file in files]
+    try:
+        tree = repository.create_git_tree(entries, parent.tree)
+    except GithubException as error:
+        if error.status not in (403, 404):
+            raise
+        raise UsageError(
+            f"{api.describe(error)}. The token must be able to write contents, workflows and pull requests; "
+            "a classic one needs the scopes `repo` and `workflow` (gh auth refresh -s workflow)."
+        ) from None
+    return repository.create_git_commit(_TITLE, tree, [parent]).sha

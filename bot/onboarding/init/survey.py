@@ -11,7 +11,7 @@ from bot.analysis.folders import parent
 from bot.analysis.imports import imports
 from bot.analysis.projects import Projects
 from bot.onboarding.init.dependencies import Dependencies, find_dependencies
-from bot.onboarding.init.pools import Candidate, Labels, candidates, labels_in
+from bot.onboarding.init.pools import Labels, PoolCandidate, candidates, labels_in
 from bot.policy import GPU_PACKAGES, WORKFLOWS
 from bot.selection.collection import Collection
 
@@ -21,23 +21,23 @@ _GPU_ONLY = re.compile(r"\w+_(cuda|rocm|hip)|pycuda|cudf|cuml|cudnn|cutlass|nccl
 
 
 @dataclass(frozen=True)
-class Survey:
+class ProjectFacts:
     frameworks: tuple[str, ...]
     # Those with the most tests first.
     test_folders: tuple[str, ...]
     gpu_packages: tuple[str, ...]
     dependencies: Dependencies | None
-    pools: tuple[Candidate, ...]
+    pools: tuple[PoolCandidate, ...]
 
 
-def survey(codebase: Codebase, runners: Iterable[Labels] = ()) -> Survey:
+def inspect_project(codebase: Codebase, runners: Iterable[Labels] = ()) -> ProjectFacts:
     sources = [path for path in codebase.paths if path.endswith(".py")]
     imported = {each.name for text in _read(codebase, sources) for each in imports(text) if not each.level}
     own = {part.removesuffix(".py") for path in sources for part in path.split("/")}
     workflows = sorted(p for p in codebase.paths if parent(p) == WORKFLOWS and p.endswith((".yml", ".yaml")))
     in_workflows = [labels for text in _read(codebase, workflows) for labels in labels_in(text)]
     compiled = set(filter(_GPU_ONLY.fullmatch, imported - own))
-    return Survey(
+    return ProjectFacts(
         frameworks=tuple(name for module, name in _FRAMEWORKS.items() if module in imported),
         test_folders=_test_folders(codebase),
         gpu_packages=tuple(sorted(compiled | imported.intersection(GPU_PACKAGES))),

@@ -1,7 +1,4 @@
-"""The steps: the token, the questions, off to GitHub, and back with a code.
-
-They share one address and link to it relatively, so they work through a tunnel or under a proxy's prefix.
-"""
+"""Who may set the service up: the one browser in which the terminal's token was typed."""
 
 import asyncio
 import secrets
@@ -11,17 +8,48 @@ from dataclasses import dataclass, field
 from aiohttp import web
 
 from bot.model import UsageError
-from bot.onboarding import stored
-from bot.onboarding.addresses import GITHUB_COM
+from bot.onboarding import credentials
 from bot.onboarding.manifest import MANIFEST
-from bot.onboarding.setup.calls import NewApp, NotExchanged, exchange, why_unreachable
-from bot.onboarding.setup.form import Answers, Invalid, Registration, understand
-from bot.onboarding.setup.guard import Guard
-from bot.service.operation.access import same
+from bot.onboarding.setup.registration import (
+    ExchangeFailed,
+    InvalidAnswer,
+    NewApp,
+    Registration,
+    SetupAnswers,
+    exchange,
+    parse_answers,
+    why_unreachable,
+)
+from bot.service.operation.status_page import same_secret
 from bot.service.pages import Pages
-from bot.service.settings import Environment
+from bot.service.settings import GITHUB, Environment
 
+_COOKIE = "ranksweep-setup"
 _PAGES = Pages("bot.onboarding.setup")
+
+
+class SetupAuth:
+    """The token is never part of an address, so no proxy's log, history or Referer holds it."""
+
+    def __init__(self, announce: Callable[[str], None]) -> None:
+        self._announce = announce
+        self._token, self._session = secrets.token_hex(16), secrets.token_hex(32)
+
+    def announce(self) -> None:
+        self._announce(self._token)
+
+    def is_signed_in(self, request: web.Request) -> bool:
+        return same_secret(request.cookies.get(_COOKIE, ""), self._session)
+
+    def redeem(self, typed: str, response: web.StreamResponse, secure: bool) -> bool:
+        """Spends the token on a cookie. A new one is announced, for an operator who changes browsers."""
+        if not same_secret(typed.strip().lower(), self._token):
+            return False
+        self._token, self._session = secrets.token_hex(16), secrets.token_hex(32)
+        # Lax, as it must come along when GitHub sends the browser back.
+        response.set_cookie(_COOKIE, self._session, httponly=True, samesite="Lax", secure=secure)
+        self.announce()
+        return True
 
 
 @dataclass(frozen=True)
@@ -34,11 +62,11 @@ class Registered:
     to_copy: bool
 
 
-class Wizard:
-    def __init__(self, env: Environment, guard: Guard, check: Callable[[Environment], object]) -> None:
+class SetupWizard:
+    def __init__(self, env: Environment, auth: SetupAuth, check: Callable[[Environment], object]) -> None:
         """`check` raises a UsageError if the service could not start with those variables."""
-        self._env, self._guard, self._check = env, guard, check
-        self._answers = Answers(env.get(stored.GITHUB_URL) or GITHUB_COM)
+        self._env, self._auth, self._check = env, auth, check
+        self._answers = SetupAnswers(env.get(credentials.GITHUB_URL) or GITHUB)
         self._state = secrets.token_hex(16)
         self._registration: Registration | None = None
         self._exchanging = asyncio.Lock()
@@ -47,10 +75,10 @@ class Wizard:
         self.finished = False
 
     async def show(self, request: web.Request) -> web.Response:
-        if not self._guard.admits(request):
+        if not self._auth.is_signed_in(request):
             return _PAGES.render("token.html", status=403, wrong=False)
         if "code" in request.query:
-            return await self._come_back(request.query["code"], request.query.get("state", ""))
+            return await self._handle_callback(request.query["code"], request.query.get("state", ""))
         return self._result(self.registered) if self.registered else self._questions()
 
     async def submit(self, request: web.Request) -> web.Response:
@@ -60,35 +88,41 @@ class Wizard:
         if "token" in form:
             # With the query, so that a code from GitHub is not lost.
             back = web.Response(status=303, headers={"Location": request.raw_path.lstrip("/")})
-            if self._guard.redeem(form["token"], back, secure=page_url.startswith("https:")):
+            if self._auth.redeem(form["token"], back, secure=page_url.startswith("https:")):
                 return back
-        if "token" in form or not self._guard.admits(request) or not same(form.get("state", ""), self._state):
+        if (
+            "token" in form
+            or not self._auth.is_signed_in(request)
+            or not same_secret(form.get("state", ""), self._state)
+        ):
             return _PAGES.render("token.html", status=403, wrong="token" in form)
         if self.registered:
             return self._result(self.registered, copied="copied" in form)
-        return await self._send_off(form, page_url)
+        return await self._confirm(form, page_url)
 
-    def _questions(self, fault: Invalid | None = None) -> web.Response:
+    def _questions(self, problem: InvalidAnswer | None = None) -> web.Response:
         return _PAGES.render(
             "questions.html",
-            status=400 if fault else 200,
+            status=400 if problem else 200,
             answers=self._answers,
-            fault=fault,
+            problem=problem,
             state=self._state,
-            github_is_fixed=bool(self._env.get(stored.GITHUB_URL)),
+            github_is_fixed=bool(self._env.get(credentials.GITHUB_URL)),
         )
 
-    async def _send_off(self, form: Mapping[str, str], page_url: str) -> web.Response:
-        self._answers = Answers(
-            github_url=self._env.get(stored.GITHUB_URL) or form.get("github_url", ""),
+    async def _confirm(self, form: Mapping[str, str], page_url: str) -> web.Response:
+        self._answers = SetupAnswers(
+            github_url=self._env.get(credentials.GITHUB_URL) or form.get("github_url", ""),
             public_url=form.get("public_url", ""),
             organisation=form.get("organisation", ""),
-            passing_disk="passing_disk" in form,
+            ephemeral_disk="ephemeral_disk" in form,
         )
         try:
-            self._registration = registration = understand(self._answers, self._env.get(stored.API_URL, ""))
-        except Invalid as fault:
-            return self._questions(fault)
+            self._registration = registration = parse_answers(
+                self._answers, self._env.get(credentials.API_URL, "")
+            )
+        except InvalidAnswer as problem:
+            return self._questions(problem)
         return _PAGES.render(
             "confirm.html",
             # Browsers hold redirects to this too, and GitHub may send one to a company's sign-on.
@@ -100,14 +134,14 @@ class Wizard:
             state=self._state,
         )
 
-    async def _come_back(self, code: str, state: str) -> web.Response:
-        if self._registration is None or not same(state, self._state):
+    async def _handle_callback(self, code: str, state: str) -> web.Response:
+        if self._registration is None or not same_secret(state, self._state):
             why = "This answer from GitHub is not to a registration that began here."
             return _PAGES.render("failed.html", status=400, why=why)
         async with self._exchanging:
             try:
                 self.registered = self.registered or await self._register(self._registration, code)
-            except NotExchanged as error:
+            except ExchangeFailed as error:
                 return _PAGES.render("failed.html", status=502, why=str(error))
         return self._result(self.registered)
 
@@ -115,21 +149,21 @@ class Wizard:
         app = await exchange(registration.github.api_url, code)
         variables, unsaved = app.variables(registration), None
         try:
-            stored.store(stored.credentials_file(self._env), variables)
+            credentials.store(credentials.credentials_file(self._env), variables)
         except OSError as error:
             unsaved = error.strerror or "it failed"
-        to_copy = bool(unsaved) or registration.passing_disk or not app.webhook_secret
+        to_copy = bool(unsaved) or registration.ephemeral_disk or not app.webhook_secret
         return Registered(app, variables, unsaved, to_copy)
 
     def _result(self, registered: Registered, copied: bool = False) -> web.Response:
-        path = stored.credentials_file(self._env)
+        path = credentials.credentials_file(self._env)
         if registered.to_copy and not copied:
             # GitHub gives them once, so this page stays until the operator has them.
             return _PAGES.render("variables.html", registered=registered, path=path, state=self._state)
         try:
-            self._check(stored.laid_under(self._env, registered.variables))
-            obstacle = None
+            self._check(credentials.with_defaults(self._env, registered.variables))
+            startup_error = None
         except UsageError as error:
-            obstacle = str(error)
+            startup_error = str(error)
         self.finished = True
-        return _PAGES.render("done.html", registered=registered, path=path, obstacle=obstacle)
+        return _PAGES.render("done.html", registered=registered, path=path, startup_error=startup_error)

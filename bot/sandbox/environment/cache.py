@@ -2,29 +2,32 @@
 
 import asyncio
 import fcntl
+import hashlib
+import json
 import logging
 import os
 import platform
 import re
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 from uv import find_uv_bin
 
 from bot.policy import Policy
-from bot.sandbox.bubblewrap import CHECKOUT, ENVIRONMENT, Task, as_root
-from bot.sandbox.check import Interpreter
-from bot.sandbox.checkout import Checkout
-from bot.sandbox.confine import confine
+from bot.sandbox.bubblewrap import CHECKOUT, ENVIRONMENT, SandboxTask, as_root
+from bot.sandbox.check import ProjectPython
+from bot.sandbox.checkout import Checkout, TreeFile
+from bot.sandbox.disk_cache import DiskCache
 from bot.sandbox.entry import NOBODY
 from bot.sandbox.environment import build
+from bot.sandbox.environment.build import BuildSpec
+from bot.sandbox.environment.dependencies import is_dependency_file
 from bot.sandbox.environment.installer import PYTHON
-from bot.sandbox.environment.recipe import Recipe, dependency_files, fingerprint
-from bot.sandbox.limits import Deadline, Limit, Stopped, excess
+from bot.sandbox.limits import Deadline, Limit, ReviewStopped, over_limit
+from bot.sandbox.run import run_sandboxed
 from bot.sandbox.settings import SandboxSettings
-from bot.sandbox.shelf import Shelf
 
 # Raise it when a change to the build makes the environments in operators' caches wrong.
 _LAYOUT = 1
@@ -35,79 +38,86 @@ _USER_IN_URL = re.compile(r"(?<=://)[^/@\s]+(?=@)")
 log = logging.getLogger(__name__)
 
 
-class NotBuilt(Stopped):
+class EnvironmentNotBuilt(ReviewStopped):
     """The project's environment could not be built. The rules need none."""
 
 
 async def is_built(checkout: Checkout, policy: Policy, settings: SandboxSettings) -> bool:
     name, _ = await _choose(checkout, policy, settings)
-    return (_shelf(settings).folder / name).exists()
+    return (_cache(settings).folder / name).exists()
 
 
 @asynccontextmanager
-async def built_interpreter(
+async def built_python(
     checkout: Checkout, policy: Policy, settings: SandboxSettings
-) -> AsyncIterator[Interpreter]:
+) -> AsyncIterator[ProjectPython]:
     """The environment is not evicted before the block ends."""
-    name, recipe = await _choose(checkout, policy, settings)
-    shelf = _shelf(settings)
-    async with shelf.hold(name, share=True) as slot:
-        if not slot.folder.exists():
-            log.info("building an environment from %s", recipe.commit[:7])
-            await _build(recipe, checkout, await slot.new_draft(), settings)
-            await slot.publish()
+    name, spec = await _choose(checkout, policy, settings)
+    cache = _cache(settings)
+    async with cache.hold(name, share=True) as entry:
+        if not entry.folder.exists():
+            log.info("building an environment from %s", spec.commit[:7])
+            await _build(spec, checkout, await entry.new_draft(), settings)
+            await entry.publish()
             log.info("the environment is built")
         # Linux swaps one kind of lock for the other in one step.
-        fcntl.flock(slot.lock, fcntl.LOCK_SH)
-        await shelf.trim()
-        yield Interpreter(PYTHON, mounts={ENVIRONMENT: slot.folder})
+        fcntl.flock(entry.lock, fcntl.LOCK_SH)
+        await cache.trim()
+        yield ProjectPython(PYTHON, mounts={ENVIRONMENT: entry.folder})
 
 
-def _shelf(settings: SandboxSettings) -> Shelf:
-    return Shelf(settings.cache / "environments", settings.limits[Limit.CACHED_ENVIRONMENTS])
+def _cache(settings: SandboxSettings) -> DiskCache:
+    return DiskCache(settings.cache / "environments", settings.limits[Limit.CACHED_ENVIRONMENTS])
 
 
-async def _choose(checkout: Checkout, policy: Policy, settings: SandboxSettings) -> tuple[str, Recipe]:
+async def _choose(checkout: Checkout, policy: Policy, settings: SandboxSettings) -> tuple[str, BuildSpec]:
     """A build runs the code of its commit, any file of it. So only the base branch's is shared."""
 
-    async def needs(commit: str) -> list[tuple[str, str]]:
-        return await asyncio.to_thread(dependency_files, await checkout.files(commit), policy.setup)
+    async def dependencies(commit: str) -> list[tuple[str, str]]:
+        return await asyncio.to_thread(_dependency_files, await checkout.files(commit), policy.setup)
 
     source = checkout.source
-    files = await needs(source.head)
-    if checkout.fork_point and files == await needs(checkout.fork_point):
+    files = await dependencies(source.head)
+    if checkout.fork_point and files == await dependencies(checkout.fork_point):
         commit, owner = checkout.fork_point, ("base", source.base_branch)
     else:
         commit, owner = source.head, ("change", source.ref)
     host = (_LAYOUT, os.path.realpath(sys.executable), sys.version, platform.machine(), platform.libc_ver())
     given = (policy.setup, policy.gpu_packages, dict(settings.index_variables))
-    name = fingerprint(source.repository_id, owner, files, given, host)
-    return name, Recipe(commit=commit, setup=policy.setup, gpu_packages=policy.gpu_packages)
+    facts = json.dumps([source.repository_id, owner, files, given, host], sort_keys=True)
+    name = hashlib.sha256(facts.encode()).hexdigest()
+    return name, BuildSpec(commit=commit, setup=policy.setup, gpu_packages=policy.gpu_packages)
 
 
-async def _build(recipe: Recipe, checkout: Checkout, folder: Path, settings: SandboxSettings) -> None:
+def _dependency_files(files: Iterable[TreeFile], setup: str | None) -> list[tuple[str, str]]:
+    """Their paths and blob ids. A file that the setup command names counts as well."""
+    named = {word.removeprefix("./") for word in re.findall(r"[\w./+@-]+", setup or "")}
+    return [(file.path, file.blob) for file in files if file.path in named or is_dependency_file(file.path)]
+
+
+async def _build(spec: BuildSpec, checkout: Checkout, folder: Path, settings: SandboxSettings) -> None:
     if as_root():
         os.chown(folder, NOBODY, NOBODY)
     seconds = settings.limits[Limit.BUILD_TIME]
     uv = Path(find_uv_bin())
-    task = Task(
+    task = SandboxTask(
         name=_NAME,
         function=f"{build.__name__}:main",
-        arguments=[str(uv), recipe.model_dump_json()],
-        deadline=Deadline(seconds, excess(Limit.BUILD_TIME, seconds)),
+        arguments=[str(uv), spec.model_dump_json()],
+        deadline=Deadline(seconds, over_limit(Limit.BUILD_TIME, seconds)),
         variables={"LANG": "C.UTF-8", **settings.network_variables, **settings.index_variables},
-        shown=[uv, *_certificates(settings)],
+        visible=[uv, *_certificates(settings)],
         # Only the history: the files of the pull request are nothing to a build of the base branch.
         mounts={CHECKOUT / ".git": checkout.git.store},
-        building=folder,
+        build_folder=folder,
     )
     try:
-        done = await confine(task, settings)
-    except Stopped as error:
-        raise NotBuilt(str(error)) from None
+        done = await run_sandboxed(task, settings)
+    except ReviewStopped as error:
+        raise EnvironmentNotBuilt(str(error)) from None
     if done.status:
-        said = "\n".join(_redacted(done.complaint, settings).splitlines()[-_SHOWN_LINES:])
-        raise NotBuilt(f"{_NAME} from {recipe.commit[:7]} failed: {said or f'status {done.status}'}")
+        said = "\n".join(_redacted(done.stderr, settings).splitlines()[-_SHOWN_LINES:])
+        raise EnvironmentNotBuilt(f"{_NAME} from {spec.commit[:7]} failed: {said or f'status {done.status}'}")
 
 
 def _certificates(settings: SandboxSettings) -> list[Path]:

@@ -1,7 +1,12 @@
 """Which packages are of use only with a GPU."""
 
 import re
+import tomllib
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from bot.model import Frozen
+from bot.sandbox.environment.installer import BuildFailed
 
 # These have CPU builds of the same version.
 TORCH = ("torch", "torchvision", "torchaudio")
@@ -9,9 +14,10 @@ _VENDORS = r"nvidia-(?!ml-py).+|cuda-.+|jax-(cuda|rocm).+|libtpu(-nightly)?|(pyt
 # The config names modules. Their distributions add a flavour: cupy-cuda12x, flashinfer-python.
 _FLAVOUR = r"(-(cu\d|cuda|cubin|rocm|python|torch|jax).*)?"
 _PINNED_GPU_BUILD = re.compile(r"(== *[\d.]+)\+(cu|rocm|xpu)[\w.]*")
+_BEFORE_PACKAGE = re.compile(r"^(?=\[\[packages\]\])", re.MULTILINE)
 
 
-def needs_gpu(name: str, gpu_packages: Sequence[str]) -> bool:
+def is_gpu_only(name: str, gpu_packages: Sequence[str]) -> bool:
     listed = (f"{_normal(module)}{_FLAVOUR}" for module in gpu_packages)
     return bool(re.fullmatch("|".join([_VENDORS, *listed]), _normal(name)))
 
@@ -19,7 +25,7 @@ def needs_gpu(name: str, gpu_packages: Sequence[str]) -> bool:
 def named_in(texts: Iterable[str], gpu_packages: Sequence[str]) -> list[str]:
     """For uv, which leaves packages out by exact name. Some would need CUDA just to state their needs."""
     words = {word for text in texts for word in re.findall(r"[A-Za-z][\w.-]*[A-Za-z0-9]", text, re.ASCII)}
-    names = {_normal(word) for word in (*words, *gpu_packages) if needs_gpu(word, gpu_packages)}
+    names = {_normal(word) for word in (*words, *gpu_packages) if is_gpu_only(word, gpu_packages)}
     return sorted({name.strip("-") for name in names} - {""})
 
 
@@ -30,3 +36,50 @@ def without_gpu_builds(requirements: str) -> str:
 
 def _normal(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
+
+
+class _LockedDirectory(Frozen):
+    path: str
+
+
+class LockedPackage(Frozen):
+    name: str
+    version: str = ""
+    marker: str = ""
+    directory: _LockedDirectory | None = None
+
+    @property
+    def requirement(self) -> str:
+        """For any build of this version."""
+        pin = f"=={self.version.partition('+')[0]}" if self.version else ""
+        return f"{self.name}{pin}{f' ; {self.marker}' if self.marker else ''}"
+
+
+@dataclass(frozen=True)
+class SplitLock:
+    # The lock with only what is installed as it stands, hashes and all. None if that is nothing.
+    lock: str | None
+    # To be found again as CPU builds.
+    torch: list[LockedPackage]
+    # The repository's own.
+    local: list[LockedPackage]
+
+
+def packages(lock: str) -> list[LockedPackage]:
+    return [LockedPackage.model_validate(table) for table in tomllib.loads(lock).get("packages", ())]
+
+
+def split_lock(lock: str, gpu_packages: Sequence[str]) -> SplitLock:
+    head, *texts = _BEFORE_PACKAGE.split(lock)
+    listed = packages(lock)
+    if len(listed) != len(texts):
+        raise BuildFailed("pylock.toml must give each package a `[[packages]]` table")
+    kept, torch, local = [], [], []
+    for package, text in zip(listed, texts, strict=True):
+        if package.directory:
+            local.append(package)
+        elif package.name in TORCH and "+cpu" not in package.version:
+            torch.append(package)
+        elif not is_gpu_only(package.name, gpu_packages):
+            kept.append(text)
+    return SplitLock(head + "".join(kept) if kept else None, torch, local)

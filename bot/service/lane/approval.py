@@ -3,25 +3,22 @@
 import asyncio
 
 from bot.github.client import Client
-from bot.github.contents import changed_paths, read_policy
-from bot.github.events import Cause, Event
-from bot.github.lanes import Lane
-from bot.github.posts import GpuOffer, Outcome
-from bot.github.pulls import Pull, can_write, read_pull
+from bot.github.events import Cause, Lane, PullEvent
+from bot.github.posts import GpuOffer, ReviewResult
+from bot.github.repository import Pull, can_write, changed_paths, read_policy, read_pull
 from bot.model import Verdict
 from bot.policy import CONFIG_PATH, ConfigError, Policy
 from bot.render.markdown import code
-from bot.service.job import Job, Move, Plan, Stage, could_not_check
+from bot.service.job import Job, ReviewPlan, Stage, Transition, WorkflowRequest, could_not_check
 from bot.service.lane.pools import gpus_needed, smallest_fit
-from bot.service.lane.request import Request
 from bot.service.queue import Queue
 
 
-async def triage_gpu(job: Job, client: Client, queue: Queue) -> Move:
+async def triage_gpu(job: Job, client: Client, queue: Queue) -> Transition:
     event, pull = job.event, await read_pull(client, job.pull)
     earlier = await asyncio.to_thread(queue.latest, job, Lane.GPU)
     revoke = earlier.withdrawn_by(pull) if earlier else None
-    nothing = Move(job=job.at(Stage.DONE), revoke=revoke)
+    nothing = Transition(job=job.at(Stage.DONE), revoke=revoke)
     if event.cause is Cause.CANCEL:
         return await _cancel(job, client, queue) or nothing
     policy, config_error = await _policy(client, pull)
@@ -31,7 +28,7 @@ async def triage_gpu(job: Job, client: Client, queue: Queue) -> Move:
         if not ours or added != pull.has_label(event.label):
             return nothing
         if not added:
-            return Move(job=job.at(Stage.DONE), revoke="the label was removed")
+            return Transition(job=job.at(Stage.DONE), revoke="the label was removed")
     if earlier and earlier.outdated_by(pull):
         earlier = None
     if earlier and earlier.is_pending and not revoke:
@@ -42,14 +39,14 @@ async def triage_gpu(job: Job, client: Client, queue: Queue) -> Move:
         # A newer check would hide the result that the commit has.
         if earlier and earlier.outcome and earlier.outcome.report.verdict is not Verdict.COULD_NOT_CHECK:
             return nothing
-        refusal = Outcome(report=could_not_check(why, pull.head), refusal=why, offer=GpuOffer.of(policy))
-        return Move(job=job.at(Stage.PUBLISH, head=pull.head, outcome=refusal), revoke=revoke)
+        refusal = ReviewResult(report=could_not_check(why, pull.head), refusal=why, offer=GpuOffer.of(policy))
+        return Transition(job=job.at(Stage.PUBLISH, head=pull.head, outcome=refusal), revoke=revoke)
     # Only a suite that needs more GPUs than the sweep makes the changed files matter.
     decisive = gpus_needed(policy, None) > gpus_needed(policy, ())
     changed = await changed_paths(client, job.pull) if decisive else ()
-    plan = Plan(head=pull.head, base_branch=pull.base_branch)
+    plan = ReviewPlan(head=pull.head, base_branch=pull.base_branch)
     request = gpu_request(event, pull, policy, gpus_needed(policy, changed))
-    return Move(job=job.at(Stage.ANNOUNCE, plan=plan, request=request), revoke=revoke)
+    return Transition(job=job.at(Stage.ANNOUNCE, plan=plan, request=request), revoke=revoke)
 
 
 async def why_not_for_gpus(client: Client, pull: Pull) -> str | None:
@@ -57,7 +54,7 @@ async def why_not_for_gpus(client: Client, pull: Pull) -> str | None:
     return "the pull request is a draft" if pull.draft else why_unready(*await _policy(client, pull))
 
 
-def why_refused(event: Event, pull: Pull, writer: bool, approved_before: bool) -> str | None:
+def why_refused(event: PullEvent, pull: Pull, writer: bool, approved_before: bool) -> str | None:
     """Markdown that follows "because"."""
     if not writer:
         return f"{code(event.sender or 'ghost')} has no write access to this repository"
@@ -80,9 +77,9 @@ def why_unready(policy: Policy, config_error: str | None) -> str | None:
     return None
 
 
-def gpu_request(event: Event, pull: Pull, policy: Policy, gpus: int) -> Request:
+def gpu_request(event: PullEvent, pull: Pull, policy: Policy, gpus: int) -> WorkflowRequest:
     pool = smallest_fit(policy.gpu.pools, gpus)
-    return Request(
+    return WorkflowRequest(
         workflow=policy.gpu.workflow,
         ref=pull.default_branch,
         base=pull.base,
@@ -103,10 +100,12 @@ async def _policy(client: Client, pull: Pull) -> tuple[Policy, str | None]:
         return Policy(), str(error)
 
 
-async def _cancel(job: Job, client: Client, queue: Queue) -> Move | None:
+async def _cancel(job: Job, client: Client, queue: Queue) -> Transition | None:
     sender = job.event.sender
     if not sender or not await can_write(client, sender):
         return None
     review = await asyncio.to_thread(queue.latest, job, Lane.CPU)
     why = "someone with write access asked for it"
-    return Move(job=job.at(Stage.DONE), revoke=why, supersede=why if review and review.is_pending else None)
+    return Transition(
+        job=job.at(Stage.DONE), revoke=why, supersede=why if review and review.is_pending else None
+    )

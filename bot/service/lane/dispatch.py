@@ -7,40 +7,40 @@ from http import HTTPStatus
 
 from bot.actions import pinned_version
 from bot.github.checks import show_progress
-from bot.github.client import Client, RateLimited, Refused
-from bot.github.lanes import Lane
-from bot.github.progress import queued
+from bot.github.client import Client
+from bot.github.events import Lane
+from bot.github.posts import queued_progress
 from bot.github.runs import dispatch_workflow
+from bot.github.transport import RateLimited, Refused
 from bot.model import Report, UsageError
 from bot.policy import WORKFLOWS
-from bot.service.currency import withdrawal
-from bot.service.job import Job, Move, Setback, Stage
-from bot.service.lane.pools import band
-from bot.service.lane.request import Flight
+from bot.service.job import DispatchedRun, Job, RetryableError, Stage, Transition
+from bot.service.lane.pools import position_range
 from bot.service.queue import Queue
 from bot.service.settings import WorkerSettings
+from bot.service.staleness import withdrawal
 
 MAX_INPUT_BYTES = 65_535
 # The scheduler wakes a waiting job when there is news.
 _UNTIL_WOKEN = 86_400
 
 
-async def wait_in_queue(job: Job, client: Client) -> Move:
+async def wait_in_queue(job: Job, client: Client) -> Transition:
     assert job.request and job.request.pool and job.check_id
     if job.slot is not None:
-        return Move(job=job.at(Stage.DISPATCH))
+        return Transition(job=job.at(Stage.DISPATCH))
     if job.position:
-        progress = queued(band(job.position), job.request.pool, job.event.sender)
+        progress = queued_progress(position_range(job.position), job.request.pool, job.event.sender)
         await show_progress(client, job.check_id, progress)
-    return Move(job=job, wait=_UNTIL_WOKEN)
+    return Transition(job=job, wait=_UNTIL_WOKEN)
 
 
-async def dispatch(job: Job, client: Client, queue: Queue, settings: WorkerSettings) -> Move:
+async def dispatch(job: Job, client: Client, queue: Queue, settings: WorkerSettings) -> Transition:
     assert job.request
     request = job.request
-    if job.flight:
+    if job.dispatched:
         # An earlier try may have got through. If it did not, that is reported; it is never sent again.
-        return Move(job=job.at(Stage.FOLLOW))
+        return Transition(job=job.at(Stage.FOLLOW))
     if withdrawn := await withdrawal(job, client):
         return withdrawn
     on_cpu = await asyncio.to_thread(queue.latest_result, job, Lane.CPU) if job.lane is Lane.GPU else None
@@ -52,27 +52,27 @@ async def dispatch(job: Job, client: Client, queue: Queue, settings: WorkerSetti
     inputs = workflow_inputs(job, version, same_commit.report if same_commit else None)
     if _size(inputs) > MAX_INPUT_BYTES:
         return job.failure("the config is too large to be sent to a workflow. Shorten it")
-    flight = Flight(sent_at=queue.clock())
+    dispatched = DispatchedRun(sent_at=queue.clock())
 
     async def write_ahead() -> None:
-        if not await asyncio.to_thread(queue.record_flight, job, flight):
-            raise Setback("the job was withdrawn just before its dispatch")
+        if not await asyncio.to_thread(queue.record_dispatch, job, dispatched):
+            raise RetryableError("the job was withdrawn just before its dispatch")
 
     try:
         await dispatch_workflow(client, request.workflow, request.ref, inputs, write_ahead)
     except (Refused, RateLimited) as error:
         # GitHub said no, so there is no run.
-        await asyncio.to_thread(queue.record_flight, job, None)
+        await asyncio.to_thread(queue.record_dispatch, job, None)
         if isinstance(error, Refused) and (why := why_not_dispatched(error, request.workflow)):
             return job.failure(why)
         raise
-    return Move(job=job.at(Stage.FOLLOW, flight=flight))
+    return Transition(job=job.at(Stage.FOLLOW, dispatched=dispatched))
 
 
 def workflow_inputs(job: Job, version: str, on_cpu: Report | None) -> dict[str, str]:
     assert job.request
     inputs = {
-        "job": job.ticket,
+        "job": job.run_tag,
         "lane": job.lane.value,
         "head": job.head,
         "base": job.request.base,

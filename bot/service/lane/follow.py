@@ -3,71 +3,70 @@
 from bot.github.artifacts import ARTIFACT, BadArtifact, fetch_report
 from bot.github.checks import show_progress
 from bot.github.client import Client
-from bot.github.progress import dispatched
+from bot.github.posts import run_progress
 from bot.github.runs import WorkflowRun, cancel_run, failed_step, find_run, read_run
 from bot.model import Platform, Report, Unchecked, Verdict, listed
 from bot.policy import Pool
-from bot.service.currency import withdrawal
-from bot.service.job import Job, Move, Stage
-from bot.service.lane.request import Request
+from bot.service.job import Job, Stage, Transition, WorkflowRequest
 from bot.service.settings import Timing
+from bot.service.staleness import withdrawal
 
 
-async def follow(job: Job, client: Client, timing: Timing, now: float) -> Move:
-    assert job.request and job.flight and job.check_id
-    request, flight = job.request, job.flight
+async def follow(job: Job, client: Client, timing: Timing, now: float) -> Transition:
+    assert job.request and job.dispatched and job.check_id
+    request, dispatched = job.request, job.dispatched
     run = await _look_up(job, client)
     if run is None and job.run_id:
-        return job.landed().failure("someone deleted the workflow run. Press Re-run")
-    if run is None and now > flight.sent_at + timing.run_appears:
-        return job.landed().failure(
+        return job.with_run_ended().failure("someone deleted the workflow run. Press Re-run")
+    if run is None and now > dispatched.sent_at + timing.run_appears:
+        return job.with_run_ended().failure(
             "GitHub shows no run for the dispatch, which is never sent twice. Press Re-run; if this "
             "happens again, check that the workflow's `run-name` holds its `job` input"
         )
     if run is None:
-        return Move(job=job, wait=_soon(now - flight.sent_at, timing))
-    started = run.is_running and flight.started_at is None
+        return Transition(job=job, wait=_soon(now - dispatched.sent_at, timing))
+    started = run.is_running and dispatched.started_at is None
     news = started or job.run_id is None
-    flight = flight.model_copy(update={"started_at": now}) if started else flight
-    job = job.at(Stage.FOLLOW, run_id=run.id, flight=flight)
+    dispatched = dispatched.model_copy(update={"started_at": now}) if started else dispatched
+    job = job.at(Stage.FOLLOW, run_id=run.id, dispatched=dispatched)
     if run.has_ended:
-        return await _collect(job.landed(), client, run)
+        return await _collect(job.with_run_ended(), client, run)
     if withdrawn := await withdrawal(job, client):
         return withdrawn
-    if flight.started_at is None:
-        deadline, why = flight.sent_at + request.runner_wait, _no_runner(request)
+    if dispatched.started_at is None:
+        deadline, why = dispatched.sent_at + request.runner_wait, _no_runner(request)
     else:
-        deadline, why = flight.started_at + request.timeout + timing.overrun, _too_long(request)
+        deadline, why = dispatched.started_at + request.timeout + timing.overrun, _too_long(request)
     if now >= deadline:
         return job.failure(why)
     if news:
         assert job.check_id
-        progress = dispatched(run.is_running, request.runs_on, client.run_url(run.id))
+        progress = run_progress(run.is_running, request.runs_on, client.run_url(run.id))
         await show_progress(client, job.check_id, progress)
-    return Move(job=job, wait=min(timing.run_poll, deadline - now))
+    return Transition(job=job, wait=min(timing.run_poll, deadline - now))
 
 
-async def recall(job: Job, client: Client, timing: Timing, now: float) -> Move:
+async def cancel_abandoned_run(job: Job, client: Client, timing: Timing, now: float) -> Transition:
     """Ends a run that nobody waits for. The job keeps its slot meanwhile, as the GPUs are still busy."""
-    assert job.flight
-    flight, run = job.flight, await _look_up(job, client)
-    if run is None and not job.run_id and now <= flight.sent_at + timing.run_appears:
-        return Move(job=job, wait=_soon(now - flight.sent_at, timing))
+    assert job.dispatched
+    dispatched, run = job.dispatched, await _look_up(job, client)
+    if run is None and not job.run_id and now <= dispatched.sent_at + timing.run_appears:
+        return Transition(job=job, wait=_soon(now - dispatched.sent_at, timing))
     if run is None or run.has_ended:
-        return Move(job=job.landed().at(Stage.DONE))
-    cancelled_at = flight.cancelled_at or now
-    if flight.cancelled_at is None:
+        return Transition(job=job.with_run_ended().at(Stage.DONE))
+    cancelled_at = dispatched.cancelled_at or now
+    if dispatched.cancelled_at is None:
         await cancel_run(client, run.id, force=False)
     elif now >= cancelled_at + timing.cancel_wait:
         await cancel_run(client, run.id, force=True)
-        return Move(job=job.landed().at(Stage.DONE))
-    flight = flight.model_copy(update={"cancelled_at": cancelled_at})
-    return Move(
-        job=job.at(Stage.RECALL, run_id=run.id, flight=flight), wait=_soon(now - cancelled_at, timing)
+        return Transition(job=job.with_run_ended().at(Stage.DONE))
+    dispatched = dispatched.model_copy(update={"cancelled_at": cancelled_at})
+    return Transition(
+        job=job.at(Stage.RECALL, run_id=run.id, dispatched=dispatched), wait=_soon(now - cancelled_at, timing)
     )
 
 
-def held_to_pool(report: Report, pool: Pool) -> Report:
+def checked_against_pool(report: Report, pool: Pool) -> Report:
     """A run on other hardware than the pool's does not vouch for the pool's."""
     if report.verdict is Verdict.COULD_NOT_CHECK or report.platform in (pool.platform, Platform.SIMULATED):
         return report
@@ -79,7 +78,7 @@ def held_to_pool(report: Report, pool: Pool) -> Report:
     return report.model_copy(update={"verdict": verdict, "unchecked": (*report.unchecked, gap)})
 
 
-def why_no_report(conclusion: str | None, step: str | None, request: Request) -> str:
+def why_no_report(conclusion: str | None, step: str | None, request: WorkflowRequest) -> str:
     if step:
         return f"the workflow's step \"{step}\" failed and left no report. See the run's log"
     match conclusion:
@@ -106,13 +105,13 @@ def _soon(waited: float, timing: Timing) -> float:
 
 
 async def _look_up(job: Job, client: Client) -> WorkflowRun | None:
-    assert job.request and job.flight
+    assert job.request and job.dispatched
     if job.run_id:
         return await read_run(client, job.run_id)
-    return await find_run(client, job.request.workflow, job.ticket, job.flight.sent_at)
+    return await find_run(client, job.request.workflow, job.run_tag, job.dispatched.sent_at)
 
 
-async def _collect(job: Job, client: Client, run: WorkflowRun) -> Move:
+async def _collect(job: Job, client: Client, run: WorkflowRun) -> Transition:
     """The run's conclusion only explains a missing report: a review with findings fails its run too."""
     assert job.request
     try:
@@ -120,19 +119,19 @@ async def _collect(job: Job, client: Client, run: WorkflowRun) -> Move:
         if report is None:
             step = await failed_step(client, run.id) if run.conclusion == "failure" else None
             return job.failure(why_no_report(run.conclusion, step, job.request))
-        return job.result(held_to_pool(report, job.request.pool) if job.request.pool else report)
+        return job.result(checked_against_pool(report, job.request.pool) if job.request.pool else report)
     except BadArtifact as error:
         return job.failure(str(error))
 
 
-def _no_runner(request: Request) -> str:
+def _no_runner(request: WorkflowRequest) -> str:
     return (
         f"no runner with the labels {listed(request.runs_on)} took the job in {request.runner_wait:g} s. "
         "Bring one online, or mend `runs_on`, or raise `gpu.runner_wait`; then press Re-run"
     )
 
 
-def _too_long(request: Request) -> str:
+def _too_long(request: WorkflowRequest) -> str:
     limit = "the pool's `timeout`" if request.pool else "`budget`"
     return (
         f"the run was stopped at its timeout of {request.timeout:g} s. If the run's log shows that the "

@@ -10,7 +10,7 @@ EXACT_POSITIONS = 3
 
 
 @dataclass(frozen=True)
-class Entrant:
+class PoolJob:
     """A job in a pool. Ids rise with the time of approval."""
 
     id: int
@@ -38,22 +38,22 @@ def pool_key(installation: int, pool: Pool) -> str:
     return f"{installation}:{','.join(sorted({label.lower() for label in pool.runs_on}))}"
 
 
-def fair_order(entrants: Collection[Entrant], last_served: Mapping[int, float]) -> list[Entrant]:
+def fair_order(pool_jobs: Collection[PoolJob], last_served: Mapping[int, float]) -> list[PoolJob]:
     """The waiting jobs. Repositories take turns, and within one the oldest approval is first."""
-    ahead = Counter(job.repository_id for job in entrants if job.slot is not None)
+    ahead = Counter(job.repository_id for job in pool_jobs if job.slot is not None)
     turns = {}
-    for job in sorted((job for job in entrants if job.slot is None), key=lambda job: job.id):
+    for job in sorted((job for job in pool_jobs if job.slot is None), key=lambda job: job.id):
         turns[job] = (ahead[job.repository_id], last_served.get(job.repository_id, 0), job.id)
         ahead[job.repository_id] += 1
     return sorted(turns, key=turns.__getitem__)
 
 
-def free_slot(job: Entrant, entrants: Collection[Entrant]) -> int | None:
-    taken = {other.slot for other in entrants if other.slot is not None}
+def free_slot(job: PoolJob, pool_jobs: Collection[PoolJob]) -> int | None:
+    taken = {other.slot for other in pool_jobs if other.slot is not None}
     return min(set(range(job.capacity)) - taken) if len(taken) < job.capacity else None
 
 
-def band(position: int) -> range:
+def position_range(position: int) -> range:
     """The positions that read the same on a check: 1 to 3 each alone, then 4 to 6, 7 to 12 and so on.
 
     A move of the queue thus rewrites a handful of checks, however long it is.

@@ -17,17 +17,17 @@ FORMAT = "RANKSWEEP_LOG_FORMAT"
 MAX_FIELD_CHARS = 8000
 
 Fields = Mapping[str, str | int | float]
-_subject: ContextVar[Fields] = ContextVar("subject")
+_fields: ContextVar[Fields] = ContextVar("subject")
 
 
 @contextmanager
-def about(**fields: str | int | float) -> Iterator[None]:
+def log_fields(**fields: str | int | float) -> Iterator[None]:
     """Adds fields to what is logged in the block, and by the tasks and threads that it starts."""
-    before = _subject.set({**_subject.get({}), **fields})
+    before = _fields.set({**_fields.get({}), **fields})
     try:
         yield
     finally:
-        _subject.reset(before)
+        _fields.reset(before)
 
 
 class JsonLines(logging.Formatter):
@@ -36,7 +36,7 @@ class JsonLines(logging.Formatter):
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "message": record.getMessage(),
-            **_subject.get({}),
+            **_fields.get({}),
         }
         if record.exc_info:
             fields["traceback"] = self.formatException(record.exc_info)

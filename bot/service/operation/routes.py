@@ -8,11 +8,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
 
-from bot.service.operation.access import Access
-from bot.service.operation.logs import about
-from bot.service.operation.metrics import Figures
-from bot.service.operation.status import StatusPage
-from bot.service.operation.vitals import Monitor
+from bot.service.operation.logs import log_fields
+from bot.service.operation.metrics import StatsCollector, StatsReader
+from bot.service.operation.status_page import PageAuth, StatusPage
 from bot.service.queue import Queue
 from bot.service.settings import WebSettings
 from bot.service.webhook import WEBHOOK_PATH
@@ -26,28 +24,26 @@ log = logging.getLogger(__name__)
 
 
 def add_operation(app: web.Application, queue: Queue, settings: WebSettings) -> None:
-    monitor, own = Monitor(queue), CollectorRegistry()
+    reader, own = StatsReader(queue), CollectorRegistry()
     ProcessCollector(registry=own)
 
     async def health(_: web.Request) -> web.Response:
         """Only the database decides the status: restarting this process would mend no worker."""
-        if (vitals := await monitor.vitals()) is None:
+        if (stats := await reader.stats()) is None:
             return web.json_response({"database": "down"}, status=HTTPStatus.SERVICE_UNAVAILABLE)
-        return web.json_response(
-            {"database": "ok", "workers": len(vitals.workers), "sandbox": vitals.sandbox}
-        )
+        return web.json_response({"database": "ok", "workers": len(stats.workers), "sandbox": stats.sandbox})
 
     async def metrics(_: web.Request) -> web.Response:
-        text = generate_latest(Figures(await monitor.vitals())) + generate_latest(own)
+        text = generate_latest(StatsCollector(await reader.stats())) + generate_latest(own)
         return web.Response(body=text, headers={"Content-Type": _PROMETHEUS_TEXT})
 
-    app.middlewares.append(_accountant(own, queue))
+    app.middlewares.append(_delivery_metrics(own, queue))
     app.add_routes([web.get(HEALTH_PATH, health), web.get("/metrics", metrics)])
     if settings.page_token:
-        app.add_routes(StatusPage(queue, monitor, Access(settings.page_token), settings.github_url).routes())
+        app.add_routes(StatusPage(queue, reader, PageAuth(settings.page_token), settings.github_url).routes())
 
 
-def _accountant(registry: CollectorRegistry, queue: Queue) -> Middleware:
+def _delivery_metrics(registry: CollectorRegistry, queue: Queue) -> Middleware:
     deliveries = Counter("ranksweep_deliveries", "Answers to webhooks", ["status"], registry=registry)
     durations = Histogram(
         "ranksweep_delivery_seconds", "To answer a webhook", buckets=_ANSWER_BOUNDS, registry=registry
@@ -61,7 +57,7 @@ def _accountant(registry: CollectorRegistry, queue: Queue) -> Middleware:
             return await handler(request)
         start, status = time.monotonic(), 500
         delivery, event = (request.headers.get(f"X-GitHub-{name}", "") for name in ("Delivery", "Event"))
-        with about(delivery=delivery[:100], event=event[:100]):
+        with log_fields(delivery=delivery[:100], event=event[:100]):
             try:
                 response = await handler(request)
                 status = response.status
@@ -73,7 +69,7 @@ def _accountant(registry: CollectorRegistry, queue: Queue) -> Middleware:
                 deliveries.labels(status).inc()
                 durations.observe(time.monotonic() - start)
                 usual = logging.DEBUG if queue.is_flooded else logging.INFO
-                with about(status=status):
+                with log_fields(status=status):
                     log.log(usual if status < 400 else logging.WARNING, "delivery answered")
 
     return account

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from bot.github.suggestions.identity import Identity
-from bot.github.suggestions.plan import MAX_EVER, MAX_OPEN, Posted, plan
+from bot.github.suggestions.finding_key import FindingKey
+from bot.github.suggestions.plan import MAX_EVER, MAX_OPEN, PostedSuggestion, plan
 from bot.model import Fix, Level, Unchecked
 from tests.github.suggestions.fixes import PATH, TEST, diff, finding, report
 
@@ -18,7 +18,7 @@ def steps(report, posted=(), text=TEXT):
 
 def after(*findings):
     offers = enumerate(steps(report(*findings)).new)
-    return [Posted(n, f"N{n}", o.body, Identity.read(o.body), o.path, o.lines) for n, o in offers]
+    return [PostedSuggestion(n, f"N{n}", o.body, FindingKey.read(o.body), o.path, o.lines) for n, o in offers]
 
 
 def test_what_a_suggestion_says(snapshot):
@@ -38,7 +38,7 @@ def test_the_reports_text_stays_text():
 
     (posted,) = after(FIRST.model_copy(update={"fix": fix, "message": evil, "tests": ("t::a[-->]",)}))
 
-    assert posted.identity.tests == ("t::a[-->]",)
+    assert posted.key.tests == ("t::a[-->]",)
     assert posted.body.split("\n")[0].count("-->") == 1
     assert [line for line in posted.body.split("\n") if line.startswith("```")] == ["```suggestion", "```"]
 
@@ -57,7 +57,7 @@ def test_suggestions_are_capped_errors_first_and_a_rerun_adds_none():
 
     assert (len(posted), posted[0].lines) == (MAX_OPEN, range(1, 2))
     assert steps(report(*many), posted).new == ()
-    settled = replace(posted[1], identity=posted[1].identity.model_copy(update={"resolved": True}))
+    settled = replace(posted[1], key=posted[1].key.model_copy(update={"resolved": True}))
     assert steps(report(FIRST), [replace(settled, id=n) for n in range(MAX_EVER)]).new == ()
 
 
@@ -99,7 +99,7 @@ def test_a_suggestion_follows_its_fix_and_stands_when_none_was_looked_for():
 def test_a_finding_that_comes_back_takes_up_its_old_comment():
     (posted,) = after(FIRST)
     ((_, text),) = steps(report(), [posted]).resolved
-    settled = replace(posted, body=text, identity=Identity.read(text))
+    settled = replace(posted, body=text, key=FindingKey.read(text))
 
     assert steps(report(), [settled]).resolved == ()
     again = steps(report(FIRST), [settled])

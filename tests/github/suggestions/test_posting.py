@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from bot.github.client import Refused, Unavailable
-from bot.github.pulls import read_pull
+from bot.github.repository import read_pull
 from bot.github.suggestions.posting import suggest
+from bot.github.transport import GitHubUnavailable, Refused
 from bot.model import Fix
 from tests.github.suggestions.fixes import PATH, diff, finding, report
 
@@ -52,7 +52,7 @@ async def test_posted_once_through_a_lost_reply_a_rerun_and_a_push_and_then_reso
     github, publish, pull, repo
 ):
     github.spoil("create_review", applied=True)
-    with pytest.raises(Unavailable):
+    with pytest.raises(GitHubUnavailable):
         await publish(FOUND)
     await publish(FOUND)
     moved = "import os\n" + TEXT

@@ -2,7 +2,7 @@
 
 import itertools
 
-from bot.github.comment import MARKER
+from bot.github.comments import MARKER
 from bot.model import Report
 from tests.conftest import Repo
 from tests.projects import LOSSY

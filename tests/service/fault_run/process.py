@@ -6,8 +6,7 @@ import logging
 from bot.service.database import open_database
 from bot.service.queue import Queue
 from bot.service.run import run_service
-from bot.service.settings import database_url, web_settings, worker_settings
-from bot.service.timing import Timing
+from bot.service.settings import Timing, database_url, web_settings, worker_settings
 
 TIMING = Timing(
     poll=0.1, lease=3, heartbeat=0.3, first_retry=0.1, longest_retry=1, write_gap=0, api_timeout=2, catch_up=3

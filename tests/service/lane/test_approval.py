@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from bot.github.events import Cause, Delivery, Event, Repository
+from bot.github.events import Cause, Delivery, PullEvent, Repository
 from bot.policy import parse_policy
 from tests.service.lane.site import POOL, finish, wait_for_title
 from tests.service.projects import CONFIG
@@ -172,8 +172,8 @@ def test_approving_and_cancelling_need_no_label_and_only_a_writer_cancels(servic
     repository = Repository(id=site.hosted.id, name=site.hosted.name, installation=INSTALLATION)
 
     def ask(name, cause, sender):
-        event = Event(cause=cause, repository=repository, head=pull.head, sender=sender)
-        service.queue.add(name, Delivery(event=event, pulls={pull.number}))
+        event = PullEvent(cause=cause, repository=repository, head=pull.head, sender=sender)
+        service.queue.add((name, Delivery(event=event, pulls={pull.number})))
         wait_until(lambda: all(job.stage != "triage" for job in service.jobs), "triage")
 
     ask("first", Cause.GPU, "maintainer")

@@ -1,7 +1,7 @@
 import pytest
 
 from bot.policy import Pool
-from bot.service.lane.pools import Entrant, band, fair_order, free_slot, pool_key, smallest_fit
+from bot.service.lane.pools import PoolJob, fair_order, free_slot, pool_key, position_range, smallest_fit
 
 
 def pool(name, gpus, runs_on="gpu"):
@@ -25,25 +25,30 @@ def test_runners_are_shared_by_their_labels_within_one_owner():
 
 
 def test_repositories_take_turns_and_a_running_job_counts_as_one():
-    flood = [Entrant(1, 10, 1, slot=0), *(Entrant(id, 10, 1) for id in (2, 3, 4))]
+    flood = [PoolJob(1, 10, 1, slot=0), *(PoolJob(id, 10, 1) for id in (2, 3, 4))]
 
-    order = fair_order([*flood, Entrant(5, 20, 1), Entrant(6, 20, 1)], {10: 100})
+    order = fair_order([*flood, PoolJob(5, 20, 1), PoolJob(6, 20, 1)], {10: 100})
 
     assert [job.id for job in order] == [5, 6, 2, 3, 4]
 
 
 def test_idle_pool_goes_to_the_repository_served_longest_ago():
-    waiting = [Entrant(1, 10, 1), Entrant(2, 20, 1), Entrant(3, 30, 1)]
+    waiting = [PoolJob(1, 10, 1), PoolJob(2, 20, 1), PoolJob(3, 30, 1)]
 
     assert [job.id for job in fair_order(waiting, {10: 200, 20: 100})] == [3, 2, 1]
 
 
 def test_lowered_limit_counts_jobs_in_slots_above_it():
-    running = [Entrant(1, 10, 4, slot=3)]
+    running = [PoolJob(1, 10, 4, slot=3)]
 
-    assert (free_slot(Entrant(2, 10, 1), running), free_slot(Entrant(2, 10, 2), running)) == (None, 0)
+    assert (free_slot(PoolJob(2, 10, 1), running), free_slot(PoolJob(2, 10, 2), running)) == (None, 0)
 
 
 def test_positions_are_exact_near_the_front_and_always_true():
-    assert [band(3), band(4), band(12), band(50)] == [range(3, 4), range(4, 7), range(7, 13), range(49, 97)]
-    assert all(position in band(position) for position in range(1, 200))
+    assert [position_range(3), position_range(4), position_range(12), position_range(50)] == [
+        range(3, 4),
+        range(4, 7),
+        range(7, 13),
+        range(49, 97),
+    ]
+    assert all(position in position_range(position) for position in range(1, 200))

@@ -71,12 +71,12 @@ def test_worker_killed_at_any_stage_changes_nothing(service, pull, actions, monk
     """It dies at the worst time: GitHub has had the stage's calls, and the database knows nothing of them."""
     advance, killed = Queue.advance, []
 
-    def dying(queue, move):
-        held_at = next(job.stage for job in service.jobs if job.id == move.job.id)
+    def dying(queue, transition):
+        held_at = next(job.stage for job in service.jobs if job.id == transition.job.id)
         if held_at == stage and not killed:
-            killed.append(move.job)
+            killed.append(transition.job)
         else:
-            advance(queue, move)
+            advance(queue, transition)
 
     monkeypatch.setattr(Queue, "advance", dying)
     pull.label()

@@ -1,6 +1,6 @@
 import pytest
 
-from bot.service.operation import vitals
+from bot.service.operation import metrics
 from bot.service.operation.routes import add_operation
 from bot.service.settings import web_settings
 from bot.service.webhook import webhook_app
@@ -10,7 +10,7 @@ from tests.browser import page  # noqa: F401
 @pytest.fixture
 def visit(aiohttp_client, monkeypatch):
     """Gives a client of a web process on this queue."""
-    monkeypatch.setattr(vitals, "_FRESH_SECONDS", 0)
+    monkeypatch.setattr(metrics, "_FRESH_SECONDS", 0)
 
     def start(queue, **env):
         app = webhook_app(queue, "secret")

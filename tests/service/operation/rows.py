@@ -2,7 +2,7 @@
 
 import uuid
 
-from bot.github.posts import Outcome
+from bot.github.posts import ReviewResult
 from bot.model import Report
 from bot.service.database import jobs
 
@@ -13,7 +13,7 @@ HEAD = "abcdef1" + "0" * 33
 def add_job(queue, pull=7, lane="cpu", stage="done", age=0, report=None, **columns):
     repository = {"id": 1, "name": "acme/mixer", "installation": 1}
     event = {"cause": "pushed" if lane == "cpu" else "gpu", "repository": repository, "head": HEAD}
-    outcome = Outcome(report=Report(**report)).model_dump(mode="json") if report else None
+    outcome = ReviewResult(report=Report(**report)).model_dump(mode="json") if report else None
     row = {
         "key": uuid.uuid4().hex,
         "repository_id": 1,

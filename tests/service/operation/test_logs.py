@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from bot.service.operation import tallies
-from bot.service.operation.logs import JsonLines, TextLines, about
+from bot.service.operation.logs import JsonLines, TextLines, log_fields
 from bot.service.operation.redaction import hide_settings, redacted
+from bot.service.operation.totals import read_totals
 from tests.service.projects import DOCS
 
 
@@ -21,7 +21,7 @@ def formatted(formatter, message, error=None):
 def test_users_text_cannot_forge_a_line_or_drive_a_terminal():
     forged = 'x\r\n{"level": "error"}\u2028\x1b[2J\udc80\n12:00:00 error   forged'
 
-    with about(repository=forged, pull=7):
+    with log_fields(repository=forged, pull=7):
         as_json, as_text = (formatted(each, forged, forged) for each in (JsonLines, TextLines))
 
     assert as_json.isascii() and as_json.isprintable()
@@ -49,7 +49,7 @@ def test_no_setting_that_is_secret_is_logged_even_in_part(github, formatter):
         f'hook "word" page-word data/word data%2Fword compose-word {part} {"x" * 3800} {key!r} {"y" * 9000}'
     )
 
-    with about(delivery="page-word"):
+    with log_fields(delivery="page-word"):
         line = formatted(formatter, said, said)
 
     assert not any(text in line for text in ("word", *key.splitlines()[1:-1]))
@@ -105,5 +105,5 @@ def test_review_is_logged_with_its_job_and_a_token_of_a_new_shape_is_masked(
     assert ("pull_request", 202) in [(event.get("event"), event.get("status")) for event in events]
     assert redacted("quoted plain~words") == "quoted ***"
     with service.queue.engine.connect() as db:
-        counted = sorted((each.span, each.ending, each.number) for each in tallies.read(db))
+        counted = sorted((each.span, each.ending, each.number) for each in read_totals(db))
     assert counted == [("review", "passed", 1), ("sweep", "", 1)]

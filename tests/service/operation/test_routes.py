@@ -7,8 +7,8 @@ import pytest
 import sqlalchemy as sa
 from prometheus_client.parser import text_string_to_metric_families
 
-from bot.service.operation import tallies
-from bot.service.operation.roster import enrolled
+from bot.service.operation.heartbeat import heartbeat
+from bot.service.operation.totals import add_to_totals
 from bot.service.queue import Queue
 from bot.service.settings import worker_settings
 from tests.service.operation.rows import add_job
@@ -32,7 +32,7 @@ async def test_metrics_tell_of_every_process_on_the_database(either_queue, visit
     add_job(either_queue, stage="done")
     with either_queue.engine.begin() as db:
         for ending, seconds in (("passed", 4), ("passed", 5), ("failed", 70), ("passed", 10**6)):
-            tallies.add(db, "review", "cpu", ending, seconds)
+            add_to_totals(db, "review", "cpu", ending, seconds)
     client = await visit(either_queue)
     await client.post("/webhook", data=b"unsigned")
 
@@ -63,7 +63,7 @@ async def test_web_process_knows_of_workers_and_their_sandbox(github, queue, vis
     client = await visit(queue)
     later = await visit(replace(queue, clock=lambda: time.time() + 3600))
 
-    async with enrolled(queue, replace(settings, sandbox=no_bubblewrap, confined=state != "off")):
+    async with heartbeat(queue, replace(settings, sandbox=no_bubblewrap, sandboxed=state != "off")):
         async with asyncio.timeout(60):
             while not (await health(client))["workers"]:
                 await asyncio.sleep(0.02)

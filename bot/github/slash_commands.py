@@ -1,0 +1,54 @@
+"""Finds the lines of a comment that are commands, as its reader would see them."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+
+from bot.model import Frozen
+
+COMMAND_PREFIX = "/ranksweep"
+# Anyone can write a comment, and it is parsed before the delivery is acknowledged.
+MAX_CHARS = 4000
+MAX_COMMANDS = 5
+MAX_WORD_CHARS = 100
+
+_MARKDOWN = MarkdownIt("commonmark")
+
+
+class SlashCommand(Frozen):
+    """In lower case. The name may be no command's."""
+
+    name: str
+    argument: str = ""
+
+
+def find_commands(comment: str) -> tuple[SlashCommand, ...]:
+    text = comment if len(comment) <= MAX_CHARS else comment[:MAX_CHARS].rpartition("\n")[0]
+    text = text.removeprefix("\ufeff").lower()
+    if COMMAND_PREFIX not in text:
+        return ()
+    lines = (line.split() for line in _plain_lines(text))
+    commands = (_command(*words[1:]) for words in lines if words[:1] == [COMMAND_PREFIX])
+    return tuple(islice(dict.fromkeys(commands), MAX_COMMANDS))
+
+
+def _command(name: str = "help", *rest: str) -> SlashCommand:
+    return SlashCommand(name=name[:MAX_WORD_CHARS], argument=" ".join(rest)[:MAX_WORD_CHARS])
+
+
+def _plain_lines(text: str) -> Iterator[str]:
+    """Those outside quotes, lists, code blocks and HTML."""
+    for block in _MARKDOWN.parse(text):
+        if block.type == "inline" and block.level == 1:
+            yield from "".join(map(_as_text, block.children or ())).split("\n")
+
+
+def _as_text(token: Token) -> str:
+    if token.type in ("softbreak", "hardbreak"):
+        return "\n"
+    # A commit may be set as code. A command that is set as code is only being talked about.
+    if token.type == "text" or (token.type == "code_inline" and COMMAND_PREFIX not in token.content):
+        return token.content
+    return token.markup or "<>"

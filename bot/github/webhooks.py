@@ -1,0 +1,170 @@
+"""The fields that we read of each kind of webhook payload."""
+
+import hmac
+from datetime import datetime
+
+from pydantic import AliasPath, Field
+
+from bot.github.checks import APPROVE_BUTTON, GPU_BUTTON
+from bot.github.events import (
+    NO_COMMIT,
+    Cause,
+    CommandComment,
+    Delivery,
+    Id,
+    Lane,
+    MergeGroup,
+    PullEvent,
+    Repository,
+    RunUpdate,
+)
+from bot.github.slash_commands import find_commands
+from bot.model import Frozen
+
+_PULL_ACTIONS = {
+    "opened": Cause.PUSHED,
+    "synchronize": Cause.PUSHED,
+    "reopened": Cause.CHANGED,
+    "ready_for_review": Cause.CHANGED,
+    "converted_to_draft": Cause.CHANGED,
+    "closed": Cause.CHANGED,
+    "edited": Cause.CHANGED,
+    "labeled": Cause.LABELED,
+    "unlabeled": Cause.UNLABELED,
+}
+_GROUP_ACTIONS = {"checks_requested": Cause.GROUPED, "destroyed": Cause.UNGROUPED}
+_BUTTONS = {GPU_BUTTON["identifier"]: Cause.GPU, APPROVE_BUTTON["identifier"]: Cause.APPROVE}
+_ACTIONS = {
+    "pull_request": set(_PULL_ACTIONS),
+    "check_run": {"requested_action", "rerequested"},
+    "check_suite": {"rerequested"},
+    # An edit is no command: anyone with write access can edit anyone's comment, long after.
+    "issue_comment": {"created"},
+    "merge_group": set(_GROUP_ACTIONS),
+}
+
+
+class _Payload(Frozen):
+    repository_id: Id = Field(validation_alias=AliasPath("repository", "id"))
+    name: str = Field(validation_alias=AliasPath("repository", "full_name"))
+    installation: Id = Field(validation_alias=AliasPath("installation", "id"))
+    sender: str | None = Field(default=None, validation_alias=AliasPath("sender", "login"))
+
+    def delivery(self, cause: Cause, head: str, pulls: set[int], **details: object) -> Delivery:
+        repository = Repository(id=self.repository_id, name=self.name, installation=self.installation)
+        event = PullEvent.model_validate(
+            dict(details, cause=cause, repository=repository, head=head, sender=self.sender)
+        )
+        return Delivery(event=event, pulls=frozenset(pulls))
+
+
+class _PullPayload(_Payload):
+    number: int
+    head: str = Field(validation_alias=AliasPath("pull_request", "head", "sha"))
+    old_base: object = Field(default=None, validation_alias=AliasPath("changes", "base"))
+    label: str | None = Field(default=None, validation_alias=AliasPath("label", "name"))
+
+
+class _CheckRunPayload(_Payload):
+    head: str = Field(validation_alias=AliasPath("check_run", "head_sha"))
+    key: str | None = Field(default=None, validation_alias=AliasPath("check_run", "external_id"))
+    button: str | None = Field(default=None, validation_alias=AliasPath("requested_action", "identifier"))
+
+    def for_its_pull(self, cause: Cause) -> Delivery | None:
+        """A job's key ends in its pull request's number, which GitHub leaves out for a fork."""
+        # A merge group's is 0.
+        number = (self.key or "").rpartition("/")[2].lstrip("0")
+        return self.delivery(cause, self.head, {int(number)}) if number.isdecimal() else None
+
+
+class _LinkedPull(Frozen):
+    number: int
+    repository_id: int = Field(validation_alias=AliasPath("base", "repo", "id"))
+
+
+class _CheckPayload(Frozen):
+    # A suite has none.
+    name: str | None = None
+    head_sha: str
+    pull_requests: tuple[_LinkedPull, ...] = ()
+
+
+class _CommentPayload(_Payload):
+    number: int = Field(validation_alias=AliasPath("issue", "number"))
+    # A plain issue has none.
+    pull: object = Field(default=None, validation_alias=AliasPath("issue", "pull_request"))
+    kind: str = Field(validation_alias=AliasPath("sender", "type"))
+    id: int = Field(validation_alias=AliasPath("comment", "id"))
+    body: str = Field(validation_alias=AliasPath("comment", "body"))
+    created_at: datetime = Field(validation_alias=AliasPath("comment", "created_at"))
+
+    def for_its_commands(self) -> Delivery | None:
+        if self.pull is None or self.kind == "Bot" or not (commands := find_commands(self.body)):
+            return None
+        comment = CommandComment(id=self.id, written_at=self.created_at.timestamp(), commands=commands)
+        return self.delivery(Cause.COMMENTED, NO_COMMIT, {self.number}, comment=comment)
+
+
+class _GroupPayload(_Payload):
+    head: str = Field(validation_alias=AliasPath("merge_group", "head_sha"))
+    head_ref: str = Field(validation_alias=AliasPath("merge_group", "head_ref"))
+    base: str = Field(validation_alias=AliasPath("merge_group", "base_sha"))
+    base_ref: str = Field(validation_alias=AliasPath("merge_group", "base_ref"))
+
+    def for_its_group(self, cause: Cause) -> Delivery:
+        branch = self.base_ref.removeprefix("refs/heads/")
+        group = MergeGroup(ref=self.head_ref, base_branch=branch, base_commit=self.base)
+        return self.delivery(cause, self.head, set(), group=group)
+
+
+def sign(body: bytes, secret: str) -> str:
+    return "sha256=" + hmac.new(secret.encode(), body, "sha256").hexdigest()
+
+
+def is_signed(body: bytes, signature: str, secret: str) -> bool:
+    """Verifies a delivery's signature. gidgethub's own check would accept SHA-1 and an empty secret."""
+    return bool(secret) and signature.isascii() and hmac.compare_digest(signature, sign(body, secret))
+
+
+def can_start_job(name: str, action: str | None) -> bool:
+    """Whether such a delivery can become a job. News of a workflow run only hastens one."""
+    return action in _ACTIONS.get(name, ())
+
+
+def parse_delivery(name: str, payload: object) -> Delivery | RunUpdate | None:
+    """None for an event that is not our business. Raises ValueError for one that is malformed."""
+    if not isinstance(payload, dict):
+        raise ValueError("the payload is not a JSON object")
+    action = str(payload.get("action"))
+    if name in ("workflow_run", "workflow_job"):
+        news = RunUpdate.model_validate(payload)
+        return news if news.was_dispatched or name == "workflow_job" else None
+    if not can_start_job(name, action):
+        return None
+    match name, action:
+        case "pull_request", _:
+            return _from_pull(action, _PullPayload.model_validate(payload))
+        case "issue_comment", _:
+            return _CommentPayload.model_validate(payload).for_its_commands()
+        case "merge_group", _:
+            return _GroupPayload.model_validate(payload).for_its_group(_GROUP_ACTIONS[action])
+        case _, "requested_action":
+            pressed = _CheckRunPayload.model_validate(payload)
+            return pressed.for_its_pull(_BUTTONS[pressed.button]) if pressed.button in _BUTTONS else None
+    return _from_rerun(name, payload)
+
+
+def _from_pull(action: str, pull: _PullPayload) -> Delivery | None:
+    cause = _PULL_ACTIONS[action]
+    if (action == "edited" and pull.old_base is None) or (cause.lane is Lane.GPU and pull.label is None):
+        return None
+    return pull.delivery(cause, pull.head, {pull.number}, label=pull.label)
+
+
+def _from_rerun(name: str, payload: dict[str, object]) -> Delivery | None:
+    rerun, check = _Payload.model_validate(payload), _CheckPayload.model_validate(payload.get(name))
+    if check.name == Lane.GPU.check_name:
+        return _CheckRunPayload.model_validate(payload).for_its_pull(Cause.GPU_RERUN)
+    # The list also holds pull requests that other repositories have from this branch.
+    ours = {pull.number for pull in check.pull_requests if pull.repository_id == rerun.repository_id}
+    return rerun.delivery(Cause.RERUN, check.head_sha, ours)

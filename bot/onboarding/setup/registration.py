@@ -1,0 +1,135 @@
+"""The operator's answers, and the registration that they ask for."""
+
+import re
+import secrets
+from dataclasses import dataclass
+from urllib.parse import quote
+
+import aiohttp
+from pydantic import Field, ValidationError
+
+from bot.github.transport import API_VERSION
+from bot.model import Frozen
+from bot.onboarding import credentials
+from bot.onboarding.addresses import ACCOUNT, GitHubHost, github_host, public_url
+from bot.onboarding.manifest import MANIFEST
+from bot.service.operation.routes import HEALTH_PATH
+from bot.service.webhook import WEBHOOK_PATH
+
+_LONGEST_NAME = 34
+
+
+class InvalidAnswer(Exception):
+    def __init__(self, field: str, message: str) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+@dataclass(frozen=True)
+class SetupAnswers:
+    """As typed."""
+
+    github_url: str
+    public_url: str = ""
+    organisation: str = ""
+    ephemeral_disk: bool = False
+
+
+@dataclass(frozen=True)
+class Registration:
+    github: GitHubHost
+    public_url: str
+    # Empty for the operator's own account.
+    organisation: str
+    ephemeral_disk: bool
+
+    @property
+    def page_url(self) -> str:
+        owner = f"/organizations/{self.organisation}" if self.organisation else ""
+        return f"{self.github.web_url}{owner}/settings/apps/new"
+
+    @property
+    def webhook_url(self) -> str:
+        return self.public_url + WEBHOOK_PATH
+
+    def manifest(self, return_url: str) -> str:
+        filled = {
+            # Only a proposal: a name must be unique on GitHub, whose page lets it be changed.
+            "name": f"{MANIFEST.name}-{self.organisation}"[:_LONGEST_NAME].rstrip("-"),
+            "url": self.public_url,
+            "hook_attributes": {"url": self.webhook_url},
+            "redirect_url": return_url,
+        }
+        return MANIFEST.model_copy(update=filled).model_dump_json()
+
+
+def parse_answers(answers: SetupAnswers, api_url: str = "") -> Registration:
+    try:
+        github = github_host(answers.github_url, api_url)
+    except ValueError as error:
+        raise InvalidAnswer("github_url", str(error)) from None
+    try:
+        public = public_url(answers.public_url, github)
+    except ValueError as error:
+        raise InvalidAnswer("public_url", str(error)) from None
+    organisation = answers.organisation.strip().removeprefix(github.web_url).strip("/@")
+    if organisation and not re.fullmatch(ACCOUNT, organisation):
+        raise InvalidAnswer("organisation", "Expected the name as it stands in the organisation's address.")
+    return Registration(github, public, organisation, answers.ephemeral_disk)
+
+
+class ExchangeFailed(Exception):
+    """The message says why, and what to do."""
+
+
+class NewApp(Frozen):
+    id: int
+    name: str
+    html_url: str
+    pem: str = Field(repr=False)
+    webhook_secret: str | None = Field(repr=False)
+
+    def variables(self, registration: Registration) -> dict[str, str]:
+        return {
+            credentials.APP_ID: str(self.id),
+            credentials.PRIVATE_KEY: self.pem,
+            credentials.WEBHOOK_SECRET: self.webhook_secret or secrets.token_hex(20),
+            credentials.GITHUB_URL: registration.github.web_url,
+            credentials.API_URL: registration.github.api_url,
+        }
+
+
+async def why_unreachable(public_url: str, greeting: str) -> str | None:
+    """None if that address leads to the process that answers with this greeting."""
+    try:
+        async with (
+            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=8)) as session,
+            session.get(public_url + HEALTH_PATH, allow_redirects=False) as reply,
+        ):
+            if reply.status != 200:
+                return f"it answered {reply.status}"
+            same_secret = await reply.content.read(len(greeting)) == greeting.encode()
+            return None if same_secret else "another server answered"
+    except (aiohttp.ClientError, TimeoutError) as error:
+        return str(error) or "it did not answer in time"
+
+
+async def exchange(api_url: str, code: str) -> NewApp:
+    url = f"{api_url}/app-manifests/{quote(code, safe='')}/conversions"
+    headers = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": API_VERSION}
+    again = "Reload this page to try again; GitHub's code lasts an hour."
+    try:
+        async with (
+            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=60)) as session,
+            session.post(url, headers=headers, allow_redirects=False) as reply,
+        ):
+            status, body = reply.status, await reply.read()
+    except (aiohttp.ClientError, TimeoutError) as error:
+        cause = f" ({error})" if isinstance(error, aiohttp.ClientConnectorError) else ""
+        raise ExchangeFailed(f"{api_url} did not answer{cause}. {again}") from None
+    if status == 404:
+        raise ExchangeFailed("GitHub's code is used up or over an hour old. Delete that App and start again.")
+    try:
+        return NewApp.model_validate_json(body)
+    except ValidationError:
+        raise ExchangeFailed(f"{api_url} answered {status}, without the credentials. {again}") from None

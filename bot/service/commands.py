@@ -1,0 +1,111 @@
+"""Which commit a comment is about. GitHub does not say, and the author may push while it is being typed."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from bot.github.events import Cause
+from bot.github.repository import Pull
+from bot.github.slash_commands import COMMAND_PREFIX, SlashCommand
+from bot.render.markdown import code
+from bot.service.history import StoredEvent
+
+# GitHub gives a comment's time in whole seconds.
+_ROUNDING = 1
+
+
+@dataclass(frozen=True)
+class CommentTiming:
+    head: str
+    # What deliveries said that the head was, in the order of their arrival.
+    head_events: Sequence[StoredEvent]
+    written_at: float
+    # How long a head takes to be the one that a reader has seen.
+    settled: float
+
+
+# Why the head may not be the commit that was meant, as Markdown that follows "because".
+HeadCheck = Callable[[CommentTiming], str | None]
+
+_PUSHED = "the head commit was pushed just before the comment, or after it"
+
+
+def _always_accept(when: CommentTiming) -> None:
+    return None
+
+
+def _refuse_if_pushed_since(when: CommentTiming) -> str | None:
+    since = _head_since(when)
+    return _PUSHED if since and since > when.written_at + _ROUNDING else None
+
+
+def _refuse_unless_settled(when: CommentTiming) -> str | None:
+    """A late or lost delivery can only lead to a refusal: it makes the head look newer, or unknown."""
+    since = _head_since(when)
+    if since is None:
+        return "the service cannot tell which commit was the head when the comment was written"
+    return _PUSHED if since + when.settled > when.written_at else None
+
+
+def _head_since(when: CommentTiming) -> float | None:
+    since = None
+    for stored in when.head_events:
+        if stored.event.head != when.head:
+            since = None
+        elif since is None or stored.event.cause is Cause.PUSHED:
+            since = stored.at
+    return since
+
+
+@dataclass(frozen=True)
+class CommandSpec:
+    # None if it only asks for the list.
+    cause: Cause | None
+    # When the writer may have had another commit in mind than the head.
+    check_head: HeadCheck
+    effect: str
+
+
+COMMANDS = {
+    "rerun": CommandSpec(
+        Cause.RERUN, _always_accept, "Reviews the head commit again on CPU. It approves nothing"
+    ),
+    "approve": CommandSpec(
+        Cause.APPROVE, _refuse_unless_settled, "Lets one commit's tests run, whoever wrote it"
+    ),
+    "gpu": CommandSpec(
+        Cause.GPU, _refuse_unless_settled, "Approves one commit for the GPU runners, and queues it"
+    ),
+    "cancel": CommandSpec(
+        Cause.CANCEL, _refuse_if_pushed_since, "Stops what waits or runs, on CPU and on GPUs"
+    ),
+    "help": CommandSpec(None, _always_accept, "Shows this list"),
+}
+
+
+def usage() -> str:
+    rows = (
+        f"| `{COMMAND_PREFIX} {name}{' [COMMIT]' if command.cause else ''}` | {command.effect} |"
+        for name, command in COMMANDS.items()
+    )
+    return "\n".join(["| Command, on a line of its own | Effect |", "| --- | --- |", *rows])
+
+
+def why_command_refused(command: SlashCommand, pull: Pull, when: CommentTiming) -> str | None:
+    """Markdown that follows "because", with what to do about it."""
+    spec = COMMANDS.get(command.name)
+    if spec is None:
+        return f"{code(command.name)} is not a command.\n\n{usage()}"
+    if spec.cause is None:
+        return None
+    if not pull.is_open:
+        return "the pull request is closed."
+    if command.argument and not re.fullmatch(r"[0-9a-f]{7,64}", command.argument):
+        why: str | None = f"only a commit may follow the command, not {code(command.argument)}"
+    elif not pull.head.startswith(command.argument):
+        why = f"{code(command.argument)} is not the head commit"
+    else:
+        # An author can make a second commit with the same short name in seconds.
+        why = None if command.argument == pull.head else spec.check_head(when)
+    retry = f"{COMMAND_PREFIX} {command.name} {pull.head}"
+    return why and f"{why}. If you mean {pull.head}, comment:\n\n```\n{retry}\n```"

@@ -1,1 +1,0 @@
-"""Comment commands. Each becomes the event that a button would have sent, for one commit."""

@@ -1,1 +1,0 @@
-"""Periodic work: fetching missed deliveries again, and deleting old jobs."""
