@@ -1,7 +1,7 @@
 import pytest
 
 from bot.fixes.blame import blame
-from bot.fixes.case import Remedy
+from bot.fixes.case import Solution
 from bot.fixes.edits import candidates
 from bot.fixes.offer import fix_of
 from bot.model import Location
@@ -59,7 +59,7 @@ def test_a_test_that_overrides_lays_out_or_is_refused_is_responsible_for_its_siz
 ):
     context = failing(test, signature, TAKES, last)
     assert blame(context) is None
-    assert fix_of(Remedy(candidates(context)[0]), context).caution == ""
+    assert fix_of(Solution(candidates(context)[0]), context).caution == ""
 
 
 @pytest.mark.parametrize(
@@ -79,5 +79,5 @@ def test_in_doubt_the_test_is_edited_only_when_verified(failing, test, signature
     context = failing(test, signature, TAKES, line, SPLITS, axis=axis)
     edit = candidates(context)[0]
     assert (blame(context).evidence, edit.location.path) == ("", "test_it.py")
-    assert fix_of(Remedy(edit), context) is None
-    assert "If callers may give any size, mend library.py:" in fix_of(Remedy(edit, (1, 4)), context).caution
+    assert fix_of(Solution(edit), context) is None
+    assert "If callers may give any size, mend library.py:" in fix_of(Solution(edit, (1, 4)), context).caution

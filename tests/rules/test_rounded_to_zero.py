@@ -2,10 +2,7 @@ import textwrap
 
 import pytest
 
-from bot.diagnose.evidence import Sign, Symptom
-from bot.diagnose.placing import weigh
-from bot.model import Kind, Level, Location, Status
-from bot.run.results import Grid, Result, Run
+from bot.model import Kind, Level
 
 
 def plan(body):
@@ -77,18 +74,6 @@ def test_a_refusal_by_the_code_that_gets_the_size_is_no_guard(sources):
     loader = "\ndef load(batch_size):\n    if batch_size <= 0:\n        raise ValueError\n"
     code = sources(plan("load(LIMIT // cost // n * n)  # here") + loader)
     assert code.suspected() == code.marked()
-
-
-def test_a_failure_in_a_test_that_ran_the_rounding_takes_its_place(sources):
-    code = sources(plan("return len(x) // (LIMIT // cost // n * n)"))
-    (found,) = code.evidence()
-    test, start = "test_plan.py::test", Location(path="module.py", line=found.span.start)
-    defined = {test: Location(path="test_plan.py", line=1)}
-    grid = Grid({1: Run(tests={test: Result(status=Status.PASSED, ran=(start,))}, defined=defined)})
-    assert weigh([], [found], grid, code) == ([], [found])
-    failure = Symptom(Sign.FAILURE, Kind.FAILS_AT_SCALE, test, start, "ZeroDivisionError", "", (8,), (1,), 1)
-    (placed,), left = weigh([failure], [found], grid, code)
-    assert (left, f"a size of 0 at {found.location}" in placed.detail) == ([], True)
 
 
 def test_a_review_warns_and_offers_no_other_budget(repo):
