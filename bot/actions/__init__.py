@@ -2,10 +2,6 @@
 
 from importlib.resources import files
 
-from bot.actions.requirement import pinned_version
-
-__all__ = ["pinned_version", "workflow_text"]
-
 
 def workflow_text() -> str:
     """The file that `ranksweep init` writes to `.github/workflows/ranksweep.yml`."""

@@ -1,4 +1,4 @@
-"""The composite action's main step: from its inputs to annotations, a job summary and outputs."""
+"""The composite action's main step: runs the check, and writes annotations, a summary and outputs."""
 
 import os
 import sys
@@ -18,7 +18,7 @@ def main(env: Mapping[str, str]) -> int:
         report = run_check(_options(env, Path.cwd()), env)
     except NoReport as error:
         report = Report.could_not_check("the change", str(error))
-    # A job may use the action twice.
+    # A new folder each time, as a job may use the action twice.
     file = Path(tempfile.mkdtemp(dir=env["RUNNER_TEMP"]), "report.json")
     file.write_text(FORMATS["json"](report), encoding="utf-8")
     print(inert(FORMATS["text"](report)))

@@ -1,4 +1,7 @@
-"""Builds the project's environment with the config's `setup` command."""
+"""The workflow's main step: runs the check, and writes a report file whatever goes wrong.
+
+Workflow files in users' repositories call this module by name, so it must not move.
+"""
 
 import os
 import signal
@@ -26,7 +29,7 @@ Sha = Annotated[str, Field(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})$")]
 
 
 class _SetupFailed(Exception):
-    """The message says why."""
+    """The config's `setup` command failed."""
 
 
 def _build_environment(setup: str, root: Path, folder: Path, env: Mapping[str, str], seconds: float) -> Path:
@@ -95,7 +98,7 @@ def _check(inputs: _WorkflowInputs, root: Path, folder: Path, env: Mapping[str, 
     if policy.setup:
         built = _build_environment(policy.setup, root, folder / "env", env, deadline - time.monotonic())
         options += ["--python", str(built)]
-    # Each step of a review has a budget of its own. One that runs out says what it cut; a timeout cannot.
+    # Leave time for more than one step's budget. A spent budget reports what was cut, and a timeout cannot.
     budget = max(1.0, min(policy.budget, (deadline - time.monotonic()) / 2))
     (folder / "config").write_text(policy.model_copy(update={"budget": budget}).as_text(), encoding="utf-8")
     options += ["--config", str(folder / "config"), f"--suites-within={(deadline - time.monotonic()) * 0.9}"]

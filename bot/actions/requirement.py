@@ -1,6 +1,6 @@
-"""The pip requirement that gives a runner this very ranksweep.
+"""Finds the pip requirement that installs this same ranksweep on a runner.
 
-Never the bare name: ranksweep is not on PyPI, where the name may be somebody else's.
+It is never the bare name: ranksweep is not on PyPI, where the name may be somebody else's.
 """
 
 import os

@@ -13,14 +13,16 @@ from typing import TypeVar
 
 from bot.model import UsageError
 from bot.onboarding import credentials
-from bot.onboarding.setup.server import offer_setup
+from bot.onboarding.setup.wizard import offer_setup
 from bot.service.database import open_database
 from bot.service.operation.heartbeat import heartbeat
-from bot.service.operation.logs import start_logging
-from bot.service.operation.redaction import hide_settings
+from bot.service.operation.logs import hide_settings, start_logging
 from bot.service.queue import Queue
 from bot.service.run import run_service
 from bot.service.settings import (
+    APP_ID,
+    PRIVATE_KEY,
+    WEBHOOK_SECRET,
     Environment,
     Timing,
     WebSettings,
@@ -55,12 +57,10 @@ def _run(webhook: bool, worker: bool, wait: bool = False, timing: Timing | None 
     if stopped:
         return 0
     settings = _settings(webhook, worker, env, timing)
-    # Now with the stored credentials, and the key wherever it came from.
-    hide_settings(
-        {**env, credentials.PRIVATE_KEY: settings[1].credentials.private_key} if settings[1] else env
-    )
+    # Again, now that the stored credentials and the key file have been read.
+    hide_settings({**env, PRIVATE_KEY: settings[1].credentials.private_key} if settings[1] else env)
     engine = open_database(database_url(env))
-    # A commit gives up the interpreter's lock many times, and would wait 5 ms for the event loop at each.
+    # A database commit releases the GIL many times, and would wait 5 ms for the event loop at each.
     sys.setswitchinterval(0.0005)
     # A full collection over all that was imported would hold up the webhooks.
     gc.freeze()
@@ -79,7 +79,7 @@ async def _operate(
 
 
 def _until_signalled(task: Callable[[asyncio.Event], Awaitable[T]]) -> tuple[T, bool]:
-    """Also says whether a signal came. Between tasks, as when a database hangs, one ends the process."""
+    """Runs a task that stops on SIGINT or SIGTERM. Returns its result, and whether a signal came."""
 
     async def run() -> tuple[T, bool]:
         stopping = asyncio.Event()
@@ -93,7 +93,7 @@ def _until_signalled(task: Callable[[asyncio.Event], Awaitable[T]]) -> tuple[T, 
 def _settings(
     webhook: bool, worker: bool, env: Environment, timing: Timing | None = None
 ) -> tuple[WebSettings | None, WorkerSettings | None]:
-    needed = (credentials.WEBHOOK_SECRET,) * webhook + (credentials.APP_ID, credentials.PRIVATE_KEY) * worker
+    needed = (WEBHOOK_SECRET,) * webhook + (APP_ID, PRIVATE_KEY) * worker
     if names := credentials.missing(env, needed):
         raise UsageError(
             f"{credentials.not_set(names)}. To register an App, start `ranksweep serve` with no credentials."

@@ -1,12 +1,11 @@
-"""The check run. Each call here can be made twice."""
+"""Creates, updates and completes check runs. Each function is safe to call twice."""
 
 from enum import StrEnum
 from typing import Literal
 from urllib.parse import quote
 
-from pydantic import AliasPath, Field
-
 from bot.github.client import Client
+from bot.github.events import nested
 from bot.model import Frozen
 
 ANNOTATIONS_PER_CALL = 50
@@ -58,20 +57,18 @@ class _CheckRun(Frozen):
     id: int
     status: str
     external_id: str | None
-    annotated: int = Field(validation_alias=AliasPath("output", "annotations_count"))
+    annotated: int = nested("output", "annotations_count")
 
 
 async def find_checks(client: Client, head: str, key: str, name: str) -> list[int]:
-    """There are two if a call to create one took effect after the next try had looked."""
+    """The ids of the check runs with this key. There are two if a create took effect after its retry."""
     query = f"check_name={quote(name)}&app_id={client.app.credentials.app_id}&filter=all&per_page=100"
-    runs = map(
-        _CheckRun.model_validate, await client.pages(f"commits/{head}/check-runs?{query}", "check_runs")
-    )
+    runs = await client.pages(f"commits/{head}/check-runs?{query}", _CheckRun, "check_runs")
     return [run.id for run in runs if run.external_id == key]
 
 
 async def open_check(client: Client, pull: int, head: str, key: str, name: str) -> int:
-    """The id of the run on `head` that has this key, queued now if there is none."""
+    """Finds the check run with this key, or creates it as queued. Returns its id."""
     if found := await find_checks(client, head, key, name):
         return found[0]
     body = {
@@ -85,7 +82,7 @@ async def open_check(client: Client, pull: int, head: str, key: str, name: str) 
 
 
 async def post_completed(client: Client, head: str, key: str, name: str, result: CheckResult) -> None:
-    """For a result with no annotations. It takes one call, so the run is never left open."""
+    """Creates a check run that is already complete, in one call. The result must have no annotations."""
     if not await find_checks(client, head, key, name):
         (ending,) = updates(result, 0)
         await client.post("check-runs", {"name": name, "head_sha": head, "external_id": key, **ending})
@@ -102,7 +99,7 @@ async def show_progress(client: Client, check: int, progress: CheckProgress) -> 
 
 
 async def complete_check(client: Client, check: int, result: CheckResult) -> None:
-    run = _CheckRun.model_validate(await client.get(f"check-runs/{check}"))
+    run = await client.get(f"check-runs/{check}", _CheckRun)
     if run.status == "completed":
         return
     for update in updates(result, run.annotated):
@@ -110,7 +107,7 @@ async def complete_check(client: Client, check: int, result: CheckResult) -> Non
 
 
 def updates(result: CheckResult, annotated: int) -> list[dict[str, object]]:
-    """GitHub appends annotations, so go on from those it has. The conclusion comes with the last batch."""
+    """Splits a result into updates, skipping the annotations that GitHub has. The last completes the run."""
     left = [annotation.model_dump() for annotation in result.annotations[annotated:]]
     starts = range(0, len(left), ANNOTATIONS_PER_CALL)
     batches = [left[start : start + ANNOTATIONS_PER_CALL] for start in starts] or [[]]

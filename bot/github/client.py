@@ -12,13 +12,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
 from http import HTTPStatus
-from typing import cast
+from typing import TypeVar, cast
 
 import aiohttp
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from gidgethub.apps import get_jwt
+from pydantic import BaseModel
 
 from bot.github.events import Repository
 from bot.github.transport import (
@@ -27,6 +28,8 @@ from bot.github.transport import (
     Transport,
 )
 from bot.model import Frozen
+
+T = TypeVar("T", bound=BaseModel)
 
 # A token must outlast the longest `git fetch` that it is handed to.
 TOKEN_MARGIN = 15 * 60
@@ -84,14 +87,13 @@ class App:
         return get_jwt(app_id=str(self.credentials.app_id), private_key=key)
 
     async def login(self) -> str:
-        """Of the App's own user. Not kept, as it changes with the App's name."""
+        """The App's user name. Not cached, as it changes when the App is renamed."""
         async with self._app_limiter.call():
-            return (
-                f"{_AppInfo.model_validate(await self._transport.getitem('/app', jwt=self.jwt())).slug}[bot]"
-            )
+            reply = await self._transport.getitem("/app", jwt=self.jwt())
+        return f"{_AppInfo.model_validate(reply).slug}[bot]"
 
     async def listing(self, path: str) -> AsyncGenerator[object, None]:
-        """As the App itself, and a page at a time."""
+        """Lists items page by page, authenticated as the App and not as an installation."""
         async with self._app_limiter.call():
             async for item in self._transport.getiter(path, jwt=self.jwt()):
                 yield item
@@ -101,9 +103,8 @@ class App:
             await self._transport.post(path, data=b"", jwt=self.jwt())
 
     def on(self, repository: Repository) -> "Client":
-        return Client(
-            self, repository, self._transport, self._limiters[repository.installation], self._tokens
-        )
+        limiter = self._limiters[repository.installation]
+        return Client(self, repository, self._transport, limiter, self._tokens)
 
 
 @dataclass(frozen=True)
@@ -114,30 +115,30 @@ class Client:
     repository: Repository
     _transport: Transport
     _limiter: RateLimiter
-    # By repository.
+    # By repository id.
     _tokens: dict[int, _InstallationToken]
 
     @property
     def web_url(self) -> str:
         return f"{self.app.credentials.web_url}/{self.repository.name}"
 
-    def run_url(self, run: int) -> str:
-        return f"{self.web_url}/actions/runs/{run}"
+    def run_url(self, run: int | None) -> str | None:
+        return f"{self.web_url}/actions/runs/{run}" if run else None
 
-    async def get(self, path: str) -> object:
-        async with self._call():
-            return await self._transport.getitem(self._url(path), oauth_token=await self._token())
+    async def get(self, path: str, model: type[T]) -> T:
+        async with self._call() as token:
+            return model.model_validate(await self._transport.getitem(self._url(path), oauth_token=token))
 
-    async def pages(self, path: str, key: str | None = None) -> list[object]:
-        async with self._call():
-            token = await self._token()
+    async def pages(self, path: str, model: type[T], key: str | None = None) -> list[T]:
+        """Every item of a list. `key` is the field that holds them, if GitHub wraps the list."""
+        async with self._call() as token:
             items = self._transport.getiter(self._url(path), oauth_token=token, iterable_key=key)
-            return [item async for item in items]
+            return [model.model_validate(item) async for item in items]
 
     async def download(self, path: str, max_bytes: int) -> bytes | None:
-        """None if there are more bytes than `most`."""
-        async with self._call():
-            address = await self._transport.redirect(self._url(path), await self._token())
+        """Downloads a file. None if it is larger than `max_bytes`."""
+        async with self._call() as token:
+            address = await self._transport.redirect(self._url(path), token)
         return await self._transport.read_at_most(address, max_bytes)
 
     async def post(
@@ -146,35 +147,34 @@ class Client:
         body: Mapping[str, object] | None = None,
         before: Callable[[], Awaitable[None]] | None = None,
     ) -> object:
-        """`before` is awaited when all waiting is over and only the sending is left."""
-        async with self._call(writing=True):
-            token = await self._token()
+        """Sends a POST. `before` is awaited after all waiting, just before the request goes out."""
+        async with self._call(writing=True) as token:
             if before:
                 await before()
             return await self._transport.post(self._url(path), data=body or b"", oauth_token=token)
 
     async def patch(self, path: str, body: Mapping[str, object]) -> object:
-        async with self._call(writing=True):
-            return await self._transport.patch(self._url(path), data=body, oauth_token=await self._token())
+        async with self._call(writing=True) as token:
+            return await self._transport.patch(self._url(path), data=body, oauth_token=token)
 
     async def delete(self, path: str) -> None:
-        async with self._call(writing=True):
-            await self._transport.delete(self._url(path), oauth_token=await self._token())
+        async with self._call(writing=True) as token:
+            await self._transport.delete(self._url(path), oauth_token=token)
 
     async def graphql(self, query: str, variables: Mapping[str, object]) -> object:
         # Enterprise Server has it beside /api/v3, not under it.
         url = f"{self.app.credentials.api_url.removesuffix('/v3')}/graphql"
-        async with self._call(writing=query.startswith("mutation")):
+        async with self._call(writing=query.startswith("mutation")) as token:
             body = {"query": query, "variables": variables}
-            reply = await self._transport.post(url, data=body, oauth_token=await self._token())
+            reply = await self._transport.post(url, data=body, oauth_token=token)
         answer = _GraphqlReply.model_validate(reply)
         if answer.errors:
             raise Refused(HTTPStatus.OK, answer.errors[0].message)
         return answer.data
 
     async def git_token(self) -> str:
-        async with self._call():
-            return await self._token()
+        async with self._call() as token:
+            return token
 
     def _url(self, path: str) -> str:
         return f"/repos/{self.repository.name}/{path}".removesuffix("/")
@@ -191,10 +191,11 @@ class Client:
         return cached.token
 
     @asynccontextmanager
-    async def _call(self, writing: bool = False) -> AsyncIterator[None]:
+    async def _call(self, writing: bool = False) -> AsyncIterator[str]:
+        """Waits for the installation's turn, and yields a token for one call."""
         try:
             async with self._limiter.call(self.app.write_gap if writing else None):
-                yield
+                yield await self._token()
         except Refused as refusal:
             if refusal.status == HTTPStatus.UNAUTHORIZED:
                 self._tokens.pop(self.repository.id, None)

@@ -1,10 +1,9 @@
-"""The one review comment that the App keeps on a pull request."""
+"""The App's comments: the one review comment, and replies to commands. Each is safe to post twice."""
 
 from enum import StrEnum
 
-from pydantic import AliasPath, Field
-
 from bot.github.client import Client
+from bot.github.events import nested
 from bot.github.transport import ignore_not_found
 from bot.model import Frozen
 
@@ -15,20 +14,20 @@ _NOTICE_MARKER = "<!-- ranksweep notice -->"
 
 class Comment(Frozen):
     text: str
-    # Whether it is worth a notification. If not, it only replaces what an earlier review said.
+    # Whether to create the comment, which notifies people. If False, only an existing one is edited.
     wanted: bool
 
 
 class PostedComment(Frozen):
     id: int
     body: str = ""
-    app_id: int | None = Field(default=None, validation_alias=AliasPath("performed_via_github_app", "id"))
+    app_id: int | None = nested("performed_via_github_app", "id", default=None)
 
 
 async def post_comment(client: Client, pull: int, comment: Comment) -> None:
     body = f"{MARKER}\n{comment.text}"
     ours = await find_own_comments(client, pull, MARKER)
-    # A call that timed out can take effect after the next try has looked.
+    # Delete duplicates: a create that timed out can take effect after its retry.
     for duplicate in ours[1:]:
         await delete_comment(client, duplicate.id)
     if ours and (ours[0].body.strip() == body.strip() or await _edit(client, ours[0].id, body)):
@@ -38,20 +37,20 @@ async def post_comment(client: Client, pull: int, comment: Comment) -> None:
 
 
 async def find_own_comments(client: Client, pull: int, marker: str) -> list[PostedComment]:
-    comments = map(PostedComment.model_validate, await client.pages(f"issues/{pull}/comments?per_page=100"))
-    # Anyone can paste the marker.
+    comments = await client.pages(f"issues/{pull}/comments?per_page=100", PostedComment)
+    # Check the author, as anyone can paste the marker.
     ours = (posted for posted in comments if posted.app_id == client.app.credentials.app_id)
     return [posted for posted in ours if posted.body.startswith(marker)]
 
 
 async def delete_comment(client: Client, comment: int) -> None:
-    with ignore_not_found():
+    with ignore_not_found:
         await client.delete(f"issues/comments/{comment}")
 
 
 async def _edit(client: Client, comment: int, body: str) -> bool:
-    """False if someone has just deleted it."""
-    with ignore_not_found():
+    """Edits a comment. False if someone has just deleted it."""
+    with ignore_not_found:
         await client.patch(f"issues/comments/{comment}", {"body": body})
         return True
     return False
@@ -63,12 +62,12 @@ class Reaction(StrEnum):
 
 
 async def react(client: Client, comment: int, reaction: Reaction) -> None:
-    with ignore_not_found():
+    with ignore_not_found:
         await client.post(f"issues/comments/{comment}/reactions", {"content": reaction})
 
 
 async def answer(client: Client, pull: int, comment: int, text: str) -> None:
-    """A new comment, where the asker is looking. It replaces the answer to an earlier command."""
+    """Replies to a command in a new comment, and deletes the replies to earlier commands."""
     marker = f"{_ANSWER_MARKER} {comment} -->"
     answers = await find_own_comments(client, pull, _ANSWER_MARKER)
     given = next((each for each in answers if each.body.startswith(marker)), None)
@@ -80,6 +79,5 @@ async def answer(client: Client, pull: int, comment: int, text: str) -> None:
 
 
 async def post_notice_once(client: Client, pull: int, text: str) -> None:
-    """Once for each pull request, however often it is asked for."""
     if not await find_own_comments(client, pull, _NOTICE_MARKER):
         await client.post(f"issues/{pull}/comments", {"body": f"{_NOTICE_MARKER}\n{text}"})

@@ -1,7 +1,7 @@
-"""The two checks that a commit can have, and their buttons."""
+"""What the service keeps of a webhook: why it looks at a pull request, and at which commit."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AliasChoices, AliasPath, ConfigDict, Field
 
@@ -12,8 +12,13 @@ Sha = Annotated[str, Field(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})$")]
 Id = Annotated[int, Field(ge=1, lt=2**63)]
 PullNumber = Annotated[int, Field(ge=1, lt=2**31)]
 
-# In place of the head of a comment, which names no commit.
+# The head of a comment's event, as a comment names no commit.
 NO_COMMIT = "0" * 40
+
+
+def nested(key: str, *path: str | int, default: object = ...) -> Any:
+    """A model's field that is read from under these keys of GitHub's JSON."""
+    return Field(default, validation_alias=AliasPath(key, *path))
 
 
 class Stored(Frozen):
@@ -23,6 +28,8 @@ class Stored(Frozen):
 
 
 class Lane(StrEnum):
+    """Which of a commit's two checks a review belongs to."""
+
     CPU = "cpu"
     GPU = "gpu"
 
@@ -32,7 +39,7 @@ class Lane(StrEnum):
 
 
 class Cause(StrEnum):
-    # The sender put this commit forward, by opening the pull request or pushing to it.
+    # The sender opened the pull request with this commit, or pushed it.
     PUSHED = "pushed"
     CHANGED = "changed"
     RERUN = "rerun"
@@ -40,7 +47,7 @@ class Cause(StrEnum):
     UNLABELED = "unlabeled"
     # The sender approves the event's head for the GPUs.
     GPU = "gpu"
-    # Re-run on the GPU check. It repeats an approval, but is none.
+    # Re-run on the GPU check. It repeats an approved job, and approves nothing itself.
     GPU_RERUN = "gpu-rerun"
     # The sender wants whatever waits or runs for the pull request to stop.
     CANCEL = "cancel"
@@ -64,8 +71,6 @@ class Repository(Frozen):
 
 
 class CommandComment(Stored):
-    """A comment with commands in it."""
-
     id: Id
     # Seconds since the epoch, by GitHub's clock.
     written_at: float
@@ -79,13 +84,13 @@ class MergeGroup(Frozen):
 
 
 class PullEvent(Stored):
-    """A reason to look at a pull request. It may be minutes old, so it does not say what state that is in."""
+    """Something that happened to a pull request. It may be minutes old, so it holds no current state."""
 
     cause: Cause
     repository: Repository
     head: Sha
     sender: str | None = None
-    # The one that was added or removed.
+    # The label that was added or removed.
     label: str | None = None
     comment: CommandComment | None = Field(
         default=None, validation_alias="remark", serialization_alias="remark"
@@ -102,12 +107,12 @@ class Delivery(Frozen):
 class RunUpdate(Frozen):
     """Something has happened to a workflow run, which may be one of ours."""
 
-    repository_id: Id = Field(validation_alias=AliasPath("repository", "id"))
+    repository_id: Id = nested("repository", "id")
     run_id: Id = Field(
         validation_alias=AliasChoices(AliasPath("workflow_run", "id"), AliasPath("workflow_job", "run_id"))
     )
-    # Only news of the run itself says what started it.
-    trigger: str | None = Field(default=None, validation_alias=AliasPath("workflow_run", "event"))
+    # Only a `workflow_run` webhook says what started the run.
+    trigger: str | None = nested("workflow_run", "event", default=None)
 
     @property
     def was_dispatched(self) -> bool:

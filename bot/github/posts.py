@@ -1,4 +1,4 @@
-"""What the check and the comment say about a review. Nothing here talks to GitHub."""
+"""Writes the text of checks and comments. Nothing here talks to GitHub."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, Self
@@ -42,7 +42,7 @@ NOT_FOR_GROUPS = CheckResult(
 
 
 class GpuOffer(Frozen):
-    """How the repository's GPU lane is asked for."""
+    """What a check needs in order to say how to ask for a GPU run."""
 
     label: str
     has_pools: bool
@@ -53,7 +53,7 @@ class GpuOffer(Frozen):
 
 
 class ReviewContext(Frozen):
-    """What only the service knows about a review."""
+    """What the service knows about a review besides its report."""
 
     # Why the pull request's code was not run, as Markdown.
     withheld: str | None = None
@@ -63,11 +63,7 @@ class ReviewContext(Frozen):
     offer: GpuOffer | None = None
     # Why a request for the GPUs was turned down, as Markdown.
     refusal: str | None = None
-    # The config's `suggestions`.
     suggestions: bool = True
-
-    def with_report(self, report: Report) -> "ReviewResult":
-        return ReviewResult(**dict(self), report=report)
 
 
 class ReviewResult(ReviewContext):
@@ -80,7 +76,7 @@ def check_result(
     run_url: str | None = None,
     labels: Collection[str] = (),
 ) -> CheckResult:
-    """`labels` are the pull request's, in lower case."""
+    """The completed check for a result. `labels` are the pull request's, in lower case."""
     title, conclusion = headline(outcome.report), _CONCLUSIONS[outcome.report.verdict]
     if outcome.head_config_error and conclusion != Conclusion.FAILURE:
         title, conclusion = f"This pull request makes {CONFIG_PATH} invalid", Conclusion.FAILURE
@@ -115,7 +111,7 @@ def cancelled_result(why: str, lane: Lane = Lane.CPU) -> CheckResult:
 
 
 def comment_for(outcome: ReviewResult, earlier_gpu: Report | None = None) -> Comment:
-    """For a commit that has not run on GPUs. `earlier_gpu` is of the last one that has."""
+    """The comment for a commit with no GPU result. `earlier_gpu` is that of the last commit that had one."""
     report = outcome.report
     parts = [*_notices(outcome), markdown(report), *_gpu_advice(outcome)]
     if earlier_gpu and _has_problems(earlier_gpu):
@@ -124,10 +120,8 @@ def comment_for(outcome: ReviewResult, earlier_gpu: Report | None = None) -> Com
             f"**Not rechecked on GPUs.** What the GPU run of commit {commit} found may still be there; this "
             "commit needs an approval of its own."
         )
-        return Comment(
-            text=_join(*([*parts, lead] if _has_problems(report) else [lead, *parts])),
-            wanted=_has_problems(report),
-        )
+        wanted = _has_problems(report)
+        return Comment(text=_join(*parts, lead) if wanted else _join(lead, *parts), wanted=wanted)
     if _has_problems(report):
         return Comment(text=_join(*parts), wanted=True)
     if report.verdict == Verdict.COULD_NOT_CHECK or report.static_only:
@@ -257,7 +251,7 @@ def queued_progress(positions: range, pool: Pool, approver: str | None) -> Check
     )
 
 
-def run_progress(running: bool, runs_on: Sequence[str], url: str) -> CheckProgress:
+def run_progress(running: bool, runs_on: Sequence[str], url: str | None) -> CheckProgress:
     state = "is on" if running else "waits for"
     return CheckProgress(
         running=running,

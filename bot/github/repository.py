@@ -1,18 +1,17 @@
-"""A pull request as it is now, and who may write to its repository."""
+"""Reads a repository through the API: pull requests, permissions, refs and files."""
 
 import base64
-from http import HTTPStatus
 from urllib.parse import quote, urlencode
 
-from pydantic import AliasPath, Field
+from pydantic import RootModel
 
 from bot.github.client import Client
-from bot.github.events import Sha
-from bot.github.transport import Refused, ignore_not_found
+from bot.github.events import Sha, nested
+from bot.github.transport import ignore_not_found
 from bot.model import Frozen
 from bot.policy import CONFIG_PATH, MAX_CONFIG_BYTES, ConfigError, Policy, parse_policy
 
-# GitHub lists no more of a pull request.
+# GitHub lists no more files of a pull request than this.
 MAX_FILES = 3000
 
 
@@ -24,13 +23,13 @@ class Pull(Frozen):
     state: str
     draft: bool = False
     # None once the account, or the fork, is deleted.
-    author: str | None = Field(default=None, validation_alias=AliasPath("user", "login"))
-    head_repository: int | None = Field(default=None, validation_alias=AliasPath("head", "repo", "id"))
-    head: Sha = Field(validation_alias=AliasPath("head", "sha"))
-    base_repository: int = Field(validation_alias=AliasPath("base", "repo", "id"))
-    base_branch: str = Field(validation_alias=AliasPath("base", "ref"))
-    base: Sha = Field(validation_alias=AliasPath("base", "sha"))
-    default_branch: str = Field(validation_alias=AliasPath("base", "repo", "default_branch"))
+    author: str | None = nested("user", "login", default=None)
+    head_repository: int | None = nested("head", "repo", "id", default=None)
+    head: Sha = nested("head", "sha")
+    base_repository: int = nested("base", "repo", "id")
+    base_branch: str = nested("base", "ref")
+    base: Sha = nested("base", "sha")
+    default_branch: str = nested("base", "repo", "default_branch")
     labels: tuple[_PullLabel, ...] = ()
     changed_files: int = 0
     review_comments: int = 0
@@ -38,7 +37,7 @@ class Pull(Frozen):
 
     @property
     def label_names(self) -> frozenset[str]:
-        """In lower case, as GitHub ignores the case of a label's name."""
+        """The labels in lower case, as GitHub ignores their case."""
         return frozenset(label.name.lower() for label in self.labels)
 
     def has_label(self, name: str) -> bool:
@@ -58,18 +57,19 @@ class _Permission(Frozen):
 
 
 async def read_pull(client: Client, number: int) -> Pull:
-    return Pull.model_validate(await client.get(f"pulls/{number}"))
+    return await client.get(f"pulls/{number}", Pull)
 
 
-async def can_write(client: Client, login: str) -> bool:
-    with ignore_not_found():
-        reply = await client.get(f"collaborators/{quote(login, safe='')}/permission")
-        return _Permission.model_validate(reply).permission in ("admin", "write")
+async def can_write(client: Client, login: str | None) -> bool:
+    if login:
+        with ignore_not_found:
+            reply = await client.get(f"collaborators/{quote(login, safe='')}/permission", _Permission)
+            return reply.permission in ("admin", "write")
     return False
 
 
 class _GitRef(Frozen):
-    sha: str = Field(validation_alias=AliasPath("object", "sha"))
+    sha: str = nested("object", "sha")
 
 
 class _RepositoryInfo(Frozen):
@@ -78,18 +78,22 @@ class _RepositoryInfo(Frozen):
 
 async def read_ref(client: Client, ref: str) -> str | None:
     """The commit that a full ref names. None if there is no such ref."""
-    with ignore_not_found():
-        return _GitRef.model_validate(await client.get(f"git/ref/{quote(ref.removeprefix('refs/'))}")).sha
+    with ignore_not_found:
+        return (await client.get(f"git/ref/{quote(ref.removeprefix('refs/'))}", _GitRef)).sha
     return None
 
 
 async def default_branch(client: Client) -> str:
-    return _RepositoryInfo.model_validate(await client.get("")).default_branch
+    return (await client.get("", _RepositoryInfo)).default_branch
 
 
 class _FileContent(Frozen):
     size: int
     content: str = ""
+
+
+# A file, or the listing of a folder.
+_Contents = RootModel[_FileContent | list[object]]
 
 
 class _ChangedFile(Frozen):
@@ -99,26 +103,26 @@ class _ChangedFile(Frozen):
     patch: str | None = None
 
 
-async def read_policy(client: Client, branch: str) -> Policy:
-    """The config at the tip of a branch. Raises ConfigError."""
-    try:
-        reply = await client.get(f"contents/{quote(CONFIG_PATH)}?{urlencode({'ref': branch})}")
-    except Refused as refusal:
-        if refusal.status == HTTPStatus.NOT_FOUND:
-            return Policy()
-        raise
-    if isinstance(reply, list):
-        # A folder of that name.
-        return Policy()
-    file = _FileContent.model_validate(reply)
+async def read_policy(client: Client, branch: str) -> tuple[Policy, str | None]:
+    """The config at the tip of a branch. If it is not valid, the defaults and what is wrong with it."""
+    file = None
+    with ignore_not_found:
+        file = (
+            await client.get(f"contents/{quote(CONFIG_PATH)}?{urlencode({'ref': branch})}", _Contents)
+        ).root
+    if not isinstance(file, _FileContent):
+        return Policy(), None
     # A very large file comes with no content, and must not read as an empty one.
     if file.size > MAX_CONFIG_BYTES:
-        raise ConfigError(f"{CONFIG_PATH}: larger than {MAX_CONFIG_BYTES // 1024} KiB")
-    return parse_policy(base64.b64decode(file.content))
+        return Policy(), f"{CONFIG_PATH}: larger than {MAX_CONFIG_BYTES // 1024} KiB"
+    try:
+        return parse_policy(base64.b64decode(file.content)), None
+    except ConfigError as error:
+        return Policy(), str(error)
 
 
 async def changed_paths(client: Client, pull: int) -> list[str] | None:
-    """None if there may be more than GitHub lists."""
+    """The paths that a pull request changes. None if there may be more than GitHub lists."""
     files = await _files(client, pull)
     paths = [path for file in files for path in (file.filename, file.previous_filename) if path]
     return paths if len(files) < MAX_FILES else None
@@ -130,6 +134,4 @@ async def read_patches(client: Client, pull: int) -> dict[str, str]:
 
 
 async def _files(client: Client, pull: int) -> list[_ChangedFile]:
-    return [
-        _ChangedFile.model_validate(file) for file in await client.pages(f"pulls/{pull}/files?per_page=100")
-    ]
+    return await client.pages(f"pulls/{pull}/files?per_page=100", _ChangedFile)

@@ -1,16 +1,34 @@
-"""Workflow runs: starting one, finding it again, and ending it."""
+"""Starts, finds and cancels workflow runs, and downloads their reports.
 
+A report is untrusted: the pull request's code could write any byte of it.
+"""
+
+import asyncio
+import io
+import zipfile
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import UTC, datetime
 from http import HTTPStatus
 from urllib.parse import quote, urlencode
 
-from bot.github.client import Client
-from bot.github.transport import Refused, ignore_not_found
-from bot.model import Frozen
+from pydantic import ValidationError
 
-# Between our clock and GitHub's.
+from bot.github.client import Client
+from bot.github.transport import ignore_not_found, ignore_refusal
+from bot.model import Frozen, Report, Verdict
+from bot.policy import MAX_COUNT
+
+# Seconds by which our clock may differ from GitHub's.
 CLOCK_SKEW = 600
+ARTIFACT = "ranksweep-report"
+MEMBER = "report.json"
+MAX_ZIP_BYTES = 8 * 1024 * 1024
+MAX_REPORT_BYTES = 16 * 1024 * 1024
+
+_SEE_THE_LOG = "See the run's log, and check that nothing else in the workflow writes this artifact"
+_FEWER_TESTS = "Select fewer tests with `paths` or `exclude`"
+_TOO_LARGE = f"the artifact is larger than {MAX_ZIP_BYTES >> 20} MiB. {_FEWER_TESTS}"
+_EXPIRED = "the artifact has expired. Press Re-run"
 
 
 class WorkflowRun(Frozen):
@@ -40,43 +58,103 @@ class _WorkflowJob(Frozen):
 async def dispatch_workflow(
     client: Client, workflow: str, ref: str, inputs: Mapping[str, str], before: Callable[[], Awaitable[None]]
 ) -> None:
-    """Each call starts a run. Enterprise Server does not say which, so it is always found by its title."""
+    """Starts a run at every call. Enterprise Server returns no id, so `find_run` looks for its title."""
     await client.post(f"{_path(workflow)}/dispatches", {"ref": ref, "inputs": inputs}, before)
 
 
 async def find_run(client: Client, workflow: str, tag: str, since: float) -> WorkflowRun | None:
-    """Only among dispatched runs: anyone who can open a pull request can choose the title of another kind."""
+    """Finds a run by the tag in its title. Only dispatched runs count, as anyone can title other kinds."""
     created = f">={datetime.fromtimestamp(since - CLOCK_SKEW, UTC):%Y-%m-%dT%H:%M:%SZ}"
     query = urlencode({"event": "workflow_dispatch", "created": created, "per_page": 100})
     listing = []
-    with ignore_not_found():
-        listing = await client.pages(f"{_path(workflow)}/runs?{query}", "workflow_runs")
-    ours = (run for run in map(WorkflowRun.model_validate, listing) if tag in run.display_title)
+    with ignore_not_found:
+        listing = await client.pages(f"{_path(workflow)}/runs?{query}", WorkflowRun, "workflow_runs")
+    ours = (run for run in listing if tag in run.display_title)
     return min(ours, key=lambda run: run.id, default=None)
 
 
 async def read_run(client: Client, run: int) -> WorkflowRun | None:
-    """None if someone has deleted it."""
-    with ignore_not_found():
-        return WorkflowRun.model_validate(await client.get(f"actions/runs/{run}"))
+    """Reads a run. None if someone has deleted it."""
+    with ignore_not_found:
+        return await client.get(f"actions/runs/{run}", WorkflowRun)
     return None
 
 
 async def failed_step(client: Client, run: int) -> str | None:
-    jobs = map(
-        _WorkflowJob.model_validate, await client.pages(f"actions/runs/{run}/jobs?per_page=100", "jobs")
-    )
+    jobs = await client.pages(f"actions/runs/{run}/jobs?per_page=100", _WorkflowJob, "jobs")
     return next((step.name for job in jobs for step in job.steps if step.conclusion == "failure"), None)
 
 
 async def cancel_run(client: Client, run: int, force: bool) -> None:
-    try:
+    # A conflict means that the run has just ended.
+    with ignore_refusal(HTTPStatus.CONFLICT):
         await client.post(f"actions/runs/{run}/{'force-cancel' if force else 'cancel'}")
-    except Refused as refusal:
-        # It has just ended.
-        if refusal.status != HTTPStatus.CONFLICT:
-            raise
 
 
 def _path(workflow: str) -> str:
     return f"actions/workflows/{quote(workflow, safe='')}"
+
+
+class BadArtifact(Exception):
+    """The artifact holds no usable report. The message gives the cause and what to do."""
+
+
+class _Artifact(Frozen):
+    id: int
+    size_in_bytes: int
+    expired: bool
+
+
+async def fetch_report(client: Client, run: int, head: str) -> Report | None:
+    """None if the run left no artifact."""
+    listing = await client.pages(f"actions/runs/{run}/artifacts?name={ARTIFACT}", _Artifact, "artifacts")
+    artifact = max(listing, key=lambda each: each.id, default=None)
+    if artifact is None:
+        return None
+    if artifact.expired or artifact.size_in_bytes > MAX_ZIP_BYTES:
+        raise BadArtifact(_EXPIRED if artifact.expired else _TOO_LARGE)
+    with ignore_refusal(HTTPStatus.GONE):
+        archive = await client.download(f"actions/artifacts/{artifact.id}/zip", MAX_ZIP_BYTES)
+        if archive is None:
+            raise BadArtifact(_TOO_LARGE)
+        return await asyncio.to_thread(unpack_report, archive, head)
+    raise BadArtifact(_EXPIRED)
+
+
+def unpack_report(archive: bytes, head: str) -> Report:
+    try:
+        report = Report.model_validate_json(_member(archive))
+    except ValidationError as error:
+        problem = error.errors(include_input=False)[0]
+        place = "".join(f"{step}: " for step in problem["loc"][:1])
+        raise BadArtifact(f"{MEMBER} is not a report ({place}{problem['msg']}). {_SEE_THE_LOG}") from None
+    if len(report.counts) > MAX_COUNT:
+        raise BadArtifact(f"{MEMBER} has more than {MAX_COUNT} counts. {_SEE_THE_LOG}")
+    # Accept a report with no commit if the review failed before it read the checkout: it names the cause.
+    broke_early = report.head is None and report.verdict is Verdict.COULD_NOT_CHECK and not report.findings
+    if report.head != head and not broke_early:
+        found = f"commit {report.head[:12]}" if report.head else "no commit"
+        raise BadArtifact(
+            f"the report is for {found}, not {head[:12]}. The workflow must check out its `head` input"
+        )
+    return report.model_copy(update={"head": head})
+
+
+def _member(archive: bytes) -> bytes:
+    """Reads the report from the zip in memory, up to the size limit, whatever size the zip claims."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(archive)) as folder:
+            entry = folder.getinfo(MEMBER)
+            # zipfile does not bound what the other methods unpack in one step.
+            if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise zipfile.BadZipFile
+            with folder.open(entry) as member:
+                content = member.read(MAX_REPORT_BYTES + 1)
+    except KeyError:
+        raise BadArtifact(f"the artifact holds no {MEMBER}. {_SEE_THE_LOG}") from None
+    except Exception:
+        # A damaged archive raises errors of many kinds, from zipfile, zlib and struct.
+        raise BadArtifact(f"the artifact is not a zip file that can be read. {_SEE_THE_LOG}") from None
+    if len(content) > MAX_REPORT_BYTES:
+        raise BadArtifact(f"{MEMBER} unpacks to more than {MAX_REPORT_BYTES >> 20} MiB. {_FEWER_TESTS}")
+    return content

@@ -1,4 +1,4 @@
-"""Finds the lines of a comment that are commands, as its reader would see them."""
+"""Finds the `/ranksweep` commands in a comment. Those in quotes, lists and code do not count."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -18,7 +18,7 @@ _MARKDOWN = MarkdownIt("commonmark")
 
 
 class SlashCommand(Frozen):
-    """In lower case. The name may be no command's."""
+    """A command as typed, in lower case. Its name may be unknown."""
 
     name: str
     argument: str = ""
@@ -39,7 +39,7 @@ def _command(name: str = "help", *rest: str) -> SlashCommand:
 
 
 def _plain_lines(text: str) -> Iterator[str]:
-    """Those outside quotes, lists, code blocks and HTML."""
+    """The lines outside quotes, lists, code blocks and HTML."""
     for block in _MARKDOWN.parse(text):
         if block.type == "inline" and block.level == 1:
             yield from "".join(map(_as_text, block.children or ())).split("\n")
@@ -48,7 +48,7 @@ def _plain_lines(text: str) -> Iterator[str]:
 def _as_text(token: Token) -> str:
     if token.type in ("softbreak", "hardbreak"):
         return "\n"
-    # A commit may be set as code. A command that is set as code is only being talked about.
+    # A commit hash may be in backticks. A command in backticks is only being mentioned.
     if token.type == "text" or (token.type == "code_inline" and COMMAND_PREFIX not in token.content):
         return token.content
     return token.markup or "<>"

@@ -1,4 +1,4 @@
-"""One HTTP exchange with GitHub, and the ways in which it fails."""
+"""HTTP requests to GitHub, the ways in which they fail, and its rate limits."""
 
 import asyncio
 import time
@@ -17,7 +17,7 @@ SECONDARY_LIMIT_WAIT = 60
 
 
 class GitHubUnavailable(Exception):
-    """Try again, but not within `wait` seconds. The call may or may not have taken effect."""
+    """GitHub did not answer. The call may have taken effect. Try again after at least `wait` seconds."""
 
     def __init__(self, message: str, wait: float = 0) -> None:
         super().__init__(message)
@@ -25,25 +25,31 @@ class GitHubUnavailable(Exception):
 
 
 class RateLimited(GitHubUnavailable):
-    """The call did not take effect."""
+    """GitHub's rate limit was hit. The call did not take effect."""
 
 
 class Refused(Exception):
-    """GitHub understood the call and said no."""
+    """GitHub understood the call and refused it."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(f"GitHub answered {status}: {message}")
         self.status = status
 
 
-class ignore_not_found:
-    """Ends the block quietly if GitHub does not find what it asks for."""
+class ignore_refusal:
+    """Like `contextlib.suppress`, for a refusal with one of these statuses."""
+
+    def __init__(self, *statuses: int) -> None:
+        self._statuses = statuses
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        return isinstance(error, Refused) and error.status == HTTPStatus.NOT_FOUND
+        return isinstance(error, Refused) and error.status in self._statuses
+
+
+ignore_not_found = ignore_refusal(HTTPStatus.NOT_FOUND)
 
 
 class Transport(gidgethub.aiohttp.GitHubAPI):
@@ -55,13 +61,13 @@ class Transport(gidgethub.aiohttp.GitHubAPI):
             status, reply_headers, reply = await super()._request(method, url, headers, body)
         except (aiohttp.ClientError, TimeoutError) as error:
             raise GitHubUnavailable(f"no answer from GitHub: {str(error) or 'timed out'}") from None
-        # Before gidgethub decodes it: a proxy's error page may have any status and any body.
+        # Check before gidgethub decodes the body, which may be a proxy's error page.
         if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
             raise GitHubUnavailable(f"GitHub answered {status}")
         return status, reply_headers, reply
 
     async def redirect(self, path: str, token: str) -> str:
-        """Where GitHub sends a GET. gidgethub would follow it, and decode what is there as text."""
+        """The URL that a GET redirects to. gidgethub would follow it, and decode the download as text."""
         headers = sansio.create_headers(self.requester, oauth_token=token)
         headers["x-github-api-version"] = API_VERSION
         url = sansio.format_url(path, {}, base_url=self.base_url)
@@ -72,7 +78,7 @@ class Transport(gidgethub.aiohttp.GitHubAPI):
             raise Refused(reply.status, "no redirect to the download")
 
     async def read_at_most(self, signed_url: str, max_bytes: int) -> bytes | None:
-        """With no token: the address is not GitHub's, and carries its own signature."""
+        """Downloads a signed URL, or gives None past the limit. No token is sent, as it is not GitHub's."""
         content = bytearray()
         async with self._getting(URL(signed_url, encoded=True), {}) as reply:
             if reply.status != HTTPStatus.OK:
@@ -98,7 +104,7 @@ class Transport(gidgethub.aiohttp.GitHubAPI):
 
 
 def rate_limit_wait(status: int, headers: Mapping[str, str], message: str, now: float) -> float | None:
-    """How long a reply asks us to stay away. None if it is not about a rate limit."""
+    """Seconds that a reply asks us to wait. None if it is not about a rate limit."""
     if status not in (HTTPStatus.FORBIDDEN, HTTPStatus.TOO_MANY_REQUESTS):
         return None
     if (after := headers.get("retry-after", "")).isdecimal():
@@ -112,7 +118,7 @@ def rate_limit_wait(status: int, headers: Mapping[str, str], message: str, now: 
 
 
 class RateLimiter:
-    """What GitHub meters for each installation, and for the App itself."""
+    """Paces the calls of one installation, or of the App itself."""
 
     def __init__(self) -> None:
         self._lock = asyncio.Lock()
@@ -120,7 +126,7 @@ class RateLimiter:
 
     @asynccontextmanager
     async def call(self, write_gap: float | None = None) -> AsyncIterator[None]:
-        """GitHub asks for one call at a time, and a pause between writes."""
+        """Waits for the turn to make one call. GitHub asks for serial calls, and a pause between writes."""
         async with self._lock:
             if (left := self._limited_until - time.time()) > 0:
                 raise RateLimited("waiting for GitHub's rate limit", left)

@@ -1,9 +1,7 @@
-"""The fields that we read of each kind of webhook payload."""
+"""Verifies webhooks, and parses their payloads into events."""
 
 import hmac
 from datetime import datetime
-
-from pydantic import AliasPath, Field
 
 from bot.github.checks import APPROVE_BUTTON, GPU_BUTTON
 from bot.github.events import (
@@ -17,6 +15,7 @@ from bot.github.events import (
     PullEvent,
     Repository,
     RunUpdate,
+    nested,
 )
 from bot.github.slash_commands import find_commands
 from bot.model import Frozen
@@ -38,17 +37,17 @@ _ACTIONS = {
     "pull_request": set(_PULL_ACTIONS),
     "check_run": {"requested_action", "rerequested"},
     "check_suite": {"rerequested"},
-    # An edit is no command: anyone with write access can edit anyone's comment, long after.
+    # Edits do not count: anyone with write access can edit anyone's comment, long after.
     "issue_comment": {"created"},
     "merge_group": set(_GROUP_ACTIONS),
 }
 
 
 class _Payload(Frozen):
-    repository_id: Id = Field(validation_alias=AliasPath("repository", "id"))
-    name: str = Field(validation_alias=AliasPath("repository", "full_name"))
-    installation: Id = Field(validation_alias=AliasPath("installation", "id"))
-    sender: str | None = Field(default=None, validation_alias=AliasPath("sender", "login"))
+    repository_id: Id = nested("repository", "id")
+    name: str = nested("repository", "full_name")
+    installation: Id = nested("installation", "id")
+    sender: str | None = nested("sender", "login", default=None)
 
     def delivery(self, cause: Cause, head: str, pulls: set[int], **details: object) -> Delivery:
         repository = Repository(id=self.repository_id, name=self.name, installation=self.installation)
@@ -60,43 +59,43 @@ class _Payload(Frozen):
 
 class _PullPayload(_Payload):
     number: int
-    head: str = Field(validation_alias=AliasPath("pull_request", "head", "sha"))
-    old_base: object = Field(default=None, validation_alias=AliasPath("changes", "base"))
-    label: str | None = Field(default=None, validation_alias=AliasPath("label", "name"))
+    head: str = nested("pull_request", "head", "sha")
+    old_base: object = nested("changes", "base", default=None)
+    label: str | None = nested("label", "name", default=None)
 
 
 class _CheckRunPayload(_Payload):
-    head: str = Field(validation_alias=AliasPath("check_run", "head_sha"))
-    key: str | None = Field(default=None, validation_alias=AliasPath("check_run", "external_id"))
-    button: str | None = Field(default=None, validation_alias=AliasPath("requested_action", "identifier"))
+    head: str = nested("check_run", "head_sha")
+    key: str | None = nested("check_run", "external_id", default=None)
+    button: str | None = nested("requested_action", "identifier", default=None)
 
     def for_its_pull(self, cause: Cause) -> Delivery | None:
-        """A job's key ends in its pull request's number, which GitHub leaves out for a fork."""
-        # A merge group's is 0.
+        """Takes the pull request's number from the end of the job's key, as GitHub omits it for a fork."""
+        # A merge group's number is 0, and gives no delivery.
         number = (self.key or "").rpartition("/")[2].lstrip("0")
         return self.delivery(cause, self.head, {int(number)}) if number.isdecimal() else None
 
 
 class _LinkedPull(Frozen):
     number: int
-    repository_id: int = Field(validation_alias=AliasPath("base", "repo", "id"))
+    repository_id: int = nested("base", "repo", "id")
 
 
 class _CheckPayload(Frozen):
-    # A suite has none.
+    # A check suite has no name.
     name: str | None = None
     head_sha: str
     pull_requests: tuple[_LinkedPull, ...] = ()
 
 
 class _CommentPayload(_Payload):
-    number: int = Field(validation_alias=AliasPath("issue", "number"))
-    # A plain issue has none.
-    pull: object = Field(default=None, validation_alias=AliasPath("issue", "pull_request"))
-    kind: str = Field(validation_alias=AliasPath("sender", "type"))
-    id: int = Field(validation_alias=AliasPath("comment", "id"))
-    body: str = Field(validation_alias=AliasPath("comment", "body"))
-    created_at: datetime = Field(validation_alias=AliasPath("comment", "created_at"))
+    number: int = nested("issue", "number")
+    # None for an issue that is not a pull request.
+    pull: object = nested("issue", "pull_request", default=None)
+    kind: str = nested("sender", "type")
+    id: int = nested("comment", "id")
+    body: str = nested("comment", "body")
+    created_at: datetime = nested("comment", "created_at")
 
     def for_its_commands(self) -> Delivery | None:
         if self.pull is None or self.kind == "Bot" or not (commands := find_commands(self.body)):
@@ -106,10 +105,10 @@ class _CommentPayload(_Payload):
 
 
 class _GroupPayload(_Payload):
-    head: str = Field(validation_alias=AliasPath("merge_group", "head_sha"))
-    head_ref: str = Field(validation_alias=AliasPath("merge_group", "head_ref"))
-    base: str = Field(validation_alias=AliasPath("merge_group", "base_sha"))
-    base_ref: str = Field(validation_alias=AliasPath("merge_group", "base_ref"))
+    head: str = nested("merge_group", "head_sha")
+    head_ref: str = nested("merge_group", "head_ref")
+    base: str = nested("merge_group", "base_sha")
+    base_ref: str = nested("merge_group", "base_ref")
 
     def for_its_group(self, cause: Cause) -> Delivery:
         branch = self.base_ref.removeprefix("refs/heads/")
@@ -127,12 +126,12 @@ def is_signed(body: bytes, signature: str, secret: str) -> bool:
 
 
 def can_start_job(name: str, action: str | None) -> bool:
-    """Whether such a delivery can become a job. News of a workflow run only hastens one."""
+    """Whether this kind of webhook can create a job."""
     return action in _ACTIONS.get(name, ())
 
 
 def parse_delivery(name: str, payload: object) -> Delivery | RunUpdate | None:
-    """None for an event that is not our business. Raises ValueError for one that is malformed."""
+    """Parses a payload. None if the service ignores it; raises ValueError if it is malformed."""
     if not isinstance(payload, dict):
         raise ValueError("the payload is not a JSON object")
     action = str(payload.get("action"))

@@ -1,1 +1,1 @@
-"""From nothing to a reviewed pull request: registering the App, `init` and `doctor`."""
+"""Gets a new user started: the set-up page that registers the App, `init` and `doctor`."""

@@ -1,4 +1,4 @@
-"""Addresses as people type them. A ValueError says what is wrong, in words for them."""
+"""Parses addresses as people type them. A ValueError's message is meant for them."""
 
 import ipaddress
 import re
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from yarl import URL
 
-from bot.service.settings import GITHUB
+from bot.service.settings import GITHUB, GITHUB_API
 from bot.service.webhook import WEBHOOK_PATH
 
 ACCOUNT = r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}"
@@ -21,21 +21,21 @@ class GitHubHost:
 
     @property
     def is_hosted(self) -> bool:
-        """Whether GitHub runs it, so that its webhooks come from the internet."""
+        """Whether GitHub hosts it, which means that its webhooks cross the internet."""
         return self.web_url == GITHUB or self.web_url.endswith(".ghe.com")
 
 
 def github_host(web_url: str, api_url: str = "") -> GitHubHost:
     url = _address(web_url)
     if url.host in ("github.com", "www.github.com", "api.github.com"):
-        return GitHubHost(GITHUB, api_url.strip().rstrip("/") or "https://api.github.com")
+        return GitHubHost(GITHUB, api_url.strip().rstrip("/") or GITHUB_API)
     root = url.origin()
     usual = root.with_host(f"api.{root.host}") if str(root).endswith(".ghe.com") else root / "api/v3"
     return GitHubHost(str(root), api_url.strip().rstrip("/") or str(usual))
 
 
 def public_url(typed: str, github: GitHubHost) -> str:
-    """The service's root, as GitHub is to reach it."""
+    """The service's public URL, checked to be one that GitHub can reach."""
     url = _address(typed)
     if github.is_hosted and _is_private(url.host or ""):
         raise ValueError(f"GitHub cannot reach {url.host}. Give a public name, or that of a tunnel.")

@@ -1,9 +1,9 @@
-"""PyGithub, as `init` and `doctor` both use it."""
+"""Calls to GitHub through PyGithub, shared by `init` and `doctor`."""
 
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TypedDict, TypeVar
+from typing import Any, TypeVar
 
 from github import GithubException, UnknownObjectException
 from github.SelfHostedActionsRunner import SelfHostedActionsRunner
@@ -18,26 +18,12 @@ T = TypeVar("T")
 FAILURES = (GithubException, OSError, RuntimeError)
 
 
-class ClientOptions(TypedDict):
-    base_url: str
-    api_version: str
-    per_page: int
-    retry: None
-    seconds_between_requests: None
-    seconds_between_writes: None
-
-
-def options(api_url: str) -> ClientOptions:
-    return ClientOptions(
-        base_url=api_url,
-        api_version=API_VERSION,
-        per_page=100,
-        # Its retries would repeat a create whose reply was lost, and sleep through a rate limit.
-        retry=None,
-        # A few calls in a row are far below GitHub's limits.
-        seconds_between_requests=None,
-        seconds_between_writes=None,
-    )
+def options(api_url: str) -> dict[str, Any]:
+    """The keyword arguments for a PyGithub client."""
+    # Its retries would repeat a create whose reply was lost, and sleep through a rate limit. Its pauses are
+    # needless, as a few calls in a row are far below GitHub's limits.
+    turned_off = dict.fromkeys(("retry", "seconds_between_requests", "seconds_between_writes"))
+    return {"base_url": api_url, "api_version": API_VERSION, "per_page": 100, **turned_off}
 
 
 @dataclass(frozen=True)
@@ -63,7 +49,7 @@ def describe(error: Exception) -> str:
     if isinstance(error, GithubException):
         message = error.data.get("message") if isinstance(error.data, dict) else None
         return f"GitHub answered {error.status}" + (f": {message}" if message else "")
-    # The first of a chain says "Connection refused"; the last wraps that in three more.
+    # Use the root cause, such as "Connection refused". The outer errors only wrap it.
     cause: BaseException = error
     while cause.__context__:
         cause = cause.__context__
@@ -71,7 +57,7 @@ def describe(error: Exception) -> str:
 
 
 def repository_name(typed: str) -> str:
-    """OWNER/REPO, also from the repository's address."""
+    """Extracts OWNER/REPO from that form, or from the repository's URL."""
     address = r"(?:\w+://[^/]+/|[\w.@-]+:)?"
     match = re.fullmatch(rf"{address}({ACCOUNT}/(?!\.+$)[\w.-]+?)(?:\.git)?/?", typed.strip(), re.ASCII)
     if not match:

@@ -1,4 +1,4 @@
-"""The credentials that the set-up page keeps, as a file of variables that lie under the environment's."""
+"""The file in which the set-up page stores the App's credentials. Environment variables override it."""
 
 import json
 import os
@@ -8,14 +8,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from bot.model import UsageError
-from bot.service.settings import Environment, data_folder
-
-APP_ID = "RANKSWEEP_APP_ID"
-PRIVATE_KEY = "RANKSWEEP_PRIVATE_KEY"
-KEY_FILE = "RANKSWEEP_PRIVATE_KEY_FILE"
-WEBHOOK_SECRET = "RANKSWEEP_WEBHOOK_SECRET"
-GITHUB_URL = "RANKSWEEP_GITHUB_URL"
-API_URL = "RANKSWEEP_API_URL"
+from bot.service.settings import APP_ID, KEY_FILE, PRIVATE_KEY, WEBHOOK_SECRET, Environment, data_folder
 
 CREDENTIALS = (APP_ID, PRIVATE_KEY, WEBHOOK_SECRET)
 
@@ -42,22 +35,22 @@ def with_stored(env: Environment) -> Environment:
     try:
         return with_defaults(env, _read(credentials_file(env)))
     except UsageError:
-        # Whoever gives credentials in variables does not depend on the file.
+        # A damaged file does not matter if the variables hold the credentials.
         if has_no_app(env):
             raise
         return env
 
 
 def with_defaults(env: Environment, stored: Environment) -> Environment:
-    """A blank variable counts as unset, as Compose passes one for each that the host lacks."""
+    """Fills in unset variables. Blank ones count as unset, as Compose passes those that the host lacks."""
     if env.get(APP_ID, "").strip() not in ("", stored.get(APP_ID)):
-        # One App's id with another's key or host would fail far from the cause.
+        # The file is for another App. Mixing the two would fail later, with a confusing error.
         return env
     return {**env, **{name: stored[name] for name in missing(env, tuple(stored))}}
 
 
 def store(path: Path, variables: Environment) -> None:
-    """All or nothing, and readable by this user alone."""
+    """Writes the file atomically, readable by this user alone."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".app-") as draft:
         json.dump(dict(variables), draft, indent=2)

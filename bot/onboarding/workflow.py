@@ -1,4 +1,4 @@
-"""Reading workflows: ours, and a repository's others."""
+"""Reads workflow files: ours, and a repository's others."""
 
 import yaml
 
@@ -10,12 +10,12 @@ def workflow_path(policy: Policy) -> str:
 
 
 def same_text(saved: bytes, text: str) -> bool:
-    """Whatever an editor or git did to the line ends."""
+    """Compares two texts, ignoring line endings and a byte-order mark."""
     return saved.decode("utf-8-sig", "replace").rstrip().splitlines() == text.rstrip().splitlines()
 
 
 def parse(workflow: bytes) -> object:
-    """None if it is not YAML. The base loader keeps the key `on` from turning into True."""
+    """Parses YAML, or gives None. The base loader keeps the key `on` from turning into True."""
     try:
         return yaml.load(workflow, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError):
@@ -28,7 +28,7 @@ def dispatch_inputs(workflow: bytes) -> set[str]:
 
 
 def at(node: object, *keys: str) -> object:
-    """What lies under these keys of a parsed document, if anything."""
+    """The value under these keys of a parsed document, or None."""
     for key in keys:
         node = node.get(key) if isinstance(node, dict) else None
     return node

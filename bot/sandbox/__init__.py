@@ -1,1 +1,1 @@
-"""Where a pull request is fetched, given its dependencies and run, away from the service's secrets."""
+"""Fetches a pull request, installs its dependencies and runs it, away from the service's secrets."""

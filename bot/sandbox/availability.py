@@ -1,4 +1,4 @@
-"""Whether the sandbox starts on this host and, if not, how to mend that."""
+"""Finds out whether the sandbox starts on this host and, if not, how to fix that."""
 
 import re
 import sys
@@ -9,9 +9,8 @@ from pathlib import Path
 from bot.model import UsageError
 from bot.sandbox.bubblewrap import SandboxTask
 from bot.sandbox.check import operator_python
-from bot.sandbox.limits import Deadline, ReviewStopped
 from bot.sandbox.run import INSTALL_BUBBLEWRAP, SandboxUnavailable, run_sandboxed
-from bot.sandbox.settings import CACHE, PATHS, SandboxSettings
+from bot.sandbox.settings import CACHE, PATHS, Deadline, ReviewStopped, SandboxSettings
 
 _SECONDS = 120
 _CONTAINER = (
@@ -68,8 +67,7 @@ def explained(error: Exception) -> SandboxProblem:
 
 async def _try(command: list[str], visible: list[Path], settings: SandboxSettings) -> None:
     deadline = Deadline(_SECONDS, f"took more than {_SECONDS} s")
-    done = await run_sandboxed(
-        SandboxTask("a trial run", "subprocess:call", command, deadline, visible=visible), settings
-    )
+    task = SandboxTask("a trial run", "subprocess:call", command, deadline, visible=visible)
+    done = await run_sandboxed(task, settings)
     if done.status:
         raise SandboxUnavailable(done.stderr.rpartition("\n")[2] or f"{command[0]} ended with {done.status}")

@@ -1,4 +1,4 @@
-"""A repository's bare mirror, with enough history to find where a change left its base branch."""
+"""Keeps a bare, shallow mirror of each repository, and makes a job's checkout from it."""
 
 import asyncio
 import os
@@ -9,25 +9,23 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from bot.sandbox import disk
-from bot.sandbox.disk_cache import CacheEntry, DiskCache
+from bot.sandbox.disk_cache import CacheEntry, DiskCache, folder_size
 from bot.sandbox.git import MAX_OUTPUT_BYTES, FetchFailed, Git, GitFailed, authorisation, config_variables
-from bot.sandbox.limits import MIB, Limit, ReviewStopped, over_limit
 from bot.sandbox.process import OutputTooLarge
-from bot.sandbox.settings import SandboxSettings
+from bot.sandbox.settings import MIB, Limit, ReviewStopped, SandboxSettings, over_limit
 
-# Each fetch moves these two, so what only older reviews needed becomes garbage and is collected.
+# Each fetch moves these two refs, so git can collect what only older reviews needed.
 _BASE, _HEAD = "refs/remotes/origin/base", "refs/remotes/origin/pull"
-# The last is git's own number for "all of it".
+# Fetch depths to try in turn. The last is git's own number for the whole history.
 _DEPTHS = (16, 512, 2**31 - 1)
-# Packs are few files to link. git tidies up before the fetch returns, while the mirror is still locked.
+# Keep objects in packs, which are few files to link, and collect garbage while the mirror is still locked.
 _GC_SETTINGS = {
     "fetch.unpackLimit": "1",
     "gc.autoDetach": "false",
     "maintenance.autoDetach": "false",
     "gc.pruneExpire": "now",
 }
-# If its worker is killed, nobody else will time a stalled fetch out, and it holds the mirror's lock.
+# Makes a stalled fetch end by itself. If its worker was killed, it would hold the mirror's lock forever.
 _STALL_TIMEOUT = {"http.lowSpeedLimit": "1", "http.lowSpeedTime": "300"}
 _BLOCK = 4096
 
@@ -37,7 +35,7 @@ class FetchSpec:
     repository_id: int
     url: str
     token: str = field(repr=False)
-    # In full: refs/pull/7/head, or a merge queue's refs/heads/gh-readonly-queue/...
+    # A full ref: refs/pull/7/head, or a merge queue's refs/heads/gh-readonly-queue/...
     ref: str
     # The commit that `ref` must be at.
     head: str
@@ -60,7 +58,7 @@ async def _fetch(git: Git, source: FetchSpec) -> None:
 
 
 async def _reaches_fork_point(git: Git) -> bool:
-    """A merge base is not enough: a newer one may lie behind a commit whose parents are cut off."""
+    """Whether the history is deep enough. A merge base is no proof: a newer one may lie past the cut."""
     shallow = git.store / "shallow"
     cut = set(shallow.read_text(errors="replace").split()) if shallow.exists() else set()
     return cut.isdisjoint(await git.words("rev-list", f"{_BASE}...{_HEAD}"))
@@ -88,7 +86,7 @@ class Checkout:
         return self.source.base_commit or self.base
 
     async def read(self, commit: str, path: str) -> bytes:
-        """From the object store, where no link can lead elsewhere. A missing file reads as empty."""
+        """Reads a file from git's objects, so that no symbolic link is followed. Empty if it is missing."""
         entry = await self.git.words("ls-tree", commit, "--", path)
         try:
             return await self.git("cat-file", "blob", entry[2]) if entry[1:2] == ["blob"] else b""
@@ -116,8 +114,8 @@ def _file(line: bytes) -> TreeFile:
 async def check_out(
     source: FetchSpec, settings: SandboxSettings, *, links: bool = True, timeout: float = 600
 ) -> AsyncIterator[Checkout]:
-    """Without `links`, a symbolic link becomes a file that holds its target. `timeout` is for each git."""
-    # A job's folder is a draft that is never published, so it goes once no living worker holds it.
+    """Checks out the commit for the block. Without `links`, symbolic links become plain files."""
+    # A job's folder is a draft that is never published, so it is removed once no worker holds its lock.
     jobs = DiskCache(settings.cache / "jobs", capacity=0)
     mirrors = DiskCache(settings.cache / "mirrors", settings.limits[Limit.CACHED_MIRRORS])
     variables = {**settings.search_variables, **settings.network_variables}
@@ -140,11 +138,11 @@ async def _from_mirror(
             await _fetch(git, source)
             return await _populate(job, git, source, settings, links)
         except GitFailed:
-            # Damage takes too many forms to test for. If GitHub is at fault instead, the new mirror fails
-            # too, and the old one stays.
+            # The mirror may be damaged, so fetch a new one. If GitHub is at fault, that fails too and the old
+            # one stays.
             pass
         finally:
-            entry.record(await disk.size(entry.folder))
+            entry.record(await folder_size(entry.folder))
     fresh = replace(git, store=await entry.new_draft())
     await fresh("init", "--quiet", "--bare", "--template=")
     await _fetch(fresh, source)
@@ -180,7 +178,7 @@ async def _populate(
 
 
 def _link_history(origin: Path, store: Path) -> None:
-    """Hard links cost nothing, and leave the mirror free to be fetched into or evicted during the job."""
+    """Hard-links the mirror's objects, so that it can be fetched into or evicted during the job."""
     shutil.copytree(origin / "objects", store / "objects", copy_function=os.link, dirs_exist_ok=True)
     if (origin / "shallow").exists():
         shutil.copy(origin / "shallow", store)

@@ -1,7 +1,7 @@
-"""A folder of cached trees that several processes share, kept within a size by least recent use.
+"""A size-limited cache of folders, shared between processes, that evicts the least recently used.
 
-Each tree has a lock file beside it, which holds its size and whose time is that of its last use. The
-kernel drops a dead process's locks, so a tree that is not locked is not in use.
+Each entry has a lock file, which holds its size and whose mtime is its last use. The kernel drops a dead
+process's locks, so an entry that is not locked is not in use.
 """
 
 import asyncio
@@ -9,27 +9,30 @@ import fcntl
 import math
 import os
 import random
+import sys
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from bot.sandbox import disk
+from bot.sandbox.process import OutputTooLarge, run
 
 _POLL_SECONDS = 0.2
+# Untrusted code writes these folders. coreutils follow no link, cope with any depth, and can be killed.
+PLAIN_ENV = {"PATH": os.defpath, "LC_ALL": "C"}
 
 
 @dataclass(frozen=True)
 class CacheEntry:
-    """A place on the shelf, while its lock is held."""
+    """An entry of the cache, while its lock file is open."""
 
     folder: Path
     lock: int
 
     @property
     def draft(self) -> Path:
-        """Where a tree is made. Only `publish` makes it visible, so one that was cut short is never used."""
+        """Where the entry is built. `publish` moves it into place, so an unfinished one is never used."""
         return self.folder.with_suffix(".draft")
 
     @property
@@ -37,22 +40,22 @@ class CacheEntry:
         return self.folder.with_suffix(".discard")
 
     async def new_draft(self) -> Path:
-        await disk.remove(self.draft)
+        await remove_folder(self.draft)
         self.draft.mkdir()
         self.draft.chmod(0o755)
         return self.draft
 
     async def publish(self) -> None:
         await self.drop()
-        self.record(await disk.size(self.draft))
+        self.record(await folder_size(self.draft))
         self.draft.rename(self.folder)
 
     async def drop(self) -> None:
-        await disk.remove(self.trash)
-        # Renamed first, as half a tree must not pass for a whole one.
+        await remove_folder(self.trash)
+        # Rename first, so that a half-deleted entry cannot pass for a whole one.
         with suppress(FileNotFoundError):
             self.folder.rename(self.trash)
-        await disk.remove(self.trash)
+        await remove_folder(self.trash)
 
     def record(self, size: int) -> None:
         os.pwrite(self.lock, b"%20d" % size, 0)
@@ -62,7 +65,7 @@ class CacheEntry:
             fcntl.flock(self.lock, kind | fcntl.LOCK_NB)
         except BlockingIOError:
             return False
-        # Whoever emptied this slot has removed the file that we waited on.
+        # If the entry was evicted meanwhile, we have locked a deleted file.
         return os.fstat(self.lock).st_nlink > 0
 
 
@@ -73,7 +76,7 @@ class DiskCache:
 
     @asynccontextmanager
     async def hold(self, name: str, share: bool = False) -> AsyncIterator[CacheEntry]:
-        """Waits to have the slot alone or, with `share`, for a published tree that others may read too."""
+        """Waits for the entry's exclusive lock or, with `share`, a shared lock if it is published."""
         try:
             while True:
                 with self._open(name) as entry:
@@ -89,16 +92,16 @@ class DiskCache:
             await self.trim()
 
     async def trim(self, unused_for: float = math.inf) -> None:
-        """Of what is not in use, removes the drafts, and the oldest trees that are too old or do not fit."""
+        """Removes drafts, and the oldest entries that are too old or do not fit. Skips those in use."""
         entries = sorted(self._entries())
         total = sum(size for _, _, size in entries)
         for used, name, size in entries:
-            # There may be thousands, and webhooks wait.
+            # There may be thousands of entries, so let the webhook server run.
             await asyncio.sleep(0)
             with self._open(name) as entry:
                 if not entry.try_lock(fcntl.LOCK_EX):
                     continue
-                await disk.remove(entry.draft)
+                await remove_folder(entry.draft)
                 if total > self.capacity or time.time() - used > unused_for or not entry.folder.exists():
                     total -= size
                     await entry.drop()
@@ -117,3 +120,23 @@ class DiskCache:
             yield CacheEntry(self.folder / name, lock)
         finally:
             os.close(lock)
+
+
+async def folder_size(folder: Path) -> int:
+    """The size in bytes. A folder with unreadable parts counts as larger than any limit."""
+    try:
+        done = await run(["du", "-sk", folder], PLAIN_ENV)
+    except OutputTooLarge:
+        return sys.maxsize
+    if "Permission denied" in done.stderr:
+        return sys.maxsize
+    return 1024 * int(done.stdout.split()[0]) if done.stdout else 0
+
+
+async def remove_folder(folder: Path) -> None:
+    """Removes a folder. The path itself must be ours, and nothing may still be writing in it."""
+    if folder.exists() and (await run(["rm", "-rf", folder], PLAIN_ENV, limit=sys.maxsize)).status:
+        # Make the folders writable. Not the files, which may be hard links into a mirror.
+        locked = ["find", str(folder), "-type", "d", "!", "-perm", "-u=rwx"]
+        await run([*locked, "-exec", "chmod", "u+rwx", "{}", ";"], PLAIN_ENV, limit=sys.maxsize)
+        await run(["rm", "-rf", folder], PLAIN_ENV, limit=sys.maxsize)

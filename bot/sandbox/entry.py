@@ -1,4 +1,4 @@
-"""The sandbox's first process: it gives up its privileges, starts the work and ends with it.
+"""The sandbox's process 1: drops its privileges, starts the task, and exits when the task does.
 
 When process 1 of a namespace ends, the kernel kills all the others, and none of them can signal it.
 """
@@ -18,7 +18,7 @@ from pathlib import Path
 NOBODY = 65534
 HOME = "/tmp/home"
 SCRATCH = ("/tmp", "/dev/shm")
-# The outcome cache's name in a scratch folder, and where an archive of it is shown.
+# The outcome cache's folder in /tmp, and where the archive to start it from is mounted.
 OUTCOMES, SEED = "outcomes", "/outcomes.tar"
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE = 1, 4
 
@@ -26,9 +26,9 @@ _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE = 1, 4
 def main(descriptor: str, processes: str, file_size: str, function: str, *arguments: str) -> int:
     # If the host runs out of memory first, the kernel picks these processes before the service.
     Path("/proc/self/oom_score_adj").write_text("1000")
-    # Where Linux shares the processors out by session, `nice` counts only within one.
+    # With autogroups, `nice` counts only within a session. So give the session the same niceness.
     with suppress(OSError):
-        Path("/proc/self/autogroup").write_text("10")
+        Path("/proc/self/autogroup").write_text(str(min(os.nice(0), 10)))
     _give_up_privileges()
     for kind, wanted in ((resource.RLIMIT_NPROC, processes), (resource.RLIMIT_FSIZE, file_size)):
         _, hard = resource.getrlimit(kind)
@@ -43,13 +43,13 @@ def main(descriptor: str, processes: str, file_size: str, function: str, *argume
     service_socket.close()
     if os.path.exists(SEED):
         unpack(SEED, SCRATCH[0])
-    # Called here, because a new program would be open to tracing again.
+    # Call it in this process: exec would make the process traceable again.
     status: int = pkgutil.resolve_name(function)(list(arguments))
     return status
 
 
 def unpack(archive: str, scratch: str) -> None:
-    """What does not come out is only missing from the cache."""
+    """Unpacks the outcome cache. Errors are ignored, as a missing file is only a cache miss."""
     command = ["tar", "--extract", "--no-same-owner", "--file", archive, "--directory", scratch]
     subprocess.run(command, env={"PATH": os.defpath}, stderr=subprocess.DEVNULL)
 
@@ -62,15 +62,15 @@ def _give_up_privileges() -> None:
         os.setresgid(NOBODY, NOBODY, NOBODY)
         os.setresuid(NOBODY, NOBODY, NOBODY)
     prctl = ctypes.CDLL(None).prctl
-    # Tests run as the same user. Not being dumpable keeps them out of our memory and our stdout, the report.
-    # A change of user has cleared the signal that bubblewrap asked for.
+    # Tests run as the same user, and being undumpable keeps them out of our memory and our stdout, the
+    # report. The death signal is set again because changing user cleared it.
     for option, value in ((_PR_SET_DUMPABLE, 0), (_PR_SET_PDEATHSIG, signal.SIGKILL)):
         if prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))):
             raise OSError(f"prctl {option} was refused")
 
 
 def _send_descriptors(service_socket: socket.socket) -> None:
-    """The service measures from outside, where no test can slow it down."""
+    """Sends /proc and the scratch folders to the service, which measures usage from outside."""
     folders = [os.open(path, os.O_RDONLY) for path in ("/proc", *SCRATCH)]
     socket.send_fds(service_socket, [b"."], folders)
     for folder in folders:
@@ -78,6 +78,8 @@ def _send_descriptors(service_socket: socket.socket) -> None:
 
 
 def _supervise(worker: int, service_socket: socket.socket) -> int:
+    """Reaps children until the task ends, and returns its status. Exits at once if the service dies."""
+
     def end_with_the_service() -> None:
         try:
             service_socket.recv(1)

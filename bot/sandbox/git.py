@@ -1,4 +1,4 @@
-"""git on the host. It runs only in folders that no sandbox can write to."""
+"""Runs git on the host, only ever in folders that no sandbox can write to."""
 
 import asyncio
 import base64
@@ -7,16 +7,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bot.sandbox.limits import MIB
 from bot.sandbox.process import run
+from bot.sandbox.settings import MIB
 
-# The host's filters, hooks and credential helpers must not meet a pull request's attributes.
+# Ignore the host's git config: a pull request's attributes must not trigger its filters or hooks.
 PLAIN_GIT = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_TERMINAL_PROMPT": "0"}
 MAX_OUTPUT_BYTES = 32 * MIB
 
 
 class FetchFailed(Exception):
-    """Worth another try later."""
+    """The pull request could not be fetched. A later try may succeed."""
 
 
 class GitFailed(FetchFailed):
@@ -25,11 +25,11 @@ class GitFailed(FetchFailed):
 
 @dataclass(frozen=True)
 class Git:
-    # Named outright: git would look for a damaged repository in the folders above.
+    # Passed as GIT_DIR. Otherwise, if it is damaged, git would search the folders above.
     store: Path
     variables: Mapping[str, str] = field(repr=False)
     timeout: float
-    # Inherited, so that a git which outlives its killed worker keeps others out until it ends.
+    # git inherits this lock, so one that outlives its killed worker still keeps others out.
     lock: int
 
     async def __call__(
@@ -50,7 +50,7 @@ class Git:
 
 
 def config_variables(settings: Mapping[str, str]) -> dict[str, str]:
-    """Settings for one command, as variables: they are then in no argument, URL or file."""
+    """Git config as environment variables, so that a token is in no argument, URL or file."""
     env = {"GIT_CONFIG_COUNT": str(len(settings))}
     for number, (key, value) in enumerate(settings.items()):
         env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}

@@ -1,4 +1,4 @@
-"""Follows a running sandbox to its end, or to the first limit that it passes."""
+"""Measures a running sandbox from outside, and stops it at the first limit that it passes."""
 
 import asyncio
 import os
@@ -7,13 +7,13 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from bot.sandbox import disk
-from bot.sandbox.limits import Limit
+from bot.sandbox.disk_cache import folder_size
 from bot.sandbox.process import ProcessResult, collect_output
+from bot.sandbox.settings import Limit
 
 _USAGE_SECONDS = 0.05
 _SIZE_SECONDS = 1
-# What the kernel cannot take back. Mapped libraries it can, and they are most of JAX's and PyTorch's size.
+# Memory that the kernel cannot reclaim. Mapped libraries, most of JAX's and PyTorch's size, are left out.
 _RESIDENT = (b"RssAnon", b"RssShmem", b"VmSwap", b"VmPTE")
 _PROPORTIONAL = (b"Pss_Anon", b"Pss_Shmem", b"SwapPss")
 _FIELD = re.compile(rb"^(\w+):\s+(\d+)", re.MULTILINE)
@@ -31,7 +31,7 @@ async def run_within_limits(
     build_folder: Path | None,
     limits: Mapping[Limit, int],
 ) -> ProcessResult:
-    """`folders` are descriptors of the sandbox's /proc and then of its scratch folders."""
+    """Waits for the process. `folders` are descriptors of the sandbox's /proc, then its scratch folders."""
     checks = [(partial(_check_usage, folders, limits), _USAGE_SECONDS)]
     if build_folder:
         checks.append((partial(_check_size, build_folder, limits), _SIZE_SECONDS))
@@ -67,7 +67,7 @@ async def _check_usage(folders: Sequence[int], limits: Mapping[Limit, int]) -> N
 
 
 async def _check_size(folder: Path, limits: Mapping[Limit, int]) -> None:
-    if await disk.size(folder) > limits[Limit.ENVIRONMENT]:
+    if await folder_size(folder) > limits[Limit.ENVIRONMENT]:
         raise LimitExceeded(Limit.ENVIRONMENT)
 
 
@@ -80,7 +80,7 @@ def _exceeded(proc: int, scratch: Sequence[int], limits: Mapping[Limit, int]) ->
     resident = {pid: _bytes(status, _RESIDENT) for pid, status in statuses.items()}
     if sum(resident.values()) <= limits[Limit.MEMORY]:
         return None
-    # That counted pages once for each fork that shares them. The exact figure is slow to get.
+    # That sum counts a shared page once for each fork. Get the exact figure, which is slower.
     shares = (
         _bytes(_fields(proc, f"{pid}/smaps_rollup"), _PROPORTIONAL)
         or _bytes(_fields(proc, f"{pid}/status"), _RESIDENT)

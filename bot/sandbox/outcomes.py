@@ -11,17 +11,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bot.analysis.cache import VARIABLE
-from bot.sandbox.disk import PLAIN
-from bot.sandbox.disk_cache import DiskCache
+from bot.sandbox.disk_cache import PLAIN_ENV, DiskCache
 from bot.sandbox.entry import OUTCOMES
-from bot.sandbox.limits import Limit
 from bot.sandbox.process import started
-from bot.sandbox.settings import SandboxSettings
+from bot.sandbox.settings import Limit, SandboxSettings
 
 OFF = {VARIABLE: "off"}
 
 _ARCHIVE = "outcomes.tar"
-# An archive may take this part of the disk limit. Small files take five times their size once unpacked.
+# An archive may take an eighth of the disk limit, as small files take five times their size unpacked.
 _SHARE = 8
 _CHUNK = 2**16
 
@@ -36,7 +34,7 @@ class OutcomeArchive:
     seed: Path | None
 
     async def keep(self, scratch: str, descriptors: Sequence[int] = ()) -> None:
-        """Nothing may still be writing in `scratch`. A cache that cannot be kept whole starts over."""
+        """Archives the cache that a finished review left in `scratch`. One that is too large is dropped."""
         try:
             await self._keep(scratch, descriptors)
         except OSError as error:
@@ -46,7 +44,7 @@ class OutcomeArchive:
     async def _keep(self, scratch: str, descriptors: Sequence[int]) -> None:
         async with _cache(self.settings).hold(self.name) as entry:
             kept = entry.folder / _ARCHIVE
-            # What a re-run has discarded meanwhile must not come back.
+            # Do not bring back a cache that a re-run has discarded meanwhile.
             if self.seed and not (kept.exists() and kept.samefile(self.seed)):
                 return
             limit = self.settings.limits[Limit.DISK] // _SHARE
@@ -79,9 +77,9 @@ def _cache(settings: SandboxSettings) -> DiskCache:
 
 
 async def _pack(scratch: str, descriptors: Sequence[int], archive: Path, limit: int) -> bool:
-    """tar follows no link and opens no pipe. A sparse file counts at its full length."""
+    """Writes the archive; False if it fails or is too large. tar follows no link and opens no pipe."""
     command = ["tar", "--create", "--file=-", "--directory", scratch, OUTCOMES]
-    async with started(command, PLAIN, descriptors, quiet=True) as tar:
+    async with started(command, PLAIN_ENV, descriptors, quiet=True) as tar:
         assert tar.stdout
         with archive.open("wb") as file:
             # The sandbox may run as another user.

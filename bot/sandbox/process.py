@@ -1,4 +1,4 @@
-"""A child process whose output is bounded, and which ends with the task that started it."""
+"""Runs a child process with bounded output, and kills it when its task ends."""
 
 import asyncio
 import os
@@ -12,7 +12,8 @@ from pathlib import Path
 _STDERR_BYTES = 1500
 _CHUNK = 2**16
 # Webhooks must be answered quickly while reviews keep every core busy.
-_NICE = (shutil.which("nice", path=os.defpath) or "nice", "-n", "10")
+NICENESS = 10
+_NICE = shutil.which("nice", path=os.defpath) or "nice"
 
 
 class OutputTooLarge(Exception):
@@ -43,10 +44,9 @@ async def started(
     grace: float = 0,
     quiet: bool = False,
 ) -> AsyncIterator[asyncio.subprocess.Process]:
-    """The child inherits the descriptors in `keep`. With `grace`, it is asked to end before it is killed."""
+    """Starts a child with the descriptors in `keep`. On exit it gets `grace` seconds, then SIGKILL."""
     process = await asyncio.create_subprocess_exec(
-        *_NICE,
-        *command,
+        *(_NICE, "-n", str(NICENESS), *command),
         cwd=folder,
         env=env,
         stdin=asyncio.subprocess.DEVNULL,
@@ -70,8 +70,8 @@ async def started(
 
 
 def _signal(process: asyncio.subprocess.Process, number: int) -> bool:
-    """Whether it was still running."""
-    # macOS gives the second for a group whose processes have all just ended.
+    """Signals the child's process group. Returns whether the child was still running."""
+    # macOS raises PermissionError for a group whose processes have all just ended.
     with suppress(ProcessLookupError, PermissionError):
         if process.returncode is None:
             os.killpg(process.pid, number)

@@ -1,4 +1,4 @@
-"""Starts a sandbox for one task, and ends it."""
+"""Runs one task in a new sandbox."""
 
 import asyncio
 import json
@@ -10,11 +10,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, asynccontextmanager, suppress
 
 from bot.model import UsageError
-from bot.sandbox import bubblewrap, entry, monitor, mounts
+from bot.sandbox import bubblewrap, entry, monitor
 from bot.sandbox.bubblewrap import SandboxTask
-from bot.sandbox.limits import Limit, ReviewStopped, over_limit
 from bot.sandbox.process import OutputTooLarge, ProcessResult, collect_output, started
-from bot.sandbox.settings import SandboxSettings
+from bot.sandbox.settings import Limit, ReviewStopped, SandboxSettings, over_limit
 
 INSTALL_BUBBLEWRAP = "Install bubblewrap 0.8 or newer, from Debian or conda-forge."
 _EXIT_SECONDS = 10
@@ -31,7 +30,7 @@ class SandboxUnavailable(Exception):
 async def run_sandboxed(
     task: SandboxTask, settings: SandboxSettings, collect: Callable[[int], Awaitable[None]] | None = None
 ) -> ProcessResult:
-    """When this returns, raises or is cancelled, every process of the task has ended.
+    """Runs the task. When this returns, raises or is cancelled, all its processes have ended.
 
     If they end by themselves, `collect` gets a descriptor of the /tmp that they left.
     """
@@ -55,7 +54,7 @@ async def run_sandboxed(
 async def _sandbox(
     task: SandboxTask, settings: SandboxSettings
 ) -> AsyncIterator[tuple[asyncio.subprocess.Process, list[int]]]:
-    """Gives the running bubblewrap, and descriptors of the /proc and the scratch folders inside."""
+    """Starts bubblewrap. Yields it, and descriptors of the /proc and the scratch folders inside."""
     with ExitStack() as stack:
         pairs = [[stack.enter_context(end) for end in socket.socketpair()] for _ in range(3)]
         (service_socket, info, release), theirs = zip(*pairs, strict=True)
@@ -78,7 +77,8 @@ async def _sandbox(
                     raise SandboxUnavailable(done.stderr.rpartition("\n")[2] or f"status {done.status}")
                 yield process, folders
             finally:
-                # Killed, bubblewrap would be gone before its processes. This way it waits for them.
+                # Closing the socket ends process 1, and bubblewrap waits for the rest. Killed, it would not
+                # wait.
                 service_socket.close()
                 with suppress(TimeoutError, OutputTooLarge):
                     await asyncio.wait_for(collect_output(process, 2**20), _EXIT_SECONDS)
@@ -91,9 +91,9 @@ async def _command(
     if bwrap is None:
         raise SandboxUnavailable("bwrap is not on PATH", INSTALL_BUBBLEWRAP)
     try:
-        own = await mounts.interpreter_paths(sys.executable)
-        paths = [*mounts.system_paths(settings.path), *own, *settings.visible, *task.visible]
-        visible = mounts.bind_arguments(paths, settings.secrets)
+        own = await bubblewrap.interpreter_paths(sys.executable)
+        paths = [*bubblewrap.system_paths(settings.path), *own, *settings.visible, *task.visible]
+        visible = bubblewrap.bind_arguments(paths, settings.secrets)
     except UsageError as error:
         raise SandboxUnavailable(str(error)) from None
     return [

@@ -1,11 +1,11 @@
-"""Whether a change reaches any test. Reading it takes a second, and an environment can take minutes."""
+"""Tells whether a change selects any test. That takes a second, and may save minutes of building."""
 
 from pathlib import Path
 
 from bot.policy import parse_policy
 from bot.selection.change import read_change
 
-# Not 1, which a crash gives too.
+# The exit status for "none". Not 1, which a crash gives too.
 NO_TESTS = 5
 
 

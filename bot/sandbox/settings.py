@@ -1,21 +1,22 @@
-"""The operator's settings for the sandbox and its caches, from environment variables."""
+"""The sandbox's settings and resource limits, from environment variables."""
 
 import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
 
 from bot.model import UsageError
-from bot.sandbox.limits import COUNTED, DEFAULTS, Limit
 
+MIB, GIB = 2**20, 2**30
 PATHS = "RANKSWEEP_SANDBOX_PATHS"
 CACHE = "RANKSWEEP_CACHE_DIR"
 SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
 
 _SIZE = re.compile(r"(\d{1,9}(?:\.\d+)?) *([kmgt])(?:i?b)?", re.IGNORECASE)
 _NETWORK = re.compile(r"(https?|all|no)_proxy|SSL_CERT_(FILE|DIR)|GIT_SSL_CAINFO", re.IGNORECASE)
-# Where packages come from. uv's other variables name the host's folders, or hold a token to publish with.
+# uv's index settings. Its other variables name the host's folders, or hold a token to publish with.
 _INDEX = re.compile(
     r"UV_(INDEX\w*|DEFAULT_INDEX|EXTRA_INDEX_URL|FIND_LINKS|NO_INDEX|OFFLINE|INSECURE_HOST|SYSTEM_CERTS"
     r"|NATIVE_TLS|HTTP_\w+|CONCURRENT_\w+|EXCLUDE_NEWER|CONSTRAINT|NO_BUILD|TORCH_BACKEND"
@@ -23,14 +24,74 @@ _INDEX = re.compile(
 )
 
 
+class ReviewStopped(Exception):
+    """A pull request cannot be reviewed, and trying again would not help. The message is for its check."""
+
+
+class Limit(StrEnum):
+    """Each limit's value is the variable that sets it."""
+
+    MEMORY = "RANKSWEEP_SANDBOX_MEMORY"
+    PROCESSES = "RANKSWEEP_SANDBOX_PROCESSES"
+    DISK = "RANKSWEEP_SANDBOX_DISK"
+    OUTPUT = "RANKSWEEP_SANDBOX_OUTPUT"
+    ENVIRONMENT = "RANKSWEEP_ENVIRONMENT_DISK"
+    BUILD_TIME = "RANKSWEEP_ENVIRONMENT_SECONDS"
+    CHECKOUT = "RANKSWEEP_CHECKOUT_DISK"
+    CACHED_ENVIRONMENTS = "RANKSWEEP_CACHE_ENVIRONMENTS"
+    CACHED_MIRRORS = "RANKSWEEP_CACHE_MIRRORS"
+    CACHED_OUTCOMES = "RANKSWEEP_CACHE_OUTCOMES"
+
+
+_DEFAULTS = {
+    Limit.MEMORY: 8 * GIB,
+    Limit.PROCESSES: 4096,
+    Limit.DISK: 2 * GIB,
+    Limit.OUTPUT: 32 * MIB,
+    Limit.ENVIRONMENT: 10 * GIB,
+    Limit.BUILD_TIME: 1800,
+    Limit.CHECKOUT: 2 * GIB,
+    Limit.CACHED_ENVIRONMENTS: 20 * GIB,
+    Limit.CACHED_MIRRORS: 10 * GIB,
+    Limit.CACHED_OUTCOMES: 2 * GIB,
+}
+_COUNTED = (Limit.PROCESSES, Limit.BUILD_TIME)
+
+_OVER_LIMIT = {
+    Limit.MEMORY: "used more than {} of memory",
+    Limit.PROCESSES: "ran more than {} processes and threads at once",
+    Limit.DISK: "wrote more than {} of files and captured output",
+    Limit.OUTPUT: "printed more than {}",
+    Limit.ENVIRONMENT: "took more than {} of disk",
+    Limit.BUILD_TIME: "took more than {} s",
+    Limit.CHECKOUT: "holds more than {} of files",
+}
+
+
+@dataclass(frozen=True)
+class Deadline:
+    seconds: float
+    # Completes the sentence "The review was stopped: it ...".
+    over_limit: str
+
+
+def over_limit(limit: Limit, allowed: int) -> str:
+    amount = str(allowed) if limit in _COUNTED else _size(allowed)
+    return f"{_OVER_LIMIT[limit].format(amount)}, the limit that {limit} sets on the service"
+
+
+def _size(size: int) -> str:
+    return f"{size / GIB:g} GiB" if size >= GIB else f"{size / MIB:g} MiB"
+
+
 @dataclass(frozen=True)
 class SandboxSettings:
     cache: Path
     limits: Mapping[Limit, int]
     search_variables: Mapping[str, str]
-    # More of the host to show, read-only.
+    # More host paths to mount, read-only.
     visible: tuple[Path, ...]
-    # What must never be in view.
+    # Paths that must never be mounted.
     secrets: tuple[Path, ...]
     network_variables: Mapping[str, str] = field(repr=False)
     index_variables: Mapping[str, str] = field(repr=False)
@@ -41,7 +102,7 @@ class SandboxSettings:
 
 
 def sandbox_settings(env: Mapping[str, str], secrets: Iterable[Path] = ()) -> SandboxSettings:
-    """`secrets` are the files of the key and the database. The home and the cache are hidden anyway."""
+    """Reads the settings. `secrets` are paths to hide, besides the home folder and the cache."""
     # A container may run as a user that has no home.
     home = Path(env.get("HOME") or os.path.expanduser("~").replace("~", "/nonexistent"))
     default = Path(env.get("XDG_CACHE_HOME") or home / ".cache", "ranksweep")
@@ -69,8 +130,8 @@ def search_paths(env: Mapping[str, str]) -> dict[str, str]:
 
 def _amount(limit: Limit, text: str) -> int:
     if not text:
-        return DEFAULTS[limit]
-    if limit in COUNTED:
+        return _DEFAULTS[limit]
+    if limit in _COUNTED:
         if not re.fullmatch(r"[1-9]\d{0,8}", text):
             raise UsageError(f"{limit} must be a whole number above 0")
         return int(text)

@@ -1,1 +1,1 @@
-"""The GitHub App's server. Each delivery becomes a job: triage, announce, sweep, publish."""
+"""The GitHub App's server. Each webhook becomes a job with stages: triage, announce, sweep, publish."""

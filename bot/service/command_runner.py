@@ -1,4 +1,4 @@
-"""A comment's job: check who wrote it, pass its commands on, and acknowledge it."""
+"""Runs the slash commands of one comment: checks who wrote it, queues their events, and replies."""
 
 import asyncio
 import logging
@@ -11,37 +11,37 @@ from bot.github.events import NO_COMMIT, Cause, CommandComment, PullEvent
 from bot.github.repository import Pull, can_write, read_pull
 from bot.github.transport import Refused
 from bot.service.commands import COMMANDS, CommentTiming, usage, why_command_refused
-from bot.service.history import History
 from bot.service.job import Job, Stage, Transition
 from bot.service.lane.approval import why_not_for_gpus
 from bot.service.publish import COMMENT_RETRIES
+from bot.service.queue import Queue
 from bot.service.settings import Timing
 
-# On one pull request. Each reaction counts against the installation's 500 creations an hour.
+# Per person and pull request. Each reaction counts against GitHub's 500 creations an hour.
 MAX_NON_WRITER_REACTIONS = 3
 
 log = logging.getLogger(__name__)
 
 
-async def run_commands(job: Job, client: Client, history: History, timing: Timing) -> Transition:
-    """In two steps, so that a retry says what was decided and done, whatever has been pushed since."""
+async def run_commands(job: Job, client: Client, queue: Queue, timing: Timing) -> Transition:
+    """Decides in one turn and replies in the next, so that a retried reply cannot change the decision."""
     assert job.event.comment
     if job.head == NO_COMMIT:
-        return await _decide(job, job.event.comment, client, history, timing)
+        return await _decide(job, job.event.comment, client, queue, timing)
     await _acknowledge(job, job.event.comment, client)
-    return Transition(job=job.at(Stage.DONE))
+    return job.done()
 
 
 async def _decide(
-    job: Job, comment: CommandComment, client: Client, history: History, timing: Timing
+    job: Job, comment: CommandComment, client: Client, queue: Queue, timing: Timing
 ) -> Transition:
-    """Saves the head that the comment was judged by, and why it does not count, if so."""
+    """Queues the commands' events. Saves the head commit and any refusal on the job, for the reply."""
     sender = job.event.sender
-    if not sender or not await can_write(client, sender):
-        await _refuse_non_writer(job, comment, client, history)
-        return Transition(job=job.at(Stage.DONE))
+    if not await can_write(client, sender):
+        await _refuse_non_writer(job, comment, client, queue)
+        return job.done()
     pull = await read_pull(client, job.pull)
-    head_events = await asyncio.to_thread(history.events, job, Cause.PUSHED, Cause.CHANGED)
+    head_events = await asyncio.to_thread(queue.events, job, Cause.PUSHED, Cause.CHANGED)
     when = CommentTiming(pull.head, head_events, min(comment.written_at, job.created_at), timing.settled)
     why = await _first_refusal(comment, pull, when, client)
     causes = [] if why else [COMMANDS[command.name].cause for command in comment.commands]
@@ -72,9 +72,9 @@ async def _first_refusal(
     return None
 
 
-async def _refuse_non_writer(job: Job, comment: CommandComment, client: Client, history: History) -> None:
-    """The words are the same for everyone and come once, so a stranger cannot make the App talk."""
-    events = (record.event for record in await asyncio.to_thread(history.events, job, Cause.COMMENTED))
+async def _refuse_non_writer(job: Job, comment: CommandComment, client: Client, queue: Queue) -> None:
+    """Refuses with one fixed notice per pull request, so that a stranger cannot make the App post more."""
+    events = (record.event for record in await asyncio.to_thread(queue.events, job, Cause.COMMENTED))
     theirs = [event.comment for event in events if event.sender == job.event.sender]
     if comment not in theirs[:MAX_NON_WRITER_REACTIONS]:
         return
@@ -88,7 +88,7 @@ async def _refuse_non_writer(job: Job, comment: CommandComment, client: Client, 
 
 @contextmanager
 def _best_effort(job: Job) -> Iterator[None]:
-    """A locked conversation takes no reaction, and the command holds all the same."""
+    """Drops a reply that GitHub keeps refusing, as in a locked conversation. The command still counts."""
     try:
         yield
     except Refused as refusal:

@@ -1,4 +1,8 @@
-"""Which commit a comment is about. GitHub does not say, and the author may push while it is being typed."""
+"""The slash commands, and the rules for accepting one. Nothing here does I/O.
+
+GitHub does not say which commit a comment is about, and the author may push while it is being typed. So each
+command has a check that the head is the commit that its writer meant.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -8,7 +12,7 @@ from bot.github.events import Cause
 from bot.github.repository import Pull
 from bot.github.slash_commands import COMMAND_PREFIX, SlashCommand
 from bot.render.markdown import code
-from bot.service.history import StoredEvent
+from bot.service.queue import StoredEvent
 
 # GitHub gives a comment's time in whole seconds.
 _ROUNDING = 1
@@ -17,14 +21,14 @@ _ROUNDING = 1
 @dataclass(frozen=True)
 class CommentTiming:
     head: str
-    # What deliveries said that the head was, in the order of their arrival.
+    # The events that named a head commit, oldest first.
     head_events: Sequence[StoredEvent]
     written_at: float
-    # How long a head takes to be the one that a reader has seen.
+    # Seconds that a commit must have been the head before we assume that the commenter saw it.
     settled: float
 
 
-# Why the head may not be the commit that was meant, as Markdown that follows "because".
+# Returns why the head may not be the commit that was meant, as Markdown that follows "because".
 HeadCheck = Callable[[CommentTiming], str | None]
 
 _PUSHED = "the head commit was pushed just before the comment, or after it"
@@ -40,7 +44,7 @@ def _refuse_if_pushed_since(when: CommentTiming) -> str | None:
 
 
 def _refuse_unless_settled(when: CommentTiming) -> str | None:
-    """A late or lost delivery can only lead to a refusal: it makes the head look newer, or unknown."""
+    """Accepts only a head that was known well before the comment, so a late or lost webhook refuses."""
     since = _head_since(when)
     if since is None:
         return "the service cannot tell which commit was the head when the comment was written"
@@ -48,6 +52,7 @@ def _refuse_unless_settled(when: CommentTiming) -> str | None:
 
 
 def _head_since(when: CommentTiming) -> float | None:
+    """When the current head became the head. None if the newest event names another commit."""
     since = None
     for stored in when.head_events:
         if stored.event.head != when.head:
@@ -59,9 +64,8 @@ def _head_since(when: CommentTiming) -> float | None:
 
 @dataclass(frozen=True)
 class CommandSpec:
-    # None if it only asks for the list.
+    # The event that the command queues. None for `help`.
     cause: Cause | None
-    # When the writer may have had another commit in mind than the head.
     check_head: HeadCheck
     effect: str
 
@@ -92,7 +96,7 @@ def usage() -> str:
 
 
 def why_command_refused(command: SlashCommand, pull: Pull, when: CommentTiming) -> str | None:
-    """Markdown that follows "because", with what to do about it."""
+    """Why the command cannot run and what to type instead, as Markdown that follows "because"."""
     spec = COMMANDS.get(command.name)
     if spec is None:
         return f"{code(command.name)} is not a command.\n\n{usage()}"
@@ -105,7 +109,7 @@ def why_command_refused(command: SlashCommand, pull: Pull, when: CommentTiming) 
     elif not pull.head.startswith(command.argument):
         why = f"{code(command.argument)} is not the head commit"
     else:
-        # An author can make a second commit with the same short name in seconds.
+        # A short hash is not enough: an author can make a second commit that shares it.
         why = None if command.argument == pull.head else spec.check_head(when)
     retry = f"{COMMAND_PREFIX} {command.name} {pull.head}"
     return why and f"{why}. If you mean {pull.head}, comment:\n\n```\n{retry}\n```"

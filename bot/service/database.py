@@ -1,4 +1,4 @@
-"""The tables, and a connection to a database that has them."""
+"""The tables, and opening and migrating the database."""
 
 import logging
 from contextlib import suppress
@@ -43,18 +43,18 @@ jobs = sa.Table(
     sa.Column("error", sa.Text),
     sa.Column("created_at", sa.Double, nullable=False),
     sa.Column("lane", sa.Text, nullable=False, server_default="cpu"),
-    # There is news for the job, so it is due early.
+    # Set when something has happened that makes the job due before `due_at`.
     sa.Column("nudged", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("request", sa.JSON(none_as_null=True)),
     sa.Column("flight", sa.JSON(none_as_null=True), key="dispatched"),
     sa.Column("run_id", sa.BigInteger),
-    # The runners that the job competes for, and how many jobs its config lets them run at once.
+    # The GPU pool that the job waits for, and how many jobs its config lets that pool run at once.
     sa.Column("pool", sa.Text),
     sa.Column("capacity", sa.Integer),
     sa.Column("position", sa.Integer),
     sa.Column("slot", sa.Integer),
     sa.Column("admitted_at", sa.Double),
-    # None for a job from before this column.
+    # NULL for a job that is older than this column.
     sa.Column("installation", sa.BigInteger),
     sa.Index("jobs_slot", "pool", "slot", unique=True),
     sa.Index("jobs_key", "key", unique=True),
@@ -62,7 +62,7 @@ jobs = sa.Table(
     sa.Index("jobs_head", "repository_id", "head"),
     sa.Index("jobs_unfinished", "id", sqlite_where=_UNFINISHED, postgresql_where=_UNFINISHED),
     sa.Index("jobs_turn", "repository_id", "id", sqlite_where=_UNFINISHED, postgresql_where=_UNFINISHED),
-    # One worker at a time decides or posts for a pull request, so it never gets two comments.
+    # Lets only one worker at a time triage or post for a pull request, so it never gets two comments.
     sa.Index(
         "jobs_talking",
         "repository_id",
@@ -74,7 +74,7 @@ jobs = sa.Table(
     sqlite_autoincrement=True,
 )
 
-# An installation that GitHub has told to stay away. No worker takes its jobs meanwhile.
+# Installations that have hit a rate limit. No worker takes their jobs before `ends_at`.
 pauses = sa.Table(
     "pauses",
     metadata,
@@ -82,7 +82,7 @@ pauses = sa.Table(
     sa.Column("ends_at", sa.Double, nullable=False),
 )
 
-# Periodic work that one worker does for all. The mark says how far the last round came.
+# Tasks that one worker does for all. `mark` is where the last complete round stopped.
 periodic_tasks = sa.Table(
     "chores",
     metadata,
@@ -114,17 +114,17 @@ totals = sa.Table(
     sa.Column("seconds", sa.Double, nullable=False),
 )
 
-# Spelt out, with no parameter, so that the partial index on it applies.
+# A literal, not a bound parameter, so that the partial indexes apply.
 UNFINISHED = jobs.c.stage != sa.literal_column("'done'")
 
 _MIGRATION_LOCK = int.from_bytes(b"ranksw")
-# A look through a long queue fills a connection's page cache, and the next commit of another empties it.
-# malloc keeps that memory, once for each thread that has looked. The kernel caches the pages anyway.
+# Keeps SQLite's page cache small. Scanning a long queue fills it in every thread, and malloc never returns
+# that memory. The kernel caches the pages anyway.
 _PAGE_CACHE_KIB = 128
 
 
 def open_database(url: str) -> sa.Engine:
-    """Brings the schema up to date. No message repeats the URL, which may hold a password."""
+    """Connects, and migrates the schema. No error repeats the URL, which may hold a password."""
     try:
         engine = create_engine(sa.make_url(url))
     except (sa.exc.ArgumentError, ValueError):
@@ -147,7 +147,7 @@ def log_failure(error: sa.exc.SQLAlchemyError) -> None:
 
 
 def insert(engine: sa.Engine, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
-    """One that can say what to do on a conflict."""
+    """An INSERT in the engine's dialect, which supports ON CONFLICT."""
     return sqlite.insert(table) if engine.name == "sqlite" else postgresql.insert(table)
 
 
@@ -167,7 +167,7 @@ def _migrate(engine: sa.Engine) -> None:
     with engine.begin() as connection:
         # Processes that start together take turns.
         if engine.name == "sqlite":
-            # The file keeps this mode. It fails, without waiting, while another process is setting it.
+            # WAL mode is stored in the file. Setting it fails at once while another process is setting it.
             with suppress(sa.exc.OperationalError):
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
             connection.exec_driver_sql("BEGIN IMMEDIATE")

@@ -1,4 +1,4 @@
-"""What a workflow is asked to do, and how far its run has come."""
+"""A job: the work that one webhook causes for one pull request or merge group. Field names are stored."""
 
 import hashlib
 from enum import StrEnum
@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic import Field
 
-from bot.github.events import Cause, Lane, PullEvent
+from bot.github.events import Lane, PullEvent
 from bot.github.posts import ReviewContext, ReviewResult
 from bot.github.repository import Pull
 from bot.model import Frozen, Report
@@ -14,7 +14,7 @@ from bot.policy import Pool
 
 
 class WorkflowRequest(Frozen):
-    """Fixed when the job is accepted, so a later edit of the config does not change what was approved."""
+    """What to ask of a workflow. Fixed on acceptance, so a later config cannot change what was approved."""
 
     workflow: str
     # The branch that the workflow is read from.
@@ -24,7 +24,7 @@ class WorkflowRequest(Frozen):
     runs_on: tuple[str, ...]
     timeout: float
     runner_wait: float
-    # What goes beside the report.
+    # Published together with the report.
     context: ReviewContext = ReviewContext()
     pool: Pool | None = None
     # The label, if that is what approved it.
@@ -32,7 +32,7 @@ class WorkflowRequest(Frozen):
 
 
 class DispatchedRun(Frozen):
-    """Exists from just before the dispatch is sent. Times are by the queue's clock."""
+    """The state of a workflow run, recorded just before its dispatch. Times are by the queue's clock."""
 
     sent_at: float
     started_at: float | None = None
@@ -52,14 +52,14 @@ class Stage(StrEnum):
     DONE = "done"
 
 
-# In place of the number of a pull request. Merge groups are told apart by their heads.
+# Stored as the pull request number of a merge group. Groups are told apart by their heads.
 MERGE_GROUP = 0
-# A review that has been accepted and has no result yet.
+# The stages of a review that has been accepted and has no result yet.
 PENDING = (Stage.ANNOUNCE, Stage.SWEEP, Stage.QUEUE, Stage.DISPATCH, Stage.FOLLOW)
 
 
 class RetryableError(Exception):
-    """A stage failed in a way that may pass. If it does not, the message goes on the check."""
+    """A stage failed, and another try may succeed. If none does, the message goes on the check."""
 
 
 class ReviewPlan(Frozen):
@@ -69,7 +69,7 @@ class ReviewPlan(Frozen):
     base_branch: str
     # Why only the rules may read the code, as Markdown. None if it may run.
     withheld: str | None = None
-    # Only for a merge group: the ref to fetch in place of a pull request's, and the commit under it.
+    # Only for a merge group: the ref to fetch, and the commit that the group was put on.
     ref: str | None = None
     base_commit: str | None = None
     # Whether the author and the pusher have write access, so that no approval was needed.
@@ -90,10 +90,10 @@ class Job(Frozen):
     plan: ReviewPlan | None = None
     check_id: int | None = None
     outcome: ReviewResult | None = None
-    # Why this review no longer speaks for the pull request.
+    # Why this review was cancelled or replaced, if it was.
     superseded: str | None = None
     holder: str | None = None
-    # At this stage: all tries, and those that failed although GitHub's API was up.
+    # All tries at this stage, and those that failed for a reason other than GitHub being down.
     attempts: int = 0
     strikes: int = 0
     error: str | None = None
@@ -102,7 +102,7 @@ class Job(Frozen):
     request: WorkflowRequest | None = None
     dispatched: DispatchedRun | None = Field(default=None, validation_alias="flight")
     run_id: int | None = None
-    # Only for one in a pool, and written by the scheduler.
+    # Only for a job in a GPU pool. The scheduler writes these.
     position: int | None = None
     slot: int | None = None
 
@@ -116,7 +116,7 @@ class Job(Frozen):
 
     @property
     def run_tag(self) -> str:
-        """What the workflow run's title holds. None is a part of another."""
+        """The id by which the job's workflow run is found. Of fixed length, so none contains another."""
         return hashlib.sha256(self.key.encode()).hexdigest()[:20]
 
     @property
@@ -130,6 +130,13 @@ class Job(Frozen):
     def at(self, stage: Stage, **changes: object) -> Self:
         return self.model_copy(update={"stage": stage, **changes})
 
+    def to(self, stage: Stage, **changes: object) -> "Transition":
+        """Moves on to a stage, with no effect on other jobs."""
+        return Transition(job=self.at(stage, **changes))
+
+    def done(self, supersede: str | None = None, revoke: str | None = None) -> "Transition":
+        return Transition(job=self.at(Stage.DONE), supersede=supersede, revoke=revoke)
+
     def outdated_by(self, pull: Pull) -> str | None:
         if not pull.is_open:
             return "the pull request was closed"
@@ -140,7 +147,7 @@ class Job(Frozen):
         return None
 
     def withdrawn_by(self, pull: Pull) -> str | None:
-        """Why the review must not go on. One on GPUs also needs its approval to stand."""
+        """Why the review must stop: it is outdated or, on GPUs, its approval was withdrawn."""
         if why := self.outdated_by(pull):
             return why
         if self.lane is Lane.GPU and pull.draft:
@@ -149,40 +156,33 @@ class Job(Frozen):
             return "the label was removed"
         return None
 
-    def withdrawal(self, pull: Pull) -> "Transition | None":
-        """Ends the review if a delivery that is late, or lost, would have."""
-        why = self.withdrawn_by(pull)
-        again = PullEvent(cause=Cause.CHANGED, repository=self.event.repository, head=pull.head)
-        return Transition(job=self.at(Stage.PUBLISH, superseded=why), follow_up=again) if why else None
-
     def with_run_ended(self) -> Self:
-        """The same job, with no workflow run left to stop."""
         assert self.dispatched
         return self.at(self.stage, dispatched=self.dispatched.model_copy(update={"ended": True}))
 
-    def result(self, report: Report) -> "Transition":
-        assert self.request
-        return Transition(job=self.at(Stage.PUBLISH, outcome=self.request.context.with_report(report)))
+    def result(self, report: Report, context: ReviewContext | None = None) -> "Transition":
+        """Moves on to publishing this report. A review in GitHub Actions has its context in its request."""
+        context = context or (self.request.context if self.request else ReviewContext())
+        return self.to(Stage.PUBLISH, outcome=ReviewResult(**dict(context), report=report))
 
-    def failure(self, why: str) -> "Transition":
-        return self.result(could_not_check(why, self.head))
+    def failure(self, why: str, context: ReviewContext | None = None) -> "Transition":
+        return self.result(could_not_check(why, self.head), context)
 
     def published(self, **changes: object) -> Self:
         return self.at(Stage.RECALL if self.may_be_running else Stage.DONE, **changes)
 
 
 class Transition(Frozen):
-    """What a stage asks of the queue, all in one transaction."""
+    """A stage's result: the job's new state and its effects on other jobs, saved in one transaction."""
 
     job: Job
-    # Why the pull request's other reviews on CPU no longer count.
+    # If set, cancels the pull request's other CPU reviews, with this reason.
     supersede: str | None = None
-    # Why its other job on GPUs must stop. A finished one still speaks for its commit.
+    # If set, cancels its unfinished GPU job. A finished one stays valid for its commit.
     revoke: str | None = None
     follow_up: PullEvent | None = None
-    # What a comment asked for.
     command_events: tuple[PullEvent, ...] = ()
-    # Seconds until the job is due, unless news comes sooner.
+    # Seconds until the job is due, unless it is nudged sooner.
     wait: float = 0
 
 

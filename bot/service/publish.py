@@ -23,9 +23,9 @@ from bot.service.job import Job, Stage, Transition
 from bot.service.queue import Queue
 from bot.service.staleness import GROUP_LEFT
 
-# A refusal of the comment may pass. After these, the check goes ahead without it.
+# Retries of a comment that GitHub refuses. After these, the check is completed without it.
 COMMENT_RETRIES = 2
-# The check is complete by then and the comment has each fix, so suggestions get only a few tries.
+# Suggestions get few tries, as the check is complete by then and the comment already has each fix.
 SUGGESTION_TRIES = 5
 
 log = logging.getLogger(__name__)
@@ -33,29 +33,24 @@ log = logging.getLogger(__name__)
 
 async def announce(job: Job, client: Client) -> Transition:
     stage = Stage.QUEUE if job.lane is Lane.GPU else Stage.SWEEP
-    return Transition(job=job.at(stage, check_id=await _check_of(job, client)))
+    return job.to(stage, check_id=await _check_of(job, client))
 
 
 async def publish(job: Job, client: Client, queue: Queue) -> Transition:
-    if job.superseded:
-        await _cancel(job, client, job.superseded)
-        return Transition(job=job.published())
-    if job.is_group:
+    if job.superseded or job.is_group:
         return await publish_check_alone(job, client)
-    # A refusal is for the check alone, and is given on a closed pull request too.
+    # A refused GPU request gets only a check, even on a closed pull request.
     pull = None if job.outcome and job.outcome.refusal else await _pull_if_readable(job, client)
     outdated = job.outdated_by(pull) if pull else None
     if outdated or job.outcome is None:
         why = outdated or "a new review was started"
         await _cancel(job, client, why)
-        # The delivery that says so is late, or lost. Do not leave the pull request waiting for it.
+        # The webhook for that change is late or lost, so queue a review in its place.
         head = pull.head if pull else job.head
         again = PullEvent(cause=Cause.CHANGED, repository=job.event.repository, head=head)
         return Transition(job=job.published(superseded=why), follow_up=again)
-    refusal = (
-        await _comment(job, client, pull, await _wording(job, job.outcome, pull, queue)) if pull else None
-    )
-    run_url = client.run_url(job.run_id) if job.run_id else None
+    refusal = await _comment(job, job.outcome, client, pull, queue) if pull else None
+    run_url = client.run_url(job.run_id)
     if job.lane is Lane.GPU:
         result = gpu_check_result(job.outcome, refusal, run_url)
     else:
@@ -68,15 +63,13 @@ async def publish(job: Job, client: Client, queue: Queue) -> Transition:
 
 
 async def publish_check_alone(job: Job, client: Client) -> Transition:
-    """For a merge group, which has no conversation, and for a job that has failed at everything else."""
+    """Publishes with no comment: for a merge group, a cancelled job, or one that is out of tries."""
     if job.superseded or job.outcome is None:
         why = job.superseded or GROUP_LEFT
         await _cancel(job, client, why)
         return Transition(job=job.published(superseded=why))
     check, outcome = await _check_of(job, client), job.outcome.model_copy(update={"offer": None})
-    await _finish(
-        job, client, check, check_result(outcome, None, client.run_url(job.run_id) if job.run_id else None)
-    )
+    await _finish(job, client, check, check_result(outcome, None, client.run_url(job.run_id)))
     return Transition(job=job.published(check_id=check))
 
 
@@ -89,14 +82,14 @@ async def _cancel(job: Job, client: Client, why: str) -> None:
 
 
 async def _finish(job: Job, client: Client, check: int | None, result: CheckResult) -> None:
-    """Also completes any run of this job whose creation we never heard back about."""
+    """Completes the job's check, and any duplicate whose creation GitHub never confirmed to us."""
     found = await find_checks(client, job.head, job.key, job.lane.check_name)
     for each in dict.fromkeys(filter(None, (check, *found))):
         await complete_check(client, each, result)
 
 
-async def _wording(job: Job, outcome: ReviewResult, pull: Pull, queue: Queue) -> Comment:
-    """Either lane may finish first, and each writes the whole comment from what both have."""
+async def _comment_text(job: Job, outcome: ReviewResult, pull: Pull, queue: Queue) -> Comment:
+    """Builds the whole comment from both lanes' results, as either lane may finish first."""
     other = await asyncio.to_thread(queue.latest_result, job, Lane.CPU if job.lane is Lane.GPU else Lane.GPU)
     theirs = other.outcome if other else None
     current = theirs if other and not other.outdated_by(pull) else None
@@ -111,16 +104,16 @@ async def _pull_if_readable(job: Job, client: Client) -> Pull | None:
     try:
         return await read_pull(client, job.pull)
     except Refused:
-        # A job that was given up has no plan, and this refusal may be the very thing that it must report.
+        # A job that was given up has no plan, and may have to report this very refusal.
         if job.plan:
             raise
         return None
 
 
-async def _comment(job: Job, client: Client, pull: Pull, comment: Comment) -> str | None:
-    """Why GitHub refused it, if it did. A locked conversation must not hold up the check."""
+async def _comment(job: Job, outcome: ReviewResult, client: Client, pull: Pull, queue: Queue) -> str | None:
+    """Posts the comment, or returns why GitHub refused. A locked conversation must not block the check."""
     try:
-        await post_comment(client, job.pull, comment)
+        await post_comment(client, job.pull, await _comment_text(job, outcome, pull, queue))
     except Refused as refusal:
         if refusal.status == HTTPStatus.UNAUTHORIZED or (job.strikes < COMMENT_RETRIES and not pull.locked):
             raise
@@ -129,7 +122,7 @@ async def _comment(job: Job, client: Client, pull: Pull, comment: Comment) -> st
 
 
 async def _suggest(job: Job, outcome: ReviewResult, client: Client, pull: Pull) -> None:
-    """No failure here may make the job give up, which would put "could not check" in place of its result."""
+    """Posts suggestions. Errors are only logged, or giving up would replace the finished result."""
     try:
         await suggest(client, job.pull, pull, outcome.report, outcome.suggestions)
     except (Refused, GitHubUnavailable) as error:

@@ -1,4 +1,4 @@
-"""Jobs as rows with leases. A worker that has lost its lease can change nothing."""
+"""The job queue: rows that workers lease. A worker that has lost its lease can change nothing."""
 
 import threading
 import time
@@ -13,21 +13,28 @@ import sqlalchemy as sa
 
 from bot.github.events import Cause, Delivery, Lane, PullEvent, RunUpdate
 from bot.service.database import UNFINISHED, insert, jobs, pauses
-from bot.service.history import History, other_reviews, same_pull
-from bot.service.job import MERGE_GROUP, PENDING, DispatchedRun, Job, Stage, Transition
+from bot.service.job import MERGE_GROUP, PENDING, DispatchedRun, Job, ReviewPlan, Stage, Transition
 from bot.service.lane.pools import pool_key
 
 _RESET = {"holder": None, "due_at": 0, "attempts": 0, "strikes": 0, "error": None}
 _SAVED = {"stage", "head", "plan", "check_id", "outcome", "request", "dispatched", "run_id"}
 
-# Deliveries in a second.
+# This many deliveries in a second count as a flood.
 FLOOD = 100
-# With GitHub's id for it.
+# A delivery and GitHub's id for it.
 ReceivedDelivery = tuple[str, Delivery | RunUpdate]
+CAUSE = jobs.c.event["cause"].as_string()
 
 
 @dataclass(frozen=True)
-class Queue(History):
+class StoredEvent:
+    event: PullEvent
+    at: float
+
+
+@dataclass(frozen=True)
+class Queue:
+    engine: sa.Engine
     clock: Callable[[], float] = time.time
     # The repository that this process served last, at each set of stages.
     _served: dict[tuple[Stage, ...], int] = field(default_factory=dict, compare=False)
@@ -46,7 +53,7 @@ class Queue(History):
         return len(self._arrived) == FLOOD and self.clock() - self._arrived[0] < 1
 
     def claim(self, stages: Collection[Stage], lease: float, avoid: Collection[int] = ()) -> Job | None:
-        """The next job that is due at one of these stages, and is not of an installation to `avoid`."""
+        """Leases the next job that is due at one of these stages, skipping the installations in `avoid`."""
         stages, now = tuple(stages), self.clock()
         find, take = _claim_statements(stages)
         last, due = self._served.get(stages, 0), {"now": now, "avoid": list(avoid)}
@@ -55,7 +62,7 @@ class Queue(History):
                 found = db.scalar(find, {**due, "after": last}) if last else None
                 if not (found := found or db.scalar(find, {**due, "after": 0})):
                     return None
-                # SQLite has locked nothing yet, so ask again whether it is due.
+                # SQLite has not locked the row, so `take` checks again that it is due.
                 lease_on = {"found": found, "now": now, "until": now + lease, "taker": uuid.uuid4().hex}
                 with self._write_lock():
                     row = db.execute(take, lease_on).mappings().first()
@@ -69,7 +76,7 @@ class Queue(History):
         return Job.model_validate(dict(row))
 
     def renew(self, job: Job, lease: float) -> bool:
-        """False if the job has passed to another worker, or is a sweep that was superseded."""
+        """Extends the lease. False if another worker has the job, or it is a sweep that was superseded."""
         wanted = (jobs.c.stage != Stage.SWEEP) | jobs.c.superseded.is_(None)
         with self.writing() as db:
             return db.execute(_held(job).where(wanted).values(due_at=self.clock() + lease)).rowcount == 1
@@ -83,13 +90,14 @@ class Queue(History):
             _publish_superseded(db, jobs.c.id == job.id)
 
     def record_dispatch(self, job: Job, dispatched: DispatchedRun | None) -> bool:
-        """Before a dispatch is sent, and undone if it is refused. False if it must not be sent."""
+        """Records a dispatch before it is sent; None undoes that. False if it must not be sent."""
         wanted = jobs.c.superseded.is_(None) if dispatched else sa.true()
         record = _held(job).where(wanted).values(dispatched=dispatched.model_dump() if dispatched else None)
         with self.writing() as db:
             return db.execute(record).rowcount == 1
 
     def advance(self, transition: Transition) -> None:
+        """Saves a stage's result and ends the lease. Does nothing if the lease was lost."""
         job = transition.job
         saved = {**job.model_dump(mode="json", include=_SAVED), **_RESET, **_pool_columns(job)}
         saved["superseded"] = sa.func.coalesce(jobs.c.superseded, job.superseded)
@@ -99,16 +107,16 @@ class Queue(History):
             if not db.execute(_held(job).values(saved)).rowcount:
                 return
             if transition.supersede:
-                reviews = jobs.update().where(*other_reviews(job, Lane.CPU))
+                reviews = jobs.update().where(*_other_reviews(job, Lane.CPU))
                 db.execute(reviews.values(superseded=transition.supersede))
             if transition.revoke:
-                pending = jobs.update().where(*other_reviews(job, Lane.GPU), jobs.c.stage.in_(PENDING))
+                pending = jobs.update().where(*_other_reviews(job, Lane.GPU), jobs.c.stage.in_(PENDING))
                 db.execute(pending.values(superseded=transition.revoke))
-            _publish_superseded(db, *same_pull(job))
+            _publish_superseded(db, *_same_pull(job))
             _add_follow_ups(db, transition, self.clock())
 
     def pause(self, installation: int, wait: float) -> None:
-        """Keeps every worker from the installation's jobs."""
+        """Keeps all workers from taking the installation's jobs for `wait` seconds."""
         end = self.clock() + wait
         new = insert(self.engine, pauses).values(installation=installation, ends_at=end)
         longer = new.on_conflict_do_update(
@@ -117,13 +125,52 @@ class Queue(History):
         with self.writing() as db:
             db.execute(longer)
 
+    def current_plan(self, job: Job) -> ReviewPlan | None:
+        """The plan of the pull request's current CPU review, finished or not."""
+        current = self.latest(job, Lane.CPU)
+        return current.plan if current else None
+
+    def latest(self, job: Job, lane: Lane) -> Job | None:
+        """The newest other review of this job's pull request that was accepted and not cancelled."""
+        accepted = jobs.c.request if lane is Lane.GPU else jobs.c.plan
+        return self._newest(*_other_reviews(job, lane), accepted.is_not(None))
+
+    def latest_result(self, job: Job, lane: Lane) -> Job | None:
+        """The newest other review of this job's pull request that has a result. Refusals do not count."""
+        return self._newest(*_other_reviews(job, lane), has_result(lane))
+
+    def pushers(self, job: Job, head: str) -> frozenset[str]:
+        """Who pushed this commit to the pull request, or opened the pull request with it."""
+        return self._senders(job, head, Cause.PUSHED)
+
+    def approvers(self, job: Job, head: str) -> frozenset[str]:
+        """Who has asked for this commit's tests to run, with write access or without."""
+        return self._senders(job, head, Cause.APPROVE)
+
+    def events(self, job: Job, *causes: Cause, head: str | None = None) -> list[StoredEvent]:
+        """The pull request's events with these causes, oldest first."""
+        which = (*_same_pull(job), jobs.c.head == head if head else sa.true(), CAUSE.in_(causes))
+        with self.engine.connect() as db:
+            rows = db.execute(sa.select(jobs.c.event, jobs.c.created_at).where(*which).order_by(jobs.c.id))
+            return [StoredEvent(PullEvent.model_validate(event), at) for event, at in rows]
+
+    def _senders(self, job: Job, head: str, cause: Cause) -> frozenset[str]:
+        # Compare the event's own head: triage moves a late delivery's job to the newest commit.
+        events = (record.event for record in self.events(job, cause, head=head))
+        return frozenset(event.sender for event in events if event.head == head and event.sender)
+
+    def _newest(self, *which: sa.ColumnElement[bool]) -> Job | None:
+        with self.engine.connect() as db:
+            row = db.execute(sa.select(jobs).where(*which).order_by(jobs.c.id.desc()).limit(1)).first()
+        return Job.model_validate(row._asdict()) if row else None
+
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
         with self._write_lock(), self.engine.begin() as db:
             yield db
 
     def _write_lock(self) -> AbstractContextManager[object]:
-        """SQLite has one writer and lets the others sleep and retry, so this process's own stand in line."""
+        """Queues this process's writers. SQLite allows one at a time, and makes the rest sleep and retry."""
         return self._sqlite_lock if self.engine.name == "sqlite" else nullcontext()
 
 
@@ -132,7 +179,7 @@ def _held(job: Job) -> sa.Update:
 
 
 def _pool_columns(job: Job) -> dict[str, object]:
-    """A job gives up its slot once nothing of it is, or will be, on a runner."""
+    """The job's pool columns. Its slot is freed once it has no run and will start none."""
     if not job.request or not job.request.pool:
         return {}
     pool = job.request.pool
@@ -142,9 +189,9 @@ def _pool_columns(job: Job) -> dict[str, object]:
 
 
 def _publish_superseded(db: sa.Connection, *which: sa.ColumnElement[bool]) -> None:
-    """Superseded jobs go straight on to cancel their check.
+    """Moves superseded jobs straight to `publish`, which cancels their checks.
 
-    One that is held waits for its worker to let go, or that worker might yet set the check in progress.
+    A leased job waits for its worker to release it, or that worker could still set the check in progress.
     """
     idle = (jobs.c.stage.in_(PENDING), jobs.c.holder.is_(None))
     superseded = jobs.update().where(*which, *idle, jobs.c.superseded.is_not(None))
@@ -153,9 +200,10 @@ def _publish_superseded(db: sa.Connection, *which: sa.ColumnElement[bool]) -> No
 
 @cache
 def _claim_statements(stages: tuple[Stage, ...]) -> tuple[sa.Executable, sa.Executable]:
-    """To find a job in the first repository whose id is above `after`, and to take it.
+    """Builds the statements that find the next job and lease it. Repositories take turns, oldest job first.
 
-    Built once: every idle loop claims several times a second, and building costs more than running.
+    `find` looks in the first repository whose id is above `after`. Cached, as building costs more than
+    running.
     """
     now, other = sa.bindparam("now", type_=sa.Double), jobs.alias()
     busy = sa.exists().where(
@@ -165,7 +213,7 @@ def _claim_statements(stages: tuple[Stage, ...]) -> tuple[sa.Executable, sa.Exec
         other.c.holder.is_not(None),
         other.c.stage != Stage.SWEEP,
     )
-    # News does not cut short the wait after a failure.
+    # A nudge does not shorten the wait after a failure.
     woken = jobs.c.nudged & jobs.c.holder.is_(None) & jobs.c.error.is_(None)
     due = (UNFINISHED, jobs.c.stage.in_(stages), (jobs.c.due_at <= now) | woken, ~busy)
     paused = sa.exists().where(pauses.c.installation == jobs.c.installation, pauses.c.ends_at > now)
@@ -230,9 +278,24 @@ def _insert_jobs(db: sa.Connection, new: Iterable[tuple[str, int, PullEvent]], n
 
 
 def _nudge(db: sa.Connection, update: RunUpdate) -> None:
-    """Wakes the job that follows this run, or those that have yet to find theirs."""
-    # A held job may be learning its run's id just now.
+    """Wakes the job that follows this workflow run, or the jobs that have not found their run yet."""
+    # A leased job may be learning its run's id just now.
     awaits_run = sa.true() if update.was_dispatched else jobs.c.holder.is_not(None)
     concerned = (jobs.c.run_id == update.run_id) | (jobs.c.run_id.is_(None) & awaits_run)
     has_run = (UNFINISHED, jobs.c.repository_id == update.repository_id, jobs.c.dispatched.is_not(None))
     db.execute(jobs.update().where(*has_run, concerned).values(nudged=True))
+
+
+def _same_pull(job: Job) -> tuple[sa.ColumnElement[bool], ...]:
+    same = (jobs.c.repository_id == job.event.repository.id, jobs.c.pull == job.pull)
+    return (*same, jobs.c.head == job.head) if job.is_group else same
+
+
+def _other_reviews(job: Job, lane: Lane) -> tuple[sa.ColumnElement[bool], ...]:
+    current = (jobs.c.stage != Stage.TRIAGE, jobs.c.superseded.is_(None))
+    return *_same_pull(job), jobs.c.id != job.id, jobs.c.lane == lane, *current
+
+
+def has_result(lane: Lane) -> sa.ColumnElement[bool]:
+    accepted = jobs.c.request.is_not(None) if lane is Lane.GPU else sa.true()
+    return accepted & jobs.c.outcome.is_not(None)

@@ -13,7 +13,7 @@ STALE_SECONDS = 14 * 86_400
 
 
 def backoff(job: Job, timing: Timing, asked: float = 0, strike: bool = False) -> float:
-    """`asked` is the wait that GitHub named."""
+    """Seconds until the next try: `asked`, the wait that GitHub named, plus an exponential backoff."""
     if job.strikes < MAX_STRIKES <= job.strikes + strike:
         # There will be no other try, so the check can say so at once.
         return 0
@@ -25,20 +25,20 @@ def is_out_of_tries(job: Job) -> bool:
 
 
 def must_close_check(job: Job, now: float) -> bool:
-    """Whether a hopeless job goes on all the same, or its check would stay in progress."""
-    # With no id, a run may have been created just as GitHub went down.
+    """Whether a job that is out of tries must go on, because its check would otherwise stay in progress."""
+    # Even with no id, a check may have been created just as GitHub went down.
     may_have_check = job.check_id is not None or job.strikes < MAX_STRIKES
     return _has_only_its_end_to_post(job) and may_have_check and now < job.created_at + STALE_SECONDS
 
 
 def given_up(job: Job, current: ReviewPlan | None) -> Job:
-    """Sends the job on to say so on its check. With its plan gone, the next delivery starts a new review."""
+    """The job, set to report on its check that it gave up. It loses its plan, so the next event restarts."""
     if job.event.cause in (Cause.COMMENTED, Cause.UNGROUPED):
         needs_no_check = True
     elif job.lane is Lane.CPU:
         needs_no_check = bool(current and current.head == job.head)
     else:
-        # A label that was never compared with the config is most likely not ours.
+        # A label that was never compared with the config is most likely not the GPU label.
         needs_no_check = job.event.cause not in (Cause.GPU, Cause.GPU_RERUN)
     if job.stage == Stage.RECALL or (job.stage == Stage.TRIAGE and needs_no_check):
         return job.at(Stage.DONE)

@@ -1,4 +1,4 @@
-"""One process of the service: the webhook, a worker, or both."""
+"""Runs one process of the service: the webhook server, a worker, or both."""
 
 import asyncio
 import logging
@@ -11,7 +11,7 @@ from aiohttp import web
 from bot.github.client import App
 from bot.model import UsageError
 from bot.service.local import Reviewer, run_review
-from bot.service.operation.redaction import hide_token
+from bot.service.operation.logs import hide_token
 from bot.service.operation.routes import add_operation
 from bot.service.queue import Queue
 from bot.service.settings import WebSettings, WorkerSettings

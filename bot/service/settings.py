@@ -1,4 +1,4 @@
-"""How long the service waits, tries and remembers."""
+"""The service's settings, from environment variables. Each process reads only those it needs."""
 
 import os
 import shutil
@@ -18,15 +18,21 @@ from bot.sandbox.settings import SEARCH_PATHS, SandboxSettings, sandbox_settings
 
 Environment = Mapping[str, str]
 
+APP_ID = "RANKSWEEP_APP_ID"
+PRIVATE_KEY = "RANKSWEEP_PRIVATE_KEY"
+KEY_FILE = "RANKSWEEP_PRIVATE_KEY_FILE"
+WEBHOOK_SECRET = "RANKSWEEP_WEBHOOK_SECRET"
+GITHUB_URL = "RANKSWEEP_GITHUB_URL"
+API_URL = "RANKSWEEP_API_URL"
 SANDBOX = "RANKSWEEP_SANDBOX"
-GITHUB = "https://github.com"
+GITHUB, GITHUB_API = "https://github.com", "https://api.github.com"
 
 _INHERITED = ("LANG", "LC_ALL", "LC_CTYPE", "TZ", "SSL_CERT_FILE", "SSL_CERT_DIR")
 
 
 @dataclass(frozen=True)
 class Timing:
-    """In seconds."""
+    """The service's intervals and time limits, in seconds."""
 
     poll: float = 0.25
     lease: float = 30
@@ -40,7 +46,7 @@ class Timing:
     overrun: float = 120
     # Between SIGTERM and SIGKILL.
     grace: float = 10
-    # Between looks at a workflow run, when no webhook comes.
+    # Between polls of a workflow run.
     run_poll: float = 60
     # For a dispatch to show as a run, and for a cancelled run to end before it is forced to.
     run_appears: float = 300
@@ -51,7 +57,7 @@ class Timing:
     catch_up: float = 300
     cleanup: float = 3600
     # In days: how long a finished job stays in the database.
-    keep_days: float = 30
+    keep_days: int = 30
 
 
 @dataclass(frozen=True)
@@ -60,8 +66,8 @@ class WebSettings:
     port: int
     secret: str = field(repr=False)
     # None if there is no status page.
-    page_token: str | None = field(default=None, repr=False)
-    github_url: str = GITHUB
+    page_token: str | None = field(repr=False)
+    github_url: str
 
 
 @dataclass(frozen=True)
@@ -72,11 +78,10 @@ class WorkerSettings:
     reviews: int
     test_variables: Environment = field(repr=False)
     sandbox: SandboxSettings
-    timing: Timing = field(default_factory=Timing)
-    # What `pinned_version` reads. Only a dispatch needs it, so a fault there is reported on that check.
-    requirement_environment: Environment = field(default_factory=dict, repr=False)
-    # False only where the operator lets tests run with no sandbox.
-    sandboxed: bool = True
+    timing: Timing
+    # Passed to `pinned_version` at a dispatch, so that a bad value fails only that check.
+    requirement_environment: Environment = field(repr=False)
+    sandboxed: bool
 
 
 def database_url(env: Environment) -> str:
@@ -88,8 +93,8 @@ def data_folder(env: Environment) -> Path:
 
 
 def secret_files(env: Environment) -> list[Path]:
-    """What no pull request may see."""
-    names = [env.get("RANKSWEEP_PRIVATE_KEY_FILE")]
+    """The paths that the sandbox must hide."""
+    names = [env.get(KEY_FILE)]
     # Opening the database says what is wrong with its URL.
     with suppress(ArgumentError, ValueError):
         url = make_url(database_url(env))
@@ -101,16 +106,16 @@ def web_settings(env: Environment) -> WebSettings:
     return WebSettings(
         # A platform that sets PORT reaches the process from outside.
         host=env.get("RANKSWEEP_HOST") or ("0.0.0.0" if env.get("PORT") else "127.0.0.1"),
-        port=whole_number("PORT", env.get("PORT") or "8080", range(2**16)),
-        secret=_required(env, "RANKSWEEP_WEBHOOK_SECRET", "the App's webhook secret"),
+        port=_number(env, "PORT", 8080, range(2**16)),
+        secret=_required(env, WEBHOOK_SECRET, "the App's webhook secret"),
         page_token=_page_token(env),
-        github_url=address(env, "RANKSWEEP_GITHUB_URL", GITHUB),
+        github_url=address(env, GITHUB_URL, GITHUB),
     )
 
 
 def _page_token(env: Environment) -> str | None:
     token = env.get("RANKSWEEP_PAGE_TOKEN", "").strip()
-    # Nothing slows a guesser down, so it must be too long to guess.
+    # Sign-in is not rate limited, so the token must be too long to guess.
     if token and not 16 <= len(token) <= 256:
         raise UsageError("RANKSWEEP_PAGE_TOKEN must have 16 to 256 characters; try `openssl rand -hex 24`")
     return token or None
@@ -118,22 +123,21 @@ def _page_token(env: Environment) -> str | None:
 
 def worker_settings(env: Environment, timing: Timing | None = None) -> WorkerSettings:
     credentials = Credentials(
-        app_id=whole_number(
-            "RANKSWEEP_APP_ID", _required(env, "RANKSWEEP_APP_ID", "the App's id"), range(1, 2**63)
-        ),
+        app_id=app_id(env),
         private_key=private_key(env),
-        api_url=address(env, "RANKSWEEP_API_URL", "https://api.github.com"),
-        web_url=address(env, "RANKSWEEP_GITHUB_URL", GITHUB),
+        api_url=address(env, API_URL, GITHUB_API),
+        web_url=address(env, GITHUB_URL, GITHUB),
     )
     if not shutil.which("git", path=env.get("PATH")):
         raise UsageError("git is not on PATH, and the worker needs it to fetch pull requests")
+    keep_days = _number(env, "RANKSWEEP_KEEP_DAYS", Timing.keep_days, range(1, 36501))
     return WorkerSettings(
         credentials=credentials,
         python=interpreter(env),
-        reviews=whole_number("RANKSWEEP_REVIEWS", env.get("RANKSWEEP_REVIEWS") or "1", range(1, 65)),
+        reviews=_number(env, "RANKSWEEP_REVIEWS", 1, range(1, 65)),
         test_variables=_test_variables(env),
         sandbox=sandbox_settings(env, secret_files(env)),
-        timing=replace(timing or Timing(), keep_days=_keep_days(env)),
+        timing=replace(timing or Timing(), keep_days=keep_days),
         requirement_environment={requirement.VARIABLE: env.get(requirement.VARIABLE, "")},
         sandboxed=is_sandboxed(env),
     )
@@ -148,18 +152,19 @@ def is_sandboxed(env: Environment) -> bool:
     return choice == "on"
 
 
-def _keep_days(env: Environment) -> float:
-    name = "RANKSWEEP_KEEP_DAYS"
-    return whole_number(name, env[name], range(1, 36501)) if env.get(name) else Timing.keep_days
-
-
 def _required(env: Environment, name: str, meaning: str) -> str:
     if not env.get(name, "").strip():
         raise UsageError(f"{name} is not set; it is {meaning}")
     return env[name]
 
 
-def whole_number(name: str, text: str, allowed: range) -> int:
+def app_id(env: Environment) -> int:
+    _required(env, APP_ID, "the App's id")
+    return _number(env, APP_ID, None, range(1, 2**63))
+
+
+def _number(env: Environment, name: str, default: object, allowed: range) -> int:
+    text = env.get(name) or str(default)
     if not text.strip().isdecimal() or len(text) > 20 or int(text) not in allowed:
         bounds = f" from {allowed[0]} to {allowed[-1]}" if allowed[-1] < 2**16 else ""
         raise UsageError(f"{name} must be a whole number{bounds}")
@@ -179,11 +184,11 @@ def address(env: Environment, name: str, default: str) -> str:
 
 
 def private_key(env: Environment) -> str:
-    name = "RANKSWEEP_PRIVATE_KEY"
-    if path := env.get(f"{name}_FILE"):
+    name = PRIVATE_KEY
+    if path := env.get(KEY_FILE):
         if env.get(name):
-            raise UsageError(f"set {name} or {name}_FILE, not both")
-        name += "_FILE"
+            raise UsageError(f"set {name} or {KEY_FILE}, not both")
+        name = KEY_FILE
         try:
             text = Path(path).read_text(errors="replace")
         except OSError as error:
@@ -191,7 +196,7 @@ def private_key(env: Environment) -> str:
             raise UsageError(f"{name} cannot be read: {error.strerror}") from None
     else:
         # Some platforms' forms take only one line.
-        text = _required(env, name, f"the App's private key (or set {name}_FILE)").replace("\\n", "\n")
+        text = _required(env, name, f"the App's private key (or set {KEY_FILE})").replace("\\n", "\n")
     try:
         signing_key(text)
     except ValueError:
@@ -208,7 +213,7 @@ def interpreter(env: Environment) -> str | None:
     found = shutil.which(os.path.expanduser(given), path=env.get("PATH"))
     if found is None:
         raise UsageError(f"RANKSWEEP_PYTHON: {given} is not a program")
-    # Not resolved: a virtual environment's interpreter is a link out of it.
+    # Do not resolve links: a virtual environment's interpreter is a link to one outside it.
     return os.path.abspath(found)
 
 

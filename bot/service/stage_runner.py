@@ -14,13 +14,12 @@ from bot.service.lane.approval import triage_gpu
 from bot.service.lane.dispatch import dispatch, wait_in_queue
 from bot.service.lane.follow import cancel_abandoned_run, follow
 from bot.service.local import Reviewer
-from bot.service.merge_groups import triage_group
 from bot.service.publish import announce, publish, publish_check_alone
 from bot.service.queue import Queue
 from bot.service.retry import backoff, given_up, is_out_of_tries, must_close_check
 from bot.service.settings import WorkerSettings
 from bot.service.sweep import sweep
-from bot.service.triage import triage
+from bot.service.triage import triage, triage_group
 
 log = logging.getLogger(__name__)
 

@@ -1,6 +1,7 @@
-"""Whether what a job reviews is still there to be reviewed: a pull request's head, or a merge group."""
+"""Asks GitHub whether the commit that a job reviews is still the one to review."""
 
 from bot.github.client import Client
+from bot.github.events import Cause, PullEvent
 from bot.github.repository import read_pull, read_ref
 from bot.service.job import Job, Stage, Transition
 
@@ -8,7 +9,7 @@ GROUP_LEFT = "the merge group has left the queue"
 
 
 async def is_outdated(job: Job, client: Client) -> bool:
-    """A merge group has no pull request to read. Its branch is deleted when it leaves the queue."""
+    """Whether the pull request has moved on, or the merge group has left the queue and lost its branch."""
     if job.superseded:
         return True
     if job.plan and job.plan.ref:
@@ -17,11 +18,10 @@ async def is_outdated(job: Job, client: Client) -> bool:
 
 
 async def withdrawal(job: Job, client: Client) -> Transition | None:
-    """Ends a review in GitHub Actions if a delivery that is late, or lost, would have."""
-    if not job.is_group:
-        return job.withdrawal(await read_pull(client, job.pull))
-    return (
-        Transition(job=job.at(Stage.PUBLISH, superseded=GROUP_LEFT))
-        if await is_outdated(job, client)
-        else None
-    )
+    """Cancels a review in GitHub Actions if it is outdated and the webhook for that is late or lost."""
+    if job.is_group:
+        return job.to(Stage.PUBLISH, superseded=GROUP_LEFT) if await is_outdated(job, client) else None
+    pull = await read_pull(client, job.pull)
+    why = job.withdrawn_by(pull)
+    again = PullEvent(cause=Cause.CHANGED, repository=job.event.repository, head=pull.head)
+    return Transition(job=job.at(Stage.PUBLISH, superseded=why), follow_up=again) if why else None

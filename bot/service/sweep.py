@@ -1,20 +1,22 @@
-"""The long stage: fetch the pull request and run `ranksweep check` on it, here or in GitHub Actions."""
+"""The sweep stage: fetches the pull request, and reviews it here or hands it to GitHub Actions."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bot.github.checks import start_check
 from bot.github.client import Client
 from bot.github.events import Cause
-from bot.github.posts import GpuOffer, ReviewContext, ReviewResult
+from bot.github.posts import GpuOffer, ReviewContext
 from bot.github.repository import default_branch
+from bot.model import Report
 from bot.policy import CONFIG_PATH, ConfigError, ExecutorKind, parse_policy
 from bot.sandbox.availability import explained
+from bot.sandbox.check import CheckCommand
 from bot.sandbox.checkout import Checkout, FetchSpec, check_out
 from bot.sandbox.git import FetchFailed
-from bot.sandbox.limits import ReviewStopped
-from bot.sandbox.outcomes import OutcomeArchive, discard_outcomes, load_outcomes
+from bot.sandbox.outcomes import discard_outcomes, load_outcomes
 from bot.sandbox.run import SandboxUnavailable
+from bot.sandbox.settings import ReviewStopped
 from bot.service.job import (
     Job,
     RetryableError,
@@ -37,101 +39,99 @@ log = logging.getLogger(__name__)
 async def sweep(job: Job, client: Client, settings: WorkerSettings, reviewer: Reviewer) -> Transition:
     assert job.plan and job.check_id
     if await is_outdated(job, client):
-        return Transition(job=job.at(Stage.PUBLISH))
+        return job.to(Stage.PUBLISH)
     await start_check(client, job.check_id)
+    attempt = _SweepAttempt(job, job.plan, client, settings, reviewer)
     try:
-        review = await _attempt(job, client, settings, reviewer)
+        return await attempt.run()
     except SandboxUnavailable as error:
         why = str(explained(error))
         log.error("only the rules can run, as %s", why)
-        review = await _attempt(job, client, settings, reviewer, no_sandbox=why)
-    if isinstance(review, WorkflowRequest):
-        return Transition(job=job.at(Stage.DISPATCH, request=review))
-    return Transition(job=job.at(Stage.PUBLISH, outcome=review))
+        return await replace(attempt, no_sandbox=why).run()
 
 
-async def _attempt(
-    job: Job, client: Client, settings: WorkerSettings, reviewer: Reviewer, no_sandbox: str | None = None
-) -> ReviewResult | WorkflowRequest:
-    plan = job.plan
-    assert plan
-    source = FetchSpec(
-        repository_id=job.event.repository.id,
-        url=f"{client.web_url}.git",
-        token=await client.git_token(),
-        ref=plan.ref or f"refs/pull/{job.pull}/head",
-        head=plan.head,
-        base_branch=plan.base_branch,
-        base_commit=plan.base_commit,
-    )
-    # Outside the sandbox, the rules would follow a link to any file on this host, and quote it.
-    links = not (plan.withheld or no_sandbox)
-    timeout = settings.timing.git_timeout
-    try:
-        async with check_out(source, settings.sandbox, links=links, timeout=timeout) as checkout:
-            return await _review(checkout, job, plan, client, settings, reviewer, no_sandbox)
-    except FetchFailed as error:
-        raise RetryableError(str(error)) from None
-    except ReviewStopped as error:
-        return ReviewResult(report=could_not_check(str(error), plan.head))
+@dataclass(frozen=True)
+class _SweepAttempt:
+    job: Job
+    plan: ReviewPlan
+    client: Client
+    settings: WorkerSettings
+    reviewer: Reviewer
+    # Why the sandbox did not start in the attempt before.
+    no_sandbox: str | None = None
 
+    @property
+    def run_tests(self) -> bool:
+        return not (self.plan.withheld or self.no_sandbox)
 
-async def _review(
-    checkout: Checkout,
-    job: Job,
-    plan: ReviewPlan,
-    client: Client,
-    settings: WorkerSettings,
-    reviewer: Reviewer,
-    no_sandbox: str | None,
-) -> ReviewResult | WorkflowRequest:
-    if checkout.fork_point is None:
-        return ReviewResult(report=could_not_check("it shares no history with its base branch", plan.head))
-    commits = (checkout.base, plan.base_commit or checkout.fork_point, plan.head)
-    config = choose_config(*[await checkout.read(commit, CONFIG_PATH) for commit in commits])
-    policy = parse_policy(config.content or b"")
-    context = ReviewContext(
-        withheld=plan.withheld,
-        base_config_error=config.base_error,
-        head_config_error=config.head_error,
-        offer=GpuOffer.of(policy),
-        suggestions=policy.suggestions,
-    )
-    if config.content is None:
-        return context.with_report(
-            could_not_check(f"the base branch's {CONFIG_PATH} is not valid", plan.head)
+    async def run(self) -> Transition:
+        job, plan, timeout = self.job, self.plan, self.settings.timing.git_timeout
+        source = FetchSpec(
+            repository_id=job.event.repository.id,
+            url=f"{self.client.web_url}.git",
+            token=await self.client.git_token(),
+            ref=plan.ref or f"refs/pull/{job.pull}/head",
+            head=plan.head,
+            base_branch=plan.base_branch,
+            base_commit=plan.base_commit,
         )
-    in_actions = policy.executor is ExecutorKind.ACTIONS
-    if in_actions and not plan.withheld:
-        return WorkflowRequest(
-            workflow=policy.gpu.workflow,
-            ref=await default_branch(client),
-            base=checkout.compared_with,
-            config=policy.as_text(),
-            runs_on=policy.runs_on,
-            timeout=3 * policy.budget + SETUP_SECONDS,
-            runner_wait=policy.gpu.runner_wait,
-            context=context,
-        )
-    run_tests, sandboxed = not (plan.withheld or no_sandbox), settings.sandboxed and not no_sandbox
-    outcomes = await _outcomes(job, plan, checkout, settings)
-    try:
-        report = await reviewer(
-            LocalReview(checkout, config.content, settings, run_tests, sandboxed, outcomes)
-        )
-    except ReviewStopped as error:
-        report = could_not_check(str(error), plan.head)
-    return context.with_report(untested(report, no_sandbox) if no_sandbox and not in_actions else report)
+        # The rules alone may run outside the sandbox, where a link could have them quote any of our files.
+        links = self.run_tests
+        try:
+            async with check_out(source, self.settings.sandbox, links=links, timeout=timeout) as checkout:
+                return await self._review(checkout)
+        except FetchFailed as error:
+            raise RetryableError(str(error)) from None
+        except ReviewStopped as error:
+            return job.failure(str(error))
 
+    async def _review(self, checkout: Checkout) -> Transition:
+        job, plan = self.job, self.plan
+        if checkout.fork_point is None:
+            return job.failure("it shares no history with its base branch")
+        commits = (checkout.base, plan.base_commit or checkout.fork_point, plan.head)
+        config = _choose_config(*[await checkout.read(commit, CONFIG_PATH) for commit in commits])
+        policy = parse_policy(config.content or b"")
+        context = ReviewContext(
+            withheld=plan.withheld,
+            base_config_error=config.base_error,
+            head_config_error=config.head_error,
+            offer=GpuOffer.of(policy),
+            suggestions=policy.suggestions,
+        )
+        if config.content is None:
+            return job.failure(f"the base branch's {CONFIG_PATH} is not valid", context)
+        in_actions = policy.executor is ExecutorKind.ACTIONS
+        if in_actions and not plan.withheld:
+            request = WorkflowRequest(
+                workflow=policy.gpu.workflow,
+                ref=await default_branch(self.client),
+                base=checkout.compared_with,
+                config=policy.as_text(),
+                runs_on=policy.runs_on,
+                timeout=3 * policy.budget + SETUP_SECONDS,
+                runner_wait=policy.gpu.runner_wait,
+                context=context,
+            )
+            return job.to(Stage.DISPATCH, request=request)
+        report = await self._review_here(checkout, config.content, policy.budget)
+        if self.no_sandbox and not in_actions:
+            report = untested(report, self.no_sandbox)
+        return job.result(report, context)
 
-async def _outcomes(
-    job: Job, plan: ReviewPlan, checkout: Checkout, settings: WorkerSettings
-) -> OutcomeArchive | None:
-    """Only for writers: a commit could plant a pass for a later one that shows no trace of it."""
-    whose = (settings.sandbox, job.event.repository.id, job.pull)
-    if job.event.cause is Cause.RERUN:
-        await discard_outcomes(*whose)
-    return await load_outcomes(*whose, checkout.root.parent) if plan.by_writers else None
+    async def _review_here(self, checkout: Checkout, config: bytes, budget: float) -> Report:
+        worker, seconds = self.settings, 3 * budget + self.settings.timing.overrun
+        pull = (worker.sandbox, self.job.event.repository.id, self.job.pull)
+        if self.job.event.cause is Cause.RERUN:
+            await discard_outcomes(*pull)
+        # Only writers get the cache: a commit could plant a pass in it for a later one that looks innocent.
+        outcomes = await load_outcomes(*pull, checkout.root.parent) if self.plan.by_writers else None
+        check = CheckCommand(checkout, config, worker.sandbox, seconds, worker.test_variables, outcomes)
+        sandboxed = worker.sandboxed and not self.no_sandbox
+        try:
+            return await self.reviewer(LocalReview(check, worker, self.run_tests, sandboxed))
+        except ReviewStopped as error:
+            return could_not_check(str(error), self.plan.head)
 
 
 @dataclass(frozen=True)
@@ -142,18 +142,21 @@ class ConfigChoice:
     head_error: str | None
 
 
-def choose_config(base: bytes, fork_point: bytes, head: bytes) -> ConfigChoice:
-    """Each argument is the file at that commit."""
+def _choose_config(base: bytes, fork_point: bytes, head: bytes) -> ConfigChoice:
+    """Picks the base branch's config, so that a pull request cannot loosen its own review.
+
+    Each argument is the config file at that commit.
+    """
     edited = head != fork_point
-    base_error, head_error = _fault(base), _fault(head) if edited else None
+    base_error, head_error = _config_error(base), _config_error(head) if edited else None
     if base_error is None:
         return ConfigChoice(base, None, head_error)
-    # Were the mending pull request refused too, a required check would let nothing merge ever again.
-    mended = edited and head_error is None
-    return ConfigChoice(b"" if mended else None, base_error, head_error)
+    # Review a repair with the defaults. Otherwise a required check would block every merge for good.
+    repaired = edited and head_error is None
+    return ConfigChoice(b"" if repaired else None, base_error, head_error)
 
 
-def _fault(content: bytes) -> str | None:
+def _config_error(content: bytes) -> str | None:
     try:
         parse_policy(content)
     except ConfigError as error:

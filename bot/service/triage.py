@@ -1,22 +1,26 @@
-"""The first stage: does the pull request, as it is now, need a review, or an end to one?
+"""The first stage: decides whether a pull request or merge group needs a review, or an end to one.
 
-Deliveries come late, twice and out of order, so the answer rests on what GitHub says now and not on them.
+Webhooks come late, twice and out of order, so the decision rests on what GitHub says now.
 """
 
 import asyncio
 
+from bot.github.checks import post_completed
 from bot.github.client import Client
 from bot.github.events import Cause, Lane
-from bot.github.posts import ReviewResult
-from bot.github.repository import MAX_FILES, Pull, can_write, read_policy, read_pull
-from bot.policy import ConfigError, RunTestsFor
-from bot.service.job import Job, ReviewPlan, Stage, Transition, could_not_check
+from bot.github.posts import NOT_FOR_GROUPS, ReviewResult
+from bot.github.repository import MAX_FILES, Pull, can_write, read_policy, read_pull, read_ref
+from bot.policy import RunTestsFor
+from bot.service.job import Job, RetryableError, ReviewPlan, Stage, Transition, could_not_check
 from bot.service.queue import Queue
+from bot.service.staleness import GROUP_LEFT
 from bot.service.trust import Contributors, why_withheld
 
+# A group's branch may appear a moment after its webhook, and a group with no check blocks the whole queue.
+BRANCH_LOOKUPS = 3
 
-async def triage(job: Job, client: Client, queue: Queue, sandboxed: bool = False) -> Transition:
-    """`confined` says whether tests run in a sandbox."""
+
+async def triage(job: Job, client: Client, queue: Queue, sandboxed: bool) -> Transition:
     pull = await read_pull(client, job.pull)
     on_gpus = await asyncio.to_thread(queue.latest, job, Lane.GPU)
     transition = await _review_or_not(job, pull, client, queue, sandboxed)
@@ -27,7 +31,7 @@ async def _review_or_not(job: Job, pull: Pull, client: Client, queue: Queue, san
     asked = job.event.cause in (Cause.RERUN, Cause.APPROVE) and job.event.head == pull.head
     rerun = asked and job.event.cause == Cause.RERUN
     if why := why_not_reviewed(pull, asked):
-        return Transition(job=job.at(Stage.DONE), supersede=why)
+        return job.done(supersede=why)
     contributors = Contributors(
         author=pull.author,
         fork_pushers=await asyncio.to_thread(queue.pushers, job, pull.head) if pull.from_fork else None,
@@ -36,25 +40,19 @@ async def _review_or_not(job: Job, pull: Pull, client: Client, queue: Queue, san
     )
     writers = {login for login in sorted(contributors.logins) if await can_write(client, login)}
     withheld = why_withheld(contributors, writers)
-    if withheld and sandboxed and await _is_open_to_all(client, pull):
-        withheld = None
+    if withheld and sandboxed:
+        policy, _ = await read_policy(client, pull.base_branch)
+        withheld = None if policy.run_tests_for is RunTestsFor.EVERYONE else withheld
     by_writers = why_withheld(Contributors(contributors.author, contributors.fork_pushers), writers) is None
     plan = ReviewPlan(head=pull.head, base_branch=pull.base_branch, withheld=withheld, by_writers=by_writers)
     current = await asyncio.to_thread(queue.current_plan, job)
     if plan.is_same_review_as(current) and not rerun:
-        return Transition(job=job.at(Stage.DONE))
+        return job.done()
     review = job.at(Stage.ANNOUNCE, plan=plan, head=plan.head)
     if pull.changed_files > MAX_FILES:
         why = f"it changes {pull.changed_files:,} files, and the limit is {MAX_FILES:,}. Split it up"
         review = review.at(Stage.PUBLISH, outcome=ReviewResult(report=could_not_check(why, plan.head)))
     return Transition(job=review, supersede=why_replaced(current, plan))
-
-
-async def _is_open_to_all(client: Client, pull: Pull) -> bool:
-    try:
-        return (await read_policy(client, pull.base_branch)).run_tests_for is RunTestsFor.EVERYONE
-    except ConfigError:
-        return False
 
 
 def why_not_reviewed(pull: Pull, rerun: bool) -> str | None:
@@ -71,3 +69,26 @@ def why_replaced(old: ReviewPlan | None, new: ReviewPlan) -> str:
     if old and old.base_branch != new.base_branch:
         return "the base branch was changed"
     return "a new review was started"
+
+
+async def triage_group(job: Job, client: Client, queue: Queue) -> Transition:
+    """Triages a merge group. Its code may always run, as only a writer can queue a pull request."""
+    left = job.done(supersede=GROUP_LEFT)
+    stored = await asyncio.to_thread(queue.events, job, Cause.GROUPED, Cause.UNGROUPED)
+    group = stored[0].event.group if stored else None
+    if group is None or any(each.event.cause is Cause.UNGROUPED for each in stored):
+        return left
+    if await read_ref(client, group.ref) != job.head:
+        if job.attempts < BRANCH_LOOKUPS:
+            raise RetryableError("the merge group's branch is not there")
+        return left
+    current = await asyncio.to_thread(queue.current_plan, job)
+    if current and job.event.cause is not Cause.RERUN:
+        return job.done()
+    policy, _ = await read_policy(client, group.base_branch)
+    if policy.gpu.pools:
+        await post_completed(client, job.head, job.key, Lane.GPU.check_name, NOT_FOR_GROUPS)
+    plan = ReviewPlan(
+        head=job.head, base_branch=group.base_branch, ref=group.ref, base_commit=group.base_commit
+    )
+    return Transition(job=job.at(Stage.ANNOUNCE, plan=plan), supersede="a new review was started")

@@ -1,4 +1,4 @@
-"""Whose code may run unasked: that of people who can write to the repository, unless one of them approves."""
+"""Decides whether a commit's code may run: everyone behind it has write access, or a writer approved it."""
 
 from collections.abc import Set
 from dataclasses import dataclass
@@ -10,22 +10,21 @@ from bot.render.markdown import code
 @dataclass(frozen=True)
 class Contributors:
     author: str | None
-    # Only for a fork, whose owner decides who pushes to it. Pushing to the repository takes write access.
+    # Who pushed the commit, for a fork. Pushing to the repository itself already takes write access.
     fork_pushers: frozenset[str] | None = None
-    # Who pressed Re-run, if that is what happened. It is no approval: the button does not say so.
+    # Who pressed Re-run, if anyone. That is not an approval, as the button does not say so.
     requester: str | None = None
     # Who has approved this very commit.
     approvers: frozenset[str] = frozenset()
 
     @property
     def logins(self) -> frozenset[str]:
-        return frozenset(
-            filter(None, (self.author, self.requester, *self.approvers, *(self.fork_pushers or ())))
-        )
+        everyone = (self.author, self.requester, *self.approvers, *(self.fork_pushers or ()))
+        return frozenset(filter(None, everyone))
 
 
 def why_withheld(people: Contributors, writers: Set[str]) -> str | None:
-    """Markdown that follows "because". None if the code may run."""
+    """Why the code may not run, as Markdown that follows "because". None if it may."""
     if people.approvers & writers:
         return None
     if people.author not in writers:

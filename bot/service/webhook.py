@@ -1,4 +1,4 @@
-"""The HTTP side: verify, store, answer."""
+"""Receives GitHub's webhooks: verifies each, stores it, and answers."""
 
 import asyncio
 import json
@@ -22,11 +22,11 @@ MAX_BODY_BYTES = 25 * 1024 * 1024
 # Anyone can send a body, and it must be read whole to check its signature. Large ones take turns.
 LARGE_BODY_BYTES = 256 * 1024
 LARGE_BODIES_AT_ONCE = 2
-# Enterprise Server waits no longer for its answer, and github.com a third as long.
+# Enterprise Server waits this long for an answer, and github.com a third as long.
 READ_SECONDS = 30
-# Past this many the database is stuck, and GitHub will have stopped waiting.
+# With more than this waiting, the database is stuck and GitHub will have given up.
 MAX_WAITING = 2000
-# A commit costs as much as several deliveries do, so in a flood it waits for more of them.
+# In a flood, wait this long for more deliveries to share a database commit.
 GATHER_SECONDS = 0.02
 
 log = logging.getLogger(__name__)
@@ -86,7 +86,7 @@ def _payload(content_type: str, body: bytes) -> object:
 
 
 class Overloaded(Exception):
-    """Too many deliveries are waiting for the database."""
+    """Too many deliveries wait for the database."""
 
 
 @dataclass
@@ -96,13 +96,15 @@ class _Batch:
 
 
 class DeliveryBatcher:
+    """Stores the deliveries that arrive during one database commit together in the next."""
+
     def __init__(self, queue: Queue) -> None:
         self._queue, self._open, self._committing = queue, _Batch(), asyncio.Lock()
-        # Its own, as a worker's long deletions can fill the default pool.
+        # Its own thread, as a worker's long deletions can fill the default pool.
         self._thread = ThreadPoolExecutor(1)
 
     async def store(self, delivery: ReceivedDelivery) -> None:
-        """Returns once it is committed."""
+        """Returns once the delivery is committed."""
         batch = self._open
         if len(batch.deliveries) >= MAX_WAITING:
             raise Overloaded(f"{MAX_WAITING} deliveries wait for the database")

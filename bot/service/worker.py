@@ -16,13 +16,12 @@ from bot.service.job import Job, Stage
 from bot.service.lane.scheduler import schedule
 from bot.service.operation.logs import log_fields
 from bot.service.operation.totals import record_stage
-from bot.service.periodic import PeriodicTask, do_if_due
-from bot.service.retention import delete_old_jobs
+from bot.service.periodic import PeriodicTask, delete_old_jobs, do_if_due
 from bot.service.stage_runner import StageRunner
 
-# These are taken apart from sweeps, so that a cancellation never waits behind the sweep that it cancels.
+# These have their own loop, so that a cancellation never waits behind the sweep that it cancels.
 QUICK_STAGES = tuple(stage for stage in Stage if stage not in (Stage.SWEEP, Stage.DONE))
-# How many run at once. Each is for another installation, as the calls of one take turns anyway.
+# How many of them run at once. Each is for a different installation, as one's calls take turns anyway.
 QUICK_JOBS = 4
 
 log = logging.getLogger(__name__)
@@ -62,13 +61,13 @@ class Worker:
             await self._pause_if_flooded()
 
     async def _pause_if_flooded(self) -> None:
-        """In a flood of deliveries jobs can wait, and GitHub does not wait for its answers."""
+        """Leaves the processor to the webhook server during a flood: jobs can wait, GitHub will not."""
         if self._queue.is_flooded:
             await asyncio.sleep(8 * self._timing.poll)
 
-    async def _take(self, stages: Collection[Stage], most: int) -> None:
+    async def _take(self, stages: Collection[Stage], max_jobs: int) -> None:
         timing = self._timing
-        # With its installation.
+        # Each running task, and its installation.
         running: dict[asyncio.Task[None], int] = {}
         ended = asyncio.Event()
         async with asyncio.TaskGroup() as tasks:
@@ -77,7 +76,7 @@ class Worker:
                 ended.clear()
                 running = {task: installation for task, installation in running.items() if not task.done()}
                 avoid, job = set() if Stage.SWEEP in stages else set(running.values()), None
-                if len(running) < most:
+                if len(running) < max_jobs:
                     async with self._logging_errors():
                         job = await asyncio.to_thread(self._queue.claim, stages, timing.lease, avoid)
                 if job:
@@ -98,7 +97,7 @@ class Worker:
 
     @asynccontextmanager
     async def _logging_errors(self) -> AsyncIterator[None]:
-        """A job that was held meanwhile comes back when its lease ends."""
+        """Logs an error and pauses, so that the loop goes on. A leased job returns when its lease ends."""
         try:
             yield
             return

@@ -2,8 +2,7 @@ import json
 
 import pytest
 
-from bot.actions import pinned_version
-from bot.actions.requirement import from_origin
+from bot.actions.requirement import from_origin, pinned_version
 from bot.model import UsageError
 
 GIT = {"url": "https://example.com/ranksweep", "vcs_info": {"vcs": "git", "commit_id": "abc123"}}

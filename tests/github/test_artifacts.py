@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bot.github.artifacts import MAX_REPORT_BYTES, MAX_ZIP_BYTES, BadArtifact, fetch_report, unpack_report
+from bot.github.runs import MAX_REPORT_BYTES, MAX_ZIP_BYTES, BadArtifact, fetch_report, unpack_report
 from bot.model import Report
 from tests.standin.actions import Actions, Run, zipped
 

@@ -59,7 +59,7 @@ async def test_comment_deleted_just_before_the_edit_is_posted_again(github, clie
     assert github.calls[-2:] == ["update_comment", "create_comment"]
 
 
-async def test_twin_left_by_a_call_that_took_effect_late_is_deleted(client, pull):
+async def test_duplicate_left_by_a_call_that_took_effect_late_is_deleted(client, pull):
     first, _ = (pull.comment(f"{MARKER}\nOld", "ranksweep[bot]", APP_ID) for _ in range(2))
 
     await post_comment(client, pull.number, Comment(text="New", wanted=True))

@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from bot.onboarding import credentials
-from bot.onboarding.credentials import API_URL, APP_ID, KEY_FILE, PRIVATE_KEY, WEBHOOK_SECRET
+from bot.service.settings import API_URL, APP_ID, KEY_FILE, PRIVATE_KEY, WEBHOOK_SECRET
 from tests.standin import wait_until
 
 KEPT = {APP_ID: "1", PRIVATE_KEY: "key", WEBHOOK_SECRET: "secret", API_URL: "https://git.corp/api/v3"}

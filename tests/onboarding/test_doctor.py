@@ -7,9 +7,10 @@ from contextlib import closing
 import pytest
 
 from bot.actions import workflow_text
+from bot.github.redelivery import DeliveryAttempt
 from bot.onboarding import credentials
 from bot.onboarding.doctor import host
-from bot.onboarding.doctor.app import DeliveryAttempt, diagnose_deliveries
+from bot.onboarding.doctor.app import diagnose_deliveries
 from bot.onboarding.doctor.host import check_database
 from bot.onboarding.doctor.result import DoctorStatus, ok
 from bot.policy import CONFIG_PATH
@@ -88,7 +89,7 @@ def test_sandbox_that_is_switched_off_is_a_warning():
     assert result.status == "warning" and "can read the App's key" in result.detail
 
 
-def test_every_fault_is_told_in_one_run(doctor, github, state, tmp_path, snapshot):
+def test_every_fault_is_reported_in_one_run(doctor, github, state, tmp_path, snapshot):
     del state.permissions["merge_queues"]
     state.events.remove("workflow_run")
     github.auth.permissions |= RUNNER_PERMISSIONS | {"checks": "read"}
@@ -137,7 +138,7 @@ def test_repositorys_files(doctor, hosted, repo, files, expected):
         ({"RANKSWEEP_APP_ID": ""}, "RANKSWEEP_APP_ID is not set"),
     ],
 )
-def test_host_is_examined_even_with_bad_credentials(doctor, env, cause):
+def test_host_is_checked_even_with_bad_credentials(doctor, env, cause):
     status, checks = doctor(**env)
 
     assert status == 1 and cause in checks["credentials"]
@@ -196,7 +197,8 @@ def test_postgresql_that_does_not_answer_is_told_without_its_password(tmp_path):
 )
 def test_deliveries_count_as_lost_until_redelivered(newest_first, status):
     attempts = [
-        DeliveryAttempt(guid=g, event=event, status="", status_code=code) for g, event, code in newest_first
+        DeliveryAttempt.model_construct(guid=g, event=event, status="", status_code=code)
+        for g, event, code in newest_first
     ]
 
     assert diagnose_deliveries(attempts).status is status

@@ -2,8 +2,8 @@ import pytest
 
 from bot.actions import workflow_text
 from bot.analysis.codebase import Codebase
-from bot.onboarding.init.dependencies import DependencyLocation, find_dependencies
 from bot.onboarding.init.pools import candidates, labels_in
+from bot.onboarding.init.project import DependencyLocation, find_dependencies
 from bot.policy import CONFIG_PATH, GPU_PACKAGES, Policy, parse_policy
 
 WORKFLOW = ".github/workflows/ranksweep.yml"

@@ -11,9 +11,9 @@ import aiohttp
 import pytest
 
 from bot.model import UsageError
-from bot.onboarding import credentials
 from bot.onboarding.setup.registration import InvalidAnswer, SetupAnswers, parse_answers
-from bot.onboarding.setup.server import offer_setup
+from bot.onboarding.setup.wizard import offer_setup
+from bot.service.settings import GITHUB_URL, PRIVATE_KEY, WEBHOOK_SECRET
 
 
 class Visitor:
@@ -62,9 +62,7 @@ def offered(github, tmp_path, capsys):
     async def offer(check=lambda env: None, data=tmp_path / "data"):
         env = {"PORT": "0", "RANKSWEEP_HOST": "127.0.0.1", "RANKSWEEP_DATA_DIR": str(data)}
         stopping = asyncio.Event()
-        serving = asyncio.create_task(
-            offer_setup(env | {credentials.GITHUB_URL: github.url}, check, stopping)
-        )
+        serving = asyncio.create_task(offer_setup(env | {GITHUB_URL: github.url}, check, stopping))
         while not (address := re.search(r"open (\S+)/setup", terminal())):
             assert not serving.done(), serving.result()
             await asyncio.sleep(0.01)
@@ -122,13 +120,13 @@ async def test_answers_come_back_as_text_and_a_wrong_address_is_noticed(offered,
         assert "could not reach itself" in visitor.text and "404" in visitor.text
 
 
-async def test_failed_exchange_is_mended_by_reloading(offered, github, tmp_path):
+async def test_failed_exchange_is_fixed_by_reloading(offered, github, tmp_path):
     github.spoil("convert_manifest")
     async with offered() as visitor:
         assert await visitor.register() == 502
         assert await visitor.get(str(visitor.url)) == 200
         env = await visitor.serving
-    assert env[credentials.PRIVATE_KEY] == github.auth.private_key
+    assert env[PRIVATE_KEY] == github.auth.private_key
     assert github.webhooks.url == f"{visitor.address}/webhook"
     assert os.listdir(tmp_path / "data") == ["app.json"]
 
@@ -144,12 +142,8 @@ async def test_credentials_that_will_not_last_are_shown_until_copied(offered, gi
         assert ("could not be written" in visitor.text) == (disk == "unwritable")
         await visitor.submit(copied="")
         env = await visitor.serving
-    assert (
-        shown[credentials.PRIVATE_KEY].replace("\\n", "\n")
-        == env[credentials.PRIVATE_KEY]
-        == github.auth.private_key
-    )
-    assert shown[credentials.WEBHOOK_SECRET] == github.webhooks.secret
+    assert shown[PRIVATE_KEY].replace("\\n", "\n") == env[PRIVATE_KEY] == github.auth.private_key
+    assert shown[WEBHOOK_SECRET] == github.webhooks.secret
 
 
 async def test_page_says_what_keeps_the_service_from_starting(offered, tmp_path):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from bot.github.artifacts import unpack_report
+from bot.github.runs import unpack_report
 from bot.policy import parse_policy
 from bot.render import FORMATS
 from tests.service.lane.site import WORKFLOW, Site

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from bot.sandbox.settings import sandbox_settings
-from tests.standin.fixtures import github  # noqa: F401
+from tests.standin.fixtures import github, normal_priority  # noqa: F401
 
 
 @pytest.fixture

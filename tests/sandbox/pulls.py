@@ -7,7 +7,7 @@ from contextlib import suppress
 import psutil
 
 from bot.model import Report
-from bot.sandbox.check import operator_python, run_check
+from bot.sandbox.check import CheckCommand, operator_python
 from bot.sandbox.checkout import FetchSpec, check_out
 
 # The rules and one probe process are enough to show what a test can reach.
@@ -25,7 +25,7 @@ def pull(repo, files=None, number=1, repository=1, base="main"):
 
 async def report_on(checkout, python, settings):
     variables = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    done = await run_check(checkout, CONFIG, python, settings, seconds=300, variables=variables)
+    done = await CheckCommand(checkout, CONFIG, settings, 300, variables).run_sandboxed(python)
     assert done.stdout, done.stderr
     return Report.model_validate_json(done.stdout)
 

@@ -6,7 +6,7 @@ import pytest
 import bot
 from bot.model import UsageError
 from bot.sandbox.availability import why_unavailable
-from bot.sandbox.limits import Limit
+from bot.sandbox.settings import Limit
 
 
 async def why(*args):

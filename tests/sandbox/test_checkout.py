@@ -8,7 +8,7 @@ import pytest
 
 from bot.sandbox.checkout import FetchSpec, check_out
 from bot.sandbox.git import FetchFailed
-from bot.sandbox.limits import ReviewStopped
+from bot.sandbox.settings import ReviewStopped
 from tests.sandbox.pulls import pull
 
 

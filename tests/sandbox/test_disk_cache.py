@@ -30,7 +30,7 @@ async def test_the_least_recently_used_goes_first(tmp_path):
     assert trees(cache) == {"a", "c"}
 
 
-async def test_a_tree_in_use_stays_and_a_newer_one_makes_room(tmp_path):
+async def test_an_entry_in_use_stays_and_a_newer_one_makes_room(tmp_path):
     cache = DiskCache(tmp_path, capacity=int(2.5 * TREE))
     await put(cache, "a")
 
@@ -41,7 +41,7 @@ async def test_a_tree_in_use_stays_and_a_newer_one_makes_room(tmp_path):
         assert trees(cache) == {"a", "c"}
 
 
-async def test_readers_share_a_tree_that_one_of_them_made(tmp_path):
+async def test_readers_share_an_entry_that_one_of_them_made(tmp_path):
     cache, made, together = DiskCache(tmp_path, capacity=0), [], asyncio.Barrier(3)
 
     async def use():

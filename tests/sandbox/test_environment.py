@@ -14,7 +14,7 @@ from bot.policy import GPU_PACKAGES, Policy
 from bot.sandbox.checkout import check_out
 from bot.sandbox.environment.cache import built_python
 from bot.sandbox.environment.gpu import is_gpu_only
-from bot.sandbox.limits import ReviewStopped
+from bot.sandbox.settings import ReviewStopped
 from tests.sandbox.pulls import pull, report_on
 
 PYPROJECT = """

@@ -9,8 +9,8 @@ import uuid
 import pytest
 
 from bot.sandbox.bubblewrap import SandboxTask
-from bot.sandbox.limits import Deadline, ReviewStopped
 from bot.sandbox.run import run_sandboxed
+from bot.sandbox.settings import Deadline, ReviewStopped
 from tests.sandbox.pulls import pull, review, running, until
 
 RUNAWAYS = {
@@ -79,6 +79,17 @@ async def test_pages_that_forks_share_count_once(settings):
     assert done.status == 0
 
 
+async def test_task_and_its_session_run_at_low_priority(settings, monkeypatch):
+    monkeypatch.undo()
+
+    done = await run_sandboxed(shell("nice; cat /proc/self/autogroup"), settings())
+
+    own, *session = done.stdout.decode().splitlines()
+    assert int(own) == min(os.nice(0) + 10, 19)
+    # Only a kernel with autogroups has that file.
+    assert [line.rpartition(" ")[2] for line in session] == ["10"] * os.path.exists("/proc/self/autogroup")
+
+
 async def test_time_runs_out(settings):
     with pytest.raises(ReviewStopped, match="the task was stopped: it took too long"):
         await run_sandboxed(shell("sleep 600", seconds=0.5), settings())
@@ -103,8 +114,8 @@ async def test_the_sandbox_dies_with_a_killed_worker(tmp_path):
     marker = uuid.uuid4().hex
     code = (
         "import asyncio, os, sys\n"
-        "from bot.sandbox import bubblewrap, limits, run, settings\n"
-        "task = bubblewrap.SandboxTask('', 'subprocess:call', sys.argv[1:], limits.Deadline(600, ''))\n"
+        "from bot.sandbox import bubblewrap, run, settings\n"
+        "task = bubblewrap.SandboxTask('', 'subprocess:call', sys.argv[1:], settings.Deadline(600, ''))\n"
         "asyncio.run(run.run_sandboxed(task, settings.sandbox_settings(os.environ)))"
     )
     env = {"PATH": os.environ["PATH"], "RANKSWEEP_CACHE_DIR": str(tmp_path)}

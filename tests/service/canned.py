@@ -29,10 +29,10 @@ NOT_SLOW = {_SLOW: None}
 
 
 async def canned_review(review):
-    file = review.checkout.root / _REPORT
+    file = review.check.checkout.root / _REPORT
     report = Report.model_validate_json(file.read_text()) if file.exists() else Report(verdict="passed")
     return report.model_copy(
-        update={"head": review.checkout.source.head, "static_only": not review.run_tests}
+        update={"head": review.check.checkout.source.head, "static_only": not review.run_tests}
     )
 
 
@@ -48,7 +48,7 @@ class CannedReviewer:
         self.asked.append(review)
         self.running.append(review)
         try:
-            while (review.checkout.root / _SLOW).exists() and not self._may_finish.is_set():
+            while (review.check.checkout.root / _SLOW).exists() and not self._may_finish.is_set():
                 await asyncio.sleep(0.02)
         finally:
             self.running.remove(review)

@@ -19,21 +19,21 @@ from tests.service import projects
 from tests.service.canned import CannedReviewer
 from tests.service.postgres import database_url, either_queue, postgres  # noqa: F401
 from tests.standin import wait_until
-from tests.standin.fixtures import github  # noqa: F401
+from tests.standin.fixtures import github, normal_priority  # noqa: F401
 from tests.standin.serving import own_folders
 
 # ruff: noqa: F811
 
-BRISK = Timing(poll=0.03, heartbeat=0.05, first_retry=0.01, longest_retry=0.05, write_gap=0)
+FAST = Timing(poll=0.03, heartbeat=0.05, first_retry=0.01, longest_retry=0.05, write_gap=0)
 # A real review takes seconds, and polling through them would cost as much as the review.
-PATIENT = replace(BRISK, poll=0.1, heartbeat=0.2)
+FOR_REAL_REVIEWS = replace(FAST, poll=0.1, heartbeat=0.2)
 REQUIREMENT = "https://files.example/ranksweep-1.0-py3-none-any.whl"
 
 
 class Service:
     """The service in a thread of this process, where its waits can be short."""
 
-    def __init__(self, github, queue, reviewer, timing=BRISK):
+    def __init__(self, github, queue, reviewer, timing=FAST):
         self.github, self.queue, self.reviewer, self._timing = github, queue, reviewer, timing
         self._stop = None
 
@@ -124,7 +124,7 @@ def service(github, queue, canned):
 @pytest.fixture
 def real_service(github, queue):
     """With real reviews."""
-    yield from _running(Service(github, queue, run_review, PATIENT))
+    yield from _running(Service(github, queue, run_review, FOR_REAL_REVIEWS))
 
 
 def _running(service):

@@ -4,7 +4,7 @@ import pytest
 import sqlalchemy as sa
 
 from bot.service.database import jobs
-from bot.service.history import CAUSE
+from bot.service.queue import CAUSE
 from tests.service.lane.site import Site
 from tests.standin import wait_until
 from tests.standin.actions import Actions

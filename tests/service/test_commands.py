@@ -4,7 +4,7 @@ from bot.github.events import Cause, PullEvent, Repository
 from bot.github.repository import Pull
 from bot.github.slash_commands import SlashCommand
 from bot.service.commands import CommentTiming, why_command_refused
-from bot.service.history import StoredEvent
+from bot.service.queue import StoredEvent
 
 READ, OTHER = "a" * 40, "a" * 7 + "b" * 33
 REPOSITORY = Repository(id=1, name="a/b", installation=1)
@@ -54,7 +54,7 @@ def test_late_cancel_does_not_stop_a_newer_commit():
     assert "was pushed" in judge("cancel", (READ, 1100))
 
 
-def test_what_cannot_be_obeyed_says_why():
+def test_command_that_cannot_run_says_why():
     assert "not `if it passes`" in judge("approve if it passes", (READ, 1))
     assert "`aprove` is not a command" in judge("aprove")
     assert "closed" in judge("rerun", state="closed")

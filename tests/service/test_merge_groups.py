@@ -19,7 +19,7 @@ def test_each_group_is_checked_for_what_it_adds_and_nothing_is_said(github, serv
         [("ranksweep (GPU)", "neutral", []), ("ranksweep", conclusion, [])]
         for conclusion in ("failure", "success")
     ]
-    assert {each.checkout.source.head: each.checkout.compared_with for each in canned.asked} == {
+    assert {each.check.checkout.source.head: each.check.checkout.compared_with for each in canned.asked} == {
         ahead.head: tip,
         behind.head: ahead.head,
     }

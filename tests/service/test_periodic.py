@@ -8,12 +8,12 @@ import sqlalchemy as sa
 from bot.github.events import Cause, Delivery, PullEvent
 from bot.github.posts import ReviewResult
 from bot.github.transport import RateLimited
-from bot.service import retention
+from bot.service import periodic
 from bot.service.database import jobs
 from bot.service.job import Stage, Transition, WorkflowRequest, could_not_check
 from bot.service.periodic import PeriodicTask, do_if_due
 from tests.github.conftest import client  # noqa: F401
-from tests.service.conftest import BRISK
+from tests.service.conftest import FAST
 from tests.standin import wait_until
 
 # ruff: noqa: F811
@@ -34,7 +34,7 @@ def test_delivery_missed_in_downtime_is_fetched_again_once(github, service, host
     with service.queue.writing() as db:
         db.exec_driver_sql("UPDATE chores SET due_at = 0")
 
-    service.start(timing=replace(BRISK, catch_up=0.5))
+    service.start(timing=replace(FAST, catch_up=0.5))
     wait_until(lambda: service.jobs, "the redelivery")
     looks = github.calls.count("list_deliveries")
     wait_until(lambda: github.calls.count("list_deliveries") > looks, "another look")
@@ -42,7 +42,7 @@ def test_delivery_missed_in_downtime_is_fetched_again_once(github, service, host
     assert [(each.status, each.redelivery) for each in github.webhooks.attempts] == [(0, False), (202, True)]
 
 
-async def test_one_worker_does_a_chore_and_only_a_whole_round_moves_its_mark(either_queue):
+async def test_one_worker_does_a_periodic_task_and_only_a_whole_round_moves_its_mark(either_queue):
     marks = []
 
     async def do(mark):
@@ -62,7 +62,7 @@ async def test_one_worker_does_a_chore_and_only_a_whole_round_moves_its_mark(eit
 async def test_old_jobs_go_but_for_what_an_open_pull_request_rests_on(
     either_queue, hosted, client, monkeypatch
 ):
-    monkeypatch.setattr(retention, "PULLS_PER_ROUND", 1)
+    monkeypatch.setattr(periodic, "PULLS_PER_ROUND", 1)
     still_open, closed = hosted.open_pull(), hosted.open_pull()
     closed.close()
 
@@ -88,7 +88,7 @@ async def test_old_jobs_go_but_for_what_an_open_pull_request_rests_on(
     job("kept unfinished", pull=closed.number, stage=Stage.SWEEP)
 
     mark = 0
-    while mark := await retention.delete_old_jobs(either_queue, client.app, 30, mark):
+    while mark := await periodic.delete_old_jobs(either_queue, client.app, 30, mark):
         pass
 
     with either_queue.engine.connect() as db:

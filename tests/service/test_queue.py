@@ -39,13 +39,13 @@ def test_job_of_a_dead_worker_is_taken_over_and_that_worker_can_change_nothing(q
     dead = claim(queue)
     assert claim(queue) is None
 
-    heir = claim(later(queue, 31))
+    successor = claim(later(queue, 31))
     queue.advance(Transition(job=dead.at(Stage.DONE)))
     queue.release(dead)
 
-    assert (heir.id, heir.strikes) == (dead.id, 1)
+    assert (successor.id, successor.strikes) == (dead.id, 1)
     assert not queue.renew(dead, 30)
-    assert queue.renew(heir, 30)
+    assert queue.renew(successor, 30)
 
 
 def test_renewed_lease_keeps_the_job(queue):
@@ -55,7 +55,7 @@ def test_renewed_lease_keeps_the_job(queue):
     assert claim(later(queue, 31)) is None
 
 
-def test_job_put_off_waits_and_remembers_why(queue):
+def test_job_that_is_retried_later_waits_and_remembers_why(queue):
     add(queue, "one")
     queue.release(claim(queue), 60, "it broke", strike=True)
 
@@ -64,7 +64,7 @@ def test_job_put_off_waits_and_remembers_why(queue):
     assert (job.attempts, job.strikes, job.error) == (2, 1, "it broke")
 
 
-def test_one_worker_at_a_time_speaks_for_a_pull_request(queue):
+def test_one_worker_at_a_time_calls_github_for_a_pull_request(queue):
     for name, pull in [("one", 1), ("two", 1), ("three", 2)]:
         add(queue, name, pull)
 

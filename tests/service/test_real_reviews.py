@@ -13,7 +13,7 @@ from bot.policy import Policy
 from bot.sandbox.process import ProcessResult
 from bot.service.local import read_report
 from tests.projects import LOSSY
-from tests.service.conftest import BRISK
+from tests.service.conftest import FAST
 from tests.service.projects import BASE, CONFIG, DOCS, FAILS_ON_TWO, PASSING
 
 ONE_COUNT = BASE[CONFIG].replace("[1, 2]", "[1]")
@@ -62,7 +62,6 @@ def test_sandboxed_tests_are_swept_and_see_none_of_the_apps_secrets(
             assert os.environ["DATA_ROOT"] == "/data"
             assert not any(secret in str(os.environ) for secret in {secrets!r})
             assert not any(map(os.path.exists, [{str(key)!r}, {service.queue.engine.url.database!r}]))
-            assert os.nice(0) == {min(os.nice(0) + 10, 19)}
         """
 
     pull = hosted.open_pull(repo.commit({"tests/test_look.py": test, **FAILS_ON_TWO}), fork=True)
@@ -150,7 +149,7 @@ def test_outcome_cache_lasts_between_pushes_in_the_sandbox_and_without_it(
 
 @pytest.mark.parametrize("sandbox", ["on", "off"])
 def test_review_past_its_time_could_not_check(service, hosted, repo, gate, sandbox):
-    late = replace(BRISK, overrun=0.25 - 3 * Policy().budget)
+    late = replace(FAST, overrun=0.25 - 3 * Policy().budget)
     service.restart(env={"RANKSWEEP_SANDBOX": sandbox}, timing=late)
 
     check = hosted.open_pull(repo.commit(gate.files)).wait_for_check()

@@ -117,7 +117,7 @@ def test_stopping_lets_a_call_finish_and_keeps_its_result(github, service, hoste
     assert [(job.holder, job.error) for job in service.jobs] == [(None, "GitHub's rate limit was reached")]
 
 
-def test_twin_check_made_by_a_stalled_worker_is_completed_too(github, service, repo):
+def test_duplicate_check_made_by_a_stalled_worker_is_completed_too(github, service, repo):
     site = Site(github, repo)
     pull = site.open()
     pull.label()

@@ -25,7 +25,7 @@ def test_comment_is_posted_once_and_resolved_by_the_fix(service, hosted, repo):
 def test_pull_request_cannot_loosen_its_own_review(service, hosted, repo, canned):
     hosted.open_pull(repo.commit({CONFIG: "counts: [1]\nexclude: tests/\n"})).wait_for_check()
 
-    (policy,) = [parse_policy(review.config) for review in canned.asked]
+    (policy,) = [parse_policy(review.check.config) for review in canned.asked]
     assert (policy.counts, policy.exclude) == ((1, 2), ())
 
 
@@ -45,7 +45,7 @@ def test_broken_base_config_stops_every_review_but_that_of_its_repair(service, h
     assert (other.conclusion, repair.conclusion) == ("failure", "success")
     assert f"{CONFIG}:2: `budget`" in other.summary
     assert "in this pull request is not valid" not in other.summary
-    assert [review.config for review in canned.asked] == [b""]
+    assert [review.check.config for review in canned.asked] == [b""]
 
 
 def test_review_that_could_not_check_is_not_green(service, hosted, repo):
@@ -72,18 +72,18 @@ def test_only_a_writers_commit_gets_an_outcome_cache(service, hosted, repo, cann
 
     hosted.open_pull(repo.commit(DOCS), author=author, fork=True).wait_for_check()
 
-    assert [(review.run_tests, bool(review.outcomes)) for review in canned.asked] == [(True, has_cache)]
+    assert [(review.run_tests, bool(review.check.outcomes)) for review in canned.asked] == [(True, has_cache)]
 
 
 def test_rerun_discards_the_outcome_cache(service, hosted, repo, canned, tmp_path):
     pull = hosted.open_pull(repo.commit(DOCS))
     pull.wait_for_check()
     (tmp_path / "outcomes").mkdir()
-    asyncio.run(canned.asked[0].outcomes.keep(str(tmp_path)))
+    asyncio.run(canned.asked[0].check.outcomes.keep(str(tmp_path)))
 
     pull.push(repo.commit())
     pull.wait_for_check()
     pull.rerun()
     pull.wait_for_check(2)
 
-    assert [bool(review.outcomes.seed) for review in canned.asked] == [False, True, False]
+    assert [bool(review.check.outcomes.seed) for review in canned.asked] == [False, True, False]

@@ -85,7 +85,7 @@ def test_approval_runs_that_commit_and_no_later_one(service, hosted, repo, canne
     assert [run.conclusion for run in pull.checks] == ["action_required"]
     # An approval lets the tests run, but does not earn the outcome cache.
     assert [review.run_tests for review in canned.asked] == [False, True, False]
-    assert [review.outcomes for review in canned.asked] == [None] * 3
+    assert [review.check.outcomes for review in canned.asked] == [None] * 3
 
 
 @pytest.mark.parametrize(

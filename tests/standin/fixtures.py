@@ -2,6 +2,7 @@
 
 import pytest
 
+from bot.sandbox import process
 from tests.standin import StandIn
 from tests.standin.description import description
 
@@ -17,3 +18,9 @@ def github(tmp_path):
 def hosted(github, repo):
     """`repo` on the stand-in."""
     return github.add_repository("acme/mixer", repo.root)
+
+
+@pytest.fixture(autouse=True)
+def normal_priority(monkeypatch):
+    """Reviews normally yield the processor. Beside other tests, they would get a tenth of one."""
+    monkeypatch.setattr(process, "NICENESS", 0)

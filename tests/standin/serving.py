@@ -22,7 +22,7 @@ def own_folders(github):
 def serving(github, python=sys.executable, command=("serve",), env=None, paced=True):
     """Yields the process. Its `log` is a path. With no `python`, it builds the project's environment.
 
-    If not `paced`, it is `serve` with no pause between writes to GitHub.
+    If not `paced`, it is the `serve` of `unpaced.py`.
     """
     log = github.folder / f"service-{github.next_id()}.log"
     # Settings for a real App, or a proxy, in the caller's shell must not reach this one.

@@ -1,1 +1,1 @@
-"""A finding's fix as a review comment that one click applies."""
+"""Offers a finding's fix as a suggested change, which one click applies."""

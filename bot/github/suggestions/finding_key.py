@@ -1,4 +1,4 @@
-"""What a suggestion's hidden marker remembers of its finding, and what a later report says about that."""
+"""Identifies a finding across pushes, by a marker hidden in its suggestion."""
 
 import base64
 import re
@@ -16,16 +16,16 @@ MAX_SOURCE_CHARS = 120
 
 _MARKER = re.compile(r"<!-- ranksweep suggestion ([A-Za-z0-9+/=]+) -->")
 _MIN_SIMILARITY = 0.75
-# A test passes with these too, so its values must have been compared.
+# A test passes despite these kinds, so they count as fixed only if its values were compared.
 _SILENT = (Kind.MISMATCH, Kind.DROPPED_TOKENS)
 
 
 class FindingKey(Frozen):
-    """No line number: a push moves lines. Markers stay on GitHub, so a new field needs a default."""
+    """Has no line number, as pushes move lines. Markers stay on GitHub, so a new field needs a default."""
 
     kind: str
     path: str
-    # The causing line, less its white space.
+    # The causing line, without white space.
     source: str
     tests: tuple[str, ...]
     counts: tuple[int, ...]
@@ -60,24 +60,24 @@ class FindingKey(Frozen):
         return not set(self.tests).isdisjoint(other.tests)
 
     def resembles(self, other: Self) -> bool:
-        """As a line does after an edit, and a second fault of the same test does not."""
+        """Whether this looks like the same finding after a small edit of its line."""
         alike = self.kind == other.kind and (self.path == other.path or self.shares_a_test(other))
         return alike and SequenceMatcher(a=self.source, b=other.source).ratio() >= _MIN_SIMILARITY
 
     def is_rechecked_by(self, report: Report) -> bool:
-        """Whether the report would have the finding, were it still there."""
+        """Whether the report would have this finding if it were still there."""
         if report.static_only or report.verdict is Verdict.COULD_NOT_CHECK:
             return False
         subjects = {self.path, *self.tests, *(test.partition("::")[0] for test in self.tests)}
         endings = self.tests if self.kind in _SILENT else ()
         if any(item.what in subjects or item.what.endswith(endings) for item in report.unchecked):
             return False
-        # A refusal at a probe count is no finding, and is what a guard makes of a silent loss.
+        # Ignore probe counts: a guard against a silent loss rightly makes the test fail there.
         counts = [count for count in self.counts if count in report.counts] or report.counts[-1:]
         rows = [test.outcomes for test in report.tests if test.id in self.tests]
         if any(row.get(count) is not Status.PASSED for row in rows for count in counts):
             return False
-        # A test that is absent was deleted or is no longer reached, unless something was left out.
+        # A missing test was deleted or is no longer selected, unless the report has a gap.
         return len(rows) >= len(self.tests) or not any(item.gap for item in report.unchecked)
 
 

@@ -32,9 +32,9 @@ class SuggestedEdit:
 
 
 def place(diff: str, patches: Mapping[str, str]) -> SuggestedEdit | None:
-    """`patches` are GitHub's, by path. They hold the head's real lines, which the diff is checked against.
+    """Turns a fix into one suggestion, or None: applying only a part of it could break the code.
 
-    The whole fix goes into one suggestion or none, as each is applied alone and a part may break the code.
+    `patches` are GitHub's, by path. They hold the head's real lines, which the diff is checked against.
     """
     with suppress(ValueError):
         path, hunks = read_diff(diff) if len(diff) <= MAX_DIFF_CHARS else ("", [])
@@ -74,12 +74,11 @@ def _joined(edits: Sequence[LineReplacement], real: Mapping[int, str]) -> LineRe
         number = edit.stop
     text += (real[kept] for kept in range(number, stop))
     # GitHub refuses to apply one that changes nothing.
-    return (
-        LineReplacement(start, stop, tuple(text)) if text != [real[n] for n in range(start, stop)] else None
-    )
+    unchanged = text == [real[line] for line in range(start, stop)]
+    return None if unchanged else LineReplacement(start, stop, tuple(text))
 
 
 def _is_plain(replacement: LineReplacement) -> bool:
-    """What is applied must be what was read. A block of one empty line could be taken for a deletion."""
+    """Whether the text will apply just as it is shown. One empty line could be taken for a deletion."""
     text = "\n".join(replacement.text)
     return printable(text) == text and len(text) <= MAX_DIFF_CHARS and replacement.text != ("",)

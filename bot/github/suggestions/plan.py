@@ -1,4 +1,4 @@
-"""What to post, edit and resolve, from a report and from what is posted already."""
+"""Decides which suggestions to post, edit and resolve, from a report and those already posted."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,10 +8,10 @@ from bot.github.suggestions.placing import place
 from bot.github.suggestions.wording import resolved_text, suggestion_text, withdrawn_text
 from bot.model import Finding, Level, Report
 
-# For one pull request: those that are not resolved, and all.
+# Limits for one pull request: unresolved suggestions, and all suggestions.
 MAX_OPEN = 10
 MAX_EVER = 50
-# A report can hold any number.
+# A larger report gets no suggestions, as matching them would take too long.
 MAX_FINDINGS = 250
 
 
@@ -59,7 +59,7 @@ class _KeyedFinding:
 def plan(
     report: Report, head: str, patches: Mapping[str, str], posted: Sequence[PostedSuggestion]
 ) -> SuggestionPlan:
-    """`patches` are GitHub's, by path. With none, nothing is offered."""
+    """Plans the changes. `patches` are GitHub's, by path; with none, nothing new is offered."""
     if len(report.findings) > MAX_FINDINGS:
         return SuggestionPlan((), (), ())
     found = [_KeyedFinding(finding, FindingKey.of(finding)) for finding in report.findings]
@@ -80,7 +80,7 @@ def plan(
 def _match(
     posted: Sequence[PostedSuggestion], found: Sequence[_KeyedFinding]
 ) -> dict[PostedSuggestion, _KeyedFinding]:
-    """The closest matches first, as a file may have the same line twice."""
+    """Pairs suggestions with findings, best matches first, as a file may have the same line twice."""
     scored = [(_match_score(old, now), old, now) for old in posted for now in found]
     pairs: dict[PostedSuggestion, _KeyedFinding] = {}
     for score, old, now in sorted(scored, key=lambda each: each[0], reverse=True):
@@ -90,7 +90,7 @@ def _match(
 
 
 def _match_score(old: PostedSuggestion, now: _KeyedFinding) -> tuple[bool, ...]:
-    """Empty if they are not the same finding."""
+    """A sortable score of how well they match. Empty if they are not the same finding."""
     was, same_line = old.key, old.key.has_same_line(now.key)
     same_test, same_place = was.shares_a_test(now.key), now.finding.line in old.lines
     if was.resolved:
@@ -104,14 +104,14 @@ def _updated_text(old: PostedSuggestion, now: _KeyedFinding, patches: Mapping[st
     offer = now.offer(patches)
     if offer and (offer.path, offer.lines) == (old.path, old.lines):
         return offer.body
-    # A review that had no time to look for the fix says nothing against it.
+    # A review that had no time to look for a fix leaves the old suggestion as it is.
     return withdrawn_text(now.finding) if now.finding.fix or old.key.resolved else old.body
 
 
 def _new_suggestions(
     fresh: Sequence[_KeyedFinding], patches: Mapping[str, str], still_open: Sequence[PostedSuggestion]
 ) -> Iterator[NewSuggestion]:
-    """Errors first. No two share a line, as applying one would spoil the other."""
+    """The new suggestions, errors first. No two share a line, as applying one would break the other."""
     taken = {(each.path, line) for each in still_open for line in each.lines}
     news = [each for level in (Level.ERROR, Level.WARNING) for each in fresh if each.finding.level is level]
     for offer in filter(None, (each.offer(patches) for each in news)):

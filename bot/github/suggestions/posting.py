@@ -1,12 +1,13 @@
-"""Brings a pull request's suggestions in line with a report. It looks first, so it can run twice."""
+"""Posts, edits and resolves suggestions to match a report. It reads first, so it is safe to run twice."""
 
 import asyncio
 from collections.abc import AsyncIterator, Collection
 from contextlib import suppress
 
-from pydantic import AliasPath, Field
+from pydantic import Field
 
 from bot.github.client import Client
+from bot.github.events import nested
 from bot.github.repository import Pull, read_patches, read_pull
 from bot.github.suggestions.finding_key import FindingKey
 from bot.github.suggestions.plan import NewSuggestion, PostedSuggestion, SuggestionPlan, plan
@@ -30,7 +31,7 @@ class _ReviewComment(Frozen):
     id: int
     node_id: str
     body: str
-    author: str | None = Field(default=None, validation_alias=AliasPath("user", "login"))
+    author: str | None = nested("user", "login", default=None)
     path: str
     start_line: int | None = None
     line: int | None = None
@@ -43,7 +44,7 @@ class _ReviewComment(Frozen):
 
 
 async def suggest(client: Client, number: int, pull: Pull, report: Report, offer: bool = True) -> None:
-    """`report` is of the pull request's head. Without `offer`, only earlier suggestions are looked after."""
+    """Updates the suggestions for the head's report. Without `offer`, it posts no new ones."""
     offer = offer and any(finding.fix for finding in report.findings)
     if not (offer or pull.review_comments):
         return
@@ -51,7 +52,7 @@ async def suggest(client: Client, number: int, pull: Pull, report: Report, offer
     posted = await _our_suggestions(client, number)
     # In a thread, as webhooks must be answered however large the report is.
     steps = await asyncio.to_thread(plan, report, pull.head, patches, posted)
-    # Neither list names a commit, so their lines are the head's only if that has not moved.
+    # Patches and comments come with no commit, so check that the head has not moved meanwhile.
     if (steps.new or steps.reworded or steps.resolved) and (
         await read_pull(client, number)
     ).head == pull.head:
@@ -60,11 +61,12 @@ async def suggest(client: Client, number: int, pull: Pull, report: Report, offer
 
 async def _apply_plan(steps: SuggestionPlan, client: Client, number: int, head: str) -> None:
     if steps.resolved:
-        # Before the edit, which records that this is done. Without the permission, the edit is all.
+        # Resolve before the edit, which marks the work as done. Without the permission, only the edit
+        # happens.
         with suppress(Refused):
             await resolve_threads(client, number, {each.node_id for each, _ in steps.resolved})
     for each, text in (*steps.resolved, *steps.reworded):
-        with ignore_not_found():
+        with ignore_not_found:
             await client.patch(f"pulls/comments/{each.id}", {"body": text})
     if steps.new:
         review = {"commit_id": head, "event": "COMMENT", "body": review_text(len(steps.new))}
@@ -77,16 +79,16 @@ def _draft(offer: NewSuggestion) -> dict[str, object]:
 
 
 async def _our_suggestions(client: Client, number: int) -> list[PostedSuggestion]:
-    comments = map(_ReviewComment.model_validate, await client.pages(f"pulls/{number}/comments?per_page=100"))
+    comments = await client.pages(f"pulls/{number}/comments?per_page=100", _ReviewComment)
     marked = [(each, key) for each in comments if (key := FindingKey.read(each.body))]
     # Anyone can paste a marker, and a review comment names its author but not its App.
     login = await client.app.login() if marked else None
     ours: dict[object, PostedSuggestion] = {}
     for each, key in marked:
-        # A call that timed out can take effect after the next try has looked.
+        # Delete duplicates: a create that timed out can take effect after its retry.
         place = (each.original_commit_id, each.path, each.original_line, key.kind, key.source)
         if each.author == login and ours.setdefault(place, each.posted(key)).id != each.id:
-            with ignore_not_found():
+            with ignore_not_found:
                 await client.delete(f"pulls/comments/{each.id}")
     return list(ours.values())
 
@@ -94,17 +96,17 @@ async def _our_suggestions(client: Client, number: int) -> list[PostedSuggestion
 class _ReviewThread(Frozen):
     id: str
     resolved: bool = Field(validation_alias="isResolved")
-    first_comment: str = Field(default="", validation_alias=AliasPath("comments", "nodes", 0, "id"))
+    first_comment: str = nested("comments", "nodes", 0, "id", default="")
 
 
 class _ThreadPage(Frozen):
-    threads: list[_ReviewThread] = Field(validation_alias=AliasPath(*_LIST, "nodes"))
-    more: bool = Field(validation_alias=AliasPath(*_LIST, "pageInfo", "hasNextPage"))
-    end: str | None = Field(validation_alias=AliasPath(*_LIST, "pageInfo", "endCursor"))
+    threads: list[_ReviewThread] = nested(*_LIST, "nodes")
+    more: bool = nested(*_LIST, "pageInfo", "hasNextPage")
+    end: str | None = nested(*_LIST, "pageInfo", "endCursor")
 
 
 async def resolve_threads(client: Client, pull: int, first_comments: Collection[str]) -> None:
-    """`openers` are the node ids of their first comments. Refused, unless the App may write contents."""
+    """Resolves the threads that begin with these comments' node ids. It takes `contents: write`."""
     async for thread in _threads(client, pull):
         if thread.first_comment in first_comments and not thread.resolved:
             await client.graphql(_RESOLVE, {"thread": thread.id})

@@ -1,4 +1,4 @@
-"""What a suggestion says. The report's text goes only into code spans and fenced blocks."""
+"""Writes a suggestion's text. The report's own text goes only into code spans and fenced blocks."""
 
 import re
 from collections.abc import Sequence

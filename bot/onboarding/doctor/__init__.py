@@ -1,1 +1,1 @@
-"""`ranksweep doctor`: what is wrong with an installation, and how to mend it."""
+"""`ranksweep doctor`: finds what is wrong with an installation, and says how to fix it."""

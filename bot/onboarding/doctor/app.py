@@ -1,4 +1,4 @@
-"""What an App or an installation has been granted, against the manifest."""
+"""Checks the App on GitHub: its permissions, its webhook and its recent deliveries."""
 
 import urllib.error
 import urllib.request
@@ -9,18 +9,19 @@ from github import GithubIntegration
 from pydantic import TypeAdapter
 from yarl import URL
 
+from bot.github.redelivery import DeliveryAttempt
 from bot.github.webhooks import sign
 from bot.model import Frozen
-from bot.onboarding import api, credentials
+from bot.onboarding import api
 from bot.onboarding.doctor.result import Diagnosis, failed, not_checked, ok, warning
-from bot.onboarding.manifest import MANIFEST
-from bot.service.settings import Environment
+from bot.onboarding.setup.registration import MANIFEST
+from bot.service.settings import WEBHOOK_SECRET, Environment
 from bot.service.webhook import WEBHOOK_PATH
 
 _LEVELS = {"read": 1, "write": 2, "admin": 3}
 # GitHub subscribes an App that may write checks to these by itself.
 _WITH_CHECKS = ("check_run", "check_suite")
-_SAME_SECRET = f"Give the App's settings and the service's {credentials.WEBHOOK_SECRET} the same secret."
+_SAME_SECRET = f"Give the App's settings and the service's {WEBHOOK_SECRET} the same secret."
 _ADDRESS = f"In the App's settings, set the webhook URL to the service's public address with {WEBHOOK_PATH}."
 _REMEDIES = {
     401: _SAME_SECRET,
@@ -40,34 +41,17 @@ def check_grants(permissions: Mapping[str, str], events: Sequence[str], remedy: 
     ]
     heard = {*events, *(_WITH_CHECKS if permissions.get("checks") == "write" else ())}
     unheard = [event for event in MANIFEST.default_events if event not in heard]
-    gaps = [
-        f"{kind} ({', '.join(names)})"
-        for kind, names in (("permissions", weak), ("events", unheard))
-        if names
-    ]
-    return (
-        failed(f"lacks {' and '.join(gaps)}", remedy)
-        if gaps
-        else ok("has the manifest's permissions and events")
-    )
+    lacking = {"permissions": weak, "events": unheard}
+    if gaps := [f"{kind} ({', '.join(names)})" for kind, names in lacking.items() if names]:
+        return failed(f"lacks {' and '.join(gaps)}", remedy)
+    return ok("has the manifest's permissions and events")
 
 
 class _HookConfig(Frozen):
     url: str = ""
-    # Masked.
+    # GitHub returns it masked.
     secret: str = ""
     insecure_ssl: str | int = 0
-
-
-class DeliveryAttempt(Frozen):
-    guid: str
-    event: str
-    status: str
-    status_code: int
-
-    @property
-    def arrived(self) -> bool:
-        return 200 <= self.status_code < 300
 
 
 def check_webhook(app: GithubIntegration, env: Environment) -> Diagnosis:
@@ -80,7 +64,7 @@ def check_webhook(app: GithubIntegration, env: Environment) -> Diagnosis:
     shown = str(URL(hook.url).with_user(None).with_query(None))
     if not hook.secret:
         return failed(f"{shown} has no secret, so the service refuses every delivery", _SAME_SECRET)
-    if secret := env.get(credentials.WEBHOOK_SECRET):
+    if secret := env.get(WEBHOOK_SECRET):
         try:
             status = _ping(hook.url, secret)
         except OSError as error:
@@ -93,11 +77,9 @@ def check_webhook(app: GithubIntegration, env: Environment) -> Diagnosis:
         return warning(
             f"GitHub does not verify the certificate of {shown}", "Enable that in the App's settings."
         )
-    return (
-        ok(f"{shown} accepted a signed ping")
-        if secret
-        else not_checked(f"no secret here to ping {shown} with")
-    )
+    if not secret:
+        return not_checked(f"no secret here to ping {shown} with")
+    return ok(f"{shown} accepted a signed ping")
 
 
 def _ping(url: str, secret: str) -> int:

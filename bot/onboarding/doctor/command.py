@@ -1,5 +1,6 @@
-"""Prints the results as they come."""
+"""Runs doctor's checks, and prints each result as it comes."""
 
+import re
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -15,30 +16,27 @@ from bot.model import UsageError
 from bot.onboarding import api, credentials
 from bot.onboarding.doctor import host, repository
 from bot.onboarding.doctor.app import check_deliveries, check_grants, check_webhook
-from bot.onboarding.doctor.host import check_database
 from bot.onboarding.doctor.result import Diagnosis, DoctorStatus, failed, not_checked, ok, run_safely
 from bot.policy import ExecutorKind, Policy
 from bot.render.words import printable
 from bot.service import settings
-from bot.service.operation.redaction import redacted
-from bot.service.settings import Environment
+from bot.service.settings import API_URL, APP_ID, PRIVATE_KEY, Environment
 
 _MARGIN = " " * 28
-MOST_REPOSITORIES = 10
+MAX_REPOSITORIES = 10
 
 
 def doctor(name: str | None, env: Environment) -> int:
     counts = _Doctor(env).run(api.repository_name(name) if name else None)
-    print(
-        "\n" + ", ".join(f"{status.lower()}: {counts[status]}" for status in DoctorStatus if counts[status])
-    )
+    summary = (f"{status.lower()}: {counts[status]}" for status in DoctorStatus if counts[status])
+    print("\n" + ", ".join(summary))
     return 1 if counts[DoctorStatus.FAILED] else 0
 
 
 def _lines(check: str, result: Diagnosis) -> str:
     text = printable(result.detail + (f"\n-> {result.remedy}" if result.remedy else ""))
     # A library's error may quote an address, such as a proxy's, with its password.
-    text = redacted(text)
+    text = re.sub(r"(?<=://)[^/\s:]*:[^/\s]*@", "***@", text)
     return f"  {result.status:<13}{check:<13}{textwrap.indent(text, _MARGIN).lstrip()}"
 
 
@@ -72,7 +70,7 @@ class _Doctor:
         check_host = partial(self._check, "This host")
         check_host("settings", lambda: host.check_settings(self._env))
         check_host("git", lambda: host.check_git(self._env))
-        check_host("database", lambda: check_database(settings.database_url(self._env)))
+        check_host("database", lambda: host.check_database(settings.database_url(self._env)))
         check_host("sandbox", lambda: host.check_sandbox(self._env, runs_tests))
         check_host("version", lambda: host.check_version(self._env, dispatches))
         return self._counts
@@ -95,14 +93,11 @@ class _Doctor:
                 f"there are none in the variables or in {credentials.credentials_file(env)}",
                 "Run this with the service's folder and variables. With no App yet, start `ranksweep serve`.",
             )
-        absent = failed(
-            credentials.not_set(credentials.missing(env)),
-            "Take the values from the App's settings on GitHub.",
-        )
-        if credentials.missing(env, (credentials.APP_ID, credentials.PRIVATE_KEY)):
+        unset = credentials.not_set(credentials.missing(env))
+        absent = failed(unset, "Take the values from the App's settings on GitHub.")
+        if credentials.missing(env, (APP_ID, PRIVATE_KEY)):
             return absent
-        number = settings.whole_number(credentials.APP_ID, env[credentials.APP_ID], range(1, 2**63))
-        api_url = settings.address(env, credentials.API_URL, "https://api.github.com")
+        number, api_url = settings.app_id(env), settings.address(env, API_URL, settings.GITHUB_API)
         key = signing_key(settings.private_key(env))
         app = GithubIntegration(auth=Auth.AppAuth(number, lambda: key), **api.options(api_url))
         try:
@@ -125,15 +120,15 @@ class _Doctor:
             installations = list(app.get_installations())
         active = [each for each in installations if not each.suspended_at]
         covered = ((each, full_name) for each in active for full_name in _names(each, name))
-        targets = list(islice(covered, MOST_REPOSITORIES + 1))
-        self._targets = targets[:MOST_REPOSITORIES]
+        targets = list(islice(covered, MAX_REPOSITORIES + 1))
+        self._targets = targets[:MAX_REPOSITORIES]
         if suspended := [each for each in installations if each.suspended_at]:
             return failed("an installation is suspended", f"Unsuspend it at {suspended[0].html_url}")
         if not targets:
             remedy = f"Install it at {app.get_app().html_url}/installations/new"
             return failed(f"not on {name or 'any repository'}", remedy)
-        if targets[MOST_REPOSITORIES:]:
-            return ok(f"on more than the {MOST_REPOSITORIES} repositories below; name another to check it")
+        if targets[MAX_REPOSITORIES:]:
+            return ok(f"on more than the {MAX_REPOSITORIES} repositories below; name another to check it")
         return ok(f"on {', '.join(full_name for _, full_name in targets)}")
 
     def _check_repository(self, installation: Installation, name: str) -> None:

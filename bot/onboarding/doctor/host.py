@@ -1,4 +1,4 @@
-"""What this machine needs in order to be a worker."""
+"""Checks what this machine needs in order to be a worker."""
 
 import asyncio
 import os
@@ -10,8 +10,7 @@ import sqlalchemy as sa
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
-from bot.actions import pinned_version
-from bot.actions.requirement import ADVICE, UnknownRequirement
+from bot.actions.requirement import ADVICE, UnknownRequirement, pinned_version
 from bot.onboarding import credentials
 from bot.onboarding.doctor.result import Diagnosis, failed, not_checked, ok, warning
 from bot.sandbox.availability import why_unavailable
@@ -27,7 +26,7 @@ from bot.service.settings import (
     worker_settings,
 )
 
-# The first that takes its settings, and so a token, from variables.
+# The first version that takes its config, and so a token, from variables.
 _OLDEST_GIT = (2, 31)
 _START = "`ranksweep serve` does that when it starts."
 
@@ -69,11 +68,11 @@ def check_version(env: Environment, needed: bool) -> Diagnosis:
 
 
 def check_database(text: str) -> Diagnosis:
+    """Checks that the database can be used, without creating or migrating it."""
     try:
         url = sa.make_url(text)
-        url = (
-            url.update_query_dict({"connect_timeout": "10"}) if url.drivername.startswith("postgres") else url
-        )
+        if url.drivername.startswith("postgres"):
+            url = url.update_query_dict({"connect_timeout": "10"})
         engine = create_engine(url)
     except (sa.exc.ArgumentError, ValueError):
         return failed("DATABASE_URL is not understood", "Give sqlite:///FILE or postgresql://HOST/NAME.")
@@ -86,9 +85,8 @@ def check_database(text: str) -> Diagnosis:
         return problem
     try:
         with engine.connect() as connection:
-            return _diagnose_schema(
-                engine.name, MigrationContext.configure(connection).get_current_revision()
-            )
+            revision = MigrationContext.configure(connection).get_current_revision()
+        return _diagnose_schema(engine.name, revision)
     except sa.exc.DBAPIError as error:
         remedy = "Check that DATABASE_URL names the right database and password, and that its server runs."
         return failed(str(error.orig).partition("\n")[0], remedy)

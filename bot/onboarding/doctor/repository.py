@@ -1,4 +1,4 @@
-"""What one repository needs: its config and, for GPUs or `executor: actions`, a workflow and runners."""
+"""Checks one repository: its config and, for GPUs or `executor: actions`, its workflow and runners."""
 
 from collections.abc import Mapping, Sequence
 
@@ -72,7 +72,7 @@ def check_runners(repository: Repository, policy: Policy, permissions: Mapping[s
     owner = repository.owner
     sources = {_OWN: repository.get_self_hosted_runners()}
     if owner.type == "Organization":
-        # Not through the organisation's object, which would be fetched for nothing.
+        # Build the list directly, which saves fetching the organisation.
         url = f"/orgs/{owner.login}/actions/runners"
         sources[_SHARED] = PaginatedList(
             SelfHostedActionsRunner, repository.requester, url, None, list_item="runners"
@@ -84,18 +84,14 @@ def check_runners(repository: Repository, policy: Policy, permissions: Mapping[s
 def _diagnose_runners(
     pools: Sequence[Pool], runners: Sequence[api.SelfHostedRunner], lacking: Sequence[str]
 ) -> Diagnosis:
-    """`lacking` are the permissions without which some runners are out of sight."""
+    """Checks that each pool has a runner online. `lacking` are missing permissions that hide runners."""
     problems = []
     for pool in pools:
         wanted = set(map(str.lower, pool.runs_on))
         fitting = [runner for runner in runners if wanted <= set(map(str.lower, runner.labels))]
         if not any(runner.online for runner in fitting):
-            problem = (
-                "its runners are offline"
-                if fitting
-                else f"no runner has the labels {', '.join(pool.runs_on)}"
-            )
-            problems.append(f"pool {pool.name}: {problem}")
+            absent = f"no runner has the labels {', '.join(pool.runs_on)}"
+            problems.append(f"pool {pool.name}: {'its runners are offline' if fitting else absent}")
     if not problems:
         return ok("every pool has a runner online")
     if lacking:

@@ -1,8 +1,9 @@
-"""How one check came out."""
+"""The result of one of doctor's checks."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 
 from github import GithubException
 
@@ -24,24 +25,14 @@ class Diagnosis:
     remedy: str = ""
 
 
-def ok(detail: str) -> Diagnosis:
-    return Diagnosis(DoctorStatus.OK, detail)
-
-
-def warning(detail: str, remedy: str) -> Diagnosis:
-    return Diagnosis(DoctorStatus.WARNING, detail, remedy)
-
-
-def failed(detail: str, remedy: str) -> Diagnosis:
-    return Diagnosis(DoctorStatus.FAILED, detail, remedy)
-
-
-def not_checked(detail: str, remedy: str = "") -> Diagnosis:
-    return Diagnosis(DoctorStatus.NOT_CHECKED, detail, remedy)
+ok = partial(Diagnosis, DoctorStatus.OK)
+warning = partial(Diagnosis, DoctorStatus.WARNING)
+failed = partial(Diagnosis, DoctorStatus.FAILED)
+not_checked = partial(Diagnosis, DoctorStatus.NOT_CHECKED)
 
 
 def run_safely(check: Callable[[], Diagnosis]) -> Diagnosis:
-    """Whatever goes wrong in one check, the others still run."""
+    """Runs a check, and turns any exception into a failure so that the other checks still run."""
     try:
         return check()
     except UsageError as error:

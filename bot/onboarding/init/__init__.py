@@ -1,1 +1,1 @@
-"""`ranksweep init`: a config and a workflow that fit a repository."""
+"""`ranksweep init`: writes a config and a workflow that fit a repository."""

@@ -1,4 +1,4 @@
-"""The two ways to hand the files over. Each yields the lines to print."""
+"""Delivers the files, into the working tree or as a pull request. Each function yields lines to print."""
 
 import tempfile
 from collections.abc import Collection, Iterator
@@ -25,7 +25,7 @@ def write_files(folder: Path, forced: Collection[str]) -> Iterator[str]:
 
 
 def open_pull_request(folder: Path, name: str, forced: Collection[str], env: Environment) -> Iterator[str]:
-    """It reads the default branch as GitHub has it, and leaves the working tree alone."""
+    """Proposes the files for the default branch as GitHub has it. The working tree is not touched."""
     github, token = remote.configured_host(env), remote.user_token(env)
     name = api.repository_name(name) if name else remote.origin(folder, github)
     try:

@@ -1,16 +1,15 @@
-"""A survey as a short config. What the defaults already handle is a comment, not a setting."""
+"""Writes a short config for a project. What the defaults already handle becomes a comment."""
 
 import json
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from bot.onboarding.init.dependencies import DependencyLocation
 from bot.onboarding.init.pools import PoolCandidate
-from bot.onboarding.init.survey import ProjectFacts
+from bot.onboarding.init.project import DependencyLocation, ProjectFacts
 from bot.policy import GPU_PACKAGES, Gpu, GpuPlatform
 
 _WIDTH = 100
-_MOST = 8
+_MAX_LISTED = 8
 _EXAMPLE = PoolCandidate(("self-hosted", "gpu"), GpuPlatform.CUDA, None)
 
 
@@ -33,7 +32,7 @@ def _tests(found: ProjectFacts) -> Iterator[str]:
         return
     # A folder's name may hold a line break, which would end the comment.
     folders = [json.dumps(folder)[1:-1] for folder in found.test_folders]
-    places = ", ".join(folders[:_MOST]) + (" and more" if folders[_MOST:] else "")
+    places = ", ".join(folders[:_MAX_LISTED]) + (" and more" if folders[_MAX_LISTED:] else "")
     yield from _comment(f"The tests are in {places}. A change runs those that it reaches. To leave some out:")
     yield f'# exclude: ["{folders[0].removeprefix("./")}slow/"]'
 
@@ -59,7 +58,9 @@ def _environment(found: ProjectFacts) -> Iterator[str]:
 
 def _packages(found: ProjectFacts) -> Iterator[str]:
     if found.gpu_packages:
-        names = ", ".join(found.gpu_packages[:_MOST]) + (" and more" if found.gpu_packages[_MOST:] else "")
+        names = ", ".join(found.gpu_packages[:_MAX_LISTED]) + (
+            " and more" if found.gpu_packages[_MAX_LISTED:] else ""
+        )
         yield from _comment(f"GPU-only imports get a stand-in on CPU. This project has: {names}.")
     if more := [name for name in found.gpu_packages if name not in GPU_PACKAGES]:
         yield from _comment("A list replaces the default one, so that is repeated at the end.")
@@ -68,7 +69,7 @@ def _packages(found: ProjectFacts) -> Iterator[str]:
 
 
 def _gpu(found: ProjectFacts) -> Iterator[str]:
-    pools = found.pools[:_MOST] or (_EXAMPLE,)
+    pools = found.pools[:_MAX_LISTED] or (_EXAMPLE,)
     advice = " Fill in and uncomment a pool to use it." if any(pool.gpus is None for pool in pools) else ""
     yield from _comment(f"The label runs the review on your own GPU runners.{advice}")
     yield "gpu:"

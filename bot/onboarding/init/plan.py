@@ -1,4 +1,4 @@
-"""Which of the two files to write, given what a checkout has."""
+"""Decides which of the config and the workflow to write, given what the checkout has."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from bot.analysis.codebase import Codebase, Unreadable
 from bot.model import UsageError
 from bot.onboarding.init.config_text import config_text
 from bot.onboarding.init.pools import Labels
-from bot.onboarding.init.survey import inspect_project
+from bot.onboarding.init.project import inspect_project
 from bot.onboarding.workflow import same_text, workflow_path
 from bot.policy import CONFIG_PATH, Policy, parse_policy
 
@@ -34,7 +34,7 @@ class PlannedFile:
 @dataclass(frozen=True)
 class InitPlan:
     files: tuple[PlannedFile, ...]
-    # As it will be afterwards.
+    # The config as it will be afterwards.
     policy: Policy
 
     @property
@@ -45,12 +45,10 @@ class InitPlan:
 def plan(root: Path, forced: Collection[str], runners: Iterable[Labels] = ()) -> InitPlan:
     codebase = Codebase(root)
     config = _file(codebase, "config", CONFIG_PATH, config_text(inspect_project(codebase, runners)), forced)
-    policy = parse_policy(
-        codebase.read(CONFIG_PATH) if config.action is FileAction.KEPT else config.text.encode()
-    )
-    return InitPlan(
-        (config, _file(codebase, "workflow", workflow_path(policy), workflow_text(), forced)), policy
-    )
+    content = codebase.read(CONFIG_PATH) if config.action is FileAction.KEPT else config.text.encode()
+    policy = parse_policy(content)
+    workflow = _file(codebase, "workflow", workflow_path(policy), workflow_text(), forced)
+    return InitPlan((config, workflow), policy)
 
 
 def _file(codebase: Codebase, role: str, path: str, text: str, forced: Collection[str]) -> PlannedFile:

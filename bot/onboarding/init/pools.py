@@ -1,4 +1,4 @@
-"""Which self-hosted runners a repository uses, and what their labels say of their GPUs."""
+"""Guesses GPU pools from the labels of a repository's self-hosted runners."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -18,7 +18,7 @@ _COUNTS = (
     re.compile(rf"{_GPU}(?:[-_]\d+gb?)?[-_.]?x(\d\d?)(?![a-z\d])"),
     re.compile(r"gpus[-_.:=]?(\d\d?)(?![a-z\d])"),
 )
-# Other numbers belong to a CUDA version, or to `x64`.
+# Plausible GPU counts. Other numbers belong to a CUDA version, or to `x64`.
 _ON_ONE_HOST = {*range(1, 9), 16}
 _MATRIX_VALUE = re.compile(r"\$\{\{\s*matrix\.([\w.-]+)\s*\}\}")
 _RUNNER_INPUT = re.compile(r"(runner|runs.on)$", re.IGNORECASE)

@@ -1,4 +1,7 @@
-"""The repository on GitHub, as the user: the App may not write contents or workflows."""
+"""Proposes the files as a pull request, with the user's token: the App may not write files.
+
+Each step looks before it creates, so a run that broke off can be repeated.
+"""
 
 import hashlib
 import os
@@ -14,12 +17,12 @@ from github.Repository import Repository
 
 from bot.analysis.git import git_line
 from bot.model import UsageError
-from bot.onboarding import api, credentials
+from bot.onboarding import api
 from bot.onboarding.addresses import GitHubHost, github_host
 from bot.onboarding.init.plan import PlannedFile
 from bot.onboarding.init.pools import Labels
 from bot.sandbox.git import authorisation, config_variables
-from bot.service.settings import GITHUB, Environment
+from bot.service.settings import API_URL, GITHUB, GITHUB_URL, Environment
 
 _BRANCHES = "ranksweep/init-"
 _TITLE = "Set up ranksweep"
@@ -37,21 +40,21 @@ def user_token(env: Environment) -> str:
 
 
 def configured_host(env: Environment) -> GitHubHost:
-    api_url = env.get(credentials.API_URL, "")
+    api_url = env.get(API_URL, "")
     try:
-        return github_host(env.get(credentials.GITHUB_URL) or api_url or GITHUB, api_url)
+        return github_host(env.get(GITHUB_URL) or api_url or GITHUB, api_url)
     except ValueError as error:
-        raise UsageError(f"{credentials.GITHUB_URL}: {error}") from None
+        raise UsageError(f"{GITHUB_URL}: {error}") from None
 
 
 def origin(folder: Path, github: GitHubHost) -> str:
     url = git_line(folder, "remote", "get-url", "origin") or ""
-    # Never the remote's own host: the token would go wherever a clone came from.
+    # Accept only the configured host, or the token would go wherever the clone came from.
     host = re.escape(github.web_url.partition("://")[2])
     if not re.match(rf"(\w+://)?([^@/]+@)?{host}[:/]", url, re.IGNORECASE):
         raise UsageError(
             f"there is no remote `origin` on {github.web_url} here. Name the repository as OWNER/REPO and, "
-            f"for Enterprise Server, set {credentials.GITHUB_URL}."
+            f"for Enterprise Server, set {GITHUB_URL}."
         )
     return api.repository_name(url)
 
@@ -65,14 +68,14 @@ def open_repository(github: GitHubHost, name: str, token: str) -> Repository:
 
 
 def runner_labels(repository: Repository) -> list[Labels]:
-    """Only an administrator may list them."""
+    """The labels of the repository's runners. Empty unless the user is an administrator."""
     with suppress(GithubException):
         return [runner.labels for runner in api.runners(repository.get_self_hosted_runners())]
     return []
 
 
 def clone(github: GitHubHost, name: str, token: str, folder: Path) -> str:
-    """Checks out the tip of the default branch, and names that commit."""
+    """Checks out the tip of the default branch, and returns that commit."""
     url = f"{github.web_url}/{name}.git"
     quiet = {"GIT_TERMINAL_PROMPT": "0", "GIT_LFS_SKIP_SMUDGE": "1"}
     env = {**os.environ, **quiet, **config_variables(authorisation(url, token))}
@@ -87,8 +90,8 @@ def clone(github: GitHubHost, name: str, token: str, folder: Path) -> str:
 
 
 def propose(repository: Repository, tip: str, files: Sequence[PlannedFile]) -> str:
-    """Says what came of it."""
-    # Named for its content, so no branch is ever moved, and nobody's edits are lost.
+    """Opens the pull request unless one is open, and returns a line for the user."""
+    # The branch is named after its content, so none is ever moved and nobody's edits are lost.
     digest = hashlib.sha256(repr([(file.path, file.text) for file in files]).encode()).hexdigest()
     branch = _BRANCHES + digest[:8]
     if earlier := _open_pull(repository):

@@ -1,22 +1,36 @@
-"""The operator's answers, and the registration that they ask for."""
+"""Registers the App on GitHub, from the operator's answers on the set-up page."""
 
 import re
 import secrets
 from dataclasses import dataclass
+from importlib.resources import files
 from urllib.parse import quote
 
 import aiohttp
-from pydantic import Field, ValidationError
+from pydantic import ConfigDict, Field, ValidationError
 
 from bot.github.transport import API_VERSION
 from bot.model import Frozen
-from bot.onboarding import credentials
 from bot.onboarding.addresses import ACCOUNT, GitHubHost, github_host, public_url
-from bot.onboarding.manifest import MANIFEST
 from bot.service.operation.routes import HEALTH_PATH
+from bot.service.settings import API_URL, APP_ID, GITHUB_URL, PRIVATE_KEY, WEBHOOK_SECRET
 from bot.service.webhook import WEBHOOK_PATH
 
 _LONGEST_NAME = 34
+
+
+class Manifest(Frozen):
+    model_config = ConfigDict(extra="allow")
+
+    name: str
+    url: str
+    hook_attributes: dict[str, str]
+    redirect_url: str | None = None
+    default_permissions: dict[str, str]
+    default_events: tuple[str, ...]
+
+
+MANIFEST = Manifest.model_validate_json((files("bot.onboarding") / "app-manifest.json").read_bytes())
 
 
 class InvalidAnswer(Exception):
@@ -27,7 +41,7 @@ class InvalidAnswer(Exception):
 
 @dataclass(frozen=True)
 class SetupAnswers:
-    """As typed."""
+    """The form's fields, as typed."""
 
     github_url: str
     public_url: str = ""
@@ -79,7 +93,7 @@ def parse_answers(answers: SetupAnswers, api_url: str = "") -> Registration:
 
 
 class ExchangeFailed(Exception):
-    """The message says why, and what to do."""
+    """GitHub's code could not be exchanged for credentials. The message says what to do."""
 
 
 class NewApp(Frozen):
@@ -91,16 +105,16 @@ class NewApp(Frozen):
 
     def variables(self, registration: Registration) -> dict[str, str]:
         return {
-            credentials.APP_ID: str(self.id),
-            credentials.PRIVATE_KEY: self.pem,
-            credentials.WEBHOOK_SECRET: self.webhook_secret or secrets.token_hex(20),
-            credentials.GITHUB_URL: registration.github.web_url,
-            credentials.API_URL: registration.github.api_url,
+            APP_ID: str(self.id),
+            PRIVATE_KEY: self.pem,
+            WEBHOOK_SECRET: self.webhook_secret or secrets.token_hex(20),
+            GITHUB_URL: registration.github.web_url,
+            API_URL: registration.github.api_url,
         }
 
 
 async def why_unreachable(public_url: str, greeting: str) -> str | None:
-    """None if that address leads to the process that answers with this greeting."""
+    """Checks that the public URL leads to this process, which answers with `greeting`. None if it does."""
     try:
         async with (
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=8)) as session,

@@ -1,1 +1,1 @@
-"""A project's dependencies. `cache` and `recipe` run on the host, and the rest in the sandbox."""
+"""Builds and caches a project's virtual environment. `cache` runs on the host, and `build` in the sandbox."""

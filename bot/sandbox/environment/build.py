@@ -4,7 +4,9 @@ import json
 import os
 import platform
 import re
+import shlex
 import shutil
+import subprocess
 import sys
 from importlib.metadata import distributions
 from pathlib import Path
@@ -12,14 +14,20 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from bot.model import Frozen
-from bot.sandbox.bubblewrap import CHECKOUT
+from bot.sandbox.bubblewrap import CHECKOUT, ENVIRONMENT
 from bot.sandbox.environment import gpu
 from bot.sandbox.environment.dependencies import WANTED, find_declared, is_dependency_file, parse_toml
-from bot.sandbox.environment.installer import GPU_NAMES, SOURCE, VENV, WORK, BuildFailed, command, prepare, uv
 
 _AS_LOCK = ("--format", "pylock.toml")
-# The uv at hand is ranksweep's, whichever the project's developers have agreed on.
+# Removed from the project's files, as the build uses ranksweep's own uv.
 _UV_VERSION = re.compile(r"^required-version *=.*", re.MULTILINE)
+_VENV = ENVIRONMENT / "venv"
+PYTHON = _VENV / "bin/python"
+# Removed at the end. On the environment's file system, so that uv links files rather than copies them.
+_WORK = ENVIRONMENT / "work"
+_SOURCE = _WORK / "source"
+_GPU_NAMES = _WORK / "gpu-packages.txt"
+_TOOLS = _WORK / "bin"
 
 
 class BuildSpec(Frozen):
@@ -33,37 +41,37 @@ class BuildSpec(Frozen):
 def main(arguments: list[str]) -> int:
     uv_path, spec = arguments
     try:
-        prepare(uv_path)
+        _prepare(uv_path)
         _build(BuildSpec.model_validate_json(spec))
     except (BuildFailed, OSError, ValueError) as error:
         print(error, file=sys.stderr)
         return 1
-    shutil.rmtree(WORK, ignore_errors=True)
+    shutil.rmtree(_WORK, ignore_errors=True)
     return 0
 
 
 def _build(spec: BuildSpec) -> None:
-    shutil.copytree(CHECKOUT / ".git", SOURCE / ".git")
-    command(["git", "reset", "--quiet", "--hard", spec.commit], "git")
-    paths = command(["git", "ls-files", "-z"], "git").split("\0")[:-1]
+    shutil.copytree(CHECKOUT / ".git", _SOURCE / ".git")
+    _run(["git", "reset", "--quiet", "--hard", spec.commit], "git")
+    paths = _run(["git", "ls-files", "-z"], "git").split("\0")[:-1]
     texts = [_adapt(path) for path in paths if is_dependency_file(path) and not path.endswith(".whl")]
-    GPU_NAMES.write_text("\n".join(gpu.named_in([*texts, spec.setup or ""], spec.gpu_packages)))
-    uv("venv", str(VENV))
+    _GPU_NAMES.write_text("\n".join(gpu.named_in([*texts, spec.setup or ""], spec.gpu_packages)))
+    _uv("venv", str(_VENV))
     if spec.setup:
         if "-m pip" in spec.setup:
-            uv("pip", "install", "--no-config", "pip")
-        command(["bash", "-ec", spec.setup], "the `setup` command", output=sys.stderr.fileno())
+            _uv("pip", "install", "--no-config", "pip")
+        _run(["bash", "-ec", spec.setup], "the `setup` command", output=sys.stderr.fileno())
         _replace_installed_copies()
     else:
         _install(_declared_lock(paths), spec.gpu_packages)
-    if not any(VENV.glob("lib/*/site-packages/pytest-*.dist-info")):
-        uv("pip", "install", "--no-config", "pytest")
+    if not any(_VENV.glob("lib/*/site-packages/pytest-*.dist-info")):
+        _uv("pip", "install", "--no-config", "pytest")
 
 
 def _adapt(path: str) -> str:
-    """Rewrites our copy of a dependency file for a host without GPUs, and gives its text."""
-    file = SOURCE / path
-    if not file.is_file() or not file.resolve().is_relative_to(SOURCE) or file.name == "uv.lock":
+    """Rewrites our copy of a dependency file for a host without GPUs, and returns its text."""
+    file = _SOURCE / path
+    if not file.is_file() or not file.resolve().is_relative_to(_SOURCE) or file.name == "uv.lock":
         return ""
     text = _UV_VERSION.sub("", gpu.without_gpu_builds(os.fsdecode(file.read_bytes())))
     file.write_bytes(os.fsencode(text))
@@ -73,12 +81,12 @@ def _adapt(path: str) -> str:
 def _declared_lock(paths: list[str]) -> str:
     """Has uv turn what the project declares into a pylock.toml. Empty if it declares nothing."""
     # Fails the build if that file is not valid.
-    _read_pyproject(SOURCE)
+    _read_pyproject(_SOURCE)
     declared = find_declared(paths, _read)
     groups = [f"--group={name}" for name in declared.groups]
     if declared.lock == "uv.lock":
         extras = [f"--extra={name}" for name in declared.extras]
-        return uv("export", "--frozen", "--all-packages", *_AS_LOCK, *extras, *groups)
+        return _uv("export", "--frozen", "--all-packages", *_AS_LOCK, *extras, *groups)
     if declared.lock:
         return _read(declared.lock).decode("utf-8-sig")
     wanted = [f"-r {path}" for path in declared.requirements]
@@ -91,11 +99,11 @@ def _declared_lock(paths: list[str]) -> str:
 
 
 def _resolve(requirements: list[str], *options: str) -> str:
-    return uv("pip", "compile", "-", *_AS_LOCK, *options, given="\n".join(requirements))
+    return _uv("pip", "compile", "-", *_AS_LOCK, *options, given="\n".join(requirements))
 
 
 def _read(path: str | Path) -> bytes:
-    return (SOURCE / path).read_bytes() if (SOURCE / path).is_file() else b""
+    return (_SOURCE / path).read_bytes() if (_SOURCE / path).is_file() else b""
 
 
 def _read_pyproject(folder: Path) -> dict[str, Any]:
@@ -103,7 +111,7 @@ def _read_pyproject(folder: Path) -> dict[str, Any]:
     try:
         return parse_toml(_read(file))
     except ValueError as error:
-        raise BuildFailed(f"{file.relative_to(SOURCE)} is not valid: {error}") from None
+        raise BuildFailed(f"{file.relative_to(_SOURCE)} is not valid: {error}") from None
 
 
 def _install(lock: str, gpu_packages: tuple[str, ...]) -> None:
@@ -122,26 +130,26 @@ def _install(lock: str, gpu_packages: tuple[str, ...]) -> None:
         _install_locked(found.lock)
     for package in found.local:
         assert package.directory
-        _point_at_checkout(package.name, SOURCE / package.directory.path, package.version)
+        _point_at_checkout(package.name, _SOURCE / package.directory.path, package.version)
 
 
 def _install_locked(lock: str) -> None:
-    # Its paths start at the project's root.
-    file = SOURCE / "pylock.ranksweep.toml"
+    # Relative paths in the lock start at the project's root.
+    file = _SOURCE / "pylock.ranksweep.toml"
     file.write_text(lock)
-    uv("pip", "install", "--requirements", file.name)
+    _uv("pip", "install", "--requirements", file.name)
 
 
 def _point_at_checkout(name: str, folder: Path, version: str = "") -> None:
-    """Like an editable install, which the sweep knows how to follow into its scratch copies."""
+    """Installs one of the repository's packages as a pointer to the checkout, like an editable install."""
     folder = Path(os.path.normpath(folder))
-    if not folder.is_relative_to(SOURCE):
+    if not folder.is_relative_to(_SOURCE):
         return
     version = version or _read_pyproject(folder).get("project", {}).get("version", "0.0.0")
     source = folder / "src"
     top = source if source.is_dir() and not (source / "__init__.py").exists() else folder
     stem = re.sub(r"[-_.]+", "_", name).lower()
-    (_site() / f"_checkout_{stem}.pth").write_text(f"{CHECKOUT / top.relative_to(SOURCE)}\n")
+    (_site() / f"_checkout_{stem}.pth").write_text(f"{CHECKOUT / top.relative_to(_SOURCE)}\n")
     # Many packages ask for their own version as they load.
     metadata = _site() / f"{stem}-{version}.dist-info"
     metadata.mkdir(exist_ok=True)
@@ -153,16 +161,59 @@ def _replace_installed_copies() -> None:
     for installed in list(distributions(path=[str(_site())])):
         origin = json.loads(installed.read_text("direct_url.json") or "{}")
         folder = Path(unquote(urlsplit(origin.get("url", "")).path))
-        if "dir_info" in origin and folder.is_relative_to(SOURCE) and _is_tracked(folder):
+        if "dir_info" in origin and folder.is_relative_to(_SOURCE) and _is_tracked(folder):
             name, version = installed.name, installed.version
-            uv("pip", "uninstall", name)
+            _uv("pip", "uninstall", name)
             _point_at_checkout(name, folder, version)
 
 
 def _is_tracked(folder: Path) -> bool:
-    """A dependency that the command cloned into the tree is not in the checkout, and must stay."""
-    return bool(command(["git", "ls-files", "--", str(folder)], "git"))
+    """Whether git tracks the folder. One that `setup` cloned is not in the checkout, so its copy stays."""
+    return bool(_run(["git", "ls-files", "--", str(folder)], "git"))
 
 
 def _site() -> Path:
-    return next(VENV.glob("lib/*/site-packages"))
+    return next(_VENV.glob("lib/*/site-packages"))
+
+
+class BuildFailed(Exception):
+    """A step of the build failed. The message follows whatever the command itself printed."""
+
+
+def _prepare(uv_path: str) -> None:
+    """Creates the build's folders, and sets the variables that all its commands inherit."""
+    for folder in (_TOOLS, _WORK / "tmp", _SOURCE):
+        folder.mkdir(parents=True)
+    (_TOOLS / "uv").symlink_to(uv_path)
+    # pip itself would fetch the CUDA build of PyTorch.
+    for name in ("pip", "pip3"):
+        (_TOOLS / name).write_text('#!/bin/sh\nexec uv pip "$@"\n')
+        (_TOOLS / name).chmod(0o755)
+    path = (_TOOLS, PYTHON.parent, Path(sys.executable).resolve().parent, os.environ["PATH"])
+    os.environ |= {
+        "PATH": os.pathsep.join(map(str, path)),
+        "TMPDIR": str(_WORK / "tmp"),
+        "VIRTUAL_ENV": str(_VENV),
+        "UV_PROJECT_ENVIRONMENT": str(_VENV),
+        # Never shared: one build could plant a package in it for the next.
+        "UV_CACHE_DIR": str(_WORK / "cache"),
+        "UV_PYTHON_INSTALL_DIR": str(ENVIRONMENT / "python"),
+        "UV_PYTHON_PREFERENCE": "system",
+        "UV_EXCLUDE": str(_GPU_NAMES),
+        # Tests cannot write bytecode, and would compile JAX again in every process.
+        "UV_COMPILE_BYTECODE": "1",
+        "NO_COLOR": "1",
+    }
+    if os.environ.setdefault("UV_TORCH_BACKEND", "cpu").lower() in ("", "none"):
+        del os.environ["UV_TORCH_BACKEND"]
+
+
+def _uv(*args: str, given: str = "") -> str:
+    return _run(["uv", "--quiet", *args], f"`{shlex.join(['uv', *args[:2]])}`", given)
+
+
+def _run(words: list[str], name: str, given: str = "", output: int = subprocess.PIPE) -> str:
+    done = subprocess.run(words, cwd=_SOURCE, input=given, stdout=output, text=True, errors="replace")
+    if done.returncode:
+        raise BuildFailed(f"{name} ended with status {done.returncode}")
+    return done.stdout

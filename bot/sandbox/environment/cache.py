@@ -1,4 +1,4 @@
-"""Gives a job the environment for its commit, built once and kept."""
+"""Gives a job the environment for its commit, building it if it is not cached."""
 
 import asyncio
 import fcntl
@@ -22,12 +22,10 @@ from bot.sandbox.checkout import Checkout, TreeFile
 from bot.sandbox.disk_cache import DiskCache
 from bot.sandbox.entry import NOBODY
 from bot.sandbox.environment import build
-from bot.sandbox.environment.build import BuildSpec
+from bot.sandbox.environment.build import PYTHON, BuildSpec
 from bot.sandbox.environment.dependencies import is_dependency_file
-from bot.sandbox.environment.installer import PYTHON
-from bot.sandbox.limits import Deadline, Limit, ReviewStopped, over_limit
 from bot.sandbox.run import run_sandboxed
-from bot.sandbox.settings import SandboxSettings
+from bot.sandbox.settings import Deadline, Limit, ReviewStopped, SandboxSettings, over_limit
 
 # Raise it when a change to the build makes the environments in operators' caches wrong.
 _LAYOUT = 1
@@ -39,7 +37,7 @@ log = logging.getLogger(__name__)
 
 
 class EnvironmentNotBuilt(ReviewStopped):
-    """The project's environment could not be built. The rules need none."""
+    """The project's environment could not be built. The rules can still run."""
 
 
 async def is_built(checkout: Checkout, policy: Policy, settings: SandboxSettings) -> bool:
@@ -51,7 +49,7 @@ async def is_built(checkout: Checkout, policy: Policy, settings: SandboxSettings
 async def built_python(
     checkout: Checkout, policy: Policy, settings: SandboxSettings
 ) -> AsyncIterator[ProjectPython]:
-    """The environment is not evicted before the block ends."""
+    """Yields the environment's interpreter, and keeps it from being evicted during the block."""
     name, spec = await _choose(checkout, policy, settings)
     cache = _cache(settings)
     async with cache.hold(name, share=True) as entry:
@@ -60,7 +58,7 @@ async def built_python(
             await _build(spec, checkout, await entry.new_draft(), settings)
             await entry.publish()
             log.info("the environment is built")
-        # Linux swaps one kind of lock for the other in one step.
+        # Downgrade to a shared lock, which Linux does atomically.
         fcntl.flock(entry.lock, fcntl.LOCK_SH)
         await cache.trim()
         yield ProjectPython(PYTHON, mounts={ENVIRONMENT: entry.folder})
@@ -71,7 +69,7 @@ def _cache(settings: SandboxSettings) -> DiskCache:
 
 
 async def _choose(checkout: Checkout, policy: Policy, settings: SandboxSettings) -> tuple[str, BuildSpec]:
-    """A build runs the code of its commit, any file of it. So only the base branch's is shared."""
+    """The cache key and the commit to build. A build runs that commit's code, so only a base's is shared."""
 
     async def dependencies(commit: str) -> list[tuple[str, str]]:
         return await asyncio.to_thread(_dependency_files, await checkout.files(commit), policy.setup)
@@ -107,7 +105,7 @@ async def _build(spec: BuildSpec, checkout: Checkout, folder: Path, settings: Sa
         deadline=Deadline(seconds, over_limit(Limit.BUILD_TIME, seconds)),
         variables={"LANG": "C.UTF-8", **settings.network_variables, **settings.index_variables},
         visible=[uv, *_certificates(settings)],
-        # Only the history: the files of the pull request are nothing to a build of the base branch.
+        # Mount only the history, so that a build of the base branch cannot see the pull request's files.
         mounts={CHECKOUT / ".git": checkout.git.store},
         build_folder=folder,
     )

@@ -1,4 +1,4 @@
-"""Which packages are of use only with a GPU."""
+"""Tells GPU-only packages from the rest, and takes them out of a `pylock.toml`."""
 
 import re
 import tomllib
@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from bot.model import Frozen
-from bot.sandbox.environment.installer import BuildFailed
 
 # These have CPU builds of the same version.
 TORCH = ("torch", "torchvision", "torchaudio")
@@ -23,7 +22,7 @@ def is_gpu_only(name: str, gpu_packages: Sequence[str]) -> bool:
 
 
 def named_in(texts: Iterable[str], gpu_packages: Sequence[str]) -> list[str]:
-    """For uv, which leaves packages out by exact name. Some would need CUDA just to state their needs."""
+    """The GPU-only packages that these texts name, for uv to skip. Some need CUDA even for their metadata."""
     words = {word for text in texts for word in re.findall(r"[A-Za-z][\w.-]*[A-Za-z0-9]", text, re.ASCII)}
     names = {_normal(word) for word in (*words, *gpu_packages) if is_gpu_only(word, gpu_packages)}
     return sorted({name.strip("-") for name in names} - {""})
@@ -50,18 +49,18 @@ class LockedPackage(Frozen):
 
     @property
     def requirement(self) -> str:
-        """For any build of this version."""
+        """A requirement that any build of this version satisfies, CPU or GPU."""
         pin = f"=={self.version.partition('+')[0]}" if self.version else ""
         return f"{self.name}{pin}{f' ; {self.marker}' if self.marker else ''}"
 
 
 @dataclass(frozen=True)
 class SplitLock:
-    # The lock with only what is installed as it stands, hashes and all. None if that is nothing.
+    # The lock, cut down to what is installed unchanged. None if that is nothing.
     lock: str | None
-    # To be found again as CPU builds.
+    # To be resolved again as CPU builds.
     torch: list[LockedPackage]
-    # The repository's own.
+    # The repository's own packages.
     local: list[LockedPackage]
 
 
@@ -73,7 +72,7 @@ def split_lock(lock: str, gpu_packages: Sequence[str]) -> SplitLock:
     head, *texts = _BEFORE_PACKAGE.split(lock)
     listed = packages(lock)
     if len(listed) != len(texts):
-        raise BuildFailed("pylock.toml must give each package a `[[packages]]` table")
+        raise ValueError("pylock.toml must give each package a `[[packages]]` table")
     kept, torch, local = [], [], []
     for package, text in zip(listed, texts, strict=True):
         if package.directory:

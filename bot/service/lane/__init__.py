@@ -1,1 +1,1 @@
-"""Reviews that run in GitHub Actions: every one on GPUs, and on CPU with `executor: actions`."""
+"""Reviews that run in GitHub Actions: all GPU reviews, and CPU reviews with `executor: actions`."""

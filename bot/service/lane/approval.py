@@ -1,4 +1,4 @@
-"""Triage for the GPU lane: is this an approval of the head commit, or the end of one?"""
+"""Triage for the GPU lane: accepts, refuses or revokes the approval of a commit."""
 
 import asyncio
 
@@ -7,7 +7,7 @@ from bot.github.events import Cause, Lane, PullEvent
 from bot.github.posts import GpuOffer, ReviewResult
 from bot.github.repository import Pull, can_write, changed_paths, read_policy, read_pull
 from bot.model import Verdict
-from bot.policy import CONFIG_PATH, ConfigError, Policy
+from bot.policy import CONFIG_PATH, Policy
 from bot.render.markdown import code
 from bot.service.job import Job, ReviewPlan, Stage, Transition, WorkflowRequest, could_not_check
 from bot.service.lane.pools import gpus_needed, smallest_fit
@@ -18,30 +18,30 @@ async def triage_gpu(job: Job, client: Client, queue: Queue) -> Transition:
     event, pull = job.event, await read_pull(client, job.pull)
     earlier = await asyncio.to_thread(queue.latest, job, Lane.GPU)
     revoke = earlier.withdrawn_by(pull) if earlier else None
-    nothing = Transition(job=job.at(Stage.DONE), revoke=revoke)
+    nothing = job.done(revoke=revoke)
     if event.cause is Cause.CANCEL:
         return await _cancel(job, client, queue) or nothing
-    policy, config_error = await _policy(client, pull)
+    policy, config_error = await read_policy(client, pull.base_branch)
     if event.label is not None:
         ours, added = event.label.lower() == policy.gpu.label.lower(), event.cause is Cause.LABELED
-        # If the label has come or gone again since, the delivery that says so has the last word.
+        # If the label has been added or removed again since, leave the decision to that later webhook.
         if not ours or added != pull.has_label(event.label):
             return nothing
         if not added:
-            return Transition(job=job.at(Stage.DONE), revoke="the label was removed")
+            return job.done(revoke="the label was removed")
     if earlier and earlier.outdated_by(pull):
         earlier = None
     if earlier and earlier.is_pending and not revoke:
         return nothing
-    writer = bool(event.sender and await can_write(client, event.sender))
+    writer = await can_write(client, event.sender)
     why = why_refused(event, pull, writer, approved_before=bool(earlier))
     if why := why or why_unready(policy, config_error):
-        # A newer check would hide the result that the commit has.
+        # Post no refusal over a real result: GitHub shows only the newest check.
         if earlier and earlier.outcome and earlier.outcome.report.verdict is not Verdict.COULD_NOT_CHECK:
             return nothing
         refusal = ReviewResult(report=could_not_check(why, pull.head), refusal=why, offer=GpuOffer.of(policy))
         return Transition(job=job.at(Stage.PUBLISH, head=pull.head, outcome=refusal), revoke=revoke)
-    # Only a suite that needs more GPUs than the sweep makes the changed files matter.
+    # The changed files matter only if they could trigger a suite that needs more GPUs.
     decisive = gpus_needed(policy, None) > gpus_needed(policy, ())
     changed = await changed_paths(client, job.pull) if decisive else ()
     plan = ReviewPlan(head=pull.head, base_branch=pull.base_branch)
@@ -50,12 +50,14 @@ async def triage_gpu(job: Job, client: Client, queue: Queue) -> Transition:
 
 
 async def why_not_for_gpus(client: Client, pull: Pull) -> str | None:
-    """What would stop even a valid approval of this pull request's head."""
-    return "the pull request is a draft" if pull.draft else why_unready(*await _policy(client, pull))
+    """Why the head cannot run on GPUs even with a valid approval."""
+    if pull.draft:
+        return "the pull request is a draft"
+    return why_unready(*await read_policy(client, pull.base_branch))
 
 
 def why_refused(event: PullEvent, pull: Pull, writer: bool, approved_before: bool) -> str | None:
-    """Markdown that follows "because"."""
+    """Why the event is not a valid approval, as Markdown that follows "because"."""
     if not writer:
         return f"{code(event.sender or 'ghost')} has no write access to this repository"
     if not pull.is_open:
@@ -92,20 +94,9 @@ def gpu_request(event: PullEvent, pull: Pull, policy: Policy, gpus: int) -> Work
     )
 
 
-async def _policy(client: Client, pull: Pull) -> tuple[Policy, str | None]:
-    """While the config is invalid, the default label still gets an answer."""
-    try:
-        return await read_policy(client, pull.base_branch), None
-    except ConfigError as error:
-        return Policy(), str(error)
-
-
 async def _cancel(job: Job, client: Client, queue: Queue) -> Transition | None:
-    sender = job.event.sender
-    if not sender or not await can_write(client, sender):
+    if not await can_write(client, job.event.sender):
         return None
     review = await asyncio.to_thread(queue.latest, job, Lane.CPU)
     why = "someone with write access asked for it"
-    return Transition(
-        job=job.at(Stage.DONE), revoke=why, supersede=why if review and review.is_pending else None
-    )
+    return job.done(revoke=why, supersede=why if review and review.is_pending else None)

@@ -1,11 +1,11 @@
-"""The stages before a run: waiting for a slot, and starting the workflow, at most once."""
+"""The stages before a workflow run: waiting for a slot, then dispatching the workflow at most once."""
 
 import asyncio
 import json
 import math
 from http import HTTPStatus
 
-from bot.actions import pinned_version
+from bot.actions.requirement import pinned_version
 from bot.github.checks import show_progress
 from bot.github.client import Client
 from bot.github.events import Lane
@@ -21,14 +21,14 @@ from bot.service.settings import WorkerSettings
 from bot.service.staleness import withdrawal
 
 MAX_INPUT_BYTES = 65_535
-# The scheduler wakes a waiting job when there is news.
+# The scheduler nudges a waiting job when it gets a slot or moves up.
 _UNTIL_WOKEN = 86_400
 
 
 async def wait_in_queue(job: Job, client: Client) -> Transition:
     assert job.request and job.request.pool and job.check_id
     if job.slot is not None:
-        return Transition(job=job.at(Stage.DISPATCH))
+        return job.to(Stage.DISPATCH)
     if job.position:
         progress = queued_progress(position_range(job.position), job.request.pool, job.event.sender)
         await show_progress(client, job.check_id, progress)
@@ -39,8 +39,8 @@ async def dispatch(job: Job, client: Client, queue: Queue, settings: WorkerSetti
     assert job.request
     request = job.request
     if job.dispatched:
-        # An earlier try may have got through. If it did not, that is reported; it is never sent again.
-        return Transition(job=job.at(Stage.FOLLOW))
+        # An earlier try may have reached GitHub, so never send it again. `follow` reports a missing run.
+        return job.to(Stage.FOLLOW)
     if withdrawn := await withdrawal(job, client):
         return withdrawn
     on_cpu = await asyncio.to_thread(queue.latest_result, job, Lane.CPU) if job.lane is Lane.GPU else None
@@ -66,7 +66,7 @@ async def dispatch(job: Job, client: Client, queue: Queue, settings: WorkerSetti
         if isinstance(error, Refused) and (why := why_not_dispatched(error, request.workflow)):
             return job.failure(why)
         raise
-    return Transition(job=job.at(Stage.FOLLOW, dispatched=dispatched))
+    return job.to(Stage.FOLLOW, dispatched=dispatched)
 
 
 def workflow_inputs(job: Job, version: str, on_cpu: Report | None) -> dict[str, str]:
@@ -85,13 +85,13 @@ def workflow_inputs(job: Job, version: str, on_cpu: Report | None) -> dict[str, 
     }
     tests = list(dict.fromkeys(item.what for item in (on_cpu.unchecked if on_cpu else ()) if item.needs_gpu))
     files = list(dict.fromkeys(test.partition("::")[0] for test in tests))
-    # Where even the files are too many, the runner's own selection still reaches them.
+    # Send the tests that need a GPU, or else their files. If neither fits, the runner's selection finds them.
     fuller = ({**inputs, "also": json.dumps(also)} for also in (tests, files))
     return next((each for each in fuller if _size(each) <= MAX_INPUT_BYTES), inputs)
 
 
 def why_not_dispatched(refusal: Refused, workflow: str) -> str | None:
-    """None if another try may help."""
+    """Explains GitHub's refusal of a dispatch. None if another try may succeed."""
     path = f"{WORKFLOWS}/{workflow}"
     match refusal.status:
         case HTTPStatus.NOT_FOUND:

@@ -1,10 +1,18 @@
-"""The stages after a dispatch. A webhook only wakes them early: they always ask GitHub about the run."""
+"""The stages after a dispatch. They poll GitHub for the run's state; a webhook only wakes them early."""
 
-from bot.github.artifacts import ARTIFACT, BadArtifact, fetch_report
 from bot.github.checks import show_progress
 from bot.github.client import Client
 from bot.github.posts import run_progress
-from bot.github.runs import WorkflowRun, cancel_run, failed_step, find_run, read_run
+from bot.github.runs import (
+    ARTIFACT,
+    BadArtifact,
+    WorkflowRun,
+    cancel_run,
+    failed_step,
+    fetch_report,
+    find_run,
+    read_run,
+)
 from bot.model import Platform, Report, Unchecked, Verdict, listed
 from bot.policy import Pool
 from bot.service.job import Job, Stage, Transition, WorkflowRequest
@@ -47,19 +55,19 @@ async def follow(job: Job, client: Client, timing: Timing, now: float) -> Transi
 
 
 async def cancel_abandoned_run(job: Job, client: Client, timing: Timing, now: float) -> Transition:
-    """Ends a run that nobody waits for. The job keeps its slot meanwhile, as the GPUs are still busy."""
+    """The `recall` stage. The job keeps its slot until the run has ended, as the GPUs are still busy."""
     assert job.dispatched
     dispatched, run = job.dispatched, await _look_up(job, client)
     if run is None and not job.run_id and now <= dispatched.sent_at + timing.run_appears:
         return Transition(job=job, wait=_soon(now - dispatched.sent_at, timing))
     if run is None or run.has_ended:
-        return Transition(job=job.with_run_ended().at(Stage.DONE))
+        return job.with_run_ended().done()
     cancelled_at = dispatched.cancelled_at or now
     if dispatched.cancelled_at is None:
         await cancel_run(client, run.id, force=False)
     elif now >= cancelled_at + timing.cancel_wait:
         await cancel_run(client, run.id, force=True)
-        return Transition(job=job.with_run_ended().at(Stage.DONE))
+        return job.with_run_ended().done()
     dispatched = dispatched.model_copy(update={"cancelled_at": cancelled_at})
     return Transition(
         job=job.at(Stage.RECALL, run_id=run.id, dispatched=dispatched), wait=_soon(now - cancelled_at, timing)
@@ -67,7 +75,7 @@ async def cancel_abandoned_run(job: Job, client: Client, timing: Timing, now: fl
 
 
 def checked_against_pool(report: Report, pool: Pool) -> Report:
-    """A run on other hardware than the pool's does not vouch for the pool's."""
+    """Adds a gap to a report that comes from other hardware than the pool declares."""
     if report.verdict is Verdict.COULD_NOT_CHECK or report.platform in (pool.platform, Platform.SIMULATED):
         return report
     if report.platform is Platform.CPU:
@@ -100,7 +108,7 @@ def why_no_report(conclusion: str | None, step: str | None, request: WorkflowReq
 
 
 def _soon(waited: float, timing: Timing) -> float:
-    """For what usually takes seconds: each look comes twice as late as the last."""
+    """The pause before the next poll. It doubles each time, up to the usual interval."""
     return min(max(waited, timing.first_retry), timing.run_poll)
 
 
@@ -112,7 +120,7 @@ async def _look_up(job: Job, client: Client) -> WorkflowRun | None:
 
 
 async def _collect(job: Job, client: Client, run: WorkflowRun) -> Transition:
-    """The run's conclusion only explains a missing report: a review with findings fails its run too."""
+    """Reads a finished run's report. A failed run may have one too, as findings fail the run."""
     assert job.request
     try:
         report = await fetch_report(client, run.id, job.head)

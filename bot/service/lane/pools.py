@@ -1,4 +1,4 @@
-"""Which pool a job goes to, and whose turn it is there. Nothing here does I/O."""
+"""Chooses a job's GPU pool, and the order of the jobs in a pool. Nothing here does I/O."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -22,24 +22,24 @@ class PoolJob:
 
 
 def gpus_needed(policy: Policy, changed: Collection[str] | None) -> int:
-    """With the changed paths unknown, any downstream suite may be triggered."""
+    """The largest count that will run. If `changed` is None, every downstream suite is assumed to run."""
     suites = [suite for suite in policy.downstream if changed is None or suite.is_triggered_by(changed)]
     return max([*policy.counts, *(count for suite in suites for count in suite.counts)])
 
 
 def smallest_fit(pools: Sequence[Pool], gpus: int) -> Pool:
-    """The first of equals. If none fits, the largest: the counts that it lacks come back unchecked."""
+    """The smallest pool with enough GPUs, or else the largest, whose missing counts go unchecked."""
     enough = min(gpus, max(pool.gpus for pool in pools))
     return min((pool for pool in pools if pool.gpus >= enough), key=lambda pool: pool.gpus)
 
 
 def pool_key(installation: int, pool: Pool) -> str:
-    """Repositories of one owner that name the same labels compete for the same runners."""
+    """Identifies a pool. Repositories of one installation that name the same labels share its runners."""
     return f"{installation}:{','.join(sorted({label.lower() for label in pool.runs_on}))}"
 
 
 def fair_order(pool_jobs: Collection[PoolJob], last_served: Mapping[int, float]) -> list[PoolJob]:
-    """The waiting jobs. Repositories take turns, and within one the oldest approval is first."""
+    """Orders the waiting jobs: repositories take turns, and within one the oldest approval is first."""
     ahead = Counter(job.repository_id for job in pool_jobs if job.slot is not None)
     turns = {}
     for job in sorted((job for job in pool_jobs if job.slot is None), key=lambda job: job.id):
@@ -54,9 +54,9 @@ def free_slot(job: PoolJob, pool_jobs: Collection[PoolJob]) -> int | None:
 
 
 def position_range(position: int) -> range:
-    """The positions that read the same on a check: 1 to 3 each alone, then 4 to 6, 7 to 12 and so on.
+    """The range that a check shows for a position: 1, 2, 3, then 4 to 6, 7 to 12 and so on.
 
-    A move of the queue thus rewrites a handful of checks, however long it is.
+    When a long queue moves, only the few checks whose range changes must be rewritten.
     """
     if position <= EXACT_POSITIONS:
         return range(position, position + 1)

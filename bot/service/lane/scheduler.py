@@ -1,4 +1,4 @@
-"""Hands out the pools' slots. Every worker does this, and a unique index settles their races."""
+"""Hands out the GPU pools' slots. Every worker does this, and a unique index settles their races."""
 
 from collections import defaultdict
 from contextlib import suppress
@@ -17,7 +17,7 @@ _POOL_JOBS = sa.select(*jobs.c["pool", "id", "repository_id", "capacity", "slot"
 
 
 def schedule(queue: Queue) -> None:
-    """Gives each pool's next job a slot if one is free, or else tells the waiting where they stand."""
+    """Gives each pool's next job a slot if one is free. Otherwise updates the waiting jobs' positions."""
     for pool, pool_jobs in _jobs_by_pool(queue).items():
         if all(job.slot is not None for job in pool_jobs):
             continue
@@ -49,7 +49,7 @@ def _last_served(queue: Queue, pool: str) -> dict[int, float]:
 
 
 def _wake(queue: Queue, job: PoolJob, **news: float) -> None:
-    """Only if the job is as it was seen, or every worker would have its check rewritten for the same move."""
+    """Updates and nudges a job, unless another worker has already done so."""
     as_seen = (jobs.c.id == job.id, jobs.c.position.is_not_distinct_from(job.position), _WAITING)
     with queue.writing() as db:
         db.execute(jobs.update().where(*as_seen).values(nudged=True, **news))

@@ -1,4 +1,4 @@
-"""Workers note in the database that they are alive and whether their sandbox starts."""
+"""Records in the database that a worker is alive, and whether its sandbox starts."""
 
 import asyncio
 import logging

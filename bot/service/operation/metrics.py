@@ -1,4 +1,4 @@
-"""The figures behind /healthz and /metrics."""
+"""Reads the figures for /healthz and /metrics. No label names a repository, as anyone may read them."""
 
 import asyncio
 import time
@@ -41,12 +41,12 @@ class ServiceStats:
 
     @property
     def sandbox(self) -> SandboxState | None:
-        """The worst among the workers."""
+        """The worst state among the workers."""
         return min((worker.sandbox for worker in self.workers), key=list(SandboxState).index, default=None)
 
 
 class StatsReader:
-    """Anyone may ask, so callers share one reading: no flood can take the webhook's threads."""
+    """Shares one database query among all callers, so that a flood of requests cannot use up the threads."""
 
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
@@ -78,7 +78,7 @@ class StatsReader:
 
 @dataclass(frozen=True)
 class StatsCollector(Collector):
-    """Every series is there from the start, so that a rate or an alert needs no special case."""
+    """Gives the figures to Prometheus. Every series exists from the start, so alerts need no special case."""
 
     stats: ServiceStats | None
 

@@ -1,4 +1,4 @@
-"""Adds /healthz, /metrics and the status page to the webhook's server, and accounts for deliveries."""
+"""Adds /healthz, /metrics and the status page to the webhook's server, and counts and logs deliveries."""
 
 import logging
 import time
@@ -17,7 +17,7 @@ from bot.service.webhook import WEBHOOK_PATH
 
 HEALTH_PATH = "/healthz"
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
-# GitHub waits ten seconds.
+# Histogram buckets, up to the ten seconds that GitHub waits for an answer.
 _ANSWER_BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 10)
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ def add_operation(app: web.Application, queue: Queue, settings: WebSettings) -> 
     ProcessCollector(registry=own)
 
     async def health(_: web.Request) -> web.Response:
-        """Only the database decides the status: restarting this process would mend no worker."""
+        """Only the database decides the status: restarting this process would not fix a worker."""
         if (stats := await reader.stats()) is None:
             return web.json_response({"database": "down"}, status=HTTPStatus.SERVICE_UNAVAILABLE)
         return web.json_response({"database": "ok", "workers": len(stats.workers), "sandbox": stats.sandbox})

@@ -1,4 +1,4 @@
-"""The jobs that the status page shows, read from the database."""
+"""Reads and shapes what the status page shows. All text in a report is untrusted."""
 
 from dataclasses import dataclass
 
@@ -37,13 +37,12 @@ class JobRow(Frozen):
 
     @property
     def name(self) -> str:
-        return self.event.repository.name + (
-            " (merge queue)" if self.pull == MERGE_GROUP else f"#{self.pull}"
-        )
+        which = " (merge queue)" if self.pull == MERGE_GROUP else f"#{self.pull}"
+        return self.event.repository.name + which
 
     @property
     def path(self) -> str:
-        """On GitHub."""
+        """The path of its page on GitHub."""
         page = f"commit/{self.head}" if self.pull == MERGE_GROUP else f"pull/{self.pull}"
         return f"{self.event.repository.name}/{page}"
 
@@ -60,7 +59,7 @@ _REVIEWED = jobs.c.outcome.is_not(None)
 
 def overview_jobs(engine: sa.Engine) -> JobListing:
     queued = _COLUMNS.where(UNFINISHED).order_by(jobs.c.id).limit(MAX_QUEUED)
-    # Not picked apart in SQL: PostgreSQL refuses to look into JSON that holds a NUL, as a test's output may.
+    # Not parsed in SQL: PostgreSQL refuses JSON operators on text with a NUL, which a test may print.
     small = sa.case((sa.func.length(sa.cast(jobs.c.outcome, sa.Text)) <= _LISTED_CHARS, jobs.c.outcome))
     recent = _COLUMNS.add_columns(small.label("outcome")).where(_REVIEWED).order_by(jobs.c.id.desc())
     with engine.connect() as db:
@@ -94,8 +93,8 @@ class ResultTable:
 
 
 def result_table(report: Report) -> ResultTable:
-    """Tests that are named in a finding, or failed, come first."""
-    # A downstream suite has counts of its own. At a probe count, a sound test may well fail.
+    """Tests by device counts. Tests that are named in a finding, or that failed, come first."""
+    # Add the counts of downstream suites. Leave out probe counts, at which a correct test may fail.
     seen = {count for test in report.tests for count in test.outcomes}
     counts = sorted({*report.counts, *(seen - set(report.probe_counts))})[:MAX_COLUMNS]
     named = {test for finding in report.findings for test in finding.tests}
@@ -107,8 +106,10 @@ def result_table(report: Report) -> ResultTable:
     return ResultTable(counts, rows, len(tests) - len(rows))
 
 
-def clip(text: str, most: int = 300) -> str:
-    return printable(text if len(text) <= most else f"{text[: most // 2]} … {text[-most // 2 :]}")
+def clip(text: str, max_length: int = 300) -> str:
+    return printable(
+        text if len(text) <= max_length else f"{text[: max_length // 2]} … {text[-max_length // 2 :]}"
+    )
 
 
 def age(seconds: float) -> str:

@@ -1,4 +1,4 @@
-"""Who may see the status page. Nothing is stored, so any process with the token admits the same browsers."""
+"""The status page: the queue, recent reviews, and a page for each."""
 
 import asyncio
 import hmac
@@ -14,8 +14,8 @@ from aiohttp.typedefs import Handler
 from sqlalchemy.exc import SQLAlchemyError
 
 from bot.render.words import headline
+from bot.service.operation.logs import redacted
 from bot.service.operation.metrics import StatsReader
-from bot.service.operation.redaction import redacted
 from bot.service.operation.status_data import (
     MAX_ITEMS,
     age,
@@ -43,6 +43,8 @@ def same_secret(given: str, secret: str) -> bool:
 
 @dataclass(frozen=True)
 class PageAuth:
+    """Checks the page token or a signed cookie. It stores nothing, so every process accepts the cookie."""
+
     token: str = field(repr=False)
 
     def is_signed_in(self, request: web.Request) -> bool:

@@ -1,4 +1,4 @@
-"""Totals of reviews and of their times. In the database they span workers, restarts and retention."""
+"""Counts and durations of reviews. They are kept in the database, to outlast workers and old jobs."""
 
 import logging
 from contextlib import suppress
@@ -14,7 +14,7 @@ from bot.service.job import Job, Stage
 from bot.service.operation.logs import log_fields
 from bot.service.queue import Queue
 
-# Seconds. A row is for the times up to its bound and above the one before.
+# Histogram buckets, in seconds. A row counts the durations between the bound before and its own.
 BOUNDS = (5, 15, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 21600, 86400)
 CANCELLED, REFUSED, WITHHELD = "cancelled", "refused", "withheld"
 ENDINGS = (*map(str, Verdict), WITHHELD, REFUSED, CANCELLED)
@@ -40,7 +40,7 @@ class ReviewTotal(Frozen):
 
 
 def ending_of(outcome: ReviewResult) -> str:
-    """The report's verdict, unless the check said something else."""
+    """The report's verdict, unless the check's conclusion was decided by something else."""
     if outcome.refusal:
         return REFUSED
     if outcome.withheld:

@@ -1,4 +1,4 @@
-"""HTML pages: one look, everything escaped, no script, and nothing fetched from elsewhere."""
+"""Renders HTML pages: everything is escaped, and there is no script and no outside resource."""
 
 import base64
 import hashlib
@@ -14,7 +14,7 @@ _STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode(
 
 
 class Pages:
-    """The templates that lie in a package's own folder. Each extends `base.html`."""
+    """The templates in one package's folder. Each extends `base.html`."""
 
     def __init__(self, package: str) -> None:
         self._templates = Environment(
@@ -28,7 +28,7 @@ class Pages:
     def render(
         self, template: str, /, *, status: int = 200, form_action: str = "'self'", **values: object
     ) -> web.Response:
-        """`form_action` is where the page's forms may go, as Content-Security-Policy sources."""
+        """Renders a template. `form_action` lists where its forms may post, as CSP sources."""
         text = self._templates.get_template(template).render(values, style=Markup(_STYLE))
         policy = (
             f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; img-src data:; "

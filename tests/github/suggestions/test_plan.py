@@ -62,7 +62,7 @@ def test_suggestions_are_capped_errors_first_and_a_rerun_adds_none():
 
 
 @pytest.mark.parametrize("tests", [True, False])
-def test_of_two_identical_lines_only_the_mended_one_is_resolved(tests):
+def test_of_two_identical_lines_only_the_fixed_one_is_resolved(tests):
     both = [each if tests else each.model_copy(update={"tests": ()}) for each in (FIRST, SECOND)]
     first, second = after(*both)
 
@@ -71,7 +71,7 @@ def test_of_two_identical_lines_only_the_mended_one_is_resolved(tests):
     assert ([each.id for each, _ in outcome.resolved], outcome.new, outcome.reworded) == ([first.id], (), ())
 
 
-def test_an_edit_that_does_not_mend_the_line_neither_resolves_nor_repeats_its_suggestion():
+def test_an_edit_that_does_not_fix_the_line_neither_resolves_nor_repeats_its_suggestion():
     text = TEXT.replace("batch(1)", "batch(3)")
 
     outcome = steps(report(finding(text, 1, "x = batch()")), [replace(after(FIRST)[0], lines=OUTDATED)], text)

@@ -86,7 +86,7 @@ async def test_only_our_own_thread_is_resolved_where_the_app_may(github, publish
     assert (ours.resolved, len(pull.review_comments)) == (True, 101)
 
 
-async def test_a_pasted_marker_does_not_silence_us_and_a_late_twin_is_deleted(publish, pull):
+async def test_a_pasted_marker_does_not_silence_us_and_a_late_duplicate_is_deleted(publish, pull):
     await publish(FOUND)
     pull.review_comments[0].author = "ranksweep"
     await publish(FOUND)

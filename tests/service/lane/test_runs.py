@@ -7,12 +7,12 @@ import pytest
 
 from bot.service.job import Stage
 from bot.service.queue import Queue
-from tests.service.conftest import BRISK
+from tests.service.conftest import FAST
 from tests.service.lane.site import HANG, POOL, WORKFLOW, finish, wait_for_title
 from tests.standin import wait_until
 from tests.standin.actions import zipped
 
-POLLING = replace(BRISK, run_poll=0.05)
+POLLING = replace(FAST, run_poll=0.05)
 
 
 def cause(pull):
@@ -88,7 +88,7 @@ def test_worker_killed_at_any_stage_changes_nothing(service, pull, actions, monk
     wait_until(lambda: killed, "the stage")
 
     service.stop()
-    service.queue = replace(service.queue, clock=lambda clock=service.queue.clock: clock() + BRISK.lease + 1)
+    service.queue = replace(service.queue, clock=lambda clock=service.queue.clock: clock() + FAST.lease + 1)
     service.start(timing=POLLING)
     if stage not in (Stage.RECALL, Stage.PUBLISH):
         finish(actions.wait_for_run(), HANG)

@@ -10,7 +10,7 @@ from bot.service.database import jobs, open_database
 from bot.service.job import Stage, Transition, WorkflowRequest
 from bot.service.lane.scheduler import schedule
 from bot.service.queue import Queue
-from tests.service.conftest import BRISK, Service
+from tests.service.conftest import FAST, Service
 from tests.service.lane.site import POOL, Site, finish, wait_for_title
 from tests.standin import StandIn
 from tests.standin.actions import Actions
@@ -80,7 +80,7 @@ def test_many_pull_requests_on_a_pool_of_two(tmp_path, repo, postgres, total, la
         services = [Service(github, Queue(engine), None) for _ in range(2)]
         try:
             for service in services:
-                service.start(timing=replace(BRISK, poll=0.1))
+                service.start(timing=replace(FAST, poll=0.1))
             drain(github, repo, total, last_position)
         finally:
             for service in services:

@@ -4,8 +4,7 @@ import sys
 
 import pytest
 
-from bot.service.operation.logs import JsonLines, TextLines, log_fields
-from bot.service.operation.redaction import hide_settings, redacted
+from bot.service.operation.logs import JsonLines, TextLines, hide_settings, log_fields, redacted
 from bot.service.operation.totals import read_totals
 from tests.service.projects import DOCS
 

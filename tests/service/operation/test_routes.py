@@ -26,7 +26,7 @@ async def health(client):
     return await (await client.get("/healthz")).json()
 
 
-async def test_metrics_tell_of_every_process_on_the_database(either_queue, visit):
+async def test_metrics_cover_every_process_on_the_database(either_queue, visit):
     for pull, age in enumerate((600, 5)):
         add_job(either_queue, pull, "gpu", "queue", age)
     add_job(either_queue, stage="done")
