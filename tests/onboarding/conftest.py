@@ -8,7 +8,7 @@ import pytest
 from bot.cli import main
 from tests.browser import page  # noqa: F401
 from tests.standin import wait_until
-from tests.standin.fixtures import github, hosted  # noqa: F401
+from tests.standin.fixtures import github, hosted, normal_priority  # noqa: F401
 from tests.standin.serving import running
 
 _OURS = re.compile(r"(?i)RANKSWEEP_.*|.*_proxy|PORT|DATABASE_URL|G(H|ITHUB)_TOKEN")

@@ -97,6 +97,7 @@ def pried(tmp_path_factory):
         pytest.MonkeyPatch.context() as patch,
     ):
         patch.setenv("RANKSWEEP_PRIVATE_KEY", KEY)
+        patch.setattr("bot.sandbox.process.NICENESS", 0)
         local.bind(f"\0{marker}")
         local.listen()
         tests = PRYING.format(

@@ -94,18 +94,22 @@ def _listens(port):
 
 @pytest.fixture(scope="session")
 def empty_database(tmp_path_factory):
-    """The bytes of a migrated SQLite file."""
+    """One engine for all tests, which keeps its compiled statements, and the bytes of its migrated file."""
     file = tmp_path_factory.mktemp("database") / "jobs.db"
-    open_database(f"sqlite:///{file}").dispose()
-    return file.read_bytes()
+    engine = open_database(f"sqlite:///{file}")
+    engine.dispose()
+    # Commits need not wait for the disk.
+    sa.event.listen(engine, "connect", lambda db, _: db.execute("PRAGMA synchronous=OFF"))
+    return engine, file, file.read_bytes()
 
 
 @pytest.fixture
-def queue(tmp_path, empty_database):
-    (tmp_path / "jobs.db").write_bytes(empty_database)
-    engine = open_database(f"sqlite:///{tmp_path / 'jobs.db'}")
-    # Commits need not wait for the disk.
-    sa.event.listen(engine, "checkout", lambda db, *_: db.execute("PRAGMA synchronous=OFF"))
+def queue(empty_database):
+    engine, file, empty = empty_database
+    # New files, in case a thread of the last test still has the old ones open.
+    for old in file.parent.iterdir():
+        old.unlink(missing_ok=True)
+    file.write_bytes(empty)
     yield Queue(engine)
     engine.dispose()
 

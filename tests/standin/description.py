@@ -12,9 +12,9 @@ from tests.standin.fetch import REST, WEBHOOKS
 
 # GitHub gives these to any call, and the description leaves them out of most.
 _ANYWHERE = {401, 403, 404, 422, 429}
-# Commits, times, ports, UUIDs and tokens differ in every test, in ways that no schema can tell.
+# Commits, ids, times, ports and tokens differ in every test, in ways that no schema can tell.
 _INCIDENTAL = re.compile(
-    r"[0-9a-f]{40}|[0-9a-f]{20}|T\d\d:\d\d:\d\dZ|127\.0\.0\.1:\d+|[0-9a-f-]{36}|ghs_[\w.-]+"
+    r"[0-9a-f-]{36,40}|[0-9a-f]{20}|429\d{7}|T\d\d:\d\d:\d\dZ|127\.0\.0\.1:\d+|ghs_[\w.-]+"
 )
 
 
