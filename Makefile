@@ -6,7 +6,7 @@ LOCKED := --quiet --constraint requirements.lock
 # Tests start thousands of processes, which must not each compile what they import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint fixtures lock
+.PHONY: demo test slow compat lint fixtures lock
 
 demo: $(VENV)/demo.installed
 	$(BIN)/python -m examples.demo
@@ -14,6 +14,34 @@ demo: $(VENV)/demo.installed
 # Many tests wait, hence three workers for two cores.
 test: lint fixtures $(BIN)/actionlint
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
+
+slow: fixtures
+	$(BIN)/pytest -n 2 -m slow
+
+# Reviews the cases in other environments. Each has only what differs, and takes the rest from $(VENV).
+COMPAT ?= jax-oldest jax-newest pytest-7 pytest-9
+jax-oldest := jax==0.4.38 flax==0.10.4 optax==0.2.4 "numpy<2.3" "scipy<1.16"
+pytest-7 := "pytest==7.0.*"
+pytest-9 := "pytest==9.*"
+CASE_TESTS := tests/probe $(addprefix tests/review/test_,$(addsuffix .py,failures values shortcuts fixes))
+RANK_TESTS := $(addprefix tests/review/test_,$(addsuffix .py,cuda launchers rank_values ranks replay))
+UV_INSTALL := $(BIN)/uv pip install --quiet --system-certs --upgrade
+
+compat: $(addprefix compat-,$(COMPAT))
+
+compat-%: fixtures
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(VENV)/compat/$*
+	$(UV_INSTALL) --python $(VENV)/compat/$* $($*)
+	echo $(abspath $(VENV))/lib/python3*/site-packages > \
+		$$(echo $(VENV)/compat/$*/lib/python3*/site-packages)/rest.pth
+	PROJECT_PYTHON=$(abspath $(VENV))/compat/$*/bin/python $(BIN)/pytest -n 2 --dist loadfile $(CASE_TESTS) $(RANK_TESTS)
+
+# It needs a newer Python than ranksweep does, and so an environment of its own, which has no PyTorch.
+compat-jax-newest: fixtures
+	$(BIN)/uv venv --quiet --allow-existing --python ">=3.13" $(VENV)/compat/jax-newest
+	$(UV_INSTALL) --python $(VENV)/compat/jax-newest jax flax optax pytest
+	PROJECT_PYTHON=$(abspath $(VENV))/compat/jax-newest/bin/python $(BIN)/pytest -n 2 --dist loadfile $(CASE_TESTS) \
+		-k "not (torch or ranks or unbound)"
 
 # In the sandbox nothing can write bytecode.
 fixtures: $(VENV)/dev.installed

@@ -46,16 +46,16 @@ def sizes_in_frames(error: BaseException, project: Project) -> Indivisible | Non
     stack = list(traceback.walk_tb(error.__traceback__))
     # Looking into the project's frames runs its properties, which may raise anything.
     with suppress(Exception):
-        if project.path(stack[-1][0].f_code.co_filename):
-            return _failed_guard(*stack[-1]) or _by_frameworks(error, *stack[-1])
-        if "equal division" in str(error):
+        is_projects = bool(project.path(stack[-1][0].f_code.co_filename))
+        if is_projects and (guard := _failed_guard(*stack[-1])):
+            return guard
+        if not is_projects and "equal division" in str(error):
             return _failed_split([frame for frame, _ in stack])
+        found = (
+            each.sizes_in_frames(error, stack, is_projects) for each in FRAMEWORKS.values() if each.module
+        )
+        return next(filter(None, found), None)
     return None
-
-
-def _by_frameworks(error: BaseException, frame: FrameType, line: int) -> Indivisible | None:
-    found = (each.sizes_in_frame(error, frame, line) for each in FRAMEWORKS.values() if each.module)
-    return next(filter(None, found), None)
 
 
 def _unwrapped(error: BaseException) -> BaseException:

@@ -93,7 +93,7 @@ def _indivisible(raised: Raised, count: int) -> Indivisible | None:
     if found := raised.indivisible:
         # `world_size % tensor_parallel` only asks for more ranks.
         is_world = found.size == count and is_count(found.expression)
-        return replace(found, too_few_devices=is_world and (found.ways or 0) > count)
+        return replace(found, too_few_devices=True) if is_world and (found.ways or 0) > count else found
     for pattern, read in (*(error for each in FRAMEWORKS.values() for error in each.size_errors), *COMMON):
         if match := re.search(pattern, raised.message):
             return read(match, count)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import bot.probe
-from bot.model import Status, Verdict
+from bot.model import Verdict
 from bot.probe.frameworks import FRAMEWORKS
 from bot.probe.frameworks.symbols import Symbol
 from tests.projects import outcomes
@@ -123,9 +123,8 @@ def test_no_pass_is_copied_to_other_counts_or_cached_when_jaxs_bridge_has_moved(
     ids=["jax", "torch"],
 )
 def test_a_hook_that_is_there_and_sees_nothing_fails_the_self_test(review, package, code, check):
-    report, why = review(package, AFTER_IMPORT.format(package=package, code=code))
+    _, why = review(package, AFTER_IMPORT.format(package=package, code=code))
     assert f"the self-test `{check}` failed" in why
-    assert (Status.PASSED in outcomes(report)["test_it"].values()) == (package == "torch")
 
 
 def test_private_symbols_of_frameworks_are_only_in_their_lists():

@@ -23,10 +23,11 @@ X64 = "os.environ['JAX_ENABLE_X64'] = '1'"
             f"os.environ.setdefault('XLA_FLAGS', '{FLAG}'); os.environ.setdefault('JAX_PLATFORMS', 'cpu')",
             Level.NOTE,
         ),
-        (
+        pytest.param(
             "import jax\nfor _ in 'ab':\n    jax.config.update('jax_num_cpu_devices', 2)\n"
             "    jax.config.update('jax_platforms', 'cpu')\n    jax.devices()",
             Level.NOTE,
+            marks=pytest.mark.new_jax,
         ),
     ],
     ids=["flag", "variable", "platform alone", "flag and platform", "config, repeated, and platform"],
@@ -48,9 +49,12 @@ def test_the_count_holds_against_a_pin_and_a_pinned_platform_makes_a_note(repo, 
 
 def test_a_count_that_was_not_reached_is_never_passed(repo):
     conftest = """
-        from jaxlib import xla_client
-
-        xla_client.make_cpu_client = lambda **_: xla_client._xla.get_tfrt_cpu_client(num_devices=1)
+        import jax
+        from jax._src import xla_bridge
+        # Past the probe, which would set the count as the backends start.
+        make = jax._src.lib.xla_client.make_cpu_client
+        jax._src.lib.xla_client.make_cpu_client = getattr(make, "__wrapped__", make)
+        xla_bridge.backends.__wrapped__()
     """
     repo.write({"conftest.py": conftest, "test_it.py": AT_MOST_TWO})
     report = repo.report("--counts", "1,2")
@@ -67,3 +71,27 @@ def test_a_child_process_gets_the_count(repo):
     """
     repo.write({"test_it.py": test})
     assert outcomes(repo.report("--counts", "2")) == {"test_it": {2: Status.PASSED}}
+
+
+def test_a_pmap_with_too_few_devices_is_no_finding_and_hidden_queries_are_seen(repo):
+    test = """
+        import jax
+        import numpy as np
+        import pytest
+        from jax.extend.backend import clear_backends
+
+        @pytest.mark.parametrize("rows", [4, 9])
+        def test_pmap(rows):
+            jax.pmap(lambda x: x)(np.ones(rows))
+
+        def test_client():
+            client = jax.devices()[0].client
+            assert len(getattr(client, "_get_all_devices", client.devices)()) < 4
+
+        def test_clearing():
+            clear_backends()
+    """
+    repo.write({"test_it.py": test})
+    report = repo.report("--counts", "1,2,4")
+    assert [finding.tests for finding in report.findings] == [("test_it.py::test_client",)]
+    assert [item.what for item in report.unchecked] == ["test_it.py::test_pmap[9]"]

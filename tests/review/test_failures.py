@@ -130,6 +130,7 @@ def test_a_test_for_several_jax_processes_is_a_gap(repo):
     ]
 
 
+@pytest.mark.new_jax
 def test_a_pinned_count_binds_the_line_that_asks_for_the_cpu_s_devices(repo):
     test = """
         import jax

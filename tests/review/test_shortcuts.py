@@ -7,7 +7,7 @@ import pytest
 
 from bot.model import Kind, Report, Status
 from bot.policy import CONFIG_PATH
-from tests.conftest import CASES, case_repo
+from tests.conftest import CASES, case_repo, without_wording
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +31,7 @@ def test_a_count_that_comes_through_a_fixture_a_cache_or_a_global_is_met(report)
     assert report.unchecked == ()
 
 
+@pytest.mark.new_jax
 def test_collection_and_tests_that_never_meet_the_count_run_once(report, diary):
     # The rerun that confirms the failures collects again.
     assert Counter(diary.read_text().split()) == {"blind": 1, "blind-later": 1, "hidden-collected": 1 + 1}
@@ -53,12 +54,6 @@ def test_each_fork_has_its_own_folder_for_the_temporary_files_of_absltest(repo, 
     assert (tmp_path / "diary").read_text().split() == ["collected"]
 
 
-def said(report):
-    """Less the commits, and the words that tell of one run, such as which rank was the first to raise."""
-    words = {"findings": {"__all__": {"message", "traceback"}}, "unchecked": {"__all__": {"why"}}}
-    return report.model_dump(exclude={"head": True, "base": True, **words})
-
-
 @pytest.mark.parametrize(
     "name", [pytest.param(n, marks=() if n == "shortcuts" else pytest.mark.slow) for n in CASES]
 )
@@ -69,7 +64,7 @@ def test_without_shortcuts_a_review_says_the_same(tmp_path, name):
     env = {"DIARY": str(tmp_path / "diary"), "OUTSIDE": str(tmp_path)}
     report = repo.report("--counts", CASES[name], "--config", str(plain), **env)
     pinned = Path(__file__).parents[1] / "reports" / f"{name}.json"
-    assert said(report) == said(Report.model_validate_json(pinned.read_text()))
+    assert without_wording(report) == without_wording(Report.model_validate_json(pinned.read_text()))
     if name == "shortcuts":
         ran = Counter((tmp_path / "diary").read_text().split())
         assert ran == {"blind": 3, "blind-later": 3, "hidden-collected": 3 + 1}

@@ -1,8 +1,8 @@
 import pytest
 
 from bot.model import Platform, Status
-from bot.probe.protocol import Backend
-from bot.run.limits import interpret
+from bot.probe.protocol import Backend, Capabilities, Capability
+from bot.run.limits import interpret, with_capabilities
 from bot.run.results import RunResult
 from bot.run.topology import Topology
 
@@ -19,3 +19,18 @@ def test_a_pass_stands_only_on_the_devices_that_were_leased(platform, count, why
     passed = RunResult(status=Status.PASSED, backends=(Backend("torch", platform, count),))
     result = interpret(passed, Topology(4), Platform.CUDA)
     assert (result.status, result.why, result.gap) == ("not-run" if why else "passed", why, bool(why))
+
+
+@pytest.mark.parametrize(
+    ("lacking", "observed", "status"),
+    [
+        (Capability.COUNT, {}, "not-run"),
+        (Capability.COUNT, {"backends": (Backend("jax", "cpu", 4),)}, "passed"),
+        (Capability.COUNT_QUERIES, {"count_independent": True}, "not-run"),
+        (Capability.COUNT_QUERIES, {}, "passed"),
+        (Capability.VALUES, {"count_independent": True}, "passed"),
+    ],
+)
+def test_a_pass_is_taken_back_if_it_rests_on_a_hook_that_is_missing(lacking, observed, status):
+    passed = RunResult(status=Status.PASSED, **observed)
+    assert with_capabilities(passed, [Capabilities("jax", "1.0", frozenset([lacking]))]).status == status

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,6 +9,7 @@ from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ..protocol import Capabilities, Capability, Indivisible, Outcome, Raised
+from ..size_errors import Reader
 from .symbols import Symbol
 
 if TYPE_CHECKING:
@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from ..record.recorder import Recorder
 
 # A pattern in an error's message, and what reads a match at a device count.
-ErrorReader = tuple[str, Callable[[re.Match[str], int], Indivisible]]
+ErrorReader = tuple[str, Reader]
+Stack = Sequence[tuple[FrameType, int]]
 
 
 class Framework(ABC):
@@ -67,8 +68,8 @@ class Framework(ABC):
         """Gives the variables that put a command, which has no probe, on `count` devices of the platform."""
         return {}
 
-    def sizes_in_frame(self, error: BaseException, frame: FrameType, line: int) -> Indivisible | None:
-        """Reads a size that did not divide from the project's frame that raised."""
+    def sizes_in_frames(self, error: BaseException, stack: Stack, is_projects: bool) -> Indivisible | None:
+        """Reads what the message does not tell. `is_projects` says that the project's own code raised."""
         return None
 
     def is_tracing(self) -> bool:

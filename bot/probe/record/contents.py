@@ -170,9 +170,7 @@ class Contents:
                 return
         if isinstance(value, partial):
             yield from [("", value.args), ("", value.keywords)]
-        elif (
-            not isinstance(value, FunctionType) and type(value).__module__.partition(".")[0] not in _MACHINERY
-        ):
+        elif not isinstance(value, FunctionType) and _package(value) not in _MACHINERY:
             yield from attributes(value).items()
 
 
@@ -198,7 +196,7 @@ def closure(function: FunctionType) -> Iterator[tuple[str, Any]]:
 
 def generator_state(value: Any) -> str | None:
     """Digests a random generator's state; None for anything else."""
-    kind = type(value).__module__.partition(".")[0], type(value).__name__
+    kind = _package(value), type(value).__name__
     if kind == ("numpy", "Generator"):
         return digest([value.bit_generator.state])
     if kind == ("numpy", "RandomState"):
@@ -211,7 +209,10 @@ def generator_state(value: Any) -> str | None:
 
 
 def _is_topology(value: object) -> bool:
-    cls = type(value)
-    return cls.__module__.partition(".")[0].removesuffix("lib") in FRAMEWORKS and any(
-        word in cls.__name__ for word in _TOPOLOGY
-    )
+    is_frameworks = _package(value).removesuffix("lib") in FRAMEWORKS
+    return is_frameworks and any(word in type(value).__name__ for word in _TOPOLOGY)
+
+
+def _package(value: object) -> str:
+    # A native type may have no module.
+    return str(getattr(type(value), "__module__", "")).partition(".")[0]

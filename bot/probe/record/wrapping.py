@@ -42,7 +42,7 @@ class Wrapping:
     def wrap_module(self, module: ModuleType) -> None:
         for name, value in list(vars(module).items()):
             if isinstance(value, type):
-                if value.__module__ == module.__name__:
+                if getattr(value, "__module__", None) == module.__name__:
                     self._wrap_class(value)
             elif not name.startswith(("test", "pytest_", "__")):
                 setattr(module, name, self.wrapped(value))

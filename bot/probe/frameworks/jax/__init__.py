@@ -6,7 +6,9 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from ..interface import Adapter, Framework
+from ...project import module_of
+from ...protocol import Indivisible
+from ..interface import Adapter, Framework, Stack
 from . import errors, private
 
 if TYPE_CHECKING:
@@ -59,6 +61,14 @@ class Jax(Framework):
             return {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": flags_with(count, env)}
         # Told its platforms, JAX raises an error where it would have fallen back.
         return {"JAX_PLATFORMS": f"{platform},cpu"}
+
+    def sizes_in_frames(self, error: BaseException, stack: Stack, is_projects: bool) -> Indivisible | None:
+        """Recognises a `pmap` with too few devices, which fails as it takes the axis off each one's share."""
+        modules = [module_of(frame) for frame, _ in stack]
+        inner = modules[len(modules) - modules[::-1].index(private.PMAP) :] if private.PMAP in modules else []
+        if inner[:1] == [private.LAX] and "squeeze" in str(error):
+            return Indivisible(account="pmap needs a device for each entry of its axis", too_few_devices=True)
+        return None
 
     def is_tracing(self) -> bool:
         is_clean = self.module and private.TRACE_STATE_CLEAN.get()

@@ -9,6 +9,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ...patching import around
@@ -84,6 +85,10 @@ class JaxAdapter(Adapter):
         def watch(jax: Any) -> None:
             if recorder and self.is_loaded:
                 recorder.wrapping.watch_transformations(jax, "jit", "pmap", "shard_map")
+                if not hasattr(jax, "shard_map"):
+                    recorder.wrapping.watch_transformations(
+                        import_module("jax.experimental.shard_map"), "shard_map"
+                    )
                 DrawWatcher(recorder, self._count).install(jax)
 
         if recorder:

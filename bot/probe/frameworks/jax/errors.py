@@ -7,10 +7,13 @@ import re
 
 from ...protocol import Indivisible
 from ...size_errors import AXIS, SIZE, WAYS, numbers, reshape, split, too_few_devices
+from . import private
 
 
 def _over_mesh(match: re.Match[str], count: int, names: list[str]) -> Indivisible:
-    # pmap makes a mesh of its own, whose axis the user never named.
+    # pmap makes a mesh of its own, and wants a device for each entry.
+    if private.PMAP_AXIS in match.string and int(match["size"]) > int(match["ways"]):
+        return too_few_devices(match, count)
     quoted = [f'"{name}"' for name in names if not name.startswith("_")]
     return split(splitter=f"mesh axis {' x '.join(quoted)}" if quoted else "")(match, count)
 

@@ -22,3 +22,4 @@ COMPILE = Symbol(None, "jax._src.compiler:backend_compile_and_load")
 
 # Modules, to tell whose frame is on the stack.
 INTERNALS, CACHES, STAGES = "jax._src", "jax._src.util", "jax._src.stages"
+PMAP, LAX, PMAP_AXIS = "jax._src.pmap", "jax._src.lax.lax", "_internal_pmap_axis_name"

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from types import FrameType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ...protocol import Indivisible
-from ..interface import Adapter, Framework
+from ..interface import Adapter, Framework, Stack
 from . import errors, private
 
 if TYPE_CHECKING:
@@ -53,10 +52,10 @@ class Torch(Framework):
     def from_numpy(self, array: Any, dtype: Any) -> Any:
         return self.module.tensor(array, dtype=dtype)
 
-    def sizes_in_frame(self, error: BaseException, frame: FrameType, line: int) -> Indivisible | None:
+    def sizes_in_frames(self, error: BaseException, stack: Stack, is_projects: bool) -> Indivisible | None:
         from .chunks import missing_piece
 
-        return missing_piece(frame, line) if isinstance(error, IndexError) else None
+        return missing_piece(*stack[-1]) if is_projects and isinstance(error, IndexError) else None
 
     def default_generator(self) -> Any:
         return getattr(self.module, "default_generator", None)
