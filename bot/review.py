@@ -27,6 +27,7 @@ from bot.selection.extra_tests import ExtraTests
 
 # The service and the workflow allow a review this many times its `budget`.
 BUDGETS = 3
+_ONLY_ON_GPUS = "needs a GPU: downstream suites run only with --gpu"
 
 
 def review(
@@ -69,15 +70,12 @@ def review(
     # Report.
     findings = findings_of(evidence, fixes, change, gpus)
     suppressed = findings_of(muted, {each: None for each in static if each not in fixes}, change, gpus)
-    why = "needs a GPU: downstream suites run only with --gpu"
-    not_run = [Unchecked(what=suite.id, why=why, needs_gpu=True) for suite in reversed(suites) if not gpus]
-    not_run += [
-        *(change.selection.unchecked if executor else ()),
-        *(extra.missing(tests.grid.defined) if extra else ()),
+    not_run = [
+        Unchecked(what=each.id, why=_ONLY_ON_GPUS, needs_gpu=True) for each in suites[::-1] if not gpus
     ]
-    return write_report(
-        change, policy, gpus, sweeps, rules, findings, suppressed, not_run, static_only=not executor
-    )
+    not_run += change.selection.unchecked if executor else ()
+    not_run += extra.missing(tests.grid.defined) if extra else ()
+    return write_report(change, policy, gpus, sweeps, rules, findings, suppressed, not_run, not executor)
 
 
 def _examine(entries: Sequence[Entry], change: Change, policy: Policy, executor: Executor | None) -> Examined:
@@ -92,15 +90,15 @@ def _examine(entries: Sequence[Entry], change: Change, policy: Policy, executor:
     requests = requests_for(entries, dict.fromkeys(plain(policy.all_counts)), head, Mode.SURVEY)
     grid = executor.run(requests, Budget("sweeping", policy.budget))
     detected = detect(grid, entries, counted, head)
-    evidence, doubts = carry_out(confirm(detected, grid, head), executor, Budget("confirming", policy.budget))
+    confirming = Budget("confirming", policy.budget)
+    evidence, doubts = carry_out(confirm(detected, grid, head), executor.run, confirming)
     executor.discard(unconfirmed_failures(grid, counted, evidence))
     if change.base:
-        evidence = carry_out(
-            compare_with_base(evidence, change.base),
-            executor,
-            Budget("comparing with the base", policy.budget),
-        )
+        comparing = Budget("comparing with the base", policy.budget)
+        evidence = carry_out(compare_with_base(evidence, change.base), executor.run, comparing)
 
     failing = failing_tests(detected)
-    open_ = [*unchecked(grid, entries, counted, failing), *doubts]
-    return Examined(entries, counts, grid, evidence, open_, checked(grid, failing, failing_tests(evidence)))
+    left_open = [*unchecked(grid, entries, counted, failing), *doubts]
+    return Examined(
+        entries, counts, grid, evidence, left_open, checked(grid, failing, failing_tests(evidence))
+    )

@@ -40,13 +40,9 @@ def compare_with_base(evidence: Sequence[Evidence], base: BaseCodebase) -> RunPl
         if old is None:
             return True
         if old in shown:
-            return (
-                None
-                if old.entry.is_built and not passing(control.row(old.test) or control.row(old.entry.id))
-                else False
-            )
-        return (
-            None if any(result.status is Status.NOT_RUN for result in grid.row(old.test).values()) else True
-        )
+            has_built = passing(control.row(old.test) or control.row(old.entry.id))
+            return False if has_built or not old.entry.is_built else None
+        is_unknown = any(result.status is Status.NOT_RUN for result in grid.row(old.test).values())
+        return None if is_unknown else True
 
     return [replace(each, introduced=introduced(each)) for each in evidence]

@@ -1,6 +1,5 @@
 """Applies the static rules to the code that a review is about."""
 
-import sys
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -11,6 +10,8 @@ from bot.rules import changed_scope, suspect
 from bot.rules.evidence import StaticEvidence
 from bot.run.results import Grid
 from bot.selection.change import Change
+
+_TOO_NEW = "its tests ran, but its syntax is newer than the rules can read"
 
 
 @dataclass(frozen=True)
@@ -28,22 +29,15 @@ def apply_rules(change: Change, grid: Grid, evidence: Sequence[Evidence], policy
     behind = grid.code_run_by({each.test for each in evidence})
     known = {place for each in reported for place in (each.location, *each.copies)}
     clues = suspect(head, change.base, behind, policy.counts, policy.budget)[0] if behind else []
+    clues = [each for each in clues if each.location not in known]
     head.memo.prune()
     # The project's interpreter ran these files, so their syntax is not at fault.
     ran = grid.code_run_by(grid.defined) if unreadable else {}
-    why = "its tests ran, but the rules cannot read syntax newer than ranksweep's own Python, {}.{}".format(
-        *sys.version_info
-    )
+    too_new = {each.what for each in unreadable if each.what in ran and head.has_syntax_error(each.what)}
     unreadable = [
-        Unchecked(what=each.what, why=why) if each.what in ran and head.has_syntax_error(each.what) else each
-        for each in unreadable
+        Unchecked(what=each.what, why=_TOO_NEW) if each.what in too_new else each for each in unreadable
     ]
-    return RuleResults(
-        reported,
-        [each for each in clues if each.location not in known],
-        unreadable,
-        len(scope) - len(unreadable),
-    )
+    return RuleResults(reported, clues, unreadable, len(scope) - len(unreadable))
 
 
 def _scope(change: Change, grid: Grid, policy: Policy) -> dict[str, Collection[int] | None]:

@@ -1,8 +1,8 @@
 """Lists what a sweep cannot vouch for, and why."""
 
 import re
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 from bot.diagnose.evidence import NotChecked
 from bot.model import Status, listed
@@ -33,26 +33,23 @@ def unchecked(
     """`explained` holds the tests whose failures some evidence accounts for."""
     yield from _lacking_hooks(grid)
     tests, labelled = grid.defined, {entry.id for entry in entries if entry.label}
-    loaded, named = (
-        set(map(entry_id, tests)),
-        [each for each in entries if isinstance(each, PytestEntry) and each.names],
+    loaded = set(map(entry_id, tests))
+    known = (
+        names_for(tests) if any(isinstance(each, PytestEntry) and each.names for each in entries) else set()
     )
-    known = names_for(tests) if named else set()
     for entry in entries:
         if entry.id not in loaded and (row := grid.row(entry.id)):
             yield _entry(entry.id, row)
         elif isinstance(entry, PytestEntry):
-            ids = (f"{entry.path}::{name}" for name in entry.names)
-            yield from (
-                NotChecked(each, "there is no such test", gap=True) for each in ids if each not in known
-            )
+            missing = (test for name in entry.names if (test := f"{entry.path}::{name}") not in known)
+            yield from (NotChecked(test, "there is no such test", gap=True) for test in missing)
     for test in tests:
-        # A command that reported no test says why under its own id.
-        whole = {
-            on: result
-            for on, result in grid.row(test).items()
-            if test in grid.runs[on].tests or entry_id(test) not in tests
-        }
+        whole = grid.row(test)
+        if entry_id(test) in tests:
+            # A command that reported no test says why under its own id.
+            whole = {
+                topology: result for topology, result in whole.items() if test in grid.runs[topology].tests
+            }
         row = {topology: result for topology, result in whole.items() if topology in counted} or whole
         if test in explained:
             row = {topology: result for topology, result in row.items() if not result.status.is_failure}
@@ -64,14 +61,13 @@ def unchecked(
 def checked(grid: Grid, detected: Collection[str], confirmed: Collection[str]) -> int:
     """Counts the tests that the results can speak for, given those that fail and those that did so again."""
     rows = (grid.row(test) for test in grid.defined if test not in detected and test != entry_id(test))
+    # One pass is enough only if nothing kept the test from its other topologies.
     return len(confirmed) + sum(len(passing(row)) > any(each.gap for each in row.values()) for row in rows)
 
 
 def _lacking_hooks(grid: Grid) -> Iterator[NotChecked]:
     found: dict[str, Capabilities] = {}
-    for each in dict.fromkeys(
-        each for result in grid.results for each in result.capabilities if each.lacking
-    ):
+    for each in dict.fromkeys(c for result in grid.results for c in result.capabilities if c.lacking):
         found[each.framework] = each.joined(found.get(each.framework))
     for name, each in found.items():
         cannot = listed(words for capability, words in _ABILITIES.items() if capability in each.lacking)
@@ -88,41 +84,36 @@ def _entry(what: str, row: Row) -> NotChecked:
 
 
 def _test(test: str, row: Row, names_topologies: bool) -> Iterator[NotChecked]:
-    def item(
-        opening: str, result: RunResult, gap: bool, where: Collection[Topology], needs_gpu: bool
-    ) -> NotChecked:
-        return NotChecked(
-            test, opening + result.why, gap, needs_gpu, None if result.why else result.failure, tuple(where)
-        )
-
-    if row and not (passes := passing(row)):
+    passes = passing(row)
+    if row and not passes:
         result = _most_telling(row)
         opening = "it passes at no count: " if result.status.is_failure else ""
-        yield item(opening, result, result.gap, row if names_topologies else (), _needs_gpu(result))
+        item = _saying(test, opening, result, result.gap, _needs_gpu(result))
+        yield replace(item, topologies=tuple(row)) if names_topologies else item
         return
-    reasons: dict[tuple[bool, str], list[Topology]] = defaultdict(list)
+    reasons: dict[tuple[str, str], tuple[NotChecked, list[Topology]]] = {}
     for topology, result in row.items():
         needs_more = result.wants_more_devices or (topology < passes[0] and result.status is Status.SKIPPED)
-        if result.status is not Status.PASSED and not (needs_more and topology < passes[-1]):
-            is_slow = result.status is Status.TIMED_OUT
-            reasons[
-                is_slow, "" if is_slow else result.why or (result.failure.summary if result.failure else "")
-            ].append(topology)
-    for (is_slow, _), where in reasons.items():
-        result = row[where[0]]
-        if is_slow:
-            yield NotChecked(test, "it is too slow for the test timeout", gap=True, topologies=tuple(where))
+        if result.status is Status.PASSED or (needs_more and topology < passes[-1]):
+            continue
+        if result.status is Status.TIMED_OUT:
+            item = NotChecked(test, "it is too slow for the test timeout", gap=True)
         elif result.status.is_failure:
-            yield item("it fails, taken as needing more devices: ", result, False, where, False)
+            item = _saying(test, "it fails, taken as needing more devices: ", result, False, False)
         else:
-            yield item("", result, result.gap, where, result.status is Status.NEEDS_GPU)
+            item = _saying(test, "", result, result.gap, result.status is Status.NEEDS_GPU)
+        reasons.setdefault((item.why, item.failure.summary if item.failure else ""), (item, []))[1].append(
+            topology
+        )
+    yield from (replace(item, topologies=tuple(where)) for item, where in reasons.values())
+
+
+def _saying(test: str, opening: str, result: RunResult, gap: bool, needs_gpu: bool) -> NotChecked:
+    return NotChecked(test, opening + result.why, gap, needs_gpu, None if result.why else result.failure)
 
 
 def _needs_gpu(result: RunResult) -> bool:
-    is_skipped = result.status is Status.SKIPPED
-    return result.status is Status.NEEDS_GPU or (
-        is_skipped and bool(_ASKS_FOR_GPU.search(result.skip_reason))
-    )
+    return result.status is Status.NEEDS_GPU or bool(_ASKS_FOR_GPU.search(result.skip_reason))
 
 
 def _most_telling(row: Row) -> RunResult:

@@ -130,7 +130,7 @@ class EditRunner:
             requests_for(entries, dict.fromkeys(before.runs), edited, Mode.SURVEY), self._budget
         )
         silent = [each for each in detect(grid, entries, self._counted, edited) if not each.failure]
-        silent, _ = carry_out(confirm(silent, grid, edited), self._executor, self._budget)
+        silent, _ = carry_out(confirm(silent, grid, edited), self._executor.run, self._budget)
         return EditRun(before, grid, not self.has_time, silent, self._keys_before if silent else ())
 
     @cached_property

@@ -1,7 +1,5 @@
 """Reads the arrays of NumPy and of every framework, importing none that the project has not."""
 
-from __future__ import annotations
-
 import math
 import sys
 from typing import Any

@@ -1,7 +1,5 @@
 """Shares one audit hook among all listeners, since Python calls each hook even for `id()`."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Sends messages to the parent, from any process of a test."""
 
-from __future__ import annotations
-
 import json
 import os
 from typing import Any, NoReturn

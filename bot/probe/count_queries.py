@@ -4,8 +4,6 @@ In the detection pass, a test that is about to learn the count is stopped, and l
 count then gets into no fixture, cache or global, so a test that passes the pass would pass at any count.
 """
 
-from __future__ import annotations
-
 import multiprocessing.process
 import sys
 import threading

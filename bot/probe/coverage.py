@@ -1,7 +1,5 @@
 """Finds which of the project's functions have run in this process, at no cost to any call."""
 
-from __future__ import annotations
-
 import ctypes
 import sys
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Reports the code and files that a process depends on, so that the cache can invalidate its results."""
 
-from __future__ import annotations
-
 import inspect
 import os
 import sys

@@ -1,7 +1,5 @@
 """Describes an exception: where in the project it was raised, and which size did not divide."""
 
-from __future__ import annotations
-
 import ast
 import traceback
 from collections.abc import Iterator

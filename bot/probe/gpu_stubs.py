@@ -3,8 +3,6 @@
 A stub allows anything while modules load. Once a test calls into one, the test needs a GPU.
 """
 
-from __future__ import annotations
-
 import ast
 import builtins
 import importlib.util

@@ -1,7 +1,5 @@
 """Hooks on the import system. Nothing is imported early: that would lose settings made in conftest.py."""
 
-from __future__ import annotations
-
 import _imp
 import copy
 import hashlib

@@ -1,7 +1,5 @@
 """Guesses the role of a value or a file from its name. The probe and the static rules share these answers."""
 
-from __future__ import annotations
-
 import re
 from functools import cache, lru_cache
 

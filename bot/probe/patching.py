@@ -1,7 +1,5 @@
 """Wraps and replaces the functions of libraries."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable

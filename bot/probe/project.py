@@ -1,7 +1,5 @@
 """Tells the project's code from that of its dependencies, and from ours."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterator

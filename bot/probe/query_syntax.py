@@ -1,7 +1,5 @@
 """Reads the statement that asks for the devices, to see whether it learns their number."""
 
-from __future__ import annotations
-
 import ast
 from enum import IntEnum
 from functools import cache

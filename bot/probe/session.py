@@ -1,7 +1,5 @@
 """The stages of pytest's process: it collects, perhaps forks for each count, runs the tests, and replays."""
 
-from __future__ import annotations
-
 import os
 import sys
 from typing import NoReturn

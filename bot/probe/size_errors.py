@@ -1,7 +1,5 @@
 """Reads errors that say that a size does not divide. Each framework lists its own wordings with these."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Parses the source of running code, with the project's own Python."""
 
-from __future__ import annotations
-
 import ast
 import bisect
 import linecache

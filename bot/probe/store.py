@@ -1,7 +1,5 @@
 """A folder in which the processes of one review leave compiled code for each other."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 from io import FileIO

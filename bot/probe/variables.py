@@ -1,7 +1,5 @@
 """Tells listeners whenever an environment variable is read."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Callable

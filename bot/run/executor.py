@@ -36,9 +36,8 @@ class LocalExecutor:
             started = self._resources.enter_context(Interpreter(python))
         if speedups is None:
             speedups = ~Speedup(0) if policy.shortcuts else Speedup.PRELOAD
-        self._pytest = PytestRunner(
-            started, gpus.narrow(policy) if gpus else policy, progress, gpus, speedups
-        )
+        policy = gpus.narrow(policy) if gpus else policy
+        self._pytest = PytestRunner(started, policy, progress, gpus, speedups)
         self._runners: dict[type[Entry], Callable[[Sequence[RunRequest], Budget], Grid]] = {
             PytestEntry: self._pytest.run,
             CommandEntry: CommandRunner(python, policy.env, progress, gpus, deadline, self._resources).run,
@@ -53,9 +52,7 @@ class LocalExecutor:
     def run(self, requests: Sequence[RunRequest], budget: Budget) -> Grid:
         grid = Grid({each.topology: Run() for each in requests})
         for each in (each for each in requests if not each.topology.is_plain):
-            grid.runs[each.topology].files[each.entry.id] = not_run(
-                "only one host and no mesh can be started"
-            )
+            grid.runs[each.topology].files[each.entry.id] = not_run("hosts and meshes are not simulated")
         for kind, run in self._runners.items():
             if due := [each for each in requests if type(each.entry) is kind and each.topology.is_plain]:
                 grid.update(run(due, budget))

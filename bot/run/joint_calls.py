@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from bot.probe.protocol import Location, Locations, RankCall, RankInput, RankOutput, Value
+from bot.probe.protocol import RankCall, RankInput, RankOutput, Value
 
 
 @dataclass(frozen=True)
@@ -18,20 +18,11 @@ class JointInput:
 
 @dataclass(frozen=True)
 class JointCall:
-    """A call that every rank of a world made. The fields without a comment are as in `RankCall`."""
+    """A call that every rank of a world made."""
 
-    function: str
-    place: Location
-    number: int
-    within: tuple[tuple[str, int], ...]
-    tester: Location | None
-    is_gradient: bool
-    settings: str | None
-    trains: bool
-    epsilon: float
-    norm: float
-    adaptive: bool
-    ran: Locations
+    # The first rank's part, with the coarsest type and the largest norm of any. `settings` is None unless all
+    # ranks made it alike.
+    first: RankCall
     # Which of the test's worlds, and its size.
     world: int
     size: int
@@ -55,19 +46,10 @@ def joined(ranks: Sequence[RankCall], world: int) -> JointCall:
     outputs = list(zip(*(each.outputs for each in ranks), strict=True)) if is_alike else []
     fed = [each.fed for each in ranks]
     fed_size = sum(size for _, size in fed)
+    epsilon, norm = max(each.epsilon for each in ranks), max(each.norm for each in ranks)
+    settings = first.settings if is_alike else None
     return JointCall(
-        function=first.function,
-        place=first.place,
-        number=first.number,
-        within=first.within,
-        tester=first.tester,
-        is_gradient=first.is_gradient,
-        settings=first.settings if is_alike else None,
-        trains=first.trains,
-        epsilon=max(each.epsilon for each in ranks),
-        norm=max(each.norm for each in ranks),
-        adaptive=first.adaptive,
-        ran=first.ran,
+        first=replace(first, settings=settings, epsilon=epsilon, norm=norm, inputs=(), outputs=()),
         world=world,
         size=len(ranks),
         inputs=tuple(map(_joint_input, inputs)),

@@ -1,12 +1,11 @@
 """Recognises results that say something about this host or the simulation, and nothing about the change."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 
 from bot.model import Platform, Status, on_devices
 from bot.probe.frameworks import FRAMEWORKS
-from bot.probe.protocol import Backend, Capabilities, Capability
+from bot.probe.protocol import Backend
 from bot.run.results import RunResult
 from bot.run.topology import Topology
 
@@ -54,16 +53,3 @@ def _mismatch(backend: Backend, topology: Topology, platform: Platform) -> str |
     if backend.count != topology.devices:
         return f"{name} ran on {on_devices([backend.count])}, another count than was asked"
     return None
-
-
-def with_capabilities(result: RunResult, capabilities: Sequence[Capabilities]) -> RunResult:
-    """Takes a pass back if, for want of a hook, nothing shows that it was on the devices asked for."""
-    result = replace(result, capabilities=tuple(capabilities))
-    for each in capabilities if result.status is Status.PASSED else ():
-        is_unread = Capability.COUNT in each.lacking and not result.backends
-        if is_unread or (
-            result.count_independent and each.lacking & {Capability.COUNT, Capability.COUNT_QUERIES}
-        ):
-            why = f"the device count is not known on {FRAMEWORKS[each.framework].name} {each.version}"
-            return replace(result, status=Status.NOT_RUN, why=why, gap=True)
-    return result

@@ -1,7 +1,7 @@
 """What a review asks to have run, and the `Executor` that it asks."""
 
 import time
-from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -63,11 +63,11 @@ class Executor(Protocol):
 RunPlan = Generator[Sequence[RunRequest], Grid, _T]
 
 
-def carry_out(plan: RunPlan[_T], executor: Executor, budget: Budget) -> _T:
+def carry_out(plan: RunPlan[_T], run: Callable[[Sequence[RunRequest], Budget], Grid], budget: Budget) -> _T:
     try:
         requests = next(plan)
         while True:
-            requests = plan.send(executor.run(requests, budget))
+            requests = plan.send(run(requests, budget))
     except StopIteration as end:
         answer: _T = end.value
         return answer

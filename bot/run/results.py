@@ -86,6 +86,11 @@ class Grid:
         return {test: place for _, run in sorted(self.runs.items()) for test, place in run.defined.items()}
 
     @property
+    def tests(self) -> set[str]:
+        """Those that have a result on some topology."""
+        return {test for run in self.runs.values() for test in run.tests}
+
+    @property
     def results(self) -> Iterable[RunResult]:
         return (
             result

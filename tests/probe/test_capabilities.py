@@ -46,8 +46,9 @@ for spelling in {spellings!r}:
         vars(owner).pop(name, None)
     elif hasattr(owner, name):
         setattr(owner if isinstance(owner, type) else type(owner), name, Gone())
-        if hasattr(type(owner), "__getattr__"):
+        if not isinstance(owner, type):
             vars(owner).pop(name, None)
+        if hasattr(type(owner), "__getattr__"):
             lookup = type(owner).__getattr__
             type(owner).__getattr__ = lambda self, asked: lookup(self, "none" if asked == name else asked)
 """

@@ -45,7 +45,7 @@ def test_a_finding_in_a_decorated_function_is_on_its_def(report):
 
 
 def test_sound_code_gets_no_finding(report):
-    assert len(report.findings) == 11
+    assert {finding.path for finding in report.findings} == {"faulty.py"}
     assert not [test for finding in report.findings for test in finding.tests if "test_sound" in test]
 
 

@@ -2,8 +2,9 @@ import pytest
 
 from bot.model import Platform, Status
 from bot.probe.protocol import Backend, Capabilities, Capability
-from bot.run.limits import interpret, with_capabilities
+from bot.run.limits import interpret
 from bot.run.results import RunResult
+from bot.run.self_tests import unless_unproven
 from bot.run.topology import Topology
 
 
@@ -32,5 +33,5 @@ def test_a_pass_stands_only_on_the_devices_that_were_leased(platform, count, why
     ],
 )
 def test_a_pass_is_taken_back_if_it_rests_on_a_hook_that_is_missing(lacking, observed, status):
-    passed = RunResult(status=Status.PASSED, **observed)
-    assert with_capabilities(passed, [Capabilities("jax", "1.0", frozenset([lacking]))]).status == status
+    jax = Capabilities("jax", "1.0", frozenset([lacking]))
+    assert unless_unproven(RunResult(status=Status.PASSED, capabilities=(jax,), **observed)).status == status

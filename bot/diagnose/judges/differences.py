@@ -10,9 +10,8 @@ from bot.diagnose.evidence import Entries, Evidence, NotChecked, Rerun
 from bot.diagnose.judges.joint_values import joint_differences
 from bot.diagnose.judges.values import ValueDifference, compare
 from bot.model import Kind, Level, Location, on_devices
-from bot.probe.protocol import Call
+from bot.probe.protocol import Call, RankCall
 from bot.rules.expectation import expects_count
-from bot.run.joint_calls import JointCall
 from bot.run.requests import Mode
 from bot.run.results import Grid, RunResult, entry_id, passing
 from bot.run.topology import Topology, named
@@ -20,7 +19,7 @@ from bot.run.topology import Topology, named
 
 @dataclass(frozen=True)
 class _Changed:
-    call: Call | JointCall
+    call: Call | RankCall
     place: Location
     kind: Kind
     detail: str
@@ -63,7 +62,7 @@ class ChangedValue(Evidence):
 
     def is_expected(self, grid: Grid, head: Codebase) -> bool:
         """Whether the test, or its function in the ranks, works its expectation out from the count."""
-        calls = grid.row(self.test)[self.failing[0]].joint_calls
+        calls = (each.first for each in grid.row(self.test)[self.failing[0]].joint_calls)
         testers = {call.tester for call in calls if call.function == self.name and call.tester}
         return any(expects_count(head, place) for place in {self.defined, *testers})
 
@@ -88,9 +87,10 @@ class ChangedValue(Evidence):
 
     def was_looked_for(self, grid: Grid) -> bool:
         results = grid.row(self.test).values()
-        return self.name in {
-            call.function for each in results for calls in (each.calls, each.joint_calls) for call in calls
-        }
+        joint = (call.first.function for each in results for call in each.joint_calls)
+        return self.name in joint or any(
+            call.function == self.name for each in results for call in each.calls
+        )
 
 
 def _changes(before: RunResult, after: RunResult, few: Topology, many: Topology) -> Iterator[_Changed]:

@@ -8,6 +8,7 @@ from typing import Self
 from bot.analysis.codebase import Codebase
 from bot.diagnose.evidence import Entries, Evidence, NotChecked, Rerun
 from bot.model import Kind, Location, Status, counted, listed
+from bot.probe.protocol import Indivisible
 from bot.run.failure import Failure, FailureKind
 from bot.run.requests import Mode
 from bot.run.results import Grid, Row, RunResult, entry_id, passing
@@ -31,46 +32,36 @@ class FailingTest(Evidence):
         cases = _passing_cases(grid)
         for test, defined in grid.defined.items():
             entry, own = entries[entry_id(test)], grid.row(test)
-            row = {
-                on: result for on, result in _with_stand_in(grid, test, own, cases).items() if on in counted
-            }
+            row = {on: each for on, each in _with_stand_in(grid, test, own, cases).items() if on in counted}
             passes = passing(row)
-            causes: dict[tuple[Kind, Location, str], dict[Topology, Failure]] = defaultdict(dict)
+            causes: dict[Hashable, dict[Topology, Failure]] = defaultdict(dict)
             for topology, failure in _failing_at_scale(row, passes, must_all_pass=bool(entry.counts)).items():
-                start = grid.runs[topology].defined.get(test, defined)
-                cause = (
-                    failure.finding_kind,
-                    (start if start.line else Location(entry.id, 1), *failure.frames)[-1],
-                    failure.name,
-                )
                 # With more ranks the same deadlock may leave them waiting on other lines.
-                same = (
-                    key
-                    for key, old in causes.items()
-                    if {f.kind for f in (failure, *old.values())} == {FailureKind.DEADLOCK}
+                is_deadlock = failure.kind is FailureKind.DEADLOCK
+                cause = (
+                    failure.kind if is_deadlock else (failure.finding_kind, failure.frames[-1:], failure.name)
                 )
-                causes[next(same, cause)][topology] = failure
-            for (kind, location, name), failing in causes.items():
+                causes[cause][topology] = failure
+            for failing in causes.values():
                 first, baseline = min(failing), min(passes or row)
-                ran = (
-                    at for at in row[first].ran if at.path != entry.id and not at.path.endswith("conftest.py")
-                )
+                failure, start = failing[first], grid.runs[first].defined.get(test, defined)
+                ran = (at for at in row[first].ran if not at.path.endswith("conftest.py"))
                 yield cls(
                     entry=entry,
                     test=test,
                     defined=defined,
-                    location=location,
-                    kind=kind,
-                    name=name,
+                    location=(start if start.line else Location(entry.id, 1), *failure.frames)[-1],
+                    kind=failure.finding_kind,
+                    name=failure.name,
                     failing=tuple(failing),
                     passing=passes,
                     baseline=baseline,
                     exists_at_baseline=baseline in own,
                     example=first,
-                    trail=failing[first].frames,
-                    failure=failing[first],
+                    trail=failure.frames,
+                    failure=failure,
                     pinned=row[first].pinned,
-                    library_ran=frozenset(ran),
+                    library_ran=frozenset(at for at in ran if at.path != entry.id),
                 )
 
     def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:
@@ -78,9 +69,9 @@ class FailingTest(Evidence):
             return f"a rank works on the wrong device on {named(failing)}"
         verb = "hang" if self.kind is Kind.HANG else "fail"
         passes, fails = ("passes", f"{verb}s") if tests == 1 else ("pass", verb)
-        who = " of ".join(
-            filter(None, [counted(tests, "test") * (self.test != self.entry.id), self.entry.label])
-        )
+        who, label = counted(tests, "test"), self.entry.label
+        if label:
+            who = label if self.test == self.entry.id else f"{who} of {label}"
         if not passing:
             return f"{who} {fails} on {named(failing)}"
         return f"{who} {passes} on {named(passing)} and {fails} on {listed(failing)}"
@@ -88,14 +79,13 @@ class FailingTest(Evidence):
     @property
     def confirmations(self) -> Sequence[Rerun]:
         # Sizes, devices and collectives do not go wrong by chance, and waiting out a timeout again is dear.
-        may_be_chance = (
-            self.failure.kind in (FailureKind.RAISED, FailureKind.CRASH) and not self.failure.indivisible
+        is_certain = self.failure.indivisible or self.failure.kind not in (
+            FailureKind.RAISED,
+            FailureKind.CRASH,
         )
-        more = ROUNDS - 1 if may_be_chance and self.passing and not self.entry.is_built else 0
-        return [
-            Rerun(Mode.ISOLATED, self.failing[:1]),
-            *[Rerun(Mode.PLAIN, (self.baseline, self.failing[0]))] * more,
-        ]
+        more = 0 if is_certain or not self.passing or self.entry.is_built else ROUNDS - 1
+        both = Rerun(Mode.PLAIN, (self.baseline, self.failing[0]))
+        return [Rerun(Mode.ISOLATED, self.failing[:1]), *[both] * more]
 
     def doubt(self, rerun: Rerun, first: Grid, again: Grid) -> NotChecked | None:
         row, topology = again.row(self.test), self.failing[0]
@@ -103,11 +93,8 @@ class FailingTest(Evidence):
             how = self.name or self.failure.summary
             why = f"flaky: it failed on {named([topology])} ({how}), and a rerun did not fail alike"
             return NotChecked(self.test, why, gap=self.entry.is_built)
-        if (
-            self.baseline in rerun.topologies[:-1]
-            and self.baseline in row
-            and row[self.baseline].status.is_failure
-        ):
+        baseline = row.get(self.baseline) if rerun.mode is Mode.PLAIN else None
+        if baseline and baseline.status.is_failure:
             return NotChecked(self.test, f"flaky: it both passed and failed on {named([self.baseline])}")
         return None
 
@@ -157,9 +144,7 @@ def _failing_at_scale(row: Row, passes: Sequence[Topology], must_all_pass: bool)
     uneven = {topology: failure for topology, failure in failed.items() if failure.indivisible}
     # Failing alike wherever it gets that far is being broken, unless the divisor follows the count.
     ways = {
-        (each.indivisible, not each.indivisible.size and each.summary)
-        for each in uneven.values()
-        if each.indivisible
+        each.summary if each.indivisible == Indivisible() else each.indivisible for each in uneven.values()
     }
     return uneven if first.status is Status.NEEDS_GPU or len(ways) > 1 else {}
 

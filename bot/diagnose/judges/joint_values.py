@@ -6,69 +6,73 @@ from dataclasses import replace
 
 from bot.diagnose.judges.values import MIN_TOLERANCE, ValueDifference, cut, difference, unless_noise
 from bot.probe.names import is_bookkeeping
-from bot.probe.protocol import Value
+from bot.probe.protocol import RankCall, Value
 from bot.run.joint_calls import JointCall, JointInput
+
+_Key = tuple[int, str, int]
 
 
 def joint_differences(
     before: Sequence[JointCall], after: Sequence[JointCall], counts: tuple[int, int]
-) -> Iterator[tuple[JointCall, ValueDifference]]:
-    """Yields the innermost calls whose difference their callers pass on."""
-    earlier, calls = (
-        {(call.world, call.function, call.number): call for call in each} for each in (before, after)
-    )
-    verdicts = {
-        key: _compare(earlier[key], call, counts) if key in earlier else None for key, call in calls.items()
-    }
-    callers = {
-        key: [outer for each in call.within if (outer := (call.world, *each)) in calls]
-        for key, call in calls.items()
-    }
+) -> Iterator[tuple[RankCall, ValueDifference]]:
+    """Gives the innermost calls whose difference their callers pass on."""
+    earlier, calls = _by_key(before), _by_key(after)
+    verdicts = {key: _compare(earlier[key], calls[key], counts) for key in calls if key in earlier}
+
+    def callers(call: JointCall) -> list[_Key]:
+        return [key for outer in call.first.within if (key := (call.world, *outer)) in calls]
+
     # The optimizer gets a gradient whatever the callers return.
-    differing = [
-        key
-        for key, verdict in verdicts.items()
-        if verdict and (calls[key].is_gradient or all(map(verdicts.get, callers[key])))
-    ]
-    outer_ones = {outer for key in differing for outer in callers[key]}
-    for key in differing:
-        if key not in outer_ones and (found := verdicts[key]):
-            yield calls[key], found[0]
+    differing = {
+        key: found[0]
+        for key, found in verdicts.items()
+        if found and (calls[key].first.is_gradient or all(map(verdicts.get, callers(calls[key]))))
+    }
+    outer_ones = {outer for key in differing for outer in callers(calls[key])}
+    return ((calls[key].first, found) for key, found in differing.items() if key not in outer_ones)
+
+
+def _by_key(calls: Sequence[JointCall]) -> dict[_Key, JointCall]:
+    return {(call.world, call.first.function, call.first.number): call for call in calls}
 
 
 def _compare(old: JointCall, new: JointCall, counts: tuple[int, int]) -> list[ValueDifference] | None:
     # A sum of what all ranks gave alike grows with their number, as it should.
-    if old.settings is None or old.settings != new.settings or not new.combines:
+    if old.first.settings is None or old.first.settings != new.first.settings or not new.combines:
         return None
     if not _same_inputs(old, new) or len(old.results) != len(new.results):
         return None
-    sizes, epsilon = (old.size, new.size), max(old.epsilon, new.epsilon)
+    sizes, epsilon = (old.size, new.size), max(old.first.epsilon, new.first.epsilon)
     # Worlds of one size differ by which process became which rank, unless the devices scale the result.
     is_fixed = old.size == new.size and counts[0] != counts[1]
     sizes = counts if is_fixed else sizes
     found: list[ValueDifference] = []
     floats = 0
     for n, (a, b) in enumerate(zip(old.results, new.results, strict=True)):
-        if not a or not b or (not new.is_gradient and _describes_the_run(a, b, new.function, sizes)):
+        if (
+            not a
+            or not b
+            or (not new.first.is_gradient and _describes_the_run(a, b, new.first.function, sizes))
+        ):
             continue
         floats += not a.exact
         if a.shape != b.shape:
             found += filter(None, [cut(a, b, new.shapes, new.size)])
-        elif differs := difference(a, b, epsilon, old.norm, sizes):
+        elif differs := difference(a, b, epsilon, old.first.norm, sizes):
             # Gathered rows come in the order of the ranks.
             x, y = old.ordered[n], new.ordered[n]
-            if not (x and y) or difference(x, y, epsilon, old.norm, sizes):
+            if not (x and y) or difference(x, y, epsilon, old.first.norm, sizes):
                 part = f"has a `{a.label}` that " if a.label and len(new.results) > 1 else ""
-                named = f"of `{a.label}` " if new.is_gradient else part
+                named = f"of `{a.label}` " if new.first.is_gradient else part
                 found.append(replace(differs, text=named + differs.text))
     found = [each for each in found if each.proportional or not is_fixed]
-    return unless_noise(found, floats, new.adaptive)
+    return unless_noise(found, floats, new.first.adaptive)
 
 
 def _same_inputs(old: JointCall, new: JointCall) -> bool:
     if len(old.inputs) != len(new.inputs) or not all(map(_is_same, old.inputs, new.inputs)):
         return False
-    if new.trains or old.trains:
+    if new.first.trains or old.first.trains:
         return bool(new.fed_size) and _is_same(old.fed, new.fed)
     # Padding adds a few samples. Where each rank adds as many as one had, it has made its own.
     grows = new.size > old.size and new.fed_size * old.size == old.fed_size * new.size > 0

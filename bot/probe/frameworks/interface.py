@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from importlib import import_module
 from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -49,9 +50,11 @@ class Framework(ABC):
     gpu_errors: ClassVar[Sequence[str]]
     unsupported: ClassVar[Mapping[str, str]] = {}
 
-    @abstractmethod
     def adapter(self, instruments: Instruments) -> Adapter:
-        """Makes the adapter for one process, before any of the project's code runs."""
+        """Makes its adapter, from the module `adapter` beside it, which the parent has no need to import."""
+        module = import_module(f"{type(self).__module__}.adapter")
+        adapter: Adapter = getattr(module, f"{type(self).__name__}Adapter")(self, instruments)
+        return adapter
 
     @abstractmethod
     def to_numpy(self, array: Any) -> Any: ...

@@ -1,7 +1,5 @@
 """Names a framework's private symbols, so that one which a release has moved is noticed."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Iterator
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Reports the exception that ends a child process. Launchers catch it, and pass on only text."""
 
-from __future__ import annotations
-
 import atexit
 import multiprocessing.process
 import traceback

@@ -1,7 +1,5 @@
 """Runs pytest as every rank, as `torchrun -m pytest` does, and detects tests written for that."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Collection

@@ -1,7 +1,5 @@
 """Holds pytest's ranks together between tests, so that each test is judged on its own."""
 
-from __future__ import annotations
-
 import os
 import time
 

@@ -1,7 +1,5 @@
 """Reports what this process is doing as a rank: running, waiting in a collective, gone, or raising."""
 
-from __future__ import annotations
-
 import _thread
 import os
 import re

@@ -1,7 +1,5 @@
 """Gives each job its own ports and store files, where tests name fixed ones."""
 
-from __future__ import annotations
-
 import errno
 import hashlib
 import os

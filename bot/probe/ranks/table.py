@@ -1,7 +1,5 @@
 """A file through which ranks see how far the others have come, without waiting for them."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 

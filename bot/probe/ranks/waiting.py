@@ -1,7 +1,5 @@
 """Tells a thread that waits for other ranks from one that is only slow."""
 
-from __future__ import annotations
-
 import sys
 import threading
 import time

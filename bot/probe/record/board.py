@@ -1,7 +1,5 @@
 """Shares among all processes of a job which test runs, and whether ranks have communicated."""
 
-from __future__ import annotations
-
 import hashlib
 import mmap
 import os

@@ -1,7 +1,5 @@
 """Makes a wrapper with the very parameters of its function, for code that inspects `__code__`."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from inspect import CO_VARARGS, CO_VARKEYWORDS

@@ -1,7 +1,5 @@
 """Reduces arrays to the digests and samples that are compared between counts."""
 
-from __future__ import annotations
-
 import math
 import zlib
 from collections.abc import Sequence

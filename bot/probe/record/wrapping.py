@@ -1,7 +1,5 @@
 """Puts a wrapper around the project's functions, once collection is over and the tests begin."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import sys

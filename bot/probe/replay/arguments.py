@@ -1,7 +1,5 @@
 """A copy of a call's arguments that can be built again with some parts exchanged."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 import enum

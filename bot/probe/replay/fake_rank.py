@@ -1,7 +1,5 @@
 """Fakes the rank and the count for functions that ask the framework or the environment for them."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterator

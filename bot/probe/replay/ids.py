@@ -1,7 +1,5 @@
 """Puts unique ids into one argument, at its own length or another, and finds them again in a result."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator, Mapping

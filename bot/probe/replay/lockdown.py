@@ -3,8 +3,6 @@
 This guards against honest side effects. It is no sandbox.
 """
 
-from __future__ import annotations
-
 import builtins
 import errno
 import importlib.util

@@ -1,7 +1,5 @@
 """Makes a recorded call again as one rank of a world, and reads what it gives."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import sys

@@ -1,7 +1,5 @@
 """Replays the queued calls. The tests are over by now, so nothing here can change an outcome."""
 
-from __future__ import annotations
-
 import importlib.util
 import signal
 

@@ -3,8 +3,6 @@
 One rank's epoch must hold every item once. The items are then looked for in the epochs of several ranks.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Cheap reasons to pass over a call, before its arguments are copied and before it is replayed."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterator
 from typing import Any

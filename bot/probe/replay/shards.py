@@ -1,7 +1,5 @@
 """Replays one recorded call at each count, at its own length and the next ones."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Checks that the ranks' shares add up to the input."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

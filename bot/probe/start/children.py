@@ -1,7 +1,5 @@
 """Puts the probe into the Python processes that a test starts, whatever environment it gives them."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 import sys

@@ -1,7 +1,5 @@
 """Forks pytest's process for each count once it has collected the tests, so that they are collected once."""
 
-from __future__ import annotations
-
 import gc
 import os
 import signal

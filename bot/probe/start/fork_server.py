@@ -1,7 +1,5 @@
 """Forks a process for each client of a socket, and tells the client how it ended."""
 
-from __future__ import annotations
-
 import json
 import os
 import select

@@ -4,8 +4,6 @@ Eight ranks that each import PyTorch take twenty seconds of CPU and 2 GB. The te
 its own, which passes on signals and ends as the fork does.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import re

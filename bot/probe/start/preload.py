@@ -4,8 +4,6 @@ They read their settings from the environment as they load. If the project has c
 imports them, the early import will not do, and the parent is told what to set before it tries again.
 """
 
-from __future__ import annotations
-
 import copy
 import importlib
 import os

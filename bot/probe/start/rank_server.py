@@ -4,8 +4,6 @@ A spawned rank would import the test's module, and with it the whole project: se
 test. The copy has done that, and no test has run in it.
 """
 
-from __future__ import annotations
-
 import atexit
 import gc
 import os

@@ -1,7 +1,5 @@
 """Does in a fork what `python ARGV` would have done."""
 
-from __future__ import annotations
-
 import atexit
 import fcntl
 import gc

@@ -1,7 +1,5 @@
 """Gives a fork the random generators that a new interpreter would have after the same imports."""
 
-from __future__ import annotations
-
 import pickle
 import random
 import sys

@@ -1,7 +1,5 @@
 """Imports the frameworks once, then forks a supervisor for each job that the parent sends."""
 
-from __future__ import annotations
-
 import gc
 import os
 import signal

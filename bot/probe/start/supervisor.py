@@ -1,7 +1,5 @@
 """Supervises one job: forks its probe and its ranks, and ends all their descendants when the job ends."""
 
-from __future__ import annotations
-
 import ctypes
 import json
 import os

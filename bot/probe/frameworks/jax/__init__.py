@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from ...project import module_of
 from ...protocol import Indivisible
-from ..interface import Adapter, Framework, Stack
+from ..interface import Framework, Stack
 from . import errors, private
-
-if TYPE_CHECKING:
-    from ...instruments import Instruments
 
 COUNT_FLAG = re.compile(r"--xla_force_host_platform_device_count[= ]\d+")
 
@@ -32,11 +29,6 @@ class Jax(Framework):
         | dict.fromkeys(("process_count", "device_count", "local_device_count"), "count")
     }
     size_errors, gpu_errors, unsupported = errors.SIZES, errors.NEEDS_GPU, errors.UNSUPPORTED
-
-    def adapter(self, instruments: Instruments) -> Adapter:
-        from .adapter import JaxAdapter
-
-        return JaxAdapter(self, instruments)
 
     def to_numpy(self, array: Any) -> Any:
         import numpy

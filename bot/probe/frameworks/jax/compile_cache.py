@@ -4,8 +4,6 @@ Compiling is most of a small test's time, and a program for one device is the sa
 cache is the project's to configure, and its keys hold the count.
 """
 
-from __future__ import annotations
-
 import copy
 import hashlib
 import sys

@@ -1,7 +1,5 @@
 """What JAX's errors mean."""
 
-from __future__ import annotations
-
 import math
 import re
 

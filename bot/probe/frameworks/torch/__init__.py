@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from ...protocol import Indivisible
-from ..interface import Adapter, Framework, Stack
+from ..interface import Framework, Stack
 from . import errors, private
-
-if TYPE_CHECKING:
-    from ...instruments import Instruments
 
 
 class Torch(Framework):
@@ -30,11 +27,6 @@ class Torch(Framework):
     worker_loops, seed_query = (private.WORKER_LOOP,), "initial_seed"
     size_errors, gpu_errors = errors.SIZES, errors.NEEDS_GPU
     unsupported: ClassVar = {"can't allocate memory": "this host ran out of memory"}
-
-    def adapter(self, instruments: Instruments) -> Adapter:
-        from .adapter import TorchAdapter
-
-        return TorchAdapter(self, instruments)
 
     def to_numpy(self, array: Any) -> Any:
         """Copies it. A view would fix the size of the storage, which FSDP frees and fills again."""

@@ -1,7 +1,5 @@
 """Recognises the IndexError of a rank for which `chunk` or `split` left no piece."""
 
-from __future__ import annotations
-
 import ast
 import sys
 from types import FrameType

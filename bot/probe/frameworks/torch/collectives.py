@@ -1,7 +1,5 @@
 """Sees each collective on its way to gloo. Python's, DDP's and DTensor's all pass PyTorch's dispatcher."""
 
-from __future__ import annotations
-
 import ast
 import re
 import time

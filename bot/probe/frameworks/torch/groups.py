@@ -1,7 +1,5 @@
 """Makes process groups with gloo in the place of NCCL, each with a table of how far its ranks have come."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import secrets

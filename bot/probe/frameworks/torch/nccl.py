@@ -1,7 +1,5 @@
 """Does with gloo what NCCL allows and gloo refuses, or does otherwise."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Reads back the platform and the number of real GPUs that PyTorch has."""
 
-from __future__ import annotations
-
 import importlib.util
 import json
 import os

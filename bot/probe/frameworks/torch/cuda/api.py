@@ -1,7 +1,5 @@
 """Simulates `torch.cuda` and `torch.accelerator`."""
 
-from __future__ import annotations
-
 import sys
 from collections import defaultdict
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Notices a rank that works on a device which is not its own."""
 
-from __future__ import annotations
-
 import ast
 import inspect
 import marshal

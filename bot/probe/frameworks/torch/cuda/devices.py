@@ -1,7 +1,5 @@
 """The devices that this process sees, and which of them is current."""
 
-from __future__ import annotations
-
 import itertools
 import os
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Recognises errors that may come from the simulation, and not from the code under review."""
 
-from __future__ import annotations
-
 import linecache
 import re
 import traceback

@@ -1,7 +1,5 @@
 """Translates the CUDA arguments of `torch.distributed`, DDP, FSDP and DTensor for their CPU paths."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Tracks each tensor's simulated device. The mark is on its storage, so views and `.data` share it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Gives each device its own random generator, so that seeding a GPU by rank leaves the CPU's draws alone."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,33 +1,33 @@
 """Streams and events. On the CPU all work is done when its call returns, so there is nothing to wait for."""
 
-from __future__ import annotations
-
 import time
 from typing import Any
 
 
-class Event:
+class _Done:
+    def query(self) -> bool:
+        return True
+
+    def synchronize(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+
+class Event(_Done):
+    wait = _Done.synchronize
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._at = 0.0
 
     def record(self, stream: Any = None) -> None:
         self._at = time.perf_counter()
 
-    def elapsed_time(self, end_event: Event) -> float:
+    def elapsed_time(self, end_event: "Event") -> float:
         return (end_event._at - self._at) * 1000
 
-    def wait(self, stream: Any = None) -> None:
-        pass
 
-    def synchronize(self) -> None:
-        pass
-
-    def query(self) -> bool:
-        return True
-
-
-class Stream:
+class Stream(_Done):
     cuda_stream = stream_id = priority = 0
+    wait_event = wait_stream = __exit__ = _Done.synchronize
 
     def __init__(self, device: Any = None, *args: Any, **kwargs: Any) -> None:
         self.device = device
@@ -37,23 +37,8 @@ class Stream:
         event.record()
         return event
 
-    def wait_event(self, event: Event) -> None:
-        pass
-
-    def wait_stream(self, stream: Stream) -> None:
-        pass
-
-    def synchronize(self) -> None:
-        pass
-
-    def query(self) -> bool:
-        return True
-
-    def __enter__(self) -> Stream:
+    def __enter__(self) -> "Stream":
         return self
-
-    def __exit__(self, *error: object) -> None:
-        pass
 
     @staticmethod
     def priority_range() -> tuple[int, int]:

@@ -1,7 +1,5 @@
 """Runs on the CPU what names a CUDA device, and passes devices on from arguments to results."""
 
-from __future__ import annotations
-
 import sys
 import threading
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Decides who is shown the simulated devices: the project and its libraries, but not PyTorch's own code."""
 
-from __future__ import annotations
-
 import functools
 import sys
 from collections.abc import Callable

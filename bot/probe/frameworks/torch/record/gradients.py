@@ -1,7 +1,5 @@
 """Records each model's first gradient. After a step the weights already differ in rounding."""
 
-from __future__ import annotations
-
 import weakref
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Replays a rank's calls in a fork, since the rank has work left and a replay cuts its process off."""
 
-from __future__ import annotations
-
 import os
 import signal
 import sys

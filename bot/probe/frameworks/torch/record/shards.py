@@ -1,7 +1,5 @@
 """Reads a tensor that is spread over the ranks, without a collective."""
 
-from __future__ import annotations
-
 import math
 import sys
 from typing import Any

@@ -1,7 +1,5 @@
 """A stretch of one rank's work that has a result: a call, or the way to a model's gradients."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """Notes what models, data loaders and optimizers do within a rank's spans."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
