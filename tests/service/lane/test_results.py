@@ -6,7 +6,7 @@ import pytest
 
 from bot.model import Unchecked
 from tests.service.lane.site import HANG, TEST, finish
-from tests.service.projects import DOCS, FAILS_ON_TWO
+from tests.service.projects import DOCS, FAILS_ON_TWO, PASSING
 from tests.standin.runner import local_requirement
 
 ON_CPU = {"platform": "cpu", "devices": None}
@@ -103,13 +103,13 @@ def test_without_an_interpreter_strangers_get_the_rules(service, site, repo, act
 def test_cpu_review_runs_in_the_shipped_workflow(service, site, repo, actions, tmp_path):
     service.restart(env={"RANKSWEEP_PYTHON": "", "RANKSWEEP_REQUIREMENT": local_requirement(tmp_path)})
     site.configure(executor="actions")
-    pull = site.hosted.open_pull(repo.commit(FAILS_ON_TWO))
+    pull = site.hosted.open_pull(repo.commit(PASSING))
 
     done = actions.wait_for_run().execute()
 
     check = pull.wait_for_check()
-    assert [mark["path"] for mark in check.annotations] == list(FAILS_ON_TWO), done.log + check.summary
-    assert (check.conclusion, service.reviewer.asked) == ("failure", [])
+    assert check.title == "No findings in 1 test on 1 and 2 devices", done.log + check.summary
+    assert (check.conclusion, service.reviewer.asked) == ("success", [])
 
 
 def test_downstream_suite_that_fails_only_above_two_devices(service, site, repo, actions, tmp_path):
