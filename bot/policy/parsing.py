@@ -1,12 +1,16 @@
-"""Parses a config, within limits on its size and nesting."""
+"""Parses a config, within limits on its size and nesting, and says which key on which line is wrong."""
+
+import difflib
+from collections.abc import Iterator
 
 import yaml
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
-from bot.policy.errors import explain
-from bot.policy.limits import MAX_CONFIG_BYTES, MAX_CONFIG_DEPTH, ConfigError
-from bot.policy.schema import Policy
-from bot.policy.values import plain_key
+from bot.policy import MAX_CONFIG_BYTES, ConfigError, Downstream, Gpu, Policy, Pool, Section, plain_key
+
+_MAX_DEPTH = 8
+_SECTIONS: dict[str, type[Section]] = {"": Policy, "gpu": Gpu, "gpu.pools": Pool, "downstream": Downstream}
 
 
 def parse(content: bytes, name: str) -> Policy:
@@ -30,7 +34,8 @@ def parse(content: bytes, name: str) -> Policy:
     try:
         return Policy.model_validate(settings)
     except ValidationError as error:
-        errors = explain(error, root)
+        first_of_each_key = {_setting(each)[0]: each for each in reversed(error.errors())}
+        errors = sorted(_explain(each, root) for each in first_of_each_key.values())
         raise ConfigError("\n".join(f"{name}:{line}: {text}" for line, text in errors)) from None
 
 
@@ -41,8 +46,8 @@ def _refuse_blowup(content: bytes, name: str) -> None:
         place = f"{name}:{event.start_mark.line + 1 if event.start_mark else 1}"
         if isinstance(event, yaml.AliasEvent):
             raise ConfigError(f"{place}: aliases are not supported; quote a pattern that starts with `*`")
-        if depth > MAX_CONFIG_DEPTH:
-            raise ConfigError(f"{place}: nested more than {MAX_CONFIG_DEPTH} levels deep")
+        if depth > _MAX_DEPTH:
+            raise ConfigError(f"{place}: nested more than {_MAX_DEPTH} levels deep")
 
 
 def _refuse_repeats(node: yaml.Node, name: str, fold_case: bool = True) -> None:
@@ -56,3 +61,49 @@ def _refuse_repeats(node: yaml.Node, name: str, fold_case: bool = True) -> None:
             raise ConfigError(f"{name}:{key.start_mark.line + 1}: `{key.value}` is set twice")
         seen.add(text)
         _refuse_repeats(value, name, fold_case=text != "env")
+
+
+def _setting(error: ErrorDetails) -> tuple[str, type[Section]]:
+    """Returns the dotted key that an error is about, and the section that holds it."""
+    keys = [step for step in error["loc"] if isinstance(step, str)]
+    depth = max(depth for depth in range(len(keys)) if ".".join(keys[:depth]) in _SECTIONS)
+    return ".".join(keys[: depth + 1]), _SECTIONS[".".join(keys[:depth])]
+
+
+def _explain(error: ErrorDetails, root: yaml.Node) -> tuple[int, str]:
+    key, section = _setting(error)
+    line = max(_lines_along(root, error["loc"]))
+    if error["type"] == "extra_forbidden":
+        known = section.model_fields
+        nearest = difflib.get_close_matches(str(error["loc"][-1]), known, n=1, cutoff=0.5)
+        hint = f"did you mean `{nearest[0]}`?" if nearest else f"the keys are {', '.join(known)}"
+        return line, f"unknown key `{key}`; {hint}"
+    if error["type"] == "missing":
+        return line, f"`{key}` is required"
+    problem = {
+        "tuple_type": "expected a list",
+        "dict_type": "expected `NAME: value` lines",
+        "model_type": "expected `key: value` lines",
+        "string_type": "expected text",
+        "too_short": "expected at least one",
+        "float_parsing": "expected a number of seconds",
+        "int_parsing": "expected a whole number",
+        "string_pattern_mismatch": "holds a character that is not allowed",
+    }.get(error["type"], error["msg"].replace("Input should be", "expected").removeprefix("Value error, "))
+    found = f" (found {str(error['input'])[:60]!r})" if isinstance(error["input"], str) else ""
+    return line, f"`{key}`: {problem}{found}"
+
+
+def _lines_along(node: yaml.Node, path: tuple[int | str, ...]) -> Iterator[int]:
+    yield node.start_mark.line + 1
+    if not path or isinstance(node, yaml.ScalarNode):
+        return
+    if isinstance(node, yaml.SequenceNode):
+        if isinstance(path[0], int):
+            yield from _lines_along(node.value[path[0]], path[1:])
+        return
+    for key, value in node.value:
+        if path[0] in (key.value, plain_key(key.value)):
+            yield key.start_mark.line + 1
+            if path[1:]:
+                yield from _lines_along(value, path[1:])
