@@ -20,8 +20,7 @@ from bot.render.report import findings_of, write_report
 from bot.run.requests import Budget, Executor, Mode, carry_out, requests_for
 from bot.run.results import Grid
 from bot.run.topology import plain
-from bot.selection.change import Change
-from bot.selection.downstream import triggered
+from bot.selection.change import Change, triggered
 from bot.selection.entries import Entry
 from bot.selection.extra_tests import ExtraTests
 

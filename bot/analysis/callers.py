@@ -8,8 +8,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from bot.analysis.spans import span
-from bot.analysis.syntax import Def, last_name, nodes_of, run_on_import
+from bot.analysis.syntax import Def, assigned_to, nodes_of, run_on_import, span
 from bot.probe.names import is_test_code
 
 # A file, and the first line of a function in it.
@@ -38,7 +37,8 @@ class Callers:
         self._on_import: set[str] = set()
         for path, module in modules.items():
             nodes = run_on_import(module)
-            self._on_import.update(_mentions(_without_exports(nodes)))
+            exports = {each for names in assigned_to("__all__", module) for each in ast.walk(names)}
+            self._on_import.update(_mentions(node for node in nodes if node not in exports))
             for function in (node for node in nodes if isinstance(node, Def)):
                 if has_run(start := (path, span(function).start)):
                     self._nodes[start] = _describe(start, function)
@@ -70,22 +70,10 @@ def _describe(start: Start, function: Def) -> _Callee:
     return _Callee(start, function.name, mentions, is_test, is_special or (is_registered and not is_test))
 
 
-def _without_exports(nodes: list[ast.AST]) -> Iterator[ast.AST]:
-    lists = (
-        each for each in nodes if isinstance(each, ast.Assign) and last_name(each.targets[0]) == "__all__"
-    )
-    exported = {each for node in lists for each in ast.walk(node)}
-    return (node for node in nodes if node not in exported)
-
-
 def _mentions(nodes: Iterable[ast.AST]) -> Iterator[str]:
     for node in nodes:
         match node:
-            case (
-                ast.Name(id=name, ctx=ast.Load())
-                | ast.Attribute(attr=name)
-                | ast.alias(name=name, asname=str())
-            ):
+            case ast.Name(name, ast.Load()) | ast.Attribute(_, name) | ast.alias(name, asname=str()):
                 yield name
             case ast.Constant(value=str(text)) if " " not in text:
                 yield from re.findall(r"\w+", text)

@@ -9,8 +9,7 @@ from itertools import pairwise
 from bot.analysis.codebase import BaseCodebase, Codebase, Unreadable
 from bot.analysis.diff import ChangedFile
 from bot.analysis.resolver import Imported, bound_by
-from bot.analysis.spans import span
-from bot.analysis.syntax import Def, run_on_import, scope_statements, walk_except
+from bot.analysis.syntax import Def, is_generator, run_on_import, scope_statements, span, walk_except
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,7 @@ def body_changes(old: ast.Module, new: ast.Module) -> BodyChanges | None:
         return None
     edited = [(a, b) for a, b in zip(before, after, strict=True) if not same_code(a, b, strict=True)]
     # Calling a generator runs none of its body, so a test may have called one without being seen to.
-    if any(_is_generator(a) != _is_generator(b) for a, b in edited):
+    if any(is_generator(a) != is_generator(b) for a, b in edited):
         return None
     is_edited = {each for pair in edited for node in pair for each in node.body}.__contains__
     lines: dict[int, int] = {}
@@ -99,10 +98,7 @@ def definition_texts(codebase: Codebase, path: str) -> dict[str, list[object]]:
     The text is far cheaper to compare and to hash than a tree, and it stays the same when lines move.
     """
     found: dict[str, list[object]] = defaultdict(list)
-    try:
-        tree, lines = codebase.tree(path), codebase.read(path).splitlines()
-    except Unreadable:
-        return found
+    lines = codebase.read_or_empty(path).splitlines()
 
     def text(node: ast.stmt | ast.expr) -> object:
         # The column tells apart the values of several names on one line.
@@ -120,7 +116,7 @@ def definition_texts(codebase: Codebase, path: str) -> dict[str, list[object]]:
                 found[name].append((owners, [*map(text, head)], [*map(text, rest)]))
                 add(node.body, (*owners, name, len(found[name])))
 
-    add(tree.body, ())
+    add(codebase.tree_or_empty(path).body, ())
     return found
 
 
@@ -128,7 +124,3 @@ def _statements_above(tree: ast.Module, line: int) -> set[ast.stmt]:
     """The statements and methods that end well above the first changed line, and so need no comparing."""
     bodies = [tree.body, *(node.body for node in tree.body if isinstance(node, ast.ClassDef))]
     return {node for body in bodies for node, following in pairwise(body) if following.lineno < line}
-
-
-def _is_generator(function: Def) -> bool:
-    return any(isinstance(node, ast.Yield | ast.YieldFrom) for node in ast.walk(function))

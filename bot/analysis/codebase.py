@@ -3,7 +3,7 @@
 import ast
 import os
 import stat
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
@@ -31,20 +31,21 @@ class Codebase:
     def __init__(self, root: Path, memo: Memo | None = None) -> None:
         self.root = root.resolve()
         self.memo = memo or Memo()
+        self._prefix = os.path.join(self.root, "")
         self._contents: dict[str, bytes] = {}
         self._stamps: dict[str, str] = {}
         self._links: set[str] = set()
         self._trees: dict[str, ast.Module | str] = {}
-        self._rewritten: set[str] = set()
+        self._is_exact: dict[str, bool] = {}
         self._shared: dict[object, Any] = {}
         self._real_folder = cache(lambda folder: os.path.realpath(self.root / folder, strict=True))
-        self._lines = lru_cache(maxsize=16)(lambda path: self.read(path).splitlines())
+        self._lines = lru_cache(maxsize=16)(lambda path: self.read_or_empty(path).splitlines())
 
-    def shared(self, make: "Callable[[Codebase], _T]") -> _T:
-        """Builds an object for these files once, such as their `Program`, and returns it to every caller."""
-        if make not in self._shared:
-            self._shared[make] = make(self)
-        return cast(_T, self._shared[make])
+    def shared(self, make: Callable[..., _T], *arguments: Hashable) -> _T:
+        """Returns `make(self, *arguments)`, such as these files' `Program`, and builds it only once."""
+        if (key := (make, arguments)) not in self._shared:
+            self._shared[key] = make(self, *arguments)
+        return cast(_T, self._shared[key])
 
     @cached_property
     def untracked(self) -> list[str]:
@@ -67,6 +68,7 @@ class Codebase:
 
     @property
     def links(self) -> set[str]:
+        """The Python files that are symbolic links. Reading the sources finds them."""
         _ = self.sources
         return {path for path in self._links & self.paths if path.endswith(".py")}
 
@@ -75,6 +77,12 @@ class Codebase:
         if path not in self._contents and path.endswith(".py"):
             self._contents[path] = self._from_disk(path)
         return self._contents[path] if path in self._contents else self._from_disk(path)
+
+    def read_or_empty(self, path: str) -> bytes:
+        try:
+            return self.read(path)
+        except Unreadable:
+            return b""
 
     def stamp(self, path: str) -> str:
         """A hash of the file's contents. Empty if the file is missing or unreadable."""
@@ -110,8 +118,7 @@ class Codebase:
         """Parses a file. The tree is shared, and must not be modified."""
         if path not in self._trees:
             try:
-                self._trees[path], is_exact = parse(self.read(path))
-                self._rewritten |= set() if is_exact else {path}
+                self._trees[path], self._is_exact[path] = parse(self.read(path))
             except SyntaxError as error:
                 self._trees[path] = f"SyntaxError at line {error.lineno}: {error.msg}"
             except (ValueError, RecursionError, MemoryError) as error:
@@ -120,10 +127,16 @@ class Codebase:
             raise Unreadable(tree)
         return tree
 
+    def tree_or_empty(self, path: str) -> ast.Module:
+        try:
+            return self.tree(path)
+        except Unreadable:
+            return ast.Module([], [])
+
     def exact_tree(self, path: str) -> ast.Module:
         """Like `tree`, but refuses a file whose newer syntax was rewritten, as that can hide a change."""
         tree = Codebase.tree(self, path)
-        if path in self._rewritten:
+        if not self._is_exact[path]:
             raise Unreadable("its syntax is newer than ranksweep's own Python")
         return tree
 
@@ -135,15 +148,8 @@ class Codebase:
 
     def line(self, path: str, number: int) -> str:
         """The text of a line, or nothing where there is no such line."""
-        try:
-            lines = self._lines(path)
-        except Unreadable:
-            return ""
+        lines = self._lines(path)
         return lines[number - 1].decode("utf-8-sig", "replace") if 1 <= number <= len(lines) else ""
-
-    @cached_property
-    def _prefix(self) -> str:
-        return os.path.join(self.root, "")
 
 
 class EditedCodebase(Codebase):
@@ -152,10 +158,7 @@ class EditedCodebase(Codebase):
     def __init__(self, head: Codebase, edited: Mapping[str, bytes]) -> None:
         super().__init__(head.root)
         self.head, self.edited = head, edited
-
-    @cached_property
-    def paths(self) -> frozenset[str]:
-        return self.head.paths
+        self.paths = head.paths
 
     def read(self, path: str) -> bytes:
         return self.edited[path] if path in self.edited else self.head.read(path)

@@ -1,7 +1,7 @@
 """What differs between the base commit and the working tree, uncommitted work included."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,11 +40,14 @@ def _tracked(root: Path, base: str, index: Path) -> Iterator[ChangedFile]:
         elif status == "D":
             yield ChangedFile(old, old, deleted=True)
         elif new.endswith(".py"):
-            alone = ("--literal-pathspecs", *_DIFF, *_CHANGED_LINES_ONLY, base, "--", old, new)
-            patch = patches.get(f"a/{old} b/{new}") or git(root, *alone, index=index)
+            patch = patches.get(f"a/{old} b/{new}") or patch_of(root, base, index, old, new)
             yield ChangedFile(new, old, hunks=hunk_ranges(patch))
         else:
             yield ChangedFile(new, old)
+
+
+def patch_of(root: Path, base: str, index: Path, *paths: str) -> bytes:
+    return git(root, "--literal-pathspecs", *_DIFF, *_CHANGED_LINES_ONLY, base, "--", *paths, index=index)
 
 
 def _patches(root: Path, base: str, index: Path) -> dict[str, bytes]:
@@ -53,3 +56,18 @@ def _patches(root: Path, base: str, index: Path) -> dict[str, bytes]:
     whole = git(root, *_DIFF, *_CHANGED_LINES_ONLY, *edited, base, "--", "*.py", index=index)
     parts = (part.partition(b"\n") for part in (b"\n" + whole).split(b"\ndiff --git ")[1:])
     return {os.fsdecode(heading): patch for heading, _, patch in parts}
+
+
+def changed_scope(change: Sequence[ChangedFile]) -> dict[str, Collection[int] | None]:
+    """The changed lines of each Python file; None for all of a new one."""
+    scope: dict[str, Collection[int] | None] = {}
+    for file in change:
+        if file.deleted or not file.path.endswith(".py"):
+            continue
+        if file.old_path is None:
+            scope[file.path] = None
+        elif file.hunks:
+            # A deletion touches the lines on both sides of the gap.
+            sides = (hunk.new or (hunk.new.start - 1, hunk.new.start) for hunk in file.hunks)
+            scope[file.path] = frozenset(line for lines in sides for line in lines)
+    return scope

@@ -1,7 +1,7 @@
 """Operations on paths as git gives them: relative to the repository's root, which is the empty string."""
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 
 def parent(path: str) -> str:
@@ -24,6 +24,11 @@ def above(path: str) -> Iterator[str]:
         yield path
 
 
+def outside_packages(path: str, files: Container[str]) -> str:
+    """The nearest folder above `path` that has no `__init__.py`, from which its package is imported."""
+    return next((folder for folder in above(path) if join(folder, "__init__.py") not in files), "")
+
+
 def is_within(path: str, folder: str) -> bool:
     return not folder or path == folder or path.startswith(f"{folder}/")
 
@@ -31,7 +36,5 @@ def is_within(path: str, folder: str) -> bool:
 def steps_between(start: str, end: str) -> tuple[int, int]:
     """How many folders up, then down, lead from one folder to another."""
     here, there = (folder.split("/") if folder else [] for folder in (start, end))
-    shared = 0
-    while shared < min(len(here), len(there)) and here[shared] == there[shared]:
-        shared += 1
+    shared = len(posixpath.commonprefix([here, there]))
     return len(here) - shared, len(there) - shared

@@ -11,8 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from bot.analysis.cache import Folder, digest
 
-MAX_BYTES = 64 * 2**20
-
+_MAX_BYTES = 64 * 2**20
 _T = TypeVar("_T")
 # Anything whose `repr` is the same in every process.
 Key = tuple[object, ...]
@@ -20,12 +19,10 @@ _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 class Memo:
-    def __init__(self, folder: Folder | None = None) -> None:
-        self._folder, self._has_grown = folder, False
-
-    @classmethod
-    def of_user(cls, env: Mapping[str, str]) -> "Memo":
-        return cls(Folder.of_user(env, MAX_BYTES, "code"))
+    def __init__(self, env: Mapping[str, str] | None = None) -> None:
+        """`env` says where the user's cache is. Without it, nothing is kept."""
+        self._folder = None if env is None else Folder.of_user(env, _MAX_BYTES, "code")
+        self._has_grown = False
 
     @property
     def is_on(self) -> bool:

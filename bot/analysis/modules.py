@@ -1,12 +1,13 @@
 """Which file of the repository an import loads."""
 
+import os
 import re
 import sys
 from collections import defaultdict
 from functools import cache, cached_property
 
-from bot.analysis.codebase import Codebase, Unreadable
-from bot.analysis.folders import above, basename, is_within, join, parent, steps_between
+from bot.analysis.codebase import Codebase
+from bot.analysis.folders import above, basename, is_within, join, outside_packages, parent, steps_between
 from bot.analysis.projects import Projects
 
 # A lower priority is likelier to come first on `sys.path`.
@@ -20,14 +21,14 @@ def module_name(path: str) -> str:
 
 
 class Modules:
-    def __init__(self, codebase: Codebase, projects: Projects | None = None) -> None:
+    def __init__(self, codebase: Codebase, *pytest_args: str) -> None:
         self._codebase = codebase
-        self._projects = projects or codebase.shared(Projects)
+        self._projects = codebase.shared(Projects, *pytest_args)
         self._candidates = cache(self._find_candidates)
         # These two are the same for all files of a folder.
         self._search_path = cache(self._find_search_path)
         self._own_folder = cache(self._find_own_folder)
-        self._path_edits = cache(self._read_path_edits)
+        self._edits_sys_path = cache(lambda path: b"sys.path" in codebase.read_or_empty(path))
 
     def resolve(self, importer: str, name: str, level: int = 0) -> str | None:
         """The file that `importer` loads as `name` after `level` dots.
@@ -102,13 +103,13 @@ class Modules:
 
     def _find_search_path(self, folder: str) -> list[str]:
         settings, project = self._projects.settings(f"{folder}/"), self._projects.project(f"{folder}/")
-        configured = [join(settings.folder or "", entry) for entry in settings.option("pythonpath")]
+        configured = [join(settings.folder, entry) for entry in settings.option("pythonpath")]
         return [*configured, project, join(project, "src")]
 
     def _find_own_folder(self, folder: str) -> str | None:
         """What pytest, or `python script.py`, puts first on `sys.path` for a file in this folder."""
         path = f"{folder}/"
-        if (root := self._outside_packages(path)) in self._test_roots:
+        if (root := outside_packages(path, self._codebase.paths)) in self._test_roots:
             mode = self._projects.settings(path).flag("--import-mode")[-1:]
             return None if mode in (["importlib"], ["append"]) else root
         return None if self._is_in_package(folder, path) else folder
@@ -116,11 +117,7 @@ class Modules:
     @cached_property
     def _test_roots(self) -> set[str]:
         one_of_each_folder = {parent(path): path for path in self._projects.test_files}
-        return set(map(self._outside_packages, one_of_each_folder.values()))
-
-    def _outside_packages(self, path: str) -> str:
-        plain = (folder for folder in above(path) if join(folder, "__init__.py") not in self._codebase.paths)
-        return next(plain, "")
+        return {outside_packages(path, self._codebase.paths) for path in one_of_each_folder.values()}
 
     def _is_in_package(self, folder: str, path: str) -> bool:
         """Whether a folder that holds `path` is a package or lies in one."""
@@ -134,23 +131,9 @@ class Modules:
 
     def _is_added(self, folder: str, importer: str) -> bool:
         """Whether the importer or a conftest edits `sys.path`, and lies in this folder or spells its name."""
-        spelled = re.compile(rf"""["'/]{re.escape(basename(folder))}/?["']""")
-        return any(
-            (text := self._path_edits(file)) and (is_within(file, folder) or spelled.search(text))
-            for file in (importer, *self._projects.conftests(importer))
-        )
-
-    def _read_path_edits(self, path: str) -> str:
-        try:
-            content = self._codebase.read(path)
-        except Unreadable:
-            return ""
-        return content.decode(errors="replace") if b"sys.path" in content else ""
-
-
-def modules_of(projects: Projects) -> Modules:
-    codebase = projects.codebase
-    return codebase.shared(Modules) if projects is codebase.shared(Projects) else Modules(codebase, projects)
+        spelled = re.compile(rb"""["'/]%s/?["']""" % re.escape(os.fsencode(basename(folder))))
+        editors = filter(self._edits_sys_path, (importer, *self._projects.conftests(importer)))
+        return any(is_within(file, folder) or spelled.search(self._codebase.read(file)) for file in editors)
 
 
 def _without_suffix(path: str) -> str:

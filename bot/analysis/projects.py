@@ -1,26 +1,18 @@
 """Which project of the repository a file belongs to, and which pytest settings hold for it."""
 
-from collections.abc import Sequence
 from functools import cache, cached_property
 
 from bot.analysis.codebase import Codebase, Unreadable
 from bot.analysis.folders import above, basename, is_within, join, parent
-from bot.analysis.pytest_settings import (
-    CONFIG_NAMES,
-    Options,
-    Settings,
-    flag_values,
-    read_options,
-    with_overrides,
-)
+from bot.analysis.pytest_settings import CONFIG_NAMES, Options, Settings, flag_values, read_options
 
 _TEST_FOLDERS = frozenset({"tests", "test"})
 
 
 class Projects:
-    def __init__(self, codebase: Codebase, pytest_args: Sequence[str] = ()) -> None:
+    def __init__(self, codebase: Codebase, *pytest_args: str) -> None:
         self.codebase = codebase
-        self._pytest_args = pytest_args
+        self.pytest_args = pytest_args
         # Asked for every file, and the same for all of a folder.
         self._project = cache(self._find_project)
         self._settings = cache(self._find_settings)
@@ -51,8 +43,7 @@ class Projects:
 
     def conftests(self, path: str) -> list[str]:
         """The `conftest.py` files that pytest loads for this file, nearest first."""
-        config_folder = self.settings(path).folder
-        top = self.project(path) if config_folder is None else config_folder
+        top = self.settings(path).folder
         files = (join(folder, "conftest.py") for folder in above(path) if is_within(folder, top))
         return [file for file in files if file in self.codebase.paths]
 
@@ -74,10 +65,11 @@ class Projects:
         return not among_tests and (has("setup.cfg") or self._config(folder) is not None)
 
     def _find_settings(self, folder: str) -> Settings:
-        given = flag_values(self._pytest_args, "-c", "--config-file")
+        given = flag_values(self.pytest_args, "-c", "--config-file")
         nearest = next(filter(None, map(self._config, (folder, *above(folder)))), None)
         source = join(self._project(folder), given[-1]) if given else nearest
-        return with_overrides((source and self._options(source)) or {}, source, self._pytest_args)
+        options, home = (self._options(source), parent(source)) if source else ({}, self._project(folder))
+        return Settings(options or {}, source, home, self.pytest_args).with_overrides()
 
     def _find_config(self, folder: str) -> str | None:
         files = (join(folder, name) for name in CONFIG_NAMES)

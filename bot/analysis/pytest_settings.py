@@ -4,11 +4,10 @@ import configparser
 import shlex
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import cached_property
 
-from bot.analysis.folders import basename, parent
+from bot.analysis.folders import basename
 
 # In pytest's order: the first of a folder's files that holds settings wins.
 CONFIG_NAMES = (
@@ -30,24 +29,14 @@ class Settings:
     options: Options
     # The file that they come from, if there is one.
     source: str | None = None
+    # That file's folder, or else the project's. Paths in the settings start there.
+    folder: str = ""
     # What follows `addopts` on pytest's command line.
     extra_arguments: tuple[str, ...] = ()
 
-    @property
-    def folder(self) -> str | None:
-        return None if self.source is None else parent(self.source)
-
-    @cached_property
-    def ignored(self) -> list[str]:
-        return self.flag("--ignore")
-
-    @cached_property
-    def ignored_globs(self) -> list[str]:
-        return self.flag("--ignore-glob")
-
-    @cached_property
-    def plugins(self) -> list[str]:
-        return [name for name in self.flag("-p") if not name.startswith("no:")]
+    def with_overrides(self) -> "Settings":
+        pairs = (override.partition("=") for override in self.flag("-o", "--override-ini"))
+        return replace(self, options={**self.options, **{name: _words(value) for name, _, value in pairs}})
 
     def flag(self, *spellings: str) -> list[str]:
         return flag_values((*self.options.get("addopts", ()), *self.extra_arguments), *spellings)
@@ -63,13 +52,6 @@ class Settings:
 
     def names_test_function(self, name: str) -> bool:
         return _has_prefix_or_matches(name, self.option("python_functions"))
-
-
-def with_overrides(options: Options, source: str | None, arguments: Sequence[str]) -> Settings:
-    overrides = Settings(options, source, tuple(arguments)).flag("-o", "--override-ini")
-    pairs = (override.partition("=") for override in overrides)
-    options = {**options, **{name: _words(value) for name, _, value in pairs}}
-    return Settings(options, source, tuple(arguments))
 
 
 def read_options(path: str, content: bytes) -> Options | None:

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from bot.analysis.codebase import Codebase, Unreadable
+from bot.analysis.codebase import Codebase
 from bot.analysis.folders import above, join
 from bot.analysis.modules import Modules
 from bot.analysis.syntax import Def, decorators, dotted_name, nodes_of, scope_statements
@@ -84,10 +84,7 @@ class Resolver:
         """What each name is bound to at the top of a file or in the body of a class, in order."""
         if scope not in self._scopes:
             names = self._scopes[scope] = {}
-            try:
-                path, node = scope if isinstance(scope, ClassRef) else (scope, self.codebase.tree(scope))
-            except Unreadable:
-                return names
+            path, node = scope if isinstance(scope, ClassRef) else (scope, self.codebase.tree_or_empty(scope))
             for statement in scope_statements(node.body):
                 for name, found in bound_by(path, statement):
                     names.setdefault(name, []).append(found)

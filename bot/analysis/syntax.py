@@ -1,11 +1,13 @@
-"""Small questions about the nodes of a syntax tree."""
+"""Small questions about a syntax tree: the names in it, its statements, and which of them hold a line."""
 
 import ast
+from bisect import bisect_left
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 Def = ast.FunctionDef | ast.AsyncFunctionDef
 _Node = TypeVar("_Node", bound=ast.AST)
+_BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
 
 
 def last_name(node: ast.AST) -> str:
@@ -29,6 +31,10 @@ def integer(node: ast.AST) -> int | None:
     return node.value if isinstance(node, ast.Constant) and type(node.value) is int else None
 
 
+def constant_text(node: ast.AST | None) -> str:
+    return str(node.value) if isinstance(node, ast.Constant) else ""
+
+
 def decorators(node: ast.AST) -> set[str]:
     """The last name of each decorator: `fixture` for `@pytest.fixture(scope="module")`."""
     return set(map(last_name, getattr(node, "decorator_list", ())))
@@ -39,7 +45,12 @@ def nodes_of(kind: type[_Node], root: ast.AST) -> list[_Node]:
 
 
 def assigned_to(name: str, root: ast.AST) -> list[ast.expr]:
-    return [each.value for each in nodes_of(ast.Assign, root) if last_name(each.targets[0]) == name]
+    assignments = (each for each in all_statements(root) if isinstance(each, ast.Assign))
+    return [each.value for each in assignments if last_name(each.targets[0]) == name]
+
+
+def is_generator(function: ast.AST) -> bool:
+    return any(isinstance(node, ast.Yield | ast.YieldFrom) for node in ast.walk(function))
 
 
 def defaults_of(spec: ast.arguments) -> dict[str, ast.expr | None]:
@@ -58,11 +69,9 @@ def walk_except(roots: Iterable[ast.AST], is_skipped: Callable[[ast.AST], bool])
 
 
 def run_on_import(tree: ast.Module) -> list[ast.AST]:
-    found: list[ast.AST] = [tree]
-    for node in found:
-        body = node.body if isinstance(node, Def) else ()
-        found += [child for child in ast.iter_child_nodes(node) if child not in body]
-    return found
+    """Lists the nodes that lie outside the bodies of functions."""
+    bodies = {each for node in all_statements(tree) if isinstance(node, Def) for each in node.body}
+    return walk_except([tree], bodies.__contains__)
 
 
 def scope_statements(body: Sequence[ast.AST]) -> Iterator[ast.stmt]:
@@ -76,11 +85,53 @@ def scope_statements(body: Sequence[ast.AST]) -> Iterator[ast.stmt]:
             yield node
 
 
+def spelling(node: ast.AST) -> str:
+    """The name that this one node may use. Parameters and strings count, since both can request a fixture."""
+    match node:
+        case ast.Name(name) | ast.Attribute(_, name) | ast.arg(name) | ast.Constant(str(name)):
+            return name
+    return ""
+
+
 def mentions(nodes: Iterable[ast.AST], without: Container[ast.AST] = ()) -> set[str]:
-    """The names that the code may use. Parameters and strings count, since both can request a fixture."""
-    names = set()
-    for node in walk_except(nodes, without.__contains__):
-        match node:
-            case ast.Name(name) | ast.Attribute(_, name) | ast.arg(name) | ast.Constant(str(name)):
-                names.add(name)
-    return names
+    return {*map(spelling, walk_except(nodes, without.__contains__))} - {""}
+
+
+def span(node: ast.stmt | ast.expr) -> range:
+    """The node's lines, decorators included."""
+    decorators = getattr(node, "decorator_list", None)
+    first = decorators[0].lineno if decorators else node.lineno
+    return range(first, (node.end_lineno or node.lineno) + 1)
+
+
+def all_statements(tree: ast.AST) -> list[ast.AST]:
+    """Like `ast.walk`, but faster, as it does not enter expressions."""
+    found: list[ast.AST] = [tree]
+    for node in found:
+        for block in _BLOCKS:
+            found += getattr(node, block, ())
+    return found
+
+
+def statements_around(tree: ast.Module, line: int) -> Iterator[ast.stmt]:
+    """Yields the statements that hold the line, outermost first."""
+    queue: list[ast.AST] = [tree]
+    for node in queue:
+        for block in (getattr(node, name, ()) for name in _BLOCKS):
+            if block and not isinstance(block[0], ast.stmt):
+                queue += block
+                continue
+            for at in range(bisect_left(block, line, key=lambda child: span(child)[-1]), len(block)):
+                if line not in span(block[at]):
+                    break
+                yield block[at]
+                queue.append(block[at])
+
+
+def def_around(tree: ast.Module, line: int) -> Def | None:
+    return next((node for node in [*statements_around(tree, line)][::-1] if isinstance(node, Def)), None)
+
+
+def span_around(tree: ast.Module, line: int) -> range:
+    node = def_around(tree, line) or next(statements_around(tree, line), None)
+    return span(node) if node else range(line, line + 1)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from bot.analysis.codebase import Codebase, Unreadable
-from bot.analysis.spans import def_around, span, statements_around
+from bot.analysis.syntax import def_around, span, statements_around
 from bot.diagnose.evidence import Evidence
 from bot.diagnose.judges.losses import LostData
 from bot.diagnose.static import RuleResults

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from functools import cached_property
 
-from bot.analysis.spans import statements_around
+from bot.analysis.syntax import statements_around
 from bot.fixes.code import ReachedCode, own_lines
 from bot.fixes.edit import Edit
 from bot.fixes.project import CodeUnit, ProjectFiles

@@ -7,8 +7,7 @@ import ast
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from bot.analysis.spans import def_around, statements_around
-from bot.analysis.syntax import Def, integer, last_name, nodes_of
+from bot.analysis.syntax import Def, def_around, integer, last_name, nodes_of, statements_around
 from bot.fixes.code import parameters
 from bot.fixes.context import EditContext
 from bot.fixes.counting import mentions_count

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 from typing import TypeVar
 
-from bot.analysis.spans import span, statements_around
-from bot.analysis.syntax import Def, defaults_of, last_name, nodes_of
+from bot.analysis.syntax import Def, defaults_of, last_name, nodes_of, span, statements_around
 from bot.fixes.project import CodeUnit, ProjectFiles
 from bot.fixes.source import SourceFile
 from bot.model import Location

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from bot.analysis.spans import span
+from bot.analysis.syntax import span
 from bot.fixes.code import ReachedCode
 from bot.fixes.source import SourceFile
 from bot.model import Kind, Location

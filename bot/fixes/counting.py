@@ -8,8 +8,7 @@ from functools import lru_cache
 
 from bot.analysis.folders import above, join, parent
 from bot.analysis.resolver import imported_by
-from bot.analysis.spans import def_around, span
-from bot.analysis.syntax import last_name, nodes_of, scope_statements
+from bot.analysis.syntax import def_around, last_name, nodes_of, scope_statements, span
 from bot.fixes.context import EditContext
 from bot.fixes.project import ProjectFiles
 from bot.fixes.source import SourceFile, Splice

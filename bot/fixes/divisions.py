@@ -4,8 +4,7 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from bot.analysis.spans import statements_around
-from bot.analysis.syntax import integer, last_name
+from bot.analysis.syntax import integer, last_name, statements_around
 from bot.fixes.context import EditContext
 from bot.fixes.counting import mentions_count
 from bot.fixes.source import SourceFile

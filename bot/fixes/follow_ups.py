@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from bot.analysis.spans import def_around
+from bot.analysis.syntax import def_around
 from bot.fixes.context import EditContext
 from bot.fixes.edit import Edit
 from bot.fixes.edits import candidates

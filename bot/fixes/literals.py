@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from bot.analysis.spans import def_around
-from bot.analysis.syntax import defaults_of, integer, last_name
+from bot.analysis.syntax import def_around, defaults_of, integer, last_name
 from bot.fixes.code import parameters
 from bot.fixes.context import EditContext
 from bot.fixes.counting import mentions_count

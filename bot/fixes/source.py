@@ -12,8 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from bot.analysis.codebase import Codebase, Unreadable
-from bot.analysis.spans import span
-from bot.analysis.syntax import Def
+from bot.analysis.syntax import Def, span
 from bot.model import Location
 
 Placed = ast.expr | ast.stmt | ast.keyword

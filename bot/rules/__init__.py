@@ -1,6 +1,6 @@
 """Static rules, which find likely bugs by reading the code."""
 
-from bot.analysis.spans import changed_scope
+from bot.analysis.diff import changed_scope
 from bot.rules.apply import suspect
 from bot.rules.copies import copies_of
 from bot.rules.locate import division_among

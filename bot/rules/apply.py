@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import chain
 
 from bot.analysis.codebase import BaseCodebase, Codebase, Unreadable
-from bot.analysis.spans import def_around, span_around
+from bot.analysis.syntax import def_around, span_around
 from bot.model import Kind, Unchecked
 from bot.rules.copies import copies_of, files_with_copies, places_of
 from bot.rules.evidence import StaticEvidence

@@ -9,8 +9,7 @@ from functools import cache
 
 from bot.analysis.changes import is_inert, same_code
 from bot.analysis.codebase import Codebase, Unreadable
-from bot.analysis.spans import def_around
-from bot.analysis.syntax import Def, last_name, walk_except
+from bot.analysis.syntax import Def, def_around, last_name, walk_except
 from bot.model import Location
 from bot.rules.flow import Program
 

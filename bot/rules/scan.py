@@ -11,8 +11,7 @@ from typing import cast
 
 from bot.analysis.codebase import BaseCodebase, Codebase, Unreadable
 from bot.analysis.resolver import Lookup, ModuleRef
-from bot.analysis.spans import span, statements_around
-from bot.analysis.syntax import Def
+from bot.analysis.syntax import Def, span, statements_around
 from bot.model import Location
 from bot.rules.cache import BaseFileCache, FileCache, FileResults, FunctionResult, LookupDigests
 from bot.rules.dropped_remainder import dropped_remainder

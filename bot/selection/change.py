@@ -1,7 +1,7 @@
-"""What a review is about: the named paths, or else the change."""
+"""What a review is about, the named paths or else the change, and the entries that this selects."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from bot.analysis.git import commit, find_base
 from bot.analysis.memo import Memo
 from bot.model import UsageError
 from bot.policy import Policy
-from bot.selection.entries import Selection
+from bot.selection.entries import CommandEntry, Selection
 from bot.selection.select import named_files, select_changed, select_named
 
 
@@ -26,7 +26,7 @@ class Change:
 
 
 def memo_for(policy: Policy) -> Memo:
-    return Memo.of_user(os.environ) if policy.shortcuts else Memo()
+    return Memo(os.environ if policy.shortcuts else None)
 
 
 def read_sides(
@@ -51,3 +51,15 @@ def read_change(
     if base is None:
         raise UsageError("there is no default branch to compare with; give --base REF, or the paths to check")
     return Change(head, head_commit, base, select_changed(head, base, policy), None)
+
+
+def triggered(change: Change, policy: Policy, asked: Collection[str]) -> Iterator[CommandEntry]:
+    """Yields the downstream suites in `asked` and, unless paths were named, those that the diff sets off."""
+    diff = change.base.diff if change.base else ()
+    changed = dict.fromkeys(path for file in diff for path in (file.path, file.old_path) if path)
+    for suite in policy.downstream:
+        files = tuple(path for path in changed if suite.is_triggered_by([path]))
+        is_compiled = bool(policy.setup) and not all(path.endswith(".py") for path in files)
+        entry = CommandEntry(suite, files, change.base, head_is_installed=is_compiled)
+        if entry.id in asked or (files and change.named is None):
+            yield entry

@@ -4,7 +4,6 @@ import ast
 from fnmatch import fnmatchcase
 from functools import cache
 
-from bot.analysis.codebase import Unreadable
 from bot.analysis.folders import above, is_within, join, parent
 from bot.analysis.projects import Projects
 from bot.analysis.pytest_settings import matches
@@ -14,13 +13,10 @@ from bot.policy.patterns import matcher
 class Collection:
     def __init__(self, projects: Projects) -> None:
         self._projects = projects
+        self.test_files = projects.test_files
         self._conftest_list = cache(self._read_conftest_list)
         self._rule_against = cache(self._find_rule_against)
         self._test_paths = cache(self._expand_test_paths)
-
-    @property
-    def test_files(self) -> frozenset[str]:
-        return self._projects.test_files
 
     def why_ignored(self, path: str, named_folder: str | None = None) -> str | None:
         """Says why pytest, started in the project or on `named_folder`, skips a test file. None if not."""
@@ -44,10 +40,10 @@ class Collection:
         if is_folder and any(matches(place, glob) for glob in settings.option("norecursedirs")):
             return f"`norecursedirs` keeps pytest out of {place}"
         # These are relative to where pytest starts, which their author took to be beside the config.
-        for origin in {project, project if settings.folder is None else settings.folder}:
-            if any(join(origin, ignored) == place for ignored in settings.ignored):
+        for origin in {project, settings.folder}:
+            if any(join(origin, ignored) == place for ignored in settings.flag("--ignore")):
                 return "pytest is told to `--ignore` it"
-            if any(fnmatchcase(place, join(origin, glob)) for glob in settings.ignored_globs):
+            if any(fnmatchcase(place, join(origin, glob)) for glob in settings.flag("--ignore-glob")):
                 return "it matches pytest's `--ignore-glob`"
         conftests = self._projects.conftests(place)
         for variable, test in (("collect_ignore", str.__eq__), ("collect_ignore_glob", fnmatchcase)):
@@ -77,12 +73,10 @@ class Collection:
     def _read_conftest_list(self, conftest: str, variable: str) -> list[str] | None:
         """Reads a literal list of paths in a conftest. Conditional entries are left out, as they may run."""
         codebase = self._projects.codebase
-        try:
-            body = codebase.tree(conftest).body if variable.encode() in codebase.read(conftest) else []
-        except Unreadable:
+        if variable.encode() not in codebase.read_or_empty(conftest):
             return None
         entries = None
-        for statement in body:
+        for statement in codebase.tree_or_empty(conftest).body:
             match statement:
                 case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value):
                     entries = _strings(value) if name == variable else entries

@@ -7,7 +7,7 @@ from functools import cache, cached_property
 
 from bot.analysis.folders import above, basename, parent
 from bot.analysis.imports import Import, with_packages
-from bot.analysis.modules import module_name, modules_of
+from bot.analysis.modules import Modules, module_name
 from bot.analysis.projects import Projects
 from bot.selection.importers import Importers
 
@@ -15,11 +15,10 @@ from bot.selection.importers import Importers
 class ImportGraph:
     """Follows the working tree's imports backwards. `base` resolves the imports of deleted files."""
 
-    def __init__(self, head: Projects, base: Projects | None = None) -> None:
+    def __init__(self, head: Projects, base: Projects) -> None:
         self._head = head
-        self._base = base or head
+        self._base = base
         self._tests = head.test_files
-        self._modules = {projects: modules_of(projects) for projects in (self._head, self._base)}
         self._loaders = cache(self._find_loaders)
         self._importers = cache(self._resolve_importers)
 
@@ -46,31 +45,27 @@ class ImportGraph:
 
     def _resolve_importers(self, projects: Projects, name: str) -> dict[str | None, list[str]]:
         """Maps each file with this module name to its importers. Other imports stay unresolved."""
-        importers, resolve = defaultdict(list), self._modules[projects].resolve
+        importers, modules = defaultdict(list), projects.codebase.shared(Modules, *projects.pytest_args)
         found = self._head.codebase.shared(Importers).of(name)
         for importer, imported in (*found, *self._plugins.get(name, ())):
-            importers[resolve(importer, *imported)].append(importer)
+            importers[modules.resolve(importer, *imported)].append(importer)
         return importers
-
-    @cached_property
-    def _sources(self) -> list[str]:
-        return [path for path in self._head.codebase.paths if path.endswith(".py")]
 
     @cached_property
     def _plugins(self) -> dict[str, list[tuple[str, Import]]]:
         """What pytest's settings load for each test file, by the last part of its name."""
         plugins = defaultdict(list)
         for path in self._tests & self._head.codebase.sources.keys():
-            for plugin in self._head.settings(path).plugins:
-                for imported in with_packages(plugin):
+            for plugin in self._head.settings(path).flag("-p"):
+                for imported in () if plugin.startswith("no:") else with_packages(plugin):
                     plugins[imported.name.rpartition(".")[2]].append((path, imported))
         return plugins
 
     @cached_property
     def _sources_below(self) -> dict[str, list[str]]:
         below = defaultdict(list)
-        for path in self._sources:
-            for folder in above(path):
+        for path in self._head.codebase.paths:
+            for folder in above(path) if path.endswith(".py") else ():
                 below[folder].append(path)
         return below
 

@@ -1,14 +1,14 @@
 """The things that a review runs. Each kind of entry has a runner in `bot.run`."""
 
-import posixpath
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import cache
 
 from bot.analysis.codebase import BaseCodebase
-from bot.analysis.git import git, spare_index
+from bot.analysis.diff import patch_of
+from bot.analysis.folders import basename, outside_packages, parent
+from bot.analysis.git import spare_index
 from bot.analysis.patch import hunk_ranges
 from bot.model import Location, Unchecked
 from bot.policy import CONFIG_PATH, Downstream
@@ -18,6 +18,9 @@ DOWNSTREAM_PREFIX = "downstream:"
 
 class Entry(ABC):
     """Something that runs on a topology and gives results for its tests, whose ids begin with its own."""
+
+    # Whether running it may build it. It is then costly to repeat, and its base may fail to build.
+    is_built = False
 
     @property
     @abstractmethod
@@ -40,11 +43,6 @@ class Entry(ABC):
     def counts(self) -> tuple[int, ...]:
         """The counts that the config gives it. It is meant to pass at each, even the smallest."""
         return ()
-
-    @property
-    def is_built(self) -> bool:
-        """Whether running it may build it. It is then dear to repeat, and its base may fail to build."""
-        return False
 
     @property
     def base_is_separate(self) -> bool:
@@ -86,6 +84,8 @@ class PytestEntry(Entry):
 class CommandEntry(Entry):
     """A shell command from the config that reports its tests as JUnit XML: a downstream suite."""
 
+    is_built = True
+
     suite: Downstream
     # The changed files that match its `paths`, and the commit that they changed from.
     files: tuple[str, ...]
@@ -108,21 +108,13 @@ class CommandEntry(Entry):
         return self.suite.counts
 
     @property
-    def is_built(self) -> bool:
-        return True
-
-    @property
     def base_is_separate(self) -> bool:
         return not self.head_is_installed
 
     def on_base(self, base: BaseCodebase) -> "CommandEntry":
-        roots = ["."]
-        for folder in (posixpath.dirname(path) for path in self.files if path.endswith(".py")):
-            root = folder
-            while root and f"{root}/__init__.py" in base.paths:
-                root = posixpath.dirname(root)
-            roots += [root] if root and root != folder else []
-        return replace(self, import_roots=tuple(dict.fromkeys(roots)))
+        roots = {path: outside_packages(path, base.paths) for path in self.files if path.endswith(".py")}
+        of_packages = (root for path, root in roots.items() if root and root != parent(path))
+        return replace(self, import_roots=(".", *dict.fromkeys(of_packages)))
 
     def arguments(self, test: str, counts: Iterable[int]) -> list[str]:
         return [*(["--base", self.base.commit[:12]] if self.base else ()), "--also", self.id]
@@ -132,14 +124,12 @@ class CommandEntry(Entry):
         files = [path for path in self.files if self.base and path in self.base.head.paths]
         if not self.base or not files:
             return Location((*self.files, CONFIG_PATH)[0], 1)
-        return _first_change(self.base, min(files, key=lambda path: posixpath.basename(path) not in failure))
+        return self.base.shared(_first_change, min(files, key=lambda path: basename(path) not in failure))
 
 
-@cache
 def _first_change(base: BaseCodebase, path: str) -> Location:
-    diff = ("--literal-pathspecs", "diff", "--no-ext-diff", "--no-textconv", "--no-color", "-U0")
     with spare_index(base.root) as index:
-        hunks = hunk_ranges(git(base.root, *diff, base.commit, "--", path, index=index))
+        hunks = hunk_ranges(patch_of(base.root, base.commit, index, path))
     return Location(path, hunks[0].new.start if hunks else 1)
 
 

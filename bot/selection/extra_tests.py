@@ -23,9 +23,8 @@ class ExtraTests:
                 self._arguments[text] = parse_argument(change.head, text, cwd)
             except UsageError as error:
                 gone.append(Unchecked(what=text, why=f"it is not in this commit: {error}", gap=True))
-        more = (
-            select_named(change.head, list(self._arguments), cwd, policy) if self._arguments else Selection()
-        )
+        found = list(self._arguments)
+        more = select_named(change.head, found, cwd, policy) if found else Selection()
         entries = {entry.path: entry for entry in change.selection.entries}
         for entry in more.entries:
             entries[entry.path] = _joined(entries.get(entry.path, entry), entry)

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from bot.analysis.changes import same_code
 from bot.analysis.resolver import Imported, imported_by
-from bot.analysis.spans import span
-from bot.analysis.syntax import Def, mentions
+from bot.analysis.syntax import Def, mentions, span
 from bot.selection.outline import Key, Outline
 
 # The import of one name: that name, what it is called here, and its source.

@@ -25,16 +25,12 @@ def unchecked_file(path: str, why: str) -> Unchecked:
     return Unchecked(what=what, why=why)
 
 
-def _projects(codebase: Codebase, policy: Policy) -> Projects:
-    return Projects(codebase, policy.pytest_args) if policy.pytest_args else codebase.shared(Projects)
-
-
 class Suite:
     def __init__(self, head: Codebase, policy: Policy, base: BaseCodebase | None = None) -> None:
         self._head = head
         self._policy = policy
-        self.projects = _projects(head, policy)
-        self._old_projects = _projects(base, policy) if base else self.projects
+        self.projects = head.shared(Projects, *policy.pytest_args)
+        self._old_projects = (base or head).shared(Projects, *policy.pytest_args)
         self.collection = Collection(self.projects)
         self._graph = ImportGraph(self.projects, self._old_projects)
         self._is_selected = cache(self._is_selectable)
@@ -44,12 +40,12 @@ class Suite:
         return {path: steps for path, steps in self._graph.dependents(paths) if self._is_selected(path)}
 
     def reconfigured(self, base: BaseCodebase) -> list[str]:
+        """The test files whose pytest settings the change has altered."""
         if all(file.path.endswith(".py") for file in base.diff):
             return []
         old, new = self._old_projects.settings, self.projects.settings
-        return [
-            p for p in self.collection.test_files if old(p).options != new(p).options and self._is_selected(p)
-        ]
+        differing = (path for path in self.projects.test_files if old(path).options != new(path).options)
+        return [*filter(self._is_selected, differing)]
 
     def unreached(self, path: str) -> list[Unchecked]:
         """Reports a file as unchecked, with the reason, if no selected test loads it."""
@@ -96,11 +92,7 @@ class Suite:
             return ()
 
     def unedited(self, file: ChangedFile) -> tuple[range, ...]:
-        try:
-            outline = Outline(self._head.tree(file.path), self.projects.settings(file.path))
-        except Unreadable:
-            return ()
-        return unedited_tests(outline, [hunk.new for hunk in file.hunks])
+        return unedited_tests(self._outline(file.path), [hunk.new for hunk in file.hunks])
 
     def nearest_first(
         self,
@@ -115,12 +107,11 @@ class Suite:
         return (*first, *(PytestEntry(path, self.projects.project(path), distances[path]) for path in rest))
 
     def _is_selectable(self, path: str) -> bool:
-        is_test_file = path in self.collection.test_files
+        is_test_file = path in self.projects.test_files
         return is_test_file and self._policy.covers(path) and not self.collection.why_ignored(path)
 
     def _defines_tests(self, path: str) -> bool:
-        try:
-            outline = Outline(self._head.tree(path), self.projects.settings(path))
-        except Unreadable:
-            return False
-        return bool(outline.tests) and basename(path) != "conftest.py"
+        return bool(self._outline(path).tests) and basename(path) != "conftest.py"
+
+    def _outline(self, path: str) -> Outline:
+        return Outline(self._head.tree_or_empty(path), self.projects.settings(path))

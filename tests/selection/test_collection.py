@@ -58,7 +58,7 @@ for line in sys.stdin:
 
 
 def collected(codebase, arguments=()):
-    collection = Collection(Projects(codebase, arguments))
+    collection = Collection(Projects(codebase, *arguments))
     return {path for path in collection.test_files if not collection.why_ignored(path)}
 
 

@@ -3,8 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from bot.analysis.spans import def_around
-from bot.analysis.syntax import last_name
+from bot.analysis.syntax import def_around, last_name
 from bot.fixes.context import EditContext
 from bot.fixes.counting import module_at
 from bot.fixes.edit import Edit, EditStep

@@ -4,8 +4,7 @@ import ast
 import math
 from collections.abc import Iterator
 
-from bot.analysis.spans import span
-from bot.analysis.syntax import integer, last_name
+from bot.analysis.syntax import integer, last_name, span
 from bot.fixes.context import EditContext
 from bot.fixes.counting import count_at
 from bot.fixes.edit import Edit, replace_step

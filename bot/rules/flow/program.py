@@ -10,8 +10,14 @@ from typing import NamedTuple
 
 from bot.analysis.codebase import Codebase, Unreadable
 from bot.analysis.resolver import ClassRef, Resolver, imported_by
-from bot.analysis.spans import all_statements, statements_around
-from bot.analysis.syntax import Def, decorators, last_name, scope_statements
+from bot.analysis.syntax import (
+    Def,
+    all_statements,
+    decorators,
+    last_name,
+    scope_statements,
+    statements_around,
+)
 from bot.model import Location
 from bot.probe.names import is_test_code
 from bot.rules.flow.builder import Closure, TooManyTerms

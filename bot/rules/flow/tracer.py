@@ -8,8 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from bot.analysis.resolver import ClassRef, Definition, Imported, ModuleRef, Resolver, imported_by
-from bot.analysis.spans import span
-from bot.analysis.syntax import Def, decorators, defaults_of
+from bot.analysis.syntax import Def, decorators, defaults_of, span
 from bot.rules.flow import library
 from bot.rules.flow.builder import Closure, Frame, TermBuilder
 from bot.rules.flow.terms import COLLECTIONS, UNKNOWN_KEYWORDS, FunctionRef, Op, Term
