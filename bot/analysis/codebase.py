@@ -3,11 +3,11 @@
 import ast
 import os
 import stat
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, TypeVarTuple, cast
 
 from bot.analysis.cache import digest
 from bot.analysis.diff import ChangedFile
@@ -19,6 +19,7 @@ from bot.analysis.parser import parse
 MAX_SOURCE_BYTES = 2 * 2**20
 
 _T = TypeVar("_T")
+_Args = TypeVarTuple("_Args")
 
 
 class Unreadable(Exception):
@@ -41,7 +42,7 @@ class Codebase:
         self._real_folder = cache(lambda folder: os.path.realpath(self.root / folder, strict=True))
         self._lines = lru_cache(maxsize=16)(lambda path: self.read_or_empty(path).splitlines())
 
-    def shared(self, make: Callable[..., _T], *arguments: Hashable) -> _T:
+    def shared(self, make: Callable[[Self, *_Args], _T], *arguments: *_Args) -> _T:
         """Returns `make(self, *arguments)`, such as these files' `Program`, and builds it only once."""
         if (key := (make, arguments)) not in self._shared:
             self._shared[key] = make(self, *arguments)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
 
-from bot.analysis.codebase import BaseCodebase, Codebase, Unreadable
+from bot.analysis.codebase import BaseCodebase, Codebase
 from bot.analysis.syntax import def_around, span_around
 from bot.model import Kind, Unchecked
 from bot.rules.copies import copies_of, files_with_copies, places_of
@@ -90,7 +90,7 @@ def _completed(found: StaticEvidence, scan: CommitScan, introduced: bool | None)
 def _unfixed_copies(path: str, now: CommitScan, before: BaseScan) -> Iterator[StaticEvidence]:
     old_path = before.base.old_path(path)
     is_unread = not now.evidence(path) and path in now.gaps
-    if old_path is None or old_path not in before.base.restored or is_unread or before.is_clean(old_path):
+    if not old_path or old_path not in before.base.restored or is_unread or before.cached(old_path).is_clean:
         return
     if not now.evidence(path) and before.cost(path) > _COSTLY_TERMS and not _may_have_copy(path, now, before):
         return
@@ -111,10 +111,7 @@ def _unfixed_copies(path: str, now: CommitScan, before: BaseScan) -> Iterator[St
 
 def _may_have_copy(path: str, now: CommitScan, before: BaseScan) -> bool:
     """Whether a function of the old file may have a buggy copy elsewhere. If not, the file needs no scan."""
-    try:
-        functions = chain.from_iterable(before.program.defs(path).values())
-    except Unreadable:
-        return True
+    functions = chain.from_iterable(before.program.defs(path).values())
     sources, files = now.codebase.sources, files_with_copies(now.program, functions, path)
     costs_more = files is None or sum(len(sources[file]) for file in files) > len(sources[path])
     return costs_more or any(map(now.evidence, files or ()))

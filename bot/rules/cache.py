@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence, Set
-from functools import cache, cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from bot.analysis.cache import digest
@@ -36,20 +36,13 @@ class _Stored(NamedTuple):
     clean: dict[str, tuple[int, list[int]]]
 
 
-class LookupDigests:
+def digest_of(codebase: Codebase, lookup: Lookup) -> str:
     """Hashes the result of a lookup, to tell whether it is the same in another version of the code."""
-
-    def __init__(self, codebase: Codebase) -> None:
-        self._codebase = codebase
-        self._texts = cache(lambda path: definition_texts(codebase, path) if path in codebase.paths else {})
-        self.of = cache(self._find)
-
-    def _find(self, lookup: Lookup) -> str:
-        if isinstance(lookup, ModuleRef):
-            return self._codebase.shared(Program).resolver.file(lookup) or ""
-        path, name = lookup
-        found = self._texts(path).get(name)
-        return digest(repr(found).encode())[:32] if found else ""
+    if isinstance(lookup, ModuleRef):
+        return codebase.shared(Program).resolver.file(lookup) or ""
+    path, name = lookup
+    found = path in codebase.paths and codebase.shared(definition_texts, path).get(name)
+    return digest(repr(found).encode())[:32] if found else ""
 
 
 class FileCache:
@@ -60,7 +53,7 @@ class FileCache:
         self._is_on = codebase.memo.is_on and path in codebase.paths
         stored = codebase.memo.get(self._key, _Stored) if self._is_on else None
         self._stored = stored or _Stored(False, {}, [], {})
-        self._digests = codebase.shared(LookupDigests)
+        self._digest_of = partial(codebase.shared, digest_of)
 
     @property
     def is_clean(self) -> bool:
@@ -97,7 +90,7 @@ class FileCache:
 
     def _row(self, lookup: Lookup) -> tuple[str, str, int | None, str]:
         level = lookup.level if isinstance(lookup, ModuleRef) else None
-        return lookup[0], lookup[1], level, self._digests.of(lookup)
+        return lookup[0], lookup[1], level, self._digest_of(lookup)
 
     def _own_lookups(self, function: FunctionRef | None) -> set[Lookup]:
         if function is None:
@@ -113,7 +106,7 @@ class FileCache:
         valid = {}
         for at, (path, name, level, old) in enumerate(self._stored.digests):
             lookup: Lookup = (path, name) if level is None else ModuleRef(path, name, level)
-            if (level is None and self._is_unchanged(path)) or self._digests.of(lookup) == old:
+            if (level is None and self._is_unchanged(path)) or self._digest_of(lookup) == old:
                 valid[at] = lookup
         return valid
 
@@ -135,6 +128,10 @@ class BaseFileCache:
         self._key = "base", base.memo.is_on and base.shared(_contents), base.commit, path, counts
         # The first lines of the functions that are not known to be clean. 0 is the top-level code.
         self.open_lines = base.memo.get(self._key, list[int])
+        self.is_clean = self.open_lines == []
+
+    def load(self, function: FunctionRef | None) -> None:
+        """Loads nothing: the functions that are not among `open_lines` need not be scanned at all."""
 
     def store(self, results: FileResults) -> None:
         still_open = (function for function, result in results.items() if not result or result.evidence)

@@ -4,11 +4,10 @@ import ast
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from functools import cache
 
 from bot.analysis.changes import is_inert, same_code
-from bot.analysis.codebase import Codebase, Unreadable
+from bot.analysis.codebase import Codebase
 from bot.analysis.syntax import Def, def_around, last_name, walk_except
 from bot.model import Location
 from bot.rules.flow import Program
@@ -18,47 +17,37 @@ _DEF = re.compile(rb"def ([\w\x80-\xff]+)")
 
 
 def copies_of(head: Codebase, location: Location) -> tuple[Location, ...]:
-    with suppress(Unreadable):
-        if function := def_around(head.tree(location.path), location.line):
-            places = places_of(head.shared(Program), function, location.line)
-            return tuple(place for place in places if place != location)
-    return ()
+    function = def_around(head.tree_or_empty(location.path), location.line)
+    places = places_of(head.shared(Program), function, location.line) if function else ()
+    return tuple(place for place in places if place != location)
 
 
 def places_of(program: Program, function: Def, line: int) -> Iterator[Location]:
     """Finds this line of this function in each of its copies. The function may come from another commit."""
-    # Comments shift lines, so the line is identified by the last node that starts on or above it.
-    starts = [
-        (start, -at)
-        for at, node in enumerate(_nodes(function))
-        if 0 < (start := getattr(node, "lineno", 0)) <= line
-    ]
-    position = -max(starts, default=(0, 0))[1]
-    names = _rarest_names(_nodes(function))
-    paths = program.mentioning(function.name, f"def {function.name}", *names)
-    for path, copy in _copies_in(program, function, paths):
-        yield Location(path=path, line=getattr(_nodes(copy)[position], "lineno", copy.lineno))
+    nodes = _nodes(function)
+    # Comments shift lines, so the line is identified by the first node of the last line that is not below it.
+    starts = [getattr(node, "lineno", 0) for node in nodes]
+    position = starts.index(last) if (last := max(start for start in starts if start <= line)) else 0
+    for path in program.mentioning(function.name, f"def {function.name}", *_rarest_names(nodes)):
+        for copy in _copies_in(program, path, function):
+            yield Location(path, getattr(_nodes(copy)[position], "lineno", copy.lineno))
 
 
 def files_with_copies(program: Program, functions: Iterable[Def], outside: str) -> set[str] | None:
     """Finds the other files with a copy of any of the functions. None if too many would need parsing."""
     index = program.codebase.shared(_DefIndex)
     alike = {
-        function: {*index.files_holding(function.name, _words_below_def(function))} - {outside}
+        function: index.files_holding(function.name, _words_below_def(function)) - {outside}
         for function in functions
-        if any(path != outside for path in index.files(function.name))
+        if any(path != outside for path in index.files[function.name.encode()])
     }
     if len(set().union(*alike.values())) > _MAX_PARSED:
         return None
-    return {path for function, paths in alike.items() for path, _ in _copies_in(program, function, [*paths])}
+    return {path for each, paths in alike.items() for path in paths if _copies_in(program, path, each)}
 
 
-def _copies_in(program: Program, function: Def, paths: Sequence[str]) -> Iterator[tuple[str, Def]]:
-    for path in paths:
-        with suppress(Unreadable):
-            for other in program.defs(path).get(function.name, ()):
-                if same_code(other, function):
-                    yield path, other
+def _copies_in(program: Program, path: str, function: Def) -> list[Def]:
+    return [other for other in program.defs(path).get(function.name, ()) if same_code(other, function)]
 
 
 def _nodes(function: Def) -> list[ast.AST]:
@@ -83,24 +72,21 @@ class _DefIndex:
 
     def __init__(self, codebase: Codebase) -> None:
         self._sources = codebase.sources
-        self._files: dict[bytes, list[str]] = defaultdict(list)
+        self.files: dict[bytes, list[str]] = defaultdict(list)
         for path, content in self._sources.items():
             for name in {*_DEF.findall(content)}:
-                self._files[name].append(path)
+                self.files[name].append(path)
         self._texts = cache(self._cut_out)
 
-    def files(self, name: str) -> Sequence[str]:
-        return self._files.get(name.encode(), ())
-
-    def files_holding(self, name: str, words: Sequence[str]) -> list[str]:
+    def files_holding(self, name: str, words: Sequence[str]) -> set[str]:
         texts = self._texts(name)
         for word in map(str.encode, words):
             texts = [(path, text) for path, text in texts if word in text]
-        return list(dict.fromkeys(path for path, _ in texts))
+        return {path for path, _ in texts}
 
     def _cut_out(self, name: str) -> list[tuple[str, bytes]]:
         opening, texts = re.compile(rb"def %s(?![\w\x80-\xff])" % re.escape(name.encode())), []
-        for path in self.files(name):
+        for path in self.files[name.encode()]:
             content = self._sources[path]
             for found in opening.finditer(content):
                 start = found.start()

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from bot.rules.flow import Op, Term, walk
 from bot.rules.frameworks import COUNT_QUERIES, DEVICE_LISTINGS, FRAMEWORKS
-from bot.rules.vocabulary import is_count_name, named_as_group, named_as_members, names
+from bot.rules.vocabulary import is_count_name, named_as_group, named_as_members
 
 _CONVERSIONS = ("array", "asarray", "list", "tuple", "sorted")
 
@@ -35,7 +35,7 @@ def is_device_count(term: Term) -> bool:
 
 def is_count(term: Term) -> bool:
     """Whether it is a number of devices or ranks, by its name or by where it comes from."""
-    if is_device_count(term) or any(map(is_count_name, names(term))):
+    if is_device_count(term) or any(map(is_count_name, term.names)):
         return True
     if term.is_call("psum"):
         return bool(term.args) and term.args[0].integer == 1

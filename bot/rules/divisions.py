@@ -1,17 +1,21 @@
-"""Finds the floor divisions of a length by a count."""
+"""Finds the floor divisions of a length by a count, and the one to blame for a loss that a run has shown."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
+from bot.analysis.codebase import Codebase, Unreadable
+from bot.model import Location
 from bot.rules.counts import arithmetic, counts_in, factors, is_count
-from bot.rules.flow import Op, Term, Trace, walk
+from bot.rules.flow import Op, Program, Term, Trace, walk
 from bot.rules.vocabulary import has_word, named_as_members, named_as_position, named_as_rank, named_as_width
 
 
 class Division(NamedTuple):
     """`length // divisor`, or `length % divisor` where that much is cut off the end."""
 
+    trace: Trace
     term: Term
     length: Term
     divisor: Term
@@ -28,11 +32,8 @@ class Division(NamedTuple):
 
 
 def divisions_by_count(trace: Trace) -> Iterator[Division]:
-    scaled_by_rank = {
-        id(share.site)
-        for term in trace.find(_quotients_times_rank, Op.OPERATOR)
-        for share in _quotients_times_rank(term)
-    }
+    products = trace.find(_quotients_times_rank, Op.OPERATOR)
+    scaled_by_rank = {id(share.site) for product in products for share in _quotients_times_rank(product)}
     by_count = {*trace.find(_counts_under, Op.OPERATOR)}
     for term in trace.find(_divides, Op.OPERATOR):
         length, divisor = term.args
@@ -41,7 +42,7 @@ def divisions_by_count(trace: Trace) -> Iterator[Division]:
         if not counts and id(term.site) in scaled_by_rank:
             counts = [part for part in factors(divisor) if part.op is not Op.CONSTANT]
         if counts:
-            yield Division(term, length, divisor, tuple(counts))
+            yield Division(trace, term, length, divisor, tuple(counts))
 
 
 def _divides(operator: Term) -> bool:
@@ -51,8 +52,8 @@ def _divides(operator: Term) -> bool:
 def _counts_under(operator: Term) -> list[Term]:
     if not _divides(operator):
         return []
-    divisor = operator.args[1]
-    return counts_in(divisor) or [part for part in factors(divisor) if _counts_members(part)]
+    bare = (part for part in factors(operator.args[1]) if part.op in (Op.UNKNOWN, Op.ATTRIBUTE))
+    return counts_in(operator.args[1]) or [*filter(named_as_members, bare)]
 
 
 def _quotients_times_rank(operator: Term) -> list[Term]:
@@ -85,9 +86,34 @@ def _shaping(term: Term) -> tuple[Term, ...]:
     return tuple(part for part in term.parts if part is not device)
 
 
-def _counts_members(term: Term) -> bool:
-    return named_as_members(term) and term.op in (Op.UNKNOWN, Op.ATTRIBUTE)
-
-
 def _is_position(term: Term) -> bool:
     return named_as_position(term) or (term.op is Op.EACH and term.args[0].is_call("range", "arange"))
+
+
+def division_among(head: Codebase, lines: Sequence[Location]) -> Location | None:
+    """Picks, of the lines that a call ran, the one that most likely drops the remainder."""
+    traces = {}
+    for line in dict.fromkeys(lines):
+        with suppress(Unreadable):
+            trace = head.shared(Program).trace_at(line)
+            traces[trace.path, trace.function] = trace
+    by_count = [division for trace in traces.values() for division in divisions_by_count(trace)]
+    quotients = [division for division in by_count if division.term.name == "//"]
+    terms = [term for trace in traces.values() for term in trace.terms]
+    tiers: list[list[Term]] = [
+        # `rank // tp_size` divides by a count too, but loses nothing.
+        [division.term for division in quotients if splits_data(division)],
+        [division.term for division in quotients],
+        [term for term in terms if term.is_operator("/") and is_count(term.args[1])],
+        [term for term in terms if term.op is Op.LOOP and _is_range_of_ranks(term.args[0])],
+        [term for term in terms if term.is_operator("//")],
+    ]
+    for tier in tiers:
+        places = {term.location for term in tier}
+        if found := next((line for line in lines if line in places), None):
+            return found
+    return None
+
+
+def _is_range_of_ranks(steps: Term) -> bool:
+    return steps.is_call("range") and len(steps.args) == 1 and is_count(steps.args[0])

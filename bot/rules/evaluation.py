@@ -2,7 +2,6 @@
 
 import math
 import operator
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
@@ -21,21 +20,22 @@ _ARITHMETIC: dict[str, Callable[..., int]] = {
 }  # fmt: skip
 
 
-class Evaluator(ABC):
-    """Folds constants and operators. A subclass supplies the values of the terms that it knows."""
+class Evaluator:
+    """Folds constants and operators, on a machine with `count` devices."""
 
-    max_depth: int
+    max_depth = 10
     # Stands for every number that is not known.
     guess: int | None = None
 
-    def __init__(self) -> None:
+    def __init__(self, count: int) -> None:
+        self.count = count
         self._values: dict[int, Value] = {}
 
-    @abstractmethod
-    def given(self, term: Term) -> int | None: ...
+    def given(self, term: Term) -> int | None:
+        return self.count if is_device_count(term) else None
 
-    @abstractmethod
-    def differs_from_none(self, term: Term) -> bool: ...
+    def differs_from_none(self, term: Term) -> bool:
+        return term.op in (Op.OPERATOR, Op.TUPLE, Op.OBJECT, Op.CALL, Op.DICT)
 
     def undecided(self, choice: Term, depth: int) -> Value:
         """The value of a choice between terms when it is not known which is taken."""
@@ -96,29 +96,15 @@ class Evaluator(ABC):
         return None
 
 
-class CountEvaluator(Evaluator):
-    max_depth = 10
-
-    def __init__(self, count: int) -> None:
-        super().__init__()
-        self._count = count
-
-    def given(self, term: Term) -> int | None:
-        return self._count if is_device_count(term) else None
-
-    def differs_from_none(self, term: Term) -> bool:
-        return term.op in (Op.OPERATOR, Op.TUPLE, Op.OBJECT, Op.CALL, Op.DICT)
-
-
 def number_at(term: Term, count: int) -> int | None:
-    return number if type(number := CountEvaluator(count).value(term)) is int else None
+    return number if type(number := Evaluator(count).value(term)) is int else None
 
 
 def chosen(term: Term, count: int) -> Term:
     """Replaces a conditional or an `or` by the operand that it gives at this count, where that is known."""
     while term.op is Op.EITHER or (term.is_operator("or") and len(term.args) == 2):
         is_call = term.op is not Op.EITHER and term.args[0].op is Op.CALL
-        if (truth := is_call or CountEvaluator(count).truth(term.args[0])) is None:
+        if (truth := is_call or Evaluator(count).truth(term.args[0])) is None:
             break
         term = term.alternatives[0 if truth else 1]
     return term
@@ -142,4 +128,4 @@ def counts_reaching(trace: Trace, site: TermSite, counts: Sequence[int]) -> list
     def reaches(at: Evaluator) -> bool:
         return all(may_hold(c, at) for c in site.conditions) and not any(may_skip(s, at) for s in skips)
 
-    return [count for count in counts if reaches(CountEvaluator(count))]
+    return [count for count in counts if reaches(Evaluator(count))]

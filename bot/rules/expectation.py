@@ -8,11 +8,10 @@ from bot.probe.names import words
 from bot.rules.counts import is_count, measured
 from bot.rules.evaluation import number_at
 from bot.rules.flow import Program, Trace
-from bot.rules.flow.terms import CHOICES, COLLECTIONS, FunctionRef, Op, Term, walk
+from bot.rules.flow.terms import CHOICES, COLLECTIONS, COMPARISONS, FunctionRef, Op, Term, walk
 from bot.rules.frameworks import RUN_ON_DEVICES
 
 _CLOSENESS = ("allclose", "isclose", "array_equal", "equal")
-_COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _OPERANDS = ("actual", "desired", "expected", "first", "second")
 _LAYOUT = {
     "shape", "shapes", "sharding", "shardings", "ndim", "size", "len", "rank", "axis", "spec", "mesh",
@@ -58,7 +57,7 @@ def _compared(trace: Trace) -> Iterator[tuple[Term, Term]]:
             yield operands[0], operands[1]
             continue
         for part in walk(operands[0], _claims) if operands else ():
-            if (part.is_operator(*_COMPARISONS) or part.is_call(*_CLOSENESS)) and len(part.args) > 1:
+            if (part.is_operator(*COMPARISONS) or part.is_call(*_CLOSENESS)) and len(part.args) > 1:
                 yield part.args[0], part.args[1]
                 # `abs(result - expected) < tolerance`
                 gaps = (gap for gap in walk(part.args[0], _magnitude) if gap.is_operator("-"))
@@ -104,7 +103,7 @@ def _values_in(term: Term) -> tuple[Term, ...]:
         if term.name in ("full", "full_like"):
             return tuple(filter(None, [term.argument(1, "fill_value")]))
         if term.name in _COMPUTING or term.name in ("arange", "range"):
-            return term.args[:1] if term.name in ("min", "max") and term.keywords else term.args
+            return term.args
         return term.args[:1] if term.name in _REARRANGING else ()
     if term.is_operator("*") and (lists := [arg for arg in term.args if arg.op in COLLECTIONS]):
         return tuple(lists)

@@ -16,10 +16,8 @@ _LARGE_COUNTS = (256, 1024)
 
 
 def fixed_override(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
-    for term in trace.find(_replaces_scaling, Op.OVERRIDE, Op.EITHER, Op.OPERATOR):
-        if not (pair := _default_and_given(term)):
-            continue
-        _, given = pair
+    for term in trace.find(_overriding, Op.OVERRIDE, Op.EITHER, Op.OPERATOR):
+        [given] = _overriding(term)
         # A parametrized test gives several.
         for literal in given.args if given.op is Op.ANY else (given,):
             size = literal.integer or 0
@@ -34,24 +32,22 @@ def fixed_override(program: Program, trace: Trace, counts: Sequence[int]) -> Ite
                 yield StaticEvidence(Kind.INDIVISIBLE, literal.location, message, size=size)
 
 
-def _replaces_scaling(term: Term) -> bool:
-    if not (pair := _default_and_given(term)):
-        return False
-    default, given = pair
-    return bool(given.integer or given.op is Op.ANY) and _scales(default)
-
-
-def _default_and_given(term: Term) -> tuple[Term, Term] | None:
+def _overriding(term: Term) -> list[Term]:
+    """Returns the fixed value, if there is one, that the term puts in the place of a default that scales."""
     if term.op is Op.OVERRIDE:
-        return term.args[0], term.args[1]
-    if not (term.op is Op.EITHER or term.is_operator("or")) or len(options := term.alternatives) != 2:
-        return None
-    for default, given in (options, options[::-1]):
+        default, given = term.args
+        return [given] if _is_fixed(given) and _scales(default) else []
+    options = term.alternatives
+    for default, given in (options, options[::-1]) if len(options) == 2 else ():
         # The condition must test the value itself, as `if size is None` does.
-        if (given.integer or given.op is Op.ANY) and _holds(term.args[0], given):
+        if _is_fixed(given) and _holds(term.args[0], given):
             kept = not follows_count(term.args[0]) and chosen(term, 1) in (given, term)
-            return (default, given) if kept else None
-    return None
+            return [given] if kept and _scales(default) else []
+    return []
+
+
+def _is_fixed(term: Term) -> bool:
+    return bool(term.integer) or term.op is Op.ANY
 
 
 def _scales(default: Term) -> bool:
@@ -73,9 +69,7 @@ def _is_size(trace: Trace, given: Term) -> bool:
 
 
 def _is_scaled_later(trace: Trace, choice: Term, given: Term) -> bool:
-    products = (
-        each for each in trace.terms if each.is_operator("*") and each.site.stack == choice.site.stack
-    )
+    products = (t for t in trace.terms if t.is_operator("*") and t.site.stack == choice.site.stack)
     return any(any(map(is_device_count, factors(term))) and _holds(term, given) for term in products)
 
 

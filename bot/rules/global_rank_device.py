@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import PurePosixPath
 
-from bot.analysis.codebase import Codebase, Unreadable
+from bot.analysis.codebase import Codebase
 from bot.model import Kind
 from bot.probe.names import is_test_code
 from bot.rules.evidence import StaticEvidence
@@ -13,7 +12,7 @@ from bot.rules.flow import Op, Program, Term, Trace
 from bot.rules.ranks.devices import device_index, indexing, options
 from bot.rules.ranks.evaluation import RankEvaluator
 from bot.rules.ranks.identity import GLOBAL_VARIABLES, variable
-from bot.rules.vocabulary import has_word, is_count_name, names
+from bot.rules.vocabulary import has_word, is_count_name
 
 _NODES = re.compile(
     rb"(?:\bnnodes|num[-_]machines|(?:--|args\.)(?:num[-_])?nodes)\b(?![= ]+1\b)|(?:node|machine)[-_]rank"
@@ -39,15 +38,13 @@ def global_rank_device(program: Program, trace: Trace, counts: Sequence[int]) ->
         if any(map(_counts_nodes, ranks)) or _is_for_several_nodes(program.codebase, trace.path):
             # Report it in the function that has the global rank and passes it on as an index.
             chain = [*term.site.calls, term]
-            site = next((t for t in chain[::-1] if t.site.stack == ranks[0].site.stack), chain[0]).site
+            place = next((t for t in chain[::-1] if t.site.stack == ranks[0].site.stack), chain[0]).location
             message = (
                 "The global rank is used as a device index. On every node but the first it is higher than "
                 "any device there, so CUDA refuses it. Use the local rank (`LOCAL_RANK` under torchrun)."
             )
             trail = (term.location,)
-            yield StaticEvidence(
-                Kind.DEVICE_BINDING, site.location, message, trail=trail, by_global_rank=True
-            )
+            yield StaticEvidence(Kind.DEVICE_BINDING, place, message, trail=trail, by_global_rank=True)
         return
 
 
@@ -60,7 +57,7 @@ def _counts_nodes(term: Term) -> bool:
     """Whether it is `node_rank * gpus_per_node + local_rank`."""
     products = (part for part in term.args if part.is_operator("*")) if term.is_operator("+") else ()
     nodes = (factor for each in products for factor in each.args if has_word(factor, "node", "machine", "nr"))
-    return any(not any("per" in name or is_count_name(name) for name in names(node)) for node in nodes)
+    return any(not any("per" in name or is_count_name(name) for name in node.names) for node in nodes)
 
 
 def _is_for_several_nodes(codebase: Codebase, path: str) -> bool:
@@ -71,8 +68,5 @@ def _is_for_several_nodes(codebase: Codebase, path: str) -> bool:
     if b"LOCAL_RANK" in source and not _ONE_NODE.search(source):
         return True
     named = re.compile(rb"\b%s\b" % re.escape(PurePosixPath(path).name.encode(errors="replace")))
-    for launcher in (file for file in codebase.paths if file.endswith(_LAUNCHERS)):
-        with suppress(Unreadable):
-            if named.search(text := codebase.read(launcher)) and _NODES.search(text):
-                return True
-    return False
+    launchers = (codebase.read_or_empty(file) for file in codebase.paths if file.endswith(_LAUNCHERS))
+    return any(named.search(text) and _NODES.search(text) for text in launchers)

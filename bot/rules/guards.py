@@ -2,57 +2,48 @@
 
 import ast
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import pairwise
 
 from bot.analysis.syntax import Def
 from bot.probe.names import admits_loss, words
 from bot.rules.counts import arithmetic, counts_in, factors, is_count, measured
 from bot.rules.divisions import Division, constant_factor
 from bot.rules.evaluation import number_at
-from bot.rules.flow import Trace
-from bot.rules.flow.terms import COLLECTIONS, FunctionRef, Op, Term, exclusive, walk
+from bot.rules.flow.terms import COLLECTIONS, COMPARISONS, FunctionRef, Op, Term, contains, exclusive, walk
 from bot.rules.shapes import shape_of
 from bot.rules.slicing import Cut, carried, carries
-from bot.rules.vocabulary import (
-    declares_loss,
-    has_word,
-    named_as_data,
-    named_as_position,
-    named_as_rank,
-    named_as_width,
-    names,
-)
+from bot.rules.vocabulary import has_word, named_as_data, named_as_position, named_as_rank, named_as_width
 
 _GUARD_WORDS = (
     "pad", "padded", "padding", "divisible", "divisibility", "divide", "multiple", "align", "ceil", "cdiv",
 )  # fmt: skip
 
 
-def checks(trace: Trace, division: Division) -> list[Term]:
+def checks(division: Division) -> list[Term]:
     """Finds the terms that check or pad the remainder of some length by the division's count."""
-    used = {id(part.site) for term in trace.terms if term.name != "divmod" for part in term.args}
-    used |= {id(part.site) for term in trace.terms for part in term.keywords.values()}
-    others = (term for term in trace.terms if term.site is not division.term.site)
+    terms = division.trace.terms
+    used = {id(part.site) for term in terms if term.name != "divmod" for part in term.args}
+    used |= {id(part.site) for term in terms for part in term.keywords.values()}
+    others = (term for term in terms if term.site is not division.term.site)
     return [each for each in others if _is_check(each, division, used) or _is_guard_call(each, division)]
 
 
-def is_guarded(
-    trace: Trace, division: Division, cuts: Sequence[Cut], cut: Cut, counts: Sequence[int]
-) -> bool:
+def is_guarded(division: Division, cuts: Sequence[Cut], cut: Cut, counts: Sequence[int]) -> bool:
     """Whether the path through the division and the cut loses nothing, or declares that it does."""
 
     def on_path(term: Term) -> bool:
         return not exclusive(term.site, division.term.site) and not exclusive(term.site, cut.term.site)
 
     recut = {id(other.source.site) for other in cuts}
-    own = [check for check in checks(trace, division) if on_path(check) and _concerns(check, division)]
+    own = [check for check in checks(division) if on_path(check) and _concerns(check, division)]
     # A check against `n` does not cover a division by `2 * n`, nor does padding to it.
     if any(check.op is Op.CALL or _covers(check.args[1], division.divisor) for check in own):
         return True
     return (
         (not own and _is_multiple(division, counts))
-        or any(
-            _declares_loss(term) or (on_path(term) and _takes_rest(term, division)) for term in trace.terms
-        )
+        or any(map(_declares_loss, division.trace.terms))
+        or any(on_path(term) and _takes_rest(term, division) for term in division.trace.terms)
         or any(map(_announces_loss, division.term.site.stack))
         or any(_runs_to_the_end(other, division) for other in cuts if id(other.term.site) not in recut)
     )
@@ -62,20 +53,16 @@ def _is_check(remainder: Term, division: Division, used: set[int]) -> bool:
     if not remainder.is_operator("%") or id(remainder.site) not in used:
         return False
     length, divisor = remainder.args
-    if length.text or any(map(_is_position, walk(length, arithmetic))):
+    if length.text or any(named_as_position(n) and not measured(n) for n in walk(length, arithmetic)):
         return False
     # The count of a padding step is often held under another name, such as `pad_to_multiple_of`.
     is_padding = has_word(divisor, *_GUARD_WORDS)
     return division.mentions_count(divisor) or is_padding or _same_name(divisor, division)
 
 
-def _is_position(term: Term) -> bool:
-    return named_as_position(term) and not measured(term)
-
-
 def _same_name(divisor: Term, division: Division) -> bool:
-    theirs = {name for count in counts_in(divisor) for name in names(count)}
-    return any(name in theirs for count in division.counts for name in names(count))
+    theirs = {name for count in counts_in(divisor) for name in count.names}
+    return any(name in theirs for count in division.counts for name in count.names)
 
 
 def _is_guard_call(call: Term, division: Division) -> bool:
@@ -91,18 +78,14 @@ def _concerns(check: Term, division: Division) -> bool:
     if check.op is Op.CALL or check.args[0].key == division.length.key:
         return True
     checked, divided = check.args[0], division.length
-    if is_count(checked) or (named_as_width(checked) and (named_as_data(divided) or _of_data(divided))):
-        return False
     one, other = measured(checked), measured(divided)
+    divides_data = named_as_data(divided) or (other and named_as_data(other[0]))
+    if is_count(checked) or (named_as_width(checked) and divides_data):
+        return False
     if one and other and one[0].key == other[0].key and one[1] is not None and other[1] is not None:
         return one[1] == other[1] or min(one[1], other[1]) < 0
     # The total of packed sequences can divide while none of them does.
     return not (_is_each_length(divided) and (one or _is_last(checked)))
-
-
-def _of_data(length: Term) -> bool:
-    found = measured(length)
-    return found is not None and named_as_data(found[0])
 
 
 def _is_each_length(length: Term) -> bool:
@@ -148,42 +131,41 @@ def _length_at(length: Term, count: int) -> int | None:
 
 def _announces_loss(function: FunctionRef) -> bool:
     docstring = ast.get_docstring(function.node) if isinstance(function.node, Def) else None
-    return declares_loss(function.name) or admits_loss(docstring or "")
+    return _names_a_loss(function.name) or admits_loss(docstring or "")
+
+
+@lru_cache(maxsize=2**16)
+def _names_a_loss(name: str) -> bool:
+    """Whether the name says that a remainder is dropped, as `drop_last` and `trim_to_multiple` do."""
+    said = words(name)
+    verbs = ("drop", "dropped", "discard", "trim", "truncate", "skip")
+    objects = ("last", "remainder", "tail", "incomplete", "partial", "extra", "uneven", "leftover")
+    rounds = bool(set(verbs) & set(said)) and bool({"multiple", "divisible", "even"} & set(said))
+    return rounds or any(verb in verbs and noun in objects for verb, noun in pairwise(said))
 
 
 def _declares_loss(term: Term) -> bool:
     if term.op is Op.CALL:
-        return any(declares_loss(name) and value.value is not False for name, value in term.keywords.items())
-    return term.op in (Op.UNKNOWN, Op.ATTRIBUTE) and declares_loss(term.name)
+        return any(_names_a_loss(name) and value.value is not False for name, value in term.keywords.items())
+    return term.op in (Op.UNKNOWN, Op.ATTRIBUTE) and _names_a_loss(term.name)
 
 
 def _takes_rest(term: Term, division: Division) -> bool:
     quotient = division.term
     if term.is_operator("+") and any(arg.site is quotient.site for arg in term.args):
         return any(arg.integer == 1 for arg in term.args)
-    if term.is_operator("-", "==", "!=", "<", ">", "<=", ">=") and quotient.name == "//":
+    if term.is_operator("-", *COMPARISONS) and quotient.name == "//":
         # `length - share * n`, or `share * n == length`.
         for whole, taken in (term.args, term.args[::-1]):
-            if (
-                whole.key == division.length.key
-                and taken.key != quotient.key
-                and _depends_on(taken, quotient)
-            ):
+            if whole.key == division.length.key and taken.key != quotient.key and contains(taken, quotient):
                 return not any(map(named_as_rank, walk(taken, carried)))
     if term.is_call("is_integer") and term.args and term.args[0].is_operator("/"):
         return division.mentions_count(term.args[0].args[1])
-    if term.is_call("reshape", "view", "unflatten") and term.args and not _depends_on(term.args[0], quotient):
+    if term.is_call("reshape", "view", "unflatten") and term.args and not contains(term.args[0], quotient):
         # Reshaping an array that was not cut raises an error if there is a remainder.
-        return any(carries(size, quotient) for size in term.args[1:]) and _is_divided(term.args[0], division)
+        array, *sizes = term.args
+        return any(carries(size, quotient) for size in sizes) and contains(division.length, array)
     return False
-
-
-def _depends_on(term: Term, quotient: Term) -> bool:
-    return any(part.key == quotient.key for part in walk(term))
-
-
-def _is_divided(array: Term, division: Division) -> bool:
-    return any(part.key == array.key for part in walk(division.length))
 
 
 def _runs_to_the_end(cut: Cut, division: Division) -> bool:
@@ -193,7 +175,7 @@ def _runs_to_the_end(cut: Cut, division: Division) -> bool:
             return True
         # `if end > length: end = length` only clamps.
         compares = part.op is Op.EITHER and part.args[0].is_operator("<", ">", "<=", ">=")
-        if compares and _depends_on(part.args[0], quotient):
+        if compares and contains(part.args[0], quotient):
             continue
         options = part.args if part.op is Op.MANY else part.alternatives
         if part.is_operator("+"):

@@ -7,11 +7,10 @@ from bot.analysis.syntax import span
 from bot.model import Kind, listed
 from bot.rules.evidence import StaticEvidence
 from bot.rules.flow import Op, Program, Term, Trace, walk
-from bot.rules.ranks.collectives import is_collective, subgroup
+from bot.rules.ranks.collectives import early_exit, is_collective, is_matched, subgroup
 from bot.rules.ranks.evaluation import WORLD, World
 from bot.rules.ranks.identity import is_first_rank, is_own_rank
 from bot.rules.ranks.loops import is_uneven
-from bot.rules.ranks.matching import early_exit, is_matched
 from bot.rules.vocabulary import has_word
 
 _MAX_COLLECTIVES = 200
@@ -48,9 +47,7 @@ def lone_collective(program: Program, trace: Trace, counts: Sequence[int]) -> It
         message = f"`{collective.name}`{'' if mismatch.call is collective else helper} {mismatch.message}"
         trail = tuple(term.location for term in chain[chain.index(mismatch.call) :])
         sure = world.surely(collective.site.conditions) and world.surely(mismatch.cause.site.conditions)
-        yield StaticEvidence(
-            Kind.HANG, mismatch.call.location, message, trail=trail, shows_when_run=bool(sure)
-        )
+        yield StaticEvidence(Kind.HANG, trail[0], message, trail=trail, shows_when_run=bool(sure))
 
 
 def _is_written_in(trace: Trace, term: Term) -> bool:

@@ -6,12 +6,11 @@ from bot.model import Kind
 from bot.probe.names import words
 from bot.rules.counts import arithmetic, counts_in, is_count
 from bot.rules.evidence import StaticEvidence
-from bot.rules.flow import Op, Program, Term, Trace, walk
-from bot.rules.vocabulary import names
+from bot.rules.flow import Program, Trace
+from bot.rules.flow.terms import COMPARISONS, Op, Term, walk
 
 _STEPS = frozenset({"batch", "bs", "bsz", "microbatch", "minibatch", "chunk", "block", "step", "stride"})
 _NUMBERS = frozenset({"num", "n", "number", "count", "total"})
-_COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 
 
 def rounded_to_zero(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
@@ -21,7 +20,7 @@ def rounded_to_zero(program: Program, trace: Trace, counts: Sequence[int]) -> It
         size = _size(rounded)
         if not is_own or not size or not _sizes_a_step(trace, rounded, size):
             continue
-        if not _is_checked(trace, rounded) and not _is_checked_by_callers(program, trace, rounded):
+        if not _is_checked(trace, rounded, size) and not _is_checked_by_callers(program, trace, rounded):
             message = (
                 "A size that comes from a division is rounded down to a multiple of the count, so it becomes "
                 "0 once it is below the count. Take the `max` of it and the count, or refuse such a size."
@@ -61,26 +60,23 @@ def _sizes_a_step(trace: Trace, rounded: Term, size: Term) -> bool:
     """Whether it is the size of a batch or step. Zero batches may be meant, but not batches of zero."""
     users = trace.dependents(rounded)
     held = [part for user in users for part in user.parts if _may_be(part, rounded)]
-    said = [set(words(name)) for term in (size, *held) for name in names(term)]
+    said = [set(words(name)) for term in (size, *held) for name in term.names]
     keywords = [set(words(key)) for user in users for key, part in user.keywords.items() if part in held]
     divides = any(user.is_operator("//", "/", "%") and _may_be(user.args[1], rounded) for user in users)
-    strides = any(
-        user.is_call("range") and any(_may_be(by, rounded) for by in user.args[2:]) for user in users
-    )
+    strides = any(_may_be(step, rounded) for user in users if user.is_call("range") for step in user.args[2:])
     return divides or strides or any(each & _STEPS and not each & _NUMBERS for each in said + keywords)
 
 
-def _is_checked(trace: Trace, rounded: Term) -> bool:
-    size = _size(rounded) or rounded
+def _is_checked(trace: Trace, rounded: Term, size: Term) -> bool:
     return any(_looks_for_zero(term, rounded, size) for term in trace.terms)
 
 
 def _is_checked_by_callers(program: Program, trace: Trace, rounded: Term) -> bool:
     checked = [
-        _is_checked(caller, again)
-        for caller in (program.callers(trace.function) if trace.function else ())
+        _is_checked(caller, again, size)
+        for caller in program.callers(trace.function)
         for again in caller.terms
-        if again.site[:2] == rounded.site[:2] and again.op is Op.OPERATOR and _size(again)
+        if again.site[:2] == rounded.site[:2] and again.op is Op.OPERATOR and (size := _size(again))
     ]
     return bool(checked) and all(checked)
 
@@ -93,13 +89,9 @@ def _looks_for_zero(term: Term, rounded: Term, size: Term) -> bool:
         return False
     if term.op in (Op.TEST, Op.ASSERT, Op.EITHER) or term.is_operator("not", "or", "and"):
         return any(_may_be(part, rounded) for part in (term.args[:1] if term.op is Op.EITHER else term.args))
-    if term.is_operator(*_COMPARISONS):
-        for one, other in (term.args, term.args[::-1]):
-            if (_may_be(one, rounded) or _may_be(one, size)) and (
-                other.integer is not None or counts_in(other)
-            ):
-                return True
-    return False
+    sides = (term.args, term.args[::-1]) if term.is_operator(*COMPARISONS) else ()
+    bounds = (bound for value, bound in sides if _may_be(value, rounded) or _may_be(value, size))
+    return any(bound.integer is not None or counts_in(bound) for bound in bounds)
 
 
 def _may_be(term: Term, wanted: Term) -> bool:

@@ -13,7 +13,7 @@ from bot.analysis.codebase import BaseCodebase, Codebase, Unreadable
 from bot.analysis.resolver import Lookup, ModuleRef
 from bot.analysis.syntax import Def, span, statements_around
 from bot.model import Location
-from bot.rules.cache import BaseFileCache, FileCache, FileResults, FunctionResult, LookupDigests
+from bot.rules.cache import BaseFileCache, FileCache, FunctionResult, digest_of
 from bot.rules.dropped_remainder import dropped_remainder
 from bot.rules.evidence import StaticEvidence
 from bot.rules.fixed_override import fixed_override
@@ -22,7 +22,7 @@ from bot.rules.flow.terms import FunctionRef
 from bot.rules.global_rank_device import global_rank_device
 from bot.rules.literal_on_mesh import literal_on_mesh
 from bot.rules.lone_collective import lone_collective
-from bot.rules.relevance import Relevance
+from bot.rules.relevance import is_relevant
 from bot.rules.rounded_to_zero import rounded_to_zero
 from bot.rules.unbound_device import unbound_device
 
@@ -63,11 +63,8 @@ class CommitScan:
         self.places = cache(lambda path: {found.location for found in self.evidence(path)})
         self.places_by_identity = cache(self._group_by_identity)
         self._results = codebase.shared(_shared_results)
-        self._cache = cache(lambda path: FileCache(codebase, path, self.counts))
-
-    def is_clean(self, path: str) -> bool:
-        """Whether an earlier check has shown that the rules find nothing in the file."""
-        return self._cache(path).is_clean
+        self.cached: Callable[[str], FileCache | BaseFileCache]
+        self.cached = cache(lambda path: FileCache(codebase, path, self.counts))
 
     def results(self, path: str) -> Iterator[tuple[FunctionRef, FunctionResult | None]]:
         with suppress(Unreadable):
@@ -79,13 +76,7 @@ class CommitScan:
         return found.kind, found.size, *(node.name for node in around if isinstance(node, Def | ast.ClassDef))
 
     def _known(self, path: str, function: FunctionRef | None) -> FunctionResult | None:
-        return self._results.get((function or path, self.counts)) or self._load(path, function)
-
-    def _load(self, path: str, function: FunctionRef | None) -> FunctionResult | None:
-        return self._cache(path).load(function)
-
-    def _store(self, path: str, results: FileResults) -> None:
-        self._cache(path).store(results)
+        return self._results.get((function or path, self.counts)) or self.cached(path).load(function)
 
     def _functions_to_scan(self, path: str) -> Iterable[FunctionRef]:
         return self.program.functions(path)
@@ -99,15 +90,15 @@ class CommitScan:
     def _scan_file(self, path: str) -> list[StaticEvidence]:
         try:
             self._check_time()
-            if self.is_clean(path):
+            if self.cached(path).is_clean:
                 return []
             functions = [None, *self._functions_to_scan(path)]
         except Unreadable as error:
             self.gaps[path] = str(error)
             return []
-        is_relevant = self.codebase.shared(Relevance).holds_for(path)
-        results = {function: self._result(path, function) for function in functions if is_relevant}
-        self._store(path, results)
+        due = functions if is_relevant(self.codebase, path) else ()
+        results = {function: self._result(path, function) for function in due}
+        self.cached(path).store(results)
         return [found for result in results.values() if result for found in result.evidence]
 
     def _result(self, path: str, function: FunctionRef | None) -> FunctionResult | None:
@@ -139,10 +130,7 @@ class BaseScan(CommitScan):
         super().__init__(base, head.counts, deadline)
         self.base, self._head = base, head
         self._changed_files = base.restored | {file.path for file in base.diff}
-        self._base_cache = cache(lambda path: BaseFileCache(base, path, self.counts))
-
-    def is_clean(self, path: str) -> bool:
-        return self._base_cache(path).open_lines == []
+        self.cached = self._base_cache = cache(lambda path: BaseFileCache(base, path, self.counts))
 
     def cost(self, path: str) -> int:
         """Estimates the number of terms that scanning the file would take."""
@@ -155,12 +143,6 @@ class BaseScan(CommitScan):
         names = {function.name for function, _ in self._may_differ(path)}
         return [each for each in functions if each.name in names or self._has_changed((path, each.name))]
 
-    def _load(self, path: str, function: FunctionRef | None) -> None:
-        """Loads nothing, as `_functions_to_scan` has already left out what the cache knows."""
-
-    def _store(self, path: str, results: FileResults) -> None:
-        self._base_cache(path).store(results)
-
     def _may_differ(self, path: str) -> Iterator[tuple[FunctionRef, FunctionResult | None]]:
         for function, result in self._head.results(path):
             lookups = result.lookups if result and not result.evidence else None
@@ -170,4 +152,4 @@ class BaseScan(CommitScan):
     def _has_changed(self, lookup: Lookup) -> bool:
         if not isinstance(lookup, ModuleRef) and lookup[0] not in self._changed_files:
             return False
-        return self.base.shared(LookupDigests).of(lookup) != self.base.head.shared(LookupDigests).of(lookup)
+        return self.base.shared(digest_of, lookup) != self.base.head.shared(digest_of, lookup)

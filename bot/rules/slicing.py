@@ -71,13 +71,7 @@ def leaves_a_rest(cut: Cut, quotient: Term) -> bool:
         return False
     strided = cut.source.op is Op.INDEX and any(map(is_count, walk(cut.source.args[1], carried)))
     shifted = any(part.is_operator("*", "+") and carries(part, quotient) for part in cut.inputs)
-    return strided or shifted or _loops_over_shares(cut, quotient)
-
-
-def _loops_over_shares(cut: Cut, quotient: Term) -> bool:
-    """Whether it is like `x[i * count + rank] for i in range(share)`."""
-    ranks = any(map(named_as_rank, cut.inputs))
-    return ranks and any(part.is_call(*_RANGES) and carries(part, quotient) for part in cut.inputs)
+    return strided or shifted
 
 
 def _positions(term: Term) -> tuple[Term, ...]:

@@ -20,12 +20,6 @@ _JOINS = (
     "torch.distributed.device_mesh.init_device_mesh",
     "deepspeed.init_distributed",
 )
-_HARM = {
-    Use.TENSOR: "puts every rank's data on GPU 0",
-    Use.OBJECTS: "sends from GPU 0 on every rank, and NCCL fails or hangs",
-    Use.BARRIER: "takes memory on GPU 0 for every rank, and hangs if NCCL guesses another device",
-    Use.STREAM: "acts on GPU 0, not on the GPU that does this rank's work",
-}
 
 
 def unbound_device(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
@@ -55,7 +49,7 @@ def unbound_device(program: Program, trace: Trace, counts: Sequence[int]) -> Ite
     where = f"line {term.site.line}" if term.site.path == site.path else term.location
     message = (
         f"This rank's CUDA device is not made current before `{term.name}` ({where}), which uses the current "
-        f"device: it {_HARM[use]}. Call `torch.cuda.set_device` with the device as soon as it is known."
+        f"device: it {use.value}. Call `torch.cuda.set_device` with the device as soon as it is known."
     )
     trail = tuple(each.location for each in (*term.site.calls[depth:], term))
     yield StaticEvidence(Kind.DEVICE_BINDING, site.location, message, trail=trail, shows_when_run=True)
@@ -94,20 +88,15 @@ def _is_own_device(term: Term, join: Term) -> bool:
 def _made_from(term: Term) -> tuple[Term, ...]:
     if term.op is Op.INDEX:
         return term.args[1:]
-    return (
-        term.parts
-        if term.is_call("str") or (device_index(term) and not target_device(term))
-        else arithmetic(term)
-    )
+    wraps_a_number = term.is_call("str") or (device_index(term) and not target_device(term))
+    return term.parts if wraps_a_number else arithmetic(term)
 
 
 def _unbound_uses(
     program: Program, trace: Trace, terms: list[Term], devices: list[Term]
 ) -> Iterator[tuple[Term, Use]]:
-    keys, placed = (
-        {term.key for term in devices if not target_device(term)},
-        {*filter(target_device, devices)},
-    )
+    placed = {*filter(target_device, devices)}
+    keys = {term.key for term in devices if term not in placed}
     # Rank 0 is right to use GPU 0.
     on_cuda, evaluator = False, RankEvaluator(1)
     for term in terms:

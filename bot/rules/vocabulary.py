@@ -1,10 +1,9 @@
 """Tells what a term is from the names that it has been given."""
 
-from functools import lru_cache
-from itertools import pairwise
+from collections.abc import Set
 
 from bot.probe.names import POSITIONS, UNITS, is_count, words
-from bot.rules.flow import Op, Term
+from bot.rules.flow import Term
 
 _PLURALS = frozenset(f"{unit}es" if unit.endswith("s") else f"{unit}s" for unit in UNITS)
 _WIDTHS = {
@@ -20,13 +19,12 @@ _SIZES = _DATA | _WIDTHS | {
 }  # fmt: skip
 
 
-def names(term: Term) -> tuple[str, ...]:
-    named = term.op in (Op.UNKNOWN, Op.ATTRIBUTE, Op.MODULE, Op.CALL)
-    return (*term.labels, term.name) if named else term.labels
-
-
 def has_word(term: Term, *wanted: str) -> bool:
-    return any(word in wanted for name in names(term) for word in words(name))
+    return any(word in wanted for name in term.names for word in words(name))
+
+
+def _ends_in(term: Term, wanted: Set[str]) -> bool:
+    return any(said[-1] in wanted for said in map(words, term.names) if said)
 
 
 def is_count_name(name: str) -> bool:
@@ -36,11 +34,11 @@ def is_count_name(name: str) -> bool:
 
 def named_as_members(term: Term) -> bool:
     """Whether it is named like `devices` or `local_ranks`, which may be a list or its length."""
-    return any(said and said[-1] in _PLURALS for said in map(words, names(term)))
+    return _ends_in(term, _PLURALS)
 
 
 def named_as_group(term: Term) -> bool:
-    return any(said and said[-1] in ("group", "pg", "mesh", "comm") for said in map(words, names(term)))
+    return _ends_in(term, {"group", "pg", "mesh", "comm"})
 
 
 def is_rank_name(name: str) -> bool:
@@ -54,12 +52,11 @@ def is_rank_name(name: str) -> bool:
 
 
 def named_as_rank(term: Term) -> bool:
-    return any(map(is_rank_name, names(term)))
+    return any(map(is_rank_name, term.names))
 
 
 def named_as_position(term: Term) -> bool:
-    ends = (said[-1] for said in map(words, names(term)) if said)
-    return named_as_rank(term) or any(word in POSITIONS or word in ("i", "j", "step", "pos") for word in ends)
+    return named_as_rank(term) or _ends_in(term, POSITIONS | {"i", "j", "step", "pos"})
 
 
 def named_as_size(term: Term) -> bool:
@@ -68,18 +65,9 @@ def named_as_size(term: Term) -> bool:
 
 def named_as_width(term: Term) -> bool:
     """Whether it is named like a dimension of a model, and not like the length of some data."""
-    is_d_model = any(words(name)[-2:] == ("d", "model") for name in names(term))
+    is_d_model = any(words(name)[-2:] == ("d", "model") for name in term.names)
     return is_d_model or (has_word(term, *_WIDTHS) and not named_as_data(term))
 
 
 def named_as_data(term: Term) -> bool:
     return has_word(term, *_DATA)
-
-
-@lru_cache(maxsize=2**16)
-def declares_loss(name: str) -> bool:
-    said = words(name)
-    verbs = ("drop", "dropped", "discard", "trim", "truncate", "skip")
-    objects = ("last", "remainder", "tail", "incomplete", "partial", "extra", "uneven", "leftover")
-    rounds = bool(set(verbs) & set(said)) and bool({"multiple", "divisible", "even"} & set(said))
-    return rounds or any(verb in verbs and noun in objects for verb, noun in pairwise(said))

@@ -2,7 +2,7 @@
 
 import ast
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 from itertools import takewhile
@@ -54,12 +54,20 @@ class Program:
     def calling(self, path: str, name: str) -> Iterator[FunctionRef]:
         return (function for function in self.functions(path) if name in self._names(function))
 
-    def callers(self, function: FunctionRef) -> Iterator[Trace]:
+    def callers(self, function: FunctionRef | None) -> Iterator[Trace]:
         """The traces of the functions outside the tests that may call this one."""
+        if function is None:
+            return
         files = [path for path in self.mentioning(function.name) if not is_test_code(path)]
         for path in files if len(files) <= _MAX_CALLING_FILES else [function.path]:
             with suppress(Unreadable):
-                yield from (self.trace(path, f) for f in self.calling(path, function.name) if f != function)
+                yield from self.traces(f for f in self.calling(path, function.name) if f != function)
+
+    def traces(self, functions: Iterable[FunctionRef]) -> Iterator[Trace]:
+        """Leaves out the functions that are too large to trace."""
+        for function in functions:
+            with suppress(Unreadable):
+                yield self.trace(function.path, function)
 
     def trace_at(self, location: Location) -> Trace:
         around = statements_around(self.codebase.tree(location.path), location.line)
@@ -72,13 +80,13 @@ class Program:
         return [path for path in self._holding(name.encode()) if all(word in sources[path] for word in words)]
 
     def imported_files(self, path: str) -> Iterator[str]:
-        for node in all_statements(self.codebase.tree(path)):
+        for node in all_statements(self.codebase.tree_or_empty(path)):
             for _, (module, member) in imported_by(path, node):
                 yield from filter(None, map(self.resolver.file, (module, module.child(member))))
 
     def _defs(self, path: str) -> dict[str, list[Def]]:
         found = defaultdict(list)
-        for node in all_statements(self.codebase.tree(path)):
+        for node in all_statements(self.codebase.tree_or_empty(path)):
             if isinstance(node, Def):
                 found[node.name].append(node)
         return dict(found)

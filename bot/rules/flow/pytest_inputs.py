@@ -1,9 +1,7 @@
 """Models what pytest and unittest do before a test runs: skips, parameters and fixtures."""
 
-import ast
-
 from bot.analysis.resolver import ClassRef
-from bot.analysis.syntax import Def, nodes_of
+from bot.analysis.syntax import Def, is_generator
 from bot.rules.flow.builder import Closure
 from bot.rules.flow.terms import FunctionRef, Op, Term
 from bot.rules.flow.tracer import Tracer
@@ -56,5 +54,5 @@ def _fixtures(tracer: Tracer, path: str, names: list[str], depth: int) -> dict[s
         if found and isinstance(found.node, Def):
             needs = _fixtures(tracer, path, [arg.arg for arg in found.node.args.args], depth + 1)
             if value := tracer.follow(Closure(FunctionRef(found.path, found.node)), (), needs):
-                values[name] = tracer.each(value) if nodes_of(ast.Yield, found.node) else value
+                values[name] = tracer.each(value) if is_generator(found.node) else value
     return values

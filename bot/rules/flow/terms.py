@@ -48,6 +48,7 @@ class Op(IntEnum):
 
 
 COLLECTIONS, CHOICES = (Op.TUPLE, Op.MANY), (Op.EITHER, Op.ANY)
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 
 
 class FunctionRef(NamedTuple):
@@ -77,7 +78,7 @@ class TermSite(NamedTuple):
 
     @property
     def location(self) -> Location:
-        return Location(path=self.path, line=self.line)
+        return Location(self.path, self.line)
 
 
 # Never changed once made. A frozen dataclass is several times slower to build, and these are many.
@@ -131,6 +132,11 @@ class Term:
         return self.args[position] if position < len(self.args) else None
 
     @property
+    def names(self) -> tuple[str, ...]:
+        named = self.op in (Op.UNKNOWN, Op.ATTRIBUTE, Op.MODULE, Op.CALL)
+        return (*self.labels, self.name) if named else self.labels
+
+    @property
     def integer(self) -> int | None:
         return self.value if self.op is Op.CONSTANT and type(self.value) is int else None
 
@@ -167,6 +173,11 @@ def walk(term: Term, into: Callable[[Term], Iterable[Term]] = lambda term: term.
             if id(part) not in seen and len(queue) < MAX_WALK:
                 seen.add(id(part))
                 queue.append(part)
+
+
+def contains(whole: Term, part: Term) -> bool:
+    """Whether the value of `part`, wherever that is written, goes into `whole`."""
+    return any(each.key == part.key for each in walk(whole))
 
 
 def exclusive(one: TermSite, other: TermSite) -> bool:

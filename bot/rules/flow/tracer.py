@@ -53,9 +53,7 @@ class Tracer(TermBuilder):
         elif type(node) is ast.Call:
             term = self.call(node)
         else:
-            term = (
-                self._operation(node) or self._collection(node) or self._indexing(node) or self._effect(node)
-            )
+            term = self._operation(node) or self._collection(node) or self._other(node)
         self.line = before
         return term
 
@@ -73,20 +71,6 @@ class Tracer(TermBuilder):
         if isinstance(operator, ast.BitOr) and right.op is Op.DICT:
             return self.updated(left, right.keywords)
         return self.operator(_SYMBOLS.get(type(operator), type(operator).__name__), left, right)
-
-    def _indexing(self, node: ast.expr) -> Term | None:
-        match node:
-            case ast.Subscript():
-                return self.index(self.read(node.value), self.read(node.slice))
-            case ast.Slice():
-                return self.make(Op.SLICE, self.read(node.lower), self.read(node.upper), self.read(node.step))
-            case ast.JoinedStr(
-                values=[*head, ast.Constant(value=str(text)), ast.FormattedValue() as last]
-            ) if text.endswith(":") and " " not in text and len(head) < 2:
-                # `f"cuda:{rank}"` and `f"{kind}:{rank}"` name a device. Other text is of no use to a rule.
-                kind = self.read(head[0].value) if head and isinstance(head[0], ast.FormattedValue) else None
-                return self.make(Op.CALL, kind or self.constant(text), self.read(last.value), name="format")
-        return None
 
     def _operation(self, node: ast.expr) -> Term | None:
         match node:
@@ -116,6 +100,10 @@ class Tracer(TermBuilder):
             case ast.Tuple() | ast.List() | ast.Set():
                 items, exact = self.items(node.elts)
                 return self.make(Op.TUPLE if exact else Op.MANY, *items)
+            case ast.Subscript():
+                return self.index(self.read(node.value), self.read(node.slice))
+            case ast.Slice():
+                return self.make(Op.SLICE, self.read(node.lower), self.read(node.upper), self.read(node.step))
             case ast.Dict():
                 return self._dictionary(node)
             case ast.ListComp() | ast.SetComp() | ast.GeneratorExp():
@@ -158,8 +146,14 @@ class Tracer(TermBuilder):
         self.frame.variables, self.within = before, within
         return result
 
-    def _effect(self, node: ast.expr) -> Term:
+    def _other(self, node: ast.expr) -> Term:
         match node:
+            case ast.JoinedStr([*head, ast.Constant(str(text)), ast.FormattedValue(number)]):
+                # `f"cuda:{rank}"` and `f"{kind}:{rank}"` name a device. Other text is of no use to a rule.
+                if text.endswith(":") and " " not in text and len(head) < 2:
+                    fields = (self.read(each.value) for each in head if isinstance(each, ast.FormattedValue))
+                    kind = next(fields, None) or self.constant(text)
+                    return self.make(Op.CALL, kind, self.read(number), name="format")
             case ast.Lambda():
                 return self.closure(node)
             case ast.NamedExpr():
@@ -335,10 +329,8 @@ class Tracer(TermBuilder):
             return False
         pattern = cases[0].pattern
         wanted = self.read(pattern.value) if isinstance(pattern, ast.MatchValue) else self.unknown()
-        condition = self.operator("==", subject, wanted)
-        return self._fork(
-            condition, partial(self.block, cases[0].body), lambda: self._cases(subject, cases[1:])
-        )
+        matched, unmatched = partial(self.block, cases[0].body), partial(self._cases, subject, cases[1:])
+        return self._fork(self.operator("==", subject, wanted), matched, unmatched)
 
     # Names and attributes
 

@@ -1,13 +1,12 @@
 """Recognises the code that makes a CUDA device current, or may. docs/rules.md gives the reason for each."""
 
-import ast
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
 
 from bot.analysis.codebase import Unreadable
 from bot.analysis.modules import module_name
-from bot.analysis.syntax import nodes_of
+from bot.analysis.syntax import is_generator
 from bot.probe.names import words
 from bot.rules.flow import Program, Trace
 from bot.rules.flow.terms import FunctionRef, Op, Term, exclusive, walk
@@ -47,15 +46,10 @@ def binds(term: Term) -> bool:
     if term.is_call("putenv", "setdefault", "setenv"):
         return any(arg.text == _VISIBLE for arg in term.args) and term.args[-1].op is not Op.CONSTANT
     if enters_device(term):
-        # A context that is entered by a call, and not by `with`, stays open.
-        return term.value is not None or _yields(term)
+        # A context stays open if a call enters it, and not `with`; and while the caller of a generator runs.
+        return term.value is not None or any(is_generator(each.node) for each in term.site.stack[-1:])
     package = term.dotted.partition(".")[0]
     return package in _ALWAYS_BIND or any(name in term.dotted for name in _BINDERS.get(package, ()))
-
-
-def _yields(term: Term) -> bool:
-    """Whether it is in a generator, whose `with` block stays open while the caller runs."""
-    return any(nodes_of(ast.Yield, function.node) for function in term.site.stack[-1:])
 
 
 def enters_device(term: Term) -> bool:
@@ -129,6 +123,5 @@ def _calling_files(program: Program, function: FunctionRef) -> Iterator[tuple[st
     name = owner.node.name if owner and function.name == "__init__" else function.name
     yield function.path, name
     for path in program.mentioning(name, module_name(function.path))[:_MAX_FUNCTIONS]:
-        with suppress(Unreadable):
-            if path != function.path and function.path in program.imported_files(path):
-                yield path, name
+        if path != function.path and function.path in program.imported_files(path):
+            yield path, name

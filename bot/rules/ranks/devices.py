@@ -1,30 +1,27 @@
 """Finds where code names a CUDA device, and where it falls back on the current one."""
 
 from collections.abc import Iterator
-from enum import Enum, auto
+from enum import Enum
 
 from bot.rules.flow import Trace
 from bot.rules.flow.terms import FunctionRef, Op, Term, walk
 from bot.rules.ranks.collectives import is_collective, subgroup
 
 SETTERS = ("set_device", "set_device_index", "set_device_idx")
-_ON_CURRENT = frozenset(
-    f"torch.{name}"
-    for name in (
-        "cuda.synchronize", "cuda.current_stream", "cuda.Stream", "accelerator.synchronize",
-        "accelerator.current_stream",
-    )
-)  # fmt: skip
+_ON_CURRENT = {
+    "torch.cuda.synchronize", "torch.cuda.current_stream", "torch.cuda.Stream",
+    "torch.accelerator.synchronize", "torch.accelerator.current_stream",
+}  # fmt: skip
 _SHARDERS = ("fully_shard", "distribute_tensor", "distribute_module", "parallelize_module")
 
 
 class Use(Enum):
-    """How a call depends on the current device."""
+    """How a call depends on the current device, and the harm if that was never set."""
 
-    TENSOR = auto()
-    OBJECTS = auto()
-    BARRIER = auto()
-    STREAM = auto()
+    TENSOR = "puts every rank's data on GPU 0"
+    OBJECTS = "sends from GPU 0 on every rank, and NCCL fails or hangs"
+    BARRIER = "takes memory on GPU 0 for every rank, and hangs if NCCL guesses another device"
+    STREAM = "acts on GPU 0, not on the GPU that does this rank's work"
 
 
 def options(term: Term) -> Iterator[Term]:

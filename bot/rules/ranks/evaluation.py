@@ -17,7 +17,7 @@ class RankEvaluator(Evaluator):
     max_depth = 23
 
     def __init__(self, rank: int, guess: int | None = None) -> None:
-        super().__init__()
+        super().__init__(WORLD)
         self.rank, self.guess = rank, guess
 
     def given(self, term: Term) -> int | None:
@@ -26,7 +26,7 @@ class RankEvaluator(Evaluator):
         if is_first_rank(term):
             return self.rank == 0
         if is_opaque(term) and (is_count(term) or variable(term) == "WORLD_SIZE"):
-            return WORLD
+            return self.count
         return True if _says_set_up(term) else None
 
     def differs_from_none(self, term: Term) -> bool:

@@ -2,7 +2,6 @@
 
 from bot.probe.names import words
 from bot.rules.flow import Op, Term
-from bot.rules.vocabulary import names
 
 GLOBAL_VARIABLES = frozenset({"RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK"})
 _VARIABLES = GLOBAL_VARIABLES | {"LOCAL_RANK", "SLURM_LOCALID", "OMPI_COMM_WORLD_LOCAL_RANK"}
@@ -49,4 +48,4 @@ def is_first_rank(term: Term) -> bool:
 
 def _first_names(term: Term) -> tuple[str, ...]:
     """The names that a value had at its source. Later ones mislead: a helper may call any number `rank`."""
-    return (term.name, *names(term)[:1])
+    return (term.name, *term.names[:1])

@@ -1,7 +1,7 @@
 """Recognises loops that some ranks go through more often than others."""
 
 from bot.rules.counts import counts_in
-from bot.rules.flow import Op, Term, Trace, walk
+from bot.rules.flow import Op, Term, Trace, contains, walk
 from bot.rules.ranks.evaluation import WORLD, RankEvaluator
 
 # Stands for a length that is not known. No usual count divides it.
@@ -57,5 +57,5 @@ def _evens_out(term: Term, loop: Term) -> bool:
     if term.is_operator("%", "//") or (term.is_operator("/") and term.args[0].is_call("len")):
         return bool(counts_in(term.args[1]))
     if term.is_operator("*") and any(map(counts_in, term.args)):
-        return any(part.key == term.key for part in walk(loop))
+        return contains(loop, term)
     return term.is_call("Join", "join_uneven_inputs") or term.name in ("MIN", "MAX")
