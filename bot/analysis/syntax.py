@@ -3,6 +3,7 @@
 import ast
 from bisect import bisect_left
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from itertools import takewhile
 from typing import TypeVar
 
 Def = ast.FunctionDef | ast.AsyncFunctionDef
@@ -113,25 +114,23 @@ def all_statements(tree: ast.AST) -> list[ast.AST]:
     return found
 
 
-def statements_around(tree: ast.Module, line: int) -> Iterator[ast.stmt]:
-    """Yields the statements that hold the line, outermost first."""
-    queue: list[ast.AST] = [tree]
-    for node in queue:
+def statements_around(tree: ast.Module, line: int) -> list[ast.stmt]:
+    """Lists the statements that hold the line, outermost first."""
+    found: list[ast.AST] = [tree]
+    for node in found:
         for block in (getattr(node, name, ()) for name in _BLOCKS):
             if block and not isinstance(block[0], ast.stmt):
-                queue += block
-                continue
-            for at in range(bisect_left(block, line, key=lambda child: span(child)[-1]), len(block)):
-                if line not in span(block[at]):
-                    break
-                yield block[at]
-                queue.append(block[at])
+                found += block
+            else:
+                rest = block[bisect_left(block, line, key=lambda child: span(child)[-1]) :]
+                found += [*takewhile(lambda child: line in span(child), rest)]
+    return [node for node in found if isinstance(node, ast.stmt)]
 
 
 def def_around(tree: ast.Module, line: int) -> Def | None:
-    return next((node for node in [*statements_around(tree, line)][::-1] if isinstance(node, Def)), None)
+    return next((node for node in statements_around(tree, line)[::-1] if isinstance(node, Def)), None)
 
 
 def span_around(tree: ast.Module, line: int) -> range:
-    node = def_around(tree, line) or next(statements_around(tree, line), None)
+    node = def_around(tree, line) or next(iter(statements_around(tree, line)), None)
     return span(node) if node else range(line, line + 1)

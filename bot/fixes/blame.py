@@ -7,8 +7,7 @@ import ast
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from bot.analysis.syntax import Def, def_around, integer, last_name, nodes_of, statements_around
-from bot.fixes.code import parameters
+from bot.analysis.syntax import def_around, integer, last_name, nodes_of, span, statements_around
 from bot.fixes.context import EditContext
 from bot.fixes.counting import mentions_count
 from bot.fixes.edits import drop_override
@@ -57,7 +56,7 @@ def _before_failure(context: EditContext) -> Iterator[tuple[SourceFile, ast.expr
     for place in (each for each in reversed(context.trail) if not context.in_test(each.path)):
         source = context.source(place.path)
         if function := def_around(source.tree, place.line):
-            end = [*statements_around(source.tree, place.line)][-1].end_lineno or 0
+            end = span(statements_around(source.tree, place.line)[-1])[-1]
             nodes = (each for each in nodes_of(ast.expr, function) if each.lineno <= end)
             yield from ((source, node) for node in sorted(nodes, key=lambda node: -node.lineno))
 
@@ -73,7 +72,7 @@ def _asks_for_devices(context: EditContext) -> bool:
 def _is_refused(context: EditContext) -> bool:
     """Whether the library's own check failed, which tells its callers what it needs."""
     for place in context.trail[-1:]:
-        match [*statements_around(context.source(place.path).tree, place.line)]:
+        match statements_around(context.source(place.path).tree, place.line):
             case [*_, ast.Raise() | ast.Assert()]:
                 return True
             case [*_, ast.Expr(value=call)]:
@@ -103,9 +102,8 @@ def _failing_default(name: str, context: EditContext) -> int | None:
         is_product = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult)
         if is_product and name in map(last_name, ast.walk(node)) and mentions_count(node):
             return None
-    units = (each for each in context.code.parts if isinstance(each.node, Def | ast.ClassDef))
-    defaults = (dict(parameters(each)).get(name) for each in units if not context.in_test(each.source.path))
-    sizes = (integer(each) for each in defaults if each)
+    units = (each for each in context.code.parts if not context.in_test(each.source.path))
+    sizes = (integer(default) for unit in units if (default := unit.parameters.get(name)))
     return next((size for size in sizes if size and all(size % count for count in context.failing)), None)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 from typing import TypeVar
 
-from bot.analysis.syntax import Def, defaults_of, last_name, nodes_of, span, statements_around
+from bot.analysis.syntax import Def, decorators, last_name, nodes_of, span, statements_around
 from bot.fixes.project import CodeUnit, ProjectFiles
 from bot.fixes.source import SourceFile
 from bot.model import Location
@@ -30,7 +30,7 @@ class ReachedCode:
 
     def _around(self, place: Location) -> Iterator[CodeUnit]:
         source = self.project.source(place.path)
-        around = list(statements_around(source.tree, place.line))
+        around = statements_around(source.tree, place.line)
         for node in [each for each in around if not isinstance(each, ast.ClassDef)][:1] or around[-1:]:
             yield CodeUnit(source, node)
             yield from self.project.resolve(source, ("pytestmark",))
@@ -75,25 +75,18 @@ class ReachedCode:
         return any(word in source.text for source in self.sources for word in words)
 
 
-@lru_cache(maxsize=4096)
-def _always_run(owner: ast.ClassDef) -> list[ast.stmt]:
-    return [each for each in owner.body if not isinstance(each, Def) or _runs_unseen(each)]
-
-
-def _runs_unseen(method: Def) -> bool:
-    """Whether it may have run unrecorded, as properties, special methods and class set-up do."""
-    is_property = any(last_name(each).endswith("property") for each in method.decorator_list)
-    return is_property or method.name.lower().startswith(("__", "setup"))
-
-
 def own_lines(unit: CodeUnit) -> range:
     lines = span(unit.node)
     return range(lines.start, unit.node.lineno + 1) if isinstance(unit.node, ast.ClassDef) else lines
 
 
-def parameters(unit: CodeUnit) -> list[tuple[str, ast.expr | None]]:
-    if isinstance(unit.node, ast.ClassDef):
-        fields = (each for each in unit.node.body if isinstance(each, ast.AnnAssign))
-        return [(last_name(field.target), field.value) for field in fields]
-    assert isinstance(unit.node, Def)
-    return [each for each in defaults_of(unit.node.args).items() if each[0] not in ("self", "cls")]
+@lru_cache(maxsize=4096)
+def _always_run(owner: ast.ClassDef) -> list[ast.stmt]:
+    """The members that may have run unrecorded: the class's body, properties, special methods and set-up."""
+    return [
+        each
+        for each in owner.body
+        if not isinstance(each, Def)
+        or each.name.lower().startswith(("__", "setup"))
+        or any(name.endswith("property") for name in decorators(each))
+    ]

@@ -63,9 +63,8 @@ def count_at(
 def module_at(source: SourceFile, node: ast.expr | ast.stmt, module: str) -> Spelling:
     """Returns the name that a module has at this node, with the import to add if there is none."""
     function = source.function_of(node)
-    local = [
-        each for each in scope_statements(function.body if function else ()) if each.lineno < node.lineno
-    ]
+    body = function.body if function else ()
+    local = [each for each in scope_statements(body) if each.lineno < node.lineno]
     earlier = [each for each in source.preamble if function or each.lineno < node.lineno]
     imports = [each for each in (*local, *scope_statements(earlier)) if isinstance(each, ast.Import)]
     for alias in (alias for each in imports for alias in each.names):

@@ -37,6 +37,11 @@ class DivisionNode:
     def scope(self) -> ast.stmt:
         return self.source.function_of(self.node) or self.statement
 
+    def written(self, operator: ast.operator, negated: bool = False) -> str:
+        """Writes its operands with another operator, in brackets where they need them."""
+        length = ast.UnaryOp(ast.USub(), self.length) if negated else self.length
+        return ast.unparse(ast.BinOp(length, operator, self.divisor))
+
     @property
     def is_of_one_rank(self) -> bool:
         """Whether the function works out one rank's share, rather than all."""
@@ -60,7 +65,7 @@ def divisions(context: EditContext) -> list[DivisionNode]:
 
 def divisions_at(source: SourceFile, line: int) -> list[DivisionNode]:
     found: list[DivisionNode] = []
-    for statement in list(statements_around(source.tree, line))[-1:]:
+    for statement in statements_around(source.tree, line)[-1:]:
         # An outer division comes first, and hides those inside it.
         for node in ast.walk(statement):
             if isinstance(node, ast.expr | ast.AugAssign) and node.lineno == line:

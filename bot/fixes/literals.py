@@ -5,12 +5,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from bot.analysis.syntax import def_around, defaults_of, integer, last_name
-from bot.fixes.code import parameters
+from bot.analysis.syntax import constant_text, def_around, defaults_of, integer, last_name
 from bot.fixes.context import EditContext
 from bot.fixes.counting import mentions_count
 from bot.fixes.parametrized import column_of
-from bot.fixes.protected import is_expectation, is_layout, is_protected, is_tolerance
+from bot.fixes.protected import is_expectation, is_protected, is_protected_name
 from bot.fixes.source import SourceFile
 from bot.model import Kind, Location
 from bot.probe.names import is_test_code, words
@@ -44,12 +43,8 @@ class SizeLiteral:
     cost: float
     is_expected: bool
 
-    @property
-    def location(self) -> Location:
-        return self.source.location(self.node)
 
-
-def is_about_a_size(context: EditContext, value: int) -> bool:
+def _is_about_a_size(context: EditContext, value: int) -> bool:
     """Whether the failure may be about this size: it did not divide, or the project's own error quotes it."""
     if context.kind is Kind.FAILS_AT_SCALE and context.error not in _NOT_OF_SIZES:
         is_quoted = bool(re.search(rf"(?<![\d.]){value}(?!\.?\d)", context.message))
@@ -59,9 +54,8 @@ def is_about_a_size(context: EditContext, value: int) -> bool:
 
 def cost_of(context: EditContext, value: int, name: str, place: Location, in_shape: bool = False) -> float:
     """Scores how unlikely the number is to be the size. Infinite if it cannot be."""
-    if not 0 < value <= MAX_SIZE or not is_about_a_size(context, value):
-        return float("inf")
-    if is_tolerance(name) or is_layout(name) or _NOT_SIZES & set(words(name)[-1:]):
+    is_no_size = is_protected_name(name) or _NOT_SIZES & set(words(name)[-1:])
+    if is_no_size or not 0 < value <= MAX_SIZE or not _is_about_a_size(context, value):
         return float("inf")
     size = context.size
     if size is None:
@@ -114,8 +108,8 @@ def _size(source: SourceFile, node: ast.expr, context: EditContext) -> int | Non
         case ast.List(elts=items, ctx=ast.Load()) if len(items) == context.size:
             # Data that is written out has a size too.
             return None if isinstance(parent, ast.List) else len(items)
-        case ast.BinOp(left, ast.Pow(), right) if integer(left) and 0 < (integer(right) or 0) <= 16:
-            return int((integer(left) or 0) ** (integer(right) or 0))
+        case ast.BinOp(ast.Constant(int(base)), ast.Pow(), ast.Constant(int(power))) if 0 < power <= 16:
+            return int(base**power)
         case ast.Constant(value=int(stop) | float(stop)) if (start := range_start(source, node)) is not None:
             return int(stop - start) if (stop - start) % 1 == 0 else None
     return integer(node)
@@ -171,11 +165,10 @@ def _argument(
         return None
     position = call.args.index(node)
     for unit in context.code.called(call):
-        if names := parameters(unit)[position:]:
-            return names[0][0], axis
+        if names := [*unit.parameters][position:]:
+            return names[0], axis
     if last_name(call) in ("get", "pop", "setdefault", "getattr", "getenv") and position:
-        key = call.args[position - 1]
-        return (str(key.value) if isinstance(key, ast.Constant) else ""), axis
+        return constant_text(call.args[position - 1]), axis
     return "", position if axis is None and _SHAPERS.fullmatch(last_name(call)) else axis
 
 
@@ -191,8 +184,7 @@ def name_given(source: SourceFile, parent: ast.AST, node: ast.expr) -> str | Non
         case ast.Assign(targets=[target, *_]) | ast.AnnAssign(target=target):
             return last_name(target)
         case ast.Dict(keys=keys, values=values) if node in values:
-            written = keys[values.index(node)]
-            return str(written.value) if isinstance(written, ast.Constant) else ""
+            return constant_text(keys[values.index(node)])
         case ast.arguments():
             return next(name for name, default in defaults_of(parent).items() if default is node)
         case ast.For(target=target) | ast.comprehension(target=target):

@@ -3,7 +3,7 @@
 import ast
 from dataclasses import dataclass
 
-from bot.analysis.syntax import Def, integer, last_name
+from bot.analysis.syntax import Def, constant_text, integer, last_name
 from bot.fixes.source import SourceFile
 
 
@@ -33,10 +33,8 @@ def column_of(source: SourceFile, node: ast.expr) -> Column | None:
 def _columns(call: ast.Call, function: Def | ast.ClassDef) -> list[tuple[str, list[ast.expr]]]:
     own = [each.arg for each in function.args.args if each.arg != "self"] if isinstance(function, Def) else []
     match last_name(call), call.args:
-        case "parametrize", [ast.Constant(value=str(text)), cases, *_]:
-            names, rows = [name.strip() for name in text.split(",") if name.strip()], _items(cases)
-        case "parametrize", [ast.Tuple(elts=texts) | ast.List(elts=texts), cases, *_]:
-            names, rows = [str(getattr(text, "value", "")) for text in texts], _items(cases)
+        case "parametrize", [texts, cases, *_]:
+            names, rows = " ".join(map(constant_text, _items(texts))).replace(",", " ").split(), _items(cases)
         case (("parameters" | "named_parameters" | "expand") as kind, [*rows]):
             rows = rows[0].elts if len(rows) == 1 and isinstance(rows[0], ast.List) else rows
             names = ["", *own] if kind == "named_parameters" else own

@@ -8,7 +8,7 @@ from functools import cache
 from bot.analysis.codebase import Codebase
 from bot.analysis.patch import unified
 from bot.analysis.resolver import ClassRef, Resolver
-from bot.analysis.syntax import Def, dotted_name
+from bot.analysis.syntax import Def, defaults_of, dotted_name, last_name
 from bot.fixes.source import SourceFile, Splice
 
 
@@ -18,6 +18,14 @@ class CodeUnit:
 
     source: SourceFile
     node: ast.stmt
+
+    @property
+    def parameters(self) -> dict[str, ast.expr | None]:
+        """Maps the parameters of a function, or the fields of a class, to their defaults."""
+        if isinstance(self.node, Def):
+            return {k: v for k, v in defaults_of(self.node.args).items() if k not in ("self", "cls")}
+        members = self.node.body if isinstance(self.node, ast.ClassDef) else ()
+        return {last_name(each.target): each.value for each in members if isinstance(each, ast.AnnAssign)}
 
 
 class ProjectFiles:
@@ -48,8 +56,6 @@ class ProjectFiles:
             members = self._resolver.names_in(ClassRef(source.path, owner))
             own = (name[1] for name in names if name[1:] and name[0] in ("self", "cls"))
             bound = (each[1] for name in own for each in members.get(name, ()))
-            used += [
-                CodeUnit(source, owner),
-                *(CodeUnit(source, each) for each in bound if isinstance(each, Def)),
-            ]
+            methods = (each for each in bound if isinstance(each, Def))
+            used += [CodeUnit(source, each) for each in (owner, *methods)]
         return used

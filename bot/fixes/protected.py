@@ -2,6 +2,7 @@
 
 import ast
 import re
+from itertools import pairwise
 
 from bot.analysis.syntax import last_name, nodes_of
 from bot.fixes.context import EditContext
@@ -23,8 +24,8 @@ _LAYOUTS = {"mesh", "parallel", "parallelism", "nprocs", "nproc"}
 
 def is_protected(source: SourceFile, node: ast.expr, context: EditContext) -> bool:
     """Whether the node must stay as it is. In an assertion, only inputs of the failing call may change."""
-    is_input, child = False, node
-    for parent in source.ancestors(node):
+    is_input = False
+    for child, parent in pairwise([node, *source.ancestors(node)]):
         name = last_name(parent) if isinstance(parent, ast.Call) else ""
         if _CONTROLS_THE_TEST.match(name) or isinstance(parent, ast.Raise | ast.JoinedStr):
             return True
@@ -39,7 +40,6 @@ def is_protected(source: SourceFile, node: ast.expr, context: EditContext) -> bo
             is_input |= _calls_project_code(source, parent, context)
         if isinstance(parent, ast.stmt):
             break
-        child = parent  # type: ignore[assignment]
     return False
 
 
@@ -57,8 +57,9 @@ def _calls_project_code(source: SourceFile, call: ast.Call, context: EditContext
     return last_name(call) in names or any(context.code.project.resolve(source, (last_name(call),)))
 
 
-def is_tolerance(name: str) -> bool:
-    return bool(_TOLERANCES & set(words(name)))
+def is_protected_name(name: str) -> bool:
+    """Whether it names a tolerance or a number of devices."""
+    return bool(_TOLERANCES & set(words(name))) or is_layout(name)
 
 
 def is_expectation(name: str) -> bool:

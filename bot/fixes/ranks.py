@@ -8,9 +8,6 @@ from bot.fixes.source import SourceFile
 from bot.rules.frameworks import COLLECTIVES
 from bot.rules.vocabulary import is_rank_name
 
-# Each edit costs a run, and most failures have none of these causes.
-MAX_EDITS = 4
-
 
 def library_functions(context: EditContext) -> list[tuple[SourceFile, Def]]:
     """The functions to edit, those in the traceback first. An edit to a test could change what it expects."""

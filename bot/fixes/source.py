@@ -7,9 +7,9 @@ import re
 import tokenize
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 from bot.analysis.codebase import Codebase, Unreadable
 from bot.analysis.syntax import Def, span
@@ -48,10 +48,7 @@ class SourceFile:
 
     @cached_property
     def tree(self) -> ast.Module:
-        with suppress(Unreadable):
-            if self.content:
-                return self._head.tree(self.path)
-        return ast.Module([], [])
+        return self._head.tree_or_empty(self.path) if self.content else ast.Module([], [])
 
     @cached_property
     def mentions_ranksweep(self) -> bool:
@@ -76,11 +73,8 @@ class SourceFile:
 
     def function_of(self, node: ast.AST) -> Def | None:
         """The function whose body holds the node. Decorators and defaults belong to the outer code."""
-        for parent in self.ancestors(node):
-            if isinstance(parent, Def) and node in parent.body:
-                return parent
-            node = parent
-        return None
+        steps = pairwise([node, *self.ancestors(node)])
+        return next((outer for inner, outer in steps if isinstance(outer, Def) and inner in outer.body), None)
 
     def location(self, node: Placed) -> Location:
         return Location(path=self.path, line=node.lineno)
@@ -128,7 +122,7 @@ class SourceFile:
         return Splice(self.path, at, at, self._block(statement, lines), statement.lineno)
 
     def after(self, statement: ast.stmt, *lines: str) -> Splice:
-        at, text = self.line_start((statement.end_lineno or 0) + 1), self._block(statement, lines)
+        at, text = self.line_start(span(statement).stop), self._block(statement, lines)
         if not self.text[:at].endswith(("\n", "\r")):
             ending = self._ending(statement)
             text = ending + text.removesuffix(ending)

@@ -20,7 +20,7 @@ def annotations(report: Report) -> str:
 
 
 def inert(text: str) -> str:
-    """For the log: no line of it is taken as a command."""
+    """Wraps text for the log, so that the runner takes no line of it as a command."""
     token = secrets.token_hex(16)
     return f"::stop-commands::{token}\n{text}\n::{token}::"
 

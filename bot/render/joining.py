@@ -1,19 +1,20 @@
 """Two reports on one commit, one from CPU and one from GPUs, as one list of findings."""
 
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Enum
 
 from bot.model import Basis, Finding, Kind, Level, Location, Report, Status, Unchecked, Verdict
 
 
 class Standing(Enum):
-    CPU_ONLY = auto()
-    GPU_ONLY = auto()
-    BOTH = auto()
-    # What the GPU run made of a suspicion.
-    CONFIRMED = auto()
-    CLEARED = auto()
-    UNSETTLED = auto()
+    """Where a finding was seen, or what the GPU run made of a suspicion, as the comment words it."""
+
+    CPU_ONLY = "Seen on CPU."
+    GPU_ONLY = "Seen on {gpus}."
+    BOTH = "Seen on CPU and on {gpus}."
+    CONFIRMED = "Suspected on CPU, and **confirmed** on {gpus}."
+    CLEARED = "Suspected on CPU, and **cleared** by tests that ran the code on {gpus}:"
+    UNSETTLED = "The run on {gpus} neither confirmed nor cleared it."
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,8 @@ def join(cpu: Report | None, gpu: Report) -> list[Joined]:
 
 def left_by_cpu(cpu: Report, gpu: Report) -> tuple[Unchecked, ...]:
     """What CPU could not check, less what needed a GPU and got one."""
-    ran = [test.id for test in gpu.tests if any(map(_is_result, test.outcomes.values()))]
+    outcomes = ((test.id, status) for test in gpu.tests for status in test.outcomes.values())
+    ran = [test for test, status in outcomes if status is Status.PASSED or status.is_failure]
     settled = {*ran, *(test.partition("::")[0] for test in ran)}
     return tuple(item for item in cpu.unchecked if not (item.needs_gpu and item.what in settled))
 
@@ -67,16 +69,12 @@ def _ran_on_several(report: Report) -> bool:
     return any(count > 1 and status is Status.PASSED for count, status in outcomes)
 
 
-def _is_result(status: Status) -> bool:
-    return status is Status.PASSED or status.is_failure
-
-
 def _is_reproduced(finding: Finding) -> bool:
     return finding.evidence is Basis.REPRODUCED
 
 
 def _same_cause(a: Finding, b: Finding) -> bool:
-    """Edits are tried on CPU alone, so only that report may have moved a test's failure to its cause."""
+    """Whether they are one finding. Edits, tried on CPU alone, may have moved a failure to its cause."""
     if a.kind is not b.kind or a.location == b.location:
         return a.kind is b.kind
     moved = any(each.fix or each.kind is Kind.INDIVISIBLE for each in (a, b))

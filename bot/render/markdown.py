@@ -9,17 +9,8 @@ import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from bot.model import Finding, Fix, Level, Platform, Report, Status, Verdict, counted
-from bot.render.words import (
-    capped,
-    details,
-    diff_lines,
-    headline,
-    one_line,
-    printable,
-    standing,
-    title,
-    unchecked_by_reason,
-)
+from bot.render import words
+from bot.render.words import capped, one_line
 
 # GitHub takes 65,535 characters, and may count bytes.
 MAX_BYTES = 60_000
@@ -47,7 +38,7 @@ def code(text: str) -> str:
 
 
 def block(text: str, language: str = "text") -> str:
-    text = _cut(printable(text), MAX_BLOCK_CHARS)
+    text = _cut(words.printable(text), MAX_BLOCK_CHARS)
     fence = _ticks(text, 3)
     return f"{fence}{language}\n{text}\n{fence}"
 
@@ -61,13 +52,13 @@ def _cut(text: str, most: int) -> str:
 
 
 def markdown(report: Report) -> str:
-    opening = [f"**{headline(report)}**", *_table(report)]
+    opening = [f"**{words.headline(report)}**", *_table(report)]
     sections = [finding_section(finding) for finding in report.findings]
     return document(opening, sections, [*unchecked_section(report), *footer(report)])
 
 
 def document(opening: Sequence[str], findings: Sequence[str], closing: Sequence[str]) -> str:
-    """Whole findings are left out where it is too long, so that no fence is cut open."""
+    """Joins the parts. Where they are too long, whole findings are left out, so that no fence is cut open."""
     room = MAX_BYTES - _size([*opening, *closing]) - 200
     shown: list[str] = []
     for section in findings:
@@ -93,15 +84,10 @@ def _within(lines: list[str], most: int) -> list[str]:
 
 
 def _table(report: Report) -> Iterator[str]:
-    differing = {
-        test for finding in report.findings if finding.level is not Level.NOTE for test in finding.tests
-    }
-    rows = {
-        test.id: list(map(test.outcomes.get, report.counts)) for test in report.tests if test.id in differing
-    }
-    yield from table(
-        list(map(str, report.counts)), {id: row for id, row in rows.items() if len(set(row)) > 1}
-    )
+    """The tests behind findings whose outcomes differ by count."""
+    named = {test for each in report.findings if each.level is not Level.NOTE for test in each.tests}
+    rows = {test.id: [*map(test.outcomes.get, report.counts)] for test in report.tests if test.id in named}
+    return table([*map(str, report.counts)], {test: row for test, row in rows.items() if len({*row}) > 1})
 
 
 def table(columns: Sequence[str], tests: Mapping[str, Sequence[Status | None]]) -> Iterator[str]:
@@ -124,16 +110,14 @@ def finding_section(finding: Finding, remark: str = "") -> str:
 
 
 def _finding(finding: Finding, remark: str) -> Iterator[str]:
-    heading = title(finding)
+    heading = words.title(finding)
     heading = heading if re.fullmatch(r"[a-z0-9 ,]{1,200}", heading) else code(heading)
     yield f"#### {finding.level.capitalize()}, {finding.kind} ({finding.evidence}): {heading}"
     yield f"{code(str(finding.location))} {remark}".rstrip()
-    told = map(_wrapped, details(finding))
+    told = map(_wrapped, words.details(finding))
     yield block("\n".join([*([finding.source.strip(), ""] if finding.source else []), *told]))
     if finding.copies:
-        yield "Identical copies:\n" + "\n".join(
-            f"- {code(copy)}" for copy in capped(list(map(str, finding.copies)))
-        )
+        yield "Identical copies:\n" + "\n".join(f"- {code(copy)}" for copy in capped(finding.copies))
     if finding.fix:
         yield from _fix(finding.fix)
     if finding.command:
@@ -148,9 +132,9 @@ def _wrapped(line: str) -> str:
 
 def _fix(fix: Fix) -> Iterator[str]:
     # `git apply` passes over what comes before a diff, so the block can be copied whole.
-    told = [_wrapped(text[0].upper() + text[1:]) for text in (fix.summary, fix.caution) if text]
-    opening = f"Fix, **{standing(fix)}**"
-    if len(text := "\n".join([*told, *([""] if told else []), *diff_lines(fix)])) <= MAX_BLOCK_CHARS:
+    told = [_wrapped(words.capitalized(text)) for text in (fix.summary, fix.caution) if text]
+    opening = f"Fix, **{words.standing(fix)}**"
+    if len(text := "\n".join([*told, *([""] if told else []), *words.diff_lines(fix)])) <= MAX_BLOCK_CHARS:
         yield f"{opening}:\n{block(text, 'diff')}"
     else:
         # A diff that is cut short would not apply.
@@ -159,7 +143,7 @@ def _fix(fix: Fix) -> Iterator[str]:
 
 
 def unchecked_section(report: Report, where: str = "") -> Iterator[str]:
-    reasons = unchecked_by_reason(report)
+    reasons = words.unchecked_by_reason(report)
     if not reasons:
         return
     items = [

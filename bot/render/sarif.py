@@ -14,22 +14,14 @@ from bot.render.words import explanation, fix_notes
 def sarif(report: Report) -> str:
     kinds = sorted({finding.kind for finding in report.findings})
     driver = {"name": "ranksweep", "version": version("ranksweep"), "rules": [{"id": kind} for kind in kinds]}
-    notifications = [
-        {
-            "level": "warning" if item.gap else "note",
-            "message": _message(f"Not checked: {item.what}: {item.why}"),
-        }
-        for item in report.unchecked
-    ]
+    notes = ((item.gap, _message(f"Not checked: {item.what}: {item.why}")) for item in report.unchecked)
+    notifications = [{"level": "warning" if gap else "note", "message": message} for gap, message in notes]
     invocation = {
         "executionSuccessful": report.verdict is not Verdict.COULD_NOT_CHECK,
         "toolExecutionNotifications": notifications,
     }
-    run = {
-        "tool": {"driver": driver},
-        "invocations": [invocation],
-        "results": list(map(_result, report.findings)),
-    }
+    results = list(map(_result, report.findings))
+    run = {"tool": {"driver": driver}, "invocations": [invocation], "results": results}
     schema = "https://json.schemastore.org/sarif-2.1.0.json"
     return json.dumps({"$schema": schema, "version": "2.1.0", "runs": [run]}, indent=2)
 
@@ -64,18 +56,12 @@ def _fix(fix: Fix) -> dict[str, object] | None:
 
 def _replacement(change: LineChange) -> dict[str, object]:
     """Replaces whole lines with their endings. In SARIF, a byte order mark is not part of line 1."""
-    region = {
-        "startLine": change.start,
-        "startColumn": 1,
-        "endLine": change.start + len(change.old),
-        "endColumn": 1,
-    }
+    start, stop = change.start, change.start + len(change.old)
+    region = {"startLine": start, "startColumn": 1, "endLine": stop, "endColumn": 1}
     if change.old and not change.old[-1].endswith(b"\n"):
-        region = {"startLine": change.start, "endLine": change.start + len(change.old) - 1}
-    return {
-        "deletedRegion": region,
-        "insertedContent": {"text": b"".join(change.new).decode("utf-8-sig", "replace")},
-    }
+        region = {"startLine": start, "endLine": stop - 1}
+    text = b"".join(change.new).decode("utf-8-sig", "replace")
+    return {"deletedRegion": region, "insertedContent": {"text": text}}
 
 
 def _message(text: str) -> dict[str, str]:

@@ -8,13 +8,6 @@ from bot.render.markdown import code, document, finding_section, footer, table, 
 from bot.render.words import capped, headline
 
 _WORST_FIRST = (Verdict.FAILED, Verdict.COULD_NOT_CHECK, Verdict.PARTLY_CHECKED, Verdict.PASSED)
-_REMARKS = {
-    Standing.CPU_ONLY: "Seen on CPU.",
-    Standing.GPU_ONLY: "Seen on {gpus}.",
-    Standing.BOTH: "Seen on CPU and on {gpus}.",
-    Standing.CONFIRMED: "Suspected on CPU, and **confirmed** on {gpus}.",
-    Standing.UNSETTLED: "The run on {gpus} neither confirmed nor cleared it.",
-}
 
 
 def side_by_side(cpu: Report | None, gpu: Report) -> str:
@@ -26,7 +19,7 @@ def side_by_side(cpu: Report | None, gpu: Report) -> str:
     opening += [] if cpu else ["CPU: no result for this commit yet."]
     opening += [*_cleared(joined, gpus), *_table(lanes, joined)]
     sections = [
-        finding_section(each.finding, _REMARKS[each.standing].format(gpus=gpus))
+        finding_section(each.finding, each.standing.value.format(gpus=gpus))
         for each in joined
         if each.standing is not Standing.CLEARED
     ]
@@ -39,8 +32,7 @@ def _cleared(joined: Sequence[Joined], gpus: str) -> Iterator[str]:
     cleared = [each.finding for each in joined if each.standing is Standing.CLEARED]
     if cleared:
         items = capped([f"{finding.kind} at {code(str(finding.location))}" for finding in cleared], 5)
-        lines = "".join(f"\n- {item}" for item in items)
-        yield f"Suspected on CPU, and **cleared** by tests that ran the code on {gpus}:{lines}"
+        yield "\n- ".join([Standing.CLEARED.value.format(gpus=gpus), *items])
 
 
 def _table(lanes: dict[str, Report], joined: Sequence[Joined]) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 
 from bot.model import Finding, Fix, Level, Platform, Report, Status, Verdict, counted, on_devices
 
@@ -39,8 +40,7 @@ def _verdict(report: Report) -> str:
     if report.verdict is Verdict.COULD_NOT_CHECK:
         return "Could not check" + (f"; {found}" if found else "")
     opening = "Partly checked: " if report.verdict is Verdict.PARTLY_CHECKED else ""
-    sentence = f"{opening}{found or 'no findings'} {_extent(report)}{rest}"
-    return sentence[0].upper() + sentence[1:]
+    return capitalized(f"{opening}{found or 'no findings'} {_extent(report)}{rest}")
 
 
 def _extent(report: Report) -> str:
@@ -61,7 +61,7 @@ def details(finding: Finding) -> list[str]:
 
 
 def standing(fix: Fix) -> str:
-    """With no text of the pull request's in it."""
+    """Says whether the fix is verified, with no text of the pull request's in it."""
     if not fix.verified:
         return "unverified"
     return f"verified on {on_devices(fix.counts)}" if fix.counts else "verified"
@@ -70,33 +70,37 @@ def standing(fix: Fix) -> str:
 def fix_notes(fix: Fix | None) -> list[str]:
     if fix is None:
         return []
-    return [
-        f"fix: {fix.summary or 'see the diff'} ({standing(fix)})",
-        *([f"mind: {fix.caution}"] if fix.caution else []),
-    ]
+    note = f"fix: {fix.summary or 'see the diff'} ({standing(fix)})"
+    return [note, f"mind: {fix.caution}"] if fix.caution else [note]
 
 
 def diff_lines(fix: Fix) -> list[str]:
-    """For reading. The report's JSON has the exact bytes."""
+    """The diff's lines, for reading. The report's JSON has the exact bytes."""
     return [line.removesuffix("\r") for line in fix.diff.removesuffix("\n").split("\n")]
 
 
-def capped(items: list[str], most: int = MAX_LISTED) -> list[str]:
-    return items if len(items) <= most else [*items[:most], f"and {len(items) - most} more"]
+def capped(items: Sequence[object], most: int = MAX_LISTED) -> list[str]:
+    shown = [*map(str, items[:most])]
+    return shown if len(items) <= most else [*shown, f"and {len(items) - most} more"]
+
+
+def capitalized(text: str) -> str:
+    """Unlike `str.capitalize`, it leaves the rest as it is."""
+    return text[:1].upper() + text[1:]
 
 
 def explanation(finding: Finding) -> str:
     """Plain text that stands alone, for an annotation."""
-    lines = [title(finding)[:1].upper() + title(finding)[1:] + ".", *details(finding)]
-    lines += [one_line(note[0].upper() + note[1:]) for note in fix_notes(finding.fix)]
-    lines += [f"Test: {one_line(test)}" for test in capped(list(finding.tests))]
-    lines += [f"Identical copy: {one_line(copy)}" for copy in capped(list(map(str, finding.copies)))]
+    lines = [capitalized(title(finding)) + ".", *details(finding)]
+    lines += [one_line(capitalized(note)) for note in fix_notes(finding.fix)]
+    lines += [f"Test: {one_line(test)}" for test in capped(finding.tests)]
+    lines += [f"Identical copy: {one_line(copy)}" for copy in capped(finding.copies)]
     lines += [f"See it: {finding.command}"] if finding.command else []
     return printable("\n".join(lines))
 
 
 def unchecked_by_reason(report: Report) -> dict[str, list[str]]:
-    """Gaps come first."""
+    """Groups what was not checked by the reason, gaps first."""
     reasons = defaultdict(list)
     for item in sorted(report.unchecked, key=lambda item: not item.gap):
         reasons[item.why].append(item.what)

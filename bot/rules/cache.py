@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence, Set
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 from bot.analysis.cache import digest
@@ -53,7 +53,6 @@ class FileCache:
         self._is_on = codebase.memo.is_on and path in codebase.paths
         stored = codebase.memo.get(self._key, _Stored) if self._is_on else None
         self._stored = stored or _Stored(False, {}, [], {})
-        self._digest_of = partial(codebase.shared, digest_of)
 
     @property
     def is_clean(self) -> bool:
@@ -90,7 +89,7 @@ class FileCache:
 
     def _row(self, lookup: Lookup) -> tuple[str, str, int | None, str]:
         level = lookup.level if isinstance(lookup, ModuleRef) else None
-        return lookup[0], lookup[1], level, self._digest_of(lookup)
+        return lookup[0], lookup[1], level, self._codebase.shared(digest_of, lookup)
 
     def _own_lookups(self, function: FunctionRef | None) -> set[Lookup]:
         if function is None:
@@ -106,7 +105,9 @@ class FileCache:
         valid = {}
         for at, (path, name, level, old) in enumerate(self._stored.digests):
             lookup: Lookup = (path, name) if level is None else ModuleRef(path, name, level)
-            if (level is None and self._is_unchanged(path)) or self._digest_of(lookup) == old:
+            if (level is None and self._is_unchanged(path)) or self._codebase.shared(
+                digest_of, lookup
+            ) == old:
                 valid[at] = lookup
         return valid
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import islice
 from typing import Protocol
 
 from bot.fixes.context import EditContext
@@ -30,9 +31,10 @@ class EditKind(Protocol):
 
 # These change a size, and leave the code that splits it alone.
 OF_SIZES: list[EditKind] = [drop_override, scale_size, setting, config_file]
-KINDS: list[EditKind] = [
-    mesh_shape, guard, round_up, pad, bind_device, local_rank, world_size, neighbour, average, hoist,
-]  # fmt: skip
+# These change how ranks communicate. Each edit costs a run, and most failures have none of their causes.
+OF_RANKS: list[EditKind] = [world_size, neighbour, average, hoist]
+_MAX_OF_RANKS = 4
+KINDS: list[EditKind] = [mesh_shape, guard, round_up, pad, bind_device, local_rank, *OF_RANKS]
 
 
 def candidates(context: EditContext) -> list[Edit]:
@@ -40,7 +42,7 @@ def candidates(context: EditContext) -> list[Edit]:
     for kind in KINDS if context.takes_any_size else [*OF_SIZES, *KINDS]:
         # An expression may be nested too deeply to be written out.
         with suppress(RecursionError):
-            found += kind.edits(context)
+            found += islice(kind.edits(context), _MAX_OF_RANKS if kind in OF_RANKS else None)
     if context.takes_any_size:
         found = [edit for edit in found if not any(context.in_test(place.path) for place in edit.places)]
     distinct: dict[object, Edit] = {}

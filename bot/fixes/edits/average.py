@@ -2,13 +2,12 @@
 
 import ast
 from collections.abc import Iterator
-from itertools import islice
 
 from bot.analysis.syntax import Def, last_name, nodes_of
 from bot.fixes.context import EditContext
 from bot.fixes.counting import count_at
 from bot.fixes.edit import Edit, EditStep
-from bot.fixes.ranks import MAX_EDITS, library_functions
+from bot.fixes.ranks import library_functions
 from bot.fixes.source import SourceFile, Splice
 from bot.model import Kind
 
@@ -22,9 +21,8 @@ _EQUAL = "A mean of the devices' means is the whole mean only if their shares ar
 def edits(context: EditContext) -> Iterator[Edit]:
     is_wrong_value = context.kind is Kind.FAILS_AT_SCALE and context.error == "AssertionError"
     applies = (context.kind is Kind.MISMATCH or is_wrong_value) and 1 in context.passing
-    functions = library_functions(context) if applies else ()
-    steps = (step for source, function in functions for step in _steps(source, function, context))
-    return islice((Edit(_COST, (step,)) for step in steps), MAX_EDITS)
+    for source, function in library_functions(context) if applies else ():
+        yield from (Edit(_COST, (step,)) for step in _steps(source, function, context))
 
 
 def _steps(source: SourceFile, function: Def, context: EditContext) -> Iterator[EditStep]:

@@ -44,10 +44,7 @@ def _devices(source: SourceFile, statement: ast.stmt, torch: str) -> Iterator[tu
     """Yields a cost, the condition that it is a GPU, and the code for each device that is known here."""
     available, count = f"{torch}.cuda.is_available()", f"{torch}.cuda.device_count()"
     match statement:
-        case (
-            ast.Assign(targets=[target], value=value)
-            | ast.AnnAssign(target=target, value=ast.expr() as value)
-        ):
+        case ast.Assign([target], value) | ast.AnnAssign(target, value=ast.expr() as value):
             name, text = ast.unparse(target), ast.unparse(value)
             always = not isinstance(value, ast.IfExp) and re.match(r"(torch\.device\()?f?'cuda[:'][{,]", text)
             if always and "current_device" not in text:

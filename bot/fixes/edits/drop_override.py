@@ -4,14 +4,13 @@ import ast
 import re
 from collections.abc import Iterator
 
-from bot.analysis.syntax import assigned_to, integer, last_name, nodes_of
-from bot.fixes.code import parameters
+from bot.analysis.syntax import assigned_to, constant_text, integer, last_name, nodes_of
 from bot.fixes.context import EditContext
 from bot.fixes.counting import mentions_count
 from bot.fixes.edit import Edit, EditStep
 from bot.fixes.literals import cost_of
 from bot.fixes.project import CodeUnit
-from bot.fixes.protected import is_layout, is_protected, is_tolerance
+from bot.fixes.protected import is_protected, is_protected_name
 from bot.fixes.source import SourceFile, Splice
 from bot.model import Kind
 
@@ -23,8 +22,9 @@ def edits(context: EditContext) -> Iterator[Edit]:
     if context.kind not in (Kind.INDIVISIBLE, Kind.FAILS_AT_SCALE):
         return
     for source, call in context.code.nodes(ast.Call):
-        for name, argument, value in _fixed(call, context):
-            if is_tolerance(name) or is_layout(name) or is_protected(source, value, context):
+        for name, argument in _fixed(call, context):
+            value = argument.value if isinstance(argument, ast.keyword) else argument
+            if is_protected_name(name) or is_protected(source, value, context):
                 continue
             default = _scaling_default(call, name, context)
             if default and (splice := _removal(source, call, argument)):
@@ -40,12 +40,12 @@ def edits(context: EditContext) -> Iterator[Edit]:
                 yield Edit(min(cost, _UNEXPLAINED) - 1.5, (step,))
 
 
-def _fixed(call: ast.Call, context: EditContext) -> Iterator[tuple[str, ast.keyword | ast.expr, ast.expr]]:
-    yield from ((each.arg, each, each.value) for each in call.keywords if each.arg and integer(each.value))
+def _fixed(call: ast.Call, context: EditContext) -> Iterator[tuple[str, ast.keyword | ast.expr]]:
+    yield from ((each.arg, each) for each in call.keywords if each.arg and integer(each.value))
     # Only the last positional argument can be dropped without moving the others.
     if call.args and integer(last := call.args[-1]):
         for unit in context.code.called(call):
-            yield from ((name, last, last) for name, _ in parameters(unit)[len(call.args) - 1 :][:1])
+            yield from ((name, last) for name in [*unit.parameters][len(call.args) - 1 :][:1])
 
 
 def _scaling_default(call: ast.Call, name: str, context: EditContext) -> str | None:
@@ -54,16 +54,13 @@ def _scaling_default(call: ast.Call, name: str, context: EditContext) -> str | N
     if any(getattr(getattr(unit.node, "args", None), "kwarg", None) for unit in called):
         inner = (each for unit in called for each in nodes_of(ast.Call, unit.node))
         called = [*called, *(unit for each in inner for unit in context.code.called(each))]
-    for unit in called:
-        for value in _defaults(unit, name):
-            if _scales(unit, value, context):
-                return ast.unparse(value)
-    return None
+    scaling = (value for unit in called for value in _defaults(unit, name) if _scales(unit, value, context))
+    return next(map(ast.unparse, scaling), None)
 
 
 def _defaults(unit: CodeUnit, name: str) -> Iterator[ast.expr]:
     """Yields a parameter's defaults: those that the body falls back on, and the one in the signature."""
-    given = dict(parameters(unit))
+    given = unit.parameters
     if name in given and given[name] is None:
         return
     for node in ast.walk(unit.node):
@@ -79,13 +76,11 @@ def _defaults(unit: CodeUnit, name: str) -> Iterator[ast.expr]:
             case ast.Call(func=ast.Name(id="dict"), keywords=entries):
                 yield from (each.value for each in entries if each.arg == name)
             case ast.Dict(keys=keys, values=values):
-                yield from (each for key, each in zip(keys, values, strict=True) if _is_text(key, name))
+                yield from (
+                    each for key, each in zip(keys, values, strict=True) if constant_text(key) == name
+                )
     if default := given.get(name):
         yield next((each.body for each in nodes_of(ast.Lambda, default)), default)
-
-
-def _is_text(node: ast.expr | None, text: str) -> bool:
-    return isinstance(node, ast.Constant) and node.value == text
 
 
 def _scales(unit: CodeUnit, value: ast.expr, context: EditContext) -> bool:

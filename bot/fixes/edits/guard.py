@@ -46,10 +46,10 @@ def _guesses(division: DivisionNode, context: EditContext) -> list[bool]:
 def _step(division: DivisionNode, many: bool, context: EditContext) -> EditStep | None:
     if not (splice := _guard(division, many)):
         return None
-    project, condition = context.code.project, ast.dump(_remainder(division))
+    project, condition = context.code.project, division.written(ast.Mod())
     places = copies_of(project.head, division.location)
     same = (each for at in places for each in divisions_at(project.source(at.path), at.line))
-    copies = [_guard(each, many) for each in same if ast.dump(_remainder(each)) == condition]
+    copies = [_guard(each, many) for each in same if each.written(ast.Mod()) == condition]
     summary = f"refuse a length that is not a multiple of `{ast.unparse(division.divisor)}`"
     summary += f", here and in {counted(len(copies), 'other place')} with the same code" if copies else ""
     has_ranks = division.is_of_one_rank or context.code.mentions(".distributed", "process_index", "multihost")
@@ -58,17 +58,13 @@ def _step(division: DivisionNode, many: bool, context: EditContext) -> EditStep 
     return EditStep(division.location, splices, summary, caution=caution, at_import=at_import)
 
 
-def _remainder(division: DivisionNode) -> ast.expr:
-    return ast.BinOp(division.length, ast.Mod(), division.divisor)
-
-
 def _guard(division: DivisionNode, many: bool) -> Splice | None:
     source, statement = division.source, division.statement
     if not source.stands_alone(statement) or isinstance(statement, ast.While | ast.FunctionDef):
         return None
-    condition = ast.unparse(_remainder(division))
+    condition = division.written(ast.Mod())
     condition = f"({condition}).any()" if many else condition
-    used = {each.id for each in nodes_of(ast.Name, _remainder(division))}
+    used = {each.id for side in (division.length, division.divisor) for each in nodes_of(ast.Name, side)}
     for parent in source.ancestors(division.node):
         if isinstance(parent, ast.stmt):
             break

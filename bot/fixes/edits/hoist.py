@@ -2,12 +2,12 @@
 
 import ast
 from collections.abc import Iterator
-from itertools import islice, pairwise
+from itertools import pairwise
 
-from bot.analysis.syntax import Def, last_name
+from bot.analysis.syntax import Def, last_name, span
 from bot.fixes.context import EditContext
 from bot.fixes.edit import Edit, EditStep
-from bot.fixes.ranks import MAX_EDITS, is_collective, is_rank, library_functions
+from bot.fixes.ranks import is_collective, is_rank, library_functions
 from bot.fixes.source import SourceFile, Splice
 from bot.model import Kind
 from bot.probe.names import words
@@ -18,9 +18,8 @@ _LEADERS = {"main", "master", "leader", "zero"}
 def edits(context: EditContext) -> Iterator[Edit]:
     # Where the other ranks exit, the one that waits for them fails instead of hanging.
     applies = context.kind in (Kind.HANG, Kind.FAILS_AT_SCALE) and context.failing
-    functions = library_functions(context) if applies else ()
-    steps = (step for source, function in functions for step in _steps(source, function))
-    return islice((Edit(-context.bonus(step.location), (step,)) for step in steps), MAX_EDITS)
+    for source, function in library_functions(context) if applies else ():
+        yield from (Edit(-context.bonus(step.location), (step,)) for step in _steps(source, function))
 
 
 def _steps(source: SourceFile, function: Def) -> Iterator[EditStep]:
@@ -42,8 +41,8 @@ def _steps(source: SourceFile, function: Def) -> Iterator[EditStep]:
 
 def _tests_rank(condition: ast.expr) -> bool:
     """Whether it tests only the rank. With `and verbose`, the call may not be meant to run at all."""
-    is_leader = any(_LEADERS & set(words(last_name(each))) for each in ast.walk(condition))
     nodes = [*ast.walk(condition)]
+    is_leader = any(_LEADERS & set(words(last_name(each))) for each in nodes)
     return (is_leader or any(map(is_rank, nodes))) and not any(isinstance(n, ast.BoolOp) for n in nodes)
 
 
@@ -53,7 +52,7 @@ def _can_move(source: SourceFile, statement: ast.stmt) -> bool:
 
 
 def _step(source: SourceFile, branch: ast.If, call: ast.stmt, before: bool) -> EditStep:
-    lines = range(call.lineno, (call.end_lineno or 0) + 1)
+    lines = span(call)
     text = [source.line(number).rstrip("\r\n").removeprefix(source.margin(call)) for number in lines]
     is_all = branch.body == [call] and not branch.orelse
     start = source.line_start(branch.lineno if is_all else lines.start)

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from bot.analysis.syntax import def_around, last_name
+from bot.analysis.syntax import def_around, last_name, span
 from bot.fixes.context import EditContext
 from bot.fixes.counting import module_at
 from bot.fixes.edit import Edit, EditStep
@@ -44,9 +44,7 @@ def _device_indexes(node: ast.AST) -> Iterator[ast.expr]:
         case ast.keyword(arg="device" | "device_id" | "output_device", value=index):
             yield index
         # Before Python 3.12 the tree does not place the parts of a string of several lines.
-        case ast.JoinedStr(values=[ast.Constant(value="cuda:"), ast.FormattedValue(value=index)]) if (
-            node.lineno == node.end_lineno
-        ):
+        case ast.JoinedStr([ast.Constant("cuda:"), ast.FormattedValue(index)]) if len(span(node)) == 1:
             yield index
 
 

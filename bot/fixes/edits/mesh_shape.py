@@ -23,10 +23,9 @@ def edits(context: EditContext) -> Iterator[Edit]:
     # Where a size of data did not divide, a wider mesh could only take the splitting away from it.
     if not is_about_mesh and context.size not in (None, devices):
         return
-    refused = list(context.shape) or None
     for source, node in context.code.nodes(ast.expr):
         axes = _axes(source, node, is_about_mesh)
-        sizes = [integer(axis) or 0 for axis in axes]
+        sizes = tuple(integer(axis) or 0 for axis in axes)
         if not axes or math.prod(sizes) != devices or (devices == 1 and not is_about_mesh):
             continue
         # Grow the axis that is already split, so that the test goes on splitting the same thing.
@@ -40,8 +39,8 @@ def edits(context: EditContext) -> Iterator[Edit]:
         # The test may have other meshes of as many devices, such as one of `devices()[:4]` in its set-up.
         lines = span(source.statement_of(grown))
         has_failed = any(at.path == source.path and at.line in lines for at in context.trail[-1:])
-        cost = (-1 if is_about_mesh else 2) + 0.5 * (len(axes) == 1) - 2 * has_failed - 2 * (sizes == refused)
-        yield Edit(cost - context.bonus(step.location), (step,))
+        cost = (-1 if is_about_mesh else 2) + 0.5 * (len(axes) == 1) - 2 * has_failed
+        yield Edit(cost - 2 * (sizes == context.shape) - context.bonus(step.location), (step,))
 
 
 def _axes(source: SourceFile, node: ast.AST, is_about_mesh: bool) -> list[ast.expr]:

@@ -2,13 +2,12 @@
 
 import ast
 from collections.abc import Iterator
-from itertools import islice
 
 from bot.analysis.syntax import Def, integer, last_name, nodes_of
 from bot.fixes.context import EditContext
 from bot.fixes.counting import count_at
 from bot.fixes.edit import Edit, EditStep, replace_step
-from bot.fixes.ranks import MAX_EDITS, is_rank, library_functions
+from bot.fixes.ranks import is_rank, library_functions
 from bot.fixes.source import SourceFile
 from bot.model import Kind
 from bot.probe.names import words
@@ -19,9 +18,9 @@ _DIRECTION = "Only the tests say which way round the ring is meant."
 
 
 def edits(context: EditContext) -> Iterator[Edit]:
-    for_two = library_functions(context) if context.kind in _KINDS and 2 in context.passing else ()
-    found = (edit for each in for_two for edit in (*_peers(*each, context), *_ways_back(*each)))
-    return islice(found, MAX_EDITS)
+    applies = context.kind in _KINDS and 2 in context.passing
+    for source, function in library_functions(context) if applies else ():
+        yield from (*_peers(source, function, context), *_ways_back(source, function))
 
 
 def _peers(source: SourceFile, function: Def, context: EditContext) -> Iterator[Edit]:

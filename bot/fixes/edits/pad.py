@@ -1,6 +1,7 @@
 """Pad an array with zeros up to a length that divides."""
 
 import ast
+import re
 from collections.abc import Iterator
 
 from bot.fixes.context import EditContext
@@ -10,25 +11,21 @@ from bot.fixes.edit import Edit, EditStep
 from bot.rules.frameworks import FRAMEWORKS
 
 _COST = 6
+_ROWS = re.compile(r"len\((\w+)\)|(\w+)\.shape\[0\]")
 _MASK = "The padding is zeros. Whatever averages or counts over the shares must leave it out."
 
 
 def edits(context: EditContext) -> Iterator[Edit]:
     # Only a run can tell that the padding leaves the results alone.
     for division in divisions(context)[:1] if context.failing else ():
-        match division.length:
-            case (
-                ast.Call(func=ast.Name(id="len"), args=[ast.Name(id=array)])
-                | ast.Subscript(
-                    value=ast.Attribute(value=ast.Name(id=array), attr="shape"), slice=ast.Constant(value=0)
-                )
-            ) if division.source.stands_alone(division.statement):
-                yield from _padded(division, array, context)
+        rows = _ROWS.fullmatch(ast.unparse(division.length))
+        if rows and division.source.stands_alone(division.statement):
+            yield from _padded(division, rows[1] or rows[2], context)
 
 
 def _padded(division: DivisionNode, array: str, context: EditContext) -> Iterator[Edit]:
     source, statement = division.source, division.statement
-    missing = ast.unparse(ast.BinOp(ast.UnaryOp(ast.USub(), division.length), ast.Mod(), division.divisor))
+    missing = division.written(ast.Mod(), negated=True)
     apis = sorted(FRAMEWORKS.values(), key=lambda api: api.package != context.framework)
     calls = ((module_at(source, statement, module), call) for api in apis for module, call in api.padding)
     # The array is likely to come from a library that the file imports already.

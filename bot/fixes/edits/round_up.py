@@ -19,12 +19,9 @@ def edits(context: EditContext) -> Iterator[Edit]:
     # Only a run can tell that the shares are then whole.
     for division in divisions(context)[:1] if context.failing else ():
         source, node = division.source, division.node
-        if not isinstance(node, ast.BinOp) or not isinstance(node.op, ast.FloorDiv):
-            continue
-        if node.left is not division.length or not isinstance(source.parents[node], ast.Assign):
-            continue
-        negated = ast.BinOp(ast.UnaryOp(ast.USub(), node.left), ast.FloorDiv(), node.right)
-        text = f"-({ast.unparse(negated)})"
-        summary = f"round the share up: `{text}`"
-        step = replace_step(source, node, text, caution=_UNEQUAL, summary=summary, needs_proof=True)
-        yield Edit(_COST, (step,))
+        match node, source.parents[node]:
+            case ast.BinOp(length, ast.FloorDiv()) as node, ast.Assign() if length is division.length:
+                text = f"-({division.written(ast.FloorDiv(), negated=True)})"
+                summary = f"round the share up: `{text}`"
+                step = replace_step(source, node, text, caution=_UNEQUAL, summary=summary, needs_proof=True)
+                yield Edit(_COST, (step,))

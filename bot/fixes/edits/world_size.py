@@ -2,13 +2,12 @@
 
 import ast
 from collections.abc import Iterator
-from itertools import islice
 
 from bot.analysis.syntax import Def, integer, last_name, nodes_of
 from bot.fixes.context import EditContext
 from bot.fixes.counting import count_at
 from bot.fixes.edit import Edit, EditStep, replace_step
-from bot.fixes.ranks import MAX_EDITS, is_collective, is_rank, library_functions
+from bot.fixes.ranks import is_collective, is_rank, library_functions
 from bot.fixes.source import SourceFile
 from bot.model import Kind
 from bot.rules.vocabulary import is_count_name
@@ -18,10 +17,8 @@ _WHOLE_WORLD = "This takes the group to be all devices. In a subgroup, use that 
 
 
 def edits(context: EditContext) -> Iterator[Edit]:
-    return islice(_edits(context) if context.kind in _KINDS and context.failing else (), MAX_EDITS)
-
-
-def _edits(context: EditContext) -> Iterator[Edit]:
+    if context.kind not in _KINDS or not context.failing:
+        return
     # Only a count that a test accepted is replaced, so the edit changes nothing at that count.
     accepted = {*context.passing, *(context.failing if context.kind is Kind.MISMATCH else ())}
     for source, function in library_functions(context):
