@@ -11,7 +11,7 @@ from itertools import chain
 from bot.analysis.codebase import BaseCodebase, Codebase
 from bot.analysis.syntax import def_around, span_around
 from bot.model import Kind, Unchecked
-from bot.rules.copies import copies_of, files_with_copies, places_of
+from bot.rules.copies import copies_of, files_that_may_copy, places_of
 from bot.rules.evidence import StaticEvidence
 from bot.rules.scan import BaseScan, CommitScan
 
@@ -112,9 +112,13 @@ def _unfixed_copies(path: str, now: CommitScan, before: BaseScan) -> Iterator[St
 def _may_have_copy(path: str, now: CommitScan, before: BaseScan) -> bool:
     """Whether a function of the old file may have a buggy copy elsewhere. If not, the file needs no scan."""
     functions = chain.from_iterable(before.program.defs(path).values())
-    sources, files = now.codebase.sources, files_with_copies(now.program, functions, path)
-    costs_more = files is None or sum(len(sources[file]) for file in files) > len(sources[path])
-    return costs_more or any(map(now.evidence, files or ()))
+    sources, files = now.codebase.sources, set[str]()
+    for function in functions:
+        files |= {*files_that_may_copy(now.program, function)} - {path}
+        # Scanning those would cost more than it saves.
+        if sum(len(sources[file]) for file in files) > len(sources[path]):
+            return True
+    return any(map(now.evidence, files))
 
 
 def _merged(evidence: list[StaticEvidence]) -> list[StaticEvidence]:

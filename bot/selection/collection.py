@@ -24,7 +24,7 @@ class Collection:
         starts = frozenset({project})
         if named_folder is not None and is_within(named_folder, project):
             starts = frozenset({named_folder})
-        elif settings.folder == project:
+        elif settings.source and settings.folder == project:
             starts = self._test_paths(project, settings.option("testpaths")) or starts
         walk = [path, *above(path)]
         start = next((index for index, place in enumerate(walk) if place in starts), None)
