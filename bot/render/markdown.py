@@ -9,8 +9,18 @@ import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from bot.model import Finding, Fix, Level, Platform, Report, Status, Verdict, counted
-from bot.render import words
-from bot.render.words import capped, one_line
+from bot.render.words import (
+    capitalized,
+    capped,
+    details,
+    diff_lines,
+    headline,
+    one_line,
+    printable,
+    standing,
+    title,
+    unchecked_by_reason,
+)
 
 # GitHub takes 65,535 characters, and may count bytes.
 MAX_BYTES = 60_000
@@ -38,7 +48,7 @@ def code(text: str) -> str:
 
 
 def block(text: str, language: str = "text") -> str:
-    text = _cut(words.printable(text), MAX_BLOCK_CHARS)
+    text = _cut(printable(text), MAX_BLOCK_CHARS)
     fence = _ticks(text, 3)
     return f"{fence}{language}\n{text}\n{fence}"
 
@@ -52,7 +62,7 @@ def _cut(text: str, most: int) -> str:
 
 
 def markdown(report: Report) -> str:
-    opening = [f"**{words.headline(report)}**", *_table(report)]
+    opening = [f"**{headline(report)}**", *_table(report)]
     sections = [finding_section(finding) for finding in report.findings]
     return document(opening, sections, [*unchecked_section(report), *footer(report)])
 
@@ -110,11 +120,11 @@ def finding_section(finding: Finding, remark: str = "") -> str:
 
 
 def _finding(finding: Finding, remark: str) -> Iterator[str]:
-    heading = words.title(finding)
+    heading = title(finding)
     heading = heading if re.fullmatch(r"[a-z0-9 ,]{1,200}", heading) else code(heading)
     yield f"#### {finding.level.capitalize()}, {finding.kind} ({finding.evidence}): {heading}"
     yield f"{code(str(finding.location))} {remark}".rstrip()
-    told = map(_wrapped, words.details(finding))
+    told = map(_wrapped, details(finding))
     yield block("\n".join([*([finding.source.strip(), ""] if finding.source else []), *told]))
     if finding.copies:
         yield "Identical copies:\n" + "\n".join(f"- {code(copy)}" for copy in capped(finding.copies))
@@ -132,9 +142,9 @@ def _wrapped(line: str) -> str:
 
 def _fix(fix: Fix) -> Iterator[str]:
     # `git apply` passes over what comes before a diff, so the block can be copied whole.
-    told = [_wrapped(words.capitalized(text)) for text in (fix.summary, fix.caution) if text]
-    opening = f"Fix, **{words.standing(fix)}**"
-    if len(text := "\n".join([*told, *([""] if told else []), *words.diff_lines(fix)])) <= MAX_BLOCK_CHARS:
+    told = [_wrapped(capitalized(text)) for text in (fix.summary, fix.caution) if text]
+    opening = f"Fix, **{standing(fix)}**"
+    if len(text := "\n".join([*told, *([""] if told else []), *diff_lines(fix)])) <= MAX_BLOCK_CHARS:
         yield f"{opening}:\n{block(text, 'diff')}"
     else:
         # A diff that is cut short would not apply.
@@ -143,7 +153,7 @@ def _fix(fix: Fix) -> Iterator[str]:
 
 
 def unchecked_section(report: Report, where: str = "") -> Iterator[str]:
-    reasons = words.unchecked_by_reason(report)
+    reasons = unchecked_by_reason(report)
     if not reasons:
         return
     items = [

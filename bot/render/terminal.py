@@ -4,24 +4,32 @@ from collections.abc import Iterator, Sequence
 
 from bot.fixes.worktree import FixOutcome
 from bot.model import Finding, Report, counted
-from bot.render import words
-from bot.render.words import capped, one_line
+from bot.render.words import (
+    capped,
+    details,
+    diff_lines,
+    fix_notes,
+    headline,
+    one_line,
+    title,
+    unchecked_by_reason,
+)
 
 MAX_DIFF_LINES = 40
 
 
 def text(report: Report) -> str:
     blocks = [list(_finding(finding)) for finding in report.findings]
-    for why, names in words.unchecked_by_reason(report).items():
+    for why, names in unchecked_by_reason(report).items():
         blocks.append([f"not checked: {why}", *(f"  {name}" for name in capped(names))])
     muted = f" ({counted(len(report.suppressed), 'finding')} suppressed)" if report.suppressed else ""
-    blocks.append([words.headline(report) + muted])
+    blocks.append([headline(report) + muted])
     return "\n\n".join("\n".join(map(one_line, block)) for block in blocks)
 
 
 def _finding(finding: Finding) -> Iterator[str]:
     margin = " " * len(str(finding.line))
-    yield f"{finding.level}[{finding.kind}]: {words.title(finding)}"
+    yield f"{finding.level}[{finding.kind}]: {title(finding)}"
     yield f"{margin}--> {finding.location}"
     source = finding.source.expandtabs().rstrip()
     if source:
@@ -30,17 +38,15 @@ def _finding(finding: Finding) -> Iterator[str]:
         yield f"{finding.line} | {source}"
         yield f"{margin} | {' ' * (len(source) - len(code))}{'^' * len(code)}"
     notes = [
-        *words.details(finding),
+        *details(finding),
         *(f"test: {test}" for test in capped(finding.tests)),
         *(f"copy: {copy}" for copy in capped(finding.copies)),
         f"see it: {finding.command}",
-        *words.fix_notes(finding.fix),
+        *fix_notes(finding.fix),
     ]
     yield from (f"{margin} = {note}" for note in notes)
     if finding.fix:
-        yield from (
-            f"{margin} | {line}".rstrip() for line in capped(words.diff_lines(finding.fix), MAX_DIFF_LINES)
-        )
+        yield from (f"{margin} | {line}".rstrip() for line in capped(diff_lines(finding.fix), MAX_DIFF_LINES))
 
 
 def applied(outcomes: Sequence[FixOutcome]) -> str:

@@ -31,6 +31,8 @@ def test_an_override_is_dropped_with_its_comma(propose, call, left):
         f"SIZE = 2 * {N}\ndef build(batch=SIZE): pass",
         f"def build(batch=None):\n    if batch is None:\n        batch = {N}",
         f"def build(**given):\n    return given.get('batch', {N})",
+        f"def build(batch=None):\n    batch = {N} if batch is None else batch",
+        f"def build(**given):\n    return dict(batch={N}) | given",
         f"def inner(batch={N}): pass\ndef build(**given):\n    inner(**given)",
         f"class build:\n    batch: int = field(default_factory=lambda: {N})",
     ],
@@ -50,6 +52,8 @@ def test_a_fixed_default_is_no_reason_to_drop(changes):
         "rows, depth = SIZE, 3",
         "run(batch=SIZE, seed=6, axis=6)",
         "options = {'depth': 3, 'batch': SIZE}",
+        "options['batch'] = SIZE",
+        "x = ones((SIZE,) + rest)",
         "x = corpus[:SIZE]",
         "x = [item] * SIZE",
         "for rows in (8, SIZE): pass",
@@ -58,6 +62,13 @@ def test_a_fixed_default_is_no_reason_to_drop(changes):
 def test_a_size_is_scaled_wherever_it_stands(changes, line):
     first = changes("import jax\n" + body(line.replace("SIZE", "6")))[0]
     assert first == line.replace("SIZE", f"6 * {N}")
+
+
+@pytest.mark.parametrize("names", ["'width, batch'", "('width', 'batch')"])
+def test_a_parametrized_size_is_known_by_its_column(changes, names):
+    mark = f"@pytest.mark.parametrize({names}, [(3, SIZE)])"
+    test = f"import jax\n{mark.replace('SIZE', '6')}\ndef test_it(width, batch): pass\n"
+    assert changes(test)[0] == mark.replace("SIZE", f"6 * {N}")
 
 
 def test_the_axis_that_failed_goes_first(changes):

@@ -70,6 +70,16 @@ LOSSY = {
             each = math.floor(len(x) / k)  # here
             return x[rank * each :][:each]
     """,
+    "a count from getenv": """
+        def first_parts(files, part):
+            each = len(files) // int(os.getenv("WORLD_SIZE"))  # here
+            return files[part * each :][:each]
+    """,
+    "a count named by a plural": """
+        def first_parts(files, part, gpus):
+            each = len(files) // gpus  # here
+            return files[part * each :][:each]
+    """,
     "the environment": """
         def mine(files):
             each = len(files) // int(os.environ.get("WORLD_SIZE", 1))  # here

@@ -41,6 +41,7 @@ def expects(sources, assertion):
         "chex.assert_trees_all_close(out, {'w': jnp.ones(3) * n})",
         "torch.testing.assert_close(out, torch.tensor(sum(range(dist.get_world_size()))))",
         "assert abs(out[0] - n) < 1e-6",
+        "assert np.linalg.norm(out - n) < 1e-6",
         "assert out[0] / n == 1.0",
     ],
 )

@@ -19,6 +19,7 @@ PLACED = [
     f"jnp.ones(SIZE, device={ROWS})",
     f"jax.jit(step, in_shardings=(None, {ROWS}))(np.ones(3), np.ones(SIZE))",
     f"jax.make_array_from_callback((SIZE, 2), {ROWS}, load)",
+    f"jax.make_array_from_process_local_data({ROWS}, np.ones(SIZE))",
     f'jax.device_put(np.ones((5, SIZE)), NamedSharding({MESH}, P(None, "data")))',
     'jax.device_put(np.ones(SIZE), NamedSharding(jax.make_mesh((jax.device_count(),), ("x",)), P("x")))',
     'with jax.set_mesh(jax.make_mesh((len(jax.devices()),), ("x",))): jax.device_put(np.ones(SIZE), P("x"))',

@@ -49,6 +49,7 @@ LONE = [
     "for batch in x[rank::world_size]:\n    mean(batch * world_size)  # here",
     "for _ in range(len(x) // world_size + (rank < len(x) % world_size)):\n    mean(x)  # here",
     "for i in range(rank, len(x), world_size):\n    dist.barrier()  # here",
+    "for i in range(len(x[rank::world_size])):\n    dist.barrier()  # here",
     "for i in range(3 + rank):\n    dist.barrier()  # here",
     "i = rank\nwhile i < len(x):\n    dist.barrier()  # here\n    i += world_size",
 ]

@@ -124,6 +124,8 @@ BOUND = [
     entry() + "\ndef main(rank):\n    with torch.cuda.device(rank):\n        run(rank, 1, 2, 3)",
     entry(f"with on(device):\n    {OBJECTS}")
     + "\n@contextlib.contextmanager\ndef on(device):\n    with torch.cuda.device(device):\n        yield",
+    entry(f"with on(device):\n    {OBJECTS}")
+    + "\n@contextmanager\ndef on(device):\n    with torch.cuda.device(device):\n        yield from [device]",
 ]
 
 
