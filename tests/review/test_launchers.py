@@ -8,7 +8,8 @@ from tests.projects import outcomes
 
 @pytest.fixture(scope="module")
 def report(reviewed):
-    return reviewed("launchers")
+    # Many projects make warnings errors, and the probe must then cause none.
+    return reviewed("launchers", PYTEST_ADDOPTS="-W error")
 
 
 def test_one_fault_is_found_under_every_launcher(report):

@@ -33,14 +33,14 @@ class JobRequest(ProcessRequest):
 class ForkServer:
     def __init__(self, listener: str | None, private: list[int]) -> None:
         """`private` holds descriptors that no child may keep."""
-        self._listener, self._private = socket.socket(socket.AF_UNIX), private
+        self.listener, self._private = socket.socket(socket.AF_UNIX), private
         self._clients: dict[int, socket.socket] = {}
         self._started_with = os.environ.get("PYTHONPATH", "").split(os.pathsep)
         # A path that is too long for a socket only makes ranks start slowly.
         with suppress(OSError):
             if listener:
-                self._listener.bind(listener)
-                self._listener.listen(64)
+                self.listener.bind(listener)
+                self.listener.listen(64)
 
     def serve(
         self,
@@ -49,7 +49,7 @@ class ForkServer:
         until: list[socket.socket],
     ) -> None:
         """Runs the command of each client whose environment `suits`, after `prepare`."""
-        listeners = [self._listener] if self._listener.getsockname() else []
+        listeners = [self.listener] if self.listener.getsockname() else []
         while True:
             wait = POLL_SECONDS if self._clients else None
             ready = select.select([*until, *listeners, *self._clients.values()], [], [], wait)[0]
@@ -59,9 +59,9 @@ class ForkServer:
             for pid in [pid for pid, client in self._clients.items() if client in ready]:
                 self._clients.pop(pid).close()
                 os.kill(pid, signal.SIGKILL)
-            if self._listener in ready:
+            if self.listener in ready:
                 with suppress(OSError, ValueError):
-                    self._admit(self._listener.accept()[0], suits, prepare)
+                    self._admit(self.listener.accept()[0], suits, prepare)
             for pid, status in reaped():
                 if client := self._clients.pop(pid, None):
                     _tell(client, status)
@@ -83,7 +83,7 @@ class ForkServer:
             self._clients[pid] = client
             _tell(client, pid)
             return False
-        for each in (self._listener, client, *self._clients.values()):
+        for each in (self.listener, client, *self._clients.values()):
             each.close()
         for fd in self._private:
             os.close(fd)

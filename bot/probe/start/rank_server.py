@@ -65,6 +65,8 @@ class RankForkServer:
                     server.serve(suits, prepare, until=[])
             finally:
                 os._exit(0)
+        # A socket that is left to the collector fails a test of a project that makes warnings errors.
+        server.listener.close()
         os.waitpid(child, 0)
 
     def _renew(self) -> None:

@@ -44,11 +44,11 @@ class Tensors:
     def install(self) -> None:
         torch, apply = self._torch, self._apply
 
-        class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc,name-defined]
+        class DeviceMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc,name-defined]
             def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
                 return apply(sys._getframe(1), func, args, kwargs or {})
 
-        Mode().__enter__()
+        DeviceMode().__enter__()
         # Its argument is refused before any mode is asked.
         torch.Tensor.record_stream = lambda tensor, stream: None
 
@@ -56,7 +56,7 @@ class Tensors:
         @around(threading.Thread, "_bootstrap_inner")
         @private.RUN_BACKWARD.around
         def with_mode(run: Any, *args: Any, **kwargs: Any) -> Any:
-            with Mode():
+            with DeviceMode():
                 return run(*args, **kwargs)
 
         # `with torch.device("cuda")` is a mode too, and puts itself below ours.
