@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from bot.probe.protocol import Location as Location
 
+STOPPED = "the review was stopped"
+
 
 class UsageError(Exception):
     """The command line or the config is wrong. The message is for the user."""
@@ -125,6 +127,37 @@ class Unchecked(Frozen):
     needs_gpu: bool = False
 
 
+class ChangedFunction(Frozen):
+    """A changed function that depends on the topology, and how far tests took it."""
+
+    name: str
+    path: str
+    line: int
+    # The most devices or ranks that it ran on; 0 if it never ran.
+    devices: int
+    # The changed lines that had to run on several devices, and did not.
+    missed_lines: tuple[int, ...] = ()
+    # What would have noticed a wrong result there: "assertions", "values" or "replay".
+    judged_by: tuple[str, ...] = ()
+    # What is missing and what would close the gap, or nothing.
+    gap: str = ""
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} at {self.path}:{self.line}"
+
+
+class Override(Frozen):
+    """A line of the change that keeps findings from failing the check."""
+
+    kind: Literal["suppression", "pin"]
+    path: str
+    line: int
+    source: str
+    # Whether this review has a finding that it suppresses, or makes a note of.
+    hides: bool
+
+
 class Report(Frozen):
     model_config = ConfigDict(serialize_by_alias=True)
 
@@ -134,6 +167,8 @@ class Report(Frozen):
     tests: tuple[SweptTest, ...] = ()
     unchecked: tuple[Unchecked, ...] = ()
     suppressed: tuple[Finding, ...] = ()
+    coverage: tuple[ChangedFunction, ...] = Field(default=(), exclude_if=operator.not_)
+    overrides: tuple[Override, ...] = Field(default=(), exclude_if=operator.not_)
     counts: tuple[int, ...] = ()
     probe_counts: tuple[int, ...] = ()
     static_only: bool = False

@@ -7,17 +7,21 @@ from dataclasses import replace
 
 from bot.diagnose.base import compare_with_base
 from bot.diagnose.confirm import confirm
+from bot.diagnose.coverage import coverage
 from bot.diagnose.examine import Examined, detect, failing_tests, unconfirmed_failures
 from bot.diagnose.grouping import without_consequences
+from bot.diagnose.overrides import added_overrides
 from bot.diagnose.placing import place_evidence
+from bot.diagnose.reach import functions_to_watch, points_of, reached_functions, with_gaps
+from bot.diagnose.settings import gaps_in_settings
 from bot.diagnose.static import apply_rules
 from bot.diagnose.suppress import Suppressions
 from bot.diagnose.unchecked import checked, unchecked
 from bot.fixes.finder import FixFinder
-from bot.model import Report, Unchecked
+from bot.model import STOPPED, Report, Unchecked
 from bot.policy import Policy
-from bot.render.report import findings_of, write_report
-from bot.run.requests import Budget, Executor, Mode, carry_out, requests_for
+from bot.render.report import Account, findings_of, write_report
+from bot.run.requests import Budget, Executor, Mode, Watched, carry_out, requests_for
 from bot.run.results import Grid
 from bot.run.topology import plain
 from bot.selection.change import Change, triggered
@@ -26,6 +30,8 @@ from bot.selection.extra_tests import ExtraTests
 
 # The service and the workflow allow a review this many times its `budget`.
 BUDGETS = 3
+# Whoever sends SIGTERM sends SIGKILL soon after.
+SECONDS_ONCE_STOPPED = 2
 _ONLY_ON_GPUS = "needs a GPU: downstream suites run only with --gpu"
 
 
@@ -44,15 +50,19 @@ def review(
     suites = list(triggered(change, policy, extra.suites if extra else ()))
 
     # Run, detect, confirm, and compare with the base.
-    tests = _examine(change.selection.entries if executor else (), change, policy, executor)
-    sweeps = [tests, *(_examine([suite], change, policy, executor) for suite in suites if gpus)]
+    functions = functions_to_watch(change, policy) if executor else []
+    tests = _examine(
+        change.selection.entries if executor else (), change, policy, executor, points_of(functions)
+    )
+    sweeps = [tests, *(_examine([suite], change, policy, executor, {}) for suite in suites if gpus)]
 
     # Read the code for what no test showed, and join what is suspected with what was seen.
-    rules = apply_rules(change, tests.grid, tests.evidence, policy)
+    for_rules = SECONDS_ONCE_STOPPED if executor and executor.is_stopped else math.inf
+    rules = apply_rules(change, tests.grid, tests.evidence, policy, for_rules)
     evidence, static = place_evidence(tests.evidence, rules, tests.grid, head)
     evidence = without_consequences(evidence)
 
-    # Find the cause: the smallest edit that makes the tests pass names the line, and is the fix.
+    # Find the cause: the part of the change, or the smallest edit, without or with which the tests pass.
     comments, finder = Suppressions(head), FixFinder(change, policy, tests, rules)
     muted = [each for each in evidence if comments.silence(each, finder.likely_causes(each))]
     # Trying edits gets only the time that the verdict has left over, so it never costs the report.
@@ -66,7 +76,10 @@ def review(
     static = [each for each in static if each.location not in causes]
     fixes = {each: finder.likely_fix(each) for each in static if not comments.silence(each)}
 
-    # Report.
+    # Account for the changed code, and report.
+    covered = dict(
+        coverage(reached_functions(functions, tests.grid, change), tests.grid, tests.evidence, head)
+    )
     findings = findings_of(evidence, fixes, change, gpus)
     suppressed = findings_of(muted, {each: None for each in static if each not in fixes}, change, gpus)
     not_run = [
@@ -74,10 +87,19 @@ def review(
     ]
     not_run += change.selection.unchecked if executor else ()
     not_run += extra.missing(tests.grid.defined) if extra else ()
-    return write_report(change, policy, gpus, sweeps, rules, findings, suppressed, not_run, not executor)
+    not_run += [Unchecked(what="the rest", why=STOPPED, gap=True)] * bool(executor and executor.is_stopped)
+    account = Account(
+        functions=tuple(covered),
+        gaps=(*gaps_in_settings(change, policy, bool(executor)), *filter(None, covered.values())),
+        overrides=tuple(added_overrides(change.base, suppressed, evidence)),
+        not_run=not_run,
+    )
+    return write_report(change, policy, gpus, sweeps, rules, findings, suppressed, account, not executor)
 
 
-def _examine(entries: Sequence[Entry], change: Change, policy: Policy, executor: Executor | None) -> Examined:
+def _examine(
+    entries: Sequence[Entry], change: Change, policy: Policy, executor: Executor | None, watched: Watched
+) -> Examined:
     """Each step has a budget of its own, so that a long sweep leaves time to confirm what it found."""
     counts = (entries[0].counts if entries else ()) or policy.counts
     policy = policy.model_copy(update={"counts": counts})
@@ -87,7 +109,9 @@ def _examine(entries: Sequence[Entry], change: Change, policy: Policy, executor:
     head, counted = change.head, plain(policy.counts)
 
     requests = requests_for(entries, dict.fromkeys(plain(policy.all_counts)), head, Mode.SURVEY)
-    grid = executor.run(requests, Budget("sweeping", policy.budget))
+    grid = executor.run(
+        [replace(each, watched=watched) for each in requests], Budget("sweeping", policy.budget)
+    )
     detected = detect(grid, entries, counted, head)
     confirming = Budget("confirming", policy.budget)
     evidence, doubts = carry_out(confirm(detected, grid, head), executor.run, confirming)
@@ -97,7 +121,7 @@ def _examine(entries: Sequence[Entry], change: Change, policy: Policy, executor:
         evidence = carry_out(compare_with_base(evidence, change.base), executor.run, comparing)
 
     failing = failing_tests(detected)
-    left_open = [*unchecked(grid, entries, counted, failing), *doubts]
+    left_open = [*with_gaps(unchecked(grid, entries, counted, failing), grid, change), *doubts]
     return Examined(
         entries, counts, grid, evidence, left_open, checked(grid, failing, failing_tests(evidence))
     )

@@ -39,6 +39,9 @@ shortcuts: true
 # The levels that fail the check: error, warning, note.
 fail_on: [error]
 
+# Whether a gap fails it too, such as changed distributed code that no test ran on several devices.
+fail_on_gaps: false
+
 # Whether the service also offers a fix as a suggested change on its lines. The comment shows it either way.
 suggestions: true
 

@@ -34,3 +34,15 @@ def failing_above(most, name="test_it"):
 
 def outcomes(report):
     return {test.id.partition("::")[2]: test.outcomes for test in report.tests}
+
+
+def review(repo, base, change, *args, counts="1,4", **env):
+    """Reviews a pull request to a project that has `devices.py`."""
+    repo.commit({"devices.py": COUNT, **base})
+    repo.git("switch", "-qc", "change")
+    repo.commit(change)
+    return repo.report("--counts", counts, *args, **env)
+
+
+def places(report):
+    return [(each.level, str(each.location)) for each in report.findings]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar, TypeVarTuple, cast
 
 from bot.analysis.cache import digest
-from bot.analysis.diff import ChangedFile
+from bot.analysis.diff import LINK, ChangedFile
 from bot.analysis.folders import basename, parent
 from bot.analysis.git import GitError, blobs, git, git_names, untracked_names
 from bot.analysis.memo import Memo
@@ -35,7 +35,6 @@ class Codebase:
         self._prefix = os.path.join(self.root, "")
         self._contents: dict[str, bytes] = {}
         self._stamps: dict[str, str] = {}
-        self._links: set[str] = set()
         self._trees: dict[str, ast.Module | str] = {}
         self._is_exact: dict[str, bool] = {}
         self._shared: dict[object, Any] = {}
@@ -69,9 +68,10 @@ class Codebase:
 
     @property
     def links(self) -> set[str]:
-        """The Python files that are symbolic links. Reading the sources finds them."""
-        _ = self.sources
-        return {path for path in self._links & self.paths if path.endswith(".py")}
+        """The symbolic links. Git's index spares a look at every file."""
+        entries = (each.partition("\t") for each in git_names(self.root, "ls-files", "-sz"))
+        tracked = (path for fields, _, path in entries if fields.startswith(LINK))
+        return {path for path in (*tracked, *self.untracked) if os.path.islink(self.root / path)}
 
     def read(self, path: str) -> bytes:
         """Returns a file's bytes. A Python file is read only once, so an edit during a check is not seen."""
@@ -98,7 +98,6 @@ class Codebase:
             # Selection reads every source file, and resolving each path would take longer than the reading.
             real = f"{self._real_folder(parent(path))}/{basename(path)}"
             if stat.S_ISLNK((status := os.lstat(real)).st_mode):
-                self._links.add(path)
                 status = os.stat(real := os.path.realpath(real, strict=True))
             if not real.startswith(self._prefix):
                 raise Unreadable("it links to a file outside the repository")

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from bot.analysis.git import git, git_names, spare_index, untracked_names
 from bot.analysis.patch import HunkRange, hunk_ranges
 
 _DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color", "--find-renames")
+LINK, SUBMODULE = "120000", "160000"
 _CHANGED_LINES_ONLY = ("--text", "-U0", "--inter-hunk-context=0")
 
 
@@ -20,6 +21,10 @@ class ChangedFile:
     deleted: bool = False
     # Only for a Python file that is on both sides.
     hunks: tuple[HunkRange, ...] = ()
+    # Git's modes, where it tracks the file. A submodule's id is the commit that the base has it at.
+    old_mode: str = field(default="", compare=False)
+    mode: str = field(default="", compare=False)
+    old_id: str = field(default="", compare=False)
 
 
 def changed_files(root: Path, base: str, untracked: Sequence[str] | None = None) -> tuple[ChangedFile, ...]:
@@ -29,25 +34,49 @@ def changed_files(root: Path, base: str, untracked: Sequence[str] | None = None)
 
 
 def _tracked(root: Path, base: str, index: Path) -> Iterator[ChangedFile]:
-    names = git_names(root, "--literal-pathspecs", *_DIFF, "-z", "--name-status", base, "--", index=index)
+    names = git_names(
+        root,
+        "--literal-pathspecs",
+        *_DIFF,
+        "-z",
+        "--raw",
+        "--no-abbrev",
+        "--ignore-submodules=untracked",
+        base,
+        "--",
+        index=index,
+    )
     patches = _patches(root, base, index) if any(name.endswith(".py") for name in names) else {}
     fields = iter(names)
-    for status in fields:
+    for old_mode, mode, old_id, _, status in (each.lstrip(":").split() for each in fields):
         old = next(fields)
         new = next(fields) if status[0] in "RC" else old
         if status[0] in "AC":
-            yield ChangedFile(new, None)
-        elif status == "D":
-            yield ChangedFile(old, old, deleted=True)
-        elif new.endswith(".py"):
-            patch = patches.get(f"a/{old} b/{new}") or patch_of(root, base, index, old, new)
-            yield ChangedFile(new, old, hunks=hunk_ranges(patch))
-        else:
-            yield ChangedFile(new, old)
+            yield ChangedFile(new, None, mode=mode)
+            continue
+        hunks: tuple[HunkRange, ...] = ()
+        if status != "D" and new.endswith(".py"):
+            hunks = hunk_ranges(patches.get(f"a/{old} b/{new}") or patch_of(root, base, index, old, new))
+        yield ChangedFile(new, old, status == "D", hunks, old_mode, mode, old_id)
 
 
 def patch_of(root: Path, base: str, index: Path, *paths: str) -> bytes:
     return git(root, "--literal-pathspecs", *_DIFF, *_CHANGED_LINES_ONLY, base, "--", *paths, index=index)
+
+
+def hunks_of(root: Path, base: str, file: ChangedFile) -> tuple[HunkRange, ...]:
+    """Gives the hunks of a file of any kind."""
+    if file.hunks:
+        return file.hunks
+    with spare_index(root) as index:
+        return hunk_ranges(patch_of(root, base, index, file.old_path or file.path, file.path))
+
+
+def old_line(file: ChangedFile, line: int) -> int | None:
+    """Gives the number that a line had in the base, or None if the change wrote it."""
+    if file.old_path is None or any(line in hunk.new for hunk in file.hunks):
+        return None
+    return line + sum(len(hunk.old) - len(hunk.new) for hunk in file.hunks if hunk.new.stop <= line)
 
 
 def _patches(root: Path, base: str, index: Path) -> dict[str, bytes]:

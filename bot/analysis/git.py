@@ -57,6 +57,11 @@ def untracked_names(root: Path) -> list[str]:
     return [name for name in names if not name.startswith(environments)]
 
 
+def ignored_names(root: Path) -> list[str]:
+    """Lists what git ignores. A folder stands for all that is in it."""
+    return git_names(root, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+
+
 def find_root(folder: Path) -> Path:
     try:
         return Path(os.fsdecode(git(folder, "rev-parse", "--show-toplevel")).removesuffix("\n"))

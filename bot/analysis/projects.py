@@ -6,6 +6,7 @@ from bot.analysis.codebase import Codebase, Unreadable
 from bot.analysis.folders import above, basename, is_within, join, parent
 from bot.analysis.pytest_settings import CONFIG_NAMES, Options, Settings, flag_values, read_options
 
+SOURCE_FOLDERS = ("src", "python", "lib")
 _TEST_FOLDERS = frozenset({"tests", "test"})
 
 

@@ -10,17 +10,21 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, nullcontext
+from functools import partial
 from pathlib import Path
+from types import FrameType
 
 from pydantic import ValidationError
 
 from bot.analysis.git import GitError, find_root
+from bot.cli import INTERRUPTED_STATUS
 from bot.cli.head_start import named_python
+from bot.cli.progress import showing_progress
 from bot.cli.rules_ahead import applying_rules_ahead
 from bot.fixes.worktree import apply_fixes
-from bot.model import Report, UsageError
-from bot.policy import CONFIG_PATH, MAX_CONFIG_BYTES, MAX_COUNT, Policy, parse_policy
+from bot.model import STOPPED, Report, UsageError
+from bot.policy import CONFIG_PATH, MAX_CONFIG_BYTES, MAX_COUNT, Policy, config_path, parse_policy
 from bot.render import FORMATS
 from bot.render.terminal import applied
 from bot.review import review
@@ -32,7 +36,7 @@ from bot.selection.extra_tests import ExtraTests
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.description = "Run the named tests, or those that the change reaches, at several device counts."
-    parser.epilog = "Exit status: 0 passed, 1 findings, 2 usage or config, 3 could not check."
+    parser.epilog = "Exit status: 0 passed, 1 findings, 2 usage or config, 3 could not check, 130 stopped."
     parser.add_argument(
         "paths", nargs="*", metavar="PATH|TEST_ID", help="default: what differs from the base"
     )
@@ -67,10 +71,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    # Unwinding ends the probe processes and removes their scratch copies.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
-    cwd = Path.cwd()
+    _on_signal(signal.default_int_handler)
+    cwd, executor = Path.cwd(), None
     try:
         root = find_root(cwd)
         policy = _policy(root, options.config, options.counts)
@@ -81,23 +83,39 @@ def run(options: argparse.Namespace) -> int:
             extra = ExtraTests(change, list(_expanded(options.also)), cwd, policy)
             gpus = find_gpus(os.environ) if options.gpu else None
             deadline = time.time() + options.suites_within
-            with _progress() as progress, ExitStack() as running:
-                executor = python and LocalExecutor(
-                    python, policy, progress, gpus, deadline, options.interpreter
-                )
-                report = review(
-                    change, policy, running.enter_context(executor) if executor else None, extra, deadline
-                )
+            with showing_progress(sys.stderr) as progress, ExitStack() as running:
+                if python:
+                    executor = LocalExecutor(python, policy, progress, gpus, deadline, options.interpreter)
+                    _on_signal(partial(_stop, running.enter_context(executor)))
+                report = review(change, policy, executor, extra, deadline)
+    except KeyboardInterrupt:
+        print(FORMATS[options.format](Report.could_not_check("the change", STOPPED)), flush=True)
+        return INTERRUPTED_STATUS
     except NoGpu as error:
         report = Report.could_not_check("the GPUs", f"no GPU was found: {error}")
         report = report.model_copy(update={"head": change.head_commit})
     except (GitError, OSError) as error:
         report = Report.could_not_check("the checkout", str(error))
     print(FORMATS[options.format](report), flush=True)
+    if executor and executor.is_stopped:
+        return INTERRUPTED_STATUS
     if options.fix:
         print(applied(apply_fixes(root, report.findings) if report.findings else []), file=sys.stderr)
     # Also with `--fix`: what was checked has the fault, and CI must not pass for a tree that nobody commits.
     return report.verdict.exit_status
+
+
+def _on_signal(handler: Callable[[int, FrameType | None], object]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        # A job that a shell has put in the background ignores Ctrl-C, and one under `nohup` a hang-up.
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, handler)
+
+
+def _stop(executor: LocalExecutor, *received: object) -> None:
+    """Lets the review report what it has. A second signal unwinds, which ends the probe processes too."""
+    executor.stop()
+    _on_signal(signal.default_int_handler)
 
 
 def _expanded(arguments: Sequence[str]) -> Iterator[str]:
@@ -114,10 +132,10 @@ def _expanded(arguments: Sequence[str]) -> Iterator[str]:
 
 def _policy(root: Path, file: Path | None, counts: str | None) -> Policy:
     policy = Policy()
-    if file or (root / CONFIG_PATH).exists():
-        name = str(file or CONFIG_PATH)
+    name = str(file or config_path(root))
+    if file or (root / name).exists():
         try:
-            with (file or root / CONFIG_PATH).open("rb") as stream:
+            with (file or root / name).open("rb") as stream:
                 policy = parse_policy(stream.read(MAX_CONFIG_BYTES + 1), name)
         except OSError as error:
             raise UsageError(f"{name}: {error.strerror}") from None
@@ -146,22 +164,3 @@ def find_python(given: str | None, root: Path, env: Mapping[str, str]) -> Path:
         candidates.append(sys.executable)
     found = next(filter(None, map(shutil.which, [*candidates, "python3"])), None)
     return Path(found or sys.executable).absolute()
-
-
-@contextmanager
-def _progress() -> Iterator[Callable[[str], None]]:
-    """Shows one line that rewrites itself, on a terminal only."""
-
-    def show(text: str) -> None:
-        if sys.stderr.isatty():
-            print(
-                f"\r\x1b[K{text[: shutil.get_terminal_size().columns - 1]}",
-                end="",
-                file=sys.stderr,
-                flush=True,
-            )
-
-    try:
-        yield show
-    finally:
-        show("")

@@ -7,13 +7,14 @@ from dataclasses import replace
 from bot.analysis.codebase import BaseCodebase
 from bot.diagnose.evidence import Evidence, Rerun, requests_to_rerun
 from bot.diagnose.judges import JUDGES
-from bot.model import Status
+from bot.model import Level, Status
+from bot.probe.names import is_test_code
 from bot.run.requests import Mode, RunPlan
 from bot.run.results import Grid, passing
 
 
 def compare_with_base(evidence: Sequence[Evidence], base: BaseCodebase) -> RunPlan[list[Evidence]]:
-    """Sets `introduced`, which stays None where the base could not be run."""
+    """Sets `is_regression` and `introduced`, which stays None where the base could not be run."""
     # The same evidence, under the names that the base has for its tests.
     renamed = {
         each: replace(each, entry=entry, test=entry.id + each.test.removeprefix(each.entry.id))
@@ -39,10 +40,26 @@ def compare_with_base(evidence: Sequence[Evidence], base: BaseCodebase) -> RunPl
             return False
         if old is None:
             return True
-        if old in shown:
+        if old in shown and replace(new, test=old.test).is_at_same_place(base, grid):
             has_built = passing(control.row(old.test) or control.row(old.entry.id))
             return False if has_built or not old.entry.is_built else None
         is_unknown = any(result.status is Status.NOT_RUN for result in grid.row(old.test).values())
         return None if is_unknown else True
 
-    return [replace(each, introduced=introduced(each)) for each in evidence]
+    def compared(new: Evidence) -> Evidence:
+        old, is_new = renamed.get(new), introduced(new)
+        is_sound = bool(is_new and old and old.is_absent_from(grids[new.on_base.mode]))
+        return replace(new, introduced=is_new, is_regression=is_sound and not new.entry.label)
+
+    found = list(map(compared, evidence))
+    # Where the level rests on it, the edit to a test must not be what brought it in.
+    of_tests = [file for file in base.diff if is_test_code(file.path)]
+    for at, (new, old) in enumerate(zip(found, map(renamed.get, evidence), strict=True)):
+        if old and new.is_regression and of_tests and (new.pinned or new.level_if_new is not Level.ERROR):
+            is_shown = False
+            if len(of_tests) < len(base.diff):
+                old_tests = BaseCodebase(base.head, base.commit, of_tests)
+                grid = yield requests_to_rerun([(old, old.on_base)], old_tests)
+                is_shown = any(old.shown_by([old], grid))
+            found[at] = replace(new, is_regression=is_shown)
+    return found

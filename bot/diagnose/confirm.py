@@ -16,17 +16,29 @@ def confirm(
     evidence: Sequence[Evidence], first: Grid, commit: Codebase
 ) -> RunPlan[tuple[list[Evidence], list[NotChecked]]]:
     """Gives the evidence that every rerun confirmed, and the reasons to doubt the rest."""
-    doubts: dict[Evidence, NotChecked] = {}
+    standing, doubts = dict(enumerate(evidence)), []
     for judge in JUDGES:
         for round_ in count():
-            standing = (each for each in evidence if type(each) is judge and each not in doubts)
-            if not (due := [(each, rerun) for each in standing for rerun in each.confirmations[round_:][:1]]):
+            own = ((at, each) for at, each in standing.items() if type(each) is judge)
+            if not (
+                due := [(at, each, rerun) for at, each in own for rerun in each.confirmations[round_:][:1]]
+            ):
                 break
-            again = yield requests_to_rerun(due, commit)
-            for each, rerun in due:
-                if doubt := _unfinished(each, again) or each.doubt(rerun, first, again):
-                    doubts[each] = doubt
-    return [each for each in evidence if each not in doubts], list(doubts.values())
+            grids = {}
+            for mode in dict.fromkeys(rerun.mode for *_, rerun in due):
+                grids[mode] = yield requests_to_rerun(
+                    (each[1:] for each in due if each[2].mode is mode), commit
+                )
+            for at, each, rerun in due:
+                after = _unfinished(each, grids[rerun.mode]) or each.after(rerun, first, grids[rerun.mode])
+                if isinstance(after, NotChecked):
+                    doubts.append((standing.pop(at), after))
+                else:
+                    standing[at] = after
+    # A test that is reported for one failure is not also called flaky for another.
+    reported = {each.test for each in standing.values() if each.failure}
+    left = [doubt for each, doubt in doubts if doubt.gap or not (each.failure and each.test in reported)]
+    return list(standing.values()), left
 
 
 def _unfinished(evidence: Evidence, again: Grid) -> NotChecked | None:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from bot.analysis.codebase import BaseCodebase, Codebase
@@ -11,7 +11,7 @@ from bot.model import Fix, Kind, Level, Location
 from bot.rules import copies_of
 from bot.run.failure import Failure
 from bot.run.requests import Mode, RunRequest, requests_for
-from bot.run.results import Grid
+from bot.run.results import Grid, passing
 from bot.run.topology import Topology
 from bot.selection.entries import Entry
 
@@ -38,7 +38,7 @@ class NotChecked:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Evidence(ABC):
-    # The level of its finding, unless the base commit has it too.
+    # The level of its finding, unless the base commit is known to have it too, or to be free of it.
     level_if_new: ClassVar[Level] = Level.ERROR
 
     entry: Entry
@@ -68,6 +68,10 @@ class Evidence(ABC):
     why_no_fix: str = ""
     pinned: bool = False
     introduced: bool | None = None
+    # The base commit ran the same test, and showed that it is sound there.
+    is_regression: bool = False
+    # The changed line whose reversal ends it.
+    culprit: Location | None = None
     fix: Fix | None = None
     # The lines that an edit has shown to be the cause.
     causes: frozenset[Location] = frozenset()
@@ -90,9 +94,9 @@ class Evidence(ABC):
         """The reruns, one after another, in each of which it must show again."""
         return ()
 
-    def doubt(self, rerun: Rerun, first: Grid, again: Grid) -> NotChecked | None:
-        """Says why a rerun does not confirm it, if it does not."""
-        return None
+    def after(self, rerun: Rerun, first: Grid, again: Grid) -> Self | NotChecked:
+        """Gives the evidence with what a rerun has added, or the reason why that does not confirm it."""
+        return self
 
     @property
     def on_base(self) -> Rerun:
@@ -105,6 +109,16 @@ class Evidence(ABC):
         found = cls.detect(grid, {each.entry.id: each.entry for each in evidence}, ())
         keys = {(each.test, each.name, topology) for each in found for topology in each.failing}
         return (each for each in evidence if (each.test, each.name, each.failing[0]) in keys)
+
+    def is_at_same_place(self, base: BaseCodebase, base_results: Grid) -> bool:
+        """Of evidence that the base shows: whether it does so where the change does."""
+        return True
+
+    def is_absent_from(self, grid: Grid) -> bool:
+        """Whether a run like `on_base` shows that another tree is free of it."""
+        row = grid.row(self.test)
+        passes = set(self.on_base.topologies) <= set(passing(row))
+        return passes and self.was_looked_for(grid) and not any(self.shown_by([self], grid))
 
     def predates(self, base: BaseCodebase, base_results: Grid) -> bool:
         """Whether the code shows that the base has it too, although no test of the base can."""
@@ -121,16 +135,25 @@ class Evidence(ABC):
         return self.location, self.name if self.kind is Kind.FAILS_AT_SCALE else ""
 
     @property
+    def is_excused_by_pin(self) -> bool:
+        """A pin holds for the tests. The library's users have other counts, so it excuses no regression."""
+        return self.pinned and not self.is_regression
+
+    @property
     def level(self) -> Level:
-        return Level.NOTE if self.introduced is False or self.pinned else self.level_if_new
+        if self.introduced is False or self.is_excused_by_pin:
+            return Level.NOTE
+        return Level.ERROR if self.is_regression else self.level_if_new
 
 
 def requests_to_rerun(reruns: Iterable[tuple[Evidence, Rerun]], commit: Codebase) -> list[RunRequest]:
     """The reruns must have one mode."""
     entries: dict[Entry, None] = {}
-    tests, mode = defaultdict(set), Mode.PLAIN
+    tests, names, mode = defaultdict(set), set(), Mode.PLAIN
     for evidence, rerun in reruns:
         entries[evidence.entry], mode = None, rerun.mode
+        names.add(evidence.name)
         for topology in rerun.topologies:
             tests[topology].add(evidence.test)
-    return requests_for(entries, tests, commit, mode)
+    nudged = frozenset(names if mode is Mode.NUDGED else ())
+    return [replace(each, nudged=nudged) for each in requests_for(entries, tests, commit, mode)]

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from bot.analysis.codebase import Codebase
 from bot.diagnose.evidence import Evidence
+from bot.diagnose.judges.failures import FailingTest
 from bot.diagnose.judges.losses import LostData
-from bot.model import Kind, Level
+from bot.model import Kind, Level, listed
 
 
 def without_consequences(evidence: Sequence[Evidence]) -> list[Evidence]:
@@ -23,7 +24,7 @@ def _without_consequences(group: Sequence[Evidence]) -> Iterator[Evidence]:
     silent = [
         each for each in group if not each.failure and not any(loss.trail[0] in each.trail for loss in losses)
     ]
-    for failed in (each for each in group if each.failure):
+    for failed in _one_for_a_race([each for each in group if each.failure]):
         wrong_value = failed.name == "AssertionError" and failed.kind is Kind.FAILS_AT_SCALE
         if wrong_value and any(_explains(loss, failed) for loss in losses):
             continue
@@ -35,6 +36,19 @@ def _without_consequences(group: Sequence[Evidence]) -> Iterator[Evidence]:
             failed = replace(failed, hints=(*failed.hints, cause.detail), location=cause.location, kind=kind)
         yield failed
     yield from (*silent, *losses)
+
+
+def _one_for_a_race(failures: Sequence[Evidence]) -> Sequence[Evidence]:
+    """Joins a test's failures if its error varies between runs, as it then varies between counts too."""
+    others = [name for each in failures if isinstance(each, FailingTest) for name in each.other_errors]
+    if not others:
+        return failures
+    names = listed(sorted({*others, *(each.name for each in failures)}))
+    failing = tuple(sorted({topology for each in failures for topology in each.failing}))
+    first = next(each for each in failures if isinstance(each, FailingTest) and each.other_errors)
+    return [
+        replace(first, failing=failing, hints=(f"The error varies from run to run, as in a race: {names}.",))
+    ]
 
 
 def _explains(loss: Evidence, failed: Evidence) -> bool:
@@ -54,7 +68,7 @@ def by_cause(evidence: Sequence[Evidence], head: Codebase) -> Iterator[list[Evid
         cause = (
             cause if label or each.fix else causes.setdefault((each.kind, each.location, each.name), cause)
         )
-        groups[each.fix.diff if each.fix else (label, each.kind, cause)].append(each)
+        groups[each.culprit or (each.fix.diff if each.fix else (label, each.kind, cause))].append(each)
     for group in groups.values():
         # What the base already has is told apart from what the change adds.
         for notes in (False, True):

@@ -1,10 +1,12 @@
 """Joins rules and runs: a rule may move evidence to its cause, and a run may settle a rule's suspicion."""
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import dropwhile
 
 from bot.analysis.codebase import Codebase, Unreadable
 from bot.analysis.syntax import def_around, span, statements_around
@@ -12,10 +14,14 @@ from bot.diagnose.evidence import Evidence
 from bot.diagnose.judges.losses import LostData
 from bot.diagnose.static import RuleResults
 from bot.model import Kind, Location, Status
+from bot.probe.names import is_test_code
 from bot.rules import division_among
 from bot.rules.evidence import StaticEvidence
 from bot.run.results import Grid, RunResult
 
+_ASSERTION_HELPER = re.compile(
+    r"^(?!test).*(assert|check|expect|verify|compare|close|equal|same)", re.IGNORECASE
+)
 _OF_RANKS = (Kind.HANG, Kind.DEVICE_BINDING)
 # By file and first line, the tests that ran each function.
 _TestsByFunction = dict[str, dict[int, set[str]]]
@@ -41,7 +47,9 @@ def place_evidence(
     for each in found:
         reached = run_by[each.test]
         evidence, used = (
-            _place_failure(each, reached) if each.failure else _place_silent(each, divisions, head)
+            _place_failure(_outside_helpers(each, head), reached)
+            if each.failure
+            else _place_silent(each, divisions, head)
         )
         placed.append(evidence)
         settled.update(used, _same_fault_of_ranks(evidence, of_ranks, reached))
@@ -62,6 +70,21 @@ def _same_fault_of_ranks(
     # Ranks that skip a collective wait in the next one, which may be anywhere.
     ran = [each for each in alike if each in reached]
     return near or (ran if len(ran) == 1 else [])
+
+
+def _outside_helpers(evidence: Evidence, head: Codebase) -> Evidence:
+    """Moves a failed assertion from a helper that many tests share to the line that called it."""
+
+    def is_helper(place: Location) -> bool:
+        function = def_around(head.tree_or_empty(place.path), place.line)
+        return bool(function and _ASSERTION_HELPER.search(function.name)) and (
+            is_test_code(place.path) or "assert" in getattr(function, "name", "").lower()
+        )
+
+    if evidence.name != "AssertionError" or evidence.kind is not Kind.FAILS_AT_SCALE:
+        return evidence
+    callers = list(dropwhile(is_helper, reversed(evidence.trail)))
+    return replace(evidence, location=callers[0]) if callers and is_test_code(callers[0].path) else evidence
 
 
 def _place_failure(
@@ -92,6 +115,8 @@ def _place_failure(
 def _place_silent(
     evidence: Evidence, divisions: Sequence[StaticEvidence], head: Codebase
 ) -> tuple[Evidence, Sequence[StaticEvidence]]:
+    if isinstance(evidence, LostData) and evidence.has_no_remainder:
+        return replace(evidence, location=_past_decorators(evidence.location, head)), []
     if isinstance(evidence, LostData):
         used = [suspicion for suspicion in divisions if _on_lines(suspicion, evidence.trail)]
         if not used:

@@ -1,5 +1,6 @@
 """Applies the static rules to the code that a review is about."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -23,12 +24,14 @@ class RuleResults:
     files_read: int
 
 
-def apply_rules(change: Change, grid: Grid, evidence: Sequence[Evidence], policy: Policy) -> RuleResults:
-    head, scope = change.head, _scope(change, grid, policy)
-    reported, unreadable = suspect(head, change.base, scope, policy.counts, policy.budget)
+def apply_rules(
+    change: Change, grid: Grid, evidence: Sequence[Evidence], policy: Policy, seconds: float = math.inf
+) -> RuleResults:
+    head, scope, seconds = change.head, _scope(change, grid, policy), min(seconds, policy.budget)
+    reported, unreadable = suspect(head, change.base, scope, policy.counts, seconds)
     behind = grid.code_run_by({each.test for each in evidence})
     known = {place for each in reported for place in (each.location, *each.copies)}
-    clues = suspect(head, change.base, behind, policy.counts, policy.budget)[0] if behind else []
+    clues = suspect(head, change.base, behind, policy.counts, seconds)[0] if behind else []
     clues = [each for each in clues if each.location not in known]
     head.memo.prune()
     # The project's interpreter ran these files, so their syntax is not at fault.

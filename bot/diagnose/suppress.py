@@ -12,7 +12,7 @@ from bot.diagnose.evidence import Evidence
 from bot.model import Kind, Location
 from bot.rules.evidence import StaticEvidence
 
-_COMMENT = re.compile(r"#\s*ranksweep\s*:\s*ignore\s*\[([^\]]*)\]", re.IGNORECASE)
+COMMENT = re.compile(r"#\s*ranksweep\s*:\s*ignore\s*\[([^\]]*)\]", re.IGNORECASE)
 _NOT_CODE = (tokenize.COMMENT, tokenize.NL, tokenize.INDENT, tokenize.DEDENT, tokenize.ENCODING)
 
 
@@ -50,8 +50,8 @@ def suppressed_lines(source: bytes) -> Iterator[tuple[set[str], range]]:
     kinds: set[str] = set()
     start, opening = 0, ""
     for token in tokenize.tokenize(io.BytesIO(source).readline):
-        if token.type == tokenize.COMMENT and (match := _COMMENT.search(token.string)):
-            kinds |= {kind.strip().lower().replace("_", "-") for kind in match[1].split(",")}
+        if token.type == tokenize.COMMENT and (match := COMMENT.search(token.string)):
+            kinds |= kinds_in(match)
         elif token.type == tokenize.NEWLINE:
             if opening != "@":
                 if kinds:
@@ -60,3 +60,7 @@ def suppressed_lines(source: bytes) -> Iterator[tuple[set[str], range]]:
             opening = ""
         elif token.type not in _NOT_CODE:
             start, opening = start or token.start[0], opening or token.string
+
+
+def kinds_in(comment: re.Match[str]) -> set[str]:
+    return {kind.strip().lower().replace("_", "-") for kind in comment[1].split(",")}

@@ -41,6 +41,8 @@ class FixCase:
     # The lines at which an edit has failed.
     refuted: set[Location] = field(default_factory=set)
     partial: PartialFix | None = None
+    # It takes back the lines that brought a regression in, and is the fix if no other edit is.
+    reversal: Edit | None = None
     solution: Solution | None = None
 
     @property
@@ -73,6 +75,12 @@ class FixCase:
         """Keeps only the edits that touch the cause, which is now known."""
         self.partial = self.partial or partial
         self.queue = [each for each in self.queue if self.partial.edit.location in each.places]
+
+    def fall_back(self) -> None:
+        """Goes on with the reversal, which bisection has run once already."""
+        if self.reversal:
+            self.solution, self.partial, self.queue = None, None, [self.reversal]
+            self.tried[self.reversal.splices] = True
 
     def reject(self, edit: Edit, why: str) -> None:
         self.partial = self.partial or PartialFix(edit, why)

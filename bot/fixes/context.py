@@ -36,6 +36,8 @@ class EditContext:
     changed: Mapping[str, Collection[int] | None] = field(default_factory=dict)
     # The library is meant to take any size, so a size is not the cause.
     takes_any_size: bool = False
+    # The library has regressed, so only the lines that the change touched outside the tests may be edited.
+    is_regression: bool = False
     # The axis that did not divide.
     axis: int | None = None
     # The devices did not fit a mesh, and the shape that was refused, where it is known.
@@ -53,7 +55,17 @@ class EditContext:
     def in_test(self, path: str) -> bool:
         return is_test_code(path) or (self.test is not None and path == self.test.path)
 
+    def allows(self, places: Collection[Location]) -> bool:
+        """Whether an edit of these lines could be more than a way to hide the fault."""
+        if not self.is_regression:
+            return not (self.takes_any_size and any(self.in_test(each.path) for each in places))
+        tests = (each for each in places if each.path.endswith(".py") and self.in_test(each.path))
+        return any(map(self._is_changed, places)) and not any(tests)
+
+    def _is_changed(self, place: Location) -> bool:
+        lines = self.changed.get(place.path, ())
+        return lines is None or place.line in lines
+
     def bonus(self, place: Location) -> float:
         """How much to lower an edit's cost because a rule or the diff points at its line."""
-        lines = self.changed.get(place.path, ())
-        return 5 * (place in self.suspected) + 0.5 * (lines is None or place.line in lines)
+        return 5 * (place in self.suspected) + 0.5 * self._is_changed(place)

@@ -9,26 +9,31 @@ from bot.diagnose.evidence import Evidence
 from bot.diagnose.examine import Examined
 from bot.diagnose.static import RuleResults
 from bot.fixes.affected_tests import AffectedTests
+from bot.fixes.bisection import Bisection, Regression
 from bot.fixes.blame import blame
 from bot.fixes.case import FixCase, Solution
 from bot.fixes.code import ReachedCode
 from bot.fixes.context import EditContext
 from bot.fixes.edits import candidates
 from bot.fixes.follow_ups import with_failure
+from bot.fixes.hunks import ChangeParts
 from bot.fixes.offer import fix_of, likeliest, placed, with_blame
 from bot.fixes.project import ProjectFiles
+from bot.fixes.regressions import on_culprits, reversal
 from bot.fixes.search import search
 from bot.fixes.trial import EditRunner
-from bot.model import Fix, Level, Location
+from bot.model import Fix, Kind, Level, Location
 from bot.policy import Policy
 from bot.probe.frameworks import FRAMEWORKS
 from bot.probe.names import is_test_code
 from bot.rules import changed_scope
 from bot.rules.evidence import StaticEvidence
-from bot.run.requests import Executor
+from bot.run.requests import Budget, Executor, carry_out
 from bot.run.results import RunResult, passing
 from bot.run.topology import device_counts
 from bot.selection.change import Change
+
+MAX_BEFORE_REVERSAL = 4
 
 
 class FixFinder:
@@ -51,6 +56,11 @@ class FixFinder:
     def _changed(self) -> Mapping[str, Collection[int] | None]:
         return changed_scope(base.diff) if (base := self._change.base) else {}
 
+    @cached_property
+    def _parts(self) -> ChangeParts:
+        assert self._change.base
+        return ChangeParts(self._change.base, self._project)
+
     def likely_causes(self, evidence: Evidence) -> list[Location]:
         """Guesses the causing lines without a run, so that a comment there holds with the search off too."""
         context = self._context(evidence)
@@ -61,16 +71,40 @@ class FixFinder:
     def with_fixes(
         self, evidence: Sequence[Evidence], executor: Executor | None, seconds: float
     ) -> list[Evidence]:
-        cases = self._cases(evidence) if self._policy.fix_budget else []
+        budget = Budget("finding the cause", seconds)
+        regressions = self._bisect(evidence, executor, budget) if executor else {}
+        cases = self._cases(evidence, regressions) if self._policy.fix_budget else []
         if cases and executor:
-            search(
-                cases,
-                EditRunner(executor, seconds, self._project, self._tests, self._counted),
-                self._affected.of,
-            )
+            runner = EditRunner(executor, budget, self._project, self._tests, self._counted)
+            search(cases, runner, self._affected.of)
+            _fall_back(cases)
+            search(cases, runner, self._affected.of)
         case_of = {each: case for case in cases for each in case.evidence}
-        blamed = ((each, with_blame(each, self._blame(each))) for each in evidence)
-        return [placed(new, case_of[old]) if old in case_of else new for old, new in blamed]
+        return [
+            placed(new, case_of[old]) if old in case_of else new
+            for old in evidence
+            for new in self._located(old, regressions.get(old))
+        ]
+
+    def _bisect(
+        self, evidence: Sequence[Evidence], executor: Executor, budget: Budget
+    ) -> dict[Evidence, Regression]:
+        due = [each for each in evidence if each.introduced and each.level is not Level.NOTE]
+        if not due:
+            return {}
+        bisection = Bisection(self._parts, self._affected.ran, may_run=budget.seconds > 0)
+        found = carry_out(bisection.regressions(due), executor.run, budget)
+        # An edited test may only have brought an old fault of the library to light.
+        return {
+            each: regression
+            for each, regression in found.items()
+            if not regression.is_in_tests or (each.kind is Kind.INDIVISIBLE and not self._blame(each))
+        }
+
+    def _located(self, evidence: Evidence, regression: Regression | None) -> list[Evidence]:
+        if regression:
+            return list(on_culprits(evidence, regression, self._parts.largest, self._change.head))
+        return [with_blame(evidence, self._blame(evidence))]
 
     def likely_fix(self, found: StaticEvidence) -> Fix | None:
         """Gives an unverified fix for what a rule suspects."""
@@ -93,7 +127,9 @@ class FixFinder:
         edit = next((edit for edit in candidates(context) if edit.location == place), None)
         return fix_of(Solution(edit), context) if edit else None
 
-    def _cases(self, evidence: Sequence[Evidence]) -> list[FixCase]:
+    def _cases(
+        self, evidence: Sequence[Evidence], regressions: Mapping[Evidence, Regression]
+    ) -> list[FixCase]:
         groups: dict[Hashable, list[Evidence]] = defaultdict(list)
         by_test = defaultdict(list)
         for each in evidence:
@@ -101,7 +137,28 @@ class FixFinder:
             if each.level is not Level.NOTE:
                 # No edit can be verified for one failure of a test while another is left.
                 groups[each.test if each.failure else each].append(each)
-        return [self._case(group, by_test[group[0].test]) for group in groups.values()]
+        cases = [self._case(group, by_test[group[0].test]) for group in groups.values()]
+        for case in cases:
+            if found := [(each, regressions[each]) for each in case.evidence if each in regressions]:
+                self._keep_to_the_change(case, found)
+        return cases
+
+    def _keep_to_the_change(self, case: FixCase, found: Sequence[tuple[Evidence, Regression]]) -> None:
+        parts = tuple(dict.fromkeys(part for _, each in found for part in each.parts))
+        whole = Regression(parts, tuple({part for _, each in found for part in each.culprits}))
+        case.reversal = (
+            reversal(whole, self._located(*found[0])[0].location, self._parts) if case.required else None
+        )
+        if not whole.is_in_tests:
+            changed = {
+                **self._changed,
+                **{each.file.path: each.lines for each in parts if not each.file.hunks},
+            }
+            case.context = replace(case.context, is_regression=True, changed=changed)
+        # No edit of ours mends two causes.
+        edits = candidates(case.context) if case.required and len(whole.culprits) == 1 else []
+        edits.sort(key=lambda edit: not any(part.holds(edit.location) for part in parts))
+        case.queue = edits[: MAX_BEFORE_REVERSAL if case.reversal else None]
 
     def _case(self, group: Sequence[Evidence], of_test: Sequence[Evidence]) -> FixCase:
         # The largest count is the one that most sizes fail at.
@@ -140,3 +197,14 @@ def _framework(results: Collection[RunResult]) -> str | None:
         return next(name for name, each in FRAMEWORKS.items() if each.uses_ranks)
     used = [each.framework for result in results for each in result.backends]
     return next(filter(None, [*used, *(result.simulated for result in results)]), None)
+
+
+def _fall_back(cases: Sequence[FixCase]) -> None:
+    """One cause gets one fix: the reversal, unless one of our edits mends every test that it broke."""
+    alike = defaultdict(list)
+    for case in (each for each in cases if each.reversal):
+        alike[case.reversal and case.reversal.splices].append(case)
+    for group in alike.values():
+        edits = {case.solution.edit.splices if case.solution else None for case in group}
+        for case in group if None in edits or len(edits) > 1 else ():
+            case.fall_back()

@@ -8,7 +8,7 @@ from bot.fixes.blame import Blame, blame
 from bot.fixes.case import FixCase, Solution
 from bot.fixes.context import EditContext
 from bot.fixes.edit import Edit
-from bot.model import Fix, Kind, Location, listed
+from bot.model import Fix, Kind, Location, counted, listed
 
 # Candidates that cost no more than this above the best are about as likely.
 _AS_LIKELY = 1.5
@@ -28,13 +28,20 @@ def with_blame(evidence: Evidence, found: Blame | None) -> Evidence:
 def placed(evidence: Evidence, case: FixCase) -> Evidence:
     solution, partial = case.solution or _unfinished(case, evidence.location), case.partial
     if solution and (fix := fix_of(solution, case.context)):
-        return replace(_moved(evidence, solution.edit, case.context), fix=fix)
+        is_reversal = solution.edit is case.reversal
+        return replace(evidence if is_reversal else _moved(evidence, solution.edit, case.context), fix=fix)
+    if partial and partial.edit is case.reversal:
+        return replace(evidence, why_no_fix=f"No fix is offered: with that taken back, {partial.why_not}.")
     if partial and evidence.failure and evidence.kind is not Kind.FAILS_AT_SCALE:
         moved = _moved(evidence, partial.edit, case.context)
         told = (
             f"No fix is offered: to {_summary(partial.edit)} gets past this failure, but {partial.why_not}."
         )
         return replace(moved, why_no_fix=told)
+    if tried := sum(not passed for passed in case.tried.values()):
+        places = sorted(case.refuted, key=lambda each: (each.path, each.line))
+        told = f"No fix is offered: {counted(tried, 'edit')} did not mend it, at {listed(places[:5])}."
+        return replace(evidence, why_no_fix=told)
     return evidence
 
 
@@ -84,6 +91,6 @@ def _summary(edit: Edit) -> str:
 def _moved(evidence: Evidence, edit: Edit, context: EditContext) -> Evidence:
     evidence = replace(evidence, causes=frozenset(edit.places))
     # The library's line is known to be the cause, wherever an edit makes up for it.
-    if context.takes_any_size:
+    if context.takes_any_size and not evidence.culprit:
         return evidence
     return replace(evidence, location=edit.location, reason=edit.steps[0].reason or evidence.reason)

@@ -43,6 +43,12 @@ def is_protected(source: SourceFile, node: ast.expr, context: EditContext) -> bo
     return False
 
 
+def is_demand(node: ast.AST) -> bool:
+    """Whether it asserts something, or skips a test."""
+    name = last_name(node) if isinstance(node, ast.Call) else ""
+    return isinstance(node, ast.Assert) or bool(_ASSERTIONS.match(name) or _CONTROLS_THE_TEST.match(name))
+
+
 def _calls_project_code(source: SourceFile, call: ast.Call, context: EditContext) -> bool:
     if is_expectation(last_name(call)):
         return False

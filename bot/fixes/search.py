@@ -72,7 +72,7 @@ def _judge_fully(attempt: EditAttempt, run: EditRun, reached: Iterable[FixCase])
     harm = run.harm(attempt.tests, attempt.cases[0].context.counts)
     # The edit may also mend tests for which it was never a candidate.
     for case in (each for each in reached if each.solution is None and each.required):
-        if case.context.takes_any_size and edit not in case.queue:
+        if edit not in case.queue and (case.context.takes_any_size or not case.context.allows(edit.places)):
             # Another test's size may be this one's too, and would hide the library's fault.
             continue
         failing = run.fails_on(case.test, case.required)

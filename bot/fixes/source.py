@@ -40,10 +40,10 @@ class SourceFile:
     def __init__(self, head: Codebase, path: str) -> None:
         self._head, self.path = head, path
         try:
-            self.content, self._encoding = _read_for_editing(head, path)
+            self.content, self.encoding = _read_for_editing(head, path)
         except (Unreadable, SyntaxError, UnicodeError):
-            self.content, self._encoding = b"", "utf-8"
-        self.text = self.content.decode(self._encoding)
+            self.content, self.encoding = b"", "utf-8"
+        self.text = self.content.decode(self.encoding)
         self._starts = [0, *(end.end() for end in _LINE_END.finditer(self.text))]
 
     @cached_property
@@ -147,7 +147,7 @@ class SourceFile:
         text = self.text
         for splice in sorted({each for each in splices if each.path == self.path}, reverse=True):
             text = text[: splice.start] + splice.text + text[splice.end :]
-        return text.encode(self._encoding, "backslashreplace")
+        return text.encode(self.encoding, "backslashreplace")
 
     def original_line(self, splices: Iterable[Splice], line: int) -> int:
         """Maps a line of the edited file back to the original."""

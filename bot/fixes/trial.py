@@ -101,17 +101,17 @@ class EditRunner:
     def __init__(
         self,
         executor: Executor,
-        seconds: float,
+        budget: Budget,
         project: ProjectFiles,
         before: Examined,
         counted: Sequence[Topology],
     ) -> None:
         self._executor, self._project, self._before, self._counted = executor, project, before, counted
-        self._budget = Budget("trying an edit", seconds)
+        self._budget = budget
 
     @property
     def has_time(self) -> bool:
-        return self._budget.end > time.monotonic()
+        return self._budget.end > time.monotonic() and not self._executor.is_stopped
 
     def once(self, edits: Sequence[Edit], tests: Mapping[str, Topology]) -> EditRun:
         """Runs each test on one topology, unrecorded."""

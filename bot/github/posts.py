@@ -12,7 +12,7 @@ from bot.policy import CONFIG_PATH, Policy, Pool
 from bot.render.joining import Standing, join, left_by_cpu
 from bot.render.markdown import block, code, markdown
 from bot.render.side_by_side import side_by_side
-from bot.render.words import capped, explanation, headline
+from bot.render.words import Notice, capped, explanation, headline, notices
 
 # GitHub's limits are in characters, but it may count bytes.
 MAX_BODY_BYTES = 65_000
@@ -90,11 +90,12 @@ def check_result(
     placed.sort(key=lambda finding: list(Level).index(finding.level))
     if len(placed) > MAX_ANNOTATIONS:
         parts.append(f"Only {MAX_ANNOTATIONS} of the {len(placed)} findings are marked on their lines.")
+    annotations = [*map(_annotation, placed), *map(_notice, notices(outcome.report))]
     return CheckResult(
         conclusion=conclusion,
         title=_clip(title, MAX_TITLE_BYTES),
         summary=_join(*parts, markdown(outcome.report), *closing),
-        annotations=tuple(map(_annotation, placed[:MAX_ANNOTATIONS])),
+        annotations=tuple(annotations[:MAX_ANNOTATIONS]),
         gpu_button=bool(outcome.offer and outcome.offer.has_pools),
         approve_button=bool(outcome.withheld),
     )
@@ -141,7 +142,10 @@ def _resolved(notes_fail: bool, has_gaps: bool) -> str:
 
 
 def _has_problems(report: Report) -> bool:
-    return any(finding.level != Level.NOTE for finding in report.findings)
+    """Whether it is worth a comment. A gap is, only where the config makes it fail the check."""
+    fails_for_gaps = report.verdict is Verdict.FAILED and not report.findings
+    is_hidden = any(each.hides for each in report.overrides)
+    return fails_for_gaps or is_hidden or any(finding.level != Level.NOTE for finding in report.findings)
 
 
 def _approval_advice(offer: GpuOffer, check: str = "the `ranksweep` check") -> str:
@@ -202,6 +206,17 @@ def _annotation(finding: Finding) -> Annotation:
     )
 
 
+def _notice(notice: Notice) -> Annotation:
+    return Annotation(
+        path=notice.path,
+        start_line=notice.line,
+        end_line=notice.last_line,
+        annotation_level="notice",
+        title=notice.title,
+        message=_clip(notice.text, 60_000),
+    )
+
+
 def _join(*parts: str) -> str:
     return _clip("\n\n".join(parts), MAX_BODY_BYTES)
 
@@ -228,7 +243,9 @@ def comment_for_both(cpu: ReviewResult | None, gpu: ReviewResult) -> Comment:
     on_cpu = cpu.report if cpu else None
     parts = [*(_notices(cpu, ran_on_gpus=True) if cpu else ()), side_by_side(on_cpu, gpu.report)]
     standing = [each.finding for each in join(on_cpu, gpu.report) if each.standing is not Standing.CLEARED]
-    if any(finding.level is not Level.NOTE for finding in standing):
+    if any(each.hides for each in (on_cpu or gpu.report).overrides) or any(
+        finding.level is not Level.NOTE for finding in standing
+    ):
         return Comment(text=_join(*parts), wanted=True)
     verdicts = {report.verdict for report in (on_cpu, gpu.report) if report}
     if on_cpu is None or on_cpu.static_only or Verdict.COULD_NOT_CHECK in verdicts:

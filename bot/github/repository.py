@@ -9,7 +9,7 @@ from bot.github.client import Client
 from bot.github.events import Sha, nested
 from bot.github.transport import ignore_not_found
 from bot.model import Frozen
-from bot.policy import CONFIG_PATH, MAX_CONFIG_BYTES, ConfigError, Policy, parse_policy
+from bot.policy import CONFIG_PATHS, MAX_CONFIG_BYTES, ConfigError, Policy, parse_policy
 
 # GitHub lists no more files of a pull request than this.
 MAX_FILES = 3000
@@ -106,17 +106,17 @@ class _ChangedFile(Frozen):
 async def read_policy(client: Client, branch: str) -> tuple[Policy, str | None]:
     """The config at the tip of a branch. If it is not valid, the defaults and what is wrong with it."""
     file = None
-    with ignore_not_found:
-        file = (
-            await client.get(f"contents/{quote(CONFIG_PATH)}?{urlencode({'ref': branch})}", _Contents)
-        ).root
+    for path in CONFIG_PATHS:
+        with ignore_not_found:
+            file = (await client.get(f"contents/{quote(path)}?{urlencode({'ref': branch})}", _Contents)).root
+            break
     if not isinstance(file, _FileContent):
         return Policy(), None
     # A very large file comes with no content, and must not read as an empty one.
     if file.size > MAX_CONFIG_BYTES:
-        return Policy(), f"{CONFIG_PATH}: larger than {MAX_CONFIG_BYTES // 1024} KiB"
+        return Policy(), f"{path}: larger than {MAX_CONFIG_BYTES // 1024} KiB"
     try:
-        return parse_policy(base64.b64decode(file.content)), None
+        return parse_policy(base64.b64decode(file.content), path), None
     except ConfigError as error:
         return Policy(), str(error)
 

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable, Iterable
 from enum import StrEnum
 from functools import cached_property
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
@@ -13,6 +13,8 @@ from bot.model import Frozen, Level, UsageError
 from bot.policy.patterns import matcher
 
 CONFIG_PATH = ".github/ranksweep.yml"
+# The first that exists is the config.
+CONFIG_PATHS = (CONFIG_PATH, ".github/ranksweep.yaml")
 MAX_CONFIG_BYTES = 64 * 1024
 WORKFLOWS = ".github/workflows"
 MAX_COUNT = 64
@@ -153,6 +155,7 @@ class Policy(Section):
     test_timeout: Seconds = 120
     shortcuts: bool = True
     fail_on: Annotated[tuple[Annotated[Level, _ANY_CASE], ...], _ONE_OR_MORE] = (Level.ERROR,)
+    fail_on_gaps: bool = False
     suggestions: bool = True
     gpu_packages: Annotated[tuple[Name, ...], _ONE_OR_MORE] = GPU_PACKAGES
     setup: Command | None = None
@@ -195,3 +198,8 @@ def parse_policy(content: bytes, name: str = CONFIG_PATH) -> Policy:
     from bot.policy.parsing import parse
 
     return parse(content, name)
+
+
+def config_path(root: Path) -> str:
+    """Gives the config's path in a checkout, or the usual one if it has none."""
+    return next((path for path in CONFIG_PATHS if (root / path).exists()), CONFIG_PATH)

@@ -1,5 +1,6 @@
 """Patterns of paths, as in a `.gitignore`."""
 
+import re
 from collections.abc import Callable, Sequence
 
 
@@ -10,4 +11,9 @@ def matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
     # Slow to import, and most checks have no patterns.
     from pathspec import GitIgnoreSpec
 
-    return GitIgnoreSpec.from_lines(patterns).match_file
+    return GitIgnoreSpec.from_lines(map(_as_git_reads_it, patterns)).match_file
+
+
+def _as_git_reads_it(pattern: str) -> str:
+    """To git, `./tests` matches nothing. People mean `/tests` by it, and everything by `.`."""
+    return re.sub(r"^(!?)\./+", r"\1/", "*" if pattern in (".", "./") else pattern)

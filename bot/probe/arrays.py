@@ -2,6 +2,7 @@
 
 import math
 import sys
+from contextlib import suppress
 from typing import Any
 
 from .frameworks import FRAMEWORKS
@@ -64,3 +65,15 @@ def roundoff(dtype: str) -> float:
 
 def is_tracing() -> bool:
     return any(each.is_tracing() for each in FRAMEWORKS.values())
+
+
+def nudged(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Moves a call's float arrays by one rounding step, as far as they can be moved."""
+
+    def moved(value: Any) -> Any:
+        for each in (each for each in FRAMEWORKS.values() if each.module):
+            with suppress(Exception):
+                value = each.nudged(value)
+        return value
+
+    return tuple(map(moved, args)), {name: moved(value) for name, value in kwargs.items()}

@@ -43,7 +43,8 @@ class CountQueryDetector:
             start(process)
 
     def reset(self) -> None:
-        self.learnt = Learnt.NOTHING
+        # `was_asked` stays false where the count is only assumed to be known.
+        self.learnt, self.was_asked = Learnt.NOTHING, False
 
     @property
     def knows_count(self) -> bool:
@@ -56,7 +57,7 @@ class CountQueryDetector:
 
     def queried(self, frame: FrameType | None = None) -> None:
         """Notes that a frame asks for the devices or their number; by default, the one that called ours."""
-        if self.knows_count:
+        if self.was_asked:
             return
         frame = frame or sys._getframe()
         while frame.f_back and is_ours(frame):
@@ -94,6 +95,7 @@ class CountQueryDetector:
         if self.runs_once and self._testing and threading.current_thread() is threading.main_thread():
             self._stopped += 1
             raise CountQueried
+        self.was_asked = True
         self.give_up()
 
     def _reading(self, name: str, value: str | None) -> None:

@@ -2,7 +2,9 @@
 
 import inspect
 import os
+import re
 import sys
+from contextlib import suppress
 from types import FrameType
 from typing import Any
 
@@ -15,7 +17,9 @@ from .protocol import DependencyKind, DependsOn, ProbeJob, ProcessEnded
 
 # These modules load, list or quote the project's code, and no result depends on its text.
 _LOADERS = ("importlib", "_frozen_importlib", "_pytest", "tokenize", "linecache")
-_PASSING_ON = ("pathlib", "os", "glob", "inspect")
+_PASSING_ON = ("pathlib", "os", "genericpath", "posixpath", "glob", "inspect")
+_PYTHON = re.compile(r"^(\S*/)?(python[\d.]*|torchrun|accelerate|deepspeed|pytest)$")
+_IGNORES_PATH = re.compile(r"'-[a-zA-Z]?[IES]'")
 # These compile a function's bytecode, and never call it.
 _COMPILERS = {"numba", "taichi"}
 
@@ -31,7 +35,15 @@ class DependencyTracker:
         on_audit(self._opening, "open")
         on_audit(lambda args: self._use("folder", args[0] or "."), "os.listdir", "os.scandir")
         on_audit(lambda args: self._tell_of("file", args[1]) if args[1] else None, "import")
-        on_audit(lambda args: self._tell("command", ""), *COMMANDS)
+        on_audit(self._starting, *COMMANDS)
+        on_audit(self._opening_database, "sqlite3.connect")
+        on_audit(self._connecting, "socket.connect")
+
+        # These have no audit event. `os.path.exists` and its like call them.
+        stat, access = os.stat, os.access
+        around(os, "stat", "access")(self._asking)
+        for supporting in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
+            supporting.update(new for old, new in ((stat, os.stat), (access, os.access)) if old in supporting)
 
         @around(inspect, "findsource")
         def finding(find: Any, thing: Any) -> Any:
@@ -49,9 +61,49 @@ class DependencyTracker:
         for path in (sys.executable, *sys.path):
             if isinstance(path, str) and not os.path.abspath(path).startswith(self._unwatched):
                 self._tell("outside", os.path.realpath(path))
+        for library in self._libraries:
+            self._tell_of("file", library)
         ran = None if sys.modules.keys() & _COMPILERS else self._coverage.ran()
         packages = frozenset(name.partition(".")[0] for name in sys.modules.copy())
         self._channel.send(ProcessEnded(str(os.getpid()), ran, packages))
+
+    @property
+    def _libraries(self) -> set[str]:
+        """The mapped files: native libraries, with those that they load themselves."""
+        with suppress(OSError), open("/proc/self/maps", errors="surrogateescape") as maps:
+            mapped = {line.rstrip("\n").split(None, 5)[-1] for line in maps}
+            return {name for name in mapped if name.startswith("/") and not name.endswith("(deleted)")}
+        return set()
+
+    def _starting(self, args: tuple[Any, ...]) -> None:
+        """Another Python has the probe. Of any other program that the project starts, nothing is seen."""
+        self._tell("command", "")
+        has_probe = _PYTHON.search(os.fsdecode(args[0])) and not _IGNORES_PATH.search(str(args[1:2]))
+        if not has_probe and self._is_by_project():
+            self._tell("unseen", "a program")
+
+    def _connecting(self, args: tuple[Any, ...]) -> None:
+        if self._is_by_project():
+            self._tell("unseen", "a server")
+
+    def _is_by_project(self) -> bool:
+        """Whether the project made the call, and not a library that runs `uname` or joins its ranks."""
+        frame = sys._getframe()
+        while frame.f_back and (is_ours(frame) or _package(frame) in sys.stdlib_module_names):
+            if _package(frame) == "multiprocessing":
+                return False
+            frame = frame.f_back
+        return bool(self._project.path(frame.f_code.co_filename))
+
+    def _opening_database(self, args: tuple[Any, ...]) -> None:
+        name = os.fsdecode(args[0]).removeprefix("file:").partition("?")[0]
+        for file in (name, f"{name}-wal") if name not in ("", ":memory:") else ():
+            self._tell_of("file", file)
+
+    def _asking(self, ask: Any, path: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(path, (str, os.PathLike)) and not _is_by_loader(sys._getframe()):
+            self._tell_of("status", os.fspath(path))
+        return ask(path, *args, **kwargs)
 
     def _executing(self, args: tuple[Any, ...]) -> None:
         filename = getattr(args[0], "co_filename", "<")
@@ -77,7 +129,7 @@ class DependencyTracker:
         if real.startswith(self._root):
             self._tell(kind, real[len(self._root) : -1])
         elif not real.startswith(self._unwatched):
-            self._tell("outside", real[:-1])
+            self._tell("status" if kind == "status" else "outside", real[:-1])
 
     def _tell(self, kind: DependencyKind, name: str) -> None:
         if (kind, name) not in self._told:
@@ -86,6 +138,10 @@ class DependencyTracker:
 
 
 def _is_by_loader(frame: FrameType) -> bool:
-    while frame.f_back and (is_ours(frame) or module_of(frame).partition(".")[0] in _PASSING_ON):
+    while frame.f_back and (is_ours(frame) or _package(frame) in _PASSING_ON):
         frame = frame.f_back
     return module_of(frame).startswith(_LOADERS)
+
+
+def _package(frame: FrameType) -> str:
+    return module_of(frame).partition(".")[0]

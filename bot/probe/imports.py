@@ -12,14 +12,18 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import MAGIC_NUMBER
 from types import CodeType, ModuleType
 
+from .own_packages import OwnPackages
+from .protocol import ProbeJob
 from .store import Store
 
 
 class Imports:
-    """Announces modules as they load, and keeps an editable install from leading out of the scratch copy."""
+    """Announces modules as they load, and keeps an installed copy of the project from running."""
 
-    def __init__(self, root: str, origin: str, store: Store | None) -> None:
-        self._root, self._origin, self._store = root, origin, store
+    def __init__(self, job: ProbeJob, store: Store | None) -> None:
+        self._root, self._origin, self._store = job.root, job.origin, store
+        self._watched = {os.path.join(job.root, path) for path in job.watched}
+        self._own = OwnPackages(job.root, job.packages)
         self._named: dict[str, list[Callable[[ModuleType], object]]] = {}
         # Called with each module that loads from the scratch copy.
         self.on_project_module: Callable[[ModuleType], None] | None = None
@@ -50,7 +54,7 @@ class Imports:
     ) -> ModuleSpec | None:
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
         specs = (finder.find_spec(name, path, target) for finder in later if hasattr(finder, "find_spec"))
-        spec = next(filter(None, specs), None)
+        spec = self._own.in_place_of(name, next(filter(None, specs), None))
         if spec is None or type(spec.loader) is not SourceFileLoader or not spec.origin:
             return spec
         file = self._in_copy(spec.origin)
@@ -59,7 +63,7 @@ class Imports:
         callbacks = list(self._named.get(name, ()))
         if self.on_project_module and file.startswith(self._root):
             callbacks.append(self.on_project_module)
-        store = self._store if file.startswith(self._root) else None
+        store = self._store if file.startswith(self._root) and file not in self._watched else None
         return _with_loader(spec, callbacks, store) if callbacks or store else spec
 
     def _in_copy(self, path: str) -> str:

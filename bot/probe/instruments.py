@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from . import errors
@@ -14,6 +15,7 @@ from .dependencies import DependencyTracker
 from .frameworks import FRAMEWORKS
 from .gpu_stubs import GpuStubs
 from .imports import Imports
+from .marks import Marks
 from .project import Project
 from .protocol import CountLearnt, Outcome, PreloadStale, ProbeJob, Raised
 from .ranks.exits import watch_exits
@@ -36,7 +38,7 @@ class Instruments:
         self.channel = Channel(job.messages, self.project)
         self._dependencies = DependencyTracker(job, self.channel) if job.track_dependencies else None
         self.store = Store(job.store) if job.store else None
-        self.imports = Imports(job.root, job.origin, self.store)
+        self.imports = Imports(job, self.store)
         if preloaded:
             preloaded.install(self.imports.announce, self.give_up_preload)
         self.imports.install()
@@ -48,6 +50,7 @@ class Instruments:
         self.launcher_detector = LauncherDetector(self.project, job.files)
         self.monitor = RankMonitor(self.channel, self.describe)
         self.ports = Ports(self.project)
+        self.marks = Marks(job.watched, self.channel, lambda: self.monitor.size) if job.watched else None
         self.adapters = {name: each.adapter(self) for name, each in FRAMEWORKS.items()}
 
         self.seeds = Seeds(self.imports) if job.on_cpu and not is_child else None
@@ -99,6 +102,8 @@ class Instruments:
         self.monitor.resume(anew=self.monitor.is_in_group)
         for adapter in self.adapters.values():
             adapter.start()
+        if self.marks:
+            self.marks.start()
         self.count_queries.start()
 
     def finish(self, outcome: Outcome) -> Outcome:
@@ -109,7 +114,7 @@ class Instruments:
             outcome = adapter.finish(outcome)
             if adapter.is_loaded:
                 adapter.report()
-        return outcome
+        return replace(outcome, count_was_asked=self.count_queries.was_asked or not self.job.on_cpu)
 
     def end(self) -> None:
         if self._dependencies:

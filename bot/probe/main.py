@@ -15,6 +15,7 @@ from .ranks.launcher import become_ranks
 from .session import Session
 from .start.children import Children
 from .start.handover import JOB_VARIABLE
+from .start.run_as_python import run_as_python
 
 if TYPE_CHECKING:
     from .start.preload import Preloaded
@@ -47,6 +48,9 @@ def child(preloaded: Preloaded | None) -> None:
     for adapter in instruments.adapters.values() if instruments.job.record else ():
         adapter.record(None)
     Children(job_file)
+    # The interpreter compiles its script natively, where no mark can be put in.
+    if not preloaded and instruments.marks and instruments.marks.watches(sys.argv[0]):
+        run_as_python(sys.argv, {}, lambda: None)
 
 
 def _run_pytest(session: Session) -> None:

@@ -11,6 +11,7 @@ UNITS = frozenset({
 POSITIONS = frozenset({"rank", "id", "idx", "index", "coord", "coordinate"})
 _COUNTED = UNITS | {"partition", "stage", "peer"}
 _PLURALS = {f"{unit}es" if unit.endswith("s") else f"{unit}s" for unit in _COUNTED}
+_NOT_ONLY_DEVICES = {"worker", "node", "core", "proc", "partition", "stage", "peer", "w", "parallelism"}
 _NUMBER_OF = {"n", "nb", "nr", "num", "number", "total"}
 _SCHEMES = {"cp", "tp", "dp", "sp", "pp", "ep", "mp", "fsdp", "ddp", "ulysses"}
 _GROUPS = _SCHEMES | {"world", "parallel", "mesh", "comm", "pg"}
@@ -94,6 +95,13 @@ def is_count(name: str, weak: bool = False, may_be_list: bool = False) -> bool:
     return (previous in _COUNTED and last in ("count", "num")) or (
         previous in ("n", "num") and last in _COUNTED
     )
+
+
+@lru_cache(maxsize=2**16)
+def counts_devices(name: str) -> bool:
+    """Like `is_count`, but without what other programs count too, such as a loader's workers."""
+    units = (word.removesuffix("s") for word in words(name))
+    return is_count(name, may_be_list=True) and _NOT_ONLY_DEVICES.isdisjoint(units)
 
 
 @cache

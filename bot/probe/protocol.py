@@ -28,6 +28,15 @@ Locations = tuple[Location, ...]
 
 
 @dataclass(frozen=True)
+class Point:
+    """Where a statement starts, or a branch of an expression that may be passed over."""
+
+    place: Location
+    column: int
+    is_branch: bool = False
+
+
+@dataclass(frozen=True)
 class FileSelection:
     """Which tests of a file are to run. The fields are those of `PytestEntry`."""
 
@@ -45,6 +54,15 @@ class FileSelection:
 
 
 @dataclass(frozen=True)
+class OwnPackage:
+    """A package of the repository."""
+
+    folder: str
+    # It lies where a project keeps what it ships, so it is meant even if none of its name is installed.
+    is_certain: bool
+
+
+@dataclass(frozen=True)
 class ProbeJob:
     """What one probe process is to run."""
 
@@ -54,12 +72,18 @@ class ProbeJob:
     messages: str
     count: int
     files: dict[str, FileSelection]
+    # By dotted name, the nearest to the tests first.
+    packages: dict[str, list[OwnPackage]]
     pytest_args: list[str]
     gpu_packages: list[str]
     # The test ids to run, or None for all; and those that already have a result.
     only: list[str] | None
     done: list[str]
     record: bool
+    # By file, the line, column and `is_branch` of each `Point` to report.
+    watched: dict[str, list[tuple[int, int, bool]]]
+    # The functions whose float arguments are moved by one rounding step, to measure the noise.
+    nudged: list[str]
     # The counts at which to replay calls, and the tests whose calls another process replays.
     replay_counts: list[int]
     replayed: list[str]
@@ -85,9 +109,9 @@ class ProbeJob:
     def read(cls, file: str) -> ProbeJob:
         with open(file, "rb") as stream:
             given = json.load(stream)
-        return cls(
-            **{**given, "files": {path: FileSelection(**each) for path, each in given["files"].items()}}
-        )
+        files = {path: FileSelection(**each) for path, each in given["files"].items()}
+        packages = {name: [OwnPackage(**each) for each in found] for name, found in given["packages"].items()}
+        return cls(**{**given, "files": files, "packages": packages})
 
     @property
     def scratch(self) -> str:
@@ -252,6 +276,8 @@ class Observations:
     pinned: bool = False
     # It ran once, in a process that never learnt the count, and stands for every count.
     count_independent: bool = False
+    # By its end, the process had asked for the devices or started another process.
+    count_was_asked: bool = False
     # The package of the framework that was shown simulated GPUs, if one was.
     simulated: str = ""
     # It looked for the variables that torchrun sets.
@@ -470,6 +496,18 @@ class RankState(Message):
 
 
 @dataclass(frozen=True)
+class Reached(Message):
+    """A watched point has run."""
+
+    point: Point
+    # The size of the process group that it ran in, or 0.
+    ranks: int
+    # The largest count among its variables, such as an argument `world_size`, or 0.
+    given: int
+    pid: int = 0
+
+
+@dataclass(frozen=True)
 class RankRan(Message):
     """A rank has called the function that starts here."""
 
@@ -507,8 +545,9 @@ class RankCall(Message):
 
 
 # A module, another file or a folder of the project; a path outside it; a process that has begun to run the
-# project's code; a command that was started.
-DependencyKind = Literal["code", "file", "folder", "outside", "process", "command"]
+# project's code; a command that was started; a path that was only asked about; a program or a server whose
+# inputs the probe cannot see.
+DependencyKind = Literal["code", "file", "folder", "outside", "process", "command", "status", "unseen"]
 
 
 @dataclass(frozen=True)

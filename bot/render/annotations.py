@@ -3,7 +3,7 @@
 import secrets
 
 from bot.model import Finding, Level, Report, Verdict
-from bot.render.words import capped, explanation, headline, one_line, printable, unchecked_by_reason
+from bot.render.words import capped, explanation, headline, notices, one_line, printable, unchecked_by_reason
 
 _COMMANDS = {Level.ERROR: "error", Level.WARNING: "warning", Level.NOTE: "notice"}
 _IN_MESSAGE = {"%": "%25", "\r": "%0D", "\n": "%0A"}
@@ -12,9 +12,14 @@ _IN_PROPERTY = {**_IN_MESSAGE, ":": "%3A", ",": "%2C"}
 
 def annotations(report: Report) -> str:
     lines = list(map(_finding, report.findings))
-    if report.verdict in (Verdict.COULD_NOT_CHECK, Verdict.PARTLY_CHECKED):
+    lines += [
+        _command("notice", text, file=path, line=str(line), endLine=str(last), title=title)
+        for path, line, last, title, text in notices(report)
+    ]
+    fails_for_gaps = report.verdict is Verdict.FAILED and not report.findings
+    if fails_for_gaps or report.verdict in (Verdict.COULD_NOT_CHECK, Verdict.PARTLY_CHECKED):
         reasons = [f"{one_line(names[0])}: {why}" for why, names in unchecked_by_reason(report).items()]
-        command = "error" if report.verdict is Verdict.COULD_NOT_CHECK else "warning"
+        command = "warning" if report.verdict is Verdict.PARTLY_CHECKED else "error"
         lines.append(_command(command, "\n".join([headline(report), *capped(reasons)]), title="ranksweep"))
     return "\n".join(lines)
 

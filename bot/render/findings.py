@@ -83,8 +83,10 @@ def _details(evidence: Evidence, has_base: bool) -> list[str]:
             "This line is where the change that set off the suite begins; the cause may lie elsewhere in it."
         )
         lines.append("It could not be compared with the base." * (has_base and evidence.introduced is None))
-    if evidence.pinned:
+    if evidence.is_excused_by_pin:
         return [*lines, "The project pins the CPU platform and a count, so no host runs it at another count."]
+    if evidence.pinned:
+        lines.append("The tests pin another count. The library's users do not, and the base works here.")
     return [*lines, _ON_THE_BASE] if evidence.introduced is False else lines
 
 

@@ -59,7 +59,9 @@ def left_by_cpu(cpu: Report, gpu: Report) -> tuple[Unchecked, ...]:
     outcomes = ((test.id, status) for test in gpu.tests for status in test.outcomes.values())
     ran = [test for test, status in outcomes if status is Status.PASSED or status.is_failure]
     settled = {*ran, *(test.partition("::")[0] for test in ran)}
-    return tuple(item for item in cpu.unchecked if not (item.needs_gpu and item.what in settled))
+    covered = {each.label for each in gpu.coverage if not each.gap}
+    left = (item for item in cpu.unchecked if item.what not in covered)
+    return tuple(item for item in left if not (item.needs_gpu and item.what in settled))
 
 
 def _ran_on_several(report: Report) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from bot.model import Finding, Fix, Level, Platform, Report, Status, Verdict, counted
 from bot.render.words import (
+    added,
     capitalized,
     capped,
     details,
@@ -62,7 +63,7 @@ def _cut(text: str, most: int) -> str:
 
 
 def markdown(report: Report) -> str:
-    opening = [f"**{headline(report)}**", *_table(report)]
+    opening = [f"**{headline(report)}**", *overrides_section(report), *_table(report)]
     sections = [finding_section(finding) for finding in report.findings]
     return document(opening, sections, [*unchecked_section(report), *footer(report)])
 
@@ -91,6 +92,14 @@ def _within(lines: list[str], most: int) -> list[str]:
     while _size(lines[:kept]) > most:
         kept -= 1
     return lines[:kept]
+
+
+def overrides_section(report: Report) -> Iterator[str]:
+    items = [
+        f"{added(each)}: {code(f'{each.path}:{each.line}')} {code(each.source)}" for each in report.overrides
+    ]
+    if items:
+        yield "\n".join(f"- {each}" for each in capped(items, 5))
 
 
 def _table(report: Report) -> Iterator[str]:

@@ -1,13 +1,26 @@
 """Puts the report together from what a review has found out."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 from bot.diagnose.evidence import Evidence, NotChecked
 from bot.diagnose.examine import Examined
 from bot.diagnose.grouping import by_cause
 from bot.diagnose.static import RuleResults
 from bot.diagnose.verdict import verdict
-from bot.model import Finding, Fix, Level, Platform, Report, Status, SweptTest, Unchecked
+from bot.model import (
+    Basis,
+    ChangedFunction,
+    Finding,
+    Fix,
+    Level,
+    Override,
+    Platform,
+    Report,
+    Status,
+    SweptTest,
+    Unchecked,
+)
 from bot.policy import Policy
 from bot.render.failures import summary
 from bot.render.findings import reproduced, suspected
@@ -16,6 +29,18 @@ from bot.run.gpus import Gpus
 from bot.run.results import entry_id
 from bot.run.topology import named
 from bot.selection.change import Change
+
+
+@dataclass(frozen=True)
+class Account:
+    """What the review reached, and what it did not."""
+
+    functions: tuple[ChangedFunction, ...]
+    # Those that the project or its config leave. The check itself has run as it should.
+    gaps: Sequence[Unchecked]
+    overrides: tuple[Override, ...]
+    # What could not be started, or finished.
+    not_run: Sequence[Unchecked]
 
 
 def findings_of(
@@ -39,13 +64,17 @@ def write_report(
     rules: RuleResults,
     findings: tuple[Finding, ...],
     suppressed: tuple[Finding, ...],
-    not_run: Iterable[Unchecked],
+    account: Account,
     static_only: bool,
 ) -> Report:
-    """The first sweep is of the project's own tests. `not_run` is what could not be started."""
+    """The first sweep is of the project's own tests."""
     unchecked = [item for sweep in sweeps for item in _unchecked(sweep, gpus)]
     # A file gets one reason, and the one from running it is the best.
     told = {item.what for item in unchecked}
+    # Tests may get to a file in ways that selection does not see.
+    reached = {each.path for each in findings if each.evidence is Basis.REPRODUCED}
+    reached |= {each.path for each in account.functions if each.devices}
+    not_run = [item for item in account.not_run if item.gap or item.what not in reached]
     unchecked += {
         item.what: item for item in [*rules.unchecked, *not_run][::-1] if item.what not in told
     }.values()
@@ -57,10 +86,20 @@ def write_report(
     due = bool(sweeps[0].grid.defined or sweeps[0].unchecked)
     checked = rules.files_read if static_only else sum(sweep.checked for sweep in sweeps)
     return Report(
-        verdict=verdict(findings, unchecked, policy.fail_on, due=due, checked=checked),
+        verdict=verdict(
+            findings,
+            unchecked,
+            policy.fail_on,
+            due=due,
+            checked=checked,
+            is_covered=not account.gaps,
+            fail_on_gaps=policy.fail_on_gaps,
+        ),
         findings=findings,
         tests=tuple(test for sweep in sweeps for test in _tests(sweep, gpus)),
-        unchecked=tuple(unchecked),
+        unchecked=(*unchecked, *account.gaps),
+        coverage=account.functions,
+        overrides=account.overrides,
         suppressed=suppressed,
         counts=tuple(sorted(ran)) or counts,
         probe_counts=probes,
@@ -94,5 +133,7 @@ def _unchecked(sweep: Examined, gpus: Gpus | None) -> Iterator[Unchecked]:
 
 def _worded(item: NotChecked) -> Unchecked:
     why = item.why + (summary(item.failure) if item.failure else "")
+    frames = item.failure.frames if item.failure and not item.failure.is_of_ranks else ()
+    why += f" at {frames[-1]}" if frames else ""
     why += f" (on {named(item.topologies)})" if item.topologies else ""
     return Unchecked(what=item.what, why=why, gap=item.gap, needs_gpu=item.needs_gpu)

@@ -8,11 +8,12 @@ from urllib.parse import quote
 
 from bot.analysis.patch import LineChange, line_changes
 from bot.model import Finding, Fix, Location, Report, Verdict
-from bot.render.words import explanation, fix_notes
+from bot.render.words import Notice, explanation, fix_notes, headline, notices
 
 
 def sarif(report: Report) -> str:
-    kinds = sorted({finding.kind for finding in report.findings})
+    remarks = list(map(_notice, notices(report)))
+    kinds = sorted({*(each.kind for each in report.findings), *(str(each["ruleId"]) for each in remarks)})
     driver = {"name": "ranksweep", "version": version("ranksweep"), "rules": [{"id": kind} for kind in kinds]}
     notes = ((item.gap, _message(f"Not checked: {item.what}: {item.why}")) for item in report.unchecked)
     notifications = [{"level": "warning" if gap else "note", "message": message} for gap, message in notes]
@@ -20,8 +21,9 @@ def sarif(report: Report) -> str:
         "executionSuccessful": report.verdict is not Verdict.COULD_NOT_CHECK,
         "toolExecutionNotifications": notifications,
     }
-    results = list(map(_result, report.findings))
+    results = [*map(_result, report.findings), *remarks]
     run = {"tool": {"driver": driver}, "invocations": [invocation], "results": results}
+    run |= {"properties": {"summary": headline(report)}} if report.coverage else {}
     schema = "https://json.schemastore.org/sarif-2.1.0.json"
     return json.dumps({"$schema": schema, "version": "2.1.0", "runs": [run]}, indent=2)
 
@@ -38,6 +40,15 @@ def _result(finding: Finding) -> dict[str, object]:
         "partialFingerprints": {"ranksweep/v1": hashlib.sha256(identity.encode()).hexdigest()},
         "properties": {"evidence": finding.evidence, "failingCounts": finding.failing_counts},
         **({"fixes": [fix]} if finding.fix and (fix := _fix(finding.fix)) else {}),
+    }
+
+
+def _notice(notice: Notice) -> dict[str, object]:
+    return {
+        "ruleId": notice.title.replace(" ", "-"),
+        "level": "note",
+        "message": _message(notice.text),
+        "locations": [_location(Location(notice.path, notice.line))],
     }
 
 

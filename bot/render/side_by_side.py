@@ -4,7 +4,15 @@ from collections.abc import Iterator, Sequence
 
 from bot.model import Level, Platform, Report, Status, Verdict
 from bot.render.joining import Joined, Standing, join, left_by_cpu
-from bot.render.markdown import code, document, finding_section, footer, table, unchecked_section
+from bot.render.markdown import (
+    code,
+    document,
+    finding_section,
+    footer,
+    overrides_section,
+    table,
+    unchecked_section,
+)
 from bot.render.words import capped, headline
 
 _WORST_FIRST = (Verdict.FAILED, Verdict.COULD_NOT_CHECK, Verdict.PARTLY_CHECKED, Verdict.PASSED)
@@ -17,7 +25,7 @@ def side_by_side(cpu: Report | None, gpu: Report) -> str:
     ranked = sorted(lanes.items(), key=lambda lane: _WORST_FIRST.index(lane[1].verdict))
     opening = [f"**{name}: {headline(report)}**" for name, report in ranked]
     opening += [] if cpu else ["CPU: no result for this commit yet."]
-    opening += [*_cleared(joined, gpus), *_table(lanes, joined)]
+    opening += [*overrides_section(cpu or gpu), *_cleared(joined, gpus), *_table(lanes, joined)]
     sections = [
         finding_section(each.finding, each.standing.value.format(gpus=gpus))
         for each in joined

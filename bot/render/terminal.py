@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from bot.fixes.worktree import FixOutcome
 from bot.model import Finding, Report, counted
 from bot.render.words import (
+    added,
     capped,
     details,
     diff_lines,
@@ -19,7 +20,8 @@ MAX_DIFF_LINES = 40
 
 
 def text(report: Report) -> str:
-    blocks = [list(_finding(finding)) for finding in report.findings]
+    blocks = [[f"{added(each)}:", f"  {each.path}:{each.line}: {each.source}"] for each in report.overrides]
+    blocks += [list(_finding(finding)) for finding in report.findings]
     for why, names in unchecked_by_reason(report).items():
         blocks.append([f"not checked: {why}", *(f"  {name}" for name in capped(names))])
     muted = f" ({counted(len(report.suppressed), 'finding')} suppressed)" if report.suppressed else ""

@@ -3,8 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from bot.model import Finding, Fix, Level, Platform, Report, Status, Verdict, counted, on_devices
+from bot.model import Finding, Fix, Level, Override, Platform, Report, Status, Verdict, counted, on_devices
 
 # Control characters, and those that reorder text, could disguise output or drive a terminal.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -35,12 +36,24 @@ def _verdict(report: Report) -> str:
     levels = [(level, sum(finding.level is level for finding in report.findings)) for level in Level]
     found = ", ".join(counted(number, level) for level, number in levels if number)
     rest = f"; {len(report.unchecked)} not checked" if report.unchecked else ""
-    if report.verdict is Verdict.FAILED:
-        return f"Depends on the device count: {found}{rest}"
+    reach, has_gaps = _reach(report), any(item.gap for item in report.unchecked)
+    if report.verdict is Verdict.FAILED and (found or not has_gaps):
+        return f"Depends on the device count: {found}{f'; {reach}' if reach else ''}{rest}"
     if report.verdict is Verdict.COULD_NOT_CHECK:
-        return "Could not check" + (f"; {found}" if found else "")
-    opening = "Partly checked: " if report.verdict is Verdict.PARTLY_CHECKED else ""
-    return capitalized(f"{opening}{found or 'no findings'} {_extent(report)}{rest}")
+        return "; ".join(filter(None, ["Could not check", reach, found]))
+    opening = {Verdict.PARTLY_CHECKED: "Partly checked: ", Verdict.FAILED: "Failed for gaps: "}
+    told = "; ".join(filter(None, [reach, f"{found or 'no findings'} {_extent(report)}"]))
+    return capitalized(f"{opening.get(report.verdict, '')}{told}{rest}")
+
+
+def _reach(report: Report) -> str:
+    """`3 of 4 changed functions ran on up to 8 devices`."""
+    if not report.coverage:
+        return ""
+    ran = [each.devices for each in report.coverage if each.devices > 1 and not each.missed_lines]
+    where = f"up to {max(ran)} devices" if ran else "more than one device"
+    noun = "changed function" if report.base else "function"
+    return f"{len(ran)} of {counted(len(report.coverage), noun)} ran on {where}"
 
 
 def _extent(report: Report) -> str:
@@ -48,8 +61,46 @@ def _extent(report: Report) -> str:
         return "by the rules alone; no test was run"
     if not report.tests:
         return "and no test to run"
-    ran = sum(Status.PASSED in test.outcomes.values() for test in report.tests)
-    return f"in {counted(ran, 'test')} on {on_devices(report.counts)}"
+    ran = [test for test in report.tests if Status.PASSED in test.outcomes.values()]
+    outcomes = (each for test in ran for each in test.outcomes.items())
+    counts = {count for count, status in outcomes if status is Status.PASSED or status.is_failure}
+    cached = f" ({number} cached)" if (number := sum(test.cached for test in ran)) else ""
+    return (
+        f"in {counted(len(ran), 'test')}{cached} on {on_devices(counts & {*report.counts} or report.counts)}"
+    )
+
+
+class Notice(NamedTuple):
+    """A remark on lines that is no finding."""
+
+    path: str
+    line: int
+    last_line: int
+    title: str
+    text: str
+
+
+def notices(report: Report) -> list[Notice]:
+    found = [
+        Notice(each.path, each.line, each.line, f"added {each.kind}", added(each))
+        for each in report.overrides
+    ]
+    for each in (each for each in report.coverage if each.gap):
+        lines = each.missed_lines or (each.line,)
+        found.append(
+            Notice(each.path, lines[0], lines[-1], "not checked", printable(f"{each.name}: {each.gap}."))
+        )
+    return found
+
+
+def added(override: Override) -> str:
+    """Says what the line does, with no text of the pull request's in it."""
+    if override.kind == "pin":
+        return (
+            "This change pins the devices that tests see"
+            + ", which makes a note of a failure" * override.hides
+        )
+    return "This change adds a suppression" + ", which hides a finding" * override.hides
 
 
 def title(finding: Finding) -> str:

@@ -9,7 +9,10 @@ from bot.analysis.codebase import Codebase, Unreadable
 from bot.model import Location
 from bot.rules.counts import arithmetic, counts_in, factors, is_count
 from bot.rules.flow import Op, Program, Term, Trace, walk
+from bot.rules.slicing import cuts_by
 from bot.rules.vocabulary import has_word, named_as_members, named_as_position, named_as_rank, named_as_width
+
+_SPLITS = ("split", "chunk", "range", "reshape", "view", "batched")
 
 
 class Division(NamedTuple):
@@ -98,7 +101,9 @@ def division_among(head: Codebase, lines: Sequence[Location]) -> Location | None
             trace = head.shared(Program).trace_at(line)
             traces[trace.path, trace.function] = trace
     by_count = [division for trace in traces.values() for division in divisions_by_count(trace)]
-    quotients = [division for division in by_count if division.term.name == "//"]
+    quotients = [
+        each for each in by_count if each.term.name == "//" and _decides_shares(each.trace, each.term)
+    ]
     terms = [term for trace in traces.values() for term in trace.terms]
     tiers: list[list[Term]] = [
         # `rank // tp_size` divides by a count too, but loses nothing.
@@ -106,13 +111,26 @@ def division_among(head: Codebase, lines: Sequence[Location]) -> Location | None
         [division.term for division in quotients],
         [term for term in terms if term.is_operator("/") and is_count(term.args[1])],
         [term for term in terms if term.op is Op.LOOP and _is_range_of_ranks(term.args[0])],
-        [term for term in terms if term.is_operator("//")],
+        [
+            term
+            for trace in traces.values()
+            for term in trace.terms
+            if term.is_operator("//") and any(cuts_by(trace, term))
+        ],
     ]
     for tier in tiers:
         places = {term.location for term in tier}
         if found := next((line for line in lines if line in places), None):
             return found
     return None
+
+
+def _decides_shares(trace: Trace, quotient: Term) -> bool:
+    """Whether more is done with it than to report it, or to return it beside the share."""
+    return any(cuts_by(trace, quotient)) or any(
+        each.op in (Op.INDEX, Op.LOOP, Op.TEST) or each.is_call(*_SPLITS) or each.is_operator("*")
+        for each in trace.dependents(quotient)
+    )
 
 
 def _is_range_of_ranks(steps: Term) -> bool:

@@ -1,19 +1,25 @@
 """Rule: a length is floor-divided by a count and then used to slice, and nothing handles the remainder."""
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
+from bot.analysis.codebase import Codebase
+from bot.analysis.syntax import mentions
 from bot.model import Kind
 from bot.probe.names import is_test_code
 from bot.rules.divisions import Division, divisions_by_count, splits_data
 from bot.rules.evidence import StaticEvidence
 from bot.rules.flow import Program, Trace
-from bot.rules.flow.terms import Op, Term, exclusive
+from bot.rules.flow.terms import FunctionRef, Op, Term, exclusive, walk
 from bot.rules.guards import checks, is_guarded
-from bot.rules.slicing import Cut, carries, cuts_by, leaves_a_rest
+from bot.rules.slicing import Cut, carries, cuts_by, leaves_a_rest, steps_over_all
 from bot.rules.vocabulary import is_count_name
 
 _MAX_DIVISIONS = 50
+# A sibling's guard only adds a sentence, so a file of many findings does not trace them all for each.
+_MAX_SIBLINGS = 30
 _MAX_CUTS = 12
 
 
@@ -21,7 +27,7 @@ def dropped_remainder(program: Program, trace: Trace, counts: Sequence[int]) -> 
     for division, cut in _losses(trace, counts):
         if _is_in_a_test(division) or _belongs_to_a_callee(program, division, cut, counts):
             continue
-        if _is_guarded_by_callers(program, division, counts):
+        if _undoes_a_gather(program, division) or _is_guarded_by_callers(program, division, counts):
             continue
         message = (
             f"A length is rounded down to a multiple of {_label(division)} and the result is used to slice, "
@@ -33,9 +39,24 @@ def dropped_remainder(program: Program, trace: Trace, counts: Sequence[int]) -> 
 
 
 def _is_in_a_test(division: Division) -> bool:
-    """Whether a test divides its own data. It chose that length, so no user's data is lost."""
+    """Whether a test or its helper divides its own data. It chose that length, so no user's data is lost."""
+    is_chosen = not any(part.op is Op.UNKNOWN for part in walk(division.length))
     inner = division.term.site.stack[-1:]
-    return any(is_test_code(each.path) and each.name.startswith("test") for each in inner)
+    return any(is_test_code(each.path) and (is_chosen or each.name.startswith("test")) for each in inner)
+
+
+def _undoes_a_gather(program: Program, division: Division) -> bool:
+    """Whether it is in the backward pass of a gather, whose gradient has the length of what was gathered."""
+    for path, node in division.term.site.stack:
+        name = getattr(node, "name", "")
+        if (twin := name.replace("backward", "forward").replace("bwd", "fwd")) != name:
+            twins = program.defs(path).get(twin, ())
+            nearest = sorted(
+                twins, key=lambda each: (each.lineno > node.lineno, abs(each.lineno - node.lineno))
+            )[:1]
+            if any(re.search("gather|all_?(to_?|2)all", each, re.IGNORECASE) for each in mentions(nearest)):
+                return True
+    return False
 
 
 def _losses(trace: Trace, counts: Sequence[int]) -> Iterator[tuple[Division, Cut]]:
@@ -59,7 +80,10 @@ def _trims(cut: Cut, division: Division) -> bool:
     trims = [u for u in uses if u.is_operator("neg") or (u.is_operator("-") and u.args[0].key == length)]
     tests = [u for u in uses if u.op is Op.TEST or u.is_operator("not", "!=", "==", ">")]
     is_cut = any(carries(part, trim) for trim in trims for part in cut.inputs)
-    return is_cut and len(trims) + len(tests) == len(uses)
+    is_step = any(
+        steps_over_all(part, trim) and carries(part.args[2], trim) for trim in trims for part in cut.inputs
+    )
+    return is_cut and not is_step and len(trims) + len(tests) == len(uses)
 
 
 def _belongs_to_a_callee(program: Program, division: Division, cut: Cut, counts: Sequence[int]) -> bool:
@@ -102,12 +126,17 @@ def _sibling_function(program: Program, division: Division) -> str:
     if (own := division.trace.function) is None:
         return ""
     owners = program.functions(own.path)
-    siblings = (other for other, owner in owners.items() if other != own and owner == owners[own])
-    raising = (f for f in siblings if any(isinstance(n, ast.Raise | ast.Assert) for n in ast.walk(f.node)))
-    for trace in program.traces(raising):
+    raising = program.codebase.shared(_raising_functions, own.path)
+    siblings = (other for other in raising if other != own and owners[other] == owners[own])
+    for trace in program.traces(islice(siblings, _MAX_SIBLINGS)):
         if trace.function and not _reaches(trace, division) and (guard := _guard_in(trace, division)):
             return f"Its sibling `{trace.function.name}` has the guard ({_line(guard, division)})."
     return ""
+
+
+def _raising_functions(codebase: Codebase, path: str) -> list[FunctionRef]:
+    functions = codebase.shared(Program).functions(path)
+    return [f for f in functions if any(isinstance(n, ast.Raise | ast.Assert) for n in ast.walk(f.node))]
 
 
 def _guard_in(trace: Trace, division: Division) -> Term | None:

@@ -42,7 +42,7 @@ def is_guarded(division: Division, cuts: Sequence[Cut], cut: Cut, counts: Sequen
         return True
     return (
         (not own and _is_multiple(division, counts))
-        or any(map(_declares_loss, division.trace.terms))
+        or any(_declares_loss(term, cut) for term in division.trace.terms)
         or any(on_path(term) and _takes_rest(term, division) for term in division.trace.terms)
         or any(map(_announces_loss, division.term.site.stack))
         or any(_runs_to_the_end(other, division) for other in cuts if id(other.term.site) not in recut)
@@ -109,9 +109,6 @@ def _is_multiple(division: Division, counts: Sequence[int]) -> bool:
         return True
     if any(map(_is_gathered, walk(length))):
         return True
-    # The gradient of a gather has the length of its output.
-    if any({"backward", "bwd"} & {*words(function.name)} for function in division.term.site.stack):
-        return True
     pairs = [(_length_at(length, count), number_at(division.divisor, count)) for count in counts]
     return all(size is not None and parts and size % parts == 0 for size, parts in pairs)
 
@@ -144,10 +141,14 @@ def _names_a_loss(name: str) -> bool:
     return rounds or any(verb in verbs and noun in objects for verb, noun in pairwise(said))
 
 
-def _declares_loss(term: Term) -> bool:
+def _declares_loss(term: Term, cut: Cut) -> bool:
+    """Whether the code has an option such as `drop_last`, or sets one for the data that it cuts."""
     if term.op is Op.CALL:
-        return any(_names_a_loss(name) and value.value is not False for name, value in term.keywords.items())
-    return term.op in (Op.UNKNOWN, Op.ATTRIBUTE) and _names_a_loss(term.name)
+        is_set = any(_names_a_loss(name) and each.value is not False for name, each in term.keywords.items())
+        return is_set and (contains(term, cut.term) or contains(term, cut.source) or contains(cut.term, term))
+    if term.op not in (Op.TEST, Op.EITHER, Op.ASSERT):
+        return term.op in (Op.UNKNOWN, Op.ATTRIBUTE) and _names_a_loss(term.name)
+    return any(_names_a_loss(name) for part in walk(term.args[0], arithmetic) for name in part.names)
 
 
 def _takes_rest(term: Term, division: Division) -> bool:

@@ -67,7 +67,7 @@ def leaves_a_rest(cut: Cut, quotient: Term) -> bool:
     """Whether the cut takes only whole shares. A single share from the start is just a sample."""
     if cut.inputs == [cut.term]:
         return True
-    if any(_steps_over_all(part, quotient) for part in cut.inputs):
+    if any(steps_over_all(part, quotient) for part in cut.inputs):
         return False
     strided = cut.source.op is Op.INDEX and any(map(is_count, walk(cut.source.args[1], carried)))
     shifted = any(part.is_operator("*", "+") and carries(part, quotient) for part in cut.inputs)
@@ -88,7 +88,7 @@ def _is_share(returned: Term, holders: set[int]) -> bool:
     return spans and all(id(bound.site) in holders for bound in value.args[:2])
 
 
-def _steps_over_all(term: Term, quotient: Term) -> bool:
+def steps_over_all(term: Term, quotient: Term) -> bool:
     """Whether it is `range(0, length, share)`, which makes one more, shorter piece of the rest."""
     return term.is_call(*_RANGES) and len(term.args) == 3 and not carries(term.args[1], quotient)
 

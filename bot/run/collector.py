@@ -29,13 +29,14 @@ class ResultCollector:
     def __init__(self, task: Task, platform: Platform) -> None:
         self._task, self._platform = task, platform
         self.run, self.ranks = Run(), RankTracker(task.topology.devices, task.as_ranks)
-        self._recorded, self._dependencies = _RankRecords(), Dependencies()
+        self._recorded, self._dependencies = _TestRecords(), Dependencies()
         self.run.dependencies = {entry.path: [self._dependencies] for entry in task.entries}
         self.capabilities: dict[str, protocol.Capabilities] = {}
         self._collected = self._pinned = False
         self._loading: str | None = None
         self._replay_due: set[str] = set()
         self.running: str | None = None
+        self._reached_on_import: dict[protocol.Reached, None] = {}
         for entry in task.entries:
             if entry.path.encode(errors="replace").decode() != entry.path:
                 self.run.files[entry.path] = not_run("its name is not UTF-8")
@@ -69,6 +70,8 @@ class ResultCollector:
             case protocol.Started():
                 self.running, self._pinned = message.test, message.pinned
                 self.ranks.begin()
+            case protocol.Reached() if not self._collected or self._loading:
+                self._reached_on_import[message] = None
             case protocol.DependsOn() | protocol.ProcessEnded():
                 self._dependencies.take(message)
             case protocol.Capabilities():
@@ -108,6 +111,8 @@ class ResultCollector:
         return RunResult(
             **{each.name: getattr(outcome, each.name) for each in fields(protocol.Observations)},
             status=Status(outcome.status),
+            gap=outcome.status == "not-run",
+            reached=tuple(self._reached_on_import),
             failure=Failure.of(outcome.raised, self._task.topology.devices) if outcome.raised else None,
             seen=next(map(Topology, counts), None),
         )
@@ -137,8 +142,8 @@ class ResultCollector:
         )
 
 
-class _RankRecords:
-    """What the ranks of the running test have recorded."""
+class _TestRecords:
+    """What the processes of the running test have sent before its end."""
 
     def __init__(self) -> None:
         # By pid. Ranks may outlive a test.
@@ -147,6 +152,7 @@ class _RankRecords:
 
     def _begin(self) -> None:
         self._ran: dict[Location, None] = {}
+        self._reached: dict[protocol.Reached, None] = {}
         self._replays: dict[protocol.Replay, None] = {}
         self._unrecorded: dict[str, None] = {}
         # By world and its size, then by call, then by rank.
@@ -160,6 +166,8 @@ class _RankRecords:
                 self._ranks[message.pid] = message
                 if message.world:
                     self._worlds.setdefault((message.world, message.size), defaultdict(dict))
+            case protocol.Reached():
+                self._reached[message] = None
             case protocol.RankRan():
                 self._ran[message.place] = None
             case protocol.Replayed(test=""):
@@ -168,6 +176,11 @@ class _RankRecords:
             case protocol.RankCall() if (sender := self._ranks.get(message.pid)) and sender.rank is not None:
                 calls = self._worlds.setdefault((sender.world, sender.size), defaultdict(dict))
                 calls[message.function, message.number][sender.rank] = message
+
+    def _in_its_world(self, reached: protocol.Reached) -> protocol.Reached:
+        """What a process ran on its way to becoming a rank, it ran as one of that many."""
+        joined = self._ranks.get(reached.pid)
+        return replace(reached, ranks=reached.ranks or (joined.size if joined else 0), pid=0)
 
     def added_to(self, result: RunResult) -> RunResult:
         worlds = [(size, calls) for (_, size), calls in self._worlds.items() if calls]
@@ -181,6 +194,7 @@ class _RankRecords:
                 if len(by_rank) == size
             ),
             replays=(*result.replays, *self._replays),
+            reached=tuple(dict.fromkeys(map(self._in_its_world, (*result.reached, *self._reached)))),
             unrecorded=(*result.unrecorded, *self._unrecorded),
         )
 

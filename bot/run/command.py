@@ -36,16 +36,11 @@ class CommandRunner:
         env: Mapping[str, str],
         progress: Callable[[str], None],
         gpus: Gpus | None,
-        deadline: float,
+        is_late: Callable[[], bool],
         resources: ExitStack,
     ) -> None:
-        self._python, self._env, self._progress, self._gpus, self._deadline = (
-            python,
-            env,
-            progress,
-            gpus,
-            deadline,
-        )
+        self._python, self._env, self._progress = python, env, progress
+        self._gpus, self._is_late = gpus, is_late
         self._copy = resources.enter_context(ExitStack())
         self._copied: tuple[str, Codebase, Path] | None = None
 
@@ -68,7 +63,7 @@ class CommandRunner:
     def _run(self, entry: CommandEntry, commit: Codebase, count: int) -> _Results:
         if not self._gpus:
             return RunResult(status=Status.NEEDS_GPU, why="needs a GPU: commands run only with --gpu"), {}
-        if time.time() > self._deadline:
+        if self._is_late():
             return _OUT_OF_TIME, {}
         suite, root = entry.suite, self._copy_of(entry, commit)
         self._progress(f"{entry.id} at {count}")
@@ -83,9 +78,7 @@ class CommandRunner:
             own = tmp / "junit.xml"
             env |= {**lease, "RANKSWEEP_COUNT": str(count), "RANKSWEEP_JUNIT": str(own)}
             before, start = _reports(root, suite.junit), time.monotonic()
-            ended = run_command(
-                shell(suite.command), root, env, suite.timeout, lambda: time.time() > self._deadline
-            )
+            ended = run_command(shell(suite.command), root, env, suite.timeout, self._is_late)
             seconds = time.monotonic() - start
             if ended.status is None:
                 return _stopped(ended, seconds, suite.timeout), {}

@@ -1,6 +1,8 @@
 """The executor that runs entries on this machine."""
 
 import math
+import threading
+import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -37,10 +39,15 @@ class LocalExecutor:
         if speedups is None:
             speedups = ~Speedup(0) if policy.shortcuts else Speedup.PRELOAD
         policy = gpus.narrow(policy) if gpus else policy
-        self._pytest = PytestRunner(started, policy, progress, gpus, speedups)
+        self._stopped = threading.Event()
+        self._pytest = PytestRunner(started, policy, progress, gpus, speedups, self._stopped)
+
+        def is_late() -> bool:
+            return self.is_stopped or time.time() > deadline
+
         self._runners: dict[type[Entry], Callable[[Sequence[RunRequest], Budget], Grid]] = {
             PytestEntry: self._pytest.run,
-            CommandEntry: CommandRunner(python, policy.env, progress, gpus, deadline, self._resources).run,
+            CommandEntry: CommandRunner(python, policy.env, progress, gpus, is_late, self._resources).run,
         }
 
     def __enter__(self) -> Self:
@@ -48,6 +55,14 @@ class LocalExecutor:
 
     def __exit__(self, *error: object) -> None:
         self._resources.close()
+
+    def stop(self) -> None:
+        """Ends what runs. Later requests get results that say so. It may be called by a signal handler."""
+        self._stopped.set()
+
+    @property
+    def is_stopped(self) -> bool:
+        return self._stopped.is_set()
 
     def run(self, requests: Sequence[RunRequest], budget: Budget) -> Grid:
         grid = Grid({each.topology: Run() for each in requests})

@@ -73,7 +73,7 @@ def pytest_entries(requests: Iterable[RunRequest]) -> list[PytestEntry]:
 def plan(requests: Sequence[RunRequest]) -> list[list[Task]]:
     """Gives batches of tasks. The tasks of a batch have the same files."""
     asked = {(each.entry, each.topology): each.tests for each in requests}
-    record = requests[0].mode in (Mode.SURVEY, Mode.RECORDED)
+    record = requests[0].mode in (Mode.SURVEY, Mode.RECORDED, Mode.NUDGED)
     # The smallest is the baseline. The largest comes last, when it is known what the smallest skipped.
     order = sorted({each.topology for each in requests})
     # An odd count is mostly a probe count, where a failure is no finding.

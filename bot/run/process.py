@@ -19,7 +19,9 @@ from bot.run.ranks import RankMessage
 
 _MESSAGES = {each.__name__.encode(): each for each in protocol.Message.__subclasses__()}
 # These come while a test hangs too.
-_NO_PROGRESS = RankMessage | protocol.DependsOn | protocol.ProcessEnded | protocol.Capabilities
+_NO_PROGRESS = (
+    RankMessage | protocol.Reached | protocol.DependsOn | protocol.ProcessEnded | protocol.Capabilities
+)
 MAX_MESSAGE_BYTES = 256 * 2**20
 MAX_LOG_BYTES = 256 * 2**20
 LOG_TAIL_BYTES = 32 * 1024

@@ -3,18 +3,23 @@
 import os
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 from bot.analysis.cache import Folder
 from bot.analysis.codebase import Codebase
+from bot.model import STOPPED
 from bot.policy import Policy
+from bot.run.collector import OUT_OF_TIME
 from bot.run.gpus import Gpus
 from bot.run.interpreter import Interpreter
+from bot.run.packages import own_packages
 from bot.run.plan import Task, edited_first, plan, pytest_entries
-from bot.run.requests import Budget, Mode, RunRequest, carry_out, requests_for
+from bot.run.requests import Budget, Mode, RunRequest, Watched, carry_out, requests_for
 from bot.run.results import Grid, Run, entry_id
 from bot.run.retries import Retries
 from bot.run.scheduler import Priority, Scheduler
@@ -42,13 +47,14 @@ class PytestRunner:
         progress: Callable[[str], None],
         gpus: Gpus | None,
         speedups: Speedup,
+        stopped: threading.Event,
     ) -> None:
         self._interpreter, self._policy, self._progress, self._gpus = interpreter, policy, progress, gpus
         # Real GPUs may differ from day to day, and their driver may not survive a fork.
         speedups &= ~(Speedup.CACHE | Speedup.FORK_PER_COUNT) if gpus else speedups
         self._speedups = speedups & ~Speedup.PRELOAD if gpus and gpus.platform.is_real_gpu else speedups
         self._cache: OutcomeCache | None = None
-        self._self_tests, self._interrupted = SelfTests(), threading.Event()
+        self._self_tests, self._stopped = SelfTests(), stopped
 
     def run(self, requests: Sequence[RunRequest], budget: Budget) -> Grid:
         mode, commit, entries = requests[0].mode, requests[0].commit, pytest_entries(requests)
@@ -57,14 +63,15 @@ class PytestRunner:
         if mode is not Mode.SURVEY:
             return self._sweep(requests, budget, safe if mode is Mode.ISOLATED else self._speedups)
         topologies = sorted({each.topology for each in requests})
-        cache = self._cache_of(commit)
+        watched = requests[0].watched
+        cache = self._cache_of(commit, watched)
         known, due = cache.recall(entries, topologies) if cache else (Grid(), entries)
         first = requests_for(edited_first(due), dict.fromkeys(topologies), commit, mode)
-        grid = self._sweep(first, budget, self._speedups, skip=known.tests)
+        grid = self._sweep(first, budget, self._speedups, known.tests, watched)
         grid.update(known)
         retries = Retries(grid, entries, commit, self._interpreter.without_gpus)
-        unusual = carry_out(retries.plan(), partial(self._sweep, speedups=safe), budget)
-        if cache:
+        unusual = carry_out(retries.plan(), partial(self._sweep, speedups=safe, watched=watched), budget)
+        if cache and not self._stopped.is_set():
             cache.remember(grid, due, unusual)
         return grid
 
@@ -72,16 +79,21 @@ class PytestRunner:
         if self._cache:
             self._cache.forget(tests)
 
-    def _cache_of(self, commit: Codebase) -> OutcomeCache | None:
+    def _cache_of(self, commit: Codebase, watched: Watched) -> OutcomeCache | None:
         """Only the working tree's results are kept."""
         folder = Folder.of_user(os.environ)
         if not folder or Speedup.CACHE not in self._speedups or type(commit) is not Codebase:
             return None
-        self._cache = OutcomeCache(folder, commit, self._interpreter.python, self._policy)
+        self._cache = OutcomeCache(folder, commit, self._interpreter.python, self._policy, watched)
         return self._cache
 
     def _sweep(
-        self, requests: Sequence[RunRequest], budget: Budget, speedups: Speedup, skip: Set[str] = frozenset()
+        self,
+        requests: Sequence[RunRequest],
+        budget: Budget,
+        speedups: Speedup,
+        skip: Set[str] = frozenset(),
+        watched: Watched | None = None,
     ) -> Grid:
         grid = Grid({each.topology: Run() for each in requests})
         if not requests:
@@ -91,10 +103,22 @@ class PytestRunner:
             if paths := [entry.path for entry in tasks[0].entries if entry.path not in preloads]:
                 preloads.update(dict.fromkeys(paths, guess_imports(commit, paths)))
         workspace, first = commit.shared(Workspace), batches[0][0].entries[0]
-        untimed = Sweep(self._interpreter, workspace, self._policy, self._gpus, self._interrupted.is_set)
+        points = defaultdict(list)
+        for point in chain.from_iterable((watched or {}).values()):
+            points[point.place.path].append((point.place.line, point.column, point.is_branch))
+        untimed = Sweep(
+            self._interpreter,
+            workspace,
+            self._policy,
+            self._gpus,
+            give_up=lambda: STOPPED * self._stopped.is_set(),
+            packages=lambda project: commit.shared(own_packages, project),
+            watched=points,
+            nudged=sorted(requests[0].nudged),
+        )
         sweep = replace(
             untimed,
-            give_up=lambda: untimed.give_up() or time.monotonic() > budget.end,
+            give_up=lambda: untimed.give_up() or OUT_OF_TIME * (time.monotonic() > budget.end),
             replay_by=budget.end - SHARE_FOR_REPLAY * budget.seconds,
         )
         progress = _ProgressLine(budget.title, sum(map(len, batches)), self._progress)
@@ -122,7 +146,7 @@ class PytestRunner:
                     grid.update(each)
                 self._self_tests.apply_to(grid, untimed, first)
             except BaseException:
-                self._interrupted.set()
+                self._stopped.set()
                 raise
         return grid
 

@@ -2,24 +2,28 @@
 
 import time
 from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 from typing import Protocol, TypeVar
 
 from bot.analysis.codebase import Codebase
+from bot.probe.protocol import Location, Point
 from bot.run.gpus import Gpus
 from bot.run.results import Grid, entry_id
 from bot.run.topology import Topology
 from bot.selection.entries import Entry
 
 _T = TypeVar("_T")
+Watched = Mapping[Location, Sequence[Point]]
 
 
 class Mode(Enum):
     # A first run: recorded, and repeated in other ways if the recording or the simulation stops a test.
     SURVEY = auto()
     RECORDED = auto()
+    # Recorded, with the arguments of the functions in `nudged` moved by one rounding step.
+    NUDGED = auto()
     PLAIN = auto()
     # Unrecorded, one process at a time and with no speed-up, so that ranksweep cannot be the cause.
     ISOLATED = auto()
@@ -33,6 +37,9 @@ class RunRequest:
     mode: Mode = Mode.PLAIN
     # The ids of the entry's tests to run, or None for all that it selects.
     tests: frozenset[str] | None = None
+    nudged: frozenset[str] = frozenset()
+    # By the first line of their function, the points of which a survey reports whether they ran.
+    watched: Watched = field(default_factory=dict)
 
 
 @dataclass
@@ -51,6 +58,10 @@ class Executor(Protocol):
     @property
     def gpus(self) -> Gpus | None:
         """The GPUs that it runs on, or None if it simulates devices."""
+
+    @property
+    def is_stopped(self) -> bool:
+        """Whether it was told to stop, and so runs nothing more."""
 
     def run(self, requests: Sequence[RunRequest], budget: Budget) -> Grid:
         """Runs requests of one commit and mode. What cannot be run gets a result that says why."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from bot.model import Location, Status
-from bot.probe.protocol import Capabilities, Observations, Replay
+from bot.probe.protocol import Capabilities, Observations, Reached, Replay
 from bot.run.failure import Failure
 from bot.run.joint_calls import JointCall
 from bot.run.speedups.dependencies import Dependencies
@@ -29,6 +29,8 @@ class RunResult(Observations):
     capabilities: tuple[Capabilities, ...] = ()
     joint_calls: tuple[JointCall, ...] = ()
     replays: tuple[Replay, ...] = ()
+    # The watched points that ran in it, or while its file was loaded.
+    reached: tuple[Reached, ...] = ()
     # It comes from an earlier review, and nothing that it depends on has changed.
     reused: bool = False
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from bot.model import Platform
 from bot.policy import Policy
 from bot.probe import protocol
-from bot.run.collector import OUT_OF_TIME, ResultCollector, last_words
+from bot.run.collector import ResultCollector, last_words
 from bot.run.deadlock import DeadlockDetector
 from bot.run.environment import probe_environment
 from bot.run.gpus import Gpus
@@ -38,7 +38,11 @@ class Sweep:
     workspace: Workspace
     policy: Policy
     gpus: Gpus | None
-    give_up: Callable[[], bool]
+    # Gives the reason to run nothing more, if there is one.
+    give_up: Callable[[], str]
+    packages: Callable[[str], dict[str, list[protocol.OwnPackage]]]
+    watched: dict[str, list[tuple[int, int, bool]]]
+    nudged: list[str]
     # Calls are replayed as a process ends, which must be before the budget does.
     replay_by: float = 0
     # The seconds that each test took to pass at the smallest count.
@@ -95,8 +99,8 @@ class TaskRunner:
         # A self-test runs no conftest.py, so what it finds stale says nothing about the tests.
         preloads = dict(interpreter.preloads) if self._task.self_test else interpreter.preloads
         while self._collector.open_entries:
-            if self._sweep.give_up():
-                self._collector.abandon(OUT_OF_TIME)
+            if why := self._sweep.give_up():
+                self._collector.abandon(why)
                 break
             settled, preload = self._collector.settled, preloads.get(paths[0], PreloadSpec())
             try:
@@ -205,18 +209,25 @@ class TaskRunner:
     def _job(self, root: Path, messages: Path) -> protocol.ProbeJob:
         task, sweep, policy = self._task, self._sweep, self._sweep.policy
         on_cpu, count = not sweep.platform.is_real_gpu, task.topology.devices
+        # A process that is started anew leaves out the files that have failed. Its forks would not know why.
+        is_whole = len(self._collector.open_entries) == len(task.entries)
         return protocol.ProbeJob(
             root=str(root),
             origin=str(sweep.workspace.origin),
             messages=str(messages),
             count=count,
             files={entry.path: file_selection(entry) for entry in self._collector.open_entries},
+            packages=sweep.packages(task.entries[0].project),
             pytest_args=list(policy.pytest_args),
             gpu_packages=list(policy.gpu_packages),
             only=None if task.only is None else sorted(task.only),
             done=[*self._collector.run.tests, *task.skip],
             record=task.record,
-            replay_counts=[each for each in policy.all_counts if each > 1] if task.replay else [],
+            watched=sweep.watched,
+            nudged=sweep.nudged,
+            replay_counts=[each for each in policy.all_counts if each > 1]
+            if task.replay and not sweep.nudged
+            else [],
             replayed=list(sweep.durations) if count > policy.counts[0] else [],
             replay_by=sweep.replay_by if sweep.replay_by > time.monotonic() and not task.as_ranks else None,
             on_cpu=on_cpu,
@@ -226,7 +237,7 @@ class TaskRunner:
             self_test=task.self_test,
             store=str(sweep.interpreter.store) if Speedup.COMPILED_CODE in task.speedups else "",
             fork_ranks=Speedup.PRELOAD in task.speedups,
-            fork_per_count=task.serves_forks and not task.as_ranks and not self._batch.server,
+            fork_per_count=task.serves_forks and is_whole and not task.as_ranks and not self._batch.server,
             detect_count_queries=task.detects,
             track_dependencies=task.record and Speedup.CACHE in task.speedups,
         )

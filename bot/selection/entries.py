@@ -6,10 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from bot.analysis.codebase import BaseCodebase
-from bot.analysis.diff import patch_of
+from bot.analysis.diff import ChangedFile, hunks_of
 from bot.analysis.folders import basename, outside_packages, parent
-from bot.analysis.git import spare_index
-from bot.analysis.patch import hunk_ranges
 from bot.model import Location, Unchecked
 from bot.policy import CONFIG_PATH, Downstream
 
@@ -128,8 +126,7 @@ class CommandEntry(Entry):
 
 
 def _first_change(base: BaseCodebase, path: str) -> Location:
-    with spare_index(base.root) as index:
-        hunks = hunk_ranges(patch_of(base.root, base.commit, index, path))
+    hunks = hunks_of(base.root, base.commit, ChangedFile(path, path))
     return Location(path, hunks[0].new.start if hunks else 1)
 
 

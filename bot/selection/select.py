@@ -5,6 +5,8 @@ from pathlib import Path
 
 from bot.analysis.changes import code_changed
 from bot.analysis.codebase import BaseCodebase, Codebase
+from bot.analysis.folders import basename
+from bot.analysis.pytest_settings import CONFIG_NAMES
 from bot.policy import Policy
 from bot.selection.arguments import parse_argument
 from bot.selection.entries import PytestEntry, Selection
@@ -16,8 +18,12 @@ def select_changed(head: Codebase, base: BaseCodebase, policy: Policy) -> Select
     suite = Suite(head, policy, base)
     python = [file for file in base.diff if file.path.endswith(".py") and file.path in head.paths]
     edited = [file for file in python if code_changed(base, file)]
-    gone = [path for path in base.restored - head.paths if path.endswith(".py")]
-    origins = [*(file.path for file in edited), *gone]
+    others = [
+        file.path for file in base.diff if not file.path.endswith(".py") and not _is_only_for_tools(file.path)
+    ]
+    origins = list(
+        dict.fromkeys([*(file.path for file in edited), *others, *sorted(base.restored - head.paths)])
+    )
     distances = suite.reaching(origins) | dict.fromkeys(suite.reconfigured(base), 1)
 
     changed, unchecked = [], []
@@ -52,8 +58,14 @@ def select_named(head: Codebase, arguments: Sequence[str], cwd: Path, policy: Po
             why = "pytest collects no test in it, and no test imports from it"
             unchecked.append(unchecked_file(argument.path or ".", why))
         elif not argument.is_folder and not tests:
-            not_python = unchecked_file(argument.path, "it is not a Python file")
-            unchecked += suite.unreached(argument.path) if others else [not_python]
+            if others:
+                unchecked += suite.unreached(argument.path)
+            elif suite.reaching([argument.path]):
+                sources.append(argument.path)
+            else:
+                unchecked.append(
+                    unchecked_file(argument.path, "it is not a Python file, and no test names it")
+                )
     distances = suite.reaching(sources)
     entries = []
     for path, names in named.items():
@@ -66,3 +78,8 @@ def named_files(head: Codebase, arguments: Sequence[str], cwd: Path, policy: Pol
     parsed = [parse_argument(head, text, cwd) for text in arguments]
     files = (path for a in parsed for path in a.python_files(head) if not a.is_folder or policy.covers(path))
     return list(dict.fromkeys(files))
+
+
+def _is_only_for_tools(path: str) -> bool:
+    """Whether it configures git, CI or packaging. Changes to pytest's settings are compared by themselves."""
+    return path.startswith((".git", ".pre-commit")) or basename(path) in CONFIG_NAMES

@@ -9,7 +9,7 @@ from bot.github.events import Cause
 from bot.github.posts import GpuOffer, ReviewContext
 from bot.github.repository import default_branch
 from bot.model import Report
-from bot.policy import CONFIG_PATH, ConfigError, ExecutorKind, parse_policy
+from bot.policy import CONFIG_PATH, CONFIG_PATHS, ConfigError, ExecutorKind, parse_policy
 from bot.sandbox.availability import explained
 from bot.sandbox.check import CheckCommand
 from bot.sandbox.checkout import Checkout, FetchSpec, check_out
@@ -90,7 +90,7 @@ class _SweepAttempt:
         if checkout.fork_point is None:
             return job.failure("it shares no history with its base branch")
         commits = (checkout.base, plan.base_commit or checkout.fork_point, plan.head)
-        config = _choose_config(*[await checkout.read(commit, CONFIG_PATH) for commit in commits])
+        config = _choose_config(*[await _read_config(checkout, commit) for commit in commits])
         policy = parse_policy(config.content or b"")
         context = ReviewContext(
             withheld=plan.withheld,
@@ -132,6 +132,13 @@ class _SweepAttempt:
             return await self.reviewer(LocalReview(check, worker, self.run_tests, sandboxed))
         except ReviewStopped as error:
             return could_not_check(str(error), self.plan.head)
+
+
+async def _read_config(checkout: Checkout, commit: str) -> bytes:
+    for path in CONFIG_PATHS:
+        if await checkout.git.words("ls-tree", commit, "--", path):
+            return await checkout.read(commit, path)
+    return b""
 
 
 @dataclass(frozen=True)

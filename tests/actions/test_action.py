@@ -28,7 +28,8 @@ def test_a_finding_is_annotated_summarised_and_fails_the_step(repo, tmp_path):
         ROOT, inputs, repo.root, tmp_path / "runner", context={"github.event.pull_request.base.sha": base}
     )
     assert (run.status, run.outputs["verdict"]) == (1, "failed"), run.log
-    (annotation,) = commands(run.log)
+    annotation, gap = commands(run.log)
+    assert gap.startswith("::notice file=a%2Cb")
     assert annotation.startswith(
         "::warning file=a%2Cb%3A 100%25%0A%3A%3Aerror%3A%3Ax.py,line=2,title=dropped-tokens (suspected)::"
     )

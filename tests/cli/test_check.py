@@ -84,6 +84,22 @@ def test_wrong_usage_is_status_2_with_a_message(repo, args, message):
     assert message in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("config", "args", "said"),
+    [
+        ("paths: [./tests, tsets/]", [], "this pattern of the config's `paths` matches no file"),
+        ("counts: 4", [], "tests ran only on 4 devices, so nothing was compared"),
+        ("", ["--base", "HEAD"], "the base is the checked commit itself"),
+    ],
+)
+def test_a_setting_that_checks_nothing_is_no_silent_pass(repo, config, args, said):
+    repo.git("switch", "-qc", "change")
+    repo.commit({".github/ranksweep.yaml": config, "tests/test_it.py": PASSING})
+    report = repo.report(*args)
+    assert (report.verdict, len(report.tests)) == (Verdict.PARTLY_CHECKED, not args)
+    assert [said in item.why for item in report.unchecked] == [True]
+
+
 def test_a_bad_config_names_the_key_and_line(repo):
     repo.write({".github/ranksweep.yml": "budget: 60\ncuonts: [1, 2]\n"})
     done = repo.check()
@@ -132,7 +148,9 @@ def test_projects_of_one_repository_run_apart_and_may_have_a_package_called_bot(
 
 
 def test_a_virtual_environment_that_git_does_not_ignore_is_no_part_of_the_change(repo):
-    repo.write({"env/pyvenv.cfg": "", "env/lib/test_theirs.py": PASSING, "env/lib/shares.py": LOSSY})
+    repo.write(
+        {"README.md": "", "env/pyvenv.cfg": "", "env/lib/test_theirs.py": PASSING, "env/lib/shares.py": LOSSY}
+    )
     report = repo.report()
     assert (report.findings, report.tests, report.unchecked) == ((), (), ())
 

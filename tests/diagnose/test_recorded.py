@@ -8,6 +8,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from bot.analysis.codebase import BaseCodebase
+from bot.diagnose.reach import functions_to_watch, points_of
 from bot.model import Level, Location, Status, Verdict
 from bot.policy import CONFIG_PATH, Policy, parse_policy
 from bot.review import review
@@ -25,7 +26,7 @@ PASSED = RunResult(status=Status.PASSED)
 class Recorded:
     """An executor that answers from one sweep. `rerun` and `base` may change later results."""
 
-    gpus = None
+    gpus, is_stopped = None, False
 
     def __init__(self, grid, rerun=None, base=None):
         self.grid, self.rerun, self.base = grid, rerun, base
@@ -67,7 +68,10 @@ class Case:
         change, everywhere = self.change(), dict.fromkeys(plain(self.policy.all_counts))
         with LocalExecutor(Path(sys.executable), self.policy, bool) as executor:
             requests = requests_for(change.selection.entries, everywhere, change.head, Mode.SURVEY)
-            runs = executor.run(requests, Budget("", 600)).runs.items()
+            watched = points_of(functions_to_watch(change, self.policy))
+            runs = executor.run(
+                [replace(each, watched=watched) for each in requests], Budget("", 600)
+            ).runs.items()
         return {on.devices: (run.tests, run.defined) for on, run in runs}
 
     def review(self, **answers):

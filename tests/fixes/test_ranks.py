@@ -1,5 +1,6 @@
 import pytest
 
+from bot.fixes.edits import candidates
 from bot.model import Kind
 
 LOSS = {"kind": Kind.DROPPED_TOKENS, "line": 2}
@@ -78,3 +79,23 @@ def test_a_global_rank_becomes_a_local_one_in_the_whole_function(changes):
     assert changes(code, kind=Kind.DEVICE_BINDING, line=3, by_global_rank=True) == [
         f"torch.cuda.set_device({local}); x.to(f'cuda:{{{local}}}')"
     ]
+
+
+def test_a_local_rank_that_the_function_has_is_used(changes):
+    code = "import torch\n" + function("local_rank = int(x)", "torch.cuda.set_device(rank)")
+    assert changes(code, kind=Kind.DEVICE_BINDING, line=4, by_global_rank=True) == [
+        "torch.cuda.set_device(local_rank)"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("framework", "count", "advice"),
+    [
+        ("jax", "jax.process_count()", "process_allgather"),
+        ("torch", "torch.distributed.get_world_size()", "all_reduce"),
+    ],
+)
+def test_a_guards_caution_names_the_frameworks_own_collective(fault_in, framework, count, advice):
+    code = f"import {framework}\n" + function(f"each = len(x) // {count}", "return x[rank * each :][:each]")
+    context = fault_in(code, kind=Kind.DROPPED_TOKENS, line=3, framework=framework)
+    assert advice in candidates(context)[0].steps[0].caution

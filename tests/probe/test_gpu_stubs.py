@@ -86,6 +86,6 @@ def test_a_module_loads_without_its_gpu_packages_and_calls_into_them_need_a_gpu(
 def test_the_packages_are_configurable_and_an_installed_one_is_used(repo):
     test = "import our_kernels, json\n\ndef test_it():\n    assert json.loads('1') == 1\n"
     repo.write({"test_it.py": test})
-    assert repo.report("--counts", "1").verdict is Verdict.COULD_NOT_CHECK
+    assert repo.report("--counts", "1,2").verdict is Verdict.COULD_NOT_CHECK
     repo.write({".github/ranksweep.yml": "gpu_packages: [our_kernels, json]"})
-    assert repo.report("--counts", "1").verdict is Verdict.PASSED
+    assert repo.report("--counts", "1,2").verdict is Verdict.PASSED

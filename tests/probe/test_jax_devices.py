@@ -1,7 +1,7 @@
 import pytest
 
 from bot.model import Level, Status, Verdict
-from tests.projects import outcomes
+from tests.projects import outcomes, places, review
 
 AT_MOST_TWO = """
     import jax
@@ -95,3 +95,15 @@ def test_a_pmap_with_too_few_devices_is_no_finding_and_hidden_queries_are_seen(r
     report = repo.report("--counts", "1,2,4")
     assert [finding.tests for finding in report.findings] == [("test_it.py::test_client",)]
     assert [item.what for item in report.unchecked] == ["test_it.py::test_pmap[9]"]
+
+
+def test_a_regression_is_an_error_although_the_tests_pin_a_count(repo):
+    conftest = f"import os\nos.environ.update(XLA_FLAGS='{FLAG}', JAX_PLATFORMS='cpu')"
+    library = "import jax, numpy\n\ndef split():\n    return numpy.split(numpy.ones(8), jax.device_count())\n"
+    base = {
+        "conftest.py": conftest,
+        "library.py": library,
+        "test_it.py": "import library\ndef test_it(): assert library.split()",
+    }
+    report = review(repo, base, {"library.py": library.replace("8", "2")}, counts="2,4")
+    assert places(report) == [(Level.ERROR, "library.py:4")]

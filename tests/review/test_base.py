@@ -3,14 +3,7 @@ import re
 import pytest
 
 from bot.model import Basis, Level, Verdict
-from tests.projects import COUNT, GUARDED, LOSSY, SHARE_TEST, failing_above
-
-
-def review(repo, base, change, *args, **env):
-    repo.commit({"devices.py": COUNT, **base})
-    repo.git("switch", "-qc", "change")
-    repo.commit(change)
-    return repo.report("--counts", "1,4", *args, **env)
+from tests.projects import COUNT, GUARDED, LOSSY, SHARE_TEST, failing_above, places, review
 
 
 def levels(report):
@@ -25,6 +18,19 @@ def test_an_old_failure_is_a_note_and_a_new_one_an_error(repo):
         ("test_new.py", Level.ERROR, True),
         ("test_moved.py", Level.NOTE, False),
     ]
+
+
+def test_a_base_that_fails_later_in_the_test_does_not_excuse_a_new_failure(repo):
+    test = """
+        from devices import count
+        from limit import MOST
+
+        def test_it():
+            assert count() <= MOST
+            assert count() <= 3
+    """
+    report = review(repo, {"limit.py": "MOST = 8", "test_it.py": test}, {"limit.py": "MOST = 2"})
+    assert places(report) == [(Level.ERROR, "test_it.py:5")]
 
 
 def test_notes_alone_pass(repo):

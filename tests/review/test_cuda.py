@@ -20,7 +20,7 @@ def report(reviewed):
 
 
 def test_the_simulation_causes_no_finding(report):
-    assert (report.findings, report.verdict) == ((), Verdict.PASSED)
+    assert (report.findings, report.verdict) == ((), Verdict.PARTLY_CHECKED)
 
 
 def test_what_passes_on_gpus_passes_on_simulated_ones(report):

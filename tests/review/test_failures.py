@@ -163,4 +163,4 @@ def test_a_kernel_that_finds_no_driver_needs_a_gpu_and_messages_name_no_scratch_
     repo.write({"devices.py": COUNT, "test_it.py": test})
     report = repo.report("--counts", "1,2")
     assert (report.findings, [each.needs_gpu for each in report.unchecked]) == ((), [True, True, False])
-    assert report.unchecked[2].why.endswith(": 'test_it.py.absent'")
+    assert report.unchecked[2].why.endswith(": 'test_it.py.absent' at test_it.py:10")

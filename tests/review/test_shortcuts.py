@@ -8,6 +8,7 @@ import pytest
 from bot.model import Kind, Report, Status
 from bot.policy import CONFIG_PATH
 from tests.conftest import CASES, case_repo, without_wording
+from tests.projects import COUNT, failing_above
 
 
 @pytest.fixture(scope="module")
@@ -68,3 +69,15 @@ def test_without_shortcuts_a_review_says_the_same(tmp_path, name):
     if name == "shortcuts":
         ran = Counter((tmp_path / "diary").read_text().split())
         assert ran == {"blind": 3, "blind-later": 3, "hidden-collected": 3 + 1}
+
+
+def test_a_file_that_ends_the_first_process_is_a_gap_at_every_count(repo):
+    repo.write(
+        {
+            "devices.py": COUNT,
+            "test_broken.py": "import os\nos._exit(7)\ndef test_it(): ...",
+            "test_it.py": failing_above(8),
+        }
+    )
+    (item,) = repo.report("--counts", "1,2").unchecked
+    assert (item.what, item.gap, "status 7" in item.why) == ("test_broken.py", True, True)

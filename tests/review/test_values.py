@@ -56,7 +56,13 @@ def test_recording_changes_no_outcome_and_warnings_do_not_fail_the_check(report)
 
 def test_what_was_not_compared_is_listed(report):
     reasons = {item.what.rpartition("::")[2]: item.why for item in report.unchecked}
-    assert reasons.keys() == {"test_notices_a_wrapper", "test_too_large", "test_timing"}
+    assert reasons.keys() == {
+        "test_notices_a_wrapper",
+        "test_too_large",
+        "test_timing",
+        "test_chaos_amplifies_rounding",
+    }
+    assert "when its inputs move by one rounding step" in reasons["test_chaos_amplifies_rounding"]
     assert "so it ran without" in reasons["test_notices_a_wrapper"]
     assert "more than 32 MiB" in reasons["test_too_large"]
     assert "other values on each run" in reasons["test_timing"]

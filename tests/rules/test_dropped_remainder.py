@@ -265,6 +265,30 @@ LOSSY = {
                 start += each
             return out
     """,
+    "a name with `backward` in it": """
+        def backward_window(x, rank, world_size):
+            each = len(x) // world_size  # here
+            return x[rank * each : (rank + 1) * each]
+    """,
+    "a declared loss of other data": """
+        def shares(x, other, rank, world_size):
+            batches = other.batch(8, drop_remainder=True)
+            each = len(x) // world_size  # here
+            return x[rank * each : (rank + 1) * each], batches
+    """,
+    **{
+        f"bounds in {text}": f"""
+            def split(examples):
+                each = examples // jax.process_count()  # here
+                start = jax.process_index() * each
+                return load(split={text})
+        """
+        for text in (
+            'f"train[{start}:{start + each}]"',
+            '"train[{}:{}]".format(start, start + each)',
+            '"train[%d:%d]" % (start, start + each)',
+        )
+    },
 }
 
 # Each goes before `each = len(x) // world_size`.
@@ -473,6 +497,27 @@ SOUND = {
         def example(x):
             return x[: len(x) // jax.device_count()]
     """,
+    "a loss that an option asks for": """
+        class Reader:
+            def share(self, x, rank, world_size):
+                if self.drop_last:
+                    x = x[: len(x) // world_size * world_size]
+                return x[rank::world_size]
+    """,
+    "a loop's step": """
+        def batches(x, size, world_size):
+            step = size - size % world_size
+            return [x[at : at + step] for at in range(0, len(x), step)]
+    """,
+    "the gradient of a gather": """
+        class Gather(torch.autograd.Function):
+            def forward(ctx, x):
+                return all_gather(x)
+
+            def backward(ctx, grad):
+                each = len(grad) // dist.get_world_size()
+                return grad[dist.get_rank() * each : (dist.get_rank() + 1) * each]
+    """,
 }
 
 
@@ -554,6 +599,15 @@ def test_a_test_may_cut_up_its_own_data(sources, name, suspected):
         """,
     )
     assert len(code.suspected()) == suspected
+
+
+def test_a_tests_helper_may_divide_a_length_of_its_own(sources):
+    helper = """
+        def share(tokens, rank, world_size):
+            each = 64 // world_size
+            return tokens[rank * each : (rank + 1) * each]
+    """
+    assert [len(sources(helper, path).evidence((1, 3))) for path in ("test_it.py", "module.py")] == [0, 1]
 
 
 def test_a_test_that_passes_round_numbers_is_no_guard(sources):

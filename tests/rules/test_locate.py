@@ -29,6 +29,7 @@ def test_the_division_of_a_length_by_a_count_comes_first(sources, division):
             half, group = len(x) // 2, rank // world_size
             parts = 2 * world_size
             each = {division}  # here
+            return x[rank * each :][:each], x[:half], x[group]
     """)
     assert [division_among(code, every_line(code))] == marked(code)
 
@@ -38,9 +39,15 @@ def test_any_division_that_ran_will_do_otherwise(sources):
         def share(x, a, world_size):
             each = len(x) // world_size
             each = len(x) // a  # here
+            return x[:each]
     """)
     assert [division_among(code, marked(code))] == marked(code)
     assert division_among(code, every_line(code)[:5]) is None
+
+
+def test_a_quotient_that_picks_nothing_is_not_blamed(sources):
+    code = sources("def share(x, rank, world_size):\n    return x[rank:-1:world_size], len(x) // world_size")
+    assert division_among(code, every_line(code)) is None
 
 
 def test_copies_differ_only_in_docstrings_comments_and_layout(sources):

@@ -1,8 +1,11 @@
 """A second check reruns what an edit can have touched, and says the same as a first one would."""
 
 import os
+import re
 import shutil
+import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -11,10 +14,12 @@ from bot.analysis.cache import Folder
 from bot.analysis.codebase import Codebase
 from bot.model import Status
 from bot.policy import Policy
+from bot.render.words import headline
 from bot.run.speedups.cache.outcomes import OutcomeCache
 from bot.run.topology import Topology, plain
 from bot.selection.entries import PytestEntry
 from tests.conftest import Repo
+from tests.projects import COUNT
 from tests.run.running import survey
 
 LIBRARY = """
@@ -139,7 +144,7 @@ class Project:
 
     def outcomes(self, policy=None):
         cache = Folder(self.folder / "cache")
-        return OutcomeCache(cache, Codebase(self.repo.root), Path(sys.executable), policy or self.policy)
+        return OutcomeCache(cache, Codebase(self.repo.root), Path(sys.executable), policy or self.policy, ())
 
     def survey(self, cached=True):
         with pytest.MonkeyPatch.context() as patch:
@@ -278,23 +283,78 @@ def test_the_command_uses_the_folder_that_it_is_given(repo, tmp_path):
     reports = [repo.report("test_it.py", RANKSWEEP_CACHE=str(tmp_path / "cache")) for _ in range(2)]
     assert [report.tests[0].cached for report in reports] == [False, True]
     assert reports[0].tests[0].outcomes == reports[1].tests[0].outcomes
+    assert ["(1 cached)" in headline(report) for report in reports] == [False, True]
+
+
+def set_version(database):
+    with closing(sqlite3.connect(database)) as connection:
+        connection.execute("pragma user_version = 1")
+
+
+@pytest.mark.parametrize(
+    ("holds", "change"),
+    [
+        ("ctypes.CDLL('build/libc.so')", lambda root: (root / "build/libc.so").unlink()),
+        ("not os.system('build/tool')", lambda root: (root / "build/tool").write_text("exit 1")),
+        ("not os.system('sh ' + ELSEWHERE + '/tool')", lambda root: (root / "../tool").write_text("exit 1")),
+        (
+            "sqlite3.connect(ELSEWHERE + '/db').execute('pragma user_version').fetchone() == (0,)",
+            lambda root: set_version(root / "../db"),
+        ),
+        ("not os.path.exists(ELSEWHERE + '/flag')", lambda root: (root / "../flag").touch()),
+        ("not os.path.exists('fl' + 'ag.md')", lambda root: (root / "flag.md").touch()),
+        ("not local", lambda root: (root / "local.py").touch()),
+    ],
+    ids=["library", "program", "program elsewhere", "database", "file elsewhere", "new file", "new module"],
+)
+def test_no_pass_is_reused_after_a_change_that_git_or_python_does_not_see(
+    repo, tmp_path, monkeypatch, holds, change
+):
+    test = f"""
+        import ctypes, os, sqlite3
+        try:
+            import local
+        except ImportError:
+            local = None
+        ELSEWHERE = {str(tmp_path)!r}
+
+        def test_it():
+            assert {holds}
+    """
+    repo.commit(
+        {"test_it.py": test, ".gitignore": "build\nlocal.py", "build/tool": "", "../tool": "", "../db": ""}
+    )
+    (repo.root / "build/tool").chmod(0o755)
+    (repo.root / "build/libc.so").symlink_to(
+        re.search(r"/\S*/libc[.-]\S*", Path("/proc/self/maps").read_text())[0]
+    )
+    monkeypatch.setenv("RANKSWEEP_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+
+    def status():
+        grid = survey(repo.root, ENTRIES[:1], Policy(counts=(1,)))
+        return grid.row("test_it.py::test_it")[Topology(1)].status
+
+    assert status() is Status.PASSED
+    change(repo.root)
+    assert status() is Status.FAILED
 
 
 def test_a_kept_failure_is_confirmed_by_every_check_and_forgotten_once_it_is_not(repo, tmp_path):
     test = f"""
         import os
 
-        import jax
+        import devices
         import numpy as np
 
         def test_it():
-            count = jax.device_count()
-            print(count, file=open({str(tmp_path / "ran")!r}, "a"))
+            count = devices.count()
+            print(count, file=open(os.path.join({str(tmp_path)!r}, "ran"), "a"))
             # The cache cannot see this.
-            size = 4 if os.access({str(tmp_path / "mended")!r}, os.F_OK) else 1
-            np.split(np.ones(size), count)
+            np.split(np.ones(int(os.readlink({str(tmp_path / "size")!r}))), count)
     """
-    repo.commit({"test_it.py": test})
+    repo.commit({"devices.py": COUNT, "test_it.py": test})
+    (tmp_path / "size").symlink_to("1")
 
     def check(**env):
         (tmp_path / "ran").write_text("")
@@ -307,7 +367,8 @@ def test_a_kept_failure_is_confirmed_by_every_check_and_forgotten_once_it_is_not
     assert (ran, second.findings[0].line) == (["2"], first.line + 1)
     assert second.findings == check(RANKSWEEP_CACHE="off")[0].findings
 
-    (tmp_path / "mended").touch()
+    (tmp_path / "size").unlink()
+    (tmp_path / "size").symlink_to("4")
     third, ran = check()
     assert (ran, third.findings) == (["2"], ())
     assert "flaky" in third.unchecked[0].why

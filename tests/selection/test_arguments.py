@@ -78,7 +78,7 @@ def test_source_selects_the_tests_that_reach_it(head):
     [
         ("docs/conf.py", "no test imports it"),
         ("docs", "pytest collects no test in it, and no test imports from it"),
-        ("pytest.ini", "it is not a Python file"),
+        ("pytest.ini", "it is not a Python file, and no test names it"),
     ],
 )
 def test_an_argument_that_leads_to_no_test_says_so(head, path, why):

@@ -144,7 +144,7 @@ def test_outcome_cache_lasts_between_pushes_in_the_sandbox_and_without_it(
         """
     pull.push(repo.commit({"tests/test_plant.py": PLANTS + "EDITED = 2\n", "tests/test_socket.py": listens}))
     assert planted_and_drawn()[0] == "3"
-    assert pull.checks[-1].conclusion == "success" and "test_socket" not in pull.checks[-1].summary
+    assert "no findings in 1 test" in pull.checks[-1].title and "test_socket" not in pull.checks[-1].summary
 
 
 @pytest.mark.parametrize("sandbox", ["on", "off"])

@@ -29,6 +29,14 @@ def test_pull_request_cannot_loosen_its_own_review(service, hosted, repo, canned
     assert (policy.counts, policy.exclude) == ((1, 2), ())
 
 
+def test_config_may_end_in_yaml(service, hosted, repo, canned):
+    hosted.set_branch("main", repo.commit({CONFIG: None, ".github/ranksweep.yaml": "counts: [2, 6]\n"}))
+
+    hosted.open_pull(repo.commit(DOCS)).wait_for_check()
+
+    assert [parse_policy(review.check.config).counts for review in canned.asked] == [(2, 6)]
+
+
 def test_pull_request_that_breaks_the_config_fails(service, hosted, repo):
     check = hosted.open_pull(repo.commit({CONFIG: "budget: 60\ncuonts: [1]\n"})).wait_for_check()
 

@@ -1,20 +1,25 @@
 """Judges by values: a function's result changes with the topology while its inputs do not."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product, starmap
 from typing import Self
 
 from bot.analysis.codebase import Codebase
 from bot.diagnose.evidence import Entries, Evidence, NotChecked, Rerun
-from bot.diagnose.judges.joint_values import joint_differences
-from bot.diagnose.judges.values import ValueDifference, compare
+from bot.diagnose.judges.joint_values import compared_jointly, joint_differences
+from bot.diagnose.judges.values import ValueDifference, compare, largest_gap
 from bot.model import Kind, Level, Location, on_devices
-from bot.probe.protocol import Call, RankCall
+from bot.probe.protocol import Call, RankCall, Value
 from bot.rules.expectation import expects_count
 from bot.run.requests import Mode
-from bot.run.results import Grid, RunResult, entry_id, passing
+from bot.run.results import Grid, Row, RunResult, entry_id, passing
 from bot.run.topology import Topology, named
+
+# Several devices round many sums differently, and the run that measures the noise moves each input only once.
+NOISE_FACTOR = 10
 
 
 @dataclass(frozen=True)
@@ -23,10 +28,15 @@ class _Changed:
     place: Location
     kind: Kind
     detail: str
+    size: float = math.inf
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
 class ChangedValue(Evidence):
     level_if_new = Level.WARNING
+
+    # As `ValueDifference.size`, on the topology where it is largest.
+    size: float = math.inf
 
     @classmethod
     def detect(cls, grid: Grid, entries: Entries, counted: Collection[Topology]) -> Iterator[Self]:
@@ -50,6 +60,7 @@ class ChangedValue(Evidence):
                     kind=shown.kind,
                     name=function,
                     detail=shown.detail,
+                    size=max(each.size for each in changes.values()),
                     failing=tuple(changes),
                     passing=tuple(each for each in passes if each not in changes),
                     baseline=passes[0],
@@ -68,9 +79,14 @@ class ChangedValue(Evidence):
 
     @property
     def confirmations(self) -> Sequence[Rerun]:
-        return [Rerun(Mode.RECORDED, (self.baseline, self.failing[0]))]
+        noise = [Rerun(Mode.NUDGED, (self.baseline,))] if math.isfinite(self.size) else []
+        return [Rerun(Mode.RECORDED, (self.baseline, self.failing[0])), *noise]
 
-    def doubt(self, rerun: Rerun, first: Grid, again: Grid) -> NotChecked | None:
+    def after(self, rerun: Rerun, first: Grid, again: Grid) -> Self | NotChecked:
+        if rerun.mode is Mode.NUDGED:
+            return self._unless_drift(
+                first.row(self.test)[self.baseline], again.row(self.test).get(self.baseline)
+            )
         old, new, (low, high) = first.row(self.test), again.row(self.test), rerun.topologies
 
         def differs(before: RunResult, after: RunResult, few: Topology, many: Topology) -> bool:
@@ -81,8 +97,18 @@ class ChangedValue(Evidence):
             and differs(new[low], new[high], low, high)
             and not any(differs(old[each], new[each], each, each) for each in (low, high))
         ):
-            return None
+            return self
         why = f"`{self.name}` gives other values on each run, so they were not compared between counts"
+        return NotChecked(f"values in {self.test}", why)
+
+    def _unless_drift(self, plain: RunResult, nudged: RunResult | None) -> Self | NotChecked:
+        calls = zip(_results(plain, self.name), _results(nudged, self.name) if nudged else (), strict=False)
+        if NOISE_FACTOR * max(starmap(largest_gap, calls), default=0) < self.size:
+            return self
+        why = (
+            f"`{self.name}` changes as much when its inputs move by one rounding step, so its values were "
+            "not compared between counts"
+        )
         return NotChecked(f"values in {self.test}", why)
 
     def was_looked_for(self, grid: Grid) -> bool:
@@ -93,6 +119,24 @@ class ChangedValue(Evidence):
         )
 
 
+def _results(result: RunResult, function: str) -> list[Sequence[Value | None]]:
+    joint = (call.results for call in result.joint_calls if call.first.function == function)
+    return [*(call.outputs for call in result.calls if call.function == function), *joint]
+
+
+def compared_functions(row: Row) -> set[Location]:
+    """Gives the functions that ran within a call whose results could be compared between counts."""
+    found: set[Location] = set()
+    for few, many in product(passing(row)[:1], passing(row)[1:]):
+        counts, earlier = (few.devices, many.devices), dict(_numbered(row[few].calls))
+        for key, call in _numbered(row[many].calls):
+            if key in earlier and compare(earlier[key], call, counts) is not None:
+                found.update(call.ran)
+        for joint in compared_jointly(row[few].joint_calls, row[many].joint_calls, counts):
+            found.update([joint.place, *joint.ran])
+    return found
+
+
 def _changes(before: RunResult, after: RunResult, few: Topology, many: Topology) -> Iterator[_Changed]:
     counts, on_few, on_many = (few.devices, many.devices), named([few]), named([many])
     for call, found in joint_differences(before.joint_calls, after.joint_calls, counts):
@@ -100,7 +144,7 @@ def _changes(before: RunResult, after: RunResult, few: Topology, many: Topology)
         if not call.is_gradient:
             shared = f"the result of `{call.function}` that all ranks share"
             detail = f"With the same data as on {on_few}, {shared} on {on_many}"
-        yield _Changed(call, call.place, found.kind, f"{detail} {found.text}.")
+        yield _Changed(call, call.place, found.kind, f"{detail} {found.text}.", found.size)
     yield from _changes_in_one_process(before, after, counts)
 
 
@@ -128,7 +172,7 @@ def _changes_in_one_process(
                 f"With the same inputs as on {on_devices(counts[:1])}, the result of `{call.function}` "
                 f"on {on_devices(counts[1:])} {found[0].text}."
             )
-            yield _Changed(call, call.place, found[0].kind, detail)
+            yield _Changed(call, call.place, found[0].kind, detail, max(each.size for each in found))
 
 
 def _passes_on(caller: Call, verdict: list[ValueDifference] | None) -> bool:

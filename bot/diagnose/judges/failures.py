@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
-from bot.analysis.codebase import Codebase
+from bot.analysis.codebase import BaseCodebase, Codebase
+from bot.analysis.diff import ChangedFile, old_line
 from bot.diagnose.evidence import Entries, Evidence, NotChecked, Rerun
 from bot.model import Kind, Location, Status, counted, listed
 from bot.probe.protocol import Indivisible
@@ -25,6 +26,8 @@ class FailingTest(Evidence):
     failure: Failure
     # The functions that the test ran outside its own file and conftest.py.
     library_ran: frozenset[Location] = frozenset()
+    # The names of the other errors that reruns ended with, as in a race.
+    other_errors: tuple[str, ...] = ()
 
     @classmethod
     def detect(cls, grid: Grid, entries: Entries, counted: Collection[Topology]) -> Iterator[Self]:
@@ -83,20 +86,27 @@ class FailingTest(Evidence):
             FailureKind.RAISED,
             FailureKind.CRASH,
         )
-        more = 0 if is_certain or not self.passing or self.entry.is_built else ROUNDS - 1
+        more = (
+            0
+            if (is_certain and not self.other_errors) or not self.passing or self.entry.is_built
+            else ROUNDS - 1
+        )
         both = Rerun(Mode.PLAIN, (self.baseline, self.failing[0]))
         return [Rerun(Mode.ISOLATED, self.failing[:1]), *[both] * more]
 
-    def doubt(self, rerun: Rerun, first: Grid, again: Grid) -> NotChecked | None:
+    def after(self, rerun: Rerun, first: Grid, again: Grid) -> Self | NotChecked:
         row, topology = again.row(self.test), self.failing[0]
-        if not self._fails_alike(row.get(topology)):
+        failure, is_alike = _failure_of(row.get(topology)), self._fails_alike(row.get(topology))
+        # Another error counts only where further rounds can show that one device never has any.
+        if not is_alike and not (failure and self.passing and not self.entry.is_built):
             how = self.name or self.failure.summary
             why = f"flaky: it failed on {named([topology])} ({how}), and a rerun did not fail alike"
             return NotChecked(self.test, why, gap=self.entry.is_built)
         baseline = row.get(self.baseline) if rerun.mode is Mode.PLAIN else None
         if baseline and baseline.status.is_failure:
             return NotChecked(self.test, f"flaky: it both passed and failed on {named([self.baseline])}")
-        return None
+        others = dict.fromkeys([*self.other_errors, *([failure.name] if failure and not is_alike else ())])
+        return replace(self, other_errors=tuple(others))
 
     @property
     def on_base(self) -> Rerun:
@@ -104,12 +114,26 @@ class FailingTest(Evidence):
 
     @classmethod
     def shown_by(cls, evidence: Sequence[Self], grid: Grid) -> Iterator[Self]:
-        return (each for each in evidence if each._fails_alike(grid.row(each.test).get(each.failing[0])))
+        for each in evidence:
+            result = grid.row(each.test).get(each.failing[0])
+            if each._fails_alike(result) or (each.other_errors and _failure_of(result)):
+                yield each
+
+    def is_at_same_place(self, base: BaseCodebase, base_results: Grid) -> bool:
+        """Compares the outermost and the innermost frame. Those between change with any refactoring."""
+        old = base_results.row(self.test)[self.failing[0]].failure
+        # Where a process was when it timed out or died is a matter of chance.
+        has_place = self.failure.kind is FailureKind.RAISED or self.failure.is_of_ranks
+        if not old or not old.frames or not self.trail or not has_place or self.other_errors:
+            return True
+        return all(_is_same_line(base, self.trail[end], old.frames[end]) for end in (0, -1))
 
     def cause(self, head: Codebase) -> Hashable:
         if self.entry.label:
             return self.name, self.failing, self.passing, self.introduced
         # Each test has its own assertion. Those that run the same code and fail alike are one.
+        if self.other_errors:
+            return self.test
         if self.kind is Kind.FAILS_AT_SCALE and self.location.path == self.entry.id and self.library_ran:
             return self.library_ran, self.failing, self.name
         return super().cause(head)
@@ -117,6 +141,21 @@ class FailingTest(Evidence):
     def _fails_alike(self, result: RunResult | None) -> bool:
         failure = result.failure if result and result.status.is_failure else None
         return failure is not None and (failure.finding_kind, failure.name) == (self.kind, self.name)
+
+
+def _failure_of(result: RunResult | None) -> Failure | None:
+    """Gives a failure that is the test's own: no timeout, and no wish for more devices."""
+    is_own = result and result.status in (Status.FAILED, Status.CRASHED) and not result.wants_more_devices
+    return result.failure if result and is_own else None
+
+
+def _is_same_line(base: BaseCodebase, new: Location, old: Location) -> bool:
+    """A line that the change wrote is the same as any that it replaced."""
+    file = next((each for each in base.diff if each.path == new.path), ChangedFile(new.path, new.path))
+    if (line := old_line(file, new.line)) is not None:
+        return old == Location(file.old_path or new.path, line)
+    replaced = (each for each in base.diff if each.old_path == old.path)
+    return any(each.deleted or any(old.line in hunk.old for hunk in each.hunks) for each in replaced)
 
 
 def _failing_at_scale(row: Row, passes: Sequence[Topology], must_all_pass: bool) -> dict[Topology, Failure]:

@@ -32,6 +32,15 @@ def joint_differences(
     return ((calls[key].first, found) for key, found in differing.items() if key not in outer_ones)
 
 
+def compared_jointly(
+    before: Sequence[JointCall], after: Sequence[JointCall], counts: tuple[int, int]
+) -> Iterator[RankCall]:
+    earlier = _by_key(before)
+    for key, call in _by_key(after).items():
+        if key in earlier and _compare(earlier[key], call, counts) is not None:
+            yield call.first
+
+
 def _by_key(calls: Sequence[JointCall]) -> dict[_Key, JointCall]:
     return {(call.world, call.first.function, call.first.number): call for call in calls}
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Self
 
 from bot.analysis.codebase import BaseCodebase
@@ -14,8 +15,12 @@ from bot.run.topology import Topology, plain
 _DEF = re.compile(r"def \w+")
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
 class LostData(Evidence):
     """It needs no rerun to confirm it, as the probe replays each call twice."""
+
+    # It goes wrong even at a length that any usual scheme divides, so no remainder is the cause.
+    has_no_remainder: bool = False
 
     @classmethod
     def detect(cls, grid: Grid, entries: Entries, counted: Collection[Topology]) -> Iterator[Self]:
@@ -44,6 +49,7 @@ class LostData(Evidence):
                     baseline=topology,
                     example=Topology(shown[0].count),
                     trail=(replay.place, *replay.lines),
+                    has_no_remainder=any(map(_divides, replay.bad_splits)),
                 )
 
     def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:
@@ -71,6 +77,11 @@ class LostData(Evidence):
         return any(
             each.function == self.name for result in grid.row(self.test).values() for each in result.replays
         )
+
+
+def _divides(split: BadSplit) -> bool:
+    lengths = split.lengths if len(split.lengths) > 1 else [split.length]
+    return not any(each % (2 * split.count) for each in lengths)
 
 
 def _told(split: BadSplit, argument: str) -> str:

@@ -21,6 +21,8 @@ class ValueDifference:
     kind: Kind = Kind.MISMATCH
     # It is the old value times, or over, the ratio of the counts.
     proportional: bool = False
+    # The gap as a share of the largest element, if rounding could have grown into it; else infinite.
+    size: float = math.inf
 
 
 def compare(before: Call, after: Call, counts: tuple[int, int]) -> list[ValueDifference] | None:
@@ -117,14 +119,27 @@ def difference(
         return ValueDifference(
             f"is {new:.6g} instead of {old:.6g}" + (f", {factor}" if factor else ""),
             proportional=bool(factor),
+            size=math.inf if factor else gap / scale,
         )
     if factor:
         return ValueDifference(
             f"is {factor} (largest element {b.largest:.6g} instead of {a.largest:.6g})", proportional=True
         )
     if len(a.sample) < math.prod(a.shape):
-        return ValueDifference(f"differs by about {gap / scale:.2%} of its magnitude")
-    return ValueDifference(f"differs by up to {gap:.3g}, {gap / scale:.2%} of its largest element")
+        return ValueDifference(f"differs by about {gap / scale:.2%} of its magnitude", size=gap / scale)
+    return ValueDifference(
+        f"differs by up to {gap:.3g}, {gap / scale:.2%} of its largest element", size=gap / scale
+    )
+
+
+def largest_gap(before: Iterable[Value | None], after: Iterable[Value | None]) -> float:
+    """Gives the most by which two lists of results differ, as a share of an array's largest element."""
+    gaps = [0.0]
+    for a, b in ((a, b) for a, b in zip(before, after, strict=False) if a and b and a.shape == b.shape):
+        pairs = [(x, y) for x, y in zip(a.sample, b.sample, strict=False) if math.isfinite(x - y)]
+        if scale := max((max(abs(x), abs(y)) for x, y in pairs), default=0):
+            gaps.append(max(abs(x - y) for x, y in pairs) / scale)
+    return max(gaps)
 
 
 def _count_factor(pairs: list[tuple[float, float]], slack: float, counts: tuple[int, int]) -> str:

@@ -43,8 +43,7 @@ def candidates(context: EditContext) -> list[Edit]:
         # An expression may be nested too deeply to be written out.
         with suppress(RecursionError):
             found += islice(kind.edits(context), _MAX_OF_RANKS if kind in OF_RANKS else None)
-    if context.takes_any_size:
-        found = [edit for edit in found if not any(context.in_test(place.path) for place in edit.places)]
+    found = [edit for edit in found if context.allows({edit.location, *edit.places})]
     distinct: dict[object, Edit] = {}
     for edit in sorted(found, key=lambda edit: edit.cost):
         distinct.setdefault(edit.splices, edit)

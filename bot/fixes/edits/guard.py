@@ -13,9 +13,10 @@ from bot.model import counted
 from bot.rules import copies_of
 
 WAITING = (
-    "If the length can differ between ranks, only some will raise, and the others will wait in their next "
-    "collective. Then let all ranks agree on the refusal first, with an `all_reduce` of a flag."
+    "If the length can differ between {0}, only some will raise, and the others will wait in their next "
+    "collective. Then let all {0} agree on the refusal first, with {1} of a flag."
 )
+_OF_RANKS, _OF_PROCESSES = ("ranks", "an `all_reduce`"), ("processes", "a `process_allgather`")
 _ONE_NUMBER = re.compile(r"\blen\(|\.shape\[|\.size\b|numel\(|\bint\(|\.item\(")
 _ONE_FOR_EACH = re.compile(r"diff\(|\[1:\]|\[:-1\]|lengths|lens\b")
 
@@ -53,7 +54,10 @@ def _step(division: DivisionNode, many: bool, context: EditContext) -> EditStep 
     summary = f"refuse a length that is not a multiple of `{ast.unparse(division.divisor)}`"
     summary += f", here and in {counted(len(copies), 'other place')} with the same code" if copies else ""
     has_ranks = division.is_of_one_rank or context.code.mentions(".distributed", "process_index", "multihost")
-    caution = WAITING if has_ranks else ""
+    is_jax = context.framework == "jax" or (
+        context.code.mentions("jax") and not context.code.mentions("torch")
+    )
+    caution = WAITING.format(*(_OF_PROCESSES if is_jax else _OF_RANKS)) if has_ranks else ""
     splices, at_import = (splice, *filter(None, copies)), division.source.at_import(division.node)
     return EditStep(division.location, splices, summary, caution=caution, at_import=at_import)
 

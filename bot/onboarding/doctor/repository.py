@@ -10,21 +10,29 @@ from bot.actions import workflow_text
 from bot.onboarding import api
 from bot.onboarding.doctor.result import Diagnosis, failed, not_checked, ok, warning
 from bot.onboarding.workflow import dispatch_inputs, same_text, workflow_path
-from bot.policy import CONFIG_PATH, MAX_CONFIG_BYTES, ConfigError, ExecutorKind, Policy, Pool, parse_policy
+from bot.policy import (
+    CONFIG_PATH,
+    CONFIG_PATHS,
+    MAX_CONFIG_BYTES,
+    ConfigError,
+    ExecutorKind,
+    Policy,
+    Pool,
+    parse_policy,
+)
 
 _OWN, _SHARED = "administration", "organization_self_hosted_runners"
 _NO_POOLS = ok("not needed: the config has no GPU pools")
 
 
 def read_policy(repository: Repository) -> tuple[Policy | None, Diagnosis]:
-    content = _read(repository, CONFIG_PATH)
+    found = ((path, content) for path in CONFIG_PATHS if (content := _read(repository, path)) is not None)
+    path, content = next(found, (CONFIG_PATH, None))
     try:
-        policy = parse_policy(content or b"")
+        policy = parse_policy(content or b"", path)
     except ConfigError as error:
         return None, failed(str(error), "Mend it in a pull request; until then every other review fails.")
-    return policy, ok(
-        f"no {CONFIG_PATH}, so the defaults hold" if content is None else f"{CONFIG_PATH} is valid"
-    )
+    return policy, ok(f"no {CONFIG_PATH}, so the defaults hold" if content is None else f"{path} is valid")
 
 
 def uses_workflow(policy: Policy) -> bool:

@@ -12,7 +12,7 @@ from bot.onboarding.init.config_text import config_text
 from bot.onboarding.init.pools import Labels
 from bot.onboarding.init.project import inspect_project
 from bot.onboarding.workflow import same_text, workflow_path
-from bot.policy import CONFIG_PATH, Policy, parse_policy
+from bot.policy import Policy, config_path, parse_policy
 
 
 class FileAction(StrEnum):
@@ -44,8 +44,10 @@ class InitPlan:
 
 def plan(root: Path, forced: Collection[str], runners: Iterable[Labels] = ()) -> InitPlan:
     codebase = Codebase(root)
-    config = _file(codebase, "config", CONFIG_PATH, config_text(inspect_project(codebase, runners)), forced)
-    content = codebase.read(CONFIG_PATH) if config.action is FileAction.KEPT else config.text.encode()
+    config = _file(
+        codebase, "config", config_path(root), config_text(inspect_project(codebase, runners)), forced
+    )
+    content = codebase.read(config.path) if config.action is FileAction.KEPT else config.text.encode()
     policy = parse_policy(content)
     workflow = _file(codebase, "workflow", workflow_path(policy), workflow_text(), forced)
     return InitPlan((config, workflow), policy)

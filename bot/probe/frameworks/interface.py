@@ -62,6 +62,10 @@ class Framework(ABC):
     @abstractmethod
     def from_numpy(self, array: Any, dtype: Any) -> Any: ...
 
+    @abstractmethod
+    def nudged(self, value: Any) -> Any:
+        """Moves the float arrays in an argument by one rounding step. A mask's 0 and 1 stay."""
+
     def prepare_environment(self, env: dict[str, str]) -> None:
         """Removes the caller's own choice of devices, which would pass for the project's."""
         for name in self.count_variables:

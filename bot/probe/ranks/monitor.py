@@ -62,6 +62,11 @@ class RankMonitor:
         return self._pid == os.getpid()
 
     @property
+    def size(self) -> int:
+        """The size of the last world that this process has begun to join, or 0."""
+        return self._size
+
+    @property
     def is_out_of_step(self) -> bool:
         with self._lock:
             return self._unmet() is not None

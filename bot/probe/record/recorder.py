@@ -39,6 +39,7 @@ class Recorder:
             ReplayQueue(instruments.job, self.project),
             Wrapping(self.project, self._around),
         )
+        self._nudged = instruments.job.nudged
         # Calls from other threads are let through.
         self._owner: tuple[int, int] | None = None
         self._reset("")
@@ -145,6 +146,8 @@ class Recorder:
         call = self._open = OpenCall(function, parent)
         self._calls.append(call)
         traced, activity = arrays.is_tracing(), self._shared.activity
+        if function.name in self._nudged and not traced:
+            args, kwargs = arrays.nudged(args, kwargs)
         self._enter(call, target, args, kwargs, traced)
         try:
             result = target(*args, **kwargs)

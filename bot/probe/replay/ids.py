@@ -36,6 +36,7 @@ def candidates(found: Mapping[ArgumentPath, Any]) -> Iterator[MarkedArgument]:
         path: value for path, value in found.items() if isinstance(value, Data) and math.prod(value.shape) > 1
     }
     ordered = sorted(data, key=lambda path: -math.prod(data[path].shape))
+    ordered = [path for path in ordered if not _is_offsets(data[path], data[ordered[0]])]
     yield from (MarkedArgument(path, data[path].shape, False) for path in ordered)
     yield from (MarkedArgument(path, data[path].shape[:1], True) for path in ordered)
     yield from (
@@ -43,6 +44,13 @@ def candidates(found: Mapping[ArgumentPath, Any]) -> Iterator[MarkedArgument]:
         for path, value in found.items()
         if type(value) is int and 1 < value <= MAX_ELEMENTS
     )
+
+
+def _is_offsets(value: Data, largest: Data) -> bool:
+    """Whether it says where the sequences of a larger argument begin, and so is not shared out itself."""
+    items = value.integers if math.prod(value.shape) < math.prod(largest.shape) else []
+    is_rising = items == sorted(items) and items != list(range(len(items)))
+    return is_rising and items[0] == 0 and items[-1] <= math.prod(largest.shape)
 
 
 def edits(

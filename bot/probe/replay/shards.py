@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..protocol import BadSplit, Replay
@@ -25,6 +25,8 @@ class ArgumentRoles:
     rank: ArgumentPath | None
     count: ArgumentPath | None
     marked: ids.MarkedArgument
+    # The number of ranks at which it must be exact, to be judged at all.
+    ranks: int
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,9 @@ class ShardReplayer:
 
     def replay(self, counts: Sequence[int]) -> Replay | None:
         """Gives None if the function does not turn out to share out one of its arguments."""
-        for roles in itertools.islice(self._candidates(), MAX_CANDIDATES):
+        recorded = list(itertools.islice(self._candidates(), MAX_CANDIDATES))
+        # What is right only for two ranks may already be wrong for the test's.
+        for roles in (*recorded, *(replace(each, ranks=2) for each in recorded[:2] if each.ranks > 2)):
             if split := self._find_exact_split(roles):
                 follows = self._follows_count(roles, split)
                 return self._judge(roles, split.member, split.axes, counts) if follows else None
@@ -63,15 +67,12 @@ class ShardReplayer:
         recording = self._recording
         for marked in ids.candidates(self._data):
             for count, rank in itertools.product(recording.counts or [None], recording.ranks or [None]):
-                yield ArgumentRoles(rank, count, marked)
-
-    def _recorded_count(self, roles: ArgumentRoles) -> int:
-        count = self._found[roles.count] if roles.count else None
-        return count if count and 2 <= count <= 64 else 2
+                given = self._found[count] if count else None
+                yield ArgumentRoles(rank, count, marked, given if given and 2 <= given <= 64 else 2)
 
     def _find_exact_split(self, roles: ArgumentRoles) -> ExactSplit | None:
         """Finds the member of the result that is split exactly at a length that divides, and its axis."""
-        count, shape = self._recorded_count(roles), roles.marked.shape
+        count, shape = roles.ranks, roles.marked.shape
         axes = sorted(range(len(shape)), key=lambda axis: shape[axis] == 1)[:MAX_AXES]
         rounded = [(axis, extra) for axis in axes if (extra := -shape[axis] % (ROUND * count))]
         for axis, extra in [(0, 0), *rounded]:
@@ -89,7 +90,7 @@ class ShardReplayer:
 
     def _judge(self, roles: ArgumentRoles, member: object, axes: list[int], counts: Sequence[int]) -> Replay:
         bad: list[BadSplit] = []
-        example = self._recorded_count(roles), axes[0], 0
+        example = roles.ranks, axes[0], 0
         for count in counts:
             # One more is the nearest length that does not divide; `count` more gets past too weak a guard.
             for axis, extra in [(axes[0], 0), *itertools.product(axes, (1, count))]:
@@ -107,7 +108,7 @@ class ShardReplayer:
 
         A function that divides the length by the count is still whole at twice the length.
         """
-        count = self._recorded_count(roles)
+        count = roles.ranks
         for axis in [split.lengthened] if split.extra else split.axes:
             extra = roles.marked.shape[axis] + 2 * split.extra
             few, many = (self._try(roles, split.member, n, axis, extra) for n in (count, 2 * count))

@@ -48,11 +48,18 @@ class Program:
         self.functions = cache(lambda path: dict(_defined(path, codebase.tree(path).body, None)))
         self.defs = cache(self._defs)
         self._instance = lru_cache(maxsize=4)(self._initialize)
-        self._names = cache(lambda function: set(map(last_name, ast.walk(function.node))))
+        self._naming = cache(self._functions_by_name_used)
         self._holding = cache(lambda word: [path for path, text in codebase.sources.items() if word in text])
 
     def calling(self, path: str, name: str) -> Iterator[FunctionRef]:
-        return (function for function in self.functions(path) if name in self._names(function))
+        return iter(self._naming(path).get(name, ()))
+
+    def _functions_by_name_used(self, path: str) -> dict[str, list[FunctionRef]]:
+        found = defaultdict(list)
+        for function in self.functions(path):
+            for name in set(map(last_name, ast.walk(function.node))):
+                found[name].append(function)
+        return found
 
     def callers(self, function: FunctionRef | None) -> Iterator[Trace]:
         """The traces of the functions outside the tests that may call this one."""

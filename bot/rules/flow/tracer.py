@@ -4,11 +4,12 @@ It takes both arms of a branch, goes through a loop once, and steps into the pro
 """
 
 import ast
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from bot.analysis.resolver import ClassRef, Definition, Imported, ModuleRef, Resolver, imported_by
-from bot.analysis.syntax import Def, decorators, defaults_of, span
+from bot.analysis.syntax import Def, constant_text, decorators, defaults_of, span
 from bot.rules.flow import library
 from bot.rules.flow.builder import Closure, Frame, TermBuilder
 from bot.rules.flow.terms import COLLECTIONS, UNKNOWN_KEYWORDS, FunctionRef, Op, Term
@@ -19,6 +20,7 @@ FOLLOWED_TERMS = 3000
 MAX_DEPTH = 5
 # A long function is followed only from nearby. Far off, it is seldom a helper and uses up the terms.
 _LONG_LINES, _LONG_DEPTH = 80, 3
+_TEXT_SLICE = re.compile(r"^\S*\[(\{\w*\}|%[ds])%*:(\{\w*\}|%[ds])%*\]$")
 _PLAIN = (ast.Assign, ast.Expr, ast.AnnAssign, ast.AugAssign, ast.Assert)
 _SYMBOLS: dict[type[ast.AST], str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**",
@@ -68,6 +70,8 @@ class Tracer(TermBuilder):
         return loop
 
     def binary(self, operator: ast.AST, left: Term, right: Term) -> Term:
+        if isinstance(operator, ast.Mod) and (cut := self._slice_in_text(left.text or "", right.args)):
+            return cut
         if isinstance(operator, ast.BitOr) and right.op is Op.DICT:
             return self.updated(left, right.keywords)
         return self.operator(_SYMBOLS.get(type(operator), type(operator).__name__), left, right)
@@ -146,8 +150,18 @@ class Tracer(TermBuilder):
         self.frame.variables, self.within = before, within
         return result
 
+    def _slice_in_text(self, text: str, bounds: Sequence[Term]) -> Term | None:
+        """Reads `train[{}:{}]` as the slice that a dataset library will make of it."""
+        if len(bounds) < 2 or not _TEXT_SLICE.search(text):
+            return None
+        return self.index(self.unknown(), self.make(Op.SLICE, *bounds[-2:], self.constant(None)))
+
     def _other(self, node: ast.expr) -> Term:
         match node:
+            case ast.JoinedStr([*_, ast.FormattedValue(low), _, ast.FormattedValue(high), _] as parts) if (
+                _TEXT_SLICE.search(text := "".join(constant_text(each) or "{}" for each in parts))
+            ):
+                return self._slice_in_text(text, [self.read(low), self.read(high)]) or self.unknown()
             case ast.JoinedStr([*head, ast.Constant(str(text)), ast.FormattedValue(number)]):
                 # `f"cuda:{rank}"` and `f"{kind}:{rank}"` name a device. Other text is of no use to a rule.
                 if text.endswith(":") and " " not in text and len(head) < 2:
@@ -547,6 +561,12 @@ class Tracer(TermBuilder):
         for model in (library.division, library.container):
             if known := model(self, name, args, keywords):
                 return known
+        if (
+            name == "format"
+            and args
+            and (cut := self._slice_in_text(args[0].text or "", [*args[1:], *keywords.values()]))
+        ):
+            return cut
         if dotted in ("pytest.skip", "pytest.xfail") or name == "skipTest":
             return self.make(Op.SKIP)
         if name in ("replace", "_replace") and args and args[0].op is Op.OBJECT:

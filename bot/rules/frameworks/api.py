@@ -27,6 +27,12 @@ class FrameworkApi(NamedTuple):
     collectives: tuple[str, ...] = ()
     # Calls that overwrite their first argument with what other ranks send.
     fill_a_list: tuple[str, ...] = ()
+    # Names whose use makes code depend on the topology, beside the counts: those that only ask, and those
+    # that communicate or place data. With a dot, a name must come from that module, or be anything in it.
+    asks: tuple[str, ...] = ()
+    acts: tuple[str, ...] = ()
+    # What such a module has that does not depend on it.
+    harmless: tuple[str, ...] = ()
     # Settings that must be made before the backend starts, and whether asking for the count starts it.
     backend_settings: tuple[str, ...] = ()
     count_starts_backend: bool = False

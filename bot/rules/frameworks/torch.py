@@ -25,6 +25,16 @@ API = FrameworkApi(
     run_on_devices=("all_reduce", "all_gather"),
     collectives=(*GROUP_POSITIONS, *WRAPPER_COLLECTIVES),
     fill_a_list=("broadcast_object_list", "scatter_object_list", "recv_object_list", "all_gather_object"),
+    asks=(
+        "device_count", "set_device", "get_world_size", "get_rank", "get_local_rank", "DistributedSampler",
+        "torch.distributed.is_initialized", "torch.distributed.get_backend",
+    ),
+    acts=(
+        *(name for name in GROUP_POSITIONS if "_" in name), "barrier", "wait_for_everyone",
+        "gather_for_metrics", "redistribute", "full_tensor", "DistributedDataParallel", "fully_shard",
+        "FullyShardedDataParallel", "SyncBatchNorm", "torch.distributed.", "deepspeed.comm.",
+    ),
+    harmless=("is_available", "is_nccl_available", "is_gloo_available", "checkpoint_wrapper"),
     world_size=WorldSizeApi("torch.distributed", "get_world_size()", ("init_process_group", "get_rank")),
     padding=(("torch", ".cat([{x}, {x}.new_zeros({missing}, *{x}.shape[1:])])"),),
-)
+)  # fmt: skip

@@ -183,3 +183,8 @@ class Endless(Strided):
 @contextlib.contextmanager
 def lent(items, rank, world_size):
     yield items[rank::world_size] or items[-1:]
+
+
+def by_document(tokens, starts, rank, world_size):
+    documents = [tokens[low:high] for low, high in itertools.pairwise(starts)]
+    return np.concatenate([each[rank::world_size] for each in documents]), starts // world_size

@@ -128,3 +128,7 @@ def test_effects():
 
 def test_too_large():
     assert len(sound.refusing(torch.zeros(2**21), 0, 2)) == 2**20
+
+
+def test_offsets_are_no_data():
+    assert len(sound.by_document(np.arange(16.0), np.array([0, 8, 12]), 0, 2)[0]) == 6

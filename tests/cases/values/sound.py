@@ -131,3 +131,8 @@ class Lazy(collections.abc.Mapping):
 
 def total_of(batch):
     return total(batch["x"])
+
+
+def chaotic(x):
+    start = total(x) / 100 + 0.5
+    return jax.lax.fori_loop(0, 200, lambda _, state: 4 * state * (1 - state), start)

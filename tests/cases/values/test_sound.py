@@ -106,3 +106,7 @@ def test_recording_runs_none_of_a_mappings_code():
 
 def test_not_a_number():
     assert np.isnan(sound.total(normal(24, 3) * [1, np.nan, np.inf]))[1]
+
+
+def test_chaos_amplifies_rounding():
+    assert (sound.chaotic(normal(96, 64)) >= 0).all()

@@ -40,6 +40,22 @@ class Jax(Framework):
     def from_numpy(self, array: Any, dtype: Any) -> Any:
         return self.module.device_put(array)
 
+    def nudged(self, value: Any) -> Any:
+        import numpy
+
+        jax = self.module
+
+        def is_float(leaf: Any) -> bool:
+            return isinstance(leaf, (jax.Array, numpy.ndarray)) and "float" in str(leaf.dtype)
+
+        def moved(leaf: Any) -> Any:
+            xp = jax.numpy if isinstance(leaf, jax.Array) else numpy
+            return xp.where(abs(leaf) == 1, leaf, xp.nextafter(leaf, leaf + leaf))
+
+        if not any(map(is_float, jax.tree.leaves(value))):
+            return value
+        return jax.tree.map(lambda leaf: moved(leaf) if is_float(leaf) else leaf, value)
+
     def prepare_environment(self, env: dict[str, str]) -> None:
         for name in ("JAX_PLATFORMS", "JAX_PLATFORM_NAME", "JAX_NUM_CPU_DEVICES"):
             env.pop(name, None)

@@ -173,7 +173,7 @@ class JaxAdapter(Adapter):
                 vars(module)["local_devices"] = private.LOCAL_DEVICES.get()
 
     def _querying(self, query: Any, *args: Any, **kwargs: Any) -> Any:
-        if not self._detector.knows_count and not self._is_reading_back:
+        if not self._detector.was_asked and not self._is_reading_back:
             frame, entry, bridge = sys._getframe(), _QUERIES[0], private.LOCAL_DEVICES.module
             while frame.f_back and (is_ours(frame) or module_of(frame) in (bridge, private.CACHES)):
                 entry = frame.f_code.co_name if module_of(frame) == bridge else entry

@@ -44,6 +44,18 @@ class Torch(Framework):
     def from_numpy(self, array: Any, dtype: Any) -> Any:
         return self.module.tensor(array, dtype=dtype)
 
+    def nudged(self, value: Any) -> Any:
+        """Works in place, which keeps autograd's graph and the optimizer's references."""
+        torch = self.module
+        with torch.no_grad():
+            for leaf in (
+                value.parameters() if isinstance(value, torch.nn.Module) else private.TREE_LEAVES(value)
+            ):
+                if torch.is_tensor(leaf) and leaf.is_floating_point():
+                    own = (leaf.to_local() if hasattr(leaf, "to_local") else leaf).data
+                    own.copy_(torch.where(own.abs() == 1, own, torch.nextafter(own, own + own)))
+        return value
+
     def sizes_in_frames(self, error: BaseException, stack: Stack, is_projects: bool) -> Indivisible | None:
         from .chunks import missing_piece
 

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import os
 import posixpath
 import re
 from collections.abc import Iterable
@@ -12,7 +13,7 @@ from bot.analysis.callers import Callers, Start
 from bot.analysis.changes import BodyChanges, body_changes
 from bot.analysis.parser import parse_runnable
 from bot.model import Frozen, Location
-from bot.run.speedups.cache.tree import CheckoutState, stamp
+from bot.run.speedups.cache.tree import TOO_LARGE, CheckoutState, stamp
 from bot.run.speedups.dependencies import Dependencies
 
 # Native code reads files unseen, so any other file that changes may be an input.
@@ -20,6 +21,7 @@ _PROSE = re.compile(
     r"\.(md|rst|txt|adoc|ipynb|svg)$|^(\.github|docs?)/|(^|/)(LICENSE|NOTICE|CODEOWNERS|README)[^/]*$",
     re.IGNORECASE,
 )
+_ABSOLUTE_PATH = re.compile(rb"""["'](/(?!proc/|sys/|dev/)[^"'\s\0]{1,500})["']""")
 _LOADED_UNASKED = ("conftest", "__init__", "sitecustomize")
 
 
@@ -33,16 +35,29 @@ class Fingerprint(Frozen):
     # The stamps of the other files that were read, in the project and outside it.
     files: dict[str, str]
     outside: dict[str, str]
+    # Of the paths that were only asked about, and of the ignored files and folders that the code names.
+    statuses: dict[str, str]
+    ignored: dict[str, str]
     folders: frozenset[str]
     packages: frozenset[str]
     starts_processes: bool
 
     @classmethod
     def of(
-        cls, used: Dependencies, test_files: Iterable[str], tree: CheckoutState, folder: Folder
+        cls,
+        used: Dependencies,
+        test_files: Iterable[str],
+        tree: CheckoutState,
+        folder: Folder,
+        variables: Iterable[str],
     ) -> "Fingerprint":
+        """`variables` are the values of the tests' environment."""
         texts = {path: tree.read(path) for path in used.of("code")}
         unread = {path for path, text in texts.items() if text is None}
+        code = [text for text in texts.values() if text is not None]
+        # Native code may open these unseen.
+        spelled = {os.fsdecode(path) for text in code for path in _ABSOLUTE_PATH.findall(text)}
+        given = {each for each in (*spelled, *variables) if each.startswith("/") and os.path.isfile(each)}
         return cls(
             tree=folder.keep(json.dumps(tree.files).encode()),
             code={path: folder.keep(text) for path, text in texts.items() if text is not None},
@@ -50,6 +65,8 @@ class Fingerprint(Frozen):
             ran=frozenset(used.ran) if used.knows_functions else None,
             files={path: tree.stamp(path) for path in used.of("file") | unread},
             outside={path: stamp(path) for path in used.of("outside")},
+            statuses={path: tree.status(path) for path in used.of("status") | given},
+            ignored=tree.ignored_named_in(code),
             folders=frozenset(used.of("folder")),
             packages=frozenset(used.packages),
             starts_processes=bool(used.of("command")),
@@ -120,6 +137,11 @@ class Invalidation:
         if any(stamp(path) != was for path, was in fingerprint.outside.items()):
             return False
         if any(self._tree.stamp(path) != was for path, was in fingerprint.files.items()):
+            return False
+        if any(self._tree.status(path) != was for path, was in fingerprint.statuses.items()):
+            return False
+        ignored = self._tree.ignored_named_in([text or b"" for text in self._texts.values()])
+        if ignored != fingerprint.ignored or TOO_LARGE in ignored.values():
             return False
         if (saved := self._folder.read(fingerprint.tree)) is None:
             return False

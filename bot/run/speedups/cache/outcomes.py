@@ -41,10 +41,15 @@ class _Saved:
     defined: dict[str, dict[str, Location]] = field(default_factory=dict)
     # By test id, or by path if the file was skipped whole; then by topology.
     rows: dict[str, dict[str, RunResult]] = field(default_factory=dict)
+    # The first lines of the functions whose points were reported.
+    watched: tuple[Location, ...] = ()
 
 
 class OutcomeCache:
-    def __init__(self, folder: Folder, codebase: Codebase, python: Path, policy: Policy) -> None:
+    def __init__(
+        self, folder: Folder, codebase: Codebase, python: Path, policy: Policy, watched: Collection[Location]
+    ) -> None:
+        self._watched = tuple(watched)
         self._folder, self._codebase, self._policy = folder, codebase, policy
         self._tree = CheckoutState(codebase)
         self._invalidation = cache(self._read_invalidation)
@@ -52,6 +57,7 @@ class OutcomeCache:
             include={"counts", "probe_counts", "env", "pytest_args", "gpu_packages", "test_timeout"}
         )
         env = sorted(item for item in os.environ.items() if not _OF_THE_SHELL.fullmatch(item[0]))
+        self._variables = [*(value for _, value in env), *policy.env.values()]
         self._setting = digest(json.dumps([str(python), settings, env, _own_stamps()]).encode())
 
     def recall(
@@ -87,12 +93,21 @@ class OutcomeCache:
             together[frozenset(parts)].append(entry)
         for shared, files in together.items():
             used = Dependencies.of_all(shared)
-            if not used.packages:  # no process got to its end
+            # With no packages, no process got to its end.
+            if not used.packages or used.of("unseen"):
                 continue
-            fingerprint = Fingerprint.of(used, [file.path for file in files], self._tree, self._folder)
+            fingerprint = Fingerprint.of(
+                used, [file.path for file in files], self._tree, self._folder, self._variables
+            )
             key = self._folder.keep(fingerprint.model_dump_json().encode())
             for entry in (file for file in files if file.path in sweeps):
-                self._save(entry, [replace(sweeps[entry.path], fingerprint=key), *self._saved(entry)])
+                self._save(
+                    entry,
+                    [
+                        replace(sweeps[entry.path], fingerprint=key, watched=self._watched),
+                        *self._saved(entry),
+                    ],
+                )
         self._folder.prune()
 
     def forget(self, tests: Collection[str]) -> None:
@@ -136,16 +151,27 @@ class OutcomeCache:
                 )
             }
             kept = [replace(sweep, rows=rows)]
-            yield from (
-                _format().validate_python(_moved(_format().dump_python(kept), changes))
-                if changes.has_moved
-                else kept
-            )
+            if changes.has_moved:
+                kept = _format().validate_python(_moved(_format().dump_python(kept), changes))
+            yield _with_all_points(kept[0], set(self._watched))
 
 
 @cache
 def _format() -> TypeAdapter[list[_Saved]]:
     return TypeAdapter(list[_Saved])
+
+
+def _with_all_points(sweep: _Saved, watched: set[Location]) -> _Saved:
+    """Drops the rows that may have run a function which is watched now, and was not then."""
+    new = watched.difference(sweep.watched)
+    # Line 0 stands for a module's own statements. Ranks do not tell of every function that they ran.
+    at_import = any(not place.line for place in new)
+
+    def may_have_run(result: RunResult) -> bool:
+        return at_import or bool(new and result.ranks) or not new.isdisjoint(result.ran)
+
+    rows = sweep.rows.items()
+    return replace(sweep, rows={name: row for name, row in rows if not any(map(may_have_run, row.values()))})
 
 
 def _own_stamps() -> list[str]:

@@ -3,6 +3,7 @@
 import weakref
 from typing import Any
 
+from .... import arrays
 from ....names import is_test_code
 from ....protocol import Location
 from .contents import RankContents
@@ -23,6 +24,8 @@ def follow(log: RankLog, model: Any) -> None:
         if span.backwards and span.is_comparable:
             span.is_comparable = _read(log, tracked) is not None
     elif log.numbers[GRADIENT] < MAX_MODELS:
+        if any(name.endswith(f".{GRADIENT}") for name in log.nudged):
+            arrays.nudged((model,), {})
         log.look_at_generators()
         span = log.begin(GRADIENT, Location(path="", line=0))
         span.is_comparable = all(each.grad is None for each in model.parameters())

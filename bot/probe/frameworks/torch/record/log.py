@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 class RankLog:
     def __init__(self, instruments: Instruments) -> None:
         self._instruments, self.project = instruments, instruments.project
+        self.nudged = instruments.job.nudged
         self.calls: list[RecordedSpan] = []
         # By id.
         self.models: dict[int, TrackedModel] = {}

@@ -6,7 +6,7 @@ import os
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from .... import names
+from .... import arrays, names
 from ....names import is_test_code
 from ....protocol import RankRan
 from ....record.board import SharedState
@@ -145,6 +145,8 @@ class RankRecorder:
         span = log.begin(function.name, function.place)
         span.ran.add(function)
         span.is_comparable &= not is_excused and function.code.co_name != "__init__"
+        if function.name in self._job.nudged:
+            args, kwargs = arrays.nudged(args, kwargs)
         self._enter(log, span, call, target, args, kwargs)
         log.calls.append(span)
         try:

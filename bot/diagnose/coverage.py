@@ -1,0 +1,181 @@
+"""Decides whether each changed function ran on several devices, and whether its results were judged."""
+
+import ast
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+
+from bot.analysis.codebase import Codebase
+from bot.analysis.syntax import def_around, last_name
+from bot.diagnose.evidence import Evidence
+from bot.diagnose.judges.differences import compared_functions
+from bot.model import ChangedFunction, Level, Location, Status, Unchecked, listed
+from bot.probe.names import is_test_code
+from bot.probe.protocol import Point, Reached
+from bot.rules.changed_code import Step, WatchedFunction
+from bot.rules.dependence import Need
+from bot.run.results import Grid, RunResult
+from bot.run.topology import Topology
+
+_ASSERTS = re.compile(r"assert|^_?(check|expect|verify)|^(raises|warns|fail)$", re.IGNORECASE)
+_HOW = {
+    Need.COUNT: "with a count above 1",
+    Need.DEVICES: "on all the devices that there are",
+    Need.RANKS: "in a process group with a rank for each device",
+}
+_MAX_LINES = 8
+
+
+@dataclass(frozen=True)
+class _Visit:
+    """One test's way through a function, on one topology."""
+
+    test: str
+    result: RunResult
+    reached: Sequence[Reached]
+    # The devices that the test had asked for, and the most ranks that the function was replayed for.
+    devices: int
+    replayed: int
+
+    def size(self, need: Need, point: Point | None = None) -> int:
+        """Gives the number of devices on which this point, or else any, ran for code with that need."""
+        ranks = [each.ranks for each in self.reached if point in (None, each.point)]
+        sizes = [1, *ranks, self.replayed]
+        sizes += [self.devices] if need is not Need.RANKS and not any(ranks) else []
+        sizes += [each.given for each in self.reached] if need is Need.COUNT else []
+        return max(sizes) if ranks else 0
+
+
+def coverage(
+    functions: Sequence[WatchedFunction], grid: Grid, evidence: Sequence[Evidence], head: Codebase
+) -> Iterator[tuple[ChangedFunction, Unchecked | None]]:
+    visits = _visits(functions, grid)
+    failing = {each.test for each in evidence if each.failure or each.level is Level.ERROR}
+    asserts, compared = (
+        cache(partial(_has_assertion, head)),
+        cache(lambda test: compared_functions(grid.row(test))),
+    )
+    defined = grid.defined
+    is_cut_short = any(each.gap for each in grid.results)
+    for function in functions:
+        own = visits[function]
+        ended = [each for each in own if each.result.status is Status.PASSED or each.test in failing]
+        several = [each for each in ended if each.size(function.need) > 1]
+        # A failure that is reported has kept the rest from running.
+        is_reported = any(each.result.status.is_failure and each.test in failing for each in own)
+        missed = [] if is_reported else _missed(function, ended, several)
+        judges = {
+            judge
+            for each in several
+            for judge in _judges(function, each, defined[each.test], asserts, compared)
+        }
+        why = _why_missed(function, missed, own, is_cut_short) if missed else ""
+        if several and not (judges or missed or is_reported):
+            why = (
+                "it ran on several devices, but no test of it asserts anything, and its results could not be "
+                "compared between counts; assert its result"
+            )
+        found = ChangedFunction(
+            name=function.name,
+            path=function.location.path,
+            line=function.location.line,
+            devices=max((each.size(function.need) for each in ended), default=min(1, len(own))),
+            missed_lines=tuple(sorted({step.point.place.line for step in missed})),
+            judged_by=tuple(sorted(judges)),
+            gap=why,
+        )
+        yield found, Unchecked(what=found.label, why=why, gap=True) if why else None
+
+
+def _visits(functions: Sequence[WatchedFunction], grid: Grid) -> dict[WatchedFunction, list[_Visit]]:
+    owners = {step.point: number for number, each in enumerate(functions) for step in each.steps}
+    found: list[list[_Visit]] = [[] for _ in functions]
+    for test in grid.defined if functions else ():
+        row = grid.row(test)
+        replays = [each for result in row.values() for each in result.replays]
+        for topology, result in row.items():
+            reached = defaultdict(list)
+            for each in (each for each in result.reached if each.point in owners):
+                reached[owners[each.point]].append(each)
+            for number, points in reached.items():
+                own = (each for each in replays if _holds(functions[number], (each.place, *each.lines)))
+                replayed = max((count for each in own for count in each.counts), default=0)
+                found[number].append(_Visit(test, result, points, _devices(topology, result), replayed))
+    return dict(zip(functions, found, strict=True))
+
+
+def _devices(topology: Topology, result: RunResult) -> int:
+    return topology.devices if result.count_was_asked and not result.count_independent else 1
+
+
+def _holds(function: WatchedFunction, places: Collection[Location]) -> bool:
+    return any(at.path == function.location.path and at.line in function.lines for at in places)
+
+
+def _missed(function: WatchedFunction, ended: Sequence[_Visit], several: Sequence[_Visit]) -> list[Step]:
+    """A step with no need of its own may be for one device alone, so it only has to run."""
+    changed = [step for step in function.steps if step.is_changed]
+    if not several:
+        return [step for step in changed if step.need] or changed or [function.steps[0]]
+    unrun = [step for step in changed if not any(each.size(step.need, step.point) for each in ended)]
+    alone = [step for step in changed if all(each.size(step.need, step.point) < 2 for each in ended)]
+    due = [step for step in alone if step.need or (step.is_related and step in unrun)]
+    return due or (unrun if len(unrun) == len(changed) else [])
+
+
+def _judges(
+    function: WatchedFunction,
+    visit: _Visit,
+    defined: Location,
+    asserts: Callable[[Location], bool],
+    compared: Callable[[str], Collection[Location]],
+) -> Iterator[str]:
+    testers = (at for at in visit.result.ran if is_test_code(at.path))
+    # Of a program that the test starts, little but its exit status is known.
+    if visit.result.status.is_failure or any(map(asserts, (defined, *testers))):
+        yield "assertions"
+    if _holds(function, compared(visit.test)):
+        yield "values"
+    if visit.replayed:
+        yield "replay"
+
+
+def _has_assertion(head: Codebase, place: Location) -> bool:
+    function = def_around(head.tree_or_empty(place.path), place.line)
+    # A test that a library defines is taken to assert something.
+    return function is None or any(
+        isinstance(node, ast.Assert | ast.Raise)
+        or (isinstance(node, ast.Call) and _ASSERTS.search(last_name(node)))
+        or (isinstance(node, ast.keyword) and node.arg == "check")
+        for node in ast.walk(function)
+    )
+
+
+def _why_missed(
+    function: WatchedFunction,
+    missed: Sequence[Step],
+    visits: Sequence[_Visit],
+    is_cut_short: bool,
+) -> str:
+    need, points = max(step.need for step in missed) or function.need, {step.point for step in missed}
+    there = [each for each in visits if any(reached.point in points for reached in each.reached)]
+    lines = sorted({point.place.line for point in points})
+    shown = listed(
+        [*lines[:_MAX_LINES], *([f"{len(lines) - _MAX_LINES} more"] if lines[_MAX_LINES:] else ())]
+    )
+    what = f"line{'s' * (len(lines) > 1)} {shown}"
+    if all(point.is_branch for point in points):
+        what = f"a branch on {what}"
+    if any(each.result.status is Status.NEEDS_GPU for each in visits):
+        return (
+            f"a test that runs it needs a GPU, so {what} did not run to the end on several; review it on GPUs"
+        )
+    if there and not any(each.result.status is Status.PASSED for each in there):
+        return f"{what} ran only in tests that did not pass, such as {there[0].test}; make one of them pass"
+    close = f"add a test that runs {'that' if visits else 'it'} {_HOW[need]}"
+    close += ", or let the tests run that were not checked" * is_cut_short
+    if there:
+        return f"{what} ran only on one device, as in {there[0].test}; {close}"
+    return f"{what} never ran; {close}" if visits else f"no test ran it; {close}"

@@ -1,0 +1,89 @@
+"""What a review must reach: the changed functions, and the tests whose not running leaves a gap."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from bot.analysis.codebase import BaseCodebase
+from bot.analysis.diff import changed_scope
+from bot.analysis.projects import Projects
+from bot.analysis.syntax import def_around, span
+from bot.diagnose.evidence import NotChecked
+from bot.model import Location
+from bot.policy import Policy
+from bot.probe.names import is_test_code
+from bot.rules.changed_code import WatchedFunction, watched_functions
+from bot.rules.dependence import Dependence, Scope
+from bot.run.requests import Watched
+from bot.run.results import Grid, entry_id, passing
+from bot.selection.change import Change
+
+
+def functions_to_watch(change: Change, policy: Policy) -> list[WatchedFunction]:
+    """With no base, all functions of the named files count as changed."""
+    projects = change.head.shared(Projects, *policy.pytest_args)
+    scope = {
+        path: lines
+        for path, lines in _scope(change).items()
+        if policy.covers(path) and not is_test_code(path) and not projects.is_test_file(path)
+    }
+    return watched_functions(change.head, change.base, scope)
+
+
+def points_of(functions: Iterable[WatchedFunction]) -> Watched:
+    return {each.start: [step.point for step in each.steps] for each in functions}
+
+
+def is_edited(change: Change, test: Location) -> bool:
+    """Whether the change touches the function that is defined there."""
+    lines, function = (
+        _scope(change).get(test.path, ()),
+        def_around(change.head.tree_or_empty(test.path), test.line),
+    )
+    return lines is None or (function is not None and any(line in lines for line in span(function)))
+
+
+def _scope(change: Change) -> Mapping[str, Collection[int] | None]:
+    if change.base:
+        return change.base.shared(_changed_lines)
+    return dict.fromkeys(change.named or ())
+
+
+def _changed_lines(base: BaseCodebase) -> Mapping[str, Collection[int] | None]:
+    return changed_scope(base.diff)
+
+
+def with_gaps(items: Iterable[NotChecked], grid: Grid, change: Change) -> Iterator[NotChecked]:
+    """Makes a gap of a test that is about the change and the topology, and passed on one device at most."""
+    defined, entries = grid.defined, {entry.path: entry for entry in change.selection.entries}
+    is_all_on_one = not any(each.devices > 1 for test in defined for each in passing(grid.row(test)))
+    for item in items:
+        place, entry = defined.get(item.what), entries.get(entry_id(item.what))
+        row = grid.row(item.what) if place and not item.gap else {}
+        if place and entry and row and all(each.devices == 1 for each in passing(row)):
+            is_broken = not passing(row) and any(each.status.is_failure for each in row.values())
+            is_named = change.named is not None and not entry.distance
+            is_due = is_named or is_edited(change, place) or (is_broken and entry.distance <= 1)
+            is_gap = (is_all_on_one and bool(passing(row))) or (
+                is_due and _depends_on_topology(change, place)
+            )
+            item = replace(item, gap=is_gap)
+        yield item
+
+
+def _depends_on_topology(change: Change, test: Location) -> bool:
+    function = def_around(change.head.tree_or_empty(test.path), test.line)
+    return bool(function and change.head.shared(Dependence).of_function(Scope(test.path, function)).need)
+
+
+def reached_functions(
+    functions: Sequence[WatchedFunction], grid: Grid, change: Change
+) -> Sequence[WatchedFunction]:
+    """Naming tests asks about the code that they run, and not about the rest of the branch's change."""
+    if change.named is None:
+        return functions
+    points = {each.point for result in grid.results for each in result.reached}
+    return [
+        each
+        for each in functions
+        if each.location.path in change.named or any(step.point in points for step in each.steps)
+    ]

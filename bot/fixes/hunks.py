@@ -1,0 +1,150 @@
+"""Cuts a change into the parts that can be taken back one by one."""
+
+import ast
+import io
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from functools import cached_property
+from itertools import product
+
+from bot.analysis.changes import code_changed
+from bot.analysis.codebase import BaseCodebase, Codebase, EditedCodebase, Unreadable
+from bot.analysis.diff import LINK, SUBMODULE, ChangedFile, hunks_of
+from bot.analysis.patch import HunkRange, lines_of
+from bot.analysis.syntax import def_around, span
+from bot.fixes.edit import EditStep
+from bot.fixes.project import ProjectFiles
+from bot.fixes.protected import is_demand
+from bot.fixes.source import Splice
+from bot.model import Location
+from bot.probe.names import is_test_code
+
+# A longer hunk is not cut into lines. A change of more files is taken back by whole files at first.
+MAX_LINES = 20
+MAX_FILES = 50
+_ALIKE = 0.6
+
+
+@dataclass(frozen=True)
+class ChangePart:
+    """Some lines of a file; or with no `hunk` all that changed in it, which may be a link or a submodule."""
+
+    file: ChangedFile
+    hunk: HunkRange | None = None
+
+    def holds(self, place: Location) -> bool:
+        return place.path == self.file.path and (not self.hunk or place.line in self.lines)
+
+    @property
+    def lines(self) -> range:
+        """Its lines in the changed file. For a deletion, those on both sides of the gap."""
+        new = self.hunk.new if self.hunk else range(1, 2)
+        return new or range(max(new.start - 1, 1), new.start + 1)
+
+    @property
+    def is_of_a_test(self) -> bool:
+        return self.file.path.endswith(".py") and is_test_code(self.file.path)
+
+    @property
+    def is_addition(self) -> bool:
+        return not self.hunk.old if self.hunk else self.file.old_path is None
+
+
+class ChangeParts:
+    def __init__(self, base: BaseCodebase, project: ProjectFiles) -> None:
+        self._base, self._project = base, project
+
+    @cached_property
+    def largest(self) -> list[ChangePart]:
+        base = self._base
+        edited = (each for each in base.diff if not each.hunks or code_changed(base, each))
+        files = list(map(ChangePart, edited))
+        return files if len(files) > MAX_FILES else [part for each in files for part in self.smaller(each)]
+
+    def smaller(self, part: ChangePart) -> list[ChangePart]:
+        """Cuts a file into hunks, and a hunk into lines. What cannot be cut is given back."""
+        file, base = part.file, self._base
+        if not part.hunk:
+            is_text = {file.old_mode, file.mode}.isdisjoint((LINK, SUBMODULE)) and file.old_path == file.path
+            is_text = (
+                is_text and bool(self._project.source(file.path).content) and self._old_text(file) is not None
+            )
+            hunks = hunks_of(base.root, base.commit, file) if is_text else ()
+            return [ChangePart(file, each) for each in hunks] or [part]
+        if max(map(len, part.hunk)) > MAX_LINES:
+            return [part]
+        old, new = lines_of(base.read(file.path)), lines_of(base.head.read(file.path))
+        return [ChangePart(file, each) for each in _by_line(part.hunk, old, new)]
+
+    def tree_without(self, parts: Collection[ChangePart]) -> Codebase | None:
+        """Gives the working tree with these parts taken back, or None if that would not parse."""
+        head, whole = self._base.head, [each.file for each in parts if not each.hunk]
+        edited = EditedCodebase(head, self._project.edited(self._splices(parts)))
+        sources = (path for path in edited.edited if path.endswith(".py"))
+        if any(edited.has_syntax_error(path) and not head.has_syntax_error(path) for path in sources):
+            return None
+        return BaseCodebase(edited, self._base.commit, whole) if whole else edited
+
+    def reversal(self, parts: Collection[ChangePart], place: Location) -> EditStep | None:
+        """Gives None unless a diff of text can take them back."""
+        if not all(each.hunk for each in parts):
+            return None
+        splices, source = self._splices(parts), self._project.source
+        is_one_line = len(parts) == 1 and all(max(map(len, each.hunk or ())) == 1 for each in parts)
+        summary = (
+            "take back the change to this line" if is_one_line else "take back these lines of the change"
+        )
+        at_import = not all(def_around(source(each.path).tree, each.line) for each in splices)
+        return EditStep(place, tuple(splices), summary, at_import=at_import)
+
+    def has_assertion(self, part: ChangePart) -> bool:
+        """Whether it changes what a test demands."""
+        nodes = ast.walk(self._project.source(part.file.path).tree)
+        tests = (each for each in nodes if isinstance(each, ast.stmt | ast.Call) and is_demand(each))
+        return any(line in part.lines for each in tests for line in span(each))
+
+    def _old_text(self, file: ChangedFile) -> str | None:
+        try:
+            return self._base.read(file.path).decode(self._project.source(file.path).encoding)
+        except (Unreadable, UnicodeError):
+            return None
+
+    def _splices(self, parts: Collection[ChangePart]) -> list[Splice]:
+        """Joins parts that touch, as two splices at one offset would have no order."""
+        found: list[Splice] = []
+        hunks = ((each.file, each.hunk) for each in parts if each.hunk)
+        for file, hunk in sorted(
+            hunks, key=lambda each: (each[0].path, each[1].new.start, each[1].old.start)
+        ):
+            old, new = _lines(self._old_text(file) or ""), _lines(self._project.source(file.path).text)
+            start, end = (sum(map(len, new[: at - 1])) for at in (hunk.new.start, hunk.new.stop))
+            text, line = "".join(old[hunk.old.start - 1 : hunk.old.stop - 1]), min(hunk.new.start, len(new))
+            if found and (found[-1].path, found[-1].end) == (file.path, start):
+                last = found.pop()
+                start, text, line = last.start, last.text + text, last.line
+            found.append(Splice(file.path, start, end, text, line))
+        return found
+
+
+def _lines(text: str) -> list[str]:
+    """Splits as git does."""
+    return io.StringIO(text, newline="\n").readlines()
+
+
+def _by_line(hunk: HunkRange, old: list[bytes], new: list[bytes]) -> Iterator[HunkRange]:
+    """Pairs each new line with the old one that it resembles. Other new lines stand alone."""
+    if not hunk.old or not hunk.new:
+        added = [HunkRange(hunk.old, range(at, at + 1)) for at in hunk.new]
+        yield from added or ([hunk] if hunk.old else [])
+        return
+    pairs = product(hunk.old, hunk.new)
+    ratio, was, now = max(
+        (SequenceMatcher(a=old[i - 1][:200], b=new[j - 1][:200]).ratio(), i, j) for i, j in pairs
+    )
+    if ratio < _ALIKE:
+        yield hunk
+        return
+    yield from _by_line(HunkRange(range(hunk.old.start, was), range(hunk.new.start, now)), old, new)
+    yield HunkRange(range(was, was + 1), range(now, now + 1))
+    yield from _by_line(HunkRange(range(was + 1, hunk.old.stop), range(now + 1, hunk.new.stop)), old, new)

@@ -1,0 +1,120 @@
+"""Reports which of the changed statements run, and as one of how many ranks.
+
+A call is compiled in before each watched statement and branch. Tracing would slow all other code, and could
+not tell the arms of `a if alone else psum(a)` apart.
+"""
+
+import __future__
+
+import ast
+import builtins
+import os
+import sys
+from collections import ChainMap, Counter
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from types import FrameType, ModuleType
+from typing import Any
+
+from .channel import Channel
+from .names import counts_devices
+from .patching import around
+from .protocol import Location, Point, Reached
+from .record.contents import attributes
+
+_NAME = "_ranksweep_reached"
+# A process without the probe may load the bytecode that this one has cached.
+_FALLBACK = f"__import__('builtins').__dict__.setdefault('{_NAME}', lambda *point: None)"
+# How often in one test a point's variables are searched for a count.
+MAX_LOOKS = 32
+
+# A line, a column, and whether it is a branch of an expression.
+Position = tuple[int, int, bool]
+
+
+class Marks:
+    def __init__(
+        self, watched: Mapping[str, Collection[Position]], channel: Channel, ranks: Callable[[], int]
+    ) -> None:
+        self._watched, self._channel, self._ranks = watched, channel, ranks
+        self.start()
+
+        def reached(path: str, line: int, column: int, is_branch: bool) -> None:
+            self._note((path, line, column, is_branch), sys._getframe(1))
+
+        # `torch.compile` then calls it while it traces, and leaves it out of the graph.
+        vars(reached)["_dynamo_marked_constant"] = True
+        vars(builtins)[_NAME] = reached
+        # Imports, `runpy` and the import hooks of pytest and of type checkers all end here.
+        around(builtins, "compile")(self._compiling)
+
+    def start(self) -> None:
+        self._looks: Counter[object] = Counter()
+        self._sent: set[object] = set()
+
+    def watches(self, filename: str) -> bool:
+        return self._channel.project.path(filename) in self._watched
+
+    def _note(self, point: tuple[str, int, int, bool], frame: FrameType) -> None:
+        key = point, self._ranks(), os.getpid()
+        if self._looks[key] < MAX_LOOKS:
+            self._looks[key] += 1
+            used = {*frame.f_code.co_names, *frame.f_locals}
+            given = _largest_count(ChainMap(frame.f_locals, frame.f_globals), used, 3)
+            if (key, given) not in self._sent:
+                self._sent.add((key, given))
+                self._channel.send(Reached(Point(Location(*point[:2]), *point[2:]), key[1], given, key[2]))
+
+    def _compiling(
+        self, compile_: Any, source: Any, filename: Any, mode: str, flags: int = 0, *args: Any, **kwargs: Any
+    ) -> Any:
+        # `compile` takes this from its caller, which is now our wrapper.
+        if not (args[0] if args else kwargs.get("dont_inherit")):
+            flags |= sys._getframe(2).f_code.co_flags & __future__.annotations.compiler_flag
+        if mode == "exec" and not flags & ast.PyCF_ONLY_AST and self.watches(name := os.fsdecode(filename)):
+            path = self._channel.project.path(name) or ""
+            tree = compile_(source, filename, mode, flags | ast.PyCF_ONLY_AST, dont_inherit=True)
+            source = _marked(tree, path, set(map(tuple, self._watched[path])))
+        return compile_(source, filename, mode, flags, *args, **kwargs)
+
+
+def _marked(tree: ast.Module, path: str, watched: Collection[object]) -> ast.Module:
+    def mark(node: ast.stmt | ast.expr, is_branch: bool) -> ast.expr | None:
+        if (position := (node.lineno, node.col_offset, is_branch)) not in watched:
+            return None
+        call = ast.Call(ast.Name(_NAME, ast.Load()), [ast.Constant(each) for each in (path, *position)], [])
+        return ast.copy_location(call, node)
+
+    def branch(node: ast.expr) -> ast.expr:
+        call = mark(node, True)
+        return ast.copy_location(ast.BoolOp(ast.Or(), [call, node]), node) if call else node
+
+    def with_mark(node: ast.stmt) -> list[ast.stmt]:
+        call = mark(node, False)
+        return [ast.copy_location(ast.Expr(call), node), node] if call else [node]
+
+    for node in list(ast.walk(tree)):
+        if isinstance(node, ast.IfExp):
+            node.body, node.orelse = branch(node.body), branch(node.orelse)
+        elif isinstance(node, ast.BoolOp):
+            node.values[1:] = map(branch, node.values[1:])
+        elif isinstance(node, ast.Lambda):
+            node.body = branch(node.body)
+        else:
+            for block in (getattr(node, name, []) for name in ("body", "orelse", "finalbody")):
+                block[:] = [each for statement in block for each in with_mark(statement)]
+    futures = sum(getattr(each, "module", "") == "__future__" for each in tree.body)
+    tree.body.insert(futures + (ast.get_docstring(tree, False) is not None), ast.parse(_FALLBACK).body[0])
+    return ast.fix_missing_locations(tree)
+
+
+def _largest_count(variables: Mapping[str, Any], used: Collection[str], depth: int) -> int:
+    """Finds the largest count in the variables and attributes that the code names; 0 if there is none."""
+    found = [0]
+    for name in used:
+        if type(value := variables.get(name)) is int:
+            found += [value] * counts_devices(name)
+        elif depth and value is not None and not isinstance(value, (ModuleType, type)):
+            with suppress(Exception):
+                found.append(_largest_count(attributes(value), used, depth - 1))
+    return min(max(found), 2**20)

@@ -1,0 +1,154 @@
+"""Lists the changed functions that depend on the topology, and the points in them that a test must reach."""
+
+import ast
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+from bot.analysis.changes import is_inert, same_code
+from bot.analysis.codebase import BaseCodebase, Codebase
+from bot.analysis.syntax import Def, defaults_of, dotted_name, scope_statements, span, walk_except
+from bot.probe.protocol import Location, Point
+from bot.rules.dependence import MAX_DEPTH, Dependence, Need, Scope, has_no_effect
+
+MODULE = "<module>"
+_DO_NOTHING = ast.Import | ast.ImportFrom | ast.Global | ast.Nonlocal
+_COMPUTES = ast.Call | ast.BinOp | ast.AugAssign | ast.Subscript
+
+
+@dataclass(frozen=True)
+class Step:
+    """A statement, without those inside it, or a branch of an expression."""
+
+    point: Point
+    need: Need
+    is_changed: bool
+    # It computes with a variable of a step that has a need, as `total /= 2` after `all_reduce(total)`.
+    is_related: bool
+
+
+@dataclass(frozen=True)
+class WatchedFunction:
+    name: str
+    # Its `def`; and all its lines, which for a module's own statements start at 0.
+    location: Location
+    lines: range
+    steps: tuple[Step, ...]
+    need: Need
+
+    @property
+    def start(self) -> Location:
+        return Location(self.location.path, self.lines.start)
+
+
+def watched_functions(
+    head: Codebase, base: BaseCodebase | None, scope: Mapping[str, Collection[int] | None]
+) -> list[WatchedFunction]:
+    """`scope` has the changed lines by file, and None for all of one."""
+    found = []
+    for path, lines in sorted(scope.items()):
+        tree = head.tree_or_empty(path)
+        for name, node in [(MODULE, tree), *changed_functions(head, base, path, lines)]:
+            if function := _watched(head.shared(Dependence), Scope(path, node), name, lines):
+                found.append(function)
+    return found
+
+
+def changed_functions(
+    head: Codebase, base: BaseCodebase | None, path: str, lines: Collection[int] | None
+) -> Iterator[tuple[str, Def]]:
+    """Yields the outermost functions in which more than comments, docstrings and annotations changed."""
+    old_path = base.old_path(path) if base else None
+    before = list(_functions(base.tree_or_empty(old_path).body)) if base and old_path else []
+    for name, node in _functions(head.tree_or_empty(path).body):
+        is_touched, olds = (
+            lines is None or any(line in lines for line in span(node)),
+            (old for each, old in before if each == name),
+        )
+        if is_touched and not any(same_code(_behaviour(old), _behaviour(node)) for old in olds):
+            yield name, node
+
+
+def _functions(body: list[ast.stmt], owner: str = "") -> Iterator[tuple[str, Def]]:
+    for node in scope_statements(body):
+        if isinstance(node, Def):
+            yield owner + node.name, node
+        elif isinstance(node, ast.ClassDef):
+            yield from _functions(node.body, f"{owner}{node.name}.")
+
+
+def _behaviour(node: Def) -> list[object]:
+    defaults = defaults_of(node.args)
+    return [*node.decorator_list, *defaults, *defaults.values(), *node.body]
+
+
+def _watched(
+    dependence: Dependence, scope: Scope, name: str, lines: Collection[int] | None
+) -> WatchedFunction | None:
+    node = scope.function
+    # A script's call of its `main` would only repeat that function.
+    depth = MAX_DEPTH if isinstance(node, Def) else 0
+    parts: list[tuple[ast.expr | ast.stmt, list[ast.AST], Need]] = []
+    for statement in _statements(node):
+        own = _own_nodes(statement)
+        for branch in [each for outer in own for each in _branches(outer)][::-1]:
+            inside = set(ast.walk(branch))
+            if need := dependence.need(scope, nodes := [each for each in own if each in inside], depth):
+                own = [each for each in own if each not in inside]
+                parts.append((branch, nodes, need))
+        parts.append((statement, own, dependence.need(scope, own, depth)))
+    used = {each for _, nodes, need in parts if need for each in _variables(nodes)}
+    steps = [
+        Step(
+            Point(Location(scope.path, part.lineno), part.col_offset, isinstance(part, ast.expr)),
+            need,
+            is_changed=lines is None or any(getattr(each, "lineno", 0) in lines for each in nodes),
+            is_related=any(isinstance(each, _COMPUTES) for each in nodes) and bool(used & _variables(nodes)),
+        )
+        for part, nodes, need in parts
+    ]
+    if isinstance(node, Def):
+        need = dependence.of_function(scope).need
+        location, extent = Location(scope.path, node.lineno), span(node)
+        return WatchedFunction(name, location, extent, tuple(steps), need) if need and steps else None
+    due = [step for step in steps if step.need and step.is_changed]
+    need = max((step.need for step in due), default=Need.NOTHING)
+    return WatchedFunction(name, due[0].point.place, range(1), tuple(due), need) if due else None
+
+
+def _statements(root: Def | ast.Module) -> list[ast.stmt]:
+    def is_skipped(node: ast.AST) -> bool:
+        is_apart = isinstance(root, ast.Module) and isinstance(node, Def | ast.ClassDef)
+        return is_apart or isinstance(node, ast.expr | _DO_NOTHING) or is_inert(node) or has_no_effect(node)
+
+    found = [each for each in walk_except(root.body, is_skipped) if isinstance(each, ast.stmt)]
+    # What leads up to a `raise` runs only on bad input.
+    blocks = (getattr(each, name, []) for each in found for name in ("body", "orelse"))
+    refusals = (block for block in blocks if block and isinstance(block[-1], ast.Raise))
+    refusing = {each for block in refusals for statement in block for each in ast.walk(statement)}
+    return sorted((each for each in found if each not in refusing), key=lambda each: each.lineno)
+
+
+def _own_nodes(statement: ast.stmt) -> list[ast.AST]:
+    def is_skipped(node: ast.AST) -> bool:
+        return node is not statement and (isinstance(node, ast.stmt) or has_no_effect(node))
+
+    return walk_except([statement], is_skipped)
+
+
+def _branches(node: ast.AST) -> list[ast.expr]:
+    match node:
+        case ast.IfExp(_, one, other):
+            return [one, other]
+        case ast.BoolOp(_, [_, *later]):
+            return later
+        case ast.Lambda(_, body):
+            return [body]
+    return []
+
+
+def _variables(nodes: list[ast.AST]) -> set[tuple[str, ...]]:
+    """Gives the variables and attributes that are read or written, without those that are called."""
+    owners = {each.value for each in nodes if isinstance(each, ast.Attribute)}
+    called = {each.func for each in nodes if isinstance(each, ast.Call)}
+    whole = (each for each in nodes if each not in owners and each not in called)
+    return {(each.id,) if isinstance(each, ast.Name) else dotted_name(each) for each in whole} - {()}

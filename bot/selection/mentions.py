@@ -1,0 +1,104 @@
+"""Finds the files that name a file in their text: data that they read, or a script that they start."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import PurePosixPath
+
+from bot.analysis.codebase import Codebase
+from bot.analysis.folders import above, basename, is_within, join, parent
+
+# Files of these kinds name others in turn: a config its base config, a shell script what it starts.
+_NAMING = (".sh", ".bash", ".yml", ".yaml", ".toml", ".gin", ".cfg", ".ini", ".jsonnet", ".json")
+_MAX_NAMING_BYTES = 2**16
+_PROSE = (".md", ".rst", ".adoc")
+_SCRIPT_END = re.compile(rb"\.py\b")
+_PATH_AT_END = re.compile(rb"[\w./-]{1,200}$")
+# What stands before a script's name on its line, if that is a string or a command and no prose.
+_STARTS_IT = re.compile(
+    rb"""^[^#]*?(["']|\}/|\b(python[\d.]*|torchrun|launch|deepspeed)\b)|^\s*(--?\w.*)?$"""
+)
+_MODULE = re.compile(rb"""-m(?:odule)?["', ]{1,9}([\w.]+)|run_module\(\s*["']([\w.]+)""")
+
+
+class Mentions:
+    def __init__(self, codebase: Codebase) -> None:
+        self._codebase = codebase
+
+    def of_script(self, path: str) -> Iterator[str]:
+        """Yields the files that give this Python file's path, or its module after `-m`."""
+        is_main = basename(path) == "__main__.py"
+        for spelled in (path, f"{parent(path)}.py")[: 1 + is_main]:
+            for file, typed in self._scripts.get(basename(spelled), ()):
+                if file != path and f"/{spelled}".endswith(f"/{typed}") and self._may_mean(file, typed, path):
+                    yield file
+
+    def of_data(self, path: str) -> Iterator[str]:
+        """Yields the files that name any other file, or that may put its name together."""
+        file = PurePosixPath(path)
+        name, stem, suffix = (re.escape(os.fsencode(each)) for each in (file.name, file.stem, file.suffix))
+        by_name = re.compile(rb"(?<![\w.-])%s(?![\w-]|\.\w)" % name)
+        # As Hydra's `defaults` do.
+        by_stem = re.compile(rb"(?m)(config_name\W+|^\s*- (\S+: )?)%s\b(?![.-])" % stem)
+        by_pattern = re.compile(rb"""([*}]|%%s|\+ ?["'])%s\b""" % suffix)
+        # Code that gives the nearest folders alone goes on to list them, or hands them to a loader.
+        folders = [os.fsencode(basename(each)) for each in [*above(path)][:2] if each]
+        by_folder = re.compile(rb"""["'/](%s)/?(["']|(?<=/)[*{%%])""" % b"|".join(map(re.escape, folders)))
+        own, is_data = os.fsencode(file.stem), file.suffix.lower() not in _PROSE
+        for other, text in self._texts.items():
+            is_code = is_data and other.endswith(".py")
+            if other != path and (
+                (own in text and (by_name.search(text) or (is_data and by_stem.search(text))))
+                or (is_code and any(each in text for each in folders) and by_folder.search(text))
+                or (is_code and suffix and is_within(path, parent(other)) and by_pattern.search(text))
+            ):
+                yield other
+
+    def _may_mean(self, file: str, typed: str, path: str) -> bool:
+        """A bare `train.py` means the one beside the file, or the one in a folder that the file names."""
+
+        def is_meant(each: str) -> bool:
+            folder = os.fsencode(basename(parent(each)))
+            return is_within(file, parent(each)) or folder in self._texts[file]
+
+        alike = self._by_name[basename(path)]
+        return "/" in typed or is_meant(path) or not any(map(is_meant, alike))
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for path in self._codebase.sources:
+            found[basename(path)].append(path)
+        return found
+
+    @cached_property
+    def _texts(self) -> Mapping[str, bytes]:
+        codebase = self._codebase
+        naming = (path for path in codebase.paths if path.endswith(_NAMING) and not path.startswith("."))
+        small = (path for path in naming if os.lstat(codebase.root / path).st_size <= _MAX_NAMING_BYTES)
+        return {**codebase.sources, **{path: codebase.read_or_empty(path) for path in small}}
+
+    @cached_property
+    def _scripts(self) -> dict[str, list[tuple[str, str]]]:
+        """By a script's file name: each file that gives it, with as much of its path as is spelled out."""
+        found = defaultdict(list)
+        for file, text in self._texts.items():
+            for typed in map(os.fsdecode, set(_scripts_in(text))):
+                found[basename(typed)].append((file, join("", typed.lstrip("./"))))
+        return found
+
+
+def _scripts_in(text: bytes) -> Iterator[bytes]:
+    for end in _SCRIPT_END.finditer(text):
+        before = text[max(end.start() - 300, 0) : end.end()].rpartition(b"\n")[2]
+        path = _PATH_AT_END.search(before)
+        if (
+            path
+            and not path[0].endswith(b"__init__.py")
+            and _STARTS_IT.match(before[: path.start() + path[0].startswith(b"/")])
+        ):
+            yield path[0]
+    for module in _MODULE.finditer(text) if b"-m" in text or b"run_module" in text else ():
+        yield (module[1] or module[2]).replace(b".", b"/") + b".py"

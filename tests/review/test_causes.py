@@ -1,0 +1,195 @@
+"""Where the base passes, the finding is on the changed line that broke the test."""
+
+import subprocess
+
+import pytest
+
+from bot.model import Level
+from tests.conftest import Repo
+from tests.projects import COUNT, places, review
+
+LIBRARY = """
+    from devices import count
+
+    NAME = "old"
+
+
+    def fits(size):
+        return size % count() == 0
+
+
+    def first():
+        label = "first"
+        return fits(8)
+
+
+    def second():
+        return fits(16)
+
+
+    def greeting():
+        return "hello"
+"""
+TESTS = """
+    import library
+
+    def test_first():
+        assert library.first()
+
+    def test_first_again():
+        assert library.first() is True
+
+    def test_second():
+        assert library.second()
+
+    def test_both():
+        assert library.first() and library.second()
+"""
+
+
+def edited(*pairs, text=LIBRARY):
+    for old, new in pairs:
+        assert old in text
+        text = text.replace(old, new)
+    return text
+
+
+@pytest.fixture
+def repo(repo):
+    repo.searches = True
+    return repo
+
+
+def applied(repo, finding):
+    subprocess.run(["git", "apply"], input=finding.fix.diff.encode(), cwd=repo.root, check=True)
+    return repo.git("diff", "-U0").splitlines()[5:]
+
+
+def test_each_culprit_among_harmless_hunks_is_one_finding_with_a_verified_reversal(repo):
+    change = edited(("old", "new"), ('"first"', '"1st"'), ("(8)", "(6)"), ("(16)", "(10)"), ("hello", "hi"))
+    report = review(repo, {"library.py": LIBRARY, "test_it.py": TESTS}, {"library.py": change})
+    assert places(report) == [(Level.ERROR, "library.py:12"), (Level.ERROR, "library.py:16")]
+    assert [sorted(test[17:] for test in each.tests) for each in report.findings] == [
+        ["both", "first", "first_again"],
+        ["both", "second"],
+    ]
+    assert all(each.fix.verified for each in report.findings)
+    for finding in report.findings:
+        repo.git("checkout", ".")
+        assert "+    return fits(8)" in applied(repo, finding) or finding.line == 16
+        assert "1st" in (repo.root / "library.py").read_text()
+    assert "+    return fits(16)" in repo.git("diff")
+
+
+def test_a_hunk_that_only_has_to_go_with_the_culprit_is_no_finding(repo):
+    signature = (
+        "def fits(size):\n        return size %",
+        "def fits(size, halves):\n        return size // halves %",
+    )
+    change = edited(signature, ("fits(8)", "fits(8, 4)"), ("fits(16)", "fits(16, 1)"))
+    (found,) = review(repo, {"library.py": LIBRARY, "test_it.py": TESTS}, {"library.py": change}).findings
+    assert (found.path, found.fix.verified) == ("library.py", True)
+
+
+def test_a_new_test_that_the_old_library_passes_is_not_edited(repo):
+    library = "from devices import count\n\ndef split(rows):\n    return rows\n"
+    refusal = "    if rows % count():\n        raise ValueError(f'{rows} is not divisible by {count()}')\n"
+    test = "from library import split\n\ndef test_it():\n    assert split(rows=2)\n"
+    change = {"library.py": library.replace("    return", f"{refusal}    return"), "test_it.py": test}
+    (found,) = review(repo, {"library.py": library}, change).findings
+    assert (found.path, found.fix.verified) == ("library.py", True)
+    assert "test_it.py" not in found.fix.diff
+
+
+def test_a_stricter_assertion_is_not_taken_back(repo):
+    test = "from devices import count\n\ndef test_it():\n    assert count() <= 8\n"
+    report = review(repo, {"test_it.py": test}, {"test_it.py": test.replace("8", "2")})
+    assert (places(report), report.findings[0].fix) == ([(Level.ERROR, "test_it.py:4")], None)
+
+
+@pytest.mark.parametrize("start", [b"", b"\xef\xbb\xbf"])
+def test_a_config_file_selects_the_test_that_reads_it_and_has_the_finding(repo, start):
+    config = start + b"name: a\r\nwidth: 2\r\nbatch: 8\r\nseed: 1"
+    test = """
+        from devices import count
+
+        def test_it():
+            lines = open("configs/train.yml", encoding="utf-8-sig").read().splitlines()
+            assert int(dict(line.split(": ") for line in lines)["batch"]) % count() == 0
+    """
+    change = config.replace(b"2", b"3").replace(b"8", b"2").replace(b"1", b"5")
+    report = review(repo, {"configs/train.yml": config, "test_it.py": test}, {"configs/train.yml": change})
+    assert places(report) == [(Level.ERROR, "configs/train.yml:3")]
+    applied(repo, report.findings[0])
+    assert (
+        (repo.root / "configs/train.yml").read_bytes().startswith(start + b"name: a\r\nwidth: 3\r\nbatch: ")
+    )
+
+
+def test_a_script_that_a_test_starts_by_path_is_selected_and_placed_without_a_search(repo):
+    repo.searches = False
+    script = "import sys\nsys.path.append('.')\nfrom devices import count\nassert 8 % count() == 0\n"
+    test = """
+        import subprocess, sys
+
+        def test_it():
+            subprocess.run([sys.executable, "tools/train.py"], check=True)
+    """
+    report = review(
+        repo, {"tools/train.py": script, "test_it.py": test}, {"tools/train.py": script.replace("8", "2")}
+    )
+    assert (places(report), report.unchecked) == ([(Level.ERROR, "tools/train.py:4")], ())
+
+
+LIMIT_TEST = """
+    import sys
+    sys.path.append("vendor")
+    from devices import count
+    from limit import MOST
+
+    def test_it():
+        assert count() <= MOST
+"""
+
+
+def test_a_submodule_bump_is_compared_with_the_bases_own_submodule(repo, tmp_path):
+    upstream = Repo(tmp_path / "upstream")
+    good, bad = (upstream.commit({"limit.py": f"MOST = {most}"}) for most in (8, 2))
+    repo.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", str(upstream.root), "vendor")
+    repo.git("-C", "vendor", "checkout", "-q", good)
+    repo.commit({"devices.py": COUNT, "test_it.py": LIMIT_TEST})
+    repo.git("switch", "-qc", "change")
+    repo.git("-C", "vendor", "checkout", "-q", bad)
+    repo.commit({"README.md": "Bumped."})
+    report = repo.report("--counts", "1,4")
+    assert (places(report), report.findings[0].introduced) == ([(Level.ERROR, "vendor:1")], True)
+
+
+def test_a_link_that_leads_elsewhere_now_is_the_cause(repo):
+    (repo.root / "vendor").symlink_to("v1")
+    repo.commit(
+        {"devices.py": COUNT, "v1/limit.py": "MOST = 8", "v2/limit.py": "MOST = 2", "test_it.py": LIMIT_TEST}
+    )
+    (repo.root / "vendor").unlink()
+    (repo.root / "vendor").symlink_to("v2")
+    assert places(repo.report("--counts", "1,4")) == [(Level.ERROR, "vendor:1")]
+
+
+def test_a_split_that_is_right_only_for_two_ranks_is_replayed_although_its_test_has_four(repo):
+    library = """
+        import numpy as np
+
+        def zigzag(x, rank, world_size):
+            pieces = np.split(x, 2 * world_size)
+            return np.concatenate([pieces[rank], pieces[-1 - rank]])
+    """
+    test = (
+        "import library, numpy\n\ndef test_it():\n    assert len(library.zigzag(numpy.ones(16), 0, 4)) == 4"
+    )
+    report = review(
+        repo,
+        {"library.py": library, "test_it.py": test},
+        {"library.py": library.replace("-1", "3")},
+        counts="2,4",
+    )
+    assert places(report) == [(Level.ERROR, "library.py:5")]

@@ -1,0 +1,64 @@
+import pytest
+
+from bot.rules.changed_code import watched_functions
+
+HELPERS = """
+    def reduce(x):
+        dist.all_reduce(x)
+
+    def log_rank_zero(text):
+        if dist.get_rank() == 0:
+            print(text)
+"""
+
+
+def watched(sources, body):
+    tree = sources(
+        f"from helpers import reduce, log_rank_zero\ndef f(x, config):\n    {body}", helpers=HELPERS
+    )
+    return [each.name for each in watched_functions(tree, None, {"module.py": None})]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "dist.all_reduce(x)",
+        "return x / dist.get_world_size()",
+        "return x[: len(x) // config.num_devices]",
+        "return jax.lax.psum(x, 'data')",
+        "return jax.device_put(x, NamedSharding(config.mesh, P('data')))",
+        "return config.mesh.shape['data']",
+        "return torch.utils.data.DistributedSampler(x)",
+        "return torch.nn.parallel.DistributedDataParallel(x)",
+        "return int(os.environ['LOCAL_RANK'])",
+        "reduce(x)",
+    ],
+)
+def test_code_that_depends_on_the_topology_is_watched(sources, body):
+    assert watched(sources, body) == ["f"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return x + 1",
+        "return jax.devices()[0]",
+        "log_rank_zero('done')",
+        "print(dist.get_rank())",
+        "if dist.get_rank() == 0: print(x)",
+        "assert config.world_size > 0",
+        "return dist.is_available()",
+        "return len(x) // config.num_workers",
+        "return np.linalg.matrix_rank(x) - config.lora_rank",
+        "x.world_size = config.world_size",
+        "raise ValueError(f'{jax.device_count()} devices')",
+    ],
+)
+def test_other_code_is_not(sources, body):
+    assert watched(sources, body) == []
+
+
+@pytest.mark.parametrize(("name", "is_watched"), [("warn_if_slow", False), ("save", True)])
+def test_a_function_that_only_logs_on_one_rank_is_not(sources, name, is_watched):
+    tree = sources(f"def {name}(x):\n    if dist.get_rank():\n        return\n    x.write(len(x))")
+    assert bool(watched_functions(tree, None, {"module.py": None})) == is_watched
