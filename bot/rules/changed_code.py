@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 from bot.analysis.changes import is_inert, same_code
 from bot.analysis.codebase import BaseCodebase, Codebase
-from bot.analysis.syntax import Def, defaults_of, dotted_name, scope_statements, span, walk_except
+from bot.analysis.syntax import Def, defaults_of, mentions, scope_statements, span, walk_except
+from bot.probe.names import counts_devices, is_rank
 from bot.probe.protocol import Location, Point
 from bot.rules.dependence import MAX_DEPTH, Dependence, Need, Scope, has_no_effect
+from bot.rules.influence import bearing_on, variables
 
 MODULE = "<module>"
 _DO_NOTHING = ast.Import | ast.ImportFrom | ast.Global | ast.Nonlocal
@@ -47,10 +49,26 @@ def watched_functions(
     found = []
     for path, lines in sorted(scope.items()):
         tree = head.tree_or_empty(path)
+        old_path = base.old_path(path) if base else None
+        before = dict(_functions(base.tree_or_empty(old_path).body)) if base and old_path else {}
         for name, node in [(MODULE, tree), *changed_functions(head, base, path, lines)]:
-            if function := _watched(head.shared(Dependence), Scope(path, node), name, lines):
+            had = (
+                _needs(base.shared(Dependence), Scope(old_path, before[name]))
+                if base and old_path and name in before
+                else []
+            )
+            if function := _watched(head.shared(Dependence), Scope(path, node), name, lines, had):
                 found.append(function)
     return found
+
+
+def _needs(dependence: Dependence, scope: Scope) -> list[Need]:
+    """Gives the need of each statement that has one."""
+    if not dependence.of_function(scope).need:
+        return []
+    return [
+        need for each in _statements(scope.function) if (need := dependence.need(scope, _own_nodes(each)))
+    ]
 
 
 def changed_functions(
@@ -82,8 +100,9 @@ def _behaviour(node: Def) -> list[object]:
 
 
 def _watched(
-    dependence: Dependence, scope: Scope, name: str, lines: Collection[int] | None
+    dependence: Dependence, scope: Scope, name: str, lines: Collection[int] | None, had: list[Need]
 ) -> WatchedFunction | None:
+    """`had` holds the needs of its statements on the base. To take a collective out is a change to it too."""
     node = scope.function
     # A script's call of its `main` would only repeat that function.
     depth = MAX_DEPTH if isinstance(node, Def) else 0
@@ -96,23 +115,42 @@ def _watched(
                 own = [each for each in own if each not in inside]
                 parts.append((branch, nodes, need))
         parts.append((statement, own, dependence.need(scope, own, depth)))
-    used = {each for _, nodes, need in parts if need for each in _variables(nodes)}
+    used = {each for _, nodes, need in parts if need for each in variables(nodes)}
     steps = [
         Step(
             Point(Location(scope.path, part.lineno), part.col_offset, isinstance(part, ast.expr)),
             need,
             is_changed=lines is None or any(getattr(each, "lineno", 0) in lines for each in nodes),
-            is_related=any(isinstance(each, _COMPUTES) for each in nodes) and bool(used & _variables(nodes)),
+            is_related=any(isinstance(each, _COMPUTES) for each in nodes) and bool(used & variables(nodes)),
         )
         for part, nodes, need in parts
     ]
     if isinstance(node, Def):
-        need = dependence.of_function(scope).need
+        need = dependence.of_function(scope).need or max(had, default=Need.NOTHING)
+        if need and len(had) <= len(_needs(dependence, scope)) and _is_unrelated(dependence, scope, lines):
+            return None
         location, extent = Location(scope.path, node.lineno), span(node)
         return WatchedFunction(name, location, extent, tuple(steps), need) if need and steps else None
     due = [step for step in steps if step.need and step.is_changed]
     need = max((step.need for step in due), default=Need.NOTHING)
     return WatchedFunction(name, due[0].point.place, range(1), tuple(due), need) if due else None
+
+
+def _is_unrelated(dependence: Dependence, scope: Scope, lines: Collection[int] | None) -> bool:
+    """Whether the change is only to statements that have nothing to do with those about the topology."""
+    own = {each: _own_nodes(each) for each in _statements(scope.function)}
+    changed = {
+        each
+        for each, nodes in own.items()
+        if any(getattr(node, "lineno", 0) in (lines or ()) for node in nodes)
+    }
+    dependent = {each for each, nodes in own.items() if dependence.need(scope, nodes)}
+    # Alone, such a name may be a matrix's rank. Beside what depends on the topology it is a process's.
+    simple = (each for each in own if not hasattr(each, "body"))
+    named = {
+        each for each in simple if any(is_rank(name) or counts_devices(name) for name in mentions([each]))
+    }
+    return bool(changed and dependent) and changed.isdisjoint(bearing_on(dependent | named, own))
 
 
 def _statements(root: Def | ast.Module) -> list[ast.stmt]:
@@ -144,11 +182,3 @@ def _branches(node: ast.AST) -> list[ast.expr]:
         case ast.Lambda(_, body):
             return [body]
     return []
-
-
-def _variables(nodes: list[ast.AST]) -> set[tuple[str, ...]]:
-    """Gives the variables and attributes that are read or written, without those that are called."""
-    owners = {each.value for each in nodes if isinstance(each, ast.Attribute)}
-    called = {each.func for each in nodes if isinstance(each, ast.Call)}
-    whole = (each for each in nodes if each not in owners and each not in called)
-    return {(each.id,) if isinstance(each, ast.Name) else dotted_name(each) for each in whole} - {()}

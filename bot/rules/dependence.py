@@ -29,6 +29,7 @@ MAX_DEPTH = 2
 _REPORTS = re.compile(
     r"print|pprint|debug|info|warn(ing)?|error|log|vlog|(\w+_)?(print|log|warn)_(once|rank\w*)"
 )
+_COMMUNICATES = re.compile("gather|reduce|psum|pmean|broadcast")
 _LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 _WRAPPERS = {"accelerator", "fabric", "strategy", "dist", "comm"}
 # These take a number of ranks as well as they find one.
@@ -156,7 +157,10 @@ class Dependence:
 def has_no_effect(node: ast.AST) -> bool:
     """Whether it only reports, or handles an error: no result depends on it."""
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-        return bool(_REPORTS.fullmatch(last_name(node.value).lstrip("_")))
+        is_report = bool(_REPORTS.fullmatch(last_name(node.value).lstrip("_")))
+        return is_report and not any(
+            _COMMUNICATES.search(last_name(each)) for each in nodes_of(ast.Call, node)
+        )
     if isinstance(node, ast.If):
         # A condition that guards a refusal is a result; one that guards a message is not.
         inside = [*node.body, *node.orelse]

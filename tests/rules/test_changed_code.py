@@ -1,6 +1,9 @@
 import pytest
 
+from bot.diagnose.reach import functions_to_watch
+from bot.policy import Policy
 from bot.rules.changed_code import watched_functions
+from bot.selection.change import read_change
 
 HELPERS = """
     def reduce(x):
@@ -32,6 +35,7 @@ def watched(sources, body):
         "return torch.nn.parallel.DistributedDataParallel(x)",
         "return int(os.environ['LOCAL_RANK'])",
         "reduce(x)",
+        "print(jax.lax.pmean(x, 'data'))",
     ],
 )
 def test_code_that_depends_on_the_topology_is_watched(sources, body):
@@ -62,3 +66,37 @@ def test_other_code_is_not(sources, body):
 def test_a_function_that_only_logs_on_one_rank_is_not(sources, name, is_watched):
     tree = sources(f"def {name}(x):\n    if dist.get_rank():\n        return\n    x.write(len(x))")
     assert bool(watched_functions(tree, None, {"module.py": None})) == is_watched
+
+
+STEP = """
+import torch.distributed as dist
+
+def step(self, x):
+    self.label = "a"
+    scale = 2
+    if x.skip:
+        return
+    y = x * scale
+    dist.all_reduce(y)
+    self.total = y + 1
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_watched"),
+    [
+        ('"a"', '"b"', False),
+        ('"a"', 'f"{self.rank}"', True),
+        ("= 2", "= 3", True),
+        ("x.skip", "not x.skip", True),
+        ("+ 1", "+ 2", True),
+        ("dist.all_reduce(y)", "pass", True),
+    ],
+)
+def test_a_change_counts_if_it_bears_on_what_depends_on_the_topology(repo, old, new, is_watched):
+    repo.commit({"step.py": STEP})
+    repo.write({"step.py": STEP.replace(old, new)})
+    assert (
+        bool(functions_to_watch(read_change(repo.root, repo.root, [], "main", Policy()), Policy()))
+        == is_watched
+    )
