@@ -1,12 +1,13 @@
 """Reruns the tests of a first sweep that ranksweep itself may have stopped, in ways that cannot."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
 from bot.analysis.codebase import Codebase
-from bot.model import Location, Status, counted, listed
+from bot.model import STOPPED, Location, Status, counted, listed
+from bot.run.collector import OUT_OF_TIME
 from bot.run.plan import batched, is_split
 from bot.run.requests import Mode, RunPlan, RunRequest, requests_for
 from bot.run.results import Grid, Row, RunResult, entry_id, passing
@@ -61,6 +62,8 @@ class Retries:
         again = yield self._of_tests(
             {on: ids | self._absent_before(ids) for on, ids in failed.items()}, Mode.PLAIN
         )
+        for test in set().union(*failed.values()):
+            self._withhold_if_cut_short(test, again.row(test).values())
         disturbed = _passing(again) & set().union(*failed.values())
         if files := set(map(entry_id, self._absent_before(disturbed))):
             grid.update((yield self._of_files(files)))
@@ -70,6 +73,14 @@ class Retries:
             for test, result in run.tests.items():
                 grid.runs[topology].tests[test] = replace(result, unrecorded=(_UNRECORDED,))
         return disturbed
+
+    def _withhold_if_cut_short(self, test: str, retried: Iterable[RunResult]) -> None:
+        """Without its retry, a failure may be the recording's. One for a size that does not divide is not."""
+        row = self._grid.row(test)
+        for late in (each for each in retried if each.why in (OUT_OF_TIME, STOPPED)):
+            if not any(each.failure and each.failure.indivisible for each in row.values()):
+                for topology in (on for on, result in row.items() if result.status.is_failure):
+                    self._grid.runs[topology].tests[test] = late
 
     def _never_passed(self) -> dict[Topology, set[str]]:
         """Gives the tests that failed and never passed, by the smallest topology on which they failed."""

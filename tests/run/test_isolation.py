@@ -92,6 +92,12 @@ def test_a_spent_budget_is_said_and_is_not_green(repo):
     assert [item.why for item in report.unchecked] == ["the time budget ran out"]
 
 
+def test_a_failure_that_the_budget_leaves_no_time_to_retry_unrecorded_is_not_the_tests(repo):
+    tests = "import time\n\ndef test_fails():\n    assert False\n\ndef test_slow():\n    time.sleep(600)\n"
+    repo.write({"test_it.py": tests, ".github/ranksweep.yml": "budget: 2"})
+    assert {item.why for item in repo.report().unchecked} == {"the time budget ran out"}
+
+
 def test_the_working_tree_is_left_as_it_was_and_ignored_files_are_there(repo):
     test = """
         import pathlib, subprocess
