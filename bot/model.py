@@ -100,6 +100,8 @@ class Finding(Frozen):
     tests: tuple[str, ...] = ()
     failing_counts: tuple[int, ...] = ()
     passing_counts: tuple[int, ...] = ()
+    # The names of the failing topologies that have several hosts or a layout.
+    failing_topologies: tuple[str, ...] = Field(default=(), exclude_if=operator.not_)
     introduced: bool | None = None
     fix: Fix | None = None
     command: str = ""
@@ -115,6 +117,8 @@ class Finding(Frozen):
 class SweptTest(Frozen):
     id: str
     outcomes: dict[int, Status]
+    # By name, on several hosts and in layouts.
+    topologies: dict[str, Status] = Field(default={}, exclude_if=operator.not_)
     # The outcomes are those of an earlier check, and nothing that the test ran has changed since.
     cached: bool = Field(default=False, exclude_if=operator.not_)
 

@@ -17,11 +17,13 @@ from bot.diagnose.settings import gaps_in_settings
 from bot.diagnose.static import apply_rules
 from bot.diagnose.suppress import Suppressions
 from bot.diagnose.unchecked import checked, unchecked
+from bot.diagnose.variations import Variations
 from bot.fixes.finder import FixFinder
 from bot.model import STOPPED, Report, Unchecked
 from bot.policy import Policy
 from bot.render.report import Account, findings_of, write_report
-from bot.run.requests import Budget, Executor, Mode, Watched, carry_out, requests_for
+from bot.rules.changed_code import WatchedFunction
+from bot.run.requests import Budget, Executor, Mode, carry_out, requests_for
 from bot.run.results import Grid
 from bot.run.topology import plain
 from bot.selection.change import Change, triggered
@@ -51,10 +53,8 @@ def review(
 
     # Run, detect, confirm, and compare with the base.
     functions = functions_to_watch(change, policy) if executor else []
-    tests = _examine(
-        change.selection.entries if executor else (), change, policy, executor, points_of(functions)
-    )
-    sweeps = [tests, *(_examine([suite], change, policy, executor, {}) for suite in suites if gpus)]
+    tests = _examine(change.selection.entries if executor else (), change, policy, executor, functions)
+    sweeps = [tests, *(_examine([suite], change, policy, executor) for suite in suites if gpus)]
 
     # Read the code for what no test showed, and join what is suspected with what was seen.
     for_rules = SECONDS_ONCE_STOPPED if executor and executor.is_stopped else math.inf
@@ -98,7 +98,11 @@ def review(
 
 
 def _examine(
-    entries: Sequence[Entry], change: Change, policy: Policy, executor: Executor | None, watched: Watched
+    entries: Sequence[Entry],
+    change: Change,
+    policy: Policy,
+    executor: Executor | None,
+    functions: Sequence[WatchedFunction] = (),
 ) -> Examined:
     """Each step has a budget of its own, so that a long sweep leaves time to confirm what it found."""
     counts = (entries[0].counts if entries else ()) or policy.counts
@@ -106,18 +110,22 @@ def _examine(
     policy = executor.gpus.narrow(policy) if executor and executor.gpus else policy
     if not executor or not entries or not policy.counts:
         return Examined(entries, counts, Grid(), (), (), 0)
-    head, counted = change.head, plain(policy.counts)
+    head, watched, end = change.head, points_of(functions), time.monotonic() + BUDGETS * policy.budget
 
     requests = requests_for(entries, dict.fromkeys(plain(policy.all_counts)), head, Mode.SURVEY)
-    grid = executor.run(
-        [replace(each, watched=watched) for each in requests], Budget("sweeping", policy.budget)
-    )
+    sweeping = Budget("sweeping", policy.budget)
+    grid = executor.run([replace(each, watched=watched) for each in requests], sweeping)
+    if not entries[0].label:
+        varying = Budget("trying other topologies", max(sweeping.end - time.monotonic(), policy.budget / 4))
+        variations = Variations(grid, change, policy, functions, bool(executor.gpus))
+        entries = carry_out(variations.plan(), executor.run, varying)
+    counted = [*plain(policy.counts), *(each for each in grid.runs if not each.is_plain)]
     detected = detect(grid, entries, counted, head)
     confirming = Budget("confirming", policy.budget)
     evidence, doubts = carry_out(confirm(detected, grid, head), executor.run, confirming)
     executor.discard(unconfirmed_failures(grid, counted, evidence))
     if change.base:
-        comparing = Budget("comparing with the base", policy.budget)
+        comparing = Budget("comparing with the base", min(policy.budget, end - time.monotonic()))
         evidence = carry_out(compare_with_base(evidence, change.base), executor.run, comparing)
 
     failing = failing_tests(detected)

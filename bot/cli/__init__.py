@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     with ExitStack() as stack:
         stack.callback(gc.freeze)
         interpreter = None
-        if sys.argv[1:2] == ["check"]:
+        if sys.argv[1:2] in (["check"], ["run"]):
             from bot.cli.head_start import head_start
 
             interpreter = stack.enter_context(head_start(sys.argv[2:]))
@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         gc.freeze()
         gc.enable()
         options = parser.parse_args()
-        if options.command == "check":
+        if options.command in ("check", "run"):
             options.interpreter = interpreter
             # A check's syntax trees and results stay until it ends.
             gc.set_threshold(1_000_000)
@@ -59,6 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"ranksweep {version('ranksweep')}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     check.configure(commands.add_parser("check", help="review this checkout"))
+    check.configure_run(commands.add_parser("run", help="sweep one launch line"))
     explain.configure(
         commands.add_parser("explain", help="say what a kind of finding means and how to fix it")
     )

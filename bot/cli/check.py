@@ -1,9 +1,10 @@
-"""`ranksweep check`."""
+"""`ranksweep check` and `ranksweep run`."""
 
 import argparse
 import importlib.util
 import math
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -24,24 +25,54 @@ from bot.cli.progress import showing_progress
 from bot.cli.rules_ahead import applying_rules_ahead
 from bot.fixes.worktree import apply_fixes
 from bot.model import STOPPED, Report, UsageError
-from bot.policy import CONFIG_PATH, MAX_CONFIG_BYTES, MAX_COUNT, Policy, config_path, parse_policy
+from bot.policy import (
+    CONFIG_PATH,
+    DEFAULT_STEPS,
+    MAX_CONFIG_BYTES,
+    MAX_COUNT,
+    Policy,
+    Script,
+    config_path,
+    parse_policy,
+)
 from bot.render import FORMATS
 from bot.render.terminal import applied
 from bot.review import review
 from bot.run.executor import LocalExecutor
 from bot.run.gpu_discovery import NoGpu, find_gpus
-from bot.selection.change import read_change
+from bot.selection.change import read_change, read_launch
 from bot.selection.extra_tests import ExtraTests
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.description = "Run the named tests, or those that the change reaches, at several device counts."
-    parser.epilog = "Exit status: 0 passed, 1 findings, 2 usage or config, 3 could not check, 130 stopped."
     parser.add_argument(
         "paths", nargs="*", metavar="PATH|TEST_ID", help="default: what differs from the base"
     )
     parser.add_argument("--base", metavar="REF", help="default: the merge base with the default branch")
+    _add_options(parser)
+    parser.set_defaults(line=None)
+
+
+def configure_run(parser: argparse.ArgumentParser) -> None:
+    parser.description = (
+        "Run one launch line at several device counts, as in: ranksweep run -- torchrun train.py"
+    )
+    parser.add_argument("line", nargs="+", metavar="LAUNCH LINE", help="after `--`; its size is replaced")
+    parser.add_argument(
+        "--steps", metavar="N", help=f"stop after N updates (default {DEFAULT_STEPS}); 0: never"
+    )
+    parser.add_argument("--prepare", metavar="COMMAND", help="run first, to make data in {out}")
+    parser.add_argument("--axes", metavar="tp,pp", help="placeholders of the line to try at sizes above 1")
+    parser.add_argument("--base", metavar="REF", help="also run what fails on this commit")
+    _add_options(parser)
+    parser.set_defaults(paths=[])
+
+
+def _add_options(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Exit status: 0 passed, 1 findings, 2 usage or config, 3 could not check, 130 stopped."
     parser.add_argument("--counts", metavar="1,2,4,8", help="the device counts to compare")
+    parser.add_argument("--hosts", metavar="1,2", help="the numbers of hosts to spread them over")
     parser.add_argument("--python", metavar="PATH", help="the project's interpreter; default: the active one")
     parser.add_argument("--format", type=str.lower, choices=FORMATS, default="text")
     where = parser.add_mutually_exclusive_group()
@@ -75,11 +106,22 @@ def run(options: argparse.Namespace) -> int:
     cwd, executor = Path.cwd(), None
     try:
         root = find_root(cwd)
-        policy = _policy(root, options.config, options.counts)
+        policy = _policy(root, options.config, {"counts": options.counts, "hosts": options.hosts})
         policy = policy.model_copy(update={"fix_budget": 0}) if options.no_fix_search else policy
         python = None if options.static_only else find_python(options.python, root, os.environ)
-        with nullcontext() if options.paths else applying_rules_ahead(root, options.base, policy):
-            change = read_change(root, cwd, options.paths, options.base, policy)
+        with (
+            nullcontext()
+            if options.paths or options.line
+            else applying_rules_ahead(root, options.base, policy)
+        ):
+            if options.line:
+                # A refusal at a probe count is no finding, and replays have counts of their own.
+                policy = policy.model_copy(update={"probe_counts": ()})
+                change = read_launch(
+                    root, _script(options, os.path.relpath(cwd.resolve(), root)), options.base, policy
+                )
+            else:
+                change = read_change(root, cwd, options.paths, options.base, policy)
             extra = ExtraTests(change, list(_expanded(options.also)), cwd, policy)
             gpus = find_gpus(os.environ) if options.gpu else None
             deadline = time.time() + options.suites_within
@@ -130,7 +172,7 @@ def _expanded(arguments: Sequence[str]) -> Iterator[str]:
         yield from filter(None, map(str.strip, lines))
 
 
-def _policy(root: Path, file: Path | None, counts: str | None) -> Policy:
+def _policy(root: Path, file: Path | None, numbers: Mapping[str, str | None]) -> Policy:
     policy = Policy()
     name = str(file or config_path(root))
     if file or (root / name).exists():
@@ -139,14 +181,27 @@ def _policy(root: Path, file: Path | None, counts: str | None) -> Policy:
                 policy = parse_policy(stream.read(MAX_CONFIG_BYTES + 1), name)
         except OSError as error:
             raise UsageError(f"{name}: {error.strerror}") from None
-    if counts is None:
-        return policy
+    for key, typed in ((key, typed) for key, typed in numbers.items() if typed is not None):
+        try:
+            policy = Policy.model_validate({**policy.model_dump(), key: typed})
+        except ValidationError:
+            raise UsageError(
+                f"--{key} {typed}: expected numbers from 1 to {MAX_COUNT}, as in 1,2,4,8"
+            ) from None
+    return policy
+
+
+def _script(options: argparse.Namespace, folder: str) -> Script:
+    """One quoted word is a whole line. A placeholder stays one, although it is quoted here."""
+    line = shlex.join(options.line) if options.line[1:] else options.line[0]
+    start = f"cd {shlex.quote(folder)} && " * (folder != "." and options.line[0].split()[:1] != ["cd"])
+    given = {"run": start + line, "steps": options.steps, "prepare": options.prepare, "axes": options.axes}
     try:
-        return Policy.model_validate({**policy.model_dump(), "counts": counts})
-    except ValidationError:
-        raise UsageError(
-            f"--counts {counts}: expected numbers from 1 to {MAX_COUNT}, as in 1,2,4,8"
-        ) from None
+        return Script.model_validate({key: value for key, value in given.items() if value is not None})
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        what = f"--{error['loc'][0]}" if error["loc"][:1] not in ((), ("run",)) else "the launch line"
+        raise UsageError(f"{what}: {error['msg'].removeprefix('Value error, ')}") from None
 
 
 def find_python(given: str | None, root: Path, env: Mapping[str, str]) -> Path:

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,10 +15,11 @@ from bot.diagnose.judges.differences import compared_functions
 from bot.model import ChangedFunction, Level, Location, Status, Unchecked, listed
 from bot.probe.names import is_test_code
 from bot.probe.protocol import Point, Reached
-from bot.rules.changed_code import Step, WatchedFunction
+from bot.rules.changed_code import MODULE, Step, WatchedFunction
 from bot.rules.dependence import Need
 from bot.run.results import Grid, RunResult
 from bot.run.topology import Topology
+from bot.selection.entries import SCRIPT_PREFIX
 
 _ASSERTS = re.compile(r"assert|^_?(check|expect|verify)|^(raises|warns|fail)$", re.IGNORECASE)
 _HOW = {
@@ -72,11 +74,14 @@ def coverage(
             for judge in _judges(function, each, defined[each.test], asserts, compared)
         }
         why = _why_missed(function, missed, own, is_cut_short) if missed else ""
+        why += _as_a_script(function, head) if missed and not own else ""
         if several and not (judges or missed or is_reported):
             why = (
                 "it ran on several devices, but no test of it asserts anything, and its results could not be "
                 "compared between counts; assert its result"
             )
+            if all(each.test.startswith(SCRIPT_PREFIX) for each in several):
+                why = "a script ran it on several devices, but nothing judged its results; add a test"
         found = ChangedFunction(
             name=function.name,
             path=function.location.path,
@@ -95,7 +100,8 @@ def _visits(functions: Sequence[WatchedFunction], grid: Grid) -> dict[WatchedFun
     for test in grid.defined if functions else ():
         row = grid.row(test)
         replays = [each for result in row.values() for each in result.replays]
-        for topology, result in row.items():
+        # A test that holds only at its own size says nothing of the code that it runs at another.
+        for topology, result in (each for each in row.items() if not each[1].is_varied or not each[1].why):
             reached = defaultdict(list)
             for each in (each for each in result.reached if each.point in owners):
                 reached[owners[each.point]].append(each)
@@ -134,7 +140,8 @@ def _judges(
 ) -> Iterator[str]:
     testers = (at for at in visit.result.ran if is_test_code(at.path))
     # Of a program that the test starts, little but its exit status is known.
-    if visit.result.status.is_failure or any(map(asserts, (defined, *testers))):
+    own = [] if visit.test.startswith(SCRIPT_PREFIX) else [defined]
+    if visit.result.status.is_failure or any(map(asserts, (*own, *testers))):
         yield "assertions"
     if _holds(function, compared(visit.test)):
         yield "values"
@@ -151,6 +158,17 @@ def _has_assertion(head: Codebase, place: Location) -> bool:
         or (isinstance(node, ast.keyword) and node.arg == "check")
         for node in ast.walk(function)
     )
+
+
+def _as_a_script(function: WatchedFunction, head: Codebase) -> str:
+    path = function.location.path
+    source = head.read_or_empty(path)
+    if b"__main__" not in source and function.name != MODULE:
+        return ""
+    start = (
+        "torchrun --nproc-per-node {count}" if b"torch" in source and b"spawn(" not in source else "python"
+    )
+    return f", or add `- run: {start} {shlex.quote(path)}` to the config's `scripts`"
 
 
 def _why_missed(

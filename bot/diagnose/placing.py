@@ -39,7 +39,7 @@ def place_evidence(
         for test in tests_of[suspicion]:
             run_by[test].append(suspicion)
     divisions = [suspicion for suspicion in suspicions if suspicion.kind is Kind.DROPPED_TOKENS]
-    of_ranks = [suspicion for suspicion in suspicions if suspicion.kind in _OF_RANKS]
+    of_ranks = [each for each in suspicions if each.kind in (*_OF_RANKS, Kind.FAILS_AT_SCALE)]
     settled = {
         suspicion for suspicion in suspicions if _disproved(suspicion, tests_of[suspicion], grid, head)
     }
@@ -90,6 +90,9 @@ def _outside_helpers(evidence: Evidence, head: Codebase) -> Evidence:
 def _place_failure(
     evidence: Evidence, reached: Sequence[StaticEvidence]
 ) -> tuple[Evidence, Sequence[StaticEvidence]]:
+    of_hosts = [each for each in reached if each.needs_hosts]
+    if of_hosts and all(each.hosts > 1 for each in evidence.failing) and evidence.kind not in _OF_RANKS:
+        return replace(evidence, location=of_hosts[0].location, reason=of_hosts[0].message), of_hosts[:1]
     sizes = [each for each in reached if each.kind is Kind.INDIVISIBLE and not each.may_be_zero]
     divisions = [suspicion for suspicion in reached if suspicion.kind is Kind.DROPPED_TOKENS]
     if evidence.kind is Kind.INDIVISIBLE:
@@ -189,6 +192,9 @@ def _disproved(suspicion: StaticEvidence, tests_of: set[str], grid: Grid, head: 
         passed = [result for result in on_ranks if result.status is Status.PASSED]
         clean = suspicion.shows_when_run and not any(result.status.is_failure for result in on_ranks)
         return clean and any(all(_ran(result, place, head) for place in suspicion.trail) for result in passed)
+    if suspicion.kind is Kind.FAILS_AT_SCALE:
+        # A wrong count may only scale a result, and tests seldom have a group without rank 0.
+        return False
     if suspicion.size is not None:
         return any(suspicion.size % count and result.status is Status.PASSED for count, result in results)
     if suspicion.may_be_zero:

@@ -10,7 +10,7 @@ from bot.probe.frameworks import FRAMEWORKS
 from bot.probe.protocol import Capabilities, Capability
 from bot.run.results import Grid, Row, RunResult, entry_id, passing
 from bot.run.topology import Topology
-from bot.selection.entries import Entry, PytestEntry, names_for
+from bot.selection.entries import Entry, PytestEntry, ScriptEntry, names_for
 
 # Of a test's reasons, the one that the user can act on comes first.
 _TELLING = (Status.NEEDS_GPU, Status.NOT_RUN, Status.TIMED_OUT, Status.CRASHED, Status.FAILED, Status.SKIPPED)
@@ -33,6 +33,7 @@ def unchecked(
     """`explained` holds the tests whose failures some evidence accounts for."""
     yield from _lacking_hooks(grid)
     tests, labelled = grid.defined, {entry.id for entry in entries if entry.label}
+    scripts = {entry.id for entry in entries if isinstance(entry, ScriptEntry)}
     loaded = set(map(entry_id, tests))
     known = (
         names_for(tests) if any(isinstance(each, PytestEntry) and each.names for each in entries) else set()
@@ -40,7 +41,7 @@ def unchecked(
     for entry in entries:
         if entry.id not in loaded and (row := grid.row(entry.id)):
             yield _entry(entry.id, row)
-        elif isinstance(entry, PytestEntry):
+        elif isinstance(entry, PytestEntry) and entry.id not in scripts:
             missing = (test for name in entry.names if (test := f"{entry.path}::{name}") not in known)
             yield from (NotChecked(test, "there is no such test", gap=True) for test in missing)
     for test in tests:
@@ -53,7 +54,10 @@ def unchecked(
         row = {topology: result for topology, result in whole.items() if topology in counted} or whole
         if test in explained:
             row = {topology: result for topology, result in row.items() if not result.status.is_failure}
-        yield from _test(test, row, names_topologies=entry_id(test) in labelled)
+        items = _test(test, row, names_topologies=entry_id(test) in labelled)
+        yield from (
+            map(_of_broken_script, items) if entry_id(test) in scripts and not passing(whole) else items
+        )
         if reasons := sorted({reason for result in whole.values() for reason in result.unrecorded}):
             yield NotChecked(f"values in {test}", "; ".join(reasons[:3]))
 
@@ -94,7 +98,8 @@ def _test(test: str, row: Row, names_topologies: bool) -> Iterator[NotChecked]:
     reasons: dict[tuple[str, str], tuple[NotChecked, list[Topology]]] = {}
     for topology, result in row.items():
         needs_more = result.wants_more_devices or (topology < passes[0] and result.status is Status.SKIPPED)
-        if result.status is Status.PASSED or (needs_more and topology < passes[-1]):
+        is_mute = result.status is Status.NOT_RUN and not result.why
+        if result.status is Status.PASSED or is_mute or (needs_more and topology < passes[-1]):
             continue
         if result.status is Status.TIMED_OUT:
             item = NotChecked(test, "it is too slow for the test timeout", gap=True)
@@ -106,6 +111,13 @@ def _test(test: str, row: Row, names_topologies: bool) -> Iterator[NotChecked]:
             topology
         )
     yield from (replace(item, topologies=tuple(where)) for item, where in reasons.values())
+
+
+def _of_broken_script(item: NotChecked) -> NotChecked:
+    """The user has asked for it, so one that runs nowhere is a gap."""
+    if item.failure and item.failure.type == "FileNotFoundError":
+        item = replace(item, why="a file is missing, which `prepare` could make: ")
+    return replace(item, gap=True)
 
 
 def _saying(test: str, opening: str, result: RunResult, gap: bool, needs_gpu: bool) -> NotChecked:

@@ -39,7 +39,9 @@ MAX_BEFORE_REVERSAL = 4
 class FixFinder:
     def __init__(self, change: Change, policy: Policy, tests: Examined, rules: RuleResults) -> None:
         self._change, self._policy, self._tests, self._grid = change, policy, tests, tests.grid
-        self._counted = [each for each in sorted(tests.grid.runs) if each.devices in tests.counts]
+        self._counted = [
+            each for each in sorted(tests.grid.runs) if each.devices in tests.counts or not each.is_plain
+        ]
         self._suspected = frozenset(each.location for each in (*rules.reported, *rules.clues))
         self._code = cache(lambda places: ReachedCode(self._project, places))
         self._blame = cache(lambda evidence: blame(self._context(evidence)))
@@ -108,7 +110,7 @@ class FixFinder:
 
     def likely_fix(self, found: StaticEvidence) -> Fix | None:
         """Gives an unverified fix for what a rule suspects."""
-        if not self._policy.fix_budget or found.introduced is False:
+        if not self._policy.fix_budget or found.introduced is False or found.kind is Kind.FAILS_AT_SCALE:
             return None
         place = found.location
         code = ReachedCode(self._project, [place], ran=False)
@@ -193,7 +195,7 @@ class FixFinder:
 
 def _framework(results: Collection[RunResult]) -> str | None:
     """Says whose devices a test used: those of its ranks, of a backend that it started, or simulated ones."""
-    if any(result.ranks for result in results):
+    if any(result.ranks and result.launch != "processes" for result in results):
         return next(name for name, each in FRAMEWORKS.items() if each.uses_ranks)
     used = [each.framework for result in results for each in result.backends]
     return next(filter(None, [*used, *(result.simulated for result in results)]), None)

@@ -15,7 +15,7 @@ from bot.fixes.edit import Edit
 from bot.fixes.project import ProjectFiles
 from bot.model import Status
 from bot.run.requests import Budget, Executor, Mode, RunRequest, carry_out, requests_for
-from bot.run.results import Grid, RunResult, entry_id, not_run, passing
+from bot.run.results import Grid, Run, RunResult, entry_id, not_run, passing, with_recording
 from bot.run.topology import Topology
 from bot.selection.entries import PytestEntry
 
@@ -126,11 +126,23 @@ class EditRunner:
     def fully(self, edits: Sequence[Edit], tests: Collection[str]) -> EditRun:
         """Runs the tests as the review did: on every topology, with recording and replay."""
         edited, entries, before = self._edited(edits), self._entries(edits, tests), self._before.grid
-        grid = self._executor.run(
-            requests_for(entries, dict.fromkeys(before.runs), edited, Mode.SURVEY), self._budget
-        )
+        everywhere = dict.fromkeys(each for each in before.runs if each.is_plain)
+        grid = self._executor.run(requests_for(entries, everywhere, edited, Mode.SURVEY), self._budget)
         silent = [each for each in detect(grid, entries, self._counted, edited) if not each.failure]
         silent, _ = carry_out(confirm(silent, grid, edited), self._executor.run, self._budget)
+        varied = {
+            on: {
+                test
+                for test in tests
+                if (old := run.tests.get(test)) and old.is_varied and old.status is not Status.NOT_RUN
+            }
+            for on, run in before.runs.items()
+        }
+        if requests := requests_for(entries, varied, edited, Mode.PLAIN):
+            again = self._executor.run(requests, self._budget)
+            for topology, run in again.runs.items():
+                own = grid.runs.setdefault(topology, Run()).tests
+                own.update({test: with_recording(new, own.get(test)) for test, new in run.tests.items()})
         return EditRun(before, grid, not self.has_time, silent, self._keys_before if silent else ())
 
     @cached_property

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Annotated, TypeVar
+from typing import Annotated, Self, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from bot.model import Frozen, Level, UsageError
+from bot.policy.launch import LaunchLine, check_placeholders, read_launch_line
 from bot.policy.patterns import matcher
 
 CONFIG_PATH = ".github/ranksweep.yml"
@@ -18,6 +19,8 @@ CONFIG_PATHS = (CONFIG_PATH, ".github/ranksweep.yaml")
 MAX_CONFIG_BYTES = 64 * 1024
 WORKFLOWS = ".github/workflows"
 MAX_COUNT = 64
+MAX_SCRIPTS = 50
+DEFAULT_STEPS = 5
 GPU_PACKAGES = (
     "apex", "bitsandbytes", "causal_conv1d", "cupy", "deep_ep", "deep_gemm", "flash_attn",
     "flash_attn_interface", "flashinfer", "grouped_gemm", "mamba_ssm", "nvtx", "transformer_engine", "triton",
@@ -66,6 +69,9 @@ Seconds = Annotated[float, Field(gt=0, le=86400)]
 SecondsOrZero = Annotated[float, Field(ge=0, le=86400)]
 
 Line = Annotated[str, Field(pattern=r"^[^\x00-\x1f]+$", max_length=255)]
+Label = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=64)]
+# A name, or a name with the one size to try.
+Axis = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*(=[1-9][0-9]?)?$")]
 Command = Annotated[str, Field(pattern=r"^[^\x00]+$")]
 RunnerLabels = Annotated[tuple[Line, ...], _ONE_OR_MORE, Field(min_length=1)]
 
@@ -99,7 +105,7 @@ class Section(Frozen):
 
 
 class Named(Section):
-    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=64)]
+    name: Label
 
 
 NamedSection = TypeVar("NamedSection", bound=Named)
@@ -143,8 +149,44 @@ class Downstream(Named):
         return not self.paths or any(map(matcher(self.paths), changed))
 
 
+def _launchable(line: str) -> str:
+    read_launch_line(line)
+    return line
+
+
+class Script(Section):
+    """A launch line to sweep like a test."""
+
+    run: Annotated[Command, AfterValidator(_launchable)]
+    name: Label | None = None
+    prepare: Command | None = None
+    steps: Annotated[int, Field(ge=0, le=10**6)] | None = None
+    axes: Annotated[tuple[Axis, ...], _if_text(lambda text: text.split(",")), Field(max_length=6)] = ()
+
+    @model_validator(mode="after")
+    def _with_known_placeholders(self) -> Self:
+        for text in (self.run, self.prepare or ""):
+            check_placeholders(text, ["count", "out", *self.axis_names])
+        for name in (name for name in self.axis_names if f"{{{name}}}" not in self.run):
+            raise ValueError(
+                f"the axis `{name}` is not in the launch line; write {{{name}}} where its size goes"
+            )
+        return self
+
+    @property
+    def axis_names(self) -> list[str]:
+        return [each.partition("=")[0] for each in self.axes]
+
+    @property
+    def line(self) -> LaunchLine:
+        return read_launch_line(self.run)
+
+
 class Policy(Section):
     counts: Annotated[Counts, Field(min_length=1)] = (1, 2, 4, 8)
+    # With none, 1 and 2 if the project shows that it is meant for several hosts.
+    hosts: Counts = ()
+    scripts: Annotated[tuple[Script, ...], Field(max_length=MAX_SCRIPTS)] = ()
     probe_counts: Counts = (3,)
     paths: Patterns = ()
     exclude: Patterns = ()

@@ -7,10 +7,26 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from bot.policy import MAX_CONFIG_BYTES, ConfigError, Downstream, Gpu, Policy, Pool, Section, plain_key
+from bot.policy import (
+    MAX_CONFIG_BYTES,
+    ConfigError,
+    Downstream,
+    Gpu,
+    Policy,
+    Pool,
+    Script,
+    Section,
+    plain_key,
+)
 
 _MAX_DEPTH = 8
-_SECTIONS: dict[str, type[Section]] = {"": Policy, "gpu": Gpu, "gpu.pools": Pool, "downstream": Downstream}
+_SECTIONS: dict[str, type[Section]] = {
+    "": Policy,
+    "gpu": Gpu,
+    "gpu.pools": Pool,
+    "downstream": Downstream,
+    "scripts": Script,
+}
 
 
 def parse(content: bytes, name: str) -> Policy:

@@ -14,15 +14,16 @@ from types import CodeType, ModuleType
 
 from .own_packages import OwnPackages
 from .protocol import ProbeJob
+from .rewriting import Rewriter
 from .store import Store
 
 
 class Imports:
     """Announces modules as they load, and keeps an installed copy of the project from running."""
 
-    def __init__(self, job: ProbeJob, store: Store | None) -> None:
+    def __init__(self, job: ProbeJob, store: Store | None, rewriter: Rewriter) -> None:
         self._root, self._origin, self._store = job.root, job.origin, store
-        self._watched = {os.path.join(job.root, path) for path in job.watched}
+        self._rewriter = rewriter
         self._own = OwnPackages(job.root, job.packages)
         self._named: dict[str, list[Callable[[ModuleType], object]]] = {}
         # Called with each module that loads from the scratch copy.
@@ -63,7 +64,7 @@ class Imports:
         callbacks = list(self._named.get(name, ()))
         if self.on_project_module and file.startswith(self._root):
             callbacks.append(self.on_project_module)
-        store = self._store if file.startswith(self._root) and file not in self._watched else None
+        store = self._store if file.startswith(self._root) and not self._rewriter.rewrites(file) else None
         return _with_loader(spec, callbacks, store) if callbacks or store else spec
 
     def _in_copy(self, path: str) -> str:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from . import errors
+from .audit import on_audit
 from .channel import Channel
 from .count_queries import CountQueryDetector
 from .dependencies import DependencyTracker
@@ -16,12 +17,17 @@ from .frameworks import FRAMEWORKS
 from .gpu_stubs import GpuStubs
 from .imports import Imports
 from .marks import Marks
+from .names import is_test_code
 from .project import Project
 from .protocol import CountLearnt, Outcome, PreloadStale, ProbeJob, Raised
 from .ranks.exits import watch_exits
 from .ranks.launcher import LauncherDetector
 from .ranks.monitor import RankMonitor
 from .ranks.ports import Ports
+from .ranks.resizing import resized
+from .rewriting import Rewriter
+from .script.progress import Progress
+from .start.handover import SCRIPT_VARIABLE
 from .start.rank_server import RankForkServer
 from .start.seeds import Seeds
 from .store import Store
@@ -38,7 +44,10 @@ class Instruments:
         self.channel = Channel(job.messages, self.project)
         self._dependencies = DependencyTracker(job, self.channel) if job.track_dependencies else None
         self.store = Store(job.store) if job.store else None
-        self.imports = Imports(job, self.store)
+        self.rewriter = Rewriter(self.project)
+        if job.resized_from:
+            self.rewriter.add(is_test_code, lambda tree, path: resized(tree, job.resized_from, job.count))
+        self.imports = Imports(job, self.store, self.rewriter)
         if preloaded:
             preloaded.install(self.imports.announce, self.give_up_preload)
         self.imports.install()
@@ -49,8 +58,23 @@ class Instruments:
         self._stubs = GpuStubs(job.gpu_packages if job.on_cpu else (), self.channel, testing=is_child)
         self.launcher_detector = LauncherDetector(self.project, job.files)
         self.monitor = RankMonitor(self.channel, self.describe)
-        self.ports = Ports(self.project)
-        self.marks = Marks(job.watched, self.channel, lambda: self.monitor.size) if job.watched else None
+        self.ports = Ports(self.project, job.launch == "workers")
+        self.marks = (
+            Marks(job.watched, self.channel, self.rewriter, lambda: self.monitor.size)
+            if job.watched
+            else None
+        )
+        # Only in the processes of a launch line, and not in those of its `prepare`.
+        is_launched = is_child and SCRIPT_VARIABLE in os.environ
+        self.progress = (
+            Progress(job, self._look, self.end, self.monitor.leave) if is_launched and job.script else None
+        )
+        self.is_host = job.launch == "processes" and (
+            not is_child or os.environ.get(SCRIPT_VARIABLE) == "first"
+        )
+        if progress := self.progress:
+            os.environ[SCRIPT_VARIABLE] = "later"
+            on_audit(lambda args: progress.raised(self.describe(args[2])), "sys.excepthook")
         self.adapters = {name: each.adapter(self) for name, each in FRAMEWORKS.items()}
 
         self.seeds = Seeds(self.imports) if job.on_cpu and not is_child else None
@@ -99,7 +123,7 @@ class Instruments:
     def start(self) -> None:
         self._stubs.testing = True
         self.launcher_detector.start()
-        self.monitor.resume(anew=self.monitor.is_in_group)
+        self.monitor.start_test(self.job.as_ranks)
         for adapter in self.adapters.values():
             adapter.start()
         if self.marks:
@@ -140,8 +164,18 @@ class Instruments:
         if self._dependencies:
             self._dependencies.begin()
 
+    def _look(self) -> tuple[int, Outcome]:
+        outcome = Outcome(
+            status="passed", count_was_asked=self.count_queries.was_asked or not self.job.on_cpu
+        )
+        for adapter in self.adapters.values():
+            outcome = adapter.finish(outcome)
+        return max(self.monitor.size, 1), outcome
+
     def _leave(self) -> None:
         self.end()
+        if self.progress:
+            self.progress.save()
         self.monitor.leave()
 
     def _on_count_learnt(self) -> None:

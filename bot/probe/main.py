@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from .instruments import Instruments
 from .protocol import ProbeJob
 from .ranks.launcher import become_ranks
+from .script.runner import run_script
 from .session import Session
 from .start.children import Children
 from .start.handover import JOB_VARIABLE
@@ -25,11 +26,11 @@ def probe(job_file: str, preloaded: Preloaded) -> None:
     job = ProbeJob.read(job_file)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable()
-    if importlib.util.find_spec("pytest") is None:
+    if not (job.script or job.self_test) and importlib.util.find_spec("pytest") is None:
         sys.exit(
             f"pytest is not installed for {sys.executable}; name the project's interpreter with --python"
         )
-    rank = become_ranks(job.count) if job.as_ranks else 0
+    rank = become_ranks(job) if job.as_ranks else 0
     instruments = Instruments(job, preloaded, is_child=False)
     folders = [os.getcwd(), *(entry for entry in sys.path if entry.startswith(job.root))]
     if preloaded and preloaded.is_shadowed(folders, job.origin):
@@ -38,6 +39,10 @@ def probe(job_file: str, preloaded: Preloaded) -> None:
     sys.path.insert(0, os.getcwd())
     if job.self_test:
         instruments.adapters[job.self_test].run_self_test()
+        os._exit(0)
+    if job.script:
+        Children(job_file)
+        run_script(instruments, job.script)
         os._exit(0)
     _run_pytest(Session(job_file, instruments, rank))
 
@@ -48,8 +53,8 @@ def child(preloaded: Preloaded | None) -> None:
     for adapter in instruments.adapters.values() if instruments.job.record else ():
         adapter.record(None)
     Children(job_file)
-    # The interpreter compiles its script natively, where no mark can be put in.
-    if not preloaded and instruments.marks and instruments.marks.watches(sys.argv[0]):
+    # The interpreter compiles its script natively, where nothing can be rewritten.
+    if not preloaded and instruments.rewriter.rewrites(sys.argv[0]):
         run_as_python(sys.argv, {}, lambda: None)
 
 

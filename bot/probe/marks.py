@@ -4,8 +4,6 @@ A call is compiled in before each watched statement and branch. Tracing would sl
 not tell the arms of `a if alone else psum(a)` apart.
 """
 
-import __future__
-
 import ast
 import builtins
 import os
@@ -18,9 +16,9 @@ from typing import Any
 
 from .channel import Channel
 from .names import counts_devices
-from .patching import around
 from .protocol import Location, Point, Reached
 from .record.contents import attributes
+from .rewriting import Rewriter
 
 _NAME = "_ranksweep_reached"
 # A process without the probe may load the bytecode that this one has cached.
@@ -34,9 +32,13 @@ Position = tuple[int, int, bool]
 
 class Marks:
     def __init__(
-        self, watched: Mapping[str, Collection[Position]], channel: Channel, ranks: Callable[[], int]
+        self,
+        watched: Mapping[str, Collection[Position]],
+        channel: Channel,
+        rewriter: Rewriter,
+        ranks: Callable[[], int],
     ) -> None:
-        self._watched, self._channel, self._ranks = watched, channel, ranks
+        self._channel, self._ranks = channel, ranks
         self.start()
 
         def reached(path: str, line: int, column: int, is_branch: bool) -> None:
@@ -45,15 +47,13 @@ class Marks:
         # `torch.compile` then calls it while it traces, and leaves it out of the graph.
         vars(reached)["_dynamo_marked_constant"] = True
         vars(builtins)[_NAME] = reached
-        # Imports, `runpy` and the import hooks of pytest and of type checkers all end here.
-        around(builtins, "compile")(self._compiling)
+        rewriter.add(
+            watched.__contains__, lambda tree, path: _marked(tree, path, set(map(tuple, watched[path])))
+        )
 
     def start(self) -> None:
         self._looks: Counter[object] = Counter()
         self._sent: set[object] = set()
-
-    def watches(self, filename: str) -> bool:
-        return self._channel.project.path(filename) in self._watched
 
     def _note(self, point: tuple[str, int, int, bool], frame: FrameType) -> None:
         key = point, self._ranks(), os.getpid()
@@ -64,18 +64,6 @@ class Marks:
             if (key, given) not in self._sent:
                 self._sent.add((key, given))
                 self._channel.send(Reached(Point(Location(*point[:2]), *point[2:]), key[1], given, key[2]))
-
-    def _compiling(
-        self, compile_: Any, source: Any, filename: Any, mode: str, flags: int = 0, *args: Any, **kwargs: Any
-    ) -> Any:
-        # `compile` takes this from its caller, which is now our wrapper.
-        if not (args[0] if args else kwargs.get("dont_inherit")):
-            flags |= sys._getframe(2).f_code.co_flags & __future__.annotations.compiler_flag
-        if mode == "exec" and not flags & ast.PyCF_ONLY_AST and self.watches(name := os.fsdecode(filename)):
-            path = self._channel.project.path(name) or ""
-            tree = compile_(source, filename, mode, flags | ast.PyCF_ONLY_AST, dont_inherit=True)
-            source = _marked(tree, path, set(map(tuple, self._watched[path])))
-        return compile_(source, filename, mode, flags, *args, **kwargs)
 
 
 def _marked(tree: ast.Module, path: str, watched: Collection[object]) -> ast.Module:

@@ -26,6 +26,8 @@ from .protocol import (
     Raised,
     Started,
 )
+from .ranks.launcher import WORKER_VARIABLE
+from .ranks.resizing import resize_parameters
 from .session import Session
 
 PAUSE_SECONDS = 0.02
@@ -51,7 +53,7 @@ def without_workers(args: Sequence[str]) -> list[str]:
 class Plugin:
     def __init__(self, session: Session) -> None:
         self._session, self._instruments, self._lockstep = session, session.instruments, session.lockstep
-        self._outcome = _UNFINISHED
+        self._outcome, self._folders = _UNFINISHED, 0
         # Bound now: a fixture may have these patched when we need them.
         self._clock, self._sleep, self._access = time.monotonic, time.sleep, os.access
 
@@ -160,10 +162,11 @@ class Plugin:
         instruments, recorder = self._instruments, self._session.recorder
         monitor, detector = instruments.monitor, instruments.count_queries
         self._pause_if_asked()
+        if self._job.resized_from:
+            resize_parameters(item, self._job.resized_from, self._job.count)
         self._send(Started(test, instruments.pinned))
         if self._lockstep:
             self._lockstep.meet()
-            monitor.resume(anew=True)
         if recorder:
             recorder.start(test, item)
         instruments.start()
@@ -172,6 +175,11 @@ class Plugin:
         outcome = replace(self._outcome, seconds=self._clock() - start)
         outcome = instruments.finish(recorder.finish(outcome) if recorder else outcome)
         outcome = self._with_launcher(self._path(item), outcome, monitor.joins > joins)
+        if outcome.wants_launcher:
+            fixtures = getattr(item, "fixturenames", ())
+            outcome = replace(
+                outcome, wants_workers=instruments.launcher_detector.wants_workers(self._path(item), fixtures)
+            )
         if monitor.joins > joins or outcome.wants_launcher:
             detector.give_up()
         outcome = replace(outcome, count_independent=detector.is_count_independent(outcome))
@@ -181,6 +189,20 @@ class Plugin:
             os._exit(0)
         if (detector.is_detecting and detector.knows_count) or self._session.is_time_to_replay(self._clock()):
             self._session.end()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> object:
+        """Gives each rank its worker's name, or all of them one temporary folder."""
+        value: object = None
+        if fixturedef.argname == "worker_id" and self._job.launch == "workers":
+            value = os.environ[WORKER_VARIABLE]
+        elif fixturedef.argname == "tmp_path" and self._job.launch in ("lifted", "joined", "processes"):
+            self._folders += 1
+            value = folder = Path(self._job.scratch, "tmp", f"shared{self._folders}")
+            folder.mkdir(exist_ok=True)
+        if value is not None:
+            fixturedef.cached_result = value, fixturedef.cache_key(request), None
+        return value
 
     def _pause_if_asked(self) -> None:
         if self._access(self._job.pause_file, os.F_OK):

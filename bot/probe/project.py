@@ -45,15 +45,15 @@ class Project:
         path = self.path(filename)
         return Location(path=path, line=line or 1) if path else None
 
-    def callers(self) -> Iterator[FrameType]:
-        """The project's frames on the stack, innermost first."""
-        frame: FrameType | None = sys._getframe(1)
+    def callers(self, frame: FrameType | None = None) -> Iterator[FrameType]:
+        """The project's frames on this thread's stack, or on that of `frame`, innermost first."""
+        frame = frame or sys._getframe(1)
         while frame:
             if self.path(frame.f_code.co_filename):
                 yield frame
             frame = frame.f_back
 
-    def stack(self) -> Locations:
+    def stack(self, start: FrameType | None = None) -> Locations:
         """The project's lines on the stack, outermost first."""
-        places = (self.place(frame.f_code.co_filename, frame.f_lineno) for frame in self.callers())
+        places = (self.place(frame.f_code.co_filename, frame.f_lineno) for frame in self.callers(start))
         return tuple(filter(None, places))[:MAX_FRAMES][::-1]

@@ -62,6 +62,29 @@ class OwnPackage:
     is_certain: bool
 
 
+# How pytest itself is started several times. As every rank: with torchrun's variables; as xdist's workers;
+# with a test's group of one made larger; or in a group that the test does not make. Or once for each host.
+Launch = Literal["", "ranks", "workers", "lifted", "joined", "processes"]
+HOST_VARIABLE = "RANKSWEEP_HOST"
+
+
+@dataclass(frozen=True)
+class ScriptJob:
+    """A launch line to run as a test."""
+
+    test: str
+    # The file that it starts, if that is the project's, and the folder to start in.
+    main: str
+    folder: str
+    # For a shell. Then a command for each host, and the variables for all.
+    prepare: str
+    commands: list[list[str]]
+    env: dict[str, str]
+    # Stop after this many updates of the weights, or with 0 never; and whether the user expects any.
+    steps: int
+    expects_steps: bool
+
+
 @dataclass(frozen=True)
 class ProbeJob:
     """What one probe process is to run."""
@@ -70,8 +93,11 @@ class ProbeJob:
     root: str
     origin: str
     messages: str
+    # The devices of all hosts together.
     count: int
+    hosts: int
     files: dict[str, FileSelection]
+    script: ScriptJob | None
     # By dotted name, the nearest to the tests first.
     packages: dict[str, list[OwnPackage]]
     pytest_args: list[str]
@@ -92,8 +118,9 @@ class ProbeJob:
     # On real GPUs nothing is simulated or forced.
     on_cpu: bool
     simulate_gpus: bool
-    # Run pytest as every rank, as torchrun would.
-    as_ranks: bool
+    launch: Launch
+    # The literal number of ranks in the test code to replace with the count, or 0.
+    resized_from: int
     # While this file exists, wait between two tests.
     pause_file: str
     # Run no test, but the self-test of the framework with this name.
@@ -111,7 +138,21 @@ class ProbeJob:
             given = json.load(stream)
         files = {path: FileSelection(**each) for path, each in given["files"].items()}
         packages = {name: [OwnPackage(**each) for each in found] for name, found in given["packages"].items()}
-        return cls(**{**given, "files": files, "packages": packages})
+        script = given["script"] and ScriptJob(**given["script"])
+        return cls(**{**given, "files": files, "packages": packages, "script": script})
+
+    @property
+    def local_count(self) -> int:
+        return self.count // self.hosts
+
+    @property
+    def as_ranks(self) -> bool:
+        """Whether pytest runs in several processes."""
+        return bool(self.launch) and not self.script
+
+    @property
+    def processes(self) -> int:
+        return self.hosts if self.launch == "processes" else self.count
 
     @property
     def scratch(self) -> str:
@@ -282,6 +323,10 @@ class Observations:
     simulated: str = ""
     # It looked for the variables that torchrun sets.
     wants_launcher: bool = False
+    # It takes its rank from the name of xdist's worker.
+    wants_workers: bool = False
+    # In a lifted test, how many elements the first rank holds of the weights of the modules that it called.
+    weights: int = 0
     # The first line of each project function that it called.
     ran: Locations = ()
     calls: tuple[Call, ...] = ()
@@ -442,6 +487,11 @@ class ForkServerReady(Message):
 @dataclass(frozen=True)
 class CountLearnt(Message):
     """The process has learnt the count, so its later results hold for that count alone."""
+
+
+@dataclass(frozen=True)
+class Stepped(Message):
+    """A script has updated its weights once more."""
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ class Session:
         if job.as_ranks:
             # A module may join the ranks as it loads.
             self._start_recording()
-            self.lockstep = Lockstep(instruments.project, instruments.monitor, rank, job.count)
+            self.lockstep = Lockstep(instruments.project, instruments.monitor, rank, job.processes)
 
     @property
     def basetemp(self) -> str:

@@ -86,6 +86,8 @@ def _doing(rank: RankState, detailed: set[str]) -> tuple[str, str]:
     elif last and rank.activity in BLOCKED:
         text = f"in {_detail(last) if last.op in detailed else last.op}{_at(last.frames)}"
         return f"waits {text}", f"wait {text}"
+    elif last and not last.op:
+        text = ending
     else:
         text = f"{ending} after {last.op}{_at(last.frames)}" if last else f"{ending} before any collective"
     return text, text

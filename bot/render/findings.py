@@ -16,6 +16,7 @@ _ON_THE_BASE = "The base commit has this too."
 _SUSPECTED = {
     Kind.INDIVISIBLE: "a fixed size may not split over every count",
     Kind.DROPPED_TOKENS: "a division by the count may drop a remainder",
+    Kind.FAILS_AT_SCALE: "it may fail on several hosts",
     Kind.HANG: "only some ranks may reach a collective",
     Kind.DEVICE_BINDING: "a rank may work on the wrong CUDA device",
 }
@@ -29,7 +30,14 @@ def reproduced(group: Sequence[Evidence], head: Codebase, has_base: bool, option
     passing = sorted(set.intersection(*(set(each.passing) for each in group)) - set(failing))
     # A parameter that exists only at the larger count cannot be named at the smaller.
     test = first.test if first.exists_at_baseline else first.test.partition("[")[0]
-    arguments = first.entry.arguments(test, device_counts([first.baseline, first.example]))
+    example = first.example
+    sizes = ["--counts", ",".join(map(str, device_counts([first.baseline, example])))]
+    sizes += ["--hosts", f"1,{example.hosts}"] * (example.hosts > 1)
+    # `run` ends with the launch line.
+    command, *arguments = first.entry.arguments(
+        test, sizes, [f"{name}={size}" for name, size in example.axes]
+    )
+    arguments = [*options, *arguments] if command == "run" else [*arguments, *options]
     return Finding(
         kind=first.kind,
         evidence=Basis.REPRODUCED,
@@ -41,10 +49,11 @@ def reproduced(group: Sequence[Evidence], head: Codebase, has_base: bool, option
         ),
         tests=tests,
         failing_counts=device_counts(failing),
-        passing_counts=device_counts(passing),
+        passing_counts=tuple(each for each in device_counts(passing) if each not in device_counts(failing)),
+        failing_topologies=tuple(str(each) for each in failing if not each.is_plain),
         introduced=first.introduced,
         fix=_joint_fix(group),
-        command=shlex.join(["ranksweep", "check", *arguments, *options]),
+        command=shlex.join(["ranksweep", command, *arguments]),
         source=_source(head, first.location),
         traceback=_traceback(first, head),
         copies=copies_of(head, first.location) if first.kind is Kind.DROPPED_TOKENS else (),
@@ -54,6 +63,7 @@ def reproduced(group: Sequence[Evidence], head: Codebase, has_base: bool, option
 def suspected(found: StaticEvidence, head: Codebase, fix: Fix | None) -> Finding:
     place, is_old = found.location, found.introduced is False
     title = "a size may round down to 0" if found.may_be_zero else _SUSPECTED[found.kind]
+    title = found.title or title
     path = f"./{place.path}" if place.path.startswith("-") else place.path
     return Finding(
         kind=found.kind,

@@ -105,8 +105,15 @@ def overrides_section(report: Report) -> Iterator[str]:
 def _table(report: Report) -> Iterator[str]:
     """The tests behind findings whose outcomes differ by count."""
     named = {test for each in report.findings if each.level is not Level.NOTE for test in each.tests}
-    rows = {test.id: [*map(test.outcomes.get, report.counts)] for test in report.tests if test.id in named}
-    return table([*map(str, report.counts)], {test: row for test, row in rows.items() if len({*row}) > 1})
+    tests = [test for test in report.tests if test.id in named]
+    others = [*{name: None for test in tests for name in test.topologies}][:MAX_ROWS]
+    rows = {
+        test.id: [*map(test.outcomes.get, report.counts), *map(test.topologies.get, others)] for test in tests
+    }
+    return table(
+        [*map(str, report.counts), *(code(each).replace("|", "") for each in others)],
+        {test: row for test, row in rows.items() if len({*row}) > 1},
+    )
 
 
 def table(columns: Sequence[str], tests: Mapping[str, Sequence[Status | None]]) -> Iterator[str]:
@@ -130,7 +137,9 @@ def finding_section(finding: Finding, remark: str = "") -> str:
 
 def _finding(finding: Finding, remark: str) -> Iterator[str]:
     heading = title(finding)
-    heading = heading if re.fullmatch(r"[a-z0-9 ,]{1,200}", heading) else code(heading)
+    heading = (
+        heading if re.fullmatch("[a-z0-9 ,;=\N{MULTIPLICATION SIGN}]{1,200}", heading) else code(heading)
+    )
     yield f"#### {finding.level.capitalize()}, {finding.kind} ({finding.evidence}): {heading}"
     yield f"{code(str(finding.location))} {remark}".rstrip()
     told = map(_wrapped, details(finding))

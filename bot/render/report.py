@@ -27,7 +27,7 @@ from bot.render.findings import reproduced, suspected
 from bot.rules.evidence import StaticEvidence
 from bot.run.gpus import Gpus
 from bot.run.results import entry_id
-from bot.run.topology import named
+from bot.run.topology import Topology, named
 from bot.selection.change import Change
 
 
@@ -117,9 +117,14 @@ def _tests(sweep: Examined, gpus: Gpus | None) -> Iterator[SweptTest]:
     # A command as a whole is listed only if it is what failed.
     for test in (test for test in sweep.grid.defined if test != entry_id(test) or test in shown):
         row = sweep.grid.row(test)
-        outcomes = {topology.devices: result.status for topology, result in row.items()}
+        # A test for several processes has no result on one host.
+        outcomes = {on.devices: row.get(Topology(on.devices), result).status for on, result in row.items()}
+        others = {str(on): result.status for on, result in row.items() if not on.is_plain}
         yield SweptTest(
-            id=test, outcomes=outcomes | lacking, cached=any(each.reused for each in row.values())
+            id=test,
+            outcomes=outcomes | lacking,
+            topologies=others,
+            cached=any(each.reused for each in row.values()),
         )
 
 

@@ -5,7 +5,19 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from bot.model import Finding, Fix, Level, Override, Platform, Report, Status, Verdict, counted, on_devices
+from bot.model import (
+    Finding,
+    Fix,
+    Level,
+    Override,
+    Platform,
+    Report,
+    Status,
+    Verdict,
+    counted,
+    listed,
+    on_devices,
+)
 
 # Control characters, and those that reorder text, could disguise output or drive a terminal.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -65,9 +77,14 @@ def _extent(report: Report) -> str:
     outcomes = (each for test in ran for each in test.outcomes.items())
     counts = {count for count, status in outcomes if status is Status.PASSED or status.is_failure}
     cached = f" ({number} cached)" if (number := sum(test.cached for test in ran)) else ""
-    return (
-        f"in {counted(len(ran), 'test')}{cached} on {on_devices(counts & {*report.counts} or report.counts)}"
-    )
+    others = {
+        name: None for test in ran for name, status in test.topologies.items() if status is Status.PASSED
+    }
+    scripts = sum(test.id.startswith("script:") for test in ran)
+    kinds = [counted(len(ran) - scripts, "test")] * (not scripts or scripts < len(ran))
+    what = listed([*kinds, *[counted(scripts, "script")] * bool(scripts)])
+    where = [on_devices(counts & {*report.counts} or report.counts), *capped([*others], 6)]
+    return f"in {what}{cached} on {', and on '.join([where[0], *['; '.join(where[1:])] * bool(others)])}"
 
 
 class Notice(NamedTuple):

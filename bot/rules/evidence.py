@@ -29,6 +29,10 @@ class StaticEvidence:
     axis: int | None = None
     # The device index is the global rank, as opposed to a device that was never made current.
     by_global_rank: bool = False
+    # Only a run on several hosts can show it.
+    needs_hosts: bool = False
+    # In place of its kind's title.
+    title: str = ""
     # The lines of the function whose trace showed it, which may only call the one at `location`.
     traced: range = range(0)
 

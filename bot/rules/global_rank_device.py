@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
 from bot.analysis.codebase import Codebase
+from bot.analysis.hosts import LAUNCH_SCRIPTS, NODES
 from bot.model import Kind
 from bot.probe.names import is_test_code
 from bot.rules.evidence import StaticEvidence
@@ -14,15 +15,9 @@ from bot.rules.ranks.evaluation import RankEvaluator
 from bot.rules.ranks.identity import GLOBAL_VARIABLES, variable
 from bot.rules.vocabulary import has_word, is_count_name
 
-_NODES = re.compile(
-    rb"(?:\bnnodes|num[-_]machines|(?:--|args\.)(?:num[-_])?nodes)\b(?![= ]+1\b)|(?:node|machine)[-_]rank"
-    rb"|multi[- ]?node|SLURM_PROCID|\b(?:several|multiple|two|[2-9]) (?:nodes|machines|hosts)",
-    re.IGNORECASE,
-)
 _ONE_NODE = re.compile(
     rb"(?:single|one)[- ](?:node|machine|host)|--standalone|nnodes[= ]1\b|spawn\(", re.IGNORECASE
 )
-_LAUNCHERS = (".sh", ".sbatch", ".slurm")
 
 
 def global_rank_device(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
@@ -62,11 +57,11 @@ def _counts_nodes(term: Term) -> bool:
 
 def _is_for_several_nodes(codebase: Codebase, path: str) -> bool:
     source = codebase.read(path)
-    if _NODES.search(source):
+    if NODES.search(source):
         return True
     # Code that tells the local rank from the global one expects them to differ.
     if b"LOCAL_RANK" in source and not _ONE_NODE.search(source):
         return True
     named = re.compile(rb"\b%s\b" % re.escape(PurePosixPath(path).name.encode(errors="replace")))
-    launchers = (codebase.read_or_empty(file) for file in codebase.paths if file.endswith(_LAUNCHERS))
-    return any(named.search(text) and _NODES.search(text) for text in launchers)
+    launchers = (codebase.read_or_empty(file) for file in codebase.paths if file.endswith(LAUNCH_SCRIPTS))
+    return any(named.search(text) and NODES.search(text) for text in launchers)

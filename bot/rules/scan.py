@@ -20,6 +20,8 @@ from bot.rules.fixed_override import fixed_override
 from bot.rules.flow import Program, Trace
 from bot.rules.flow.terms import FunctionRef
 from bot.rules.global_rank_device import global_rank_device
+from bot.rules.group_root import group_root
+from bot.rules.host_count import host_count
 from bot.rules.literal_on_mesh import literal_on_mesh
 from bot.rules.lone_collective import lone_collective
 from bot.rules.relevance import is_relevant
@@ -35,6 +37,8 @@ RULES: tuple[Callable[[Program, Trace, Sequence[int]], Iterable[StaticEvidence]]
     global_rank_device,
     unbound_device,
     lone_collective,
+    host_count,
+    group_root,
 )
 
 

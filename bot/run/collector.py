@@ -21,6 +21,7 @@ from bot.run.topology import Topology
 from bot.selection.entries import PytestEntry
 
 OUT_OF_TIME = "the time budget ran out"
+_NO_STEP = "and made no update of the weights; have it do less before its first step, or raise `test_timeout`"
 _COMPLAINT = re.compile(r"(error|exception|warning):", re.IGNORECASE)
 _FRAME = re.compile(r'^  File "(.+)", line (\d+) in ', re.MULTILINE)
 
@@ -32,7 +33,7 @@ class ResultCollector:
         self._recorded, self._dependencies = _TestRecords(), Dependencies()
         self.run.dependencies = {entry.path: [self._dependencies] for entry in task.entries}
         self.capabilities: dict[str, protocol.Capabilities] = {}
-        self._collected = self._pinned = False
+        self._collected = self._pinned = self._has_stepped = False
         self._loading: str | None = None
         self._replay_due: set[str] = set()
         self.running: str | None = None
@@ -72,6 +73,8 @@ class ResultCollector:
                 self.ranks.begin()
             case protocol.Reached() if not self._collected or self._loading:
                 self._reached_on_import[message] = None
+            case protocol.Stepped():
+                self._has_stepped = True
             case protocol.DependsOn() | protocol.ProcessEnded():
                 self._dependencies.take(message)
             case protocol.Capabilities():
@@ -112,6 +115,7 @@ class ResultCollector:
             **{each.name: getattr(outcome, each.name) for each in fields(protocol.Observations)},
             status=Status(outcome.status),
             gap=outcome.status == "not-run",
+            launch=self._task.launch,
             reached=tuple(self._reached_on_import),
             failure=Failure.of(outcome.raised, self._task.topology.devices) if outcome.raised else None,
             seen=next(map(Topology, counts), None),
@@ -119,7 +123,21 @@ class ResultCollector:
 
     def _interpreted(self, result: RunResult) -> RunResult:
         result = replace(result, capabilities=tuple(self.capabilities.values()))
-        return interpret(result, self._task.topology, self._platform)
+        result = interpret(result, self._task.topology, self._platform)
+        return self._of_script(result) if self._task.script else result
+
+    def _of_script(self, result: RunResult) -> RunResult:
+        ran = (Location(*each) for each in sorted(self._dependencies.ran))
+        result = replace(result, ran=tuple(dict.fromkeys((*result.ran, *ran))))
+        is_told = bool(self._task.script and "{count}" in self._task.script.script.run)
+        is_alone = not (result.ranks or result.seen or result.count_was_asked or is_told)
+        if result.status is Status.PASSED and is_alone and self._task.topology.devices > 1:
+            why = "it ran as one process and never asked for the devices; start it with its launcher"
+            return replace(result, status=Status.NOT_RUN, why=why, gap=True)
+        if result.failure and result.failure.kind is FailureKind.TIMEOUT and not self._has_stepped:
+            said = f"{result.failure.message}, {_NO_STEP}"
+            return replace(result, failure=replace(result.failure, message=said))
+        return result
 
     def _collect(self, message: protocol.Collected) -> None:
         if not self._collected:

@@ -14,7 +14,7 @@ from bot.run.gpus import Gpus
 from bot.run.interpreter import Interpreter
 from bot.run.pytest import PytestRunner
 from bot.run.requests import Budget, RunRequest
-from bot.run.results import Grid, Run, not_run
+from bot.run.results import Grid, Run
 from bot.run.speedups import Speedup
 from bot.selection.entries import CommandEntry, Entry, PytestEntry
 
@@ -66,10 +66,8 @@ class LocalExecutor:
 
     def run(self, requests: Sequence[RunRequest], budget: Budget) -> Grid:
         grid = Grid({each.topology: Run() for each in requests})
-        for each in (each for each in requests if not each.topology.is_plain):
-            grid.runs[each.topology].files[each.entry.id] = not_run("hosts and meshes are not simulated")
         for kind, run in self._runners.items():
-            if due := [each for each in requests if type(each.entry) is kind and each.topology.is_plain]:
+            if due := [each for each in requests if isinstance(each.entry, kind)]:
                 grid.update(run(due, budget))
         return grid
 

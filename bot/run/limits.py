@@ -30,12 +30,17 @@ def interpret(result: RunResult, topology: Topology, platform: Platform) -> RunR
     failure = result.failure
     if result.status is not Status.FAILED or not failure:
         return result
+    if topology.hosts > 1 and failure.wants_more_devices:
+        # There are as many as on one host, where it had enough.
+        result = replace(result, failure=replace(failure, indivisible=None))
     summary = failure.summary
     if "address already in use" in failure.message.lower():
         return instead(Status.NOT_RUN, f"a port was taken: {summary}")
     if failure.type == "ModuleNotFoundError":
         return instead(Status.NOT_RUN, f"a dependency is missing: {failure.message}")
-    if failure.needs_gpu or re.search("|".join(_NEEDS_GPU), summary, re.IGNORECASE):
+    # gloo names itself when it refuses sizes that NCCL refuses too.
+    is_of_sizes = bool(failure.indivisible and failure.indivisible.account and topology.hosts > 1)
+    if (failure.needs_gpu and not is_of_sizes) or re.search("|".join(_NEEDS_GPU), summary, re.IGNORECASE):
         return instead(Status.NEEDS_GPU, f"needs a GPU: {failure.needs_gpu or summary}")
     if why := next((why for pattern, why in _UNSUPPORTED.items() if re.search(pattern, summary)), None):
         return instead(Status.NOT_RUN, f"{why}: {summary}")

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from bot.probe.protocol import FileSelection
+from bot.probe.protocol import FileSelection, Launch
 from bot.run.requests import Mode, RunRequest
 from bot.run.results import entry_id
 from bot.run.speedups import Speedup
 from bot.run.topology import Topology
-from bot.selection.entries import PytestEntry
+from bot.selection.entries import PytestEntry, ScriptEntry
 
 # Few enough that a budget leaves near files checked at every count rather than all files at one.
 FILES_PER_PROCESS = 6
@@ -33,14 +33,23 @@ class Task:
     record: bool = False
     replay: bool = False
     simulate_gpus: bool = True
-    # Pytest itself is to run as every rank.
-    as_ranks: bool = False
+    launch: Launch = ""
+    resized_from: int = 0
     speedups: Speedup = Speedup.PRELOAD
     # It is to serve forks for the other counts; it is the detection pass.
     serves_forks: bool = False
     detects: bool = False
     # It runs no test, but the self-test of this framework.
     self_test: str = ""
+
+    @property
+    def script(self) -> ScriptEntry | None:
+        return self.entries[0] if isinstance(self.entries[0], ScriptEntry) and not self.self_test else None
+
+    @property
+    def as_ranks(self) -> bool:
+        """Whether pytest itself runs in several processes."""
+        return bool(self.launch) and not self.script
 
     def narrowed(self, tests: Collection[str]) -> "Task":
         files = set(map(entry_id, tests))
@@ -96,7 +105,9 @@ def batched(entries: Sequence[PytestEntry]) -> list[list[PytestEntry]]:
     batches: list[list[PytestEntry]] = []
     filling: dict[tuple[int, bool, str], list[PytestEntry]] = {}
     for entry in entries:
-        key = (entry.distance, entry.inverted, posixpath.dirname(entry.path))
+        # A script has its process to itself.
+        place = entry.path if isinstance(entry, ScriptEntry) else posixpath.dirname(entry.path)
+        key = (entry.distance, entry.inverted, place)
         if key not in filling or len(filling[key]) == FILES_PER_PROCESS:
             filling[key] = []
             batches.append(filling[key])

@@ -1,4 +1,4 @@
-"""Runs pytest entries in probe processes, side by side."""
+"""Runs test files and scripts in probe processes, side by side."""
 
 import os
 import threading
@@ -61,7 +61,8 @@ class PytestRunner:
         # Tracking what results depend on is no shortcut, and the cache needs it of a retry too.
         safe = self._speedups & (Speedup.PRELOAD | Speedup.CACHE)
         if mode is not Mode.SURVEY:
-            return self._sweep(requests, budget, safe if mode is Mode.ISOLATED else self._speedups)
+            speedups = safe if mode is Mode.ISOLATED else self._speedups
+            return self._sweep(requests, budget, speedups, watched=requests[0].watched)
         topologies = sorted({each.topology for each in requests})
         watched = requests[0].watched
         cache = self._cache_of(commit, watched)
@@ -100,8 +101,8 @@ class PytestRunner:
             return grid
         batches, commit, preloads = plan(requests), requests[0].commit, self._interpreter.preloads
         for tasks in batches if Speedup.PRELOAD in speedups else ():
-            if paths := [entry.path for entry in tasks[0].entries if entry.path not in preloads]:
-                preloads.update(dict.fromkeys(paths, guess_imports(commit, paths)))
+            if new := {entry.path: entry.file for entry in tasks[0].entries if entry.path not in preloads}:
+                preloads.update(dict.fromkeys(new, guess_imports(commit, [*filter(None, new.values())])))
         workspace, first = commit.shared(Workspace), batches[0][0].entries[0]
         points = defaultdict(list)
         for point in chain.from_iterable((watched or {}).values()):
@@ -126,7 +127,10 @@ class PytestRunner:
         def run(place: int, tasks: Sequence[Task]) -> Grid:
             files = {entry.path for entry in tasks[0].entries}
             known = frozenset(test for test in skip if entry_id(test) in files)
-            tasks = [replace(task, skip=known, speedups=speedups) for task in tasks]
+            # These two need pytest to collect the same tests, in one process, for every count.
+            is_usual = not tasks[0].script and not any(each.variations for each in tasks[0].entries)
+            own = speedups if is_usual else speedups & ~(Speedup.FORK_PER_COUNT | Speedup.COUNT_INDEPENDENT)
+            tasks = [replace(task, skip=known, speedups=own) for task in tasks]
             # A process that waits would keep its real GPUs.
             priority = None if self._gpus else Priority(scheduler, place)
             batch = Batch(sweep, tasks, partial(progress.add, tests=1), priority)

@@ -91,6 +91,9 @@ class RankTracker:
             return replace(result, status=Status.NEEDS_GPU, why=why, failure=None, calls=(), joint_calls=())
         if result.status in (Status.SKIPPED, Status.NOT_RUN) and not (self._as_ranks and self._errors):
             return result
+        if result.status is not Status.PASSED and (rank := self._taken_twice()) is not None:
+            why = f"its ranks could not be started: several processes took rank {rank}"
+            return replace(result, status=Status.NOT_RUN, why=why, gap=True, failure=None)
         use = self._wrong_device or self._shared_device()
         failure = (
             Failure(FailureKind.WRONG_DEVICE, frames=use.frames, wrong_device=use)
@@ -98,6 +101,12 @@ class RankTracker:
             else self._failure(result)
         )
         return replace(result, status=Status.FAILED, failure=failure) if failure else result
+
+    def _taken_twice(self) -> int | None:
+        """Gives a rank under which two of the processes that we started tried to join."""
+        joining = [each for each in self._states.values() if not each.world and each.rank is not None]
+        ranks = [each.rank for each in joining if self._as_ranks and each.size > 1]
+        return next((rank for rank in ranks if ranks.count(rank) > 1), None)
 
     def _whole_worlds(self) -> Iterator[list[RankState]]:
         """Yields the worlds of which every rank is accounted for."""

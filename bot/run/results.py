@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from bot.model import Location, Status
-from bot.probe.protocol import Capabilities, Observations, Reached, Replay
+from bot.probe.protocol import Capabilities, Launch, Observations, Reached, Replay
 from bot.run.failure import Failure
 from bot.run.joint_calls import JointCall
 from bot.run.speedups.dependencies import Dependencies
@@ -25,6 +25,10 @@ class RunResult(Observations):
     # The sizes of the worlds of ranks that it made, and whether one of them asked for NCCL.
     ranks: tuple[int, ...] = ()
     nccl: bool = False
+    # How pytest was started, if it ran in several processes.
+    launch: Launch = ""
+    # It ran in a way, or on a topology, that we chose and the test did not.
+    is_varied: bool = False
     # Of each framework that its processes had imported.
     capabilities: tuple[Capabilities, ...] = ()
     joint_calls: tuple[JointCall, ...] = ()
@@ -44,6 +48,14 @@ Row = dict[Topology, RunResult]
 
 def not_run(why: str) -> RunResult:
     return RunResult(status=Status.NOT_RUN, why=why, gap=True)
+
+
+def with_recording(new: RunResult, old: RunResult | None) -> RunResult:
+    """A variation is not recorded, and what the test's own run has shown still holds."""
+    if not old:
+        return replace(new, is_varied=True)
+    recorded = {name: getattr(old, name) for name in ("ran", "calls", "joint_calls", "replays", "unrecorded")}
+    return replace(new, is_varied=True, **recorded)
 
 
 def entry_id(test: str) -> str:

@@ -21,6 +21,7 @@ from bot.run.plan import Task, file_selection, patience
 from bot.run.process import ProbeExit, ProbeProcess, StopReason
 from bot.run.results import Run
 from bot.run.scheduler import Priority
+from bot.run.script_job import script_job
 from bot.run.speedups import Speedup
 from bot.run.speedups.fork_server import ForkServerClient
 from bot.run.speedups.preload import PreloadSpec
@@ -107,7 +108,9 @@ class TaskRunner:
                 with self._sweep.lease(self._task.topology.devices) as lease:
                     ending = self._attempt(preload, lease)
             except OSError as error:
-                self._collector.abandon(f"pytest could not be started: {error}")
+                self._collector.abandon(
+                    f"{'it' if self._task.script else 'pytest'} could not be started: {error}"
+                )
                 break
             if ending.stop is StopReason.TREE_WRITTEN:
                 interpreter.writers.update(paths)
@@ -216,6 +219,8 @@ class TaskRunner:
             origin=str(sweep.workspace.origin),
             messages=str(messages),
             count=count,
+            hosts=task.topology.hosts,
+            script=script_job(task.script, task.topology, messages.parent) if task.script else None,
             files={entry.path: file_selection(entry) for entry in self._collector.open_entries},
             packages=sweep.packages(task.entries[0].project),
             pytest_args=list(policy.pytest_args),
@@ -232,7 +237,8 @@ class TaskRunner:
             replay_by=sweep.replay_by if sweep.replay_by > time.monotonic() and not task.as_ranks else None,
             on_cpu=on_cpu,
             simulate_gpus=task.simulate_gpus and on_cpu,
-            as_ranks=task.as_ranks,
+            launch=task.launch,
+            resized_from=task.resized_from,
             pause_file="" if task.as_ranks else str(self._pause_file),
             self_test=task.self_test,
             store=str(sweep.interpreter.store) if Speedup.COMPILED_CODE in task.speedups else "",

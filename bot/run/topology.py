@@ -1,9 +1,14 @@
 """The devices that an entry runs on."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 from bot.model import counted, listed, on_devices
+
+# The fewest devices that two axes can share.
+_FOR_LAYOUTS = 4
 
 
 class Topology(NamedTuple):
@@ -37,4 +42,42 @@ def device_counts(topologies: Iterable[Topology]) -> tuple[int, ...]:
 def named(topologies: Iterable[Topology]) -> str:
     """`1 device`, `2, 4 and 8 devices`."""
     ordered = sorted(topologies)
-    return on_devices(device_counts(ordered)) if all(each.is_plain for each in ordered) else listed(ordered)
+    counts = [each.devices for each in ordered if each.is_plain]
+    others = [str(each) for each in ordered if not each.is_plain]
+    return "; ".join([on_devices(counts)] * bool(counts) + others)
+
+
+def briefly(topologies: Iterable[Topology]) -> str:
+    """`2, 4 and 8`, where the unit has been said."""
+    ordered = sorted(topologies)
+    return listed(ordered) if all(each.is_plain for each in ordered) else named(ordered)
+
+
+def on_hosts(counts: Sequence[int], hosts: Iterable[int]) -> list[Topology]:
+    """Gives for each number of hosts the smallest count with two devices on each, or else the largest."""
+    found = []
+    for number in (each for each in hosts if each > 1):
+        fitting = [count for count in counts if not count % number] or [number]
+        found.append(Topology(next((each for each in fitting if each > number), fitting[-1]), number))
+    return found
+
+
+def layouts(counts: Sequence[int], axes: Sequence[str]) -> list[Topology]:
+    """Tries each axis alone at every size, and each pair at the smallest, on the first count from 4 up.
+
+    If all axes are given with a size, as `tp=2`, that is the one layout.
+    """
+    names = [each.partition("=")[0] for each in axes]
+    fixed = {name: int(size) for name, _, size in (each.partition("=") for each in axes) if size}
+    least = math.prod(fixed.values())
+    fitting = [count for count in counts if not count % least] or [least]
+    count = next((each for each in fitting if each >= _FOR_LAYOUTS), fitting[-1])
+    free, sizes = [name for name in names if name not in fixed], range(2, count + 1)
+    alone = ({name: size} for name in free for size in sizes)
+    smallest = next((size for size in sizes if not count // least % size), count + 1)
+    pairs = (dict.fromkeys(pair, smallest) for pair in combinations(free, 2))
+    tried = ({**fixed, **each} for each in ({}, *alone, *pairs))
+    shapes = (tuple((name, each[name]) for name in names if each.get(name, 1) > 1) for each in tried)
+    return [
+        Topology(count, 1, each) for each in shapes if each and not count % math.prod(dict(each).values())
+    ]

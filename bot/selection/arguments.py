@@ -8,6 +8,7 @@ from bot.analysis.codebase import Codebase
 from bot.analysis.folders import above, is_within, join
 from bot.analysis.git import git_line
 from bot.model import UsageError
+from bot.selection.entries import SCRIPT_PREFIX
 
 
 @dataclass(frozen=True)
@@ -20,10 +21,12 @@ class Argument:
 
     def python_files(self, head: Codebase) -> list[str]:
         paths = sorted(p for p in head.paths if is_within(p, self.path)) if self.is_folder else [self.path]
-        return [path for path in paths if path.endswith(".py")]
+        return [path for path in paths if path.endswith(".py") and path in head.paths]
 
 
 def parse_argument(head: Codebase, text: str, cwd: Path) -> Argument:
+    if text.startswith(SCRIPT_PREFIX) and not os.path.exists(cwd / text.partition("::")[0]):
+        return Argument(text.partition("::")[0])
     # A finding's command names its test from the root, and should work in any folder.
     if not os.path.exists(cwd / text) and not os.path.exists(cwd / text.partition("::")[0]):
         cwd = head.root

@@ -10,8 +10,9 @@ from bot.analysis.diff import changed_files
 from bot.analysis.git import commit, find_base
 from bot.analysis.memo import Memo
 from bot.model import UsageError
-from bot.policy import Policy
+from bot.policy import Policy, Script
 from bot.selection.entries import CommandEntry, Selection
+from bot.selection.scripts import script_entries
 from bot.selection.select import named_files, select_changed, select_named
 
 
@@ -51,6 +52,13 @@ def read_change(
     if base is None:
         raise UsageError("there is no default branch to compare with; give --base REF, or the paths to check")
     return Change(head, head_commit, base, select_changed(head, base, policy), None)
+
+
+def read_launch(root: Path, script: Script, base_ref: str | None, policy: Policy) -> Change:
+    """Gives the review of one launch line. It has a base only if one is named."""
+    head, base = read_sides(root, base_ref, policy) if base_ref else (Codebase(root, memo_for(policy)), None)
+    entries = script_entries(head, (script,), is_typed=True)
+    return Change(head, commit(root, "HEAD"), base, Selection(tuple(entries)), ())
 
 
 def triggered(change: Change, policy: Policy, asked: Collection[str]) -> Iterator[CommandEntry]:

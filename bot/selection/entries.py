@@ -1,17 +1,20 @@
 """The things that a review runs. Each kind of entry has a runner in `bot.run`."""
 
 import re
+import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from bot.analysis.codebase import BaseCodebase
 from bot.analysis.diff import ChangedFile, hunks_of
 from bot.analysis.folders import basename, outside_packages, parent
 from bot.model import Location, Unchecked
-from bot.policy import CONFIG_PATH, Downstream
+from bot.policy import CONFIG_PATH, Downstream, Script
+from bot.probe.protocol import Launch
 
 DOWNSTREAM_PREFIX = "downstream:"
+SCRIPT_PREFIX = "script:"
 
 
 class Entry(ABC):
@@ -29,8 +32,8 @@ class Entry(ABC):
         """Gives the entry as the base commit has it, or None if it is new."""
 
     @abstractmethod
-    def arguments(self, test: str, counts: Iterable[int]) -> list[str]:
-        """Gives the arguments for `ranksweep check` that run this test again."""
+    def arguments(self, test: str, sizes: Sequence[str], axes: Sequence[str]) -> list[str]:
+        """Gives the arguments for `ranksweep` that run this test again, with these options for its sizes."""
 
     @property
     def label(self) -> str:
@@ -46,6 +49,17 @@ class Entry(ABC):
     def base_is_separate(self) -> bool:
         """Whether a run on the base commit uses nothing of the change."""
         return True
+
+
+@dataclass(frozen=True)
+class Variation:
+    """A way to run one test on topologies that it would not take by itself."""
+
+    # What follows `path::` in its id.
+    name: str
+    launch: Launch = ""
+    # The literal number of ranks to replace with the count.
+    resized_from: int = 0
 
 
 @dataclass(frozen=True)
@@ -66,16 +80,56 @@ class PytestEntry(Entry):
     unedited: tuple[range, ...] = field(default=(), compare=False)
     # Only the tests of `unaffected` are to run, instead of only the others.
     inverted: bool = False
+    variations: tuple[Variation, ...] = ()
 
     @property
     def id(self) -> str:
         return self.path
 
+    @property
+    def file(self) -> str:
+        """The Python file that is loaded first."""
+        return self.path
+
     def on_base(self, base: BaseCodebase) -> "PytestEntry | None":
         return replace(self, path=old) if (old := base.old_path(self.path)) else None
 
-    def arguments(self, test: str, counts: Iterable[int]) -> list[str]:
-        return [f"./{test}" if test.startswith("-") else test, "--counts", ",".join(map(str, counts))]
+    def arguments(self, test: str, sizes: Sequence[str], axes: Sequence[str]) -> list[str]:
+        return ["check", f"./{test}" if test.startswith("-") else test, *sizes]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScriptEntry(PytestEntry):
+    """A launch line, which the probe runs as its one test. `path` is `script:NAME`, or a test file's own."""
+
+    script: Script
+    # The project's file that it starts; empty if that is a library's program.
+    main: str
+    # It comes from the command line, so a finding's command must repeat it.
+    is_typed: bool = False
+
+    @property
+    def file(self) -> str:
+        return self.main
+
+    @property
+    def test(self) -> str:
+        return f"{self.path}::{'script' if self.main in ('', self.path) else basename(self.main)}"
+
+    def on_base(self, base: BaseCodebase) -> "ScriptEntry | None":
+        return self if not self.main or base.old_path(self.main) == self.main else None
+
+    def arguments(self, test: str, sizes: Sequence[str], axes: Sequence[str]) -> list[str]:
+        script = self.script
+        if not (self.is_typed or axes):
+            return super().arguments(self.path, sizes, axes)
+        fixed = [
+            *axes,
+            *(f"{name}=1" for name in script.axis_names if f",{name}=" not in f",{','.join(axes)}"),
+        ]
+        given = {"--axes": ",".join(fixed) or None, "--prepare": script.prepare, "--steps": script.steps}
+        options = (str(word) for pair in given.items() if pair[1] is not None for word in pair)
+        return ["run", *sizes, *options, "--", *shlex.split(script.run)]
 
 
 @dataclass(frozen=True)
@@ -114,8 +168,8 @@ class CommandEntry(Entry):
         of_packages = (root for path, root in roots.items() if root and root != parent(path))
         return replace(self, import_roots=(".", *dict.fromkeys(of_packages)))
 
-    def arguments(self, test: str, counts: Iterable[int]) -> list[str]:
-        return [*(["--base", self.base.commit[:12]] if self.base else ()), "--also", self.id]
+    def arguments(self, test: str, sizes: Sequence[str], axes: Sequence[str]) -> list[str]:
+        return ["check", *(["--base", self.base.commit[:12]] if self.base else ()), "--also", self.id]
 
     def place(self, failure: str) -> Location:
         """Gives the first changed line of the file that a failure's text names, or else of the first file."""

@@ -7,9 +7,10 @@ from bot.analysis.changes import code_changed
 from bot.analysis.codebase import BaseCodebase, Codebase
 from bot.analysis.folders import basename
 from bot.analysis.pytest_settings import CONFIG_NAMES
-from bot.policy import Policy
+from bot.model import Unchecked
+from bot.policy import CONFIG_PATHS, Policy
 from bot.selection.arguments import parse_argument
-from bot.selection.entries import PytestEntry, Selection
+from bot.selection.entries import SCRIPT_PREFIX, PytestEntry, ScriptEntry, Selection
 from bot.selection.nearness import edited_names
 from bot.selection.suite import Suite, unchecked_file
 
@@ -42,25 +43,37 @@ def select_changed(head: Codebase, base: BaseCodebase, policy: Policy) -> Select
             changed.append(PytestEntry(file.path, project, unaffected=unaffected, unedited=unedited))
     code = (file for file in edited if not suite.projects.is_test_file(file.path))
     names = {name for file in code for name in edited_names(file, head.sources.get(file.path, b""))}
-    return Selection(suite.nearest_first(changed, distances, origins, names), tuple(unchecked))
+    entries = suite.nearest_first(changed, distances, origins, names)
+    is_reconfigured = any(file.path in CONFIG_PATHS for file in base.diff)
+    scripts = suite.scripts if is_reconfigured else suite.scripts_reaching(origins)
+    return Selection(_with_scripts(entries, scripts), tuple(unchecked))
 
 
 def select_named(head: Codebase, arguments: Sequence[str], cwd: Path, policy: Policy) -> Selection:
     suite = Suite(head, policy)
     named: dict[str, list[str]] = {}
-    sources, unchecked = [], []
+    sources, unchecked, scripts = [], [], []
     for argument in dict.fromkeys(parse_argument(head, text, cwd) for text in arguments):
+        if argument.path.startswith(SCRIPT_PREFIX) and argument.path not in head.paths:
+            scripts += (found := [each for each in suite.scripts if each.id == argument.path])
+            unchecked += [Unchecked(what=argument.path, why="the config has no such script", gap=True)] * (
+                not found
+            )
+            continue
+        scripts += suite.scripts_reaching(argument.python_files(head) or [argument.path]) * (
+            not argument.name
+        )
         tests, others = suite.split_argument(argument)
         for path in tests:
             named.setdefault(path, []).append(argument.name)
         sources += others
-        if argument.is_folder and not tests and not suite.reaching(others):
+        if argument.is_folder and not tests and not suite.reaching(others) and not scripts:
             why = "pytest collects no test in it, and no test imports from it"
             unchecked.append(unchecked_file(argument.path or ".", why))
         elif not argument.is_folder and not tests:
             if others:
                 unchecked += suite.unreached(argument.path)
-            elif suite.reaching([argument.path]):
+            elif suite.reaching([argument.path]) or suite.scripts_reaching([argument.path]):
                 sources.append(argument.path)
             else:
                 unchecked.append(
@@ -71,7 +84,14 @@ def select_named(head: Codebase, arguments: Sequence[str], cwd: Path, policy: Po
     for path, names in named.items():
         whole = "" in names or path in distances
         entries.append(PytestEntry(path, suite.projects.project(path), names=() if whole else tuple(names)))
-    return Selection(suite.nearest_first(entries, distances, sources), tuple(unchecked))
+    return Selection(
+        _with_scripts(suite.nearest_first(entries, distances, sources), scripts), tuple(unchecked)
+    )
+
+
+def _with_scripts(entries: Sequence[PytestEntry], scripts: Sequence[ScriptEntry]) -> tuple[PytestEntry, ...]:
+    """A team has chosen its scripts, so they go before the tests that are only near the change."""
+    return tuple(sorted(dict.fromkeys([*entries, *scripts]), key=lambda each: bool(each.distance)))
 
 
 def named_files(head: Codebase, arguments: Sequence[str], cwd: Path, policy: Policy) -> list[str]:

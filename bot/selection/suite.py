@@ -1,7 +1,9 @@
 """The test files of the working tree, and what each of them loads."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import replace
 from functools import cache
 
 from bot.analysis.codebase import BaseCodebase, Codebase, Unreadable
@@ -13,10 +15,13 @@ from bot.policy import Policy
 from bot.selection.arguments import Argument
 from bot.selection.collection import Collection
 from bot.selection.dependents import ImportGraph
-from bot.selection.entries import PytestEntry
+from bot.selection.entries import PytestEntry, ScriptEntry
 from bot.selection.narrowing import unaffected_tests, unedited_tests
 from bot.selection.nearness import by_nearness
 from bot.selection.outline import Outline, may_hold_tests
+from bot.selection.scripts import as_script, files_given, script_entries
+
+_MAY_JOIN = re.compile(rb"init_(process_group|distributed|device_mesh)")
 
 
 def unchecked_file(path: str, why: str) -> Unchecked:
@@ -34,6 +39,19 @@ class Suite:
         self.collection = Collection(self.projects)
         self._graph = ImportGraph(self.projects, self._old_projects)
         self._is_selected = cache(self._is_selectable)
+        self.scripts = script_entries(head, policy.scripts)
+        self.as_script = cache(self._as_script)
+
+    def scripts_reaching(self, paths: Sequence[str]) -> list[ScriptEntry]:
+        """The configured scripts that load or read one of these. A library's program may use any code."""
+        if not self.scripts:
+            return []
+        used, has_code = {*paths, *dict(self._graph.dependents(paths))}, any(p.endswith(".py") for p in paths)
+        return [
+            each
+            for each in self.scripts
+            if (has_code and not each.main) or not used.isdisjoint(files_given(self._head, each))
+        ]
 
     def reaching(self, paths: Iterable[str]) -> dict[str, int]:
         """The test files that load one of these, with the number of steps."""
@@ -50,6 +68,8 @@ class Suite:
     def unreached(self, path: str) -> list[Unchecked]:
         """Reports a file as unchecked, with the reason, if no selected test loads it."""
         if any(self._is_selected(dependent) for dependent, _ in self._graph.dependents([path])):
+            return []
+        if self.scripts_reaching([path]):
             return []
         if self._defines_tests(path):
             why = "its name does not match pytest's `python_files`"
@@ -73,6 +93,8 @@ class Suite:
         return files if files and self._defines_tests(path) else [], files
 
     def may_hold_tests(self, path: str) -> bool:
+        if self.as_script(path):
+            return True
         head, settings = self._head, self.projects.settings(path)
         key = "holds tests", head.stamp(path), settings
         try:
@@ -81,6 +103,8 @@ class Suite:
             return True
 
     def narrow(self, base: BaseCodebase, file: ChangedFile) -> tuple[range, ...] | None:
+        if self.as_script(file.path):
+            return ()
         old_path, settings = file.old_path, self.projects.settings(file.path)
         # In another folder the same tests have other conftests and imports.
         if not old_path or parent(old_path) != parent(file.path) or not settings.names_test_file(old_path):
@@ -104,7 +128,20 @@ class Suite:
         taken = {entry.path for entry in first}
         others = {path: steps for path, steps in distances.items() if path not in taken}
         rest = by_nearness(others, self._head.sources, origins, names)
-        return (*first, *(PytestEntry(path, self.projects.project(path), distances[path]) for path in rest))
+        entries = (
+            *first,
+            *(PytestEntry(path, self.projects.project(path), distances[path]) for path in rest),
+        )
+        return tuple(
+            replace(script, distance=each.distance) if (script := self.as_script(each.path)) else each
+            for each in entries
+        )
+
+    def _as_script(self, path: str) -> ScriptEntry | None:
+        # Most test files are spared the parsing.
+        if not _MAY_JOIN.search(self._head.read_or_empty(path)):
+            return None
+        return as_script(self._head, path, self.projects.project(path), bool(self._outline(path).tests))
 
     def _is_selectable(self, path: str) -> bool:
         is_test_file = path in self.projects.test_files

@@ -167,3 +167,29 @@ def test_dependencies_are_found_where_projects_keep_them(init, repo, files, comm
     init()
     setup = parse_policy((repo.root / CONFIG_PATH).read_bytes()).setup
     assert setup == (found.command if place is DependencyLocation.ONE_FOLDER else None)
+
+
+def test_launch_lines_are_proposed_as_scripts_and_not_turned_on(init, repo):
+    readme = "Run `torchrun --standalone train.py`.\r\n\r\n"
+    readme += "python plot.py\r\ntorchrun gone.py\r\npython fit.py --lr 1\r\n"
+    files = {
+        "train.py": "1",
+        "plot.py": "1",
+        "fit.py": "import jax, optax",
+        "more/tune.py": "1",
+        "README.md": readme,
+    }
+    repo.commit(
+        {**files, "more/go.sh": "accelerate launch \\\n  tune.py --name 'a b' > log\ntorchrun train.py --big"}
+    )
+    init()
+    config = (repo.root / CONFIG_PATH).read_text()
+    assert parse_policy(config.encode()).scripts == ()
+    scripts = parse_policy(
+        config.replace("# scripts", "scripts").replace("#   - run", "  - run").encode()
+    ).scripts
+    assert [each.run for each in scripts] == [
+        "torchrun --standalone train.py",
+        "python fit.py --lr 1",
+        "cd more && accelerate launch tune.py --name 'a b'",
+    ]

@@ -120,16 +120,6 @@ def test_cases_that_fail_on_one_line_from_different_counts_are_one_finding(repo)
     assert (len(found.tests), found.failing_counts) == (2, (2, 4))
 
 
-def test_a_test_for_several_jax_processes_is_a_gap(repo):
-    test = "import jax\ndef test_hosts(): jax.distributed.initialize()\ndef test_plain(): pass"
-    repo.write({"test_it.py": test})
-    report = repo.report("--counts", "1,2")
-    assert report.verdict is Verdict.PARTLY_CHECKED
-    assert [each.why.partition(":")[0] for each in report.unchecked] == [
-        "the sweep starts only one JAX process"
-    ]
-
-
 @pytest.mark.new_jax
 def test_a_pinned_count_binds_the_line_that_asks_for_the_cpu_s_devices(repo):
     test = """

@@ -26,7 +26,5 @@ def test_under_torchrun_the_tests_after_a_hang_still_run(report):
     assert outcomes(report)["test_sum"] == {2: Status.PASSED, 3: Status.PASSED}
 
 
-def test_a_literal_size_is_said_to_be_untried_at_others(report):
-    (item,) = report.unchecked
-    assert outcomes(report)["TestLiteralSize::test_two"] == {2: Status.PASSED, 3: Status.NOT_RUN}
-    assert item.why == "it always starts 2 ranks, and was never tried with others (on 3 devices)"
+def test_a_literal_size_is_tried_at_the_others(report):
+    assert outcomes(report)["TestLiteralSize::test_two"] == {2: Status.PASSED, 3: Status.PASSED}

@@ -1,13 +1,7 @@
-import sys
-from pathlib import Path
-
 import pytest
 
-from bot.analysis.codebase import Codebase
 from bot.model import Status
 from bot.policy import Policy
-from bot.run.executor import LocalExecutor
-from bot.run.requests import Budget, RunRequest
 from bot.run.speedups import Speedup
 from bot.run.topology import Topology, named
 from bot.selection.entries import PytestEntry
@@ -54,13 +48,6 @@ def test_each_speedup_can_be_taken_out(repo, tmp_path, monkeypatch, without, col
     }
     assert sorted((tmp_path / "diary").read_text().split()) == ["collected"] * collected + ["ran"] * ran
     assert (tmp_path / "cache").exists() == (without is not Speedup.CACHE)
-
-
-def test_a_topology_that_cannot_be_started_is_a_gap(repo):
-    request = RunRequest(PytestEntry("test_it.py"), Topology(4, hosts=2), Codebase(repo.root))
-    with LocalExecutor(Path(sys.executable), Policy(), bool) as executor:
-        (result,) = executor.run([request], Budget("", 60)).row("test_it.py::test_it").values()
-    assert (result.status, result.gap) == (Status.NOT_RUN, True)
 
 
 def test_a_plain_topology_reads_as_its_count():

@@ -8,12 +8,14 @@ from typing import Self
 from bot.analysis.codebase import BaseCodebase, Codebase
 from bot.analysis.diff import ChangedFile, old_line
 from bot.diagnose.evidence import Entries, Evidence, NotChecked, Rerun
-from bot.model import Kind, Location, Status, counted, listed
+from bot.model import Kind, Location, Status, counted
+from bot.policy import CONFIG_PATH
 from bot.probe.protocol import Indivisible
 from bot.run.failure import Failure, FailureKind
 from bot.run.requests import Mode
 from bot.run.results import Grid, Row, RunResult, entry_id, passing
-from bot.run.topology import Topology, named
+from bot.run.topology import Topology, briefly, named
+from bot.selection.entries import SCRIPT_PREFIX, ScriptEntry
 
 # A timeout is a finding only when it is far beyond what sharing the cores between devices explains.
 HANG_FACTOR = 4
@@ -53,7 +55,12 @@ class FailingTest(Evidence):
                     entry=entry,
                     test=test,
                     defined=defined,
-                    location=(start if start.line else Location(entry.id, 1), *failure.frames)[-1],
+                    location=(
+                        start
+                        if start.line
+                        else Location(CONFIG_PATH if entry.id.startswith(SCRIPT_PREFIX) else entry.id, 1),
+                        *failure.frames,
+                    )[-1],
                     kind=failure.finding_kind,
                     name=failure.name,
                     failing=tuple(failing),
@@ -72,12 +79,16 @@ class FailingTest(Evidence):
             return f"a rank works on the wrong device on {named(failing)}"
         verb = "hang" if self.kind is Kind.HANG else "fail"
         passes, fails = ("passes", f"{verb}s") if tests == 1 else ("pass", verb)
-        who, label = counted(tests, "test"), self.entry.label
+        who, label = (
+            counted(tests, "script" if isinstance(self.entry, ScriptEntry) else "test"),
+            self.entry.label,
+        )
         if label:
             who = label if self.test == self.entry.id else f"{who} of {label}"
         if not passing:
             return f"{who} {fails} on {named(failing)}"
-        return f"{who} {passes} on {named(passing)} and {fails} on {listed(failing)}"
+        passing = [each for each in passing if each.is_plain] or passing
+        return f"{who} {passes} on {named(passing)} and {fails} on {briefly(failing)}"
 
     @property
     def confirmations(self) -> Sequence[Rerun]:
@@ -174,7 +185,17 @@ def _failing_at_scale(row: Row, passes: Sequence[Topology], must_all_pass: bool)
             and (failure.takes_ranks or not _only_the_backend_differs(row[topology], baseline))
         }
     # These take several ranks to show, so they need no topology that passes.
-    if of_ranks := {topology: failure for topology, failure in failed.items() if failure.takes_ranks}:
+    alone = {
+        (each.name, each.frames[-1:])
+        for on, each in failed.items()
+        if on.devices == 1 and not each.takes_ranks
+    }
+    of_ranks = {
+        on: each
+        for on, each in failed.items()
+        if each.takes_ranks and (each.name, each.frames[-1:]) not in alone
+    }
+    if of_ranks:
         return of_ranks
     # Never passing, it can still trip over a size before it reaches what stops it on the smallest topology.
     first = next((each for each in row.values() if each.failure or each.status is Status.NEEDS_GPU), None)
@@ -190,7 +211,7 @@ def _failing_at_scale(row: Row, passes: Sequence[Topology], must_all_pass: bool)
 
 def _only_the_backend_differs(result: RunResult, baseline: RunResult) -> bool:
     """Whether a test with a fixed number of ranks took the CPU until there was a device for each."""
-    return result.ranks == baseline.ranks and result.nccl and not baseline.nccl
+    return not result.is_varied and result.ranks == baseline.ranks and result.nccl and not baseline.nccl
 
 
 def _is_merely_slow(result: RunResult, baseline: RunResult, topology: Topology) -> bool:

@@ -14,7 +14,14 @@ _EXAMPLE = PoolCandidate(("self-hosted", "gpu"), GpuPlatform.CUDA, None)
 
 
 def config_text(found: ProjectFacts) -> str:
-    sections = (_counts(found), _tests(found), _environment(found), _packages(found), _gpu(found))
+    sections = (
+        _counts(found),
+        _tests(found),
+        _scripts(found),
+        _environment(found),
+        _packages(found),
+        _gpu(found),
+    )
     return "\n\n".join(filter(None, ("\n".join(section) for section in sections))) + "\n"
 
 
@@ -35,6 +42,16 @@ def _tests(found: ProjectFacts) -> Iterator[str]:
     places = ", ".join(folders[:_MAX_LISTED]) + (" and more" if folders[_MAX_LISTED:] else "")
     yield from _comment(f"The tests are in {places}. A change runs those that it reaches. To leave some out:")
     yield f'# exclude: ["{folders[0].removeprefix("./")}slow/"]'
+
+
+def _scripts(found: ProjectFacts) -> Iterator[str]:
+    if found.launch_lines:
+        yield from _comment(
+            "Launch lines found in this project. To have a change sweep one, give it a tiny model and toy "
+            "data, try it with `ranksweep run -- LINE`, and uncomment it."
+        )
+        yield "# scripts:"
+        yield from (f"#   - run: {json.dumps(line)}" for line in found.launch_lines[:_MAX_LISTED])
 
 
 def _environment(found: ProjectFacts) -> Iterator[str]:

@@ -12,6 +12,7 @@ from bot.analysis.codebase import Codebase, Unreadable
 from bot.analysis.folders import parent
 from bot.analysis.imports import imports
 from bot.analysis.projects import Projects
+from bot.onboarding.init.launch_lines import launch_lines
 from bot.onboarding.init.pools import Labels, PoolCandidate, candidates, labels_in
 from bot.policy import GPU_PACKAGES, WORKFLOWS
 from bot.sandbox.environment.dependencies import Declared, find_declared, is_dependency_file
@@ -89,6 +90,7 @@ class ProjectFacts:
     gpu_packages: tuple[str, ...]
     dependencies: InstallAdvice | None
     pools: tuple[PoolCandidate, ...]
+    launch_lines: tuple[str, ...]
 
 
 def inspect_project(codebase: Codebase, runners: Iterable[Labels] = ()) -> ProjectFacts:
@@ -105,6 +107,7 @@ def inspect_project(codebase: Codebase, runners: Iterable[Labels] = ()) -> Proje
         dependencies=find_dependencies(codebase),
         # Prefer the labels in workflows, as a runner's own labels may single out one machine.
         pools=tuple(candidates(in_workflows) or candidates(runners)),
+        launch_lines=tuple(launch_lines(codebase)),
     )
 
 

@@ -49,6 +49,8 @@ class Framework(ABC):
     # Patterns in errors: of what only a GPU can do, and of what the sweep does not offer, with the reason.
     gpu_errors: ClassVar[Sequence[str]]
     unsupported: ClassVar[Mapping[str, str]] = {}
+    # Only if it has a process for each host: the pattern of a test that asks for several.
+    wants_processes: ClassVar[str] = ""
 
     def adapter(self, instruments: Instruments) -> Adapter:
         """Makes its adapter, from the module `adapter` beside it, which the parent has no need to import."""

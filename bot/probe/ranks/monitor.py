@@ -47,6 +47,8 @@ class PendingCollective:
 
 class RankMonitor:
     rank: int | None
+    _last: PendingCollective | None
+    _under_way: Callable[[], PendingCollective | None]
 
     def __init__(self, channel: Channel, describe: Callable[[BaseException], Raised]) -> None:
         self._channel, self._describe = channel, describe
@@ -75,6 +77,10 @@ class RankMonitor:
         self._start_watching()
         self.rank, self._size = rank, size
 
+    def watch_unseen(self, under_way: Callable[[], PendingCollective | None]) -> None:
+        """For a framework whose collectives cannot be seen: has it asked where the process may be waiting."""
+        self._under_way, self._last = under_way, PendingCollective(Collective("", ()))
+
     def _start_watching(self) -> None:
         if not self.is_rank:
             self._pid = os.getpid()
@@ -86,10 +92,11 @@ class RankMonitor:
         self.rank = None
         self._size, self._world, self._nccl = 0, "", False
         self._state = Activity.RUNNING
-        self._last: PendingCollective | None = None
+        self._last = None
         self._open: list[PendingCollective] = []
         self._settled: Table | None = None
         self._devices: set[int] = set()
+        self._under_way = lambda: None
 
     @contextmanager
     def making_group(self, step: PendingCollective, rank: int | None = None, size: int = 0) -> Iterator[None]:
@@ -122,6 +129,14 @@ class RankMonitor:
                 self._devices.add(device)
                 self._channel.send(DeviceUsed(self._world, self.rank, device, step.collective.frames))
             self.resume()
+
+    def start_test(self, is_launched: bool) -> None:
+        """A world that an earlier test has destroyed is none of this one's."""
+        with self._lock:
+            if self.joins and not self.is_in_group:
+                self._world, self._last, self._settled = "", None, None
+                self.rank, self._size = (self.rank, self._size) if is_launched else (None, 0)
+            self.resume(anew=self.is_in_group or is_launched)
 
     def resume(self, anew: bool = False) -> None:
         with self._lock:
@@ -164,7 +179,7 @@ class RankMonitor:
         while True:
             time.sleep(POLL_SECONDS)
             with self._lock:
-                step = self._unmet()
+                step = self._unmet() or self._under_way()
                 if step and detector.waits(step.thread, step.polls):
                     if self._state is Activity.RUNNING:
                         self._tell(Activity.WAITING, step)

@@ -14,8 +14,9 @@ _THIS_HOST = ("", "localhost", "127.0.0.1", "0.0.0.0", "::", "::1")
 
 
 class Ports:
-    def __init__(self, project: Project) -> None:
-        self._project = project
+    def __init__(self, project: Project, has_one_store: bool) -> None:
+        """Workers pass their port on in a file that other jobs write too, so any port means the one store."""
+        self._project, self._has_one_store = project, has_one_store
         self._reserved: list[socket.socket] = []
 
         # A test's own server moves only if its port is taken, as programs that we cannot see may call it.
@@ -62,6 +63,7 @@ class Ports:
 
     def own_port(self, port: int) -> int:
         """Gives the job's own port in the place of a store's, the same in all its processes."""
+        port = 1 if self._has_one_store else port
         if not self._known(port):
             # Bound and not listening, it keeps the port from others and lets the store have it.
             self._reserved.append(holder := _bound(0))

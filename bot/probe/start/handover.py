@@ -14,6 +14,8 @@ from contextlib import suppress
 from enum import Enum
 
 JOB_VARIABLE = "RANKSWEEP_JOB"
+# Set in the processes of a launch line: to "first" in those that the probe itself starts.
+SCRIPT_VARIABLE = "RANKSWEEP_SCRIPT"
 MAX_FDS = 64
 _LAUNCHER = re.compile(r"torchrun|torch\.distributed|accelerate|deepspeed")
 _HARMLESS_FLAGS = ("-u", "-B")
@@ -42,7 +44,9 @@ def hand_over(prefix: str) -> None:
     start = " ".join(argv[:2])
     is_plain = argv and (argv[0] in ("-c", "-m") or not argv[0].startswith("-"))
     is_spawned = start.startswith(("-c from multiprocessing.spawn", "-c from multiprocessing.forkserver"))
-    is_rank = is_spawned or {"RANK", "LOCAL_RANK"} & os.environ.keys() or _LAUNCHER.search(start)
+    is_rank = (
+        is_spawned or {"RANK", "LOCAL_RANK", SCRIPT_VARIABLE} & os.environ.keys() or _LAUNCHER.search(start)
+    )
     fds = open_descriptors()
     if is_plain and is_rank and sys.prefix == prefix and len(fds) <= MAX_FDS:
         for listener in [SocketName.RANKS, SocketName.SUPERVISOR] if is_spawned else [SocketName.SUPERVISOR]:

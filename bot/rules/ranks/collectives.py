@@ -8,6 +8,7 @@ from bot.rules.vocabulary import has_word
 
 _MODULES = ("torch.distributed", "torch.distributed.distributed_c10d", "deepspeed.comm")
 _CHECKPOINTS = ("torch.distributed.checkpoint.save", "torch.distributed.checkpoint.load")
+_OF_ALL_PROCESSES = ("process_allgather", "broadcast_one_to_all", "sync_global_devices", "assert_equal")
 _JUMPS = (Op.RETURN, Op.JUMP)
 _COMMUNICATES = (
     "barrier", "broadcast", "bcast", "gather", "reduce", "allreduce", "scatter", "sync", "everyone",
@@ -17,6 +18,8 @@ _COMMUNICATES = (
 def is_collective(term: Term) -> bool:
     if term.op is not Op.CALL:
         return False
+    if term.dotted.startswith("jax.experimental.multihost_utils."):
+        return term.name in _OF_ALL_PROCESSES
     if term.dotted in _CHECKPOINTS:
         return "no_dist" not in term.keywords
     if term.dotted:

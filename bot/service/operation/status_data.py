@@ -86,7 +86,8 @@ def _rows(db: sa.Connection, query: sa.Executable) -> list[JobRow]:
 
 @dataclass(frozen=True)
 class ResultTable:
-    counts: list[int]
+    # The counts, then the names of other topologies.
+    counts: list[int | str]
     rows: list[tuple[str, list[Status | None]]]
     # Tests that did not fit.
     left_out: int
@@ -102,8 +103,10 @@ def result_table(report: Report) -> ResultTable:
         report.tests,
         key=lambda test: (test.id not in named, not any(s.is_failure for s in test.outcomes.values())),
     )
-    rows = [(test.id, list(map(test.outcomes.get, counts))) for test in tests[:MAX_TESTS]]
-    return ResultTable(counts, rows, len(tests) - len(rows))
+    shown = tests[:MAX_TESTS]
+    others = [*{name: None for test in shown for name in test.topologies}][:MAX_COLUMNS]
+    rows = [(test.id, [*map(test.outcomes.get, counts), *map(test.topologies.get, others)]) for test in shown]
+    return ResultTable([*counts, *others], rows, len(tests) - len(rows))
 
 
 def clip(text: str, max_length: int = 300) -> str:

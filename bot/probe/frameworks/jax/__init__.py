@@ -29,6 +29,7 @@ class Jax(Framework):
         | dict.fromkeys(("process_count", "device_count", "local_device_count"), "count")
     }
     size_errors, gpu_errors, unsupported = errors.SIZES, errors.NEEDS_GPU, errors.UNSUPPORTED
+    wants_processes = errors.WANTS_PROCESSES
 
     def to_numpy(self, array: Any) -> Any:
         import numpy

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import inspect
 import linecache
+import math
 import os
 import re
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +23,7 @@ from ..interface import Adapter, Framework
 from . import COUNT_FLAG, flags_with, private
 from .compile_cache import share_programs
 from .draws import DrawWatcher, mapped_axes
+from .hosts import join_hosts
 
 if TYPE_CHECKING:
     from ...instruments import Instruments
@@ -34,12 +37,14 @@ class JaxAdapter(Adapter):
     private = private
 
     def __init__(self, framework: Framework, instruments: Instruments) -> None:
-        self._count, self._detector = instruments.job.count, instruments.count_queries
-        # A child process gets the count by XLA_FLAGS, and keeps a count that the test gives it.
-        self._sets_count = instruments.job.on_cpu and not instruments.is_child
+        self._count, self._detector = instruments.job.local_count, instruments.count_queries
+        # A test's child process gets the count by XLA_FLAGS, and keeps a count that the test gives it.
+        self._sets_count = instruments.job.on_cpu and (not instruments.is_child or bool(instruments.progress))
         self._count_pinned = self._platform_pinned = self._exported = self._platform_is_ours = False
         self._is_reading_back = False
         super().__init__(framework, instruments)
+        if instruments.progress:
+            instruments.imports.after("optax", self._count_updates)
 
     def install(self, jax: Any) -> None:
         # Bound now: a test may have it patched when the count is read back.
@@ -56,6 +61,22 @@ class JaxAdapter(Adapter):
             )
         if not self.lacks(Capability.COUNT_QUERIES):
             self._watch_queries()
+        if self.instruments.is_host:
+            join_hosts(jax, self.instruments)
+
+    def _count_updates(self, optax: Any) -> None:
+        @around(optax, "apply_updates")
+        def updating(apply: Any, *args: Any, **kwargs: Any) -> Any:
+            """Under `jit` this runs only once, so the compiled program calls back, on each device."""
+            progress = self.instruments.progress
+            assert progress
+            devices = max(1, math.prod(mapped_axes().values()) // self.instruments.job.hosts)
+            stepped = partial(progress.stepped, self.instruments.project.stack(), devices)
+            if self.framework.is_tracing():
+                self.framework.module.debug.callback(stepped)
+            else:
+                stepped()
+            return apply(*args, **kwargs)
 
     def self_test(self, jax: Any) -> Iterator[tuple[Capability, Callable[[], bool]]]:
         def count_is_set_and_read_back() -> bool:

@@ -61,7 +61,12 @@ NEEDS_GPU = (
     r"No (FFI handler|registered implementation) .* (platform )?Host",
     r"cuDNN is not detected",
 )
+# In an error or a skip's reason.
+WANTS_PROCESSES = (
+    r"jax\.distributed\.initialize|coordinator_address should be|process_count"
+    r"|(?i:multi.?(host|process)|(\d|two|multiple|several) (hosts|processes))"
+)
 UNSUPPORTED = {
-    r"jax\.distributed\.initialize|coordinator_address should be": "the sweep starts only one JAX process",
+    r"jax\.distributed\.initialize|coordinator_address should be": "it needs several JAX processes",
     "RESOURCE_EXHAUSTED": "this host ran out of memory",
 }

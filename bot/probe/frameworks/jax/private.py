@@ -18,6 +18,7 @@ LOCAL_DEVICES = Symbol(Capability.COUNT_QUERIES, "jax._src.xla_bridge:local_devi
 TRACE_STATE_CLEAN = Symbol(Capability.VALUES, "jax._src.core:trace_state_clean")
 AXIS_ENV = Symbol(Capability.VALUES, "jax._src.core:get_axis_env")
 
+MAKE_GLOO = Symbol(None, "jaxlib._jax:make_gloo_tcp_collectives")
 COMPILE = Symbol(None, "jax._src.compiler:backend_compile_and_load")
 
 # Modules, to tell whose frame is on the stack.

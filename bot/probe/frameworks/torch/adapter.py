@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ...errors import keep_sizes, sizes_in_frames
@@ -17,6 +18,7 @@ from .collectives import Collectives
 from .cuda.limits import why_gpu_is_needed
 from .cuda.simulation import Cuda
 from .groups import Groups
+from .lifting import Lifting
 from .real_gpus import RealGpus
 from .record.recorder import RankRecorder
 
@@ -31,11 +33,13 @@ class TorchAdapter(Adapter):
     def __init__(self, framework: Framework, instruments: Instruments) -> None:
         job, channel = instruments.job, instruments.channel
         self._cuda = (
-            Cuda(job.count, channel, instruments.count_queries.queried) if job.simulate_gpus else None
+            Cuda(job.local_count, channel, instruments.count_queries.queried) if job.simulate_gpus else None
         )
         self._real = None if job.on_cpu else RealGpus()
         self._groups = Groups(instruments.project, instruments.monitor, instruments.ports, self._cuda)
         self._collectives = Collectives(channel, instruments.monitor, self._groups, self._cuda)
+        is_lifted = job.launch in ("lifted", "joined") and not instruments.is_child
+        self._lifting = Lifting(job) if is_lifted else None
         super().__init__(framework, instruments)
 
     def report(self, self_tested: bool = False) -> None:
@@ -53,6 +57,11 @@ class TorchAdapter(Adapter):
         self._groups.install(torch)
         if self.instruments.job.on_cpu:
             self._collectives.install(torch)
+        if self._lifting:
+            self._lifting.install(torch)
+        if progress := self.instruments.progress:
+            hooks = import_module("torch.optim.optimizer")
+            hooks.register_optimizer_step_post_hook(lambda optimizer, *call: progress.stepped(id(optimizer)))
 
         @around(torch.distributed, "destroy_process_group")
         def destroying(destroy: Any, *args: Any, **kwargs: Any) -> Any:
@@ -121,8 +130,12 @@ class TorchAdapter(Adapter):
             self._cuda.invented, self._cuda.devices.binding.has_reported = None, False
         if self._real:
             self._real.launches = False
+        if self._lifting:
+            self._lifting.start()
 
     def finish(self, outcome: Outcome) -> Outcome:
+        if self._lifting:
+            outcome = replace(outcome, weights=sum(self._lifting.weights.values()))
         if self._real and (backend := self._real.backend(beside_another=bool(outcome.backends))):
             return replace(outcome, backends=(*outcome.backends, backend))
         return replace(outcome, simulated="torch") if self._cuda and self._cuda.placement else outcome

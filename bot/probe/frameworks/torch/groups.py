@@ -18,7 +18,7 @@ from . import private
 from .cuda.simulation import Cuda
 
 _OURS = frozenset({"gloo", "nccl", "undefined"})
-_JOINING = ("backend", "init_method", "timeout", "world_size", "rank")
+JOINING = ("backend", "init_method", "timeout", "world_size", "rank")
 # A group that gives up this soon is left to: its test may be about the timeout.
 SHORT_TIMEOUT_SECONDS = 8
 
@@ -78,7 +78,7 @@ class Groups:
         return PendingCollective(collective, table, table.append("") if table else 0, polls=True)
 
     def _join(self, join: Any, *args: Any, **kwargs: Any) -> Any:
-        given = dict(zip(_JOINING, args, strict=False), **kwargs)
+        given = dict(zip(JOINING, args, strict=False), **kwargs)
         names = _names(given.get("backend") or "undefined")
         if not names <= _OURS or self._torch.distributed.is_initialized():
             return join(*args, **kwargs)

@@ -120,7 +120,7 @@ class OutcomeCache:
             self._save(entry, list(kept))
 
     def _key(self, entry: PytestEntry) -> str:
-        return f"{self._setting} {entry.project} {entry.path}"
+        return f"{self._setting} {entry.project} {entry.path} {getattr(entry, 'script', '')}"
 
     def _save(self, entry: PytestEntry, sweeps: list[_Saved]) -> None:
         self._folder.write(self._key(entry), _format().dump_json(sweeps[:SWEEPS_KEPT]))

@@ -10,6 +10,7 @@ from typing import Any
 from ....channel import Channel
 from ....imports import Imports
 from ....patching import amending
+from ....protocol import HOST_VARIABLE
 from ....variables import on_reading
 from .. import private
 from .api import simulate_api
@@ -50,9 +51,10 @@ class Cuda:
             os.environb[VISIBLE] = _AllDevices(count)
 
     def host_device(self, tensors: Any) -> int | None:
-        """Gives the host's number of the device that these are on."""
+        """Gives the number, among those of all hosts, of the device that these are on."""
         index = self.placement.first(tensors) if self.placement else None
-        return None if index is None else self.devices.visible[index]
+        before = self._count * int(os.environ.get(HOST_VARIABLE, 0))
+        return None if index is None else before + self.devices.visible[index]
 
     def install(self, torch: Any, imports: Imports) -> None:
         devices, on_invented = self.devices, partial(setattr, self, "invented")

@@ -1,0 +1,122 @@
+"""Tells a fault of the project from a test that holds only on its own topology, where we chose another.
+
+When in doubt it is the test's: such a failure is still reported if the base commit passes there.
+"""
+
+import ast
+import re
+from collections.abc import Iterable, Iterator
+
+from bot.analysis.codebase import Codebase
+from bot.analysis.hosts import speaks_of_hosts
+from bot.analysis.syntax import (
+    assigned_to,
+    def_around,
+    integer,
+    last_name,
+    mentions,
+    nodes_of,
+    statements_around,
+)
+from bot.model import Location, Status
+from bot.probe.names import counts_devices, is_rank, is_test_code
+from bot.rules.frameworks import COUNT_QUERIES, DEVICE_LISTINGS
+from bot.run.failure import Failure, FailureKind
+from bot.run.results import RunResult
+from bot.selection.entries import Variation
+
+# More ranks add their terms in another order, which a tolerance that was set for fewer may not allow.
+ROUNDING = 1e-2
+_DIFFERENCE = re.compile(r"(?:absolute difference[\w ]*|Absolute difference): (\d[\d.]*(?:e[-+]\d+)?)")
+# All ranks of a lifted test write the same files at once.
+_OF_FILES = re.compile(r"\[Errno|EOFError|Unpickling|JSONDecode|PytorchStream")
+
+
+def is_projects_fault(
+    result: RunResult, variation: Variation | None, head: Codebase, is_sliced: bool, wants_hosts: bool
+) -> bool:
+    """A script has no variation. `is_sliced`: each rank holds a part of the weights that one rank holds."""
+    failure = result.failure
+    if not failure or result.status is not Status.FAILED or not failure.frames:
+        return bool(failure and not variation and failure.type != "SystemExit")
+    last, is_raised = failure.frames[-1], failure.kind is FailureKind.RAISED
+    if not variation:
+        return not (is_raised and _is_refusal(head, last))
+    testers = [each for at in failure.frames if is_test_code(at.path) and (each := _function(head, at))]
+    if failure.indivisible or any(re.search("mock|patch", each, re.IGNORECASE) for each in mentions(testers)):
+        return False
+    if is_test_code(last.path):
+        return (
+            is_raised and failure.type == "AssertionError" and _is_wrong(failure, variation, head, is_sliced)
+        )
+    if is_raised and (_is_refusal(head, last) or _OF_FILES.search(failure.summary)):
+        return False
+    if variation.resized_from:
+        return not _is_for_size((node for each in testers for node in ast.walk(each)), variation.resized_from)
+    if variation.launch == "processes" and is_raised:
+        # A test that takes all devices hands the project arrays and counts that are for one host.
+        takes_all = not mentions(testers).isdisjoint((*COUNT_QUERIES, *DEVICE_LISTINGS, "make_mesh", "mesh"))
+        is_meant = wants_hosts or speaks_of_hosts(head.read_or_empty(last.path))
+        return is_meant and not takes_all and "addressable" not in failure.message
+    return True
+
+
+def _function(head: Codebase, place: Location) -> ast.AST | None:
+    return def_around(head.tree_or_empty(place.path), place.line)
+
+
+def _is_refusal(head: Codebase, place: Location) -> bool:
+    around = statements_around(head.tree_or_empty(place.path), place.line)
+    return any(isinstance(each, ast.Raise | ast.Assert) for each in around[-1:])
+
+
+def _is_wrong(failure: Failure, variation: Variation, head: Codebase, is_sliced: bool) -> bool:
+    """Whether a test's failed assertion holds at every size."""
+    if (difference := _DIFFERENCE.search(failure.message)) and float(difference[1]) < ROUNDING:
+        return False
+    if not variation.resized_from:
+        # Ranks that hold slices must give one rank's result. Copies that are gathered or summed may grow.
+        return is_sliced and not re.search("shape|Size", failure.message)
+    place = failure.frames[-1]
+    around, function = statements_around(head.tree_or_empty(place.path), place.line), _function(head, place)
+    if not function or not around:
+        return False
+    checked = around[-1].test if isinstance(around[-1], ast.Assert) else around[-1]
+    sources = list(_sources(checked, function))
+    given = (each for each in nodes_of(ast.keyword, function) if counts_devices(each.arg or ""))
+    counts = {last_name(each.value) for each in given} - {""}
+    branches = (each for each in around if isinstance(each, ast.If) and each.orelse)
+    return any(last_name(each) in counts or counts_devices(last_name(each)) for each in sources) and not (
+        _is_for_size([*sources, *branches], variation.resized_from)
+    )
+
+
+def _sources(node: ast.AST, function: ast.AST) -> Iterator[ast.AST]:
+    """Yields the nodes that go into a value, through the function's variables."""
+    due, seen = [node], set()
+    for each in (each for root in due for each in ast.walk(root)):
+        yield each
+        if isinstance(each, ast.Name) and each.id not in seen:
+            seen.add(each.id)
+            due += assigned_to(each.id, function)
+
+
+def _is_for_size(nodes: Iterable[ast.AST], size: int) -> bool:
+    """Whether the code lists a value for each rank, or names ranks by their numbers."""
+    for node in nodes:
+        match node:
+            case (
+                ast.List(items) | ast.Call(args=[ast.Tuple(items)], func=ast.Attribute(attr="cat" | "stack"))
+            ):
+                is_for_it = len(items) == size
+            case ast.Compare(left, _, [right]):
+                is_for_it = is_rank(last_name(left)) and bool(integer(right))
+            case ast.IfExp(test) | ast.If(test, _, [_, *_]):
+                is_for_it = any(map(is_rank, mentions([test])))
+            case ast.BinOp(left, ast.Sub(), right):
+                is_for_it = integer(left) == size - 1 and is_rank(last_name(right))
+            case _:
+                continue
+        if is_for_it:
+            return True
+    return False

@@ -1,0 +1,167 @@
+"""Reads a script's launch line, and writes it anew for another number of devices and hosts."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise, takewhile
+
+PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_]\w*)\}")
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_OPERATOR = re.compile(r"&&?|\|\|?|;|\d?>>?.*|<")
+_PYTHON = re.compile(r"python[\d.]*")
+_HERE = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Launcher:
+    # What Python runs for it, as an environment may lack its command.
+    module: tuple[str, ...]
+    # Its options that say how many processes there are and where they meet: with a value, and without.
+    sizing: str
+    flags: tuple[str, ...]
+    # Ours in their place, and those added on several hosts.
+    on_one: str
+    on_several: str
+
+
+_TORCHRUN = Launcher(
+    ("torch.distributed.run",),
+    r"nproc.*|nnodes|node-rank|rdzv-.*|master-.*|max-restarts|local-addr",
+    ("standalone",),
+    "--nproc-per-node={local}",
+    f"--nnodes={{hosts}} --node-rank={{host}} --master-addr={_HERE}",
+)
+_ACCELERATE = Launcher(
+    ("accelerate.commands.launch",),
+    r"num-processes|num-machines|machine-rank|main-process-.*|gpu-ids|rdzv-.*|max-restarts",
+    ("multi-gpu",),
+    "--num_processes={count} --num_machines={hosts} --machine_rank={host} --gpu_ids=all",
+    f"--main_process_ip={_HERE} --main_process_port=29500 --rdzv_backend=static",
+)
+_DEEPSPEED = Launcher(
+    ("deepspeed.launcher.runner",),
+    r"num-(gpus|accelerators|nodes)|hostfile|H|include|i|exclude|e|master-.*|node-rank|launcher",
+    ("no-ssh", "force-multi"),
+    "--num_gpus={local} --hostfile={hostfile}",
+    f"--no_ssh --node_rank={{host}} --master_addr={_HERE}",
+)
+_LAUNCHERS = {
+    "torchrun": _TORCHRUN,
+    "torch.distributed.run": _TORCHRUN,
+    # It differs in giving each rank `--local-rank`.
+    "torch.distributed.launch": replace(_TORCHRUN, module=("torch.distributed.launch",)),
+    "accelerate launch": _ACCELERATE,
+    "accelerate-launch": _ACCELERATE,
+    "accelerate.commands.launch": _ACCELERATE,
+    "deepspeed": _DEEPSPEED,
+}
+
+
+@dataclass(frozen=True)
+class LaunchLine:
+    # From the repository's root.
+    folder: str
+    env: Mapping[str, str]
+    launcher: Launcher | None
+    # The launcher's options that we keep; then the script or `-m MODULE`, or with no launcher the command.
+    options: tuple[str, ...]
+    program: tuple[str, ...]
+
+    @property
+    def is_python(self) -> bool:
+        return not self.launcher and self.program[0] == "python"
+
+    @property
+    def module(self) -> str:
+        """What it runs with `-m`, if it does."""
+        before = [*takewhile(lambda word: not word.endswith(".py"), self.program)]
+        names = (name for flag, name in pairwise(before) if flag in ("-m", "--module"))
+        return next(names, "") if self.launcher or self.is_python else ""
+
+    def commands(
+        self, count: int, hosts: int, hostfile: str, values: Mapping[str, object]
+    ) -> list[list[str]]:
+        """Gives a command for each host. A value stays one word, whatever it holds."""
+        found = []
+        for host in range(hosts):
+            start: list[str] = []
+            if launcher := self.launcher:
+                sizes = {"count": count, "local": count // hosts, "hosts": hosts, "host": host}
+                ours = f"{launcher.on_one} {launcher.on_several * (hosts > 1)}".split()
+                ours += ["--multi_gpu"] * (count > 1 and self._leaves_the_kind_open)
+                start = ["python", "-m", *launcher.module]
+                start += [filled(each, {**sizes, "hostfile": hostfile}) for each in ours]
+            found.append([*start, *(filled(each, values) for each in (*self.options, *self.program))])
+        return found
+
+    @property
+    def _leaves_the_kind_open(self) -> bool:
+        kinds = (each for each in self.options if re.match("--(config.file|use.|cpu$)", each))
+        return self.launcher is _ACCELERATE and not any(kinds)
+
+
+def filled(text: str, values: Mapping[str, object]) -> str:
+    return PLACEHOLDER.sub(lambda found: str(values.get(found[1], found[0])), text)
+
+
+def check_placeholders(text: str, known: Collection[str]) -> None:
+    for name in (name for name in PLACEHOLDER.findall(text) if name not in known):
+        names = ", ".join(f"{{{each}}}" for each in known)
+        raise ValueError(
+            f"unknown placeholder {{{name}}}; there are {names}, and others can be listed in `axes`"
+        )
+
+
+def read_launch_line(text: str) -> LaunchLine:
+    """Raises a ValueError that says what to change."""
+    words, folder = shlex.split(re.sub(r"\\\r?\n", " ", text)), ""
+    if words[:1] == ["cd"] and words[2:3] == ["&&"]:
+        folder, words = posixpath.normpath(words[1]), words[3:]
+        if folder.startswith(("/", "..", "~")):
+            raise ValueError("`cd` must lead to a folder inside the repository")
+    if operator := next(filter(_OPERATOR.fullmatch, words), None):
+        raise ValueError(f"expected one command, with no `{operator}`; put what must run first in `prepare`")
+    variables = [*takewhile(_ASSIGNMENT.match, words)]
+    if not (words := words[len(variables) :]):
+        raise ValueError("expected a command, such as `torchrun --nproc-per-node {count} train.py`")
+    env = dict(each.partition("=")[::2] for each in variables)
+    # The number of devices is ours to set.
+    env.pop("CUDA_VISIBLE_DEVICES", None)
+    name = posixpath.basename(words[0])
+    words = ["python", *words[1:]] if _PYTHON.fullmatch(name) else words
+    flags = [*takewhile(lambda word: word in ("-u", "-B"), words[1:])]
+    after = words[1 + len(flags) :]
+    starts = {name: words[1:], " ".join([name, *words[1:2]]): words[2:]}
+    starts |= {after[1]: after[2:]} if words[0] == "python" and after[:1] == ["-m"] and after[1:] else {}
+    launcher, rest = next(
+        ((_LAUNCHERS[key], starts[key]) for key in starts if key in _LAUNCHERS), (None, words)
+    )
+    if not launcher and words[0] != "python" and "{count}" not in text:
+        raise ValueError(
+            f"the number of processes that `{name}` starts cannot be set; begin with torchrun, "
+            "accelerate launch, deepspeed or python, or write {count} where that number goes"
+        )
+    options = [*takewhile(lambda word: not _begins_program(word), rest)] if launcher else []
+    if not (program := rest[len(options) :]):
+        raise ValueError("expected a .py file or `-m MODULE` after the launcher's options")
+    kept = _without_sizes(options, launcher) if launcher else ()
+    return LaunchLine("" if folder == "." else folder, env, launcher, kept, tuple(program))
+
+
+def _begins_program(word: str) -> bool:
+    return word in ("-m", "--module", "--no-python", "--no_python") or (
+        word.endswith(".py") and word[0] != "-"
+    )
+
+
+def _without_sizes(options: Sequence[str], launcher: Launcher) -> tuple[str, ...]:
+    kept, words = [], iter(options)
+    for word in words:
+        name, has_value, _ = word.lstrip("-").replace("_", "-").partition("=")
+        if word.startswith("-") and re.fullmatch(launcher.sizing, name):
+            _ = has_value or next(words, "")
+        elif not word.startswith("-") or name not in launcher.flags:
+            kept.append(word)
+    return tuple(kept)

@@ -1,0 +1,46 @@
+"""Runs a test that is written for one rank as each of several, all with the same input."""
+
+import os
+import random
+import sys
+from typing import Any
+
+from ...patching import around
+from ...protocol import ProbeJob
+from .groups import JOINING
+
+
+class Lifting:
+    def __init__(self, job: ProbeJob) -> None:
+        self._job, self._rank, self._worlds = job, int(os.environ["RANK"]), 0
+        self._torch: Any = None
+        # By id, the sizes of the parameters of the modules that the test has called.
+        self.weights: dict[int, int] = {}
+
+    def install(self, torch: Any) -> None:
+        self._torch = torch
+        torch.nn.modules.module.register_module_forward_pre_hook(self._weigh)
+        for module in (torch.distributed, torch.distributed.distributed_c10d):
+            around(module, "init_process_group")(self._joining)
+
+    def start(self) -> None:
+        self.weights = {}
+        random.seed(0)
+        if numpy := sys.modules.get("numpy.random"):
+            numpy.seed(0)
+        if torch := self._torch:
+            torch.manual_seed(0)
+            if self._job.launch == "joined" and not torch.distributed.is_initialized():
+                torch.distributed.init_process_group("gloo")
+
+    def _joining(self, join: Any, *args: Any, **kwargs: Any) -> Any:
+        """Keeps the test's backend. Where it meets, and as which rank, is for one process alone."""
+        given = dict(zip(JOINING, args, strict=False), **kwargs)
+        self._worlds += 1
+        store = f"file://{self._job.scratch}/lifted-{self._worlds}"
+        given |= {"init_method": store, "store": None, "rank": self._rank, "world_size": self._job.count}
+        return join(**given)
+
+    def _weigh(self, module: Any, inputs: object) -> None:
+        for each in module.parameters(recurse=False):
+            self.weights[id(each)] = (each.to_local() if hasattr(each, "to_local") else each).numel()

@@ -1,0 +1,1 @@
+"""Runs a launch line as a test."""

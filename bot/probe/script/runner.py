@@ -1,0 +1,112 @@
+"""In the probe's process: starts a launch line once for each host, and reports it as one test."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ..instruments import Instruments
+from ..protocol import (
+    HOST_VARIABLE,
+    Collected,
+    Finished,
+    Location,
+    Outcome,
+    Raised,
+    ScriptJob,
+    Started,
+    Stepped,
+)
+from ..start.handover import SCRIPT_VARIABLE
+from .progress import FOLDER, ProcessState, behind, states
+
+POLL_SECONDS = 0.02
+# Once one rank has made its last step, or one host has failed, the others get this long to do so too.
+GRACE_SECONDS = 10
+_NO_STEP = "it ended before any update of the weights; if it is meant to, set `steps: 0`"
+
+
+def run_script(instruments: Instruments, script: ScriptJob) -> None:
+    job, send = instruments.job, instruments.channel.send
+    send(Collected({script.test: Location(script.main, 1 if script.main else 0)}, {}, frozenset(job.files)))
+    if script.test in job.done:
+        return
+    for folder in (FOLDER, "out"):
+        Path(job.scratch, folder).mkdir()
+    if job.hosts > 1:
+        slots = (f"host{host} slots={job.local_count}\n" for host in range(job.hosts))
+        Path(job.scratch, "hostfile").write_text("".join(slots))
+    send(Started(script.test, False))
+    start = time.monotonic()
+    try:
+        os.chdir(os.path.join(job.root, script.folder))
+        outcome = _prepare(instruments, script) or _launch(instruments, script)
+    except OSError as error:
+        outcome = Outcome(
+            status="not-run", why=instruments.project.without_scratch(f"it could not start: {error}")
+        )
+    instruments.end()
+    send(Finished(script.test, replace(outcome, seconds=time.monotonic() - start)))
+
+
+def _prepare(instruments: Instruments, script: ScriptJob) -> Outcome | None:
+    env = {**os.environ, **script.env}
+    if script.prepare and (status := subprocess.call(["bash", "-e", "-c", script.prepare], env=env)):
+        return Outcome(
+            status="not-run", why=f"`prepare` ended with status {status}: {_last_words(instruments)}"
+        )
+    return None
+
+
+def _launch(instruments: Instruments, script: ScriptJob) -> Outcome:
+    job, hosts = instruments.job, []
+    for host, (program, *arguments) in enumerate(script.commands):
+        env = {**os.environ, **script.env, HOST_VARIABLE: str(host), SCRIPT_VARIABLE: "first"}
+        hosts.append(
+            subprocess.Popen([sys.executable if program == "python" else program, *arguments], env=env)
+        )
+    steps, deadline = 0, float("inf")
+    while time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
+        statuses, known = [each.poll() for each in hosts], states(job)
+        if (made := sum(each.steps for each in known)) > steps:
+            steps, deadline = made, float("inf")
+            instruments.channel.send(Stepped())
+        stopped = [each for each in known if script.steps and each.steps >= script.steps]
+        if None not in statuses or (stopped and len(stopped) >= stopped[0].size):
+            break
+        if stopped or any(statuses):
+            deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
+    outcome = _outcome(known, next(filter(None, statuses), 0), instruments)
+    if outcome.raised:
+        return outcome
+    if stopped and None in statuses and (late := behind(known, script.steps)):
+        return replace(outcome, status="not-run", why=f"{late} of its processes did not get to the last step")
+    return replace(outcome, unrecorded=(_NO_STEP,)) if script.expects_steps and not steps else outcome
+
+
+def _outcome(known: Sequence[ProcessState], status: int, instruments: Instruments) -> Outcome:
+    seen = Outcome(
+        status="passed",
+        backends=tuple({backend: None for each in known for backend in each.seen.backends}),
+        count_was_asked=any(each.seen.count_was_asked for each in known),
+        pinned=any(each.seen.pinned for each in known),
+    )
+    if not status:
+        return seen
+    # A launcher's own exception only says that a rank has failed.
+    errors = (each.seen.raised for each in known if each.seen.raised and each.seen.raised.frames)
+    exited = Raised("SystemExit", f"it ended with status {status}: {_last_words(instruments)}")
+    return replace(seen, status="failed", raised=next(errors, exited))
+
+
+def _last_words(instruments: Instruments) -> str:
+    with open(os.path.join(instruments.job.scratch, "log"), "rb") as log:
+        log.seek(max(0, log.seek(0, os.SEEK_END) - 2**16))
+        lines = [line.strip() for line in log.read().decode(errors="replace").splitlines() if line.strip()]
+    # torchrun closes with a long account of its own.
+    own = lines[: next((at for at, line in enumerate(lines) if "distributed/elastic" in line), len(lines))]
+    return instruments.project.without_scratch((own or lines or ["it printed nothing"])[-1][:400])

@@ -1,0 +1,144 @@
+"""Launch lines, with real torchrun and JAX."""
+
+import json
+import shlex
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from bot.model import Kind, Level, Report, Status, Verdict
+from bot.render import FORMATS
+from tests.conftest import PYTHON, Repo
+from tests.projects import places, review
+
+HOSTS = "2 hosts \N{MULTIPLICATION SIGN} 2 devices"
+TRAIN = """
+    import os, sys
+    import torch
+    import torch.distributed as dist
+
+    data, tp = sys.argv[1], int(sys.argv[2])
+    assert tp < 4, "too few heads"
+    torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    dist.init_process_group("nccl")
+    weights = torch.ones(int(open(data).read()), device="cuda", requires_grad=True)
+    optimizer = torch.optim.SGD([weights], 0.1)
+    parts = [torch.empty(1, device="cuda") for _ in range(dist.get_world_size())]
+    dist.all_gather(parts, torch.ones(1, device="cuda"))
+    for step in range(1000):
+        assert step < 2
+        weights.sum().backward()
+        dist.all_reduce(weights.grad)
+        optimizer.step()
+"""
+CONFIG = """
+    hosts: [1, 2]
+    scripts:
+      - run: torchrun --nproc-per-node 8 train.py {out}/size {tp}
+        prepare: echo 3 > {out}/size
+        steps: 2
+        axes: [tp]
+"""
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    base = {
+        "train.py": TRAIN,
+        ".github/ranksweep.yml": CONFIG.replace("hosts", "probe_counts: []\n    hosts"),
+    }
+    change = {"train.py": TRAIN.replace("dist.get_world_size()", "torch.cuda.device_count()")}
+    return review(Repo(tmp_path_factory.mktemp("script") / "repo"), base, change)
+
+
+def test_a_script_is_stopped_after_its_steps_at_each_count_and_layout(report):
+    (script,) = report.tests
+    assert (script.id, script.outcomes) == ("script:train::train.py", {1: Status.PASSED, 4: Status.PASSED})
+    assert script.topologies == {"4 devices, tp=2": "passed", "4 devices, tp=4": "not-run", HOSTS: "failed"}
+
+
+def test_a_layout_that_the_project_refuses_is_no_finding(report):
+    (item,) = report.unchecked
+    assert item.why.startswith("the project refuses this layout: AssertionError: too few heads at train.py:6")
+    assert not item.gap
+
+
+def test_a_fault_on_two_hosts_is_on_the_changed_line_and_names_the_topology(report):
+    (found,) = report.findings
+    assert (found.level, str(found.location), found.failing_topologies) == (
+        Level.ERROR,
+        "train.py:11",
+        (HOSTS,),
+    )
+    assert found.command == "ranksweep check script:train --counts 1,4 --hosts 1,2"
+    assert all(HOSTS in FORMATS[name](report) for name in ("text", "markdown"))
+
+
+def run(repo, *args, cwd=""):
+    command = [sys.executable, "-I", "-m", "bot", "run", "--python", PYTHON, "--format", "json", *args]
+    return subprocess.run(command, cwd=repo.root / cwd, capture_output=True, text=True)
+
+
+def test_a_jax_script_is_stopped_under_jit_and_its_hang_on_two_hosts_is_shown(repo):
+    script = """
+        import jax, optax
+        from jax.experimental import multihost_utils
+
+        if jax.process_index() == 0:
+            multihost_utils.sync_global_devices("saved")
+        update, weights = jax.jit(optax.apply_updates), jax.numpy.ones(jax.local_device_count())
+        while True:
+            weights = update(weights, weights).block_until_ready()
+    """
+    repo.commit({"my jobs/fit.py": script})
+    done = run(repo, "--counts", "1,2", "--no-fix-search", "--", "python", "fit.py", "a b", cwd="my jobs")
+    report = Report.model_validate_json(done.stdout)
+    (found,) = report.findings
+    assert (found.kind, str(found.location), report.tests[0].outcomes[2]) == (
+        Kind.HANG,
+        "my jobs/fit.py:5",
+        "passed",
+    )
+    assert "rank 0 waits in sync_global_devices" in found.message
+    assert shlex.split(found.command)[-6:] == ["cd", "my jobs", "&&", "python", "fit.py", "a b"]
+    assert not [each for each in psutil.process_iter(["cmdline"]) if "a b" in (each.info["cmdline"] or ())]
+
+
+@pytest.mark.parametrize(
+    ("script", "args", "said"),
+    [
+        ("open('data.bin')", [], "a file is missing, which `prepare` could make: FileNotFoundError"),
+        ("import time; time.sleep(60)", [], "made no update of the weights; have it do less"),
+        ("print('alone')", [], "it ran as one process and never asked for the devices"),
+        ("pass", ["--prepare", "echo no network; false"], "`prepare` ended with status 1: no network"),
+    ],
+)
+def test_a_script_that_cannot_be_swept_says_what_to_change(repo, script, args, said):
+    repo.commit({"train.py": script, ".github/ranksweep.yml": "test_timeout: 2"})
+    done = run(repo, "--counts", "1,2", *args, "--", "python train.py")
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["findings"], said in report["unchecked"][0]["why"]) == (3, [], True)
+
+
+def test_a_line_that_cannot_be_sized_is_a_usage_error(repo):
+    done = run(repo, "--", "bash", "train.sh")
+    assert (done.returncode, "write {count} where that number goes" in done.stderr) == (2, True)
+
+
+def test_a_script_runs_only_for_what_it_reads_and_only_if_it_is_configured(repo):
+    script = "import sys\nassert int(open(sys.argv[1]).read()) % int(sys.argv[2]) == 0\n"
+    config = "scripts: [{run: 'python train.py batch.txt {count}'}, {run: python other.py}]"
+    base = {"train.py": script, "other.py": "1 / 0", "batch.txt": "4\n", ".github/ranksweep.yml": config}
+    report = review(repo, base, {"batch.txt": "2\n"})
+    assert ([each.id for each in report.tests], places(report)) == (
+        ["script:train::train.py"],
+        [(Level.ERROR, "batch.txt:1")],
+    )
+
+
+def test_a_gap_on_a_script_says_what_to_add(repo):
+    report = review(repo, {}, {"train.py": TRAIN})
+    assert report.verdict is Verdict.PARTLY_CHECKED
+    assert "add `- run: torchrun --nproc-per-node {count} train.py` to the config" in report.coverage[0].gap

@@ -1,0 +1,199 @@
+"""Tests that are written for one topology, run on others."""
+
+import pytest
+
+from bot.model import Kind, Level, Status
+from tests.conftest import Repo
+from tests.projects import outcomes, places, review
+
+LIBRARY = """
+    import torch
+    import torch.distributed as dist
+
+
+    class Sliced(torch.nn.Module):
+        def __init__(self, weights, bias):
+            super().__init__()
+            self.own = torch.nn.Parameter(weights.chunk(dist.get_world_size())[dist.get_rank()])
+            self.bias = bias
+
+        def forward(self):
+            total = self.own.sum().detach() + self.bias
+            dist.all_reduce(total)
+            return total
+
+
+    def summed(x):
+        if dist.is_initialized():
+            dist.all_reduce(x)
+        return x
+
+
+    def rank_sum():
+        return summed(torch.tensor(dist.get_rank())).item()
+
+
+    def other_rank():
+        return (dist.get_rank() + 1) % dist.get_world_size()
+"""
+ONE_RANK = """
+    import pytest, torch
+    import torch.distributed as dist
+    import library
+
+    @pytest.fixture
+    def group(tmp_path):
+        dist.init_process_group("nccl", f"file://{tmp_path}/store", rank=0, world_size=1)
+        yield
+        dist.destroy_process_group()
+
+    def test_bias(group):
+        assert library.Sliced(torch.ones(4, device="cuda:0"), 1)() == 5
+
+    def test_no_bias(group, tmp_path):
+        (tmp_path / str(dist.get_rank())).touch()
+        assert library.Sliced(torch.ones(4, device="cuda:0"), 0)() == 4
+        assert (tmp_path / "0").exists() and len([*tmp_path.glob("?")]) == dist.get_world_size()
+
+    def test_copies():
+        assert library.summed(torch.ones(1)) == 1
+"""
+TWO_RANKS = """
+    import pytest, torch
+    import torch.distributed as dist
+    import library
+
+    def work(rank, size, store, case):
+        dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=size)
+        if case == "left":
+            assert library.other_rank() == (rank - 1) % size
+        if case == "for_two":
+            assert library.rank_sum() == 1
+        assert library.rank_sum() == sum(range(size))
+
+    def launch(folder, case, world_size=2):
+        given = world_size, folder / "store", case
+        torch.multiprocessing.start_processes(work, given, world_size, start_method="fork")
+
+    def test_left(tmp_path):
+        launch(tmp_path, "left")
+
+    def test_for_two(tmp_path):
+        launch(tmp_path, "for_two")
+
+    @pytest.mark.parametrize("num_gpus", [2])
+    def test_any(tmp_path, num_gpus):
+        launch(tmp_path, "any", num_gpus)
+"""
+WORKERS = """
+    import os, torch
+    import torch.distributed as dist
+
+    def test_workers(worker_id):
+        rank, size = int(worker_id.replace("master", "gw0")[2:]), int(os.environ.get("WORLD_SIZE", 1))
+        dist.init_process_group("gloo", "tcp://127.0.0.1:1234", rank=rank, world_size=size)
+        dist.barrier()
+        dist.destroy_process_group()
+
+    def test_one_rank_twice():
+        size = int(os.environ.get("WORLD_SIZE", 1))
+        dist.init_process_group("gloo", "tcp://127.0.0.1:1234", rank=0, world_size=size)
+        dist.destroy_process_group()
+"""
+SCRIPT = """
+    import torch.distributed as dist
+
+    dist.init_process_group("gloo")
+    assert dist.get_rank() < 2
+"""
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    change = {
+        "library.py": LIBRARY,
+        "test_one.py": ONE_RANK,
+        "test_two.py": TWO_RANKS,
+        "test_workers.py": WORKERS,
+    }
+    repo = Repo(tmp_path_factory.mktemp("varied") / "repo")
+    base = {".github/ranksweep.yml": "probe_counts: []"}
+    return review(
+        repo, base, change | {"test_script.py": SCRIPT}, counts="1,2,4", PYTEST_PLUGINS="xdist.plugin"
+    )
+
+
+def test_only_an_assertion_that_must_hold_at_every_size_is_a_finding(report):
+    assert {
+        each.tests: (each.level, each.passing_counts, each.failing_counts) for each in report.findings
+    } == {
+        ("test_one.py::test_bias",): (Level.ERROR, (1,), (2, 4)),
+        ("test_two.py::test_left",): (Level.ERROR, (2,), (4,)),
+        ("test_script.py::script",): (Level.ERROR, (1, 2), (4,)),
+    }
+
+
+@pytest.mark.parametrize("test", ["test_no_bias", "test_any[2]", "test_workers"])
+def test_sound_tests_pass_on_four_ranks(report, test):
+    assert outcomes(report)[test][4] is Status.PASSED
+
+
+def test_a_test_that_holds_only_at_its_own_size_is_listed(report):
+    assert {item.what.partition("::")[2]: item.why.partition(":")[0] for item in report.unchecked} == {
+        "test_copies": "it holds only for 1 rank",
+        "test_for_two": "it holds only for 2 ranks",
+        "test_one_rank_twice": "its ranks could not be started",
+    }
+
+
+def test_what_the_base_passes_on_more_ranks_is_a_finding_with_a_verified_fix(repo):
+    library = """
+        import torch.distributed as dist
+
+        def mean(x):
+            if dist.is_initialized():
+                dist.all_reduce(x, dist.ReduceOp.MAX)
+            return x
+    """
+    test = "import library, torch\n\ndef test_it():\n    assert library.mean(torch.ones(1)) == 1\n"
+    repo.searches = True
+    change = {"library.py": library.replace("MAX", "SUM")}
+    report = review(repo, {"library.py": library, "test_it.py": test}, change, counts="1,2")
+    assert (places(report), report.findings[0].fix.verified) == ([(Level.ERROR, "library.py:5")], True)
+
+
+def test_jax_tests_run_as_one_process_for_each_host(repo):
+    library = """
+        import jax, numpy
+
+        def doubled(x):
+            return jax.pmap(lambda row: 2 * row)(x.reshape(jax.device_count(), -1))
+
+        def total():
+            return jax.pmap(lambda x: jax.lax.psum(x, "i"), "i")(numpy.ones(jax.local_device_count()))[0]
+    """
+    tests = """
+        import jax, library, numpy
+
+        def test_doubled():
+            assert library.doubled(numpy.ones(4)).sum() == 8
+
+        def test_for_one_host():
+            assert library.total() == jax.local_device_count()
+
+        def test_for_several():
+            jax.distributed.initialize()
+            assert library.total() == jax.device_count() > jax.local_device_count()
+    """
+    report = review(
+        repo,
+        {".github/ranksweep.yml": "hosts: 2\nprobe_counts: []"},
+        {"library.py": library, "test_it.py": tests},
+    )
+    (found,) = report.findings
+    assert (found.kind, found.evidence, str(found.location)) == (
+        Kind.FAILS_AT_SCALE,
+        "reproduced",
+        "library.py:4",
+    )
+    assert [[*test.topologies.values()] for test in report.tests] == [["failed"], ["not-run"], ["passed"]]
