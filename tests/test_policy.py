@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bot.model import Level
-from bot.policy import ConfigError, Downstream, GpuPlatform, Policy, Pool, parse_policy
+from bot.policy import ConfigError, Downstream, Policy, parse_policy
+from bot.policy.gpu import GpuPlatform, Pool
 
 CLEAN = "counts: [1, 4]\nfail_on: [warning]\nenv:\n  Flag: TRUE\n"
 POOL = b"gpu:\n  pools:\n  - name: a\n    runs_on: x\n"

@@ -25,16 +25,9 @@ from bot.cli.progress import showing_progress
 from bot.cli.rules_ahead import applying_rules_ahead
 from bot.fixes.worktree import apply_fixes
 from bot.model import STOPPED, Report, UsageError
-from bot.policy import (
-    CONFIG_PATH,
-    DEFAULT_STEPS,
-    MAX_CONFIG_BYTES,
-    MAX_COUNT,
-    Policy,
-    Script,
-    config_path,
-    parse_policy,
-)
+from bot.policy import CONFIG_PATH, MAX_CONFIG_BYTES, Policy, config_path, parse_policy
+from bot.policy.fields import MAX_COUNT
+from bot.policy.scripts import DEFAULT_STEPS, Script
 from bot.render import FORMATS
 from bot.render.terminal import applied
 from bot.review import review

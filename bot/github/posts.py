@@ -8,7 +8,8 @@ from bot.github.comments import Comment
 from bot.github.events import Lane
 from bot.github.slash_commands import COMMAND_PREFIX
 from bot.model import Finding, Frozen, Level, Report, Verdict, counted, listed
-from bot.policy import CONFIG_PATH, Policy, Pool
+from bot.policy import CONFIG_PATH, Policy
+from bot.policy.gpu import Pool
 from bot.render.joining import Standing, join, left_by_cpu
 from bot.render.markdown import block, code, markdown
 from bot.render.side_by_side import side_by_side

@@ -16,7 +16,7 @@ from pydantic import ValidationError
 from bot.github.client import Client
 from bot.github.transport import ignore_not_found, ignore_refusal
 from bot.model import Frozen, Report, Verdict
-from bot.policy import MAX_COUNT
+from bot.policy.fields import MAX_COUNT
 
 # Seconds by which our clock may differ from GitHub's.
 CLOCK_SKEW = 600

@@ -2,7 +2,8 @@
 
 import yaml
 
-from bot.policy import WORKFLOWS, Policy
+from bot.policy import Policy
+from bot.policy.gpu import WORKFLOWS
 
 
 def workflow_path(policy: Policy) -> str:

@@ -7,17 +7,10 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from bot.policy import (
-    MAX_CONFIG_BYTES,
-    ConfigError,
-    Downstream,
-    Gpu,
-    Policy,
-    Pool,
-    Script,
-    Section,
-    plain_key,
-)
+from bot.policy import MAX_CONFIG_BYTES, ConfigError, Downstream, Policy
+from bot.policy.fields import Section, plain_key
+from bot.policy.gpu import Gpu, Pool
+from bot.policy.scripts import Script
 
 _MAX_DEPTH = 8
 _SECTIONS: dict[str, type[Section]] = {

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from bot.model import Platform, UsageError
-from bot.policy import MAX_COUNT
+from bot.policy.fields import MAX_COUNT
 from bot.run.gpus import Gpus
 
 SIMULATED = "RANKSWEEP_SIMULATED_GPUS"

@@ -3,8 +3,8 @@
 import shlex
 from pathlib import Path
 
-from bot.policy import DEFAULT_STEPS
 from bot.policy.launch import filled
+from bot.policy.scripts import DEFAULT_STEPS
 from bot.probe.protocol import ScriptJob
 from bot.run.topology import Topology
 from bot.selection.entries import ScriptEntry

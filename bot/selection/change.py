@@ -10,7 +10,8 @@ from bot.analysis.diff import changed_files
 from bot.analysis.git import commit, find_base
 from bot.analysis.memo import Memo
 from bot.model import UsageError
-from bot.policy import Policy, Script
+from bot.policy import Policy
+from bot.policy.scripts import Script
 from bot.selection.entries import CommandEntry, Selection
 from bot.selection.scripts import script_entries
 from bot.selection.select import named_files, select_changed, select_named

@@ -10,7 +10,8 @@ from bot.analysis.codebase import BaseCodebase
 from bot.analysis.diff import ChangedFile, hunks_of
 from bot.analysis.folders import basename, outside_packages, parent
 from bot.model import Location, Unchecked
-from bot.policy import CONFIG_PATH, Downstream, Script
+from bot.policy import CONFIG_PATH, Downstream
+from bot.policy.scripts import Script
 from bot.probe.protocol import Launch
 
 DOWNSTREAM_PREFIX = "downstream:"

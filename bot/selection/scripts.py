@@ -11,7 +11,7 @@ from bot.analysis.folders import is_within, join
 from bot.analysis.modules import Modules, module_name
 from bot.analysis.projects import Projects
 from bot.analysis.syntax import Def, last_name, walk_except
-from bot.policy import Script
+from bot.policy.scripts import Script
 from bot.selection.entries import SCRIPT_PREFIX, ScriptEntry
 
 _JOINS = ("init_process_group", "init_distributed", "init_device_mesh")

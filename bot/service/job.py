@@ -10,7 +10,7 @@ from bot.github.events import Lane, PullEvent
 from bot.github.posts import ReviewContext, ReviewResult
 from bot.github.repository import Pull
 from bot.model import Frozen, Report
-from bot.policy import Pool
+from bot.policy.gpu import Pool
 
 
 class WorkflowRequest(Frozen):

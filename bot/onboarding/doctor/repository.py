@@ -17,9 +17,9 @@ from bot.policy import (
     ConfigError,
     ExecutorKind,
     Policy,
-    Pool,
     parse_policy,
 )
+from bot.policy.gpu import Pool
 
 _OWN, _SHARED = "administration", "organization_self_hosted_runners"
 _NO_POOLS = ok("not needed: the config has no GPU pools")

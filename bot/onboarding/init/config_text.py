@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from bot.onboarding.init.pools import PoolCandidate
 from bot.onboarding.init.project import DependencyLocation, ProjectFacts
-from bot.policy import GPU_PACKAGES, Gpu, GpuPlatform
+from bot.policy import GPU_PACKAGES
+from bot.policy.gpu import Gpu, GpuPlatform
 
 _WIDTH = 100
 _MAX_LISTED = 8

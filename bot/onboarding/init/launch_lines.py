@@ -8,7 +8,8 @@ from contextlib import suppress
 from bot.analysis.codebase import Codebase
 from bot.analysis.folders import basename, parent
 from bot.analysis.hosts import LAUNCH_SCRIPTS
-from bot.policy import WORKFLOWS, Script
+from bot.policy.gpu import WORKFLOWS
+from bot.policy.scripts import Script
 from bot.probe.names import is_test_code
 from bot.selection.scripts import main_file
 

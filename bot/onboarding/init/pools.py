@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from bot.onboarding.workflow import at, parse
-from bot.policy import GpuPlatform
+from bot.policy.gpu import GpuPlatform
 
 Labels = tuple[str, ...]
 

@@ -14,7 +14,8 @@ from bot.analysis.imports import imports
 from bot.analysis.projects import Projects
 from bot.onboarding.init.launch_lines import launch_lines
 from bot.onboarding.init.pools import Labels, PoolCandidate, candidates, labels_in
-from bot.policy import GPU_PACKAGES, WORKFLOWS
+from bot.policy import GPU_PACKAGES
+from bot.policy.gpu import WORKFLOWS
 from bot.sandbox.environment.dependencies import Declared, find_declared, is_dependency_file
 from bot.selection.collection import Collection
 

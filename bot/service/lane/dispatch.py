@@ -13,7 +13,7 @@ from bot.github.posts import queued_progress
 from bot.github.runs import dispatch_workflow
 from bot.github.transport import RateLimited, Refused
 from bot.model import Report, UsageError
-from bot.policy import WORKFLOWS
+from bot.policy.gpu import WORKFLOWS
 from bot.service.job import DispatchedRun, Job, RetryableError, Stage, Transition
 from bot.service.lane.pools import position_range
 from bot.service.queue import Queue

@@ -14,7 +14,7 @@ from bot.github.runs import (
     read_run,
 )
 from bot.model import Platform, Report, Unchecked, Verdict, listed
-from bot.policy import Pool
+from bot.policy.gpu import Pool
 from bot.service.job import Job, Stage, Transition, WorkflowRequest
 from bot.service.settings import Timing
 from bot.service.staleness import withdrawal

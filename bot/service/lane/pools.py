@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from bot.policy import Policy, Pool
+from bot.policy import Policy
+from bot.policy.gpu import Pool
 
 EXACT_POSITIONS = 3
 

@@ -1,6 +1,6 @@
 import pytest
 
-from bot.policy import Pool
+from bot.policy.gpu import Pool
 from bot.service.lane.pools import PoolJob, fair_order, free_slot, pool_key, position_range, smallest_fit
 
 

@@ -5,7 +5,7 @@ import pytest
 import sqlalchemy as sa
 
 from bot.github.events import Cause, Delivery, PullEvent, Repository
-from bot.policy import Pool
+from bot.policy.gpu import Pool
 from bot.service.database import jobs, open_database
 from bot.service.job import Stage, Transition, WorkflowRequest
 from bot.service.lane.scheduler import schedule
