@@ -50,11 +50,12 @@ class Progress:
                 self._end()
             self.save()
         # An exit would cut off the ranks that are still in this step. The probe ends them all together.
-        while steps == self._wanted:
+        if steps == self._wanted:
             time.sleep(1)
             if behind(states(self._job), steps):
                 # They cannot be waiting for a step that we have kept from them, so their wait is a hang.
                 self._leave()
+            threading.Event().wait()
 
     def raised(self, raised: Raised) -> None:
         self._raised = raised
