@@ -7,6 +7,19 @@ counts: [1, 2, 4, 8]
 # Also tried when they lie between the counts. A loud refusal only there is no finding; a silent loss is.
 probe_counts: [3]
 
+# The numbers of hosts to try. None means 1 and 2 if the project shows that it is meant for several, else 1.
+hosts:
+#  - 1
+#  - 2
+
+# Launch lines to sweep like tests. {count} is the number of devices, and {out} a scratch folder.
+scripts:
+#  - run: torchrun --nproc-per-node {count} train.py --tp {tp} --output {out}/model.pt
+#    name: pretrain                          # optional, as are the rest
+#    prepare: python make_toy_data.py {out}  # for a shell, before each run
+#    steps: 5                                # updates of the weights to stop after; 0 lets it end by itself
+#    axes: [tp]                              # tried at sizes whose product divides the count
+
 # Which files a change may select, in the syntax of .gitignore. No `paths` means all.
 paths:
 #  - tests/unit/

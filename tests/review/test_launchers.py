@@ -27,4 +27,5 @@ def test_under_torchrun_the_tests_after_a_hang_still_run(report):
 
 
 def test_a_literal_size_is_tried_at_the_others(report):
-    assert outcomes(report)["TestLiteralSize::test_two"] == {2: Status.PASSED, 3: Status.PASSED}
+    (item,) = (each for each in report.unchecked if each.what.endswith("TestLiteralSize::test_two"))
+    assert item.why == "it holds only for 2 ranks: AssertionError at peers.py:7 (on 3 devices)"
