@@ -75,6 +75,7 @@ DYNAMO, TEST_HELPERS, WORKER_LOOP, FSDP_INIT = (
     "_worker_loop",
     "._fsdp_init",
 )
+SAVED_METADATA = "_default_meta_extractor"
 DTENSOR_MODULES = (_TENSOR, "torch.distributed._tensor")
 
 

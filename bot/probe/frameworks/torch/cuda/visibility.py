@@ -24,7 +24,9 @@ def is_torch(frame: FrameType) -> bool:
 
 
 def sees_cuda(frame: FrameType) -> bool:
-    return not is_torch(frame) or module_of(frame).startswith(_SHOWN)
+    # Checkpointing compares the devices of tensors that an operation saves, before these are marked.
+    is_shown = module_of(frame).startswith(_SHOWN) and frame.f_code.co_name != private.SAVED_METADATA
+    return not is_torch(frame) or is_shown
 
 
 def answer_by_caller(owner: Any, name: str, shown: Callable[..., object], truth: object) -> None:
