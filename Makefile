@@ -6,7 +6,7 @@ LOCKED := --quiet --constraint requirements.lock
 # Tests start thousands of processes, which must not each compile what they import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test slow compat lint fixtures lock
+.PHONY: demo test slow conformance compat lint fixtures lock
 
 demo: $(VENV)/demo.installed
 	$(BIN)/python -m examples.demo
@@ -17,6 +17,10 @@ test: lint fixtures $(BIN)/actionlint
 
 slow: fixtures
 	$(BIN)/pytest -n 2 -m slow
+
+# Runs what the simulation is held to on this machine's GPUs. PROJECT_PYTHON may name another PyTorch.
+conformance: $(if $(PROJECT_PYTHON),,$(VENV)/dev.installed)
+	$(or $(PROJECT_PYTHON),$(BIN)/python) -m tests.conformance
 
 # Reviews the cases in other environments. Each has only what differs, and takes the rest from $(VENV).
 COMPAT ?= jax-oldest jax-newest pytest-7 pytest-9

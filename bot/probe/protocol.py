@@ -381,6 +381,11 @@ class Collective:
     reduction: str = ""
     # Its group has so short a timeout that the test may be waiting for that.
     times_out: bool = False
+    # Why NCCL would hold it up where gloo would not: it is the first between two ranks, it has others of its
+    # rank queued behind it, or its other end has another size.
+    held: Literal["", "first", "queue", "size"] = ""
+    # Tells its group from the others of its world.
+    group: str = ""
 
 
 class Activity(str, Enum):
@@ -502,6 +507,13 @@ class Paused(Message):
 @dataclass(frozen=True)
 class GpuNeeded(Message):
     why: str
+    # The test goes on. Only a pass is in doubt.
+    if_passed: bool = False
+
+
+# Why a rank that has tried to choose a device has none: it did so in another thread, or through
+# CUDA_VISIBLE_DEVICES after the driver had read that.
+Unset = Literal["", "thread", "driver"]
 
 
 @dataclass(frozen=True)
@@ -514,6 +526,7 @@ class WrongDevice(Message):
     frames: Locations
     collective: str = ""
     device: int = 0
+    why: Unset = ""
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,18 @@ _WRONG_DEVICE = {
     "device, or none. Use `LOCAL_RANK`, or the rank modulo the number of devices.",
     "shared": "several ranks give NCCL tensors on GPU {0.device}, which it refuses. Each needs its own.",
 }
+_UNSET = {
+    "": "",
+    "thread": " The current device is each thread's own, and this thread has not set it.",
+    "driver": " `CUDA_VISIBLE_DEVICES` was set too late: an earlier call, such as `is_available()`, had "
+    "started the driver.",
+}
+_BATCH = "Use `batch_isend_irecv`, or have one side send first."
+_HELD = {
+    "first": f"On NCCL the first unbatched send or receive of two ranks blocks until both make it. {_BATCH}",
+    "queue": f"NCCL runs a rank's unbatched sends and receives in order. {_BATCH}",
+    "size": "NCCL ignores tags, and a receive must have the size of the next send.",
+}
 
 
 def describe(failure: Failure) -> str:
@@ -29,7 +41,7 @@ def describe(failure: Failure) -> str:
         said = _indivisible(sizes) or failure.summary
         return f"{said}: {rank_states(failure.ranks)}" if failure.kind is FailureKind.DEADLOCK else said
     if failure.is_of_ranks:
-        return _wrong_device(failure.wrong_device) if failure.wrong_device else rank_states(failure.ranks)
+        return _wrong_device(failure.wrong_device) if failure.wrong_device else _deadlock(failure.ranks)
     if not failure.ranks:
         return failure.summary
     states = rank_states(failure.ranks)
@@ -42,7 +54,14 @@ def summary(failure: Failure) -> str:
 
 
 def _wrong_device(use: WrongDevice) -> str:
-    return _WRONG_DEVICE[use.how].format(use)
+    return _WRONG_DEVICE[use.how].format(use) + _UNSET[use.why]
+
+
+def _deadlock(ranks: Sequence[RankState]) -> str:
+    held = [each.collective.held for each in ranks if each.collective and each.activity in BLOCKED]
+    # Where a rank has left, its absence is the fault.
+    why = _HELD.get(max(held, default=""), "") if len(held) == len(ranks) or "size" in held else ""
+    return ". ".join(filter(None, [rank_states(ranks), why]))
 
 
 def _indivisible(sizes: Indivisible) -> str:
@@ -64,6 +83,7 @@ def rank_states(ranks: Sequence[RankState]) -> str:
     detailed = {
         one.op for one in waits for other in waits if one.op == other.op and _detail(one) != _detail(other)
     }
+    detailed |= {"send", "recv"} if any(each.held == "size" for each in waits) else set()
     doings = defaultdict(list)
     for each in sorted(ranks, key=lambda each: each.rank or 0):
         doings[_doing(each, detailed)].append(each.rank)

@@ -42,6 +42,7 @@ class RankTracker:
         # The first error of each process stands for it, whatever its launcher has it do afterwards.
         self._errors: dict[int, RankState] = {}
         self._needs_gpu: GpuNeeded | None = None
+        self._doubt: GpuNeeded | None = None
         self._wrong_device: WrongDevice | None = None
         self._uses: list[DeviceUsed] = []
         self.changes = 0
@@ -49,6 +50,8 @@ class RankTracker:
     def take(self, message: RankMessage) -> None:
         self.changes += 1
         match message:
+            case GpuNeeded(if_passed=True):
+                self._doubt = self._doubt or message
             case GpuNeeded():
                 self._needs_gpu = self._needs_gpu or message
             case WrongDevice():
@@ -87,8 +90,7 @@ class RankTracker:
         sizes = tuple(sorted({each.size for each in joined if each.size}))
         result = replace(result, ranks=sizes, nccl=any(each.nccl for each in joined))
         if self._needs_gpu:
-            why = f"needs a GPU: {self._needs_gpu.why}"
-            return replace(result, status=Status.NEEDS_GPU, why=why, failure=None, calls=(), joint_calls=())
+            return replace(_needing_gpu(result, self._needs_gpu), calls=(), joint_calls=())
         if result.status in (Status.SKIPPED, Status.NOT_RUN) and not (self._as_ranks and self._errors):
             return result
         if result.status is not Status.PASSED and (rank := self._taken_twice()) is not None:
@@ -100,7 +102,9 @@ class RankTracker:
             if use
             else self._failure(result)
         )
-        return replace(result, status=Status.FAILED, failure=failure) if failure else result
+        if failure:
+            return replace(result, status=Status.FAILED, failure=failure)
+        return _needing_gpu(result, self._doubt) if self._doubt and result.status is Status.PASSED else result
 
     def _taken_twice(self) -> int | None:
         """Gives a rank under which two of the processes that we started tried to join."""
@@ -174,6 +178,10 @@ class RankTracker:
         return list({each.pid: each for each in found}.values())
 
 
+def _needing_gpu(result: RunResult, message: GpuNeeded) -> RunResult:
+    return replace(result, status=Status.NEEDS_GPU, why=f"needs a GPU: {message.why}", failure=None)
+
+
 def _waits_for_good(rank: RankState) -> bool:
     return rank.activity is Activity.WAITING and rank.collective is not None and not rank.collective.times_out
 
@@ -216,6 +224,13 @@ def _unequal_shards(ranks: Sequence[RankState], count: int) -> Indivisible | Non
 
 
 def _only_on_gloo(blocked: Sequence[RankState]) -> str | None:
-    if all(each.nccl and each.collective and each.collective.op == "send" for each in blocked):
+    waits = [each.collective for each in blocked if each.collective]
+    # Nothing is buffered before two ranks have met.
+    sends = [each.op == "send" and each.held in ("", "queue") for each in waits]
+    is_queued = any(each.held == "queue" for each in waits)
+    if all(each.nccl for each in blocked) and (all(sends) or (is_queued and any(sends))):
         return "ranks wait in `send`, which NCCL may buffer where gloo does not"
+    # The simulation holds up the whole rank, and NCCL only its work in that group.
+    if is_queued and len({each.group for each in waits}) > 1:
+        return "a rank has work queued behind a receive whose sender waits in another group"
     return None

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from ..channel import Channel
-from ..protocol import Activity, Collective, DeviceUsed, Raised, RankState
+from ..protocol import Activity, Collective, DeviceUsed, Locations, Raised, RankState
 from .table import Table
 from .waiting import WaitDetector, is_idle_worker
 
@@ -120,15 +120,28 @@ class RankMonitor:
             self._devices, self._last = set(), None
             self._tell(Activity.RUNNING)
 
-    def enter(self, step: PendingCollective, device: int | None) -> None:
+    def enter(self, step: PendingCollective) -> None:
         with self._lock:
             self._last = step
             if not step.is_met:
                 self._open.append(step)
-            if device is not None and device not in self._devices:
-                self._devices.add(device)
-                self._channel.send(DeviceUsed(self._world, self.rank, device, step.collective.frames))
             self.resume()
+
+    def hold(self, step: PendingCollective, until: Callable[[], bool] = bool) -> None:
+        """Keeps this thread waiting in a step, by default for ever."""
+        step.polls, step.thread, pause = True, threading.get_ident(), 0.0005
+        with self._lock:
+            self._open = [step, *(each for each in self._open if each is not step)]
+        while not until():
+            time.sleep(pause := min(2 * pause, POLL_SECONDS / 4))
+        with self._lock:
+            self._open = [each for each in self._open if each is not step]
+
+    def uses(self, device: int, stack: Callable[[], Locations]) -> None:
+        with self._lock:
+            if device not in self._devices:
+                self._devices.add(device)
+                self._channel.send(DeviceUsed(self._world, self.rank, device, stack()))
 
     def start_test(self, is_launched: bool) -> None:
         """A world that an earlier test has destroyed is none of this one's."""

@@ -79,15 +79,15 @@ def groups_and_objects(rank, size, device):
 
 def one_rank_is_slow(rank, size, device):
     """Rank 0 has a receive open all the while, and the last rank waits for it to send."""
-    x, last = torch.ones(1, device=device), size - 1
+    x, last, beside = torch.ones(1, device=device), size - 1, dist.new_group(backend="gloo")
     if size == 2 and rank == 0:
-        reply = dist.irecv(x.clone(), last)
+        reply = dist.irecv(x.cpu(), last, beside)
         time.sleep(3)
         dist.send(x, last)
         reply.wait()
     elif size == 2:
         dist.recv(x, 0)
-        dist.send(x, 0)
+        dist.send(x.cpu(), 0, beside)
     dist.barrier()
 
 

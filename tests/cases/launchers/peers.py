@@ -2,8 +2,8 @@ import torch
 import torch.distributed as dist
 
 
-def check():
-    rows = torch.ones(4)
+def check(device="cpu"):
+    rows = torch.ones(4, device=device)
     assert len(rows) % dist.get_world_size() == 0
     dist.all_reduce(rows)
 

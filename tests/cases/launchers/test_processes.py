@@ -45,4 +45,4 @@ class TestDTensor(DTensorTestBase):
 
     @with_comms
     def test_with_comms(self):
-        peers.check()
+        peers.check(self.device_type)

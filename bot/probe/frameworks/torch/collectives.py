@@ -1,8 +1,8 @@
 """Sees each collective on its way to gloo. Python's, DDP's and DTensor's all pass PyTorch's dispatcher."""
 
 import ast
+import os
 import re
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
@@ -16,7 +16,10 @@ from ...source import syntax_of
 from . import private
 from .cuda.simulation import Cuda
 from .groups import Group, Groups
-from .nccl import as_nccl, beyond_gloo
+from .nccl.api import simulate_nccl_api
+from .nccl.order import Order
+from .nccl.refusals import Refusals
+from .nccl.translation import as_nccl, beyond_gloo
 
 _REDUCTIONS = ("", "AVG", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR", "PREMUL_SUM")
 _LACKING = re.compile(
@@ -32,6 +35,11 @@ class Collectives:
 
     def install(self, torch: Any) -> None:
         self._torch, self._keys = torch, private.DISPATCH_KEY.get()
+        self._order = Order(torch, self._channel, self._monitor, self._groups)
+        if self._cuda and self._cuda.placement:
+            self._placement = self._cuda.placement
+            self._refusals = Refusals(torch, self._placement, self._channel)
+            simulate_nccl_api(torch.distributed, self._cuda.devices, self._groups, self._order)
         # The registrations last as long as this object.
         self._library = torch.library.Library("c10d", "IMPL")
         for name in private.OPERATORS:
@@ -49,9 +57,7 @@ class Collectives:
         call = dict(
             zip((each.name for each in getattr(operator, private.SCHEMA.name).arguments), args, strict=False)
         )
-        group = self._groups.by_name.get(
-            torch.distributed.ProcessGroup.unbox(call["process_group"]).group_name
-        )
+        group = self._groups.of(torch.distributed.ProcessGroup.unbox(call["process_group"]))
 
         def gloo(call: dict[str, Any]) -> Any:
             return operator.redispatch(keys.remove(self._keys.BackendSelect), *call.values())
@@ -59,7 +65,15 @@ class Collectives:
         with private.NO_MODES():
             if group is None or keys.has(self._keys.Meta):
                 return gloo(call)
-            self._enter(name, call, group)
+            if self._groups.takes_nccl(group, call.values()):
+                self._refusals.check(name, call, group, _reduction(call))
+                self._groups.use(group, None if name == "barrier" else self._placement.first(call.values()))
+            # Beside a CPU backend, two ranks might differ on which of them a call goes to.
+            if (in_order := self._groups.takes_nccl(group, ())) and "tag" in call:
+                call["tag"] = 0
+            if name == "recv_any_source_":
+                return gloo(call)
+            self._enter(name, call, group, in_order)
             if not group.nccl:
                 return gloo(call)
             if lacking := beyond_gloo(torch, name, call):
@@ -73,26 +87,33 @@ class Collectives:
                     )
                 raise
 
-    def _enter(self, name: str, call: dict[str, Any], group: Group) -> None:
+    def _enter(self, name: str, call: dict[str, Any], group: Group, in_order: bool) -> None:
         op, sized = private.OPERATORS[name]
         for listener in self.listeners:
             listener(op, call)
         if group.nccl and group.rank in (call.get("dst"), call.get("src")):
             self._channel.needs_gpu("gloo cannot send to the sender")
-        pair = {"send": (group.rank, call.get("dst")), "recv": (call.get("src"), group.rank)}.get(op)
-        table = group.table(*pair, call["tag"]) if pair else group.table()  # type: ignore[arg-type]
+        if in_order:
+            self._order.take_turn(group)
         entered = _described(op, call, sized)
-        # A receiver's buffer may be larger than the message.
-        row = table.append("" if pair else repr(entered))
-        frames = self._channel.project.stack()
-        step = PendingCollective(replace(entered, frames=frames, times_out=group.times_out), table, row)
-        on_device = group.nccl and group.size > 1 and self._cuda and op != "barrier"
-        self._monitor.enter(step, self._cuda.host_device(call.values()) if self._cuda and on_device else None)
+        ends = (call.get("src", group.rank), call.get("dst", group.rank))
+        if is_pair := op in ("send", "recv"):
+            # On gloo a receiver's buffer may be larger than the message.
+            table, agreed = group.table(*ends, call["tag"]), str(in_order and call["tensors"][0].nbytes)
+        else:
+            table, agreed = group.table(), repr(entered)
+        frames, name = self._channel.project.stack(), os.path.basename(group.path)
+        entered = replace(entered, frames=frames, times_out=group.times_out, group=name)
+        step = PendingCollective(entered, table, table.append(agreed))
+        self._monitor.enter(step)
+        if in_order and is_pair:
+            self._order.exchanging(group, step, *ends)
+        elif in_order and op != "barrier":
+            self._order.collective(group)
         # gloo would abort, or mix the two. NCCL waits for ever, or returns garbage.
-        if table.disagrees(row) and not self._is_expected_to_raise():
-            step.collective = replace(step.collective, times_out=False)
-            while True:
-                time.sleep(3600)
+        if table.disagrees(step.row) and not self._is_expected_to_raise():
+            step.collective = replace(entered, times_out=False, held="size" if is_pair else "")
+            self._monitor.hold(step)
 
     def _is_expected_to_raise(self) -> bool:
         frames = self._channel.project.callers()
@@ -105,16 +126,20 @@ def _described(op: str, call: dict[str, Any], sized: str | None) -> Collective:
         tensors = tensors[0]
     tensors = tensors if isinstance(tensors, list) else [tensors]
     sizes = tuple(tensor.numel() for tensor in tensors)
-    # Older PyTorch does not tell the dispatcher's kernels which reduction it is.
-    reduction = call["reduce_op"].op() if hasattr(call.get("reduce_op"), "op") else 0
     return Collective(
         op,
         (),
         sizes[:1] if len(set(sizes)) == 1 and sized != "tensors" else sizes,
         str(tensors[0].dtype).removeprefix("torch.") if tensors else "",
         call.get("root_rank"),
-        "".join(_REDUCTIONS[reduction:][:1]),
+        _reduction(call),
     )
+
+
+def _reduction(call: dict[str, Any]) -> str:
+    # Older PyTorch does not tell the dispatcher's kernels which reduction it is.
+    number = call["reduce_op"].op() if hasattr(call.get("reduce_op"), "op") else 0
+    return "".join(_REDUCTIONS[number:][:1])
 
 
 @cache

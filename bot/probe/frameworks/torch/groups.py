@@ -3,7 +3,7 @@
 import hashlib
 import os
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -15,6 +15,8 @@ from ...ranks.monitor import PendingCollective, RankMonitor
 from ...ranks.ports import Ports
 from ...ranks.table import Table
 from . import private
+from .cuda.devices import is_cuda
+from .cuda.parallel import takes_cpu_tensors
 from .cuda.simulation import Cuda
 
 _OURS = frozenset({"gloo", "nccl", "undefined"})
@@ -28,13 +30,19 @@ class Group:
     path: str
     rank: int
     size: int
-    # The project asked for NCCL.
+    # The global ranks of its members.
+    ranks: list[int]
+    # As the project named it, and whether a GPU host would give it NCCL, or only NCCL.
+    backend: str
     nccl: bool
+    is_nccl_only: bool
+    # The index of its `device_id`.
+    device: int | None
     times_out: bool
-    _tables: dict[tuple[int, ...], Table] = field(default_factory=dict)
+    _tables: dict[tuple[int | str, ...], Table] = field(default_factory=dict)
 
-    def table(self, *channel: int) -> Table:
-        """Gives the table of the whole group, or that of a sender, a receiver and a tag."""
+    def table(self, *channel: int | str) -> Table:
+        """Gives the table of the whole group, or that of two ranks and a tag."""
         if channel not in self._tables:
             column, width = (int(self.rank == channel[1]), 2) if channel else (self.rank, self.size)
             self._tables[channel] = Table("-".join([self.path, *map(str, channel)]), column, width)
@@ -45,7 +53,9 @@ class Groups:
     def __init__(self, project: Project, monitor: RankMonitor, ports: Ports, cuda: Cuda | None) -> None:
         self._project, self._monitor, self._ports, self._cuda = project, monitor, ports, cuda
         self.by_name: dict[str, Group] = {}
-        self._world = "group"
+        # What the files of this world begin with, and the index of its `device_id`.
+        self.world = "group"
+        self._device: int | None = None
         # With no simulated devices, NCCL and the default backend may be real ones.
         self._watched = _OURS if cuda else frozenset({"gloo"})
 
@@ -79,14 +89,24 @@ class Groups:
 
     def _join(self, join: Any, *args: Any, **kwargs: Any) -> Any:
         given = dict(zip(JOINING, args, strict=False), **kwargs)
+        is_new = not self._torch.distributed.is_initialized()
+        # It binds the communicator. It neither makes the device current nor leads to PyTorch's lazy start.
+        if (device := self._bound(kwargs)) is not None:
+            given["backend"] = given.get("backend") or "nccl"
+            args, kwargs = (), {**given, "device_id": None}
         names = _names(given.get("backend") or "undefined")
-        if not names <= _OURS or self._torch.distributed.is_initialized():
+        if not names <= _OURS or not is_new:
             return join(*args, **kwargs)
+        self._device = device
         rank, size = _number(given, "rank", "RANK"), _number(given, "world_size", "WORLD_SIZE")
         times_out = _is_short(given.get("timeout")) or not names <= self._watched
         step = self._pending("init_process_group", times_out)
         with self._monitor.making_group(step, rank, size):
             return join(*args, **kwargs)
+
+    def _bound(self, arguments: dict[str, Any]) -> int | None:
+        device = arguments.get("device_id")
+        return self._cuda.devices.checked(device) if self._cuda and is_cuda(device) else None
 
     def _destroy(self, destroy: Any, group: Any = None) -> None:
         is_world = group is None or group is self._torch.distributed.group.WORLD
@@ -105,7 +125,7 @@ class Groups:
         if not ranks:
             return self._pending("init_process_group", times_out)
         digest = hashlib.sha256(f"{name}{ranks}".encode()).hexdigest()
-        table = Table(f"{self._project.scratch}/{self._world}-new-{digest}", rank, size)
+        table = Table(f"{self._project.scratch}/{self.world}-new-{digest}", rank, size)
         return self._pending("new_group", times_out, table)
 
     def _make(
@@ -116,6 +136,7 @@ class Groups:
         if is_outside or not names <= self._watched:
             return make(size, rank, ranks, backend, *args, **kwargs)
         times_out = _is_short(kwargs.get("timeout"))
+        device = self._bound(kwargs) if self._device is None else self._device
         # The options have another name before PyTorch 2.6.
         kwargs.update(dict.fromkeys(kwargs.keys() & {"backend_options", "pg_options", "device_id"}))
         step = self._meeting(size, rank, ranks, args[1] if args[1:] else kwargs["group_name"], times_out)
@@ -126,22 +147,41 @@ class Groups:
             token = self._torch.tensor([secrets.randbits(62)])
             gloo.broadcast([token]).wait()
         private.GROUP_BACKENDS.get()[made] = backend, store
-        # Left to choose, PyTorch takes NCCL on a GPU host. That matters once the process uses a GPU.
-        nccl = bool(
-            self._cuda and ("nccl" in names or ("undefined" in names and self._cuda.devices.is_started))
-        )
+        # Left to choose, PyTorch takes NCCL on a GPU host.
+        nccl = bool(self._cuda and ("nccl" in names or ("undefined" in names and self._cuda.devices.visible)))
         name = f"{int(token):x}"
         path = os.path.join(self._project.scratch, f"group-{name}")
-        self.by_name[made.group_name] = Group(path, rank, size, nccl, times_out)
+        members, is_only = ranks or list(range(size)), nccl and not takes_cpu_tensors(backend)
+        group = Group(path, rank, size, members, str(backend), nccl, is_only, device, times_out)
+        self.by_name[made.group_name] = group
         self._monitor.is_in_group = True
         if not ranks:
-            self._world = os.path.basename(path)
+            self.world = os.path.basename(path)
             self._monitor.join(rank, size, name, nccl, Table(f"{path}-settled", rank, size))
-            if self._cuda:
-                self._cuda.has_nccl |= nccl
-                devices = self._cuda.devices
-                devices.binding.joined(rank, nccl, is_bound=devices.chosen is not None)
+        if self._cuda:
+            self._cuda.made_group(nccl, is_named="nccl" in names, world_rank=None if ranks else rank)
+            # With a device it connects at once.
+            self.use(group, device)
         return made, store
+
+    def takes_nccl(self, group: Group, arguments: Iterable[Any]) -> bool:
+        """Whether a call with these would surely go to NCCL."""
+        if not (group.nccl and self._cuda and self._cuda.placement):
+            return False
+        # A process that names no backend and never starts CUDA may be meant for a host without GPUs.
+        if group.is_nccl_only and (group.backend != "undefined" or self._cuda.devices.is_started):
+            return True
+        return self._cuda.placement.first(arguments) is not None
+
+    def use(self, group: Group, index: int | None) -> None:
+        """Reports that this rank has NCCL work on a device."""
+        if self._cuda and group.nccl and group.size > 1 and index is not None:
+            self._monitor.uses(self._cuda.host_device(index), self._project.stack)
+
+    def of(self, process_group: Any) -> Group | None:
+        """Finds one of PyTorch's groups. None stands for the world."""
+        meant = self._torch.distributed.group.WORLD if process_group is None else process_group
+        return self.by_name.get(getattr(meant, "group_name", ""))
 
 
 def _on_one_device(gloo: Any) -> Callable[..., None]:

@@ -27,6 +27,7 @@ RNG_SUPPORTED = Symbol(
 
 NEW_GROUP = Symbol(_RANKS, f"{_C10D}:_new_process_group_helper")
 GROUP_BACKENDS = Symbol(_RANKS, f"{_C10D}:_world.pg_map")
+BACKEND_CONFIG = Symbol(_RANKS, f"{_C10D}:BackendConfig")
 OBJECT_DEVICE = Symbol(_RANKS, f"{_C10D}:_get_object_coll_device", f"{_C10D}:_get_pg_default_device")
 GET_BACKEND = Symbol(_RANKS, "torch:distributed.ProcessGroup._get_backend")
 DISPATCH_KEY = Symbol(_RANKS, "torch:_C.DispatchKey")
@@ -54,6 +55,7 @@ OPERATORS = {
     "barrier": ("barrier", None),
     "send": ("send", "tensors"),
     "recv_": ("recv", "tensors"),
+    "recv_any_source_": ("recv", "tensors"),
 }
 globals().update({f"OP_{name}": Symbol(_RANKS, f"torch:ops.c10d.{name}") for name in OPERATORS})
 
@@ -76,6 +78,8 @@ DYNAMO, TEST_HELPERS, WORKER_LOOP, FSDP_INIT = (
     "._fsdp_init",
 )
 SAVED_METADATA = "_default_meta_extractor"
+# What lies between a call of a collective and the dispatcher.
+COLLECTIVE_MODULES = (_C10D, "torch.distributed.c10d_logger", "torch.overrides", "torch.utils._device")
 DTENSOR_MODULES = (_TENSOR, "torch.distributed._tensor")
 
 

@@ -3,7 +3,6 @@
 import sys
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import nullcontext
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,7 +12,6 @@ from ....project import module_of
 from .. import private
 from .devices import Devices, is_cuda
 from .placement import TensorPlacement
-from .streams import Event, Stream
 from .visibility import answer_by_caller, sees_cuda
 
 MEMORY = 80 * 2**30
@@ -21,9 +19,21 @@ MEMORY = 80 * 2**30
 CAPABILITY = (8, 0)
 NAME = "Simulated GPU"
 _NO_EFFECT = (
-    *("synchronize", "empty_cache", "empty_host_cache", "ipc_collect", "set_stream", "set_sync_debug_mode"),
+    *("synchronize", "empty_cache", "empty_host_cache", "ipc_collect", "set_sync_debug_mode"),
     *("set_per_process_memory_fraction", "reset_peak_memory_stats", "reset_accumulated_memory_stats"),
     *("reset_max_memory_allocated", "reset_max_memory_cached"),
+)
+# The functions of `torch.cuda` that lead to PyTorch's lazy start, though they name no tensor or stream.
+_STARTING = (
+    *("get_device_properties", "get_device_name", "get_device_capability", "can_device_access_peer"),
+    *("is_bf16_supported", "is_tf32_supported", "synchronize", "ipc_collect", "set_sync_debug_mode"),
+    *(
+        "set_per_process_memory_fraction",
+        "mem_get_info",
+        "get_rng_state",
+        "get_rng_state_all",
+        "initial_seed",
+    ),
 )
 _GAUGES = (
     *("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved"),
@@ -43,8 +53,15 @@ def simulate_api(
     _queries(torch, devices)
     _current_device(torch, devices)
     _hardware(torch, devices, channel, on_invented)
-    _mixed_precision(torch)
+    _mixed_precision(torch, devices)
     _tensor_types(torch)
+
+    @around(torch.cuda, *_STARTING)
+    def starting(function: Any, *args: Any, **kwargs: Any) -> Any:
+        # PyTorch's own code asks some of these on its CPU paths, and a GPU's path may not.
+        if sees_cuda(sys._getframe(2)):
+            devices.start()
+        return function(*args, **kwargs)
 
     def load(storage: Any, location: str) -> Any:
         return placement.move(storage, devices.place(location)) if is_cuda(location) else None
@@ -64,7 +81,7 @@ def _replace(torch: Any, **replacements: object) -> None:
 def _queries(torch: Any, devices: Devices) -> None:
     cuda, cpu = torch.device("cuda"), torch.device("cpu")
     for module in _modules(torch):
-        answer_by_caller(module, "is_available", lambda: bool(devices.visible), False)
+        answer_by_caller(module, "is_available", devices.is_available, False)
         answer_by_caller(module, "device_count", devices.count, 0)
         answer_by_caller(module, "is_initialized", lambda: devices.is_started, False)
         answer_by_caller(module, "current_accelerator", lambda check_available=False: cuda, None)
@@ -88,7 +105,7 @@ def _queries(torch: Any, devices: Devices) -> None:
 def _current_device(torch: Any, devices: Devices) -> None:
     class Context:
         def __init__(self, device: Any) -> None:
-            self.idx = -1 if device in (None, -1) else devices.index(device)
+            self.idx = -1 if device in (None, -1) else devices.checked(device)
 
         def __enter__(self) -> None:
             self._before = devices.chosen
@@ -104,8 +121,6 @@ def _current_device(torch: Any, devices: Devices) -> None:
         # Activation checkpointing saves a GPU's random state only if this is set.
         private.CUDA_INITIALIZED.set(True)
 
-    _replace(torch, Stream=Stream, Event=Event)
-    stream = torch.cuda.Stream()
     _replace(
         torch,
         init=devices.start,
@@ -116,8 +131,6 @@ def _current_device(torch: Any, devices: Devices) -> None:
         device_index=Context,
         **dict.fromkeys(("set_device_index", "set_device_idx"), devices.choose),
         **dict.fromkeys(("current_device_index", "current_device_idx"), devices.ask_current),
-        **dict.fromkeys(("current_stream", "default_stream"), lambda device=None: stream),
-        **dict.fromkeys(("stream", "StreamContext"), lambda stream=None: nullcontext()),
         **dict.fromkeys(_NO_EFFECT, lambda *args, **kwargs: None),
         is_current_stream_capturing=lambda: False,
     )
@@ -176,13 +189,16 @@ def _hardware(torch: Any, devices: Devices, channel: Channel, on_invented: Calla
             channel.needs_gpu("DataParallel is not simulated")
 
 
-def _mixed_precision(torch: Any) -> None:
+def _mixed_precision(torch: Any, devices: Devices) -> None:
     @amending(torch.amp.autocast, "__init__")
     def casting(arguments: dict[str, Any]) -> None:
         if arguments["device_type"] == "cuda":
             dtype = arguments.get("dtype") or torch.get_autocast_dtype("cuda")
             # The CPU's autocast warns of float32, which changes nothing anyway.
             enabled = arguments.get("enabled", True) and dtype != torch.float32
+            # It asks `is_bf16_supported()`.
+            if enabled and dtype == torch.bfloat16 and devices.is_available():
+                devices.start()
             arguments.update(device_type="cpu", dtype=dtype, enabled=enabled)
 
     @around(torch, "is_autocast_enabled")

@@ -14,7 +14,7 @@ from typing import Any
 from ....channel import Channel
 from ....names import is_test_code
 from ....project import is_ours
-from ....protocol import Locations, WrongDevice
+from ....protocol import Locations, Unset, WrongDevice
 from ....source import syntax_of
 from .visibility import is_torch
 
@@ -26,6 +26,8 @@ class BindingChecker:
         self._rank = 0
         self._asked: Locations = ()
         self._pending: WrongDevice | None = None
+        # Wrong only on a GPU host, which a process that never starts CUDA need not have.
+        self._once_started: WrongDevice | None = None
         # In this test.
         self.has_reported = False
         self._marked: dict[int, int] = {}
@@ -33,23 +35,31 @@ class BindingChecker:
     def joined(self, rank: int, nccl: bool, is_bound: bool) -> None:
         """Judges what the process did before it knew its rank."""
         self._rank = rank if nccl else 0
-        pending, self._pending = self._pending, None
+        pending, self._pending, self._once_started = self._pending, None, None
         if pending and not is_bound:
             self._unbound(pending)
+
+    def started(self) -> None:
+        if self._once_started:
+            self._unbound(self._once_started)
 
     def asked_current(self) -> None:
         if self._is_by_project():
             self._asked = self._project.stack()
 
-    def placed_on_first(self, by_name: bool) -> None:
+    def placed_on_first(self, by_name: bool, why: Unset) -> None:
         """Notes a tensor that is put on device 0 while no device has been set."""
         if by_name and self._asked:
-            self._unbound(WrongDevice("current", self._asked))
+            self._unbound(WrongDevice("current", self._asked, why=why))
         elif not by_name and self._is_by_project():
-            self._unbound(WrongDevice("bare", self._project.stack()))
+            self._unbound(WrongDevice("bare", self._project.stack(), why=why))
 
-    def object_collective(self, name: str) -> None:
-        self._unbound(WrongDevice("objects", self._project.stack(), name))
+    def object_collective(self, name: str, why: Unset, is_on_gpu_host: bool) -> None:
+        use = WrongDevice("objects", self._project.stack(), name, why=why)
+        if is_on_gpu_host:
+            self._unbound(use)
+        else:
+            self._once_started = self._once_started or use
 
     def _unbound(self, use: WrongDevice) -> None:
         if not self._rank:

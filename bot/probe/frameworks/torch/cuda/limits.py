@@ -14,13 +14,20 @@ _CHECKS_DEVICE = re.compile(
     r"|[=!]= ?\S+\.device\b"
 )
 _ABOUT_SIZES = re.compile(r"divi[sd]|multiple of|evenly", re.IGNORECASE)
+_REFUSED = "_ranksweep_refused"
+
+
+def refusal(error: Exception) -> Exception:
+    """Marks an error that the simulation raises because a GPU would."""
+    vars(error)[_REFUSED] = True
+    return error
 
 
 def why_gpu_is_needed(error: BaseException, project: Project, invented: str | None) -> str | None:
     """Gives None if it would fail on a GPU too. `invented` names an answer that the simulation made up."""
     stack = list(traceback.walk_tb(error.__traceback__))
     said = "\n".join(str(error).splitlines()[:3])
-    if not stack or isinstance(error, InvalidDevice) or _ABOUT_SIZES.search(said):
+    if not stack or isinstance(error, InvalidDevice) or _REFUSED in vars(error) or _ABOUT_SIZES.search(said):
         return None
     summary = f"{type(error).__name__}: {said}".rstrip(": ").partition("\n")[0].partition(". ")[0][:300]
     frame, line = stack[-1]

@@ -1,5 +1,6 @@
 """Translates the CUDA arguments of `torch.distributed`, DDP, FSDP and DTensor for their CPU paths."""
 
+import linecache
 import os
 import sys
 from collections.abc import Callable
@@ -15,6 +16,14 @@ from .visibility import answer_by_caller, sees_cuda
 
 class ProcessGroupNCCL:
     Options = private.NcclOptions
+
+
+def takes_cpu_tensors(backend: object) -> bool:
+    """Whether a group with this backend would, on a GPU host."""
+    if backend == "undefined":
+        # Older versions give a group that names none both gloo and NCCL.
+        return private.GET_ACCELERATOR.name not in private.BACKEND_CONFIG.get().__init__.__code__.co_names
+    return str(backend).lower() not in ("nccl", "cuda:nccl")
 
 
 class Parallel:
@@ -35,7 +44,7 @@ class Parallel:
             self._c10d(module)
         self._objects(dist.distributed_c10d)
         self._ddp(self._torch.nn.parallel.DistributedDataParallel)
-        imports.after("torch.distributed.device_mesh", lambda module: self._mesh(module.DeviceMesh))
+        imports.after("torch.distributed.device_mesh", self._mesh)
         for name in private.DTENSOR_MODULES:
             imports.after(name, self._dtensor)
         imports.after("torch.distributed.fsdp", lambda module: self._fsdp1(module.FullyShardedDataParallel))
@@ -43,17 +52,6 @@ class Parallel:
     def _c10d(self, module: Any) -> None:
         answer_by_caller(module, "is_nccl_available", lambda: True, False)
         vars(module).setdefault("ProcessGroupNCCL", ProcessGroupNCCL)
-
-        @amending(module, "init_process_group")
-        def joining(arguments: dict[str, Any]) -> None:
-            """Takes `device_id` away. It binds the communicator, and does not make the device current."""
-            if is_cuda(device := arguments.get("device_id")):
-                self._devices.index(device)
-                arguments.update(device_id=None, backend=arguments.get("backend") or "nccl")
-
-        @amending(module, "barrier")
-        def waiting(arguments: dict[str, Any]) -> None:
-            arguments["device_ids"] = None
 
         @around(module, "get_rank")
         def rank(ask: Any, group: Any = None) -> int:
@@ -67,9 +65,10 @@ class Parallel:
             """Checks that a device is set, unless the group has a CPU backend to send objects through."""
             name, devices = sys._getframe(2).f_code.co_name, self._devices
             backend = private.GROUP_BACKENDS.get().get(group or c10d.GroupMember.WORLD, [""])[0]
-            is_nccl = backend in ("nccl", "cuda:nccl") or (backend == "undefined" and devices.is_started)
-            if "object" in name and is_nccl and devices.chosen is None and len(devices.visible) > 1:
-                devices.binding.object_collective(name)
+            is_unset = devices.chosen is None and len(devices.visible) > 1
+            if "object" in name and is_unset and not takes_cpu_tensors(backend):
+                is_on_gpu_host = backend != "undefined" or devices.is_started
+                devices.binding.object_collective(name, devices.why_unset, is_on_gpu_host)
             return choose(group)
 
     def _ddp(self, ddp: type) -> None:
@@ -80,8 +79,10 @@ class Parallel:
                     self._devices.index(device)
             arguments.update(device_ids=None, output_device=None)
 
-    def _mesh(self, mesh_class: Any) -> None:
-        devices = self._devices
+    def _mesh(self, module: Any) -> None:
+        devices, mesh_class = self._devices, module.DeviceMesh
+        # Older versions set the device whether or not CUDA has started.
+        keeps_device = "device_handle.is_initialized()" in "".join(linecache.getlines(module.__file__))
 
         @around(mesh_class, "__init__")
         def making(make: Any, mesh: Any, /, device_type: str, *args: Any, **kwargs: Any) -> Any:
@@ -90,9 +91,8 @@ class Parallel:
             dist = self._torch.distributed
             makes_groups = kwargs.get("_init_backend", True)
             if makes_groups and not dist.is_initialized():
-                dist.init_process_group("nccl")
-            # A mesh sets the device, unless the process has used CUDA before.
-            if makes_groups and not devices.is_started and dist.get_backend() != "fake":
+                dist.init_process_group()
+            if makes_groups and not (keeps_device and devices.is_started) and dist.get_backend() != "fake":
                 devices.choose(int(os.environ.get("LOCAL_RANK", dist.get_rank() % max(1, devices.count()))))
             devices.start()
             return make(mesh, CPU_FOR_CUDA, *args, **kwargs)

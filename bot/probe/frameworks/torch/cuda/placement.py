@@ -7,6 +7,8 @@ from .. import private
 from .devices import Devices, is_cuda
 
 _MARK = "_ranksweep_device"
+# No mark does not mean the CPU: what native code makes, such as a gradient, has none. This one does.
+_ON_HOST = "_ranksweep_on_host"
 # A mesh's device type. It equals "cpu", and is known again by being this very object.
 CPU_FOR_CUDA = "".join(["c", "pu"])
 
@@ -15,6 +17,7 @@ class TensorPlacement:
     def __init__(self, torch: Any, devices: Devices) -> None:
         self._torch, self._devices = torch, devices
         self.cpu = torch.device("cpu")
+        self.follows_host = False
         # What PyTorch's own code is given for each device. Passed back, it says where a new tensor belongs.
         self._shadows: dict[int, Any] = {}
 
@@ -40,6 +43,23 @@ class TensorPlacement:
     def first(self, values: Iterable[Any]) -> int | None:
         indices = (self.index(tensor) for tensor in self._tensors(values))
         return next((index for index in indices if index is not None), None)
+
+    def indices(self, values: Iterable[Any]) -> list[int]:
+        """Gives the devices that these are on. A scalar may be anywhere."""
+        with private.NO_MODES():
+            found = [self.index(tensor) for tensor in self._tensors(values) if tensor.dim()]
+        return [index for index in dict.fromkeys(found) if index is not None]
+
+    def are_on_host(self, values: Iterable[Any]) -> list[bool]:
+        """Says of each tensor whether a GPU host would surely have it on the CPU."""
+        storages = map(self._storage, self._tensors(values))
+        return [getattr(each, _ON_HOST, False) and getattr(each, _MARK, None) is None for each in storages]
+
+    def set_on_host(self, result: Any, is_sure: bool) -> Any:
+        for tensor in self._tensors([result]):
+            if (storage := self._storage(tensor)) is not None:
+                setattr(storage, _ON_HOST, is_sure)
+        return result
 
     def put(self, result: Any, index: int | None, unless_among: Iterable[Any] = ()) -> Any:
         """Marks an operation's result, unless it is one of the arguments or a view of one."""

@@ -15,24 +15,18 @@ from ....variables import on_reading
 from .. import private
 from .api import simulate_api
 from .binding import BindingChecker, MarkedRank
-from .devices import VISIBLE, Devices
+from .devices import VISIBLE, AllDevices, Devices
 from .parallel import Parallel
 from .placement import TensorPlacement
 from .randomness import Randomness
+from .streams import simulate_streams
 from .tensors import Tensors
-
-
-class _AllDevices(bytes):
-    """Our own list of visible devices, told from an equal one that the project sets."""
-
-    def __new__(cls, count: int) -> _AllDevices:
-        return super().__new__(cls, ",".join(map(str, range(count))).encode())
 
 
 class Cuda:
     def __init__(self, count: int, channel: Channel, on_count: Callable[[], None]) -> None:
         self._count, self._channel = count, channel
-        self.devices = Devices(count, BindingChecker(channel), on_count)
+        self.devices = Devices(count, channel.project, BindingChecker(channel), on_count)
         # None until PyTorch is imported.
         self.placement: TensorPlacement | None = None
         self.has_nccl = False
@@ -44,26 +38,32 @@ class Cuda:
         return self.devices.is_started or self.has_nccl
 
     def set_count(self, count: int) -> None:
-        self._count = self.devices.installed = count
+        self._count = count
+        self.devices.set_count(count)
         if self.placement:
             self._randomness.set_count(count)
-        if isinstance(vars(os.environb)["_data"].get(VISIBLE), _AllDevices):
-            os.environb[VISIBLE] = _AllDevices(count)
 
-    def host_device(self, tensors: Any) -> int | None:
-        """Gives the number, among those of all hosts, of the device that these are on."""
-        index = self.placement.first(tensors) if self.placement else None
-        before = self._count * int(os.environ.get(HOST_VARIABLE, 0))
-        return None if index is None else before + self.devices.visible[index]
+    def made_group(self, nccl: bool, is_named: bool, world_rank: int | None) -> None:
+        """`is_named` says that the project asked for NCCL. `world_rank` is None for a subgroup."""
+        self.has_nccl |= nccl and is_named
+        if self.placement:
+            self.placement.follows_host |= nccl
+        if world_rank is not None:
+            self.devices.binding.joined(world_rank, nccl, is_bound=self.devices.chosen is not None)
+
+    def host_device(self, index: int) -> int:
+        """Gives a device's number among those of all hosts."""
+        return self._count * int(os.environ.get(HOST_VARIABLE, 0)) + self.devices.visible[index]
 
     def install(self, torch: Any, imports: Imports) -> None:
         devices, on_invented = self.devices, partial(setattr, self, "invented")
         # Launchers count the entries, where they would otherwise ask nvidia-smi.
-        os.environb.setdefault(VISIBLE, _AllDevices(self._count))
+        os.environb.setdefault(VISIBLE, AllDevices(self._count))
         placement = self.placement = TensorPlacement(torch, devices)
         randomness = self._randomness = Randomness(torch, devices, self._count)
         randomness.install()
         simulate_api(torch, devices, placement, self._channel, on_invented)
+        simulate_streams(torch, devices)
         Parallel(torch, devices, placement, on_invented).install(imports)
         Tensors(torch, devices, placement, randomness).install()
         # Compiling for the CPU in every rank takes minutes, and says nothing of the GPU's kernels.

@@ -1,7 +1,12 @@
 """Streams and events. On the CPU all work is done when its call returns, so there is nothing to wait for."""
 
 import time
-from typing import Any
+from contextlib import nullcontext
+from functools import cache
+from typing import Any, ClassVar
+
+from ....patching import replace
+from .devices import Devices
 
 
 class _Done:
@@ -26,20 +31,59 @@ class Event(_Done):
 
 
 class Stream(_Done):
+    """It belongs to a device, which is current for as long as the stream is."""
+
     cuda_stream = stream_id = priority = 0
-    wait_event = wait_stream = __exit__ = _Done.synchronize
+    wait_event = wait_stream = _Done.synchronize
+    torch: ClassVar[Any]
+    devices: ClassVar[Devices]
 
     def __init__(self, device: Any = None, *args: Any, **kwargs: Any) -> None:
-        self.device = device
+        self.device_index = self.devices.checked(None) if device is None else self.devices.index(device)
+        self.device = self.torch.device("cuda", self.device_index)
+        self._before: list[int | None] = []
 
     def record_event(self, event: Event | None = None) -> Event:
         event = event or Event()
         event.record()
         return event
 
+    def make_current(self) -> None:
+        # A stream of the first device does not make up for a device that was never set.
+        if self.devices.index() != self.device_index:
+            self.devices.chosen = self.device_index
+
     def __enter__(self) -> "Stream":
+        self._before.append(self.devices.chosen)
+        self.make_current()
         return self
+
+    def __exit__(self, *error: object) -> None:
+        self.devices.chosen = self._before.pop()
 
     @staticmethod
     def priority_range() -> tuple[int, int]:
         return 0, -3
+
+
+def simulate_streams(torch: Any, devices: Devices) -> None:
+    Stream.torch, Stream.devices = torch, devices
+    replace(torch.cuda, Stream=Stream, Event=Event)
+    default = cache(torch.cuda.Stream)
+
+    def of_device(device: Any = None) -> Any:
+        return default(devices.index(device))
+
+    def entering(stream: Any = None) -> Any:
+        # A copy, as two threads may be in one stream.
+        return Stream(stream.device) if isinstance(stream, Stream) else nullcontext()
+
+    for module in filter(None, [torch.cuda, getattr(torch, "accelerator", None)]):
+        replace(
+            module,
+            current_stream=of_device,
+            default_stream=of_device,
+            stream=entering,
+            StreamContext=entering,
+            set_stream=lambda stream: stream.make_current() if isinstance(stream, Stream) else None,
+        )

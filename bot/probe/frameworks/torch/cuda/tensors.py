@@ -9,12 +9,35 @@ from types import FrameType
 from typing import Any
 
 from ....patching import around
-from ....project import is_ours
+from ....project import is_ours, module_of
 from .. import private
 from .devices import Devices, is_cuda
+from .limits import refusal
 from .placement import CPU_FOR_CUDA, TensorPlacement
 from .randomness import Randomness
 from .visibility import sees_cuda
+
+# Operations that take no tensors of two GPUs. Many others do, such as `copy_` and `view_as`.
+_ON_ONE_DEVICE = frozenset(
+    spelling
+    for name in (
+        *("add", "sub", "mul", "div", "truediv", "matmul", "mm", "bmm", "addmm", "einsum", "cat", "stack"),
+        *(
+            "where",
+            "linear",
+            "conv1d",
+            "conv2d",
+            "conv3d",
+            "embedding",
+            "layer_norm",
+            "cross_entropy",
+            "mse_loss",
+        ),
+    )
+    for spelling in (name, f"{name}_", f"__{name}__", f"__i{name}__", f"__r{name}__")
+)
+# A "cpu" that was read from a tensor is another object, and that tensor may stand for one on a GPU.
+_WRITTEN_CPU = sys.intern("cpu")
 
 
 class Tensors:
@@ -23,6 +46,7 @@ class Tensors:
     ) -> None:
         self._torch, self._devices, self._placement, self._randomness = torch, devices, placement, randomness
         tensor = torch.Tensor
+        self._constructors = private.DEVICE_CONSTRUCTORS()
         # Each is called with the caller's frame, PyTorch's function and its arguments.
         self._special: dict[Any, Callable[..., Any]] = {
             tensor.device.__get__: partial(self._ask, lambda index: torch.device("cuda", index)),
@@ -54,17 +78,23 @@ class Tensors:
 
         # A mode holds for one thread, and is off within the call that it handles, such as `backward`.
         @around(threading.Thread, "_bootstrap_inner")
-        @private.RUN_BACKWARD.around
-        def with_mode(run: Any, *args: Any, **kwargs: Any) -> Any:
+        def in_thread(run: Any, thread: threading.Thread) -> Any:
+            self._devices.begin_thread()
             with DeviceMode():
-                return run(*args, **kwargs)
+                return run(thread)
+
+        @private.RUN_BACKWARD.around
+        def in_backward(run: Any, roots: Any, *args: Any, **kwargs: Any) -> Any:
+            # Autograd has a thread for each GPU, with that one current.
+            with self._devices.using(self._placement.first([roots])), DeviceMode():
+                return run(roots, *args, **kwargs)
 
         # `with torch.device("cuda")` is a mode too, and puts itself below ours.
         @around(private.DEVICE_CONTEXT.get(), "__torch_function__")
         def by_default(
             handle: Any, mode: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
-            if func in private.DEVICE_CONSTRUCTORS() and (kwargs or {}).get("device") is None:
+            if func in self._constructors and (kwargs or {}).get("device") is None:
                 return self._create(func, args, {**(kwargs or {}), "device": mode.device})
             return handle(mode, func, types, args, kwargs)
 
@@ -76,16 +106,41 @@ class Tensors:
 
     def _apply(self, caller: FrameType, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if special := self._special.get(func):
-            # Other modes may have come first.
-            while caller.f_back and (caller.f_code.co_name == "__torch_function__" or is_ours(caller)):
-                caller = caller.f_back
-            return special(caller, func, *args, **kwargs)
+            return special(_beyond_modes(caller), func, *args, **kwargs)
         if "pin_memory" in kwargs:
             kwargs = {**kwargs, "pin_memory": False}
-        if kwargs.get("device") is not None:
-            return self._create(func, args, kwargs)
-        index = self._placement.first([*args, *kwargs.values()]) if self._devices.is_started else None
-        return func(*args, **kwargs) if index is None else self._run_on(index, func, args, kwargs)
+        if (device := kwargs.get("device")) is not None:
+            made = self._create(func, args, kwargs)
+            is_sure = device is _WRITTEN_CPU and sees_cuda(_beyond_modes(caller))
+            return self._placement.set_on_host(made, True) if is_sure else made
+        given = [*args, *kwargs.values()]
+        index = self._placement.first(given) if self._devices.is_started else None
+        if index is None:
+            return self._run_on_host(caller, func, args, kwargs)
+        if (
+            getattr(func, "__name__", "") in _ON_ONE_DEVICE
+            and len(found := self._placement.indices(given)) > 1
+        ):
+            self._refuse_mixing(_beyond_modes(caller), found)
+        return self._run_on(index, func, args, kwargs)
+
+    def _refuse_mixing(self, caller: FrameType, indices: list[int]) -> None:
+        # On its CPU paths PyTorch's own code leaves out moves between GPUs.
+        if sees_cuda(caller) or module_of(caller).startswith(
+            ("torch.nn.", "torch.functional", "torch.overrides")
+        ):
+            found = " and ".join(f"cuda:{index}" for index in indices[:2])
+            said = f"Expected all tensors to be on the same device, but found at least two devices, {found}!"
+            raise refusal(RuntimeError(said))
+
+    def _run_on_host(self, caller: FrameType, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Notes a result that is surely on the CPU. Arithmetic is followed only once NCCL may refuse it."""
+        result, is_new = func(*args, **kwargs), func in self._constructors
+        if (is_new or self._placement.follows_host) and sees_cuda(_beyond_modes(caller)):
+            sure = self._placement.are_on_host([*args, *kwargs.values()])
+            if all(sure) and (sure or is_new):
+                self._placement.set_on_host(result, True)
+        return result
 
     def _run_on(self, index: int, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         draws = self._randomness.draws(func) and kwargs.get("generator") is None
@@ -107,6 +162,9 @@ class Tensors:
         truth = func(tensor)
         index = self._placement.index(tensor) if self._devices.is_started else None
         if index is None:
+            # PyTorch asks so as to move what is not on the GPU, and here it finds no need to.
+            if not sees_cuda(caller) and module_of(caller) not in private.COLLECTIVE_MODULES:
+                self._placement.set_on_host(tensor, False)
             return truth
         if sees_cuda(caller):
             return answer(index)
@@ -130,6 +188,7 @@ class Tensors:
             target = source
         if moved is tensor and source != target:
             moved = tensor.clone()
+        placement.set_on_host(moved, first is _WRITTEN_CPU and sees_cuda(caller))
         return placement.put(moved, target, [tensor])
 
     def _cuda(
@@ -148,6 +207,7 @@ class Tensors:
             if isinstance(dtype, str)
             else f"{getattr(dtype, '__module__', '')}.{getattr(dtype, '__name__', '')}"
         )
+        self._placement.set_on_host(tensor, False)
         if name.startswith("torch.cuda."):
             converted = func(tensor, name.replace("cuda.", ""))
             return converted if converted is tensor else self._placement.put(converted, self._devices.current)
@@ -181,6 +241,13 @@ class Tensors:
         if not is_tensor:
             args, kwargs = (("cpu", *args[1:]), kwargs) if args else ((), {**kwargs, "device": "cpu"})
         return self._placement.shadow(index), *func(*args, **kwargs)[1:]
+
+
+def _beyond_modes(caller: FrameType) -> FrameType:
+    """Gives the frame that made the call. Other modes may have come first."""
+    while caller.f_back and (caller.f_code.co_name == "__torch_function__" or is_ours(caller)):
+        caller = caller.f_back
+    return caller
 
 
 def _is_module_move(caller: FrameType) -> bool:

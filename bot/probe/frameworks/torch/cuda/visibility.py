@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from ....project import module_of
+from ....project import is_ours, module_of
 from .. import private
 
 # PyTorch's launchers and test helpers choose devices as a project does. The last two save random states.
@@ -27,6 +27,14 @@ def sees_cuda(frame: FrameType) -> bool:
     # Checkpointing compares the devices of tensors that an operation saves, before these are marked.
     is_shown = module_of(frame).startswith(_SHOWN) and frame.f_code.co_name != private.SAVED_METADATA
     return not is_torch(frame) or is_shown
+
+
+def is_called_directly() -> bool:
+    """Whether the collective under way is the project's or a library's, and none of PyTorch's own making."""
+    frame = sys._getframe()
+    while frame.f_back and (is_ours(frame) or module_of(frame) in private.COLLECTIVE_MODULES):
+        frame = frame.f_back
+    return sees_cuda(frame)
 
 
 def answer_by_caller(owner: Any, name: str, shown: Callable[..., object], truth: object) -> None:

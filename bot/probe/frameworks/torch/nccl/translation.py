@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ...errors import keep_sizes
-from ...protocol import Indivisible
-from . import private
-from .groups import Group
+from ....errors import keep_sizes
+from ....protocol import Indivisible
+from .. import private
+from ..groups import Group
 
 _GLOO_TYPES = {"float16", "bfloat16", "float32", "float64", "int8", "uint8", "int32", "int64", "bool"}
 
@@ -29,6 +29,10 @@ def beyond_gloo(torch: Any, name: str, call: dict[str, Any]) -> str | None:
 def as_nccl(
     torch: Any, name: str, call: dict[str, Any], group: Group, gloo: Callable[[dict[str, Any]], Any]
 ) -> Any:
+    if name in ("send", "recv_") and is_channels_last(torch, call["tensors"][0]):
+        # NCCL copies the memory as it lies.
+        tensor = call["tensors"][0].detach()
+        return gloo({**call, "tensors": [tensor.as_strided([tensor.numel()], [1])]})
     if name in ("_allgather_base_", "_reduce_scatter_base_"):
         # NCCL asks only that the numbers of elements fit.
         flat = {key: _flat(call[key]) for key in ("output_tensor", "input_tensor")}
@@ -58,6 +62,12 @@ def as_nccl(
         _fill(call["output_tensors"][0], whole.split([part.numel() for part in parts])[group.rank])
         return call["output_tensors"], work.boxed()
     return gloo(call)
+
+
+def is_channels_last(torch: Any, tensor: Any) -> bool:
+    return any(
+        tensor.is_contiguous(memory_format=each) for each in (torch.channels_last, torch.channels_last_3d)
+    )
 
 
 def _backend(torch: Any, call: dict[str, Any]) -> Any:

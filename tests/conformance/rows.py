@@ -1,0 +1,11 @@
+"""All rows, by name. As a program, it runs one."""
+
+import sys
+
+from . import cuda, nccl
+from .row import ROWS
+
+__all__ = ["ROWS", "cuda", "nccl"]
+
+if __name__ == "__main__":
+    ROWS[sys.argv[1]].launch()
