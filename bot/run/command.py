@@ -14,7 +14,8 @@ from bot.model import Location, Platform, Status
 from bot.probe.frameworks import FRAMEWORKS
 from bot.run.environment import probe_environment
 from bot.run.failure import Failure, FailureKind
-from bot.run.gpus import Gpus
+from bot.run.gpus import Gpus, confined
+from bot.run.host_trouble import unless_hosts_fault
 from bot.run.junit import MAX_DETAIL_CHARS, BadXml, JUnitCase, read_cases
 from bot.run.requests import Budget, RunRequest
 from bot.run.results import Grid, Run, RunResult, not_run
@@ -76,7 +77,7 @@ class CommandRunner:
             for framework in FRAMEWORKS.values():
                 env |= framework.command_environment(env, platform, count)
             own = tmp / "junit.xml"
-            env |= {**lease, "RANKSWEEP_COUNT": str(count), "RANKSWEEP_JUNIT": str(own)}
+            env = confined(env, lease) | {"RANKSWEEP_COUNT": str(count), "RANKSWEEP_JUNIT": str(own)}
             before, start = _reports(root, suite.junit), time.monotonic()
             ended = run_command(shell(suite.command), root, env, suite.timeout, self._is_late)
             seconds = time.monotonic() - start
@@ -124,9 +125,8 @@ def _place(entry: CommandEntry, failure: Failure | None) -> Location:
 
 
 def _failed(status: Status, kind: FailureKind, message: str, log: str) -> RunResult:
-    return RunResult(
-        status=status, gap=True, failure=Failure(kind, message=message, log=log[-MAX_DETAIL_CHARS:])
-    )
+    failure = Failure(kind, message=message, log=log[-MAX_DETAIL_CHARS:])
+    return unless_hosts_fault(RunResult(status=status, gap=True, failure=failure))
 
 
 def _result(case: JUnitCase) -> RunResult:

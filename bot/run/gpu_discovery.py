@@ -60,7 +60,9 @@ def _nvidia(env: Mapping[str, str]) -> Gpus:
     given = _visible(env, "CUDA_VISIBLE_DEVICES", [*whole, *instances])
     # A MIG instance cannot share a process with whole cards.
     usable = [device for device in given if device in whole] or given
-    return Gpus(Platform.CUDA, [device.id for device in usable])
+    # DeepSpeed, for one, reads the variable as integers. Beside MIG, CUDA's indices are not nvidia-smi's.
+    ids = [device.id if instances else device.index for device in usable]
+    return Gpus(Platform.CUDA, ids, by_bus=True)
 
 
 def _amd(env: Mapping[str, str]) -> Gpus:

@@ -1,7 +1,7 @@
 """A runner's GPUs, and leases on them. No two leases share a device."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from bot.model import Platform, Unchecked, counted, on_devices
@@ -9,9 +9,13 @@ from bot.policy import Policy
 
 
 class Gpus:
-    def __init__(self, platform: Platform, ids: Sequence[str]) -> None:
-        """`ids` are as CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES takes them."""
+    def __init__(self, platform: Platform, ids: Sequence[str], by_bus: bool = False) -> None:
+        """`ids` are as CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES takes them.
+
+        `by_bus` says that they are nvidia-smi's indices. CUDA's own put the fastest card first.
+        """
         self.platform, self.ids = platform, tuple(ids)
+        self._order = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if by_bus else {}
         self._mig = any(device.startswith("MIG-") for device in ids)
         self._most = 1 if self._mig else len(ids)
         self._leased: set[str] = set()
@@ -41,7 +45,7 @@ class Gpus:
             taken = [device for device in self.ids if device not in self._leased][:count]
             self._leased.update(taken)
         try:
-            yield _variables(self.platform, taken)
+            yield _variables(self.platform, taken) | self._order
         finally:
             with self._returned:
                 self._leased.difference_update(taken)
@@ -54,11 +58,13 @@ def _variables(platform: Platform, ids: Sequence[str]) -> dict[str, str]:
     if platform is Platform.CUDA:
         env["CUDA_VISIBLE_DEVICES"] = devices
     elif platform is Platform.ROCM:
-        # HIP numbers from zero what the ROCm runtime lets it see, and reads CUDA's variable too.
-        within = ",".join(map(str, range(len(ids))))
-        env |= {
-            "ROCR_VISIBLE_DEVICES": devices,
-            "HIP_VISIBLE_DEVICES": within,
-            "CUDA_VISIBLE_DEVICES": within,
-        }
+        # HIP numbers from zero what the ROCm runtime lets it see.
+        env |= {"ROCR_VISIBLE_DEVICES": devices, "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(len(ids))))}
     return env
+
+
+def confined(env: Mapping[str, str], lease: Mapping[str, str]) -> dict[str, str]:
+    """Adds a lease's variables. HIP's is taken away: it would override a rank's choice through CUDA's."""
+    return {
+        name: value for name, value in {**env, **lease}.items() if not lease or name != "HIP_VISIBLE_DEVICES"
+    }

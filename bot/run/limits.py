@@ -6,6 +6,7 @@ from dataclasses import replace
 from bot.model import Platform, Status, on_devices
 from bot.probe.frameworks import FRAMEWORKS
 from bot.probe.protocol import Backend
+from bot.run.host_trouble import unless_hosts_fault
 from bot.run.results import RunResult
 from bot.run.topology import Topology
 
@@ -27,6 +28,7 @@ def interpret(result: RunResult, topology: Topology, platform: Platform) -> RunR
 
     if why := next(filter(None, (_mismatch(each, topology, platform) for each in result.backends)), None):
         return replace(instead(Status.NOT_RUN, why), failure=None)
+    result = result if platform is Platform.CPU else unless_hosts_fault(result)
     failure = result.failure
     if result.status is not Status.FAILED or not failure:
         return result

@@ -15,7 +15,7 @@ from bot.probe import protocol
 from bot.run.collector import ResultCollector, last_words
 from bot.run.deadlock import DeadlockDetector
 from bot.run.environment import probe_environment
-from bot.run.gpus import Gpus
+from bot.run.gpus import Gpus, confined
 from bot.run.interpreter import Interpreter
 from bot.run.plan import Task, file_selection, patience
 from bot.run.process import ProbeExit, ProbeProcess, StopReason
@@ -186,7 +186,7 @@ class TaskRunner:
             job_file.write_text(json.dumps(job, default=vars))
             messages = held.enter_context((scratch / "messages").open("w+b"))
             log = held.enter_context((scratch / "log").open("a+b"))
-            asked = (job_file, root / project, env | dict(lease), log)
+            asked = (job_file, root / project, confined(env, lease), log)
             line = held.enter_context(sweep.interpreter.job(preload, *asked, idle=bool(server)))
             line = held.enter_context(server.job(*asked)) if server else line
             ending = (probe := ProbeProcess(line, messages, log)).follow(self)

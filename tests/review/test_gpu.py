@@ -122,7 +122,7 @@ def without_driver(tmp_path_factory):
                 import pytest
 
                 def test_nothing_is_forced():
-                    assert os.environ["CUDA_VISIBLE_DEVICES"] == "GPU-bb"
+                    assert os.environ["CUDA_VISIBLE_DEVICES"] == "71"
                     assert not {"JAX_PLATFORMS", "XLA_FLAGS"} & set(os.environ)
 
                 def test_no_stand_in():
@@ -130,9 +130,9 @@ def without_driver(tmp_path_factory):
             """,
         }
     )
-    # No real card has these UUIDs, so a machine that has one falls back too.
-    env = nvidia_smi(folder, "GPU 0: A100 (UUID: GPU-aa)\nGPU 1: A100 (UUID: GPU-bb)")
-    return repo.report("--gpu", "--counts", "1", CUDA_VISIBLE_DEVICES="1", **env)
+    # No real card has these indices, so a machine that has one falls back too.
+    env = nvidia_smi(folder, "GPU 70: A100 (UUID: GPU-aa)\nGPU 71: A100 (UUID: GPU-bb)")
+    return repo.report("--gpu", "--counts", "1", CUDA_VISIBLE_DEVICES="GPU-bb", **env)
 
 
 @pytest.mark.parametrize(("test", "framework"), [("test_jax", "JAX"), ("test_torch", "PyTorch")])

@@ -5,7 +5,7 @@ import pytest
 
 from bot.model import Platform, UsageError
 from bot.run.gpu_discovery import NoGpu, find_gpus
-from bot.run.gpus import Gpus
+from bot.run.gpus import Gpus, confined
 from tests.run.tools import nvidia_smi, tool
 
 CARDS = "\n".join(f"GPU {n}: NVIDIA H100 (UUID: GPU-{name})" for n, name in enumerate(["a1", "a2", "b1"]))
@@ -26,12 +26,12 @@ def only(folder, name=None, output=""):
 @pytest.mark.parametrize(
     ("listing", "visible", "ids"),
     [
-        (CARDS, None, "GPU-a1 GPU-a2 GPU-b1"),
-        (CARDS, "2, 0", "GPU-b1 GPU-a1"),
-        (CARDS, "0,2,-1,1", "GPU-a1 GPU-b1"),
-        (CARDS, "1,7,0", "GPU-a2"),
-        (CARDS, "GPU-b,GPU-a2,GPU-a", "GPU-b1 GPU-a2"),
-        (CARDS, "0,GPU-a1", "GPU-a1"),
+        (CARDS, None, "0 1 2"),
+        (CARDS, "2, 0", "2 0"),
+        (CARDS, "0,2,-1,1", "0 2"),
+        (CARDS, "1,7,0", "1"),
+        (CARDS, "GPU-b,GPU-a2,GPU-a", "2 1"),
+        (CARDS, "0,GPU-a1", "0"),
         (MIG, None, "GPU-a1 GPU-a2"),
         (MIG, "MIG-y,MIG-x", "MIG-y MIG-x"),
     ],
@@ -101,10 +101,17 @@ def test_leases_run_side_by_side_and_never_share_a_device():
         list(pool.map(lambda count: use(count, lambda: threading.Event().wait(0.001)), [1, 4, 2, 3] * 20))
 
 
-def test_a_rocm_lease_renumbers_for_hip():
+def test_a_rocm_lease_leaves_a_rank_its_own_choice():
     gpus = Gpus(Platform.ROCM, "4567")
-    with gpus.lease(1), gpus.lease(2) as env:
-        assert [env[f"{name}_VISIBLE_DEVICES"] for name in ("ROCR", "HIP", "CUDA")] == ["5,6", "0,1", "0,1"]
+    with gpus.lease(1), gpus.lease(2) as lease:
+        env = confined({"HIP_VISIBLE_DEVICES": "0,1,2,3"}, lease)
+    assert [env.get(f"{name}_VISIBLE_DEVICES") for name in ("ROCR", "HIP", "CUDA")] == ["5,6", None, "0,1"]
+
+
+@pytest.mark.parametrize(("name", "order"), [("nvidia-smi", "PCI_BUS_ID"), (None, None)])
+def test_a_lease_gives_integers_in_the_order_of_whoever_listed_them(tmp_path, name, order):
+    with find_gpus(only(tmp_path, name, CARDS) | {"CUDA_VISIBLE_DEVICES": "2,1"}).lease(2) as env:
+        assert (env["CUDA_VISIBLE_DEVICES"], env.get("CUDA_DEVICE_ORDER")) == ("2,1", order)
 
 
 def test_mig_instances_serve_only_the_count_one():
