@@ -89,6 +89,32 @@ def _installation(github):
     }
 
 
+def install(github, added=None):
+    """Installs the App on all repositories, or adds some to the installation."""
+    state = github.part(Administration)
+    state.installed = True
+    listed = [
+        {
+            "id": each.id,
+            "node_id": "R",
+            "name": each.name.partition("/")[2],
+            "full_name": each.name,
+            "private": True,
+        }
+        for each in added or github.repositories.values()
+    ]
+    payload = {"installation": _installation(github), "sender": shapes.user("maintainer"), "requester": None}
+    if added:
+        changes = {
+            "repository_selection": "selected",
+            "repositories_added": listed,
+            "repositories_removed": [],
+        }
+        github.webhooks.send("installation_repositories", {"action": "added", **payload, **changes})
+    else:
+        github.webhooks.send("installation", {"action": "created", **payload, "repositories": listed})
+
+
 @operation("GET", "/app/installations")
 def list_installations(call):
     return Listing([_installation(call.github)] if call.github.part(Administration).installed else [])

@@ -77,7 +77,13 @@ def create_token(call):
     known = {shapes.INSTALLATION, *(each.installation for each in list(call.github.repositories.values()))}
     if int(call.path["installation_id"]) not in known:
         raise Refusal(404, "Not Found")
-    token, expiry = call.github.auth.mint((call.body or {}).get("repository_ids"))
+    scope, installation = call.body or {}, int(call.path["installation_id"])
+    covered = [each for each in list(call.github.repositories.values()) if each.installation == installation]
+    named = [each.id for each in covered if each.name.partition("/")[2] in scope.get("repositories", ())]
+    if len(named) < len(scope.get("repositories", ())):
+        raise Refusal(422, "There is at least one repository that is not accessible to the installation")
+    token, expiry = call.github.auth.mint(scope.get("repository_ids") or named)
+    call.github.auth.narrowed[token] = scope.get("permissions")
     return {"token": token, "expires_at": f"{datetime.fromtimestamp(expiry, UTC):%Y-%m-%dT%H:%M:%SZ}"}
 
 
@@ -88,7 +94,9 @@ def get_pull(call):
 
 @operation("GET", "/repos/{owner}/{repo}/collaborators/{username}/permission", "metadata")
 def get_permission(call):
-    role = call.repository.permissions.get(call.path["username"])
+    login = call.path["username"]
+    # An App has `none`, whatever it may do. Copilot is no user at all.
+    role = "none" if login.endswith("[bot]") else call.repository.permissions.get(login)
     if role is None:
         raise Refusal(404, "Not Found")
     permission = {"maintain": "write", "triage": "read"}.get(role, role)
@@ -177,7 +185,8 @@ def create_comment(call):
     pull = _pull(call, "issue_number")
     if pull.locked:
         raise Refusal(403, "The conversation is locked")
-    return shapes.comment(pull.comment(_comment_body(call), "ranksweep[bot]", shapes.APP_ID))
+    app_id = shapes.APP_ID if call.github.names_apps else None
+    return shapes.comment(pull.comment(_comment_body(call), "ranksweep[bot]", app_id))
 
 
 @operation("PATCH", "/repos/{owner}/{repo}/issues/comments/{comment_id}", "pull_requests")

@@ -30,7 +30,8 @@ class Auth:
         # Taken from the manifest, so a call that the App has not asked permission for fails.
         self.permissions = dict(MANIFEST["default_permissions"])
         self.lifetime = 3600
-        self.tokens = {}
+        # By token: its expiry and repositories, and its permissions if it was narrowed to some.
+        self.tokens, self.narrowed = {}, {}
         self.user_token = f"ghp_{secrets.token_hex(18)}"
         self.user_permissions = dict.fromkeys(
             ("administration", "contents", "issues", "metadata", "pull_requests", "workflows"), "write"
@@ -55,9 +56,11 @@ class Auth:
         expiry, repository_ids = (math.inf, None) if personal else self.tokens.get(token, (0, None))
         if expiry < time.time():
             return 401, "Bad credentials"
+        if repository and repository.is_public and not writing:
+            return None
         if in_repository and (repository is None or (repository_ids and repository.id not in repository_ids)):
             return 404, "Not Found"
-        granted = self.user_permissions if personal else self.permissions
+        granted = self.user_permissions if personal else self.narrowed.get(token) or self.permissions
         if granted.get(permission) not in (("write",) if writing else ("read", "write")):
             return 403, f"Resource not accessible by {'personal access token' if personal else 'integration'}"
         return None

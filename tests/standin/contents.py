@@ -98,6 +98,34 @@ def _commit(repository, sha):
     }
 
 
+@operation("GET", "/repos/{owner}/{repo}/compare/{basehead}", "contents")
+def compare(call):
+    base, _, head = call.path["basehead"].partition("...")
+    try:
+        fork_point = git(call.repository.folder, "merge-base", base, head)
+    except subprocess.CalledProcessError:
+        raise Refusal(404, "No common ancestor") from None
+    return {
+        **dict.fromkeys(("url", "html_url", "permalink_url", "diff_url", "patch_url"), shapes.SOMEWHERE),
+        **dict.fromkeys(("ahead_by", "behind_by", "total_commits"), 0),
+        "base_commit": _listed_commit(call.repository, base),
+        "merge_base_commit": _listed_commit(call.repository, fork_point),
+        "status": "diverged",
+        "commits": [],
+    }
+
+
+def _listed_commit(repository, sha):
+    return {
+        **dict.fromkeys(("url", "html_url", "comments_url"), shapes.SOMEWHERE),
+        **dict.fromkeys(("author", "committer"), shapes.user("maintainer")),
+        "sha": sha,
+        "node_id": "C",
+        "commit": {**_commit(repository, sha), "comment_count": 0},
+        "parents": [],
+    }
+
+
 @operation("GET", "/repos/{owner}/{repo}/git/commits/{commit_sha}", "contents")
 def get_git_commit(call):
     return _commit(call.repository, call.path["commit_sha"])

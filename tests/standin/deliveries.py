@@ -5,6 +5,7 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from http.client import HTTPException
 
 from tests.standin import shapes
@@ -23,7 +24,7 @@ class Attempt:
     at: float
     redelivery: bool
 
-    @property
+    @cached_property
     def action(self):
         with suppress(ValueError, TypeError, KeyError, RecursionError):
             return json.loads(self.body)["action"]

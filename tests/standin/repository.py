@@ -54,7 +54,9 @@ class Repository:
         self.github, self.name, self.clone = github, name, Path(clone)
         self.id, self.installation = github.next_id(), shapes.INSTALLATION
         self.permissions = {MAINTAINER: "write"}
-        self.pulls, self.checks = {}, []
+        self.pulls, self.checks, self.issues, self.is_public = {}, [], [], False
+        # The contents of its Git LFS objects by id, and how many bytes of git's packs it has served.
+        self.lfs, self.served_bytes = {}, 0
         self.folder = github.folder / "git" / f"{name}.git"
         self.folder.mkdir(parents=True)
         git(self.folder, "init", "--quiet", "--bare", "--initial-branch=main")
@@ -101,6 +103,8 @@ class Pull:
     review_comments: list = field(default_factory=list)
     labels: list = field(default_factory=list)
     changed_files: int = 1
+    # Each label that was added, and by whom.
+    labelings: list = field(default_factory=list)
 
     @property
     def base_sha(self):
@@ -152,6 +156,7 @@ class Pull:
 
     def label(self, name=GPU_LABEL, by=MAINTAINER):
         self.labels.append(name)
+        self.labelings.append((name, by))
         self.send("labeled", by, label=shapes.label(name))
 
     def unlabel(self, name=GPU_LABEL, by=MAINTAINER):

@@ -10,7 +10,7 @@ from pathlib import Path
 from aiohttp import web
 
 # They add routes.
-from tests.standin import actions, administration, contents, deliveries, reviews, site  # noqa: F401
+from tests.standin import actions, administration, contents, deliveries, issues, lfs, reviews, site  # noqa: F401
 from tests.standin.api import OPERATIONS, PAGES, Call, Listing, Refusal
 from tests.standin.auth import ANYONE, Auth
 from tests.standin.git_http import serve_git, token_of
@@ -40,12 +40,15 @@ class Fault:
 class StandIn:
     """With a description, all traffic is held to it, and `violations` lists what fell short."""
 
-    def __init__(self, folder, description=None):
+    def __init__(self, folder, description=None, tls=None):
+        """`tls` is a server's SSL context."""
         self.folder, self.description = Path(folder).absolute(), description
         self.auth, self.webhooks = Auth(), deliveries.LoggedWebhooks(self._inspect_webhook)
         self.next_id = itertools.count(2**32).__next__
         self.repositories, self.calls, self.violations, self._faults = {}, [], [], {}
-        self._parts = {}
+        self._parts, self._tls = {}, tls
+        # Whether a comment says which App wrote it, which GitHub does not promise.
+        self.names_apps = True
         # From an operation's name to a fault or None, for calls that `spoil` leaves alone.
         self.random_fault = lambda operation: None
 
@@ -106,8 +109,8 @@ class StandIn:
         app.router.add_route("*", "/{rest:.*}", self._unknown)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=5)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=self._tls).start()
+        self.url = f"{'https' if self._tls else 'http'}://127.0.0.1:{self._runner.addresses[0][1]}"
 
     async def _operate(self, template, permission, status, handler, request):
         body = await request.json() if await request.read() else None
@@ -115,7 +118,7 @@ class StandIn:
         fault = self._due_fault(handler.__name__)
         if fault and not fault.applied:
             return await _spoilt(request, fault)
-        call = Call(self, self._repository(request), dict(request.match_info), dict(request.query), body)
+        call = Call(self, self.repository_of(request), dict(request.match_info), dict(request.query), body)
         headers = {}
         try:
             self._inspect_request(request, template, call)
@@ -152,15 +155,17 @@ class StandIn:
     async def _git(self, request):
         if fault := self._due_fault("git"):
             return await _spoilt(request, fault)
-        if refusal := self.auth.refusal(token_of(request), self._repository(request), "contents", False):
+        if refusal := self.auth.refusal(token_of(request), self.repository_of(request), "contents", False):
             return web.Response(status=refusal[0], text=refusal[1], headers={"WWW-Authenticate": "Basic"})
-        return await serve_git(request, self.folder / "git")
+        reply = await serve_git(request, self.folder / "git")
+        self.repository_of(request).served_bytes += len(reply.body)
+        return reply
 
     async def _unknown(self, request):
         self._note(f"{request.method} {request.path}", ["the stand-in has no such operation"])
         return web.json_response({"message": "Not Found"}, status=404)
 
-    def _repository(self, request):
+    def repository_of(self, request):
         return self.repositories.get(f"{request.match_info.get('owner')}/{request.match_info.get('repo')}")
 
     def _due_fault(self, name):

@@ -294,26 +294,31 @@ def reaction(content):
     return {**_identity(1), "user": user("ranksweep[bot]"), "content": content, "created_at": WHEN}
 
 
+def issue(number, title, state, author):
+    return {
+        **_identity(number),
+        **_DATED,
+        **_urls("comments events html labels repository"),
+        **_all("active_lock_reason assignee body closed_at milestone", None),
+        **_all("assignees labels", []),
+        "number": number,
+        "title": title,
+        "state": state,
+        "locked": False,
+        "user": user(author),
+        "comments": 0,
+    }
+
+
 def issue_comment(pull, written):
     """The parts of the webhook. The issue is the pull request's."""
     counts = _all("total_count +1 -1 confused eyes heart hooray laugh rocket", 0)
     social = {"author_association": "NONE", "reactions": {"url": SOMEWHERE, **counts}}
-    issue = {
-        **_identity(pull.number),
-        **_DATED,
-        **social,
-        **_urls("comments events html labels repository"),
-        **_all("active_lock_reason assignee body closed_at milestone", None),
-        **_all("assignees labels", []),
-        "number": pull.number,
-        "title": "A change",
-        "state": pull.state,
-        "locked": pull.locked,
-        "user": user(pull.author),
-        "comments": len(pull.comments),
-        "pull_request": _urls("diff html patch"),
+    own = {"locked": pull.locked, "comments": len(pull.comments), "pull_request": _urls("diff html patch")}
+    return {
+        "issue": {**issue(pull.number, "A change", pull.state, pull.author), **social, **own},
+        "comment": {**comment(written), **social},
     }
-    return {"issue": issue, "comment": {**comment(written), **social}}
 
 
 def merge_group(group):

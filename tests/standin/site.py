@@ -4,12 +4,13 @@ import asyncio
 import json
 import secrets
 import subprocess
+from contextlib import suppress
 
 from aiohttp import web
 from jinja2 import Environment
 from yarl import URL
 
-from tests.standin.administration import Administration
+from tests.standin.administration import Administration, install
 from tests.standin.api import page
 from tests.standin.repository import MAINTAINER, git
 
@@ -83,9 +84,11 @@ async def offer_installation(github, request):
 
 
 @page("POST", "/github-apps/{slug}/installations/new")
-async def install(github, request):
-    state = github.part(Administration)
-    state.installed, github.auth.permissions = True, dict(state.permissions)
+async def accept_installation(github, request):
+    github.auth.permissions = dict(github.part(Administration).permissions)
+    # If the service is down, it asks for the delivery later.
+    with suppress(OSError, AssertionError):
+        await asyncio.to_thread(install, github)
     raise web.HTTPSeeOther("/")
 
 

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 
 from tests.standin.auth import MANIFEST
 
+_SENT_TO_EVERY_APP = ("installation", "installation_repositories")
+
 
 @dataclass(frozen=True)
 class Delivery:
@@ -32,7 +34,7 @@ class Webhooks:
 
     def send(self, event, payload):
         self._inspect(event, payload)
-        if event not in MANIFEST["default_events"]:
+        if event not in (*MANIFEST["default_events"], *_SENT_TO_EVERY_APP):
             return
         delivery = Delivery(event, payload)
         self.sent.append(delivery)
