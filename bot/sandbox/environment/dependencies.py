@@ -19,6 +19,11 @@ _DEPENDENCY_FILE = re.compile(
     r"|(requirements|constraints|reqs|deps).*\.(txt|in)$",
     re.IGNORECASE,
 )
+_SUBPROJECT = re.compile(r"((?:\w[\w.-]*/){1,2})(pyproject\.toml|setup\.py|setup\.cfg)")
+_NOT_THE_PROJECT = re.compile(
+    r"(^|/)(docs?|examples?|tests?|benchmarks?|third.?party|3rdparty|vendor|external|templates?)/",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,19 @@ def find_declared(
         ],
         groups=[name for name in _keys(project, "dependency-groups") if name.lower() in WANTED],
     )
+
+
+def project_folders(paths: Collection[str], read: Callable[[str], bytes]) -> list[str]:
+    """The root if it is a package. Otherwise the packages one or two folders down, each ending in a slash."""
+    if find_declared(paths, read).package:
+        return [""]
+    folders = {match[1] for path in paths if (match := _SUBPROJECT.fullmatch(path))}
+    own = (
+        each
+        for each in sorted(folders)
+        if not _NOT_THE_PROJECT.search(each) and f"{each}__init__.py" not in paths
+    )
+    return [each for each in own if find_declared(paths, read, each).package]
 
 
 def parse_toml(content: bytes) -> dict[str, Any]:
