@@ -84,6 +84,38 @@ setup:
 # the sandbox. Anyone else's commit runs once a writer approves it. GPUs always need an approval.
 run_tests_for: writers
 
+# People and Apps without write access whose forks run unasked in the sandbox. They can approve nothing.
+# A branch of the repository itself needs no entry here, whoever pushed it.
+trusted:
+#  - octocat
+#  - app/renovate
+
+# The base branches whose pull requests the service reviews, such as `release/*`; none means all. The others
+# get a skipped check. Read from the default branch.
+branches:
+#  - main
+
+# A label that skips the review, if someone with write access adds it.
+skip_label:
+#  skip-ranksweep
+
+# With true, the service reports as usual, but a check that would fail is neutral. Read from the default branch.
+advisory: false
+
+# A sweep of the whole default branch, which keeps one issue up to date. The App then needs to write issues.
+schedule:
+  # never, day or week.
+  every: never
+  # Seconds, in the place of `budget` above.
+  budget: 3600
+
+# The submodules that the service checks out, in the syntax of .gitignore; [] for none.
+submodules: ["*"]
+
+# The Git LFS files that it downloads; [] for none. Left empty, those that the code names or that lie among tests.
+lfs:
+#  - tests/data/
+
 # Where the CPU review runs: `local`, on the service's host, or `actions`, in the workflow that `gpu.workflow`
 # names, on a runner with the labels of `runs_on`.
 executor: local

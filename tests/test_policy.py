@@ -117,3 +117,12 @@ def test_a_downstream_suite_is_triggered_by_its_paths(paths, triggered):
 
 def test_downstream_suite_needs_no_junit_glob():
     assert parse_policy(b"downstream:\n- {name: a, command: x}").downstream[0].junit is None
+
+
+def test_logins_are_read_as_people_type_them():
+    policy = parse_policy(b"trusted: [OctoCat, '@ann', app/Renovate, 'copybara-service[bot]']")
+
+    assert policy.trusted == ("octocat", "ann", "renovate[bot]", "copybara-service[bot]")
+    assert parse_policy(policy.as_text().encode()) == policy
+    with pytest.raises(ConfigError, match="`trusted`"):
+        parse_policy(b"trusted: [acme/a-team]")

@@ -2,6 +2,9 @@
 
 from importlib.resources import files
 
+# As the input `also`, with the head as its own base, it asks for a sweep of the whole commit.
+EVERYTHING = ["."]
+
 
 def workflow_text() -> str:
     """The file that `ranksweep init` writes to `.github/workflows/ranksweep.yml`."""

@@ -14,6 +14,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, Json, ValidationError
 
+from bot.actions import EVERYTHING
 from bot.actions.check import NoReport, run_check
 from bot.analysis.git import commit
 from bot.model import Frozen, Report, UsageError
@@ -94,7 +95,8 @@ def _check(inputs: _WorkflowInputs, root: Path, folder: Path, env: Mapping[str, 
     if (actual := commit(root, "HEAD")) != inputs.head:
         raise NoReport(f"the runner checked out {actual}, not the approved commit")
     policy = parse_policy(inputs.config.encode(errors="replace"), "the workflow's input `config`")
-    options = ["--base", inputs.base, *(["--gpu"] if inputs.lane == "gpu" else [])]
+    is_whole = inputs.base == inputs.head and inputs.also == EVERYTHING
+    options = [*(EVERYTHING if is_whole else ["--base", inputs.base]), *["--gpu"] * (inputs.lane == "gpu")]
     if policy.setup:
         built = _build_environment(policy.setup, root, folder / "env", env, deadline - time.monotonic())
         options += ["--python", str(built)]

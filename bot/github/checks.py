@@ -27,6 +27,11 @@ class Conclusion(StrEnum):
     FAILURE = "failure"
     ACTION_REQUIRED = "action_required"
     CANCELLED = "cancelled"
+    SKIPPED = "skipped"
+
+    @property
+    def is_failing(self) -> bool:
+        return self in (Conclusion.FAILURE, Conclusion.ACTION_REQUIRED)
 
 
 class Annotation(Frozen):
@@ -76,7 +81,7 @@ async def open_check(client: Client, pull: int, head: str, key: str, name: str) 
         "head_sha": head,
         "external_id": key,
         "status": "queued",
-        "details_url": f"{client.web_url}/pull/{pull}" if pull else f"{client.web_url}/commit/{head}",
+        "details_url": f"{client.web_url}/pull/{pull}" if pull > 0 else f"{client.web_url}/commit/{head}",
     }
     return _CheckRun.model_validate(await client.post("check-runs", body)).id
 

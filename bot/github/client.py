@@ -33,6 +33,7 @@ T = TypeVar("T", bound=BaseModel)
 
 # A token must outlast the longest `git fetch` that it is handed to.
 TOKEN_MARGIN = 15 * 60
+_INSTALLATIONS, _REPOSITORIES = "/app/installations?per_page=100", "/installation/repositories?per_page=100"
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,18 @@ class _AppInfo(Frozen):
     slug: str
 
 
+class Installation(Frozen):
+    id: int
+    permissions: dict[str, str]
+    suspended_at: datetime | None = None
+
+
+class _InstalledRepository(Frozen):
+    id: int
+    full_name: str
+    archived: bool = False
+
+
 class _GraphqlError(Frozen):
     message: str
 
@@ -76,7 +89,7 @@ class _GraphqlReply(Frozen):
 class App:
     def __init__(self, session: aiohttp.ClientSession, credentials: Credentials, write_gap: float) -> None:
         self.credentials = credentials
-        self.write_gap = write_gap
+        self.session, self.write_gap = session, write_gap
         self._transport = Transport(session, "ranksweep", base_url=credentials.api_url)
         self._app_limiter = RateLimiter()
         self._limiters: defaultdict[int, RateLimiter] = defaultdict(RateLimiter)
@@ -101,6 +114,31 @@ class App:
     async def post(self, path: str) -> None:
         async with self._app_limiter.call(self.write_gap):
             await self._transport.post(path, data=b"", jwt=self.jwt())
+
+    async def installations(self) -> list[Installation]:
+        return [Installation.model_validate(each) async for each in self.listing(_INSTALLATIONS)]
+
+    async def repositories(self, installation: int) -> list[Repository]:
+        """The installation's repositories, less the archived ones."""
+        token = await self.reading_token(installation, "metadata")
+        async with self._limiters[installation].call():
+            items = self._transport.getiter(_REPOSITORIES, oauth_token=token, iterable_key="repositories")
+            found = [_InstalledRepository.model_validate(each) async for each in items]
+        active = (each for each in found if not each.archived)
+        return [Repository(id=each.id, name=each.full_name, installation=installation) for each in active]
+
+    async def reading_token(self, installation: int, permission: str, repository: str | None = None) -> str:
+        """A token that can only read this, in one repository (named without its owner) or in all."""
+        scope = {
+            "permissions": {permission: "read"},
+            **({"repositories": [repository]} if repository else {}),
+        }
+        async with self._limiters[installation].call():
+            return (await self.new_token(installation, scope)).token
+
+    async def new_token(self, installation: int, scope: Mapping[str, object]) -> _InstallationToken:
+        path = f"/app/installations/{installation}/access_tokens"
+        return _InstallationToken.model_validate(await self._transport.post(path, data=scope, jwt=self.jwt()))
 
     def on(self, repository: Repository) -> "Client":
         limiter = self._limiters[repository.installation]
@@ -182,12 +220,10 @@ class Client:
     async def _token(self) -> str:
         cached = self._tokens.get(self.repository.id)
         if cached is None or cached.expires_at.timestamp() - time.time() < TOKEN_MARGIN:
-            reply = await self._transport.post(
-                f"/app/installations/{self.repository.installation}/access_tokens",
-                data={"repository_ids": [self.repository.id]},
-                jwt=self.app.jwt(),
+            cached = await self.app.new_token(
+                self.repository.installation, {"repository_ids": [self.repository.id]}
             )
-            cached = self._tokens[self.repository.id] = _InstallationToken.model_validate(reply)
+            self._tokens[self.repository.id] = cached
         return cached.token
 
     @asynccontextmanager

@@ -22,6 +22,7 @@ class PostedComment(Frozen):
     id: int
     body: str = ""
     app_id: int | None = nested("performed_via_github_app", "id", default=None)
+    author: str = nested("user", "login", default="")
 
 
 async def post_comment(client: Client, pull: int, comment: Comment) -> None:
@@ -38,9 +39,11 @@ async def post_comment(client: Client, pull: int, comment: Comment) -> None:
 
 async def find_own_comments(client: Client, pull: int, marker: str) -> list[PostedComment]:
     comments = await client.pages(f"issues/{pull}/comments?per_page=100", PostedComment)
-    # Check the author, as anyone can paste the marker.
-    ours = (posted for posted in comments if posted.app_id == client.app.credentials.app_id)
-    return [posted for posted in ours if posted.body.startswith(marker)]
+    marked = [posted for posted in comments if posted.body.startswith(marker)]
+    # Check the author, as anyone can paste the marker. GitHub may leave out the App, but not the login.
+    is_in_doubt = any(posted.app_id is None and posted.author.endswith("[bot]") for posted in marked)
+    login = await client.app.login() if is_in_doubt else None
+    return [each for each in marked if each.app_id == client.app.credentials.app_id or each.author == login]
 
 
 async def delete_comment(client: Client, comment: int) -> None:

@@ -1,7 +1,7 @@
 """What the service keeps of a webhook: why it looks at a pull request, and at which commit."""
 
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, AliasPath, ConfigDict, Field
 
@@ -57,6 +57,11 @@ class Cause(StrEnum):
     # A merge group wants its checks, or has left the queue.
     GROUPED = "grouped"
     UNGROUPED = "ungrouped"
+    # The App was installed on the repository, and the pull request was open at that time.
+    INSTALLED = "installed"
+    FOUND_OPEN = "found-open"
+    # It is time to see whether the default branch is due for a sweep.
+    SCHEDULED = "scheduled"
 
     @property
     def lane(self) -> Lane:
@@ -104,6 +109,13 @@ class Delivery(Frozen):
     pulls: frozenset[PullNumber]
 
 
+class RepositoryEvents(Frozen):
+    """The same thing has happened to each of these repositories as a whole."""
+
+    cause: Literal[Cause.INSTALLED, Cause.SCHEDULED]
+    repositories: tuple[Repository, ...]
+
+
 class RunUpdate(Frozen):
     """Something has happened to a workflow run, which may be one of ours."""
 
@@ -117,3 +129,6 @@ class RunUpdate(Frozen):
     @property
     def was_dispatched(self) -> bool:
         return self.trigger == "workflow_dispatch"
+
+
+AnyDelivery = Delivery | RepositoryEvents | RunUpdate

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, Self
 
+from bot.github.breakage import Breakage
 from bot.github.checks import APPROVE_BUTTON, GPU_BUTTON, Annotation, CheckProgress, CheckResult, Conclusion
 from bot.github.comments import Comment
 from bot.github.events import Lane
@@ -65,27 +66,61 @@ class ReviewContext(Frozen):
     # Why a request for the GPUs was turned down, as Markdown.
     refusal: str | None = None
     suggestions: bool = True
+    # Why the config leaves the pull request out, as Markdown.
+    skipped: str | None = None
 
 
 class ReviewResult(ReviewContext):
     report: Report
+    # The rest is set on publishing. Whether the config turned a failing check into a neutral one.
+    advisory: bool = False
+    # What became of the comment or the issue, as Markdown, if the check must say so.
+    posting_note: str | None = None
+    # Only for a scheduled sweep: its errors, and earlier ones that it could not recheck.
+    broken: tuple[Breakage, ...] = ()
 
 
 def check_result(
-    outcome: ReviewResult,
-    comment_refusal: str | None = None,
-    run_url: str | None = None,
-    labels: Collection[str] = (),
+    outcome: ReviewResult, run_url: str | None = None, labels: Collection[str] = ()
 ) -> CheckResult:
     """The completed check for a result. `labels` are the pull request's, in lower case."""
+    if outcome.skipped:
+        summary = f"Nothing was checked, because {outcome.skipped}."
+        return CheckResult(conclusion=Conclusion.SKIPPED, title="Skipped", summary=summary)
+    result = _refusal_result(outcome) if outcome.refusal else _review_result(outcome, run_url, labels)
+    return _as_advisory(result) if outcome.advisory else result
+
+
+def _as_advisory(result: CheckResult) -> CheckResult:
+    lead = f"**Advisory:** without `advisory: true` in `{CONFIG_PATH}`, this check would not pass."
+    lowered = (
+        each.model_copy(update={"annotation_level": "warning"})
+        if each.annotation_level == "failure"
+        else each
+        for each in result.annotations
+    )
+    changes = {
+        "conclusion": Conclusion.NEUTRAL,
+        "title": _clip(f"Advisory: {result.title}", MAX_TITLE_BYTES),
+        "summary": _join(lead, result.summary),
+        "annotations": tuple(lowered),
+    }
+    return result.model_copy(update=changes)
+
+
+def refusal_note(what: str, refusal: str) -> str:
+    return f"The {what} could not be posted: {code(_clip(refusal, 200))}"
+
+
+def _review_result(outcome: ReviewResult, run_url: str | None, labels: Collection[str]) -> CheckResult:
     title, conclusion = headline(outcome.report), _CONCLUSIONS[outcome.report.verdict]
     if outcome.head_config_error and conclusion != Conclusion.FAILURE:
         title, conclusion = f"This pull request makes {CONFIG_PATH} invalid", Conclusion.FAILURE
     if outcome.withheld:
         conclusion = Conclusion.ACTION_REQUIRED
     parts = list(_notices(outcome))
-    if comment_refusal:
-        parts.append(f"The comment could not be posted: {code(_clip(comment_refusal, 200))}")
+    if outcome.posting_note:
+        parts.append(outcome.posting_note)
     closing = [*_gpu_advice(outcome, labels), *([f"[The workflow run]({run_url})"] if run_url else [])]
     placed = [finding for finding in outcome.report.findings if finding.path]
     placed.sort(key=lambda finding: list(Level).index(finding.level))
@@ -178,9 +213,10 @@ def _notices(outcome: ReviewResult, ran_on_gpus: bool = False) -> Iterator[str]:
         yield f"On CPU only the static rules read this pull request, because {outcome.withheld}."
     elif outcome.withheld:
         command = f"{COMMAND_PREFIX} approve {outcome.report.head or ''}".strip()
+        read = " Only the static rules read it." * outcome.report.static_only
         yield (
-            f"**This pull request's code was not run,** because {outcome.withheld}. Only the static rules "
-            "read it. To have the tests run, someone with write access can read the change and approve this "
+            f"**This pull request's code was not run,** because {outcome.withheld}.{read} "
+            "To have the tests run, someone with write access can read the change and approve this "
             f"commit: press **{APPROVE_BUTTON['label']}** on the `ranksweep` check, or comment "
             f"{code(command)}."
         )
@@ -227,9 +263,7 @@ def _clip(text: str, size: int) -> str:
     return encoded.decode() if len(encoded) <= size else encoded[: size - 3].decode(errors="ignore") + "..."
 
 
-def gpu_check_result(outcome: ReviewResult, comment_refusal: str | None, run_url: str | None) -> CheckResult:
-    if outcome.refusal is None:
-        return check_result(outcome, comment_refusal, run_url)
+def _refusal_result(outcome: ReviewResult) -> CheckResult:
     offer = outcome.offer if outcome.offer and outcome.offer.has_pools else None
     advice = [_approval_advice(offer, "this check")] if offer else []
     return CheckResult(

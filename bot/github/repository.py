@@ -9,7 +9,7 @@ from bot.github.client import Client
 from bot.github.events import Sha, nested
 from bot.github.transport import ignore_not_found
 from bot.model import Frozen
-from bot.policy import CONFIG_PATHS, MAX_CONFIG_BYTES, ConfigError, Policy, parse_policy
+from bot.policy import CONFIG_PATH, CONFIG_PATHS, MAX_CONFIG_BYTES, ConfigError, Policy, parse_policy
 
 # GitHub lists no more files of a pull request than this.
 MAX_FILES = 3000
@@ -103,22 +103,71 @@ class _ChangedFile(Frozen):
     patch: str | None = None
 
 
-async def read_policy(client: Client, branch: str) -> tuple[Policy, str | None]:
-    """The config at the tip of a branch. If it is not valid, the defaults and what is wrong with it."""
-    file = None
+class ConfigFile(Frozen):
+    path: str = CONFIG_PATH
+    content: bytes = b""
+
+    def parsed(self) -> tuple[Policy, str | None]:
+        """The config. If it is not valid, the defaults and what is wrong with it."""
+        try:
+            return parse_policy(self.content, self.path), None
+        except ConfigError as error:
+            return Policy(), str(error)
+
+
+async def read_config(client: Client, ref: str | None = None) -> ConfigFile:
+    """The config file at a commit or a branch, by default the default branch. Empty if there is none."""
+    query = f"?{urlencode({'ref': ref})}" if ref else ""
     for path in CONFIG_PATHS:
         with ignore_not_found:
-            file = (await client.get(f"contents/{quote(path)}?{urlencode({'ref': branch})}", _Contents)).root
-            break
-    if not isinstance(file, _FileContent):
-        return Policy(), None
-    # A very large file comes with no content, and must not read as an empty one.
-    if file.size > MAX_CONFIG_BYTES:
-        return Policy(), f"{path}: larger than {MAX_CONFIG_BYTES // 1024} KiB"
-    try:
-        return parse_policy(base64.b64decode(file.content), path), None
-    except ConfigError as error:
-        return Policy(), str(error)
+            file = (await client.get(f"contents/{quote(path)}{query}", _Contents)).root
+            if not isinstance(file, _FileContent):
+                break
+            # A very large file comes with no content, and must not read as an empty one.
+            is_whole = file.size <= MAX_CONFIG_BYTES
+            content = base64.b64decode(file.content) if is_whole else b" " * (MAX_CONFIG_BYTES + 1)
+            return ConfigFile(path=path, content=content)
+    return ConfigFile()
+
+
+async def read_policy(client: Client, branch: str | None = None) -> tuple[Policy, str | None]:
+    return (await read_config(client, branch)).parsed()
+
+
+class _Comparison(Frozen):
+    merge_base: str = nested("merge_base_commit", "sha")
+
+
+async def merge_base(client: Client, base: str, head: str) -> str | None:
+    """The commit where two commits part. None if they share no history."""
+    with ignore_not_found:
+        return (await client.get(f"compare/{base}...{head}?per_page=1", _Comparison)).merge_base
+    return None
+
+
+class ListedPull(Frozen):
+    number: int
+    draft: bool = False
+    head: Sha = nested("head", "sha")
+    is_archived: bool = nested("base", "repo", "archived", default=False)
+
+
+async def open_pulls(client: Client) -> list[ListedPull]:
+    """The open pull requests, the most recently updated first."""
+    return await client.pages("pulls?state=open&sort=updated&direction=desc&per_page=100", ListedPull)
+
+
+class _PullActivity(Frozen):
+    event: str
+    actor: str | None = nested("actor", "login", default=None)
+    label: str = nested("label", "name", default="")
+
+
+async def who_labeled(client: Client, pull: int, label: str) -> str | None:
+    """Who last added the label."""
+    events = await client.pages(f"issues/{pull}/events?per_page=100", _PullActivity)
+    added = [each for each in events if each.event == "labeled" and each.label.lower() == label.lower()]
+    return added[-1].actor if added else None
 
 
 async def changed_paths(client: Client, pull: int) -> list[str] | None:

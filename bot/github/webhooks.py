@@ -1,11 +1,13 @@
 """Verifies webhooks, and parses their payloads into events."""
 
 import hmac
+from collections.abc import Iterable
 from datetime import datetime
 
 from bot.github.checks import APPROVE_BUTTON, GPU_BUTTON
 from bot.github.events import (
     NO_COMMIT,
+    AnyDelivery,
     Cause,
     CommandComment,
     Delivery,
@@ -14,6 +16,7 @@ from bot.github.events import (
     MergeGroup,
     PullEvent,
     Repository,
+    RepositoryEvents,
     RunUpdate,
     nested,
 )
@@ -40,6 +43,8 @@ _ACTIONS = {
     # Edits do not count: anyone with write access can edit anyone's comment, long after.
     "issue_comment": {"created"},
     "merge_group": set(_GROUP_ACTIONS),
+    "installation": {"created"},
+    "installation_repositories": {"added"},
 }
 
 
@@ -116,13 +121,32 @@ class _GroupPayload(_Payload):
         return self.delivery(cause, self.head, set(), group=group)
 
 
-def sign(body: bytes, secret: str) -> str:
-    return "sha256=" + hmac.new(secret.encode(), body, "sha256").hexdigest()
+class _ListedRepository(Frozen):
+    id: Id
+    full_name: str
 
 
-def is_signed(body: bytes, signature: str, secret: str) -> bool:
-    """Verifies a delivery's signature. gidgethub's own check would accept SHA-1 and an empty secret."""
-    return bool(secret) and signature.isascii() and hmac.compare_digest(signature, sign(body, secret))
+class _InstallationPayload(Frozen):
+    installation: Id = nested("installation", "id")
+    repositories: tuple[_ListedRepository, ...] = ()
+    repositories_added: tuple[_ListedRepository, ...] = ()
+
+    def for_its_repositories(self) -> RepositoryEvents:
+        listed = (*self.repositories, *self.repositories_added)
+        added = (Repository(id=r.id, name=r.full_name, installation=self.installation) for r in listed)
+        return RepositoryEvents(cause=Cause.INSTALLED, repositories=tuple(added))
+
+
+def sign(chunks: Iterable[bytes], secret: str) -> str:
+    digest = hmac.new(secret.encode(), digestmod="sha256")
+    for chunk in chunks:
+        digest.update(chunk)
+    return f"sha256={digest.hexdigest()}"
+
+
+def is_signed(chunks: Iterable[bytes], signature: str, secret: str) -> bool:
+    """Verifies a body's signature. gidgethub's own check would accept SHA-1 and an empty secret."""
+    return bool(secret) and signature.isascii() and hmac.compare_digest(signature, sign(chunks, secret))
 
 
 def can_start_job(name: str, action: str | None) -> bool:
@@ -130,7 +154,7 @@ def can_start_job(name: str, action: str | None) -> bool:
     return action in _ACTIONS.get(name, ())
 
 
-def parse_delivery(name: str, payload: object) -> Delivery | RunUpdate | None:
+def parse_delivery(name: str, payload: object) -> AnyDelivery | None:
     """Parses a payload. None if the service ignores it; raises ValueError if it is malformed."""
     if not isinstance(payload, dict):
         raise ValueError("the payload is not a JSON object")
@@ -147,6 +171,8 @@ def parse_delivery(name: str, payload: object) -> Delivery | RunUpdate | None:
             return _CommentPayload.model_validate(payload).for_its_commands()
         case "merge_group", _:
             return _GroupPayload.model_validate(payload).for_its_group(_GROUP_ACTIONS[action])
+        case "installation" | "installation_repositories", _:
+            return _InstallationPayload.model_validate(payload).for_its_repositories()
         case _, "requested_action":
             pressed = _CheckRunPayload.model_validate(payload)
             return pressed.for_its_pull(_BUTTONS[pressed.button]) if pressed.button in _BUTTONS else None

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable, Iterable
 from enum import StrEnum
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated
@@ -31,6 +32,7 @@ from bot.policy.fields import (
 from bot.policy.gpu import Gpu
 from bot.policy.patterns import matcher
 from bot.policy.scripts import Script
+from bot.policy.service import Logins, Schedule
 
 CONFIG_PATH = ".github/ranksweep.yml"
 # The first that exists is the config.
@@ -87,6 +89,14 @@ class Policy(Section):
     gpu_packages: Annotated[tuple[Name, ...], ONE_OR_MORE] = GPU_PACKAGES
     setup: Command | None = None
     run_tests_for: Annotated[RunTestsFor, ANY_CASE] = RunTestsFor.WRITERS
+    trusted: Logins = ()
+    branches: Annotated[tuple[Line, ...], ONE_OR_MORE] = ()
+    skip_label: Annotated[Line, Field(max_length=50)] | None = None
+    advisory: bool = False
+    schedule: Schedule = Schedule()
+    submodules: Patterns = ("*",)
+    # With none given, those that the code names.
+    lfs: Patterns | None = None
     executor: Annotated[ExecutorKind, ANY_CASE] = ExecutorKind.LOCAL
     runs_on: RunnerLabels = ("ubuntu-latest",)
     gpu: Gpu = Gpu()
@@ -106,6 +116,16 @@ class Policy(Section):
         """Whether `paths` and `exclude` leave this file to the review."""
         included, excluded = self._specs
         return (not self.paths or included(path)) and not excluded(path)
+
+    def reviews_pulls_to(self, branch: str) -> bool:
+        """The last pattern of `branches` that matches decides, and one that starts with `!` excludes."""
+        matching = [each for each in self.branches if fnmatchcase(branch, each.removeprefix("!"))]
+        if matching:
+            return not matching[-1].startswith("!")
+        return all(each.startswith("!") for each in self.branches)
+
+    def is_skip_label(self, label: str) -> bool:
+        return label.lower() == (self.skip_label or "").lower()
 
     def as_text(self) -> str:
         """One line of JSON, which `parse_policy` reads back."""

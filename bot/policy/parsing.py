@@ -11,6 +11,7 @@ from bot.policy import MAX_CONFIG_BYTES, ConfigError, Downstream, Policy
 from bot.policy.fields import Section, plain_key
 from bot.policy.gpu import Gpu, Pool
 from bot.policy.scripts import Script
+from bot.policy.service import Schedule
 
 _MAX_DEPTH = 8
 _SECTIONS: dict[str, type[Section]] = {
@@ -19,6 +20,7 @@ _SECTIONS: dict[str, type[Section]] = {
     "gpu.pools": Pool,
     "downstream": Downstream,
     "scripts": Script,
+    "schedule": Schedule,
 }
 
 

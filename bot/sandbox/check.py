@@ -48,6 +48,8 @@ class CheckCommand:
     seconds: float
     variables: Mapping[str, str] = field(repr=False)
     outcomes: OutcomeArchive | None = None
+    # Whether to check all tests and scripts, and not what a change reaches.
+    is_whole: bool = False
 
     async def run_sandboxed(self, python: ProjectPython | None) -> ProcessResult:
         outcomes = self.outcomes if python else None
@@ -93,12 +95,15 @@ class CheckCommand:
 
     async def reaches_tests(self) -> bool:
         """Whether the change selects any test. True if selection crashes, so that the review reports why."""
+        if self.is_whole:
+            return True
         task = self._task(f"{selection.__name__}:main", [self.checkout.compared_with, str(_CONFIG)])
         return (await run_sandboxed(task, self.settings)).status != selection.NO_TESTS
 
     def _arguments(self, config_file: Path, python: str | Path | None) -> list[str]:
-        base, how = self.checkout.compared_with, ["--python", str(python)] if python else ["--static-only"]
-        return ["check", "--base", base, "--config", str(config_file), "--format", "json", *how]
+        what = ["."] if self.is_whole else ["--base", self.checkout.compared_with]
+        how = ["--python", str(python)] if python else ["--static-only"]
+        return ["check", *what, "--config", str(config_file), "--format", "json", *how]
 
     def _task(self, function: str, arguments: Sequence[str]) -> SandboxTask:
         # Tests can write to the home folder, so the check's own git must not read its config from there.

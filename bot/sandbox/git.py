@@ -45,6 +45,11 @@ class Git:
             raise GitFailed(f"git {args[0]} failed: {done.stderr}")
         return done.stdout
 
+    @property
+    def in_tree(self) -> dict[str, str]:
+        """The variables for a command that works on the files beside the store."""
+        return {"GIT_WORK_TREE": str(self.store.parent)}
+
     async def words(self, *args: str, success: tuple[int, ...] = (0,)) -> list[str]:
         return (await self(*args, success=success)).decode(errors="replace").split()
 

@@ -8,14 +8,15 @@ from enum import StrEnum
 from pathlib import Path
 
 from bot.model import UsageError
+from bot.sandbox.network import Network, read_network
 
 MIB, GIB = 2**20, 2**30
 PATHS = "RANKSWEEP_SANDBOX_PATHS"
 CACHE = "RANKSWEEP_CACHE_DIR"
+PRIVATE_SUBMODULES = "RANKSWEEP_PRIVATE_SUBMODULES"
 SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
 
 _SIZE = re.compile(r"(\d{1,9}(?:\.\d+)?) *([kmgt])(?:i?b)?", re.IGNORECASE)
-_NETWORK = re.compile(r"(https?|all|no)_proxy|SSL_CERT_(FILE|DIR)|GIT_SSL_CAINFO", re.IGNORECASE)
 # uv's index settings. Its other variables name the host's folders, or hold a token to publish with.
 _INDEX = re.compile(
     r"UV_(INDEX\w*|DEFAULT_INDEX|EXTRA_INDEX_URL|FIND_LINKS|NO_INDEX|OFFLINE|INSECURE_HOST|SYSTEM_CERTS"
@@ -38,6 +39,7 @@ class Limit(StrEnum):
     ENVIRONMENT = "RANKSWEEP_ENVIRONMENT_DISK"
     BUILD_TIME = "RANKSWEEP_ENVIRONMENT_SECONDS"
     CHECKOUT = "RANKSWEEP_CHECKOUT_DISK"
+    LFS = "RANKSWEEP_LFS_DISK"
     CACHED_ENVIRONMENTS = "RANKSWEEP_CACHE_ENVIRONMENTS"
     CACHED_MIRRORS = "RANKSWEEP_CACHE_MIRRORS"
     CACHED_OUTCOMES = "RANKSWEEP_CACHE_OUTCOMES"
@@ -51,6 +53,7 @@ _DEFAULTS = {
     Limit.ENVIRONMENT: 10 * GIB,
     Limit.BUILD_TIME: 1800,
     Limit.CHECKOUT: 2 * GIB,
+    Limit.LFS: 256 * MIB,
     Limit.CACHED_ENVIRONMENTS: 20 * GIB,
     Limit.CACHED_MIRRORS: 10 * GIB,
     Limit.CACHED_OUTCOMES: 2 * GIB,
@@ -65,6 +68,7 @@ _OVER_LIMIT = {
     Limit.ENVIRONMENT: "took more than {} of disk",
     Limit.BUILD_TIME: "took more than {} s",
     Limit.CHECKOUT: "holds more than {} of files",
+    Limit.LFS: "holds more than {} of LFS files",
 }
 
 
@@ -93,8 +97,13 @@ class SandboxSettings:
     visible: tuple[Path, ...]
     # Paths that must never be mounted.
     secrets: tuple[Path, ...]
-    network_variables: Mapping[str, str] = field(repr=False)
+    network: Network
     index_variables: Mapping[str, str] = field(repr=False)
+    # OWNER/NAME, in lower case.
+    private_submodules: frozenset[str]
+
+    def is_private_submodule(self, repository: str) -> bool:
+        return repository.lower() in self.private_submodules
 
     @property
     def path(self) -> str:
@@ -117,9 +126,17 @@ def sandbox_settings(env: Mapping[str, str], secrets: Iterable[Path] = ()) -> Sa
         search_variables=search_paths(env),
         visible=visible,
         secrets=tuple(path.resolve() for path in (*secrets, home, cache)),
-        network_variables={name: value for name, value in env.items() if _NETWORK.fullmatch(name)},
+        network=read_network(env),
         index_variables={name: value for name, value in env.items() if _INDEX.fullmatch(name)},
+        private_submodules=_repositories(env.get(PRIVATE_SUBMODULES, "")),
     )
+
+
+def _repositories(typed: str) -> frozenset[str]:
+    names = typed.lower().replace(",", " ").split()
+    if not all(re.fullmatch(r"[\w.-]+/[\w.-]+", name) for name in names):
+        raise UsageError(f"{PRIVATE_SUBMODULES} must list repositories as OWNER/NAME, separated by commas")
+    return frozenset(names)
 
 
 def search_paths(env: Mapping[str, str]) -> dict[str, str]:

@@ -63,6 +63,8 @@ def select_named(head: Codebase, arguments: Sequence[str], cwd: Path, policy: Po
         scripts += suite.scripts_reaching(argument.python_files(head) or [argument.path]) * (
             not argument.name
         )
+        # Even those whose program is none of the project's files.
+        scripts += suite.scripts if not argument.path else ()
         tests, others = suite.split_argument(argument)
         for path in tests:
             named.setdefault(path, []).append(argument.name)

@@ -13,8 +13,8 @@ from bot.github.transport import Refused
 from bot.service.commands import COMMANDS, CommentTiming, usage, why_command_refused
 from bot.service.job import Job, Stage, Transition
 from bot.service.lane.approval import why_not_for_gpus
-from bot.service.publish import COMMENT_RETRIES
 from bot.service.queue import Queue
+from bot.service.retry import POST_RETRIES
 from bot.service.settings import Timing
 
 # Per person and pull request. Each reaction counts against GitHub's 500 creations an hour.
@@ -92,6 +92,6 @@ def _best_effort(job: Job) -> Iterator[None]:
     try:
         yield
     except Refused as refusal:
-        if job.strikes < COMMENT_RETRIES:
+        if job.strikes < POST_RETRIES:
             raise
         log.warning("job %s was not acknowledged: %s", job.key, refusal)

@@ -20,6 +20,7 @@ metadata = sa.MetaData()
 
 _CALLING_GITHUB = sa.text("holder IS NOT NULL AND stage != 'sweep'")
 _UNFINISHED = sa.text("stage != 'done'")
+_RELEASED = sa.text("released_at IS NOT NULL")
 
 jobs = sa.Table(
     "jobs",
@@ -56,6 +57,9 @@ jobs = sa.Table(
     sa.Column("admitted_at", sa.Double),
     # NULL for a job that is older than this column.
     sa.Column("installation", sa.BigInteger),
+    # When the job left the backlog. NULL if it has not, or never was there.
+    sa.Column("released_at", sa.Double),
+    sa.Index("jobs_released", "released_at", sqlite_where=_RELEASED, postgresql_where=_RELEASED),
     sa.Index("jobs_slot", "pool", "slot", unique=True),
     sa.Index("jobs_key", "key", unique=True),
     sa.Index("jobs_pull", "repository_id", "pull"),

@@ -1,4 +1,4 @@
-"""A job: the work that one webhook causes for one pull request or merge group. Field names are stored."""
+"""A job: the work that one event causes for a pull request, group or branch. Field names are stored."""
 
 import hashlib
 from enum import StrEnum
@@ -41,6 +41,8 @@ class DispatchedRun(Frozen):
 
 
 class Stage(StrEnum):
+    # Work that nobody waits for. It stays here until `backlog.py` releases it.
+    BACKLOG = "backlog"
     TRIAGE = "triage"
     ANNOUNCE = "announce"
     SWEEP = "sweep"
@@ -54,8 +56,11 @@ class Stage(StrEnum):
 
 # Stored as the pull request number of a merge group. Groups are told apart by their heads.
 MERGE_GROUP = 0
+# Likewise for a scheduled sweep, and for listing the pull requests that were open at installation.
+DEFAULT_BRANCH, OPEN_PULLS = -1, -2
 # The stages of a review that has been accepted and has no result yet.
 PENDING = (Stage.ANNOUNCE, Stage.SWEEP, Stage.QUEUE, Stage.DISPATCH, Stage.FOLLOW)
+_PULL = "this pull request"
 
 
 class RetryableError(Exception):
@@ -69,11 +74,13 @@ class ReviewPlan(Frozen):
     base_branch: str
     # Why only the rules may read the code, as Markdown. None if it may run.
     withheld: str | None = None
-    # Only for a merge group: the ref to fetch, and the commit that the group was put on.
+    # If it is no pull request, what to fetch. For a merge group, also the commit that it was put on.
     ref: str | None = None
     base_commit: str | None = None
-    # Whether the author and the pusher have write access, so that no approval was needed.
+    # Whether the commit is known to come from people with write access.
     by_writers: bool = False
+    # Why the config leaves it out, as Markdown.
+    skipped: str | None = None
 
     def is_same_review_as(self, other: "ReviewPlan | None") -> bool:
         return self.model_copy(update={"by_writers": other.by_writers}) == other if other else False
@@ -113,6 +120,15 @@ class Job(Frozen):
     @property
     def is_group(self) -> bool:
         return self.pull == MERGE_GROUP
+
+    @property
+    def is_scheduled(self) -> bool:
+        return self.pull == DEFAULT_BRANCH
+
+    @property
+    def check_name(self) -> str:
+        # A name of its own: a merge queue may have reviewed the same commit.
+        return "ranksweep (scheduled)" if self.is_scheduled else self.lane.check_name
 
     @property
     def run_tag(self) -> str:
@@ -166,7 +182,10 @@ class Job(Frozen):
         return self.to(Stage.PUBLISH, outcome=ReviewResult(**dict(context), report=report))
 
     def failure(self, why: str, context: ReviewContext | None = None) -> "Transition":
-        return self.result(could_not_check(why, self.head), context)
+        return self.result(self.not_checked(why), context)
+
+    def not_checked(self, why: str) -> Report:
+        return could_not_check(why, self.head, "the default branch" if self.is_scheduled else _PULL)
 
     def published(self, **changes: object) -> Self:
         return self.at(Stage.RECALL if self.may_be_running else Stage.DONE, **changes)
@@ -182,9 +201,11 @@ class Transition(Frozen):
     revoke: str | None = None
     follow_up: PullEvent | None = None
     command_events: tuple[PullEvent, ...] = ()
+    # Events for other pull requests, by number.
+    found_open: tuple[tuple[int, PullEvent], ...] = ()
     # Seconds until the job is due, unless it is nudged sooner.
     wait: float = 0
 
 
-def could_not_check(why: str, head: str) -> Report:
-    return Report.could_not_check("this pull request", why).model_copy(update={"head": head})
+def could_not_check(why: str, head: str, what: str = _PULL) -> Report:
+    return Report.could_not_check(what, why).model_copy(update={"head": head})

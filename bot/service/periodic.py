@@ -13,7 +13,7 @@ from bot.github.events import Cause, Lane
 from bot.github.repository import read_pull
 from bot.github.transport import GitHubUnavailable, Refused, ignore_not_found
 from bot.service.database import UNFINISHED, insert, jobs, periodic_tasks
-from bot.service.job import Job
+from bot.service.job import MERGE_GROUP, OPEN_PULLS, Job
 from bot.service.queue import CAUSE, Queue, has_result
 
 # Each pull request costs a call to GitHub.
@@ -82,7 +82,11 @@ def _one_of_each_pull(queue: Queue, old: sa.ColumnElement[bool], after: int) -> 
 
 async def _needed(job: Job, app: App) -> sa.ColumnElement[bool]:
     """Selects what an open pull request needs: each lane's last result, and the head's push and approvals."""
-    if job.is_group:
+    if job.is_scheduled:
+        # The next sweep goes on from the last.
+        swept = sa.select(sa.func.coalesce(sa.func.max(jobs.c.id), 0)).where(jobs.c.plan.is_not(None))
+        return jobs.c.id == swept.where(_of_its_pull(job)).correlate(None).scalar_subquery()
+    if job.pull in (MERGE_GROUP, OPEN_PULLS):
         return sa.false()
     vouching: sa.ColumnElement[bool] = CAUSE.in_((Cause.PUSHED, Cause.APPROVE))
     # If GitHub does not answer, assume that it is open.

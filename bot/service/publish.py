@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Collection
 from http import HTTPStatus
+from typing import TypeVar
 
 from bot.github.checks import CheckResult, complete_check, find_checks, open_check
 from bot.github.client import Client
@@ -14,17 +16,20 @@ from bot.github.posts import (
     check_result,
     comment_for,
     comment_for_both,
-    gpu_check_result,
+    refusal_note,
 )
 from bot.github.repository import Pull, read_pull
 from bot.github.suggestions.posting import suggest
 from bot.github.transport import GitHubUnavailable, Refused
 from bot.service.job import Job, Stage, Transition
 from bot.service.queue import Queue
+from bot.service.retry import POST_RETRIES
+from bot.service.rollout import is_advisory
+from bot.service.scheduled import update_issue
 from bot.service.staleness import GROUP_LEFT
 
-# Retries of a comment that GitHub refuses. After these, the check is completed without it.
-COMMENT_RETRIES = 2
+T = TypeVar("T")
+
 # Suggestions get few tries, as the check is complete by then and the comment already has each fix.
 SUGGESTION_TRIES = 5
 
@@ -37,10 +42,13 @@ async def announce(job: Job, client: Client) -> Transition:
 
 
 async def publish(job: Job, client: Client, queue: Queue) -> Transition:
-    if job.superseded or job.is_group:
+    if job.is_scheduled and job.outcome:
+        job = job.at(Stage.PUBLISH, outcome=await update_issue(job, job.outcome, client, queue))
+    if job.superseded or job.is_group or job.is_scheduled:
         return await publish_check_alone(job, client)
     # A refused GPU request gets only a check, even on a closed pull request.
-    pull = None if job.outcome and job.outcome.refusal else await _pull_if_readable(job, client)
+    is_refused = bool(job.outcome and job.outcome.refusal)
+    pull = None if is_refused else await _unless_given_up(job, read_pull(client, job.pull))
     outdated = job.outdated_by(pull) if pull else None
     if outdated or job.outcome is None:
         why = outdated or "a new review was started"
@@ -50,31 +58,37 @@ async def publish(job: Job, client: Client, queue: Queue) -> Transition:
         again = PullEvent(cause=Cause.CHANGED, repository=job.event.repository, head=head)
         return Transition(job=job.published(superseded=why), follow_up=again)
     refusal = await _comment(job, job.outcome, client, pull, queue) if pull else None
-    run_url = client.run_url(job.run_id)
-    if job.lane is Lane.GPU:
-        result = gpu_check_result(job.outcome, refusal, run_url)
-    else:
-        result = check_result(job.outcome, refusal, run_url, labels=pull.label_names if pull else ())
-    check = await _check_of(job, client)
-    await _finish(job, client, check, result)
+    note = refusal_note("comment", refusal) if refusal else None
+    labels = pull.label_names if pull and job.lane is Lane.CPU else ()
+    published = await _complete(job, job.outcome.model_copy(update={"posting_note": note}), client, labels)
     if pull and job.lane is Lane.CPU:
         await _suggest(job, job.outcome, client, pull)
-    return Transition(job=job.published(check_id=check))
+    return published
 
 
 async def publish_check_alone(job: Job, client: Client) -> Transition:
-    """Publishes with no comment: for a merge group, a cancelled job, or one that is out of tries."""
+    """Publishes with no comment: if it is no pull request, is cancelled, or is out of tries."""
     if job.superseded or job.outcome is None:
         why = job.superseded or GROUP_LEFT
         await _cancel(job, client, why)
         return Transition(job=job.published(superseded=why))
-    check, outcome = await _check_of(job, client), job.outcome.model_copy(update={"offer": None})
-    await _finish(job, client, check, check_result(outcome, None, client.run_url(job.run_id)))
-    return Transition(job=job.published(check_id=check))
+    return await _complete(job, job.outcome.model_copy(update={"offer": None}), client)
+
+
+async def _complete(
+    job: Job, outcome: ReviewResult, client: Client, labels: Collection[str] = ()
+) -> Transition:
+    """Completes the check. The outcome is saved as it was posted, for the status page."""
+    if check_result(outcome).conclusion.is_failing:
+        advisory = await _unless_given_up(job, is_advisory(client))
+        outcome = outcome.model_copy(update={"advisory": bool(advisory)})
+    check = await _check_of(job, client)
+    await _finish(job, client, check, check_result(outcome, client.run_url(job.run_id), labels))
+    return Transition(job=job.published(check_id=check, outcome=outcome))
 
 
 async def _check_of(job: Job, client: Client) -> int:
-    return job.check_id or await open_check(client, job.pull, job.head, job.key, job.lane.check_name)
+    return job.check_id or await open_check(client, job.pull, job.head, job.key, job.check_name)
 
 
 async def _cancel(job: Job, client: Client, why: str) -> None:
@@ -83,7 +97,7 @@ async def _cancel(job: Job, client: Client, why: str) -> None:
 
 async def _finish(job: Job, client: Client, check: int | None, result: CheckResult) -> None:
     """Completes the job's check, and any duplicate whose creation GitHub never confirmed to us."""
-    found = await find_checks(client, job.head, job.key, job.lane.check_name)
+    found = await find_checks(client, job.head, job.key, job.check_name)
     for each in dict.fromkeys(filter(None, (check, *found))):
         await complete_check(client, each, result)
 
@@ -100,9 +114,9 @@ async def _comment_text(job: Job, outcome: ReviewResult, pull: Pull, queue: Queu
     return comment_for(outcome, earlier_gpu=theirs.report if theirs else None)
 
 
-async def _pull_if_readable(job: Job, client: Client) -> Pull | None:
+async def _unless_given_up(job: Job, read: Awaitable[T]) -> T | None:
     try:
-        return await read_pull(client, job.pull)
+        return await read
     except Refused:
         # A job that was given up has no plan, and may have to report this very refusal.
         if job.plan:
@@ -115,7 +129,7 @@ async def _comment(job: Job, outcome: ReviewResult, client: Client, pull: Pull, 
     try:
         await post_comment(client, job.pull, await _comment_text(job, outcome, pull, queue))
     except Refused as refusal:
-        if refusal.status == HTTPStatus.UNAUTHORIZED or (job.strikes < COMMENT_RETRIES and not pull.locked):
+        if refusal.status == HTTPStatus.UNAUTHORIZED or (job.strikes < POST_RETRIES and not pull.locked):
             raise
         return str(refusal)
     return None

@@ -11,18 +11,38 @@ from functools import cache
 
 import sqlalchemy as sa
 
-from bot.github.events import Cause, Delivery, Lane, PullEvent, RunUpdate
-from bot.service.database import UNFINISHED, insert, jobs, pauses
-from bot.service.job import MERGE_GROUP, PENDING, DispatchedRun, Job, ReviewPlan, Stage, Transition
+from bot.github.events import (
+    NO_COMMIT,
+    AnyDelivery,
+    Cause,
+    Delivery,
+    Lane,
+    PullEvent,
+    RepositoryEvents,
+    RunUpdate,
+)
+from bot.service.database import UNFINISHED, insert, jobs, pauses, periodic_tasks
+from bot.service.job import (
+    DEFAULT_BRANCH,
+    MERGE_GROUP,
+    OPEN_PULLS,
+    PENDING,
+    DispatchedRun,
+    Job,
+    ReviewPlan,
+    Stage,
+    Transition,
+)
 from bot.service.lane.pools import pool_key
 
 _RESET = {"holder": None, "due_at": 0, "attempts": 0, "strikes": 0, "error": None}
 _SAVED = {"stage", "head", "plan", "check_id", "outcome", "request", "dispatched", "run_id"}
+_CAN_WAIT = (Cause.INSTALLED, Cause.FOUND_OPEN, Cause.SCHEDULED)
 
 # This many deliveries in a second count as a flood.
 FLOOD = 100
 # A delivery and GitHub's id for it.
-ReceivedDelivery = tuple[str, Delivery | RunUpdate]
+ReceivedDelivery = tuple[str, AnyDelivery]
 CAUSE = jobs.c.event["cause"].as_string()
 
 
@@ -40,13 +60,32 @@ class Queue:
     _served: dict[tuple[Stage, ...], int] = field(default_factory=dict, compare=False)
     # When this process stored its latest deliveries.
     _arrived: deque[float] = field(default_factory=lambda: deque(maxlen=FLOOD), compare=False)
+    # The delivery that the database last refused, until it takes one.
+    _refused: deque[ReceivedDelivery] = field(default_factory=lambda: deque(maxlen=1), compare=False)
     _sqlite_lock: threading.Lock = field(default_factory=threading.Lock, compare=False)
 
     def add(self, *deliveries: ReceivedDelivery) -> None:
         """Stores one job for each pull request that a delivery concerns. A redelivery adds nothing."""
-        with self.writing() as db:
-            _store(db, deliveries, self.clock())
+        try:
+            with self.writing() as db:
+                _store(db, deliveries, self.clock())
+        except sa.exc.OperationalError:
+            self._refused.extend(deliveries)
+            raise
+        self._refused.clear()
         self._arrived.extend([self.clock()] * len(deliveries))
+
+    def try_writing(self) -> None:
+        """Raises if the database takes no writes.
+
+        A full disk may have room for a small write and none for a job, so a refused delivery is tried too.
+        """
+        now = self.clock()
+        row = insert(self.engine, periodic_tasks).values(name="health", due_at=0, mark=now)
+        with self.writing() as db:
+            db.execute(row.on_conflict_do_update(index_elements=["name"], set_={"mark": now}))
+        if refused := tuple(self._refused):
+            self.add(*refused)
 
     @property
     def is_flooded(self) -> bool:
@@ -239,6 +278,11 @@ def _store(db: sa.Connection, deliveries: Sequence[ReceivedDelivery], now: float
     for delivery_id, delivery in deliveries:
         if isinstance(delivery, RunUpdate):
             _nudge(db, delivery)
+        elif isinstance(delivery, RepositoryEvents):
+            subject = OPEN_PULLS if delivery.cause is Cause.INSTALLED else DEFAULT_BRANCH
+            for each in delivery.repositories:
+                event = PullEvent(cause=delivery.cause, repository=each, head=NO_COMMIT)
+                new.append((f"{delivery_id}/{each.id}", subject, event))
         else:
             new += ((delivery_id, pull, delivery.event) for pull in sorted(_pulls(db, delivery)))
     _insert_jobs(db, new, now)
@@ -246,7 +290,8 @@ def _store(db: sa.Connection, deliveries: Sequence[ReceivedDelivery], now: float
 
 def _add_follow_ups(db: sa.Connection, transition: Transition, now: float) -> None:
     events = filter(None, (transition.follow_up, *transition.command_events))
-    _insert_jobs(db, [(str(uuid.uuid4()), transition.job.pull, event) for event in events], now)
+    placed = [*((transition.job.pull, event) for event in events), *transition.found_open]
+    _insert_jobs(db, [(str(uuid.uuid4()), pull, event) for pull, event in placed], now)
 
 
 def _pulls(db: sa.Connection, delivery: Delivery) -> set[int]:
@@ -267,7 +312,7 @@ def _insert_jobs(db: sa.Connection, new: Iterable[tuple[str, int, PullEvent]], n
             "head": event.head,
             "event": event.model_dump(mode="json", exclude_none=True),
             "lane": event.cause.lane,
-            "stage": Stage.TRIAGE,
+            "stage": Stage.BACKLOG if event.cause in _CAN_WAIT else Stage.TRIAGE,
             "due_at": 0,
             "created_at": now,
         }
@@ -292,7 +337,7 @@ def _same_pull(job: Job) -> tuple[sa.ColumnElement[bool], ...]:
 
 
 def _other_reviews(job: Job, lane: Lane) -> tuple[sa.ColumnElement[bool], ...]:
-    current = (jobs.c.stage != Stage.TRIAGE, jobs.c.superseded.is_(None))
+    current = (jobs.c.stage.not_in((Stage.BACKLOG, Stage.TRIAGE)), jobs.c.superseded.is_(None))
     return *_same_pull(job), jobs.c.id != job.id, jobs.c.lane == lane, *current
 
 

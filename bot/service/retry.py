@@ -2,10 +2,12 @@
 
 from bot.github.events import Cause, Lane
 from bot.github.posts import ReviewResult
-from bot.service.job import Job, ReviewPlan, Stage, could_not_check
+from bot.service.job import Job, ReviewPlan, Stage
 from bot.service.settings import Timing
 
 MAX_STRIKES = 5
+# Retries of a comment or an issue that GitHub refuses. After these, the check is completed without it.
+POST_RETRIES = 2
 # About a day of GitHub being down.
 MAX_ATTEMPTS = 100
 # When GitHub itself ends a check run that was never completed.
@@ -33,7 +35,7 @@ def must_close_check(job: Job, now: float) -> bool:
 
 def given_up(job: Job, current: ReviewPlan | None) -> Job:
     """The job, set to report on its check that it gave up. It loses its plan, so the next event restarts."""
-    if job.event.cause in (Cause.COMMENTED, Cause.UNGROUPED):
+    if job.event.cause in (Cause.COMMENTED, Cause.UNGROUPED, Cause.INSTALLED) or job.is_scheduled:
         needs_no_check = True
     elif job.lane is Lane.CPU:
         needs_no_check = bool(current and current.head == job.head)
@@ -45,7 +47,7 @@ def given_up(job: Job, current: ReviewPlan | None) -> Job:
     if _has_only_its_end_to_post(job):
         return job.published()
     why = f"gave up after {job.attempts - 1} tries; press Re-run to try again. The last error: {job.error}"
-    return job.at(Stage.PUBLISH, plan=None, outcome=ReviewResult(report=could_not_check(why, job.head)))
+    return job.at(Stage.PUBLISH, plan=None, outcome=ReviewResult(report=job.not_checked(why)))
 
 
 def _has_only_its_end_to_post(job: Job) -> bool:

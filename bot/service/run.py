@@ -2,14 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack
 
 import aiohttp
-from aiohttp import web
 
 from bot.github.client import App
-from bot.model import UsageError
+from bot.sandbox.network import Network
+from bot.service.connections import listening
+from bot.service.http_client import client_session
 from bot.service.local import Reviewer, run_review
 from bot.service.operation.logs import hide_token
 from bot.service.operation.routes import add_operation
@@ -36,7 +36,9 @@ async def run_service(
             port = await stack.enter_async_context(listening(site, webhook, shutdown_timeout=10))
             log.info("listening on http://%s:%d%s", webhook.host, port, WEBHOOK_PATH)
         if worker:
-            session = await stack.enter_async_context(_session(worker.timing.api_timeout))
+            session = await stack.enter_async_context(
+                _session(worker.sandbox.network, worker.timing.api_timeout)
+            )
             where = f"in {worker.python or 'environments that it builds'}"
             log.info("reviewing as App %d, %s", worker.credentials.app_id, where)
             app = App(session, worker.credentials, worker.timing.write_gap)
@@ -44,26 +46,10 @@ async def run_service(
         await stopping.wait()
 
 
-def _session(timeout: float) -> aiohttp.ClientSession:
+def _session(network: Network, timeout: float) -> aiohttp.ClientSession:
     async def hide(_session: object, _context: object, request: aiohttp.TraceRequestStartParams) -> None:
         hide_token(request.headers.get("Authorization", "").rpartition(" ")[2])
 
     tracing = aiohttp.TraceConfig()
     tracing.on_request_start.append(hide)
-    return aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=timeout), trace_configs=[tracing])
-
-
-@asynccontextmanager
-async def listening(site: web.Application, at: WebSettings, shutdown_timeout: float) -> AsyncIterator[int]:
-    """Serves the site during the block, and yields its port."""
-    # No access log: a URL may hold a secret, such as the code with which set-up fetches the App's key.
-    runner = web.AppRunner(site, access_log=None, shutdown_timeout=shutdown_timeout)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, at.host, at.port).start()
-        except OSError as error:
-            raise UsageError(f"cannot listen on {at.host}:{at.port}: {error.strerror}") from None
-        yield runner.addresses[0][1]
-    finally:
-        await runner.cleanup()
+    return client_session(network, timeout, [tracing])

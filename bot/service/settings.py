@@ -24,7 +24,9 @@ KEY_FILE = "RANKSWEEP_PRIVATE_KEY_FILE"
 WEBHOOK_SECRET = "RANKSWEEP_WEBHOOK_SECRET"
 GITHUB_URL = "RANKSWEEP_GITHUB_URL"
 API_URL = "RANKSWEEP_API_URL"
+APP_URL = "RANKSWEEP_APP_URL"
 SANDBOX = "RANKSWEEP_SANDBOX"
+NO_GIT = "git is not on the service's PATH"
 GITHUB, GITHUB_API = "https://github.com", "https://api.github.com"
 
 _INHERITED = ("LANG", "LC_ALL", "LC_CTYPE", "TZ", "SSL_CERT_FILE", "SSL_CERT_DIR")
@@ -56,6 +58,9 @@ class Timing:
     # Between looks for missed deliveries, and between rounds of deleting old jobs.
     catch_up: float = 300
     cleanup: float = 3600
+    # Between looks for repositories with a scheduled sweep, and between releases from the backlog.
+    scheduling: float = 3600
+    backlog: float = 5
     # In days: how long a finished job stays in the database.
     keep_days: int = 30
 
@@ -68,6 +73,8 @@ class WebSettings:
     # None if there is no status page.
     page_token: str | None = field(repr=False)
     github_url: str
+    # The App's page on GitHub, if it is known.
+    app_url: str | None
 
 
 @dataclass(frozen=True)
@@ -82,6 +89,8 @@ class WorkerSettings:
     # Passed to `pinned_version` at a dispatch, so that a bad value fails only that check.
     requirement_environment: Environment = field(repr=False)
     sandboxed: bool
+    # Without git, only `executor: actions` works.
+    has_git: bool
 
 
 def database_url(env: Environment) -> str:
@@ -110,6 +119,7 @@ def web_settings(env: Environment) -> WebSettings:
         secret=_required(env, WEBHOOK_SECRET, "the App's webhook secret"),
         page_token=_page_token(env),
         github_url=address(env, GITHUB_URL, GITHUB),
+        app_url=address(env, APP_URL, f"{GITHUB}/apps/NAME") if env.get(APP_URL) else None,
     )
 
 
@@ -121,18 +131,19 @@ def _page_token(env: Environment) -> str | None:
     return token or None
 
 
-def worker_settings(env: Environment, timing: Timing | None = None) -> WorkerSettings:
-    credentials = Credentials(
+def app_credentials(env: Environment) -> Credentials:
+    return Credentials(
         app_id=app_id(env),
         private_key=private_key(env),
         api_url=address(env, API_URL, GITHUB_API),
         web_url=address(env, GITHUB_URL, GITHUB),
     )
-    if not shutil.which("git", path=env.get("PATH")):
-        raise UsageError("git is not on PATH, and the worker needs it to fetch pull requests")
+
+
+def worker_settings(env: Environment, timing: Timing | None = None) -> WorkerSettings:
     keep_days = _number(env, "RANKSWEEP_KEEP_DAYS", Timing.keep_days, range(1, 36501))
     return WorkerSettings(
-        credentials=credentials,
+        credentials=app_credentials(env),
         python=interpreter(env),
         reviews=_number(env, "RANKSWEEP_REVIEWS", 1, range(1, 65)),
         test_variables=_test_variables(env),
@@ -140,6 +151,7 @@ def worker_settings(env: Environment, timing: Timing | None = None) -> WorkerSet
         timing=replace(timing or Timing(), keep_days=keep_days),
         requirement_environment={requirement.VARIABLE: env.get(requirement.VARIABLE, "")},
         sandboxed=is_sandboxed(env),
+        has_git=bool(shutil.which("git", path=env.get("PATH"))),
     )
 
 

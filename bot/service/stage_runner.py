@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from bot.github.client import App, Client
 from bot.github.events import Cause, Lane
 from bot.github.transport import GitHubUnavailable, RateLimited, Refused
+from bot.service.backlog import queue_open_pulls
 from bot.service.command_runner import run_commands
 from bot.service.job import Job, RetryableError, Stage, Transition
 from bot.service.lane.approval import triage_gpu
@@ -17,6 +18,7 @@ from bot.service.local import Reviewer
 from bot.service.publish import announce, publish, publish_check_alone
 from bot.service.queue import Queue
 from bot.service.retry import backoff, given_up, is_out_of_tries, must_close_check
+from bot.service.scheduled import triage_scheduled
 from bot.service.settings import WorkerSettings
 from bot.service.sweep import sweep
 from bot.service.triage import triage, triage_group
@@ -74,6 +76,10 @@ class StageRunner:
                 return await publish(job, client, queue)
 
     async def _triage(self, job: Job, client: Client) -> Transition:
+        if job.event.cause is Cause.INSTALLED:
+            return await queue_open_pulls(job, client)
+        if job.is_scheduled:
+            return await triage_scheduled(job, client, self.queue)
         if job.is_group:
             return await triage_group(job, client, self.queue)
         if job.event.cause is Cause.COMMENTED:

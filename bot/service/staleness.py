@@ -12,6 +12,8 @@ async def is_outdated(job: Job, client: Client) -> bool:
     """Whether the pull request has moved on, or the merge group has left the queue and lost its branch."""
     if job.superseded:
         return True
+    if job.is_scheduled:
+        return False
     if job.plan and job.plan.ref:
         return await read_ref(client, job.plan.ref) != job.head
     return job.outdated_by(await read_pull(client, job.pull)) is not None
@@ -19,7 +21,7 @@ async def is_outdated(job: Job, client: Client) -> bool:
 
 async def withdrawal(job: Job, client: Client) -> Transition | None:
     """Cancels a review in GitHub Actions if it is outdated and the webhook for that is late or lost."""
-    if job.is_group:
+    if job.is_group or job.is_scheduled:
         return job.to(Stage.PUBLISH, superseded=GROUP_LEFT) if await is_outdated(job, client) else None
     pull = await read_pull(client, job.pull)
     why = job.withdrawn_by(pull)

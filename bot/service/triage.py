@@ -10,9 +10,10 @@ from bot.github.client import Client
 from bot.github.events import Cause, Lane
 from bot.github.posts import NOT_FOR_GROUPS, ReviewResult
 from bot.github.repository import MAX_FILES, Pull, can_write, read_policy, read_pull, read_ref
-from bot.policy import RunTestsFor
-from bot.service.job import Job, RetryableError, ReviewPlan, Stage, Transition, could_not_check
+from bot.policy import Policy, RunTestsFor
+from bot.service.job import Job, RetryableError, ReviewPlan, Stage, Transition
 from bot.service.queue import Queue
+from bot.service.rollout import accepted, why_branch_skipped, why_skipped
 from bot.service.staleness import GROUP_LEFT
 from bot.service.trust import Contributors, why_withheld
 
@@ -32,27 +33,39 @@ async def _review_or_not(job: Job, pull: Pull, client: Client, queue: Queue, san
     rerun = asked and job.event.cause == Cause.RERUN
     if why := why_not_reviewed(pull, asked):
         return job.done(supersede=why)
-    contributors = Contributors(
+    policy, _ = await read_policy(client, pull.base_branch)
+    if skipped := await why_skipped(client, job.pull, pull, policy):
+        plan = ReviewPlan(head=pull.head, base_branch=pull.base_branch, skipped=skipped)
+    else:
+        # Outside the sandbox a test can read the App's key, so there the config cannot widen who is trusted.
+        plan = await _plan(job, pull, client, queue, policy if sandboxed else Policy(), rerun)
+    current = await asyncio.to_thread(queue.current_plan, job)
+    if plan.is_same_review_as(current) and not rerun:
+        return job.done()
+    review = accepted(job, plan)
+    if pull.changed_files > MAX_FILES and not skipped:
+        why = f"it changes {pull.changed_files:,} files, and the limit is {MAX_FILES:,}. Split it up"
+        review = review.at(Stage.PUBLISH, outcome=ReviewResult(report=review.not_checked(why)))
+    return Transition(job=review, supersede=why_replaced(current, plan))
+
+
+async def _plan(
+    job: Job, pull: Pull, client: Client, queue: Queue, policy: Policy, rerun: bool
+) -> ReviewPlan:
+    people = Contributors(
         author=pull.author,
         fork_pushers=await asyncio.to_thread(queue.pushers, job, pull.head) if pull.from_fork else None,
         requester=job.event.sender if rerun else None,
         approvers=await asyncio.to_thread(queue.approvers, job, pull.head),
     )
-    writers = {login for login in sorted(contributors.logins) if await can_write(client, login)}
-    withheld = why_withheld(contributors, writers)
-    if withheld and sandboxed:
-        policy, _ = await read_policy(client, pull.base_branch)
-        withheld = None if policy.run_tests_for is RunTestsFor.EVERYONE else withheld
-    by_writers = why_withheld(Contributors(contributors.author, contributors.fork_pushers), writers) is None
-    plan = ReviewPlan(head=pull.head, base_branch=pull.base_branch, withheld=withheld, by_writers=by_writers)
-    current = await asyncio.to_thread(queue.current_plan, job)
-    if plan.is_same_review_as(current) and not rerun:
-        return job.done()
-    review = job.at(Stage.ANNOUNCE, plan=plan, head=plan.head)
-    if pull.changed_files > MAX_FILES:
-        why = f"it changes {pull.changed_files:,} files, and the limit is {MAX_FILES:,}. Split it up"
-        review = review.at(Stage.PUBLISH, outcome=ReviewResult(report=could_not_check(why, plan.head)))
-    return Transition(job=review, supersede=why_replaced(current, plan))
+    writers = {login for login in sorted(people.logins) if await can_write(client, login)}
+    is_open_to_all = policy.run_tests_for is RunTestsFor.EVERYONE
+    return ReviewPlan(
+        head=pull.head,
+        base_branch=pull.base_branch,
+        withheld=None if is_open_to_all else why_withheld(people, writers, policy.trusted),
+        by_writers=why_withheld(Contributors(people.author, people.fork_pushers), writers) is None,
+    )
 
 
 def why_not_reviewed(pull: Pull, rerun: bool) -> str | None:
@@ -68,7 +81,7 @@ def why_replaced(old: ReviewPlan | None, new: ReviewPlan) -> str:
         return "another commit was pushed"
     if old and old.base_branch != new.base_branch:
         return "the base branch was changed"
-    return "a new review was started"
+    return "it is now skipped" if new.skipped else "a new review was started"
 
 
 async def triage_group(job: Job, client: Client, queue: Queue) -> Transition:
@@ -88,7 +101,12 @@ async def triage_group(job: Job, client: Client, queue: Queue) -> Transition:
     policy, _ = await read_policy(client, group.base_branch)
     if policy.gpu.pools:
         await post_completed(client, job.head, job.key, Lane.GPU.check_name, NOT_FOR_GROUPS)
+    on_default, _ = await read_policy(client)
     plan = ReviewPlan(
-        head=job.head, base_branch=group.base_branch, ref=group.ref, base_commit=group.base_commit
+        head=job.head,
+        base_branch=group.base_branch,
+        ref=group.ref,
+        base_commit=group.base_commit,
+        skipped=why_branch_skipped(on_default, group.base_branch),
     )
-    return Transition(job=job.at(Stage.ANNOUNCE, plan=plan), supersede="a new review was started")
+    return Transition(job=accepted(job, plan), supersede="a new review was started")

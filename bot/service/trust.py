@@ -1,6 +1,6 @@
-"""Decides whether a commit's code may run: everyone behind it has write access, or a writer approved it."""
+"""Decides whether a commit's code may run: it is from trusted people, or a writer has approved it."""
 
-from collections.abc import Set
+from collections.abc import Collection, Set
 from dataclasses import dataclass
 
 from bot.model import listed
@@ -10,7 +10,8 @@ from bot.render.markdown import code
 @dataclass(frozen=True)
 class Contributors:
     author: str | None
-    # Who pushed the commit, for a fork. Pushing to the repository itself already takes write access.
+    # Who pushed the commit to the fork. None for a branch of the repository itself: pushing there takes
+    # write access, even for an App, whose permission GitHub gives as `none`.
     fork_pushers: frozenset[str] | None = None
     # Who pressed Re-run, if anyone. That is not an approval, as the button does not say so.
     requester: str | None = None
@@ -19,22 +20,28 @@ class Contributors:
 
     @property
     def logins(self) -> frozenset[str]:
-        everyone = (self.author, self.requester, *self.approvers, *(self.fork_pushers or ()))
-        return frozenset(filter(None, everyone))
+        """The people whose access matters."""
+        behind_fork = () if self.fork_pushers is None else (self.author, *self.fork_pushers)
+        return frozenset(filter(None, (self.requester, *self.approvers, *behind_fork)))
 
 
-def why_withheld(people: Contributors, writers: Set[str]) -> str | None:
-    """Why the code may not run, as Markdown that follows "because". None if it may."""
+def why_withheld(people: Contributors, writers: Set[str], trusted: Collection[str] = ()) -> str | None:
+    """Why the code may not run, as Markdown that follows "because". None if it may.
+
+    `trusted` are the config's logins, in lower case. Their own code runs, but they cannot approve.
+    """
     if people.approvers & writers:
         return None
-    if people.author not in writers:
-        return f"its author, {code(people.author or 'ghost')}, has no write access to this repository"
-    if people.fork_pushers is not None and not people.fork_pushers & writers:
+    allowed = {*writers, *(login for login in people.logins if login.lower() in trusted)}
+    if people.fork_pushers is not None:
+        if people.author not in allowed:
+            return f"its author, {code(people.author or 'ghost')}, has no write access to this repository"
         if not people.fork_pushers:
             return "it comes from a fork, and GitHub has not said who pushed this commit"
-        names = listed(map(code, sorted(people.fork_pushers)))
-        return f"this commit was pushed to a fork by {names}, without write access to this repository"
-    if people.requester and people.requester not in writers:
+        if not people.fork_pushers & allowed:
+            names = listed(map(code, sorted(people.fork_pushers)))
+            return f"this commit was pushed to a fork by {names}, without write access to this repository"
+    if people.requester and people.requester not in allowed:
         return (
             f"the re-run was asked for by {code(people.requester)}, without write access to this repository"
         )

@@ -5,48 +5,35 @@ import json
 import logging
 import re
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from urllib.parse import parse_qs
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from sqlalchemy.exc import SQLAlchemyError
 
-from bot.github.events import Delivery, RunUpdate
+from bot.github.events import AnyDelivery
 from bot.github.webhooks import is_signed, parse_delivery
+from bot.service.connections import READ_SECONDS, mark_verified
 from bot.service.queue import Queue, ReceivedDelivery
 
 WEBHOOK_PATH = "/webhook"
 # GitHub sends nothing larger.
 MAX_BODY_BYTES = 25 * 1024 * 1024
-# Anyone can send a body, and it must be read whole to check its signature. Large ones take turns.
-LARGE_BODY_BYTES = 256 * 1024
-LARGE_BODIES_AT_ONCE = 2
-# Enterprise Server waits this long for an answer, and github.com a third as long.
-READ_SECONDS = 30
 # With more than this waiting, the database is stuck and GitHub will have given up.
 MAX_WAITING = 2000
 # In a flood, wait this long for more deliveries to share a database commit.
 GATHER_SECONDS = 0.02
+_WRONG_SIGNATURE = "X-Hub-Signature-256 does not match the webhook secret\n"
 
 log = logging.getLogger(__name__)
 
 
 def webhook_app(queue: Queue, secret: str) -> web.Application:
-    batcher, large = DeliveryBatcher(queue), asyncio.Semaphore(LARGE_BODIES_AT_ONCE)
+    batcher = DeliveryBatcher(queue)
 
     async def receive(request: web.Request) -> web.Response:
-        size = request.content_length
-        if size and size > MAX_BODY_BYTES:
-            raise web.HTTPRequestEntityTooLarge(MAX_BODY_BYTES, size)
-        try:
-            async with (
-                asyncio.timeout(READ_SECONDS),
-                nullcontext() if size and size <= LARGE_BODY_BYTES else large,
-            ):
-                delivery_id, delivery = await _read(request, secret)
-        except TimeoutError:
-            raise web.HTTPRequestTimeout(text=f"the body took more than {READ_SECONDS} s\n") from None
+        delivery_id, delivery = _parse(request, await _signed_body(request, secret))
         if delivery is None:
             return web.Response(status=202, text="nothing to do\n")
         try:
@@ -56,15 +43,45 @@ def webhook_app(queue: Queue, secret: str) -> web.Application:
             raise web.HTTPServiceUnavailable(text="not stored; redeliver it\n") from None
         return web.Response(status=202, text="stored\n")
 
-    app = web.Application(client_max_size=MAX_BODY_BYTES)
+    app = web.Application()
     app.router.add_post(WEBHOOK_PATH, receive)
     return app
 
 
-async def _read(request: web.Request, secret: str) -> tuple[str, Delivery | RunUpdate | None]:
-    body = await request.read()
-    if not is_signed(body, request.headers.get("X-Hub-Signature-256", ""), secret):
-        raise web.HTTPUnauthorized(text="X-Hub-Signature-256 does not match the webhook secret\n")
+async def _signed_body(request: web.Request, secret: str) -> bytes:
+    """Reads and verifies the body. What the headers already rule out is refused unread."""
+    signature = request.headers.get("X-Hub-Signature-256", "")
+    if request.headers.get("Content-Encoding", "identity").lower() != "identity":
+        raise web.HTTPUnsupportedMediaType(text="GitHub does not compress deliveries\n")
+    if (request.content_length or 0) > MAX_BODY_BYTES:
+        raise web.HTTPRequestEntityTooLarge(MAX_BODY_BYTES, request.content_length or 0)
+    if not re.fullmatch("sha256=[0-9a-f]{64}", signature):
+        raise web.HTTPUnauthorized(text=_WRONG_SIGNATURE)
+    # Not joined until verified: many buffers that grow side by side fragment the heap.
+    chunks: list[bytes] = []
+    try:
+        await _read_into(chunks, request)
+        if not is_signed(chunks, signature, secret):
+            raise web.HTTPUnauthorized(text=_WRONG_SIGNATURE)
+        mark_verified(request)
+        return b"".join(chunks)
+    finally:
+        # A traceback would keep them until the next garbage collection.
+        chunks.clear()
+
+
+async def _read_into(chunks: list[bytes], request: web.Request) -> None:
+    try:
+        async with asyncio.timeout(READ_SECONDS):
+            while not request.content.at_eof():
+                chunks.append(await request.content.readany())
+                if request.content.total_bytes > MAX_BODY_BYTES:
+                    raise web.HTTPRequestEntityTooLarge(MAX_BODY_BYTES, request.content.total_bytes)
+    except (OSError, HttpProcessingError, web.RequestPayloadError):
+        raise web.HTTPRequestTimeout(text=f"the body did not arrive within {READ_SECONDS} s\n") from None
+
+
+def _parse(request: web.Request, body: bytes) -> tuple[str, AnyDelivery | None]:
     name, delivery_id = _header(request, "X-GitHub-Event"), _header(request, "X-GitHub-Delivery")
     try:
         return delivery_id, parse_delivery(name, _payload(request.content_type, body))

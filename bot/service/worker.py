@@ -11,16 +11,18 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from bot.github.redelivery import catch_up
 from bot.sandbox.outcomes import expire_outcomes
+from bot.service.backlog import release_backlog
 from bot.service.database import log_failure
 from bot.service.job import Job, Stage
 from bot.service.lane.scheduler import schedule
 from bot.service.operation.logs import log_fields
 from bot.service.operation.totals import record_stage
 from bot.service.periodic import PeriodicTask, delete_old_jobs, do_if_due
+from bot.service.scheduled import queue_daily_looks
 from bot.service.stage_runner import StageRunner
 
 # These have their own loop, so that a cancellation never waits behind the sweep that it cancels.
-QUICK_STAGES = tuple(stage for stage in Stage if stage not in (Stage.SWEEP, Stage.DONE))
+QUICK_STAGES = tuple(stage for stage in Stage if stage not in (Stage.BACKLOG, Stage.SWEEP, Stage.DONE))
 # How many of them run at once. Each is for a different installation, as one's calls take turns anyway.
 QUICK_JOBS = 4
 
@@ -36,8 +38,10 @@ class Worker:
         queue, timing, app, settings = self._queue, self._timing, self._runner.app, self._runner.settings
         # The names are keys in the database.
         shared = (
-            PeriodicTask("catching up", timing.catch_up, partial(catch_up, app)),
+            PeriodicTask("catching up", timing.catch_up, partial(catch_up, app, timing.catch_up * 0.7)),
             PeriodicTask("tidying", timing.cleanup, partial(delete_old_jobs, queue, app, timing.keep_days)),
+            PeriodicTask("scheduling", timing.scheduling, partial(queue_daily_looks, queue, app)),
+            PeriodicTask("backlog", timing.backlog, partial(release_backlog, queue)),
         )
         periodic = [
             self._repeat(partial(asyncio.to_thread, schedule, queue), timing.poll),

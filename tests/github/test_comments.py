@@ -65,3 +65,13 @@ async def test_duplicate_left_by_a_call_that_took_effect_late_is_deleted(client,
     await post_comment(client, pull.number, Comment(text="New", wanted=True))
 
     assert [(each.id, each.body) for each in pull.comments] == [(first.id, f"{MARKER}\nNew")]
+
+
+async def test_comment_that_names_no_app_is_found_by_its_author(github, client, pull):
+    github.names_apps = False
+    pull.comment(f"{MARKER}\ntheirs", by="other[bot]")
+
+    await say(client, pull, "first")
+    await say(client, pull, "second")
+
+    assert [comment.body.split()[-1] for comment in pull.comments] == ["theirs", "second"]

@@ -1,7 +1,7 @@
 import pytest
 from markdown_it import MarkdownIt
 
-from bot.github.posts import ReviewResult, check_result, comment_for
+from bot.github.posts import ReviewResult, check_result, comment_for, refusal_note
 from bot.model import Finding, Report, Verdict
 
 
@@ -67,7 +67,9 @@ def test_everything_at_once_fits_githubs_limits():
     errors = {"base_config_error": "`" * 70_000, "head_config_error": "漢" * 70_000}
     review = outcome("failed", finding(message="漢" * 70_000), *findings, withheld="of this", **errors)
 
-    result = check_result(review, "refused " * 1000)
+    result = check_result(
+        review.model_copy(update={"posting_note": refusal_note("comment", "refused " * 1000)})
+    )
 
     assert len(result.summary.encode()) <= 65_535
     assert len(comment_for(review).text.encode()) <= 65_500

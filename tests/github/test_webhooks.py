@@ -14,18 +14,18 @@ def last(github):
 
 
 def test_githubs_published_signature_is_accepted():
-    assert is_signed(BODY, f"sha256={DIGEST}", SECRET)
+    assert is_signed([BODY], f"sha256={DIGEST}", SECRET)
 
 
 @pytest.mark.parametrize(
     "signature", ["", DIGEST, "sha256=é", "sha1=" + hmac.new(SECRET.encode(), BODY, "sha1").hexdigest()]
 )
 def test_any_other_signature_is_refused(signature):
-    assert not is_signed(BODY, signature, SECRET)
+    assert not is_signed([BODY], signature, SECRET)
 
 
 def test_empty_secret_signs_nothing():
-    assert not is_signed(BODY, "sha256=" + hmac.new(b"", BODY, "sha256").hexdigest(), "")
+    assert not is_signed([BODY], "sha256=" + hmac.new(b"", BODY, "sha256").hexdigest(), "")
 
 
 def test_push_names_its_commit_and_who_pushed(github, repo, pull):

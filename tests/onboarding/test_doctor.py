@@ -70,7 +70,7 @@ def test_sound_installation_passes_and_a_changed_secret_does_not(doctor, github,
         hosted.open_pull()
         status, checks = doctor()
         assert status == 0 and all(text.startswith("ok") for text in checks.values()), doctor.said
-        assert len(checks) == 15
+        assert len(checks) == 17
 
         request.getfixturevalue("quick")
         status, checks = doctor("acme/mixer", RANKSWEEP_WEBHOOK_SECRET="another")
@@ -153,14 +153,24 @@ def test_app_that_is_not_installed_or_is_suspended(doctor, state):
 
 
 @pytest.mark.usefixtures("quick")
+def test_only_a_schedule_needs_the_permission_to_write_issues(doctor, github, hosted, repo):
+    hosted.set_branch("main", repo.commit({CONFIG_PATH: "schedule: {every: week}"}))
+    assert doctor()[1]["schedule"].startswith("FAILED")
+
+    github.auth.permissions["issues"] = "write"
+    assert doctor()[1]["schedule"].startswith("ok")
+
+
+@pytest.mark.usefixtures("quick")
 def test_stored_credentials_are_used(ranksweep, github):
     credentials.store(credentials.credentials_file({}), github.environment)
 
     assert re.search(r"ok +credentials", ranksweep("doctor")[1])
 
 
-def test_missing_git_is_a_failure(tmp_path):
-    assert host.check_git({"PATH": str(tmp_path)}).status is DoctorStatus.FAILED
+def test_missing_git_is_a_failure_unless_all_tests_run_in_actions(tmp_path):
+    assert host.check_git({"PATH": str(tmp_path)}, needed=True).status is DoctorStatus.FAILED
+    assert host.check_git({"PATH": str(tmp_path)}, needed=False).status is DoctorStatus.WARNING
 
 
 def test_database_is_neither_created_nor_migrated(tmp_path):

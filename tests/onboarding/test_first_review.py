@@ -3,13 +3,18 @@
 import json
 import stat
 import sys
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import urlencode
 
 from playwright.sync_api import expect
 
 from tests import projects
+from tests.browser import assert_fits
 
 LOCAL = {"PORT": "0", "RANKSWEEP_HOST": "127.0.0.1", "RANKSWEEP_PYTHON": sys.executable}
+FORM = "application/x-www-form-urlencoded"
 PROJECT = {"pyproject.toml": '[project]\nname = "shares"\nversion = "1"\n'}
 
 
@@ -29,17 +34,33 @@ def test_new_user_gets_from_nothing_to_a_reviewed_pull_request(page, started, re
         with started("serve", **env, **LOCAL) as service:
             address, token = service.said(r"open (\S+)/setup"), service.said(r"one use: (\w+)\n")
             page.goto(address)
+            assert_fits(page)
             page.get_by_label("Set-up token").fill(token)
+            # As in a double click: the form arrives twice, and the browser never sees the first answer.
+            form = page.evaluate("Object.fromEntries(new FormData(document.forms[0]))")
+            with closing(HTTPConnection(address.removeprefix("http://"))) as first_click:
+                first_click.request("POST", "/setup", urlencode(form), {"Content-Type": FORM})
+                assert "Set-Cookie" in first_click.getresponse().headers
             page.get_by_role("button").click()
             page.get_by_label("Public address").fill(address)
-            page.get_by_label("Organisation").fill("acme")
-            page.get_by_role("button").click()
+            for organisation in ("not a name", "acme"):
+                assert_fits(page)
+                page.get_by_label("Organisation").fill(organisation)
+                page.get_by_role("button").click()
+            # A page that had answered a form itself would ask to send the form again.
+            assert [move().request.method for move in (page.go_back, page.go_forward, page.reload)] == [
+                "GET"
+            ] * 3
+            assert_fits(page)
             expect(page.get_by_text("leads to this service")).to_have_css("border-left-width", "4px")
             page.get_by_role("button", name="Go to GitHub").click()
             page.get_by_role("button", name="Create GitHub App").click()
             expect(page.get_by_role("heading", level=1)).to_have_text("ranksweep-acme is registered")
             assert "PRIVATE KEY" not in page.content()
             assert service.said(r"listening on (\S+)/webhook") == address
+            assert_fits(page)
+            assert page.reload().status == 200
+            assert_fits(page)
             page.get_by_role("link", name="Install the App").click()
             page.get_by_role("button", name="Install").click()
             page.get_by_label("Branch").select_option("change")

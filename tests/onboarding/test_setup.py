@@ -5,6 +5,7 @@ import html
 import json
 import os
 import re
+import socket
 from contextlib import asynccontextmanager
 
 import aiohttp
@@ -62,6 +63,8 @@ def offered(github, tmp_path, capsys):
     async def offer(check=lambda env: None, data=tmp_path / "data"):
         env = {"PORT": "0", "RANKSWEEP_HOST": "127.0.0.1", "RANKSWEEP_DATA_DIR": str(data)}
         stopping = asyncio.Event()
+        printed.clear()
+        capsys.readouterr()
         serving = asyncio.create_task(offer_setup(env | {GITHUB_URL: github.url}, check, stopping))
         while not (address := re.search(r"open (\S+)/setup", terminal())):
             assert not serving.done(), serving.result()
@@ -118,6 +121,34 @@ async def test_answers_come_back_as_text_and_a_wrong_address_is_noticed(offered,
         assert "<b>" in visitor.text and "<b>" not in visitor.source
         await visitor.submit(public_url=f"{visitor.address}/elsewhere")
         assert "could not reach itself" in visitor.text and "404" in visitor.text
+
+
+async def test_address_that_leads_nowhere_is_explained_in_plain_words(offered):
+    async with offered() as visitor:
+        await visitor.sign_in()
+        with socket.socket() as closed:
+            closed.bind(("127.0.0.1", 0))
+            for address, cause in (
+                (f"http://127.0.0.1:{closed.getsockname()[1]}", "nothing accepts connections there"),
+                (visitor.address.replace("http:", "https:"), "does not speak HTTPS"),
+            ):
+                await visitor.get("/setup")
+                await visitor.submit(public_url=address)
+                assert cause in visitor.text and "ssl:" not in visitor.text
+        assert await visitor.get("/set-up") == 404 and "no page at this address" in visitor.text
+
+
+async def test_restart_during_registration_says_that_an_app_was_left_behind(offered, github):
+    async with offered() as visitor:
+        await visitor.sign_in()
+        await visitor.submit(public_url=visitor.address)
+        state = re.search(r"state=(\w+)", visitor.text)[1]
+
+    async with offered() as visitor:
+        await visitor.get(f"/setup?code=made&state={state}")
+        assert "Delete the App on GitHub" in visitor.text
+        await visitor.submit(token=re.findall(r"one use: (\w+)", visitor.terminal())[-1])
+        assert "Delete the App on GitHub" in visitor.text and "Start again" in visitor.text
 
 
 async def test_failed_exchange_is_fixed_by_reloading(offered, github, tmp_path):

@@ -104,9 +104,26 @@ def test_finished_reviews_and_their_totals_still_show(github, upgraded):
 
     assert overview.count("Depends on the device count: 1 error") == 2
     assert "number 1 in its pool" in overview and "(merge queue)" in overview
-    assert review.count("indivisible (reproduced)") == 2 and "test_rows_sum_to_one" in review
+    assert review.count("Error, indivisible (reproduced)") == 2 and "test_rows_sum_to_one" in review
     for lane, verdict, number in [("cpu", "failed", 1), ("cpu", "passed", 2), ("gpu", "failed", 1)]:
         assert f'ranksweep_reviews_total{{lane="{lane}",verdict="{verdict}"}} {number}.0' in metrics
+
+
+def test_every_row_and_column_is_migrated_whole(upgraded, tmp_path):
+    load_sqlite(tmp_path / "released.db")
+    released, tables = (
+        sa.create_engine(f"sqlite:///{tmp_path}/released.db", poolclass=sa.NullPool),
+        sa.MetaData(),
+    )
+    tables.reflect(released, only=lambda name, _: name != "alembic_version")
+
+    def rows(engine, table):
+        with engine.connect() as db:
+            return sorted(db.execute(table.select()).all(), key=repr)
+
+    assert len(rows(released, tables.tables["jobs"])) == 10
+    for table in tables.tables.values():
+        assert rows(upgraded.queue.engine, table) == rows(released, table)
 
 
 def test_events_are_still_stored_under_the_same_names(upgraded):

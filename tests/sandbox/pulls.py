@@ -8,7 +8,8 @@ import psutil
 
 from bot.model import Report
 from bot.sandbox.check import CheckCommand, operator_python
-from bot.sandbox.checkout import FetchSpec, check_out
+from bot.sandbox.checkout import check_out
+from bot.sandbox.mirror import FetchSpec
 
 # The rules and one probe process are enough to show what a test can reach.
 CONFIG = b"counts: [1]\n"

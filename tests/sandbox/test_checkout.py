@@ -3,11 +3,13 @@ import base64
 import shutil
 import subprocess
 from dataclasses import replace
+from random import Random
 
 import pytest
 
-from bot.sandbox.checkout import FetchSpec, check_out
+from bot.sandbox.checkout import check_out
 from bot.sandbox.git import FetchFailed
+from bot.sandbox.mirror import FetchSpec
 from bot.sandbox.settings import ReviewStopped
 from tests.sandbox.pulls import pull
 
@@ -87,15 +89,13 @@ async def test_another_commit_than_the_one_planned_is_refused(repo, settings):
 
 
 @pytest.mark.parametrize("links", [True, False])
-async def test_reading_a_file_follows_no_link(repo, settings, tmp_path, links):
+async def test_links_can_be_checked_out_as_plain_files(repo, settings, tmp_path, links):
     (tmp_path / "outside").write_text("private")
     (repo.root / "link.py").symlink_to(tmp_path / "outside")
     source = pull(repo)
 
     async with check_out(source, settings(), links=links) as checkout:
         assert (checkout.root / "link.py").is_symlink() == links
-        assert await checkout.read(source.head, "link.py") == bytes(tmp_path / "outside")
-        assert await checkout.read(checkout.base, "link.py") == b""
 
 
 def spoil_packs(mirror):
@@ -110,7 +110,7 @@ def spoil_packs(mirror):
     [
         spoil_packs,
         lambda mirror: (mirror / "HEAD").unlink(),
-        lambda mirror: (mirror / "refs/remotes/origin/pull.lock").touch(),
+        lambda mirror: next(mirror.glob("refs/heads-under-review/*")).with_suffix(".lock").touch(),
         lambda mirror: shutil.rmtree(mirror / "objects"),
     ],
 )
@@ -127,7 +127,7 @@ async def test_an_outage_does_not_cost_the_mirror(repo, settings, tmp_path):
     await content(source, settings())
     before = packs(settings())
 
-    with pytest.raises(FetchFailed, match="git fetch failed"):
+    with pytest.raises(FetchFailed, match=r"git \S+ failed"):
         await content(replace(source, url=(tmp_path / "gone").as_uri()), settings())
 
     assert before and packs(settings()) == before
@@ -138,7 +138,7 @@ async def test_a_checkout_outlasts_its_evicted_mirror(repo, settings):
 
     async with check_out(source, small) as checkout:
         assert not list((small.cache / "mirrors").iterdir())
-        assert await checkout.read(source.head, "a.py") == b"kept"
+        assert await checkout.git("show", f"{source.head}:a.py") == b"kept"
         assert subprocess.check_output(["git", "status", "--porcelain"], cwd=checkout.root) == b""
 
 
@@ -161,3 +161,29 @@ async def test_a_dead_workers_folder_is_swept_up_and_a_living_ones_is_not(repo, 
 
         assert not list(jobs.glob("dead*"))
         assert (living.root / "a.py").exists()
+
+
+async def test_no_history_is_fetched_twice(github, repo, settings):
+    """Each commit has a file that does not compress, so the bytes that are served count commits."""
+    random, size = Random(1), 2**14
+    history = [repo.commit({"noise": random.randbytes(size)}) for _ in range(40)]
+    hosted = github.add_repository("acme/mixer", repo.root, "main")
+    hosted.set_branch("release", history[30])
+    token, _ = github.auth.mint(None)
+
+    async def commits_served_for(fork_point, base="main"):
+        head = repo.git("commit-tree", f"{fork_point}^{{tree}}", "-p", fork_point, "-m", str(random.random()))
+        ref, before = f"refs/pull/{hosted.open_pull(head).number}/head", hosted.served_bytes
+        async with check_out(
+            FetchSpec(1, f"{github.url}/acme/mixer.git", token, ref, head, base), settings()
+        ) as at:
+            assert at.fork_point == fork_point
+        return (hosted.served_bytes - before) // size
+
+    assert await commits_served_for(history[-1]) == 16
+    assert await commits_served_for(history[5]) == 24
+    assert await commits_served_for(history[-1]) == 0
+    assert await commits_served_for(history[20], "release") == 0
+    # Nor does one failed request cost the mirror.
+    github.spoil("git")
+    assert await commits_served_for(history[1]) == 0

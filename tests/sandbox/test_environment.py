@@ -135,8 +135,8 @@ async def test_a_workspaces_members_are_imported_from_the_checkout(repo, offline
 
     folder = await build(pull(repo), offline())
 
-    assert installed(folder) == {"core-3", "checker-1", "pytest-1"}
-    assert next(folder.rglob("*core.pth")).read_text() == "/checkout/libs/core/src\n"
+    assert installed(folder) == {"mixer-1", "core-3", "checker-1", "pytest-1"}
+    assert next(folder.rglob("_checkout.pth")).read_text() == "/checkout/libs/core/src\n/checkout\n"
 
 
 async def test_a_build_has_the_network_but_no_secret(repo, offline, tmp_path, monkeypatch):
@@ -239,3 +239,31 @@ def test_gpu_packages_are_known_by_their_distributions_names():
     plain = ["jax", "jaxlib", "tritonclient", "nvidia-ml-py", "apex-legends", "torchmetrics"]
 
     assert [name for name in gpu + plain if is_gpu_only(name, GPU_PACKAGES)] == gpu
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"pyproject.toml": 'tool.setuptools.packages.find.where = ["python"]', "python/core/part.py": ""},
+        {"pyproject.toml": 'tool.setuptools.package-dir = { core = "code" }', "code/part.py": ""},
+        {"python/pyproject.toml": "", "python/core/part.py": ""},
+    ],
+)
+async def test_the_environment_holds_the_project_whatever_its_layout(repo, offline, files):
+    project = 'project = { name = "mixer", version = "1", dependencies = ["checker"] }\n'
+    repo.commit({path: project + text if path.endswith("toml") else text for path, text in files.items()})
+    # In a process of its own, which has only the environment to go by.
+    test = """
+        import subprocess, sys
+
+        def test_it():
+            subprocess.run([sys.executable, "-I", "-c", "import checker, core.part"], check=True)
+    """
+
+    async with (
+        check_out(pull(repo, {"tests/test_it.py": test}), offline()) as checkout,
+        built_python(checkout, Policy(), offline()) as python,
+    ):
+        report = await report_on(checkout, python, offline())
+
+    assert [test.outcomes for test in report.tests] == [{1: "passed"}], report.unchecked

@@ -52,7 +52,7 @@ def test_lasting_failure_ends_on_the_check_and_rerun_recovers(
     github, service, hosted, repo, operation, status, cause
 ):
     fault = github.spoil(operation, status=status, times=math.inf)
-    pull = hosted.open_pull(repo.commit(DOCS))
+    pull = hosted.open_pull(repo.commit(DOCS), fork=True)
 
     check = pull.wait_for_check()
     assert check.conclusion == "failure"

@@ -14,17 +14,29 @@ from tests.service.projects import CONFIG, DOCS
     [
         (Contributors("ann"), None),
         (Contributors("ann", frozenset({"bob", "eve"}), "bob"), None),
-        (Contributors(None), "its author, `ghost`"),
+        (Contributors("copybara-service[bot]"), None),
+        (Contributors(None, frozenset()), "its author, `ghost`"),
+        (Contributors("Tom", frozenset({"Tom"}), "Tom"), None),
+        (Contributors("Tom", frozenset({"eve"})), "pushed to a fork by `eve`"),
+        (Contributors("eve", frozenset({"eve"}), approvers=frozenset({"Tom"})), "its author, `eve`"),
         (Contributors("eve", frozenset({"ann"}), "ann"), "its author, `eve`"),
         (Contributors("ann", frozenset({"eve"}), "ann"), "pushed to a fork by `eve`"),
         (Contributors("ann", frozenset()), "has not said who pushed"),
         (Contributors("ann", requester="eve"), "asked for by `eve`"),
     ],
 )
-def test_code_runs_only_if_everyone_behind_it_can_write(contributors, why):
-    withheld = why_withheld(contributors, {"ann", "bob"})
+def test_code_runs_only_if_everyone_behind_it_can_write_or_is_trusted(contributors, why):
+    withheld = why_withheld(contributors, {"ann", "bob"}, trusted=["tom"])
 
     assert why in withheld if why else withheld is None
+
+
+@pytest.mark.parametrize("author", ["copybara-service[bot]", "Copilot"])
+def test_bots_branch_in_the_repository_is_run_and_its_fork_is_not(service, hosted, repo, author):
+    own = hosted.open_pull(repo.commit(DOCS), author=author).wait_for_check()
+    fork = hosted.open_pull(repo.commit(), author=author, fork=True).wait_for_check()
+
+    assert (own.conclusion, fork.conclusion) == ("success", "action_required")
 
 
 def test_strangers_code_is_not_run_even_when_a_maintainer_presses_rerun(service, hosted, repo, canned):
@@ -68,7 +80,7 @@ def test_only_a_writers_approval_lets_anyones_code_run():
     assert (
         why_withheld(Contributors("eve", frozenset({"eve"}), approvers=frozenset({"ann"})), {"ann"}) is None
     )
-    assert why_withheld(Contributors("eve", approvers=frozenset({"eve"})), {"ann"})
+    assert why_withheld(Contributors("eve", frozenset({"eve"}), approvers=frozenset({"eve"})), {"ann"})
 
 
 def test_approval_runs_that_commit_and_no_later_one(service, hosted, repo, canned):
@@ -91,13 +103,14 @@ def test_approval_runs_that_commit_and_no_later_one(service, hosted, repo, canne
 @pytest.mark.parametrize(
     ("on_base", "sandboxed", "runs"), [(True, True, True), (True, False, False), (False, True, False)]
 )
-async def test_only_the_base_branch_opens_only_the_sandbox_to_all(
-    github, queue, hosted, repo, client, on_base, sandboxed, runs
+@pytest.mark.parametrize("config", ["run_tests_for: everyone", "trusted: [someone, App/Backport]"])
+async def test_only_the_base_branch_opens_only_the_sandbox_to_others(
+    github, queue, hosted, repo, client, on_base, sandboxed, runs, config
 ):
-    opening = repo.commit({CONFIG: "run_tests_for: everyone\n"})
+    opening = repo.commit({CONFIG: config})
     if on_base:
         hosted.set_branch("main", opening)
-    hosted.open_pull(opening, author="stranger", fork=True)
+    hosted.open_pull(opening, author="backport[bot]", fork=True)
     (sent,) = github.webhooks.sent
     queue.add((sent.id, parse_delivery(sent.event, sent.payload)))
 

@@ -1,12 +1,18 @@
+import asyncio
+import gzip
 import json
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from http.client import HTTPConnection
+from itertools import islice
 from urllib.parse import urlencode, urlsplit
 
 import pytest
 
+from bot.service import connections
+from tests.service import unsigned
 from tests.standin.webhooks import Delivery
 
 
@@ -79,3 +85,42 @@ def test_delivery_that_cannot_be_stored_is_not_acknowledged(github, service, ope
         db.exec_driver_sql("DROP TABLE jobs")
 
     assert post(github, opened) == 503
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, bytes], ids=["packed", "only said to be"])
+def test_packed_body_is_415_even_if_signed(github, service, opened, pack):
+    assert post(github, opened, pack(opened.body), Content_Encoding="gzip") == 415
+    assert service.jobs == []
+
+
+def test_body_with_no_signature_is_refused_unread(github, opened):
+    with closing(HTTPConnection(urlsplit(github.webhooks.url).netloc, timeout=60)) as connection:
+        connection.request("POST", "/webhook", headers={"Content-Length": str(2**20)})
+
+        assert connection.getresponse().status == 401
+
+
+@pytest.mark.parametrize("kind", [unsigned.slow, unsigned.long_headers])
+async def test_senders_that_stall_are_dropped_to_make_room_for_github(
+    github, service, opened, monkeypatch, kind
+):
+    monkeypatch.setattr(connections, "MAX_HELD_BYTES", 4 * 2**20)
+    port = urlsplit(github.webhooks.url).port
+    stalled = [asyncio.create_task(unsigned.send(port, kind())) for _ in range(12)]
+    # Four of them fill the room, so the rest must go long before their time is up.
+    for ended in islice(asyncio.as_completed(stalled, timeout=connections.READ_SECONDS - 5), 8):
+        await ended
+    large = json.dumps(opened.payload | {"filler": "x" * 2**21}).encode()
+
+    assert await asyncio.to_thread(post, github, opened, large) == 202
+    assert len(service.jobs) == 1
+    for each in stalled:
+        each.cancel()
+
+
+def test_oldest_silent_connection_makes_room_for_github(github, opened, monkeypatch):
+    monkeypatch.setattr(connections, "MAX_CONNECTIONS", 2)
+    address = ("127.0.0.1", urlsplit(github.webhooks.url).port)
+    with socket.create_connection(address, timeout=20) as oldest, socket.create_connection(address):
+        assert post(github, opened) == 202
+        assert oldest.recv(1) == b""

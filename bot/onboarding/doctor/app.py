@@ -15,6 +15,8 @@ from bot.model import Frozen
 from bot.onboarding import api
 from bot.onboarding.doctor.result import Diagnosis, failed, not_checked, ok, warning
 from bot.onboarding.setup.registration import MANIFEST
+from bot.policy import Policy
+from bot.policy.service import Period
 from bot.service.settings import WEBHOOK_SECRET, Environment
 from bot.service.webhook import WEBHOOK_PATH
 
@@ -28,6 +30,7 @@ _REMEDIES = {
     404: _ADDRESS,
     405: _ADDRESS,
     413: "Let the proxy in front of the service pass bodies of 25 MB.",
+    415: "Keep the proxy in front of the service from compressing requests.",
     503: "See the service's log: it may be waiting for set-up, or for its database.",
 }
 _REACH = "Check that `ranksweep serve` runs, and that the name, certificate and proxy lead to it."
@@ -45,6 +48,14 @@ def check_grants(permissions: Mapping[str, str], events: Sequence[str], remedy: 
     if gaps := [f"{kind} ({', '.join(names)})" for kind, names in lacking.items() if names]:
         return failed(f"lacks {' and '.join(gaps)}", remedy)
     return ok("has the manifest's permissions and events")
+
+
+def check_schedule(policy: Policy, permissions: Mapping[str, str], remedy: str) -> Diagnosis:
+    if policy.schedule.every is Period.NEVER:
+        return ok("not needed: the config has no `schedule`")
+    if permissions.get("issues") != "write":
+        return failed("nothing is swept, as the App lacks permissions (issues: write)", remedy)
+    return ok(f"the default branch is swept every {policy.schedule.every}")
 
 
 class _HookConfig(Frozen):
@@ -88,7 +99,7 @@ def _ping(url: str, secret: str) -> int:
         "Content-Type": "application/json",
         "X-GitHub-Event": "ping",
         "X-GitHub-Delivery": str(uuid.uuid4()),
-        "X-Hub-Signature-256": sign(body, secret),
+        "X-Hub-Signature-256": sign([body], secret),
     }
     request = urllib.request.Request(str(URL(url).with_user(None)), body, headers)
     try:

@@ -4,6 +4,7 @@ import re
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import islice
 
@@ -11,14 +12,17 @@ from github import Auth, GithubException, GithubIntegration
 from github.Installation import Installation
 from github.Repository import Repository
 
+from bot.github import events
 from bot.github.client import signing_key
 from bot.model import UsageError
 from bot.onboarding import api, credentials
 from bot.onboarding.doctor import host, repository
-from bot.onboarding.doctor.app import check_deliveries, check_grants, check_webhook
+from bot.onboarding.doctor.app import check_deliveries, check_grants, check_schedule, check_webhook
+from bot.onboarding.doctor.network import check_network
 from bot.onboarding.doctor.result import Diagnosis, DoctorStatus, failed, not_checked, ok, run_safely
 from bot.policy import ExecutorKind, Policy
 from bot.render.words import printable
+from bot.sandbox.network import read_network
 from bot.service import settings
 from bot.service.settings import API_URL, APP_ID, PRIVATE_KEY, Environment
 
@@ -27,7 +31,11 @@ MAX_REPOSITORIES = 10
 
 
 def doctor(name: str | None, env: Environment) -> int:
-    counts = _Doctor(env).run(api.repository_name(name) if name else None)
+    with ExitStack() as stack:
+        # The check of the settings says what is wrong with these.
+        with suppress(UsageError):
+            stack.enter_context(read_network(env).exported())
+        counts = _Doctor(dict(env)).run(api.repository_name(name) if name else None)
     summary = (f"{status.lower()}: {counts[status]}" for status in DoctorStatus if counts[status])
     print("\n" + ", ".join(summary))
     return 1 if counts[DoctorStatus.FAILED] else 0
@@ -69,7 +77,8 @@ class _Doctor:
         runs_tests = {policy.executor for policy in policies} != {ExecutorKind.ACTIONS}
         check_host = partial(self._check, "This host")
         check_host("settings", lambda: host.check_settings(self._env))
-        check_host("git", lambda: host.check_git(self._env))
+        check_host("network", self._check_network if self._app else _blocked_by("the credentials"))
+        check_host("git", lambda: host.check_git(self._env, runs_tests))
         check_host("database", lambda: host.check_database(settings.database_url(self._env)))
         check_host("sandbox", lambda: host.check_sandbox(self._env, runs_tests))
         check_host("version", lambda: host.check_version(self._env, dispatches))
@@ -141,11 +150,19 @@ class _Doctor:
         checks: dict[str, Callable[[Repository, Policy], Diagnosis]] = {
             "label": repository.check_label,
             "workflow": repository.check_workflow,
+            "schedule": lambda _, policy: check_schedule(policy, installation.permissions, remedy),
             "runners": partial(repository.check_runners, permissions=installation.permissions),
         }
         policy = self._policies.get(name)
         for label, each in checks.items():
             check(label, partial(each, hosted, policy) if policy else _blocked_by("the config"))
+
+    def _check_network(self) -> Diagnosis:
+        if not self._targets:
+            return check_network(self._env, None)
+        installation, name = self._targets[0]
+        number = installation.get_github_for_installation().get_repo(name).id
+        return check_network(self._env, events.Repository(id=number, name=name, installation=installation.id))
 
     def _read_config(self, hosted: Repository, name: str) -> Diagnosis:
         self._policies[name], result = repository.read_policy(hosted)

@@ -38,12 +38,16 @@ def check_settings(env: Environment) -> Diagnosis:
     return ok(f"valid; `serve` listens on {web.host}:{web.port}")
 
 
-def check_git(env: Environment) -> Diagnosis:
+def check_git(env: Environment, needed: bool) -> Diagnosis:
     remedy = f"Install git {_OLDEST_GIT[0]}.{_OLDEST_GIT[1]} or newer."
     try:
         said = subprocess.run(["git", "--version"], env=env, capture_output=True, text=True).stdout.strip()
     except OSError:
-        return failed("git is not on PATH", remedy)
+        if needed:
+            return failed("git is not on PATH", remedy)
+        return warning(
+            "git is not on PATH, so the static rules cannot read a commit that awaits approval", remedy
+        )
     version = tuple(map(int, re.findall(r"\d+", said)[:2]))
     return ok(said) if version >= _OLDEST_GIT else failed(said or "git does not start", remedy)
 

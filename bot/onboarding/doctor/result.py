@@ -10,6 +10,11 @@ from github import GithubException
 from bot.model import UsageError
 from bot.onboarding import api
 
+NETWORK_REMEDY = (
+    "Check RANKSWEEP_API_URL and RANKSWEEP_GITHUB_URL. Set HTTPS_PROXY for a proxy, and SSL_CERT_FILE for a "
+    "private certificate authority."
+)
+
 
 class DoctorStatus(StrEnum):
     OK = "ok"
@@ -42,6 +47,6 @@ def run_safely(check: Callable[[], Diagnosis]) -> Diagnosis:
         remedy = "Grant the permissions named above." if refused else "Try again in a few minutes."
         return failed(api.describe(error), remedy)
     except OSError as error:
-        return failed(api.describe(error), "Check the network and RANKSWEEP_API_URL, and try again.")
+        return failed(api.describe(error), NETWORK_REMEDY)
     except Exception as error:
         return failed(f"the check broke: {error!r}", "If no setting explains it, report this as a bug.")

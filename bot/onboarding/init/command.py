@@ -9,6 +9,7 @@ from bot.model import UsageError
 from bot.onboarding import api
 from bot.onboarding.init import remote
 from bot.onboarding.init.plan import FileAction, PlannedFile, plan, write
+from bot.sandbox.network import read_network
 from bot.service.settings import Environment
 
 
@@ -26,6 +27,11 @@ def write_files(folder: Path, forced: Collection[str]) -> Iterator[str]:
 
 def open_pull_request(folder: Path, name: str, forced: Collection[str], env: Environment) -> Iterator[str]:
     """Proposes the files for the default branch as GitHub has it. The working tree is not touched."""
+    with read_network(env).exported():
+        yield from _propose(folder, name, forced, env)
+
+
+def _propose(folder: Path, name: str, forced: Collection[str], env: Environment) -> Iterator[str]:
     github, token = remote.configured_host(env), remote.user_token(env)
     name = api.repository_name(name) if name else remote.origin(folder, github)
     try:

@@ -12,8 +12,10 @@ from pydantic import ConfigDict, Field, ValidationError
 from bot.github.transport import API_VERSION
 from bot.model import Frozen
 from bot.onboarding.addresses import ACCOUNT, GitHubHost, github_host, public_url
+from bot.sandbox.network import Network
+from bot.service.http_client import ProxyRefused, client_session
 from bot.service.operation.routes import HEALTH_PATH
-from bot.service.settings import API_URL, APP_ID, GITHUB_URL, PRIVATE_KEY, WEBHOOK_SECRET
+from bot.service.settings import API_URL, APP_ID, APP_URL, GITHUB_URL, PRIVATE_KEY, WEBHOOK_SECRET
 from bot.service.webhook import WEBHOOK_PATH
 
 _LONGEST_NAME = 34
@@ -110,14 +112,29 @@ class NewApp(Frozen):
             WEBHOOK_SECRET: self.webhook_secret or secrets.token_hex(20),
             GITHUB_URL: registration.github.web_url,
             API_URL: registration.github.api_url,
+            APP_URL: self.html_url,
         }
 
 
-async def why_unreachable(public_url: str, greeting: str) -> str | None:
+def _plain_cause(error: Exception) -> str:
+    """Says why a request failed. A library's own words mean little, and may quote GitHub's code."""
+    causes = {
+        aiohttp.ClientProxyConnectionError: "the proxy cannot be reached",
+        ProxyRefused: str(error),
+        aiohttp.ClientConnectorDNSError: "no host has that name",
+        aiohttp.ClientConnectorCertificateError: "its certificate is not trusted, or is for another name",
+        aiohttp.ClientSSLError: "what answers there does not speak HTTPS",
+        aiohttp.ClientConnectorError: "nothing accepts connections there",
+        TimeoutError: "it did not answer in time",
+    }
+    return next((text for kind, text in causes.items() if isinstance(error, kind)), "its answer was broken")
+
+
+async def why_unreachable(network: Network, public_url: str, greeting: str) -> str | None:
     """Checks that the public URL leads to this process, which answers with `greeting`. None if it does."""
     try:
         async with (
-            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=8)) as session,
+            client_session(network, timeout=8) as session,
             session.get(public_url + HEALTH_PATH, allow_redirects=False) as reply,
         ):
             if reply.status != 200:
@@ -125,22 +142,21 @@ async def why_unreachable(public_url: str, greeting: str) -> str | None:
             same_secret = await reply.content.read(len(greeting)) == greeting.encode()
             return None if same_secret else "another server answered"
     except (aiohttp.ClientError, TimeoutError) as error:
-        return str(error) or "it did not answer in time"
+        return _plain_cause(error)
 
 
-async def exchange(api_url: str, code: str) -> NewApp:
+async def exchange(network: Network, api_url: str, code: str) -> NewApp:
     url = f"{api_url}/app-manifests/{quote(code, safe='')}/conversions"
     headers = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": API_VERSION}
     again = "Reload this page to try again; GitHub's code lasts an hour."
     try:
         async with (
-            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=60)) as session,
+            client_session(network, timeout=60) as session,
             session.post(url, headers=headers, allow_redirects=False) as reply,
         ):
             status, body = reply.status, await reply.read()
     except (aiohttp.ClientError, TimeoutError) as error:
-        cause = f" ({error})" if isinstance(error, aiohttp.ClientConnectorError) else ""
-        raise ExchangeFailed(f"{api_url} did not answer{cause}. {again}") from None
+        raise ExchangeFailed(f"{api_url} cannot be reached: {_plain_cause(error)}. {again}") from None
     if status == 404:
         raise ExchangeFailed("GitHub's code is used up or over an hour old. Delete that App and start again.")
     try:

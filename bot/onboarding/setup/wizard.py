@@ -5,14 +5,15 @@ They share one address and link to it relatively, so they work through a tunnel 
 
 import asyncio
 import secrets
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from aiohttp import web
+from yarl import URL
 
 from bot.model import UsageError
 from bot.onboarding import credentials
+from bot.onboarding.setup.auth import SetupAuth, say
 from bot.onboarding.setup.registration import (
     MANIFEST,
     ExchangeFailed,
@@ -24,39 +25,21 @@ from bot.onboarding.setup.registration import (
     parse_answers,
     why_unreachable,
 )
+from bot.sandbox.network import read_network
+from bot.service.connections import listening
 from bot.service.operation.routes import HEALTH_PATH
 from bot.service.operation.status_page import same_secret
-from bot.service.pages import Pages
-from bot.service.run import listening
+from bot.service.pages import Pages, explaining_wrong_addresses, see_other
 from bot.service.settings import API_URL, GITHUB, GITHUB_URL, WEBHOOK_SECRET, Environment, web_settings
 from bot.service.webhook import WEBHOOK_PATH
 
-_COOKIE = "ranksweep-setup"
 _PAGES = Pages("bot.onboarding.setup")
 _POLL = 0.1
-
-
-class _SetupAuth:
-    """Admits the one browser in which the terminal's token was typed. The token is never in a URL."""
-
-    def __init__(self) -> None:
-        self._token, self._session = secrets.token_hex(16), secrets.token_hex(32)
-
-    def announce(self) -> None:
-        _say("Set-up token, good for one use:", self._token)
-
-    def is_signed_in(self, request: web.Request) -> bool:
-        return same_secret(request.cookies.get(_COOKIE, ""), self._session)
-
-    def redeem(self, typed: str, response: web.StreamResponse, secure: bool) -> bool:
-        """Exchanges the token for a cookie, and announces a new one in case the operator changes browsers."""
-        if not same_secret(typed.strip().lower(), self._token):
-            return False
-        self._token, self._session = secrets.token_hex(16), secrets.token_hex(32)
-        # Lax, as it must come along when GitHub sends the browser back.
-        response.set_cookie(_COOKIE, self._session, httponly=True, samesite="Lax", secure=secure)
-        self.announce()
-        return True
+_LEFT_BEHIND = (
+    "GitHub has created an App, but this service did not begin that registration, or has restarted since. It "
+    "has no key for that App. Delete the App on GitHub, under Settings, Developer settings, GitHub Apps, and "
+    "register another."
+)
 
 
 @dataclass(frozen=True)
@@ -69,13 +52,25 @@ class _Registered:
     to_copy: bool
 
 
+@dataclass(frozen=True)
+class _Proposal:
+    """Valid answers, which the operator has yet to take to GitHub."""
+
+    registration: Registration
+    return_url: str
+    unreachable: str | None
+
+
 class _SetupWizard:
     def __init__(self, env: Environment, check: Callable[[Environment], object]) -> None:
         """`check` takes variables, and raises a UsageError if the service could not start with them."""
-        self._env, self.auth, self._check = env, _SetupAuth(), check
+        self._env, self.auth, self._check = env, SetupAuth(), check
         self._answers = SetupAnswers(env.get(GITHUB_URL) or GITHUB)
         self._state = secrets.token_hex(16)
-        self._registration: Registration | None = None
+        self._network = read_network(env)
+        self._proposal: _Proposal | None = None
+        self._problem: InvalidAnswer | None = None
+        self._is_copied = False
         self._exchanging = asyncio.Lock()
         self.greeting = f"waiting for set-up {secrets.token_hex(8)}\n"
         self.registered: _Registered | None = None
@@ -83,10 +78,14 @@ class _SetupWizard:
 
     async def show(self, request: web.Request) -> web.Response:
         if not self.auth.is_signed_in(request):
-            return _PAGES.render("token.html", status=403, wrong=False)
+            return self._ask_for_token(request)
         if "code" in request.query:
-            return await self._handle_callback(request.query["code"], request.query.get("state", ""))
-        return self._result(self.registered) if self.registered else self._questions()
+            return await self._handle_callback(request)
+        if self.registered:
+            return self._result(self.registered)
+        if "confirm" in request.query and self._proposal:
+            return self._confirmation(self._proposal)
+        return self._questions()
 
     async def submit(self, request: web.Request) -> web.Response:
         form = {name: value for name, value in (await request.post()).items() if isinstance(value, str)}
@@ -94,30 +93,43 @@ class _SetupWizard:
         page_url = request.headers.get("Referer", str(request.url)).partition("?")[0]
         if "token" in form:
             # With the query, so that a code from GitHub is not lost.
-            back = web.Response(status=303, headers={"Location": request.raw_path.lstrip("/")})
-            if self.auth.redeem(form["token"], back, secure=page_url.startswith("https:")):
-                return back
-        if (
-            "token" in form
-            or not self.auth.is_signed_in(request)
-            or not same_secret(form.get("state", ""), self._state)
-        ):
-            return _PAGES.render("token.html", status=403, wrong="token" in form)
+            here = URL("setup").with_query(request.query).without_query_params("wrong")
+            back, secure = see_other(str(here)), page_url.startswith("https:")
+            is_right = self.auth.redeem(form["token"], form.get("form", ""), back, secure)
+            return back if is_right else see_other(str(here.update_query(wrong=1)))
+        if not self.auth.is_signed_in(request):
+            return see_other("setup")
+        if not same_secret(form.get("state", ""), self._state):
+            return self._ask_for_token(request)
         if self.registered:
-            return self._result(self.registered, copied="copied" in form)
-        return await self._confirm(form, page_url)
+            self._is_copied |= "copied" in form
+            return see_other("setup")
+        await self._take_answers(form, page_url)
+        return see_other("setup" if self._problem else "setup?confirm")
 
-    def _questions(self, problem: InvalidAnswer | None = None) -> web.Response:
+    def _ask_for_token(self, request: web.Request) -> web.Response:
+        return _PAGES.render(
+            "token.html",
+            status=403,
+            wrong="wrong" in request.query,
+            left_behind=_LEFT_BEHIND if "code" in request.query and not self._began_here(request) else None,
+            form_id=secrets.token_hex(16),
+        )
+
+    def _began_here(self, request: web.Request) -> bool:
+        return same_secret(request.query.get("state", ""), self._state)
+
+    def _questions(self) -> web.Response:
         return _PAGES.render(
             "questions.html",
-            status=400 if problem else 200,
+            status=400 if self._problem else 200,
             answers=self._answers,
-            problem=problem,
+            problem=self._problem,
             state=self._state,
             github_is_fixed=bool(self._env.get(GITHUB_URL)),
         )
 
-    async def _confirm(self, form: Mapping[str, str], page_url: str) -> web.Response:
+    async def _take_answers(self, form: Mapping[str, str], page_url: str) -> None:
         self._answers = SetupAnswers(
             github_url=self._env.get(GITHUB_URL) or form.get("github_url", ""),
             public_url=form.get("public_url", ""),
@@ -125,33 +137,38 @@ class _SetupWizard:
             ephemeral_disk="ephemeral_disk" in form,
         )
         try:
-            self._registration = registration = parse_answers(self._answers, self._env.get(API_URL, ""))
+            registration = parse_answers(self._answers, self._env.get(API_URL, ""))
         except InvalidAnswer as problem:
-            return self._questions(problem)
+            self._problem = problem
+            return
+        unreachable = await why_unreachable(self._network, registration.public_url, self.greeting)
+        self._problem, self._proposal = None, _Proposal(registration, page_url, unreachable)
+
+    def _confirmation(self, proposal: _Proposal) -> web.Response:
         return _PAGES.render(
             "confirm.html",
             # Browsers apply this to redirects too, and GitHub may redirect to a company's sign-on.
-            form_action=f"{registration.github.web_url} https:",
-            registration=registration,
-            unreachable=await why_unreachable(registration.public_url, self.greeting),
-            manifest=registration.manifest(page_url),
+            form_action=f"{proposal.registration.github.web_url} https:",
+            registration=proposal.registration,
+            unreachable=proposal.unreachable,
+            manifest=proposal.registration.manifest(proposal.return_url),
             permissions=MANIFEST.default_permissions,
             state=self._state,
         )
 
-    async def _handle_callback(self, code: str, state: str) -> web.Response:
-        if self._registration is None or not same_secret(state, self._state):
-            why = "This answer from GitHub is not to a registration that began here."
-            return _PAGES.render("failed.html", status=400, why=why)
+    async def _handle_callback(self, request: web.Request) -> web.Response:
+        if self._proposal is None or not self._began_here(request):
+            return _PAGES.render("failed.html", status=400, why=_LEFT_BEHIND)
         async with self._exchanging:
             try:
-                self.registered = self.registered or await self._register(self._registration, code)
+                registration, code = self._proposal.registration, request.query["code"]
+                self.registered = self.registered or await self._register(registration, code)
             except ExchangeFailed as error:
                 return _PAGES.render("failed.html", status=502, why=str(error))
-        return self._result(self.registered)
+        return see_other("setup")
 
     async def _register(self, registration: Registration, code: str) -> _Registered:
-        app = await exchange(registration.github.api_url, code)
+        app = await exchange(self._network, registration.github.api_url, code)
         variables, unsaved = app.variables(registration), None
         try:
             credentials.store(credentials.credentials_file(self._env), variables)
@@ -160,9 +177,9 @@ class _SetupWizard:
         to_copy = bool(unsaved) or registration.ephemeral_disk or not app.webhook_secret
         return _Registered(app, variables, unsaved, to_copy)
 
-    def _result(self, registered: _Registered, copied: bool = False) -> web.Response:
+    def _result(self, registered: _Registered) -> web.Response:
         path = credentials.credentials_file(self._env)
-        if registered.to_copy and not copied:
+        if registered.to_copy and not self._is_copied:
             # GitHub gives them once, so this page stays until the operator has them.
             return _PAGES.render("variables.html", registered=registered, path=path, state=self._state)
         try:
@@ -182,7 +199,7 @@ async def offer_setup(
     wizard = _SetupWizard(env, check)
     async with listening(_routes(wizard), place, shutdown_timeout=65) as port:
         host = {"0.0.0.0": "localhost", "::": "localhost"}.get(place.host, place.host)
-        _say(f"No GitHub App yet. To register one, open http://{host}:{port}/setup")
+        say(f"No GitHub App yet. To register one, open http://{host}:{port}/setup")
         wizard.auth.announce()
         while not stopping.is_set() and not _is_over(wizard, env):
             await asyncio.sleep(_POLL)
@@ -211,7 +228,7 @@ def _routes(wizard: _SetupWizard) -> web.Application:
     async def webhook(_: web.Request) -> web.Response:
         raise web.HTTPServiceUnavailable(text="not set up yet\n")
 
-    app = web.Application(client_max_size=2**14)
+    app = web.Application(client_max_size=2**14, middlewares=[explaining_wrong_addresses])
     app.add_routes(
         [
             web.get("/", home),
@@ -222,8 +239,3 @@ def _routes(wizard: _SetupWizard) -> web.Application:
         ]
     )
     return app
-
-
-def _say(*words: str) -> None:
-    """Prints to the terminal and not to the log, which may be shipped elsewhere."""
-    print(*words, file=sys.stderr, flush=True)

@@ -16,7 +16,14 @@ from urllib.parse import unquote, urlsplit
 from bot.model import Frozen
 from bot.sandbox.bubblewrap import CHECKOUT, ENVIRONMENT
 from bot.sandbox.environment import gpu
-from bot.sandbox.environment.dependencies import WANTED, find_declared, is_dependency_file, parse_toml
+from bot.sandbox.environment.dependencies import (
+    WANTED,
+    find_declared,
+    is_dependency_file,
+    parse_toml,
+    project_folders,
+)
+from bot.sandbox.environment.layout import find_layout
 
 _AS_LOCK = ("--format", "pylock.toml")
 # Removed from the project's files, as the build uses ranksweep's own uv.
@@ -36,6 +43,8 @@ class BuildSpec(Frozen):
     commit: str
     setup: str | None
     gpu_packages: tuple[str, ...]
+    # The paths of the submodules, which are mounted in the checkout.
+    submodules: tuple[str, ...]
 
 
 def main(arguments: list[str]) -> int:
@@ -53,6 +62,8 @@ def main(arguments: list[str]) -> int:
 def _build(spec: BuildSpec) -> None:
     shutil.copytree(CHECKOUT / ".git", _SOURCE / ".git")
     _run(["git", "reset", "--quiet", "--hard", spec.commit], "git")
+    for path in spec.submodules:
+        shutil.copytree(CHECKOUT / path, _SOURCE / path, symlinks=True, dirs_exist_ok=True)
     paths = _run(["git", "ls-files", "-z"], "git").split("\0")[:-1]
     texts = [_adapt(path) for path in paths if is_dependency_file(path) and not path.endswith(".whl")]
     _GPU_NAMES.write_text("\n".join(gpu.named_in([*texts, spec.setup or ""], spec.gpu_packages)))
@@ -64,6 +75,8 @@ def _build(spec: BuildSpec) -> None:
         _replace_installed_copies()
     else:
         _install(_declared_lock(paths), spec.gpu_packages)
+    for folder in project_folders(paths, _read):
+        _add_if_absent(_SOURCE / folder)
     if not any(_VENV.glob("lib/*/site-packages/pytest-*.dist-info")):
         _uv("pip", "install", "--no-config", "pytest")
 
@@ -90,9 +103,9 @@ def _declared_lock(paths: list[str]) -> str:
     if declared.lock:
         return _read(declared.lock).decode("utf-8-sig")
     wanted = [f"-r {path}" for path in declared.requirements]
-    if declared.package:
+    if declared.package or not (wanted or groups):
         # In this form, an extra that the project lacks is no error.
-        wanted.append(f"-e .[{','.join(WANTED)}]")
+        wanted += [f"-e ./{folder}[{','.join(WANTED)}]" for folder in project_folders(paths, _read)]
     # `tool.uv.sources` often ties PyTorch to a CUDA index.
     any_source = [f"--no-sources-package={name}" for name in gpu.TORCH]
     return _resolve(wanted, *groups, *any_source) if wanted or groups else ""
@@ -145,15 +158,37 @@ def _point_at_checkout(name: str, folder: Path, version: str = "") -> None:
     folder = Path(os.path.normpath(folder))
     if not folder.is_relative_to(_SOURCE):
         return
-    version = version or _read_pyproject(folder).get("project", {}).get("version", "0.0.0")
-    source = folder / "src"
-    top = source if source.is_dir() and not (source / "__init__.py").exists() else folder
-    stem = re.sub(r"[-_.]+", "_", name).lower()
-    (_site() / f"_checkout_{stem}.pth").write_text(f"{CHECKOUT / top.relative_to(_SOURCE)}\n")
-    # Many packages ask for their own version as they load.
-    metadata = _site() / f"{stem}-{version}.dist-info"
-    metadata.mkdir(exist_ok=True)
-    (metadata / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+    pyproject = _read_pyproject(folder)
+    layout, stem = find_layout(folder, name, pyproject), _stem(name)
+    roots = [place for root in layout.roots if (place := _in_checkout(root))]
+    with (_site() / "_checkout.pth").open("a") as file:
+        file.writelines(f"{root}\n" for root in roots)
+    for package, source in layout.renamed.items():
+        if (place := _in_checkout(source)) and not os.path.lexists(_site() / package):
+            (_site() / package).symlink_to(place)
+    if name:
+        # Many packages ask for their own version as they load.
+        version = version or pyproject.get("project", {}).get("version", "0.0.0")
+        metadata = _site() / f"{stem}-{version}.dist-info"
+        metadata.mkdir(exist_ok=True)
+        (metadata / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+
+
+def _add_if_absent(folder: Path) -> None:
+    """Adds a project that its lock, its requirements or the setup command left out."""
+    name = str(_read_pyproject(folder).get("project", {}).get("name", ""))
+    installed = {_stem(each.name) for each in distributions(path=[str(_site())])}
+    if _stem(name) not in installed:
+        _point_at_checkout(name, folder)
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"[\W_]+", "_", name).lower()
+
+
+def _in_checkout(path: Path) -> Path | None:
+    path = Path(os.path.normpath(path))
+    return CHECKOUT / path.relative_to(_SOURCE) if path.is_relative_to(_SOURCE) else None
 
 
 def _replace_installed_copies() -> None:

@@ -18,19 +18,21 @@ from uv import find_uv_bin
 from bot.policy import Policy
 from bot.sandbox.bubblewrap import CHECKOUT, ENVIRONMENT, SandboxTask, as_root
 from bot.sandbox.check import ProjectPython
-from bot.sandbox.checkout import Checkout, TreeFile
+from bot.sandbox.checkout import Checkout, TreeFile, list_files
 from bot.sandbox.disk_cache import DiskCache
 from bot.sandbox.entry import NOBODY
 from bot.sandbox.environment import build
 from bot.sandbox.environment.build import PYTHON, BuildSpec
 from bot.sandbox.environment.dependencies import is_dependency_file
+from bot.sandbox.network import BUNDLE
 from bot.sandbox.run import run_sandboxed
 from bot.sandbox.settings import Deadline, Limit, ReviewStopped, SandboxSettings, over_limit
 
 # Raise it when a change to the build makes the environments in operators' caches wrong.
-_LAYOUT = 1
+_LAYOUT = 2
 _NAME = "the build of its environment"
 _SHOWN_LINES = 12
+_AUTHORITIES = Path("/", BUNDLE)
 _USER_IN_URL = re.compile(r"(?<=://)[^/@\s]+(?=@)")
 
 log = logging.getLogger(__name__)
@@ -72,7 +74,9 @@ async def _choose(checkout: Checkout, policy: Policy, settings: SandboxSettings)
     """The cache key and the commit to build. A build runs that commit's code, so only a base's is shared."""
 
     async def dependencies(commit: str) -> list[tuple[str, str]]:
-        return await asyncio.to_thread(_dependency_files, await checkout.files(commit), policy.setup)
+        return await asyncio.to_thread(
+            _dependency_files, await list_files(checkout.git, commit), policy.setup
+        )
 
     source = checkout.source
     files = await dependencies(source.head)
@@ -81,16 +85,22 @@ async def _choose(checkout: Checkout, policy: Policy, settings: SandboxSettings)
     else:
         commit, owner = source.head, ("change", source.ref)
     host = (_LAYOUT, os.path.realpath(sys.executable), sys.version, platform.machine(), platform.libc_ver())
-    given = (policy.setup, policy.gpu_packages, dict(settings.index_variables))
+    given = (policy.setup, policy.gpu_packages, checkout.submodules, dict(settings.index_variables))
     facts = json.dumps([source.repository_id, owner, files, given, host], sort_keys=True)
     name = hashlib.sha256(facts.encode()).hexdigest()
-    return name, BuildSpec(commit=commit, setup=policy.setup, gpu_packages=policy.gpu_packages)
+    outermost = tuple(each.path for each in checkout.files if each.path in checkout.submodules)
+    return name, BuildSpec(
+        commit=commit, setup=policy.setup, gpu_packages=policy.gpu_packages, submodules=outermost
+    )
 
 
 def _dependency_files(files: Iterable[TreeFile], setup: str | None) -> list[tuple[str, str]]:
-    """Their paths and blob ids. A file that the setup command names counts as well."""
+    """Their paths and blob ids. Submodules count as well, and a file that the setup command names."""
     named = {word.removeprefix("./") for word in re.findall(r"[\w./+@-]+", setup or "")}
-    return [(file.path, file.blob) for file in files if file.path in named or is_dependency_file(file.path)]
+    found = (
+        each for each in files if each.is_submodule or each.path in named or is_dependency_file(each.path)
+    )
+    return [(each.path, each.blob) for each in found]
 
 
 async def _build(spec: BuildSpec, checkout: Checkout, folder: Path, settings: SandboxSettings) -> None:
@@ -103,10 +113,14 @@ async def _build(spec: BuildSpec, checkout: Checkout, folder: Path, settings: Sa
         function=f"{build.__name__}:main",
         arguments=[str(uv), spec.model_dump_json()],
         deadline=Deadline(seconds, over_limit(Limit.BUILD_TIME, seconds)),
-        variables={"LANG": "C.UTF-8", **settings.network_variables, **settings.index_variables},
-        visible=[uv, *_certificates(settings)],
-        # Mount only the history, so that a build of the base branch cannot see the pull request's files.
-        mounts={CHECKOUT / ".git": checkout.git.store},
+        variables={"LANG": "C.UTF-8", **settings.network.variables(_AUTHORITIES), **settings.index_variables},
+        visible=[uv],
+        # A build of the base branch must not see the pull request's files. Its submodules are the same.
+        mounts={
+            CHECKOUT / ".git": checkout.git.store,
+            _AUTHORITIES: checkout.root.with_name(BUNDLE),
+            **{CHECKOUT / path: checkout.root / path for path in spec.submodules},
+        },
         build_folder=folder,
     )
     try:
@@ -116,12 +130,6 @@ async def _build(spec: BuildSpec, checkout: Checkout, folder: Path, settings: Sa
     if done.status:
         said = "\n".join(_redacted(done.stderr, settings).splitlines()[-_SHOWN_LINES:])
         raise EnvironmentNotBuilt(f"{_NAME} from {spec.commit[:7]} failed: {said or f'status {done.status}'}")
-
-
-def _certificates(settings: SandboxSettings) -> list[Path]:
-    names = ("SSL_CERT_FILE", "SSL_CERT_DIR", "GIT_SSL_CAINFO")
-    given = (Path(settings.network_variables.get(name, "")) for name in names)
-    return [path for path in given if path.is_absolute()]
 
 
 def _redacted(text: str, settings: SandboxSettings) -> str:

@@ -22,6 +22,9 @@ async def triage_gpu(job: Job, client: Client, queue: Queue) -> Transition:
     if event.cause is Cause.CANCEL:
         return await _cancel(job, client, queue) or nothing
     policy, config_error = await read_policy(client, pull.base_branch)
+    if event.label is not None and policy.is_skip_label(event.label):
+        again = PullEvent(cause=Cause.CHANGED, repository=event.repository, head=pull.head)
+        return nothing.model_copy(update={"follow_up": again})
     if event.label is not None:
         ours, added = event.label.lower() == policy.gpu.label.lower(), event.cause is Cause.LABELED
         # If the label has been added or removed again since, leave the decision to that later webhook.

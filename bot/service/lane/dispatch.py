@@ -5,6 +5,7 @@ import json
 import math
 from http import HTTPStatus
 
+from bot.actions import EVERYTHING
 from bot.actions.requirement import pinned_version
 from bot.github.checks import show_progress
 from bot.github.client import Client
@@ -76,13 +77,15 @@ def workflow_inputs(job: Job, version: str, on_cpu: Report | None) -> dict[str, 
         "lane": job.lane.value,
         "head": job.head,
         "base": job.request.base,
-        "pull": str(job.pull),
+        "pull": str(max(job.pull, 0)),
         "runs_on": json.dumps(job.request.runs_on),
         "timeout": str(math.ceil(job.request.timeout / 60)),
         "config": job.request.config,
         "version": version,
         "also": "[]",
     }
+    if job.is_scheduled:
+        return {**inputs, "base": job.head, "also": json.dumps(EVERYTHING)}
     tests = list(dict.fromkeys(item.what for item in (on_cpu.unchecked if on_cpu else ()) if item.needs_gpu))
     files = list(dict.fromkeys(test.partition("::")[0] for test in tests))
     # Send the tests that need a GPU, or else their files. If neither fits, the runner's selection finds them.

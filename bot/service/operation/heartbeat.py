@@ -14,7 +14,7 @@ from bot.model import Frozen
 from bot.sandbox.availability import why_unavailable
 from bot.service.database import workers
 from bot.service.queue import Queue
-from bot.service.settings import SANDBOX, WorkerSettings
+from bot.service.settings import NO_GIT, SANDBOX, WorkerSettings
 
 _BEAT_SECONDS = 15
 _BEATS_PER_TRIAL = 20
@@ -66,7 +66,9 @@ async def _send_heartbeats(name: str, queue: Queue, settings: WorkerSettings) ->
 
 
 async def _try_sandbox(settings: WorkerSettings) -> WorkerState:
-    if not settings.sandboxed:
+    if not settings.has_git:
+        state, why = SandboxState.UNAVAILABLE, f"only `executor: actions` can run, as {NO_GIT}"
+    elif not settings.sandboxed:
         state, why = (
             SandboxState.OFF,
             f"{SANDBOX} is off: tests run as the service's user, and can read its key",

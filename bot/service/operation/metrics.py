@@ -38,6 +38,7 @@ class ServiceStats:
     backlog: list[QueueDepth]
     workers: list[WorkerState]
     totals: list[ReviewTotal]
+    is_writable: bool
 
     @property
     def sandbox(self) -> SandboxState | None:
@@ -70,10 +71,19 @@ class StatsReader:
         try:
             with self._queue.engine.connect() as db:
                 waiting = [QueueDepth.model_validate(row._asdict()) for row in db.execute(backlog)]
-                return ServiceStats(waiting, living_workers(db, now), read_totals(db))
+                workers, totals = living_workers(db, now), read_totals(db)
         except sa.exc.SQLAlchemyError as error:
             log_failure(error)
             return None
+        return ServiceStats(waiting, workers, totals, self._is_writable())
+
+    def _is_writable(self) -> bool:
+        try:
+            self._queue.try_writing()
+        except sa.exc.SQLAlchemyError as error:
+            log_failure(error)
+            return False
+        return True
 
 
 @dataclass(frozen=True)
@@ -83,7 +93,8 @@ class StatsCollector(Collector):
     stats: ServiceStats | None
 
     def collect(self) -> Iterator[Metric]:
-        yield GaugeMetricFamily("ranksweep_database_up", "Whether the database answers", bool(self.stats))
+        is_up = bool(self.stats and self.stats.is_writable)
+        yield GaugeMetricFamily("ranksweep_database_up", "Whether the database takes writes", is_up)
         if self.stats is None:
             return
         workers = GaugeMetricFamily("ranksweep_workers", "Living worker processes", labels=["sandbox"])

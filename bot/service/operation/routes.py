@@ -1,4 +1,4 @@
-"""Adds /healthz, /metrics and the status page to the webhook's server, and counts and logs deliveries."""
+"""Adds /healthz, /metrics and the pages to the webhook's server, and counts and logs deliveries."""
 
 import logging
 import time
@@ -10,7 +10,8 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 
 from bot.service.operation.logs import log_fields
 from bot.service.operation.metrics import StatsCollector, StatsReader
-from bot.service.operation.status_page import PageAuth, StatusPage
+from bot.service.operation.status_page import PAGES, PageAuth, StatusPage
+from bot.service.pages import explaining_wrong_addresses, see_other
 from bot.service.queue import Queue
 from bot.service.settings import WebSettings
 from bot.service.webhook import WEBHOOK_PATH
@@ -29,16 +30,27 @@ def add_operation(app: web.Application, queue: Queue, settings: WebSettings) -> 
 
     async def health(_: web.Request) -> web.Response:
         """Only the database decides the status: restarting this process would not fix a worker."""
-        if (stats := await reader.stats()) is None:
-            return web.json_response({"database": "down"}, status=HTTPStatus.SERVICE_UNAVAILABLE)
+        if (stats := await reader.stats()) is None or not stats.is_writable:
+            state = "unwritable" if stats else "down"
+            return web.json_response({"database": state}, status=HTTPStatus.SERVICE_UNAVAILABLE)
         return web.json_response({"database": "ok", "workers": len(stats.workers), "sandbox": stats.sandbox})
 
     async def metrics(_: web.Request) -> web.Response:
         text = generate_latest(StatsCollector(await reader.stats())) + generate_latest(own)
         return web.Response(body=text, headers={"Content-Type": _PROMETHEUS_TEXT})
 
-    app.middlewares.append(_delivery_metrics(own, queue))
-    app.add_routes([web.get(HEALTH_PATH, health), web.get("/metrics", metrics)])
+    async def home(_: web.Request) -> web.Response:
+        return PAGES.render("home.html", has_status=bool(settings.page_token))
+
+    async def registered(request: web.Request) -> web.Response:
+        """Takes the place of set-up's last page, which the operator may still reload or go back to."""
+        if request.method == "POST":
+            return see_other("setup")
+        return PAGES.render("registered.html", app_url=settings.app_url)
+
+    app.middlewares.extend([_delivery_metrics(own, queue), explaining_wrong_addresses])
+    app.add_routes([web.get(HEALTH_PATH, health), web.get("/metrics", metrics), web.get("/", home)])
+    app.add_routes([web.get("/setup", registered), web.post("/setup", registered)])
     if settings.page_token:
         app.add_routes(StatusPage(queue, reader, PageAuth(settings.page_token), settings.github_url).routes())
 
@@ -48,7 +60,7 @@ def _delivery_metrics(registry: CollectorRegistry, queue: Queue) -> Middleware:
     durations = Histogram(
         "ranksweep_delivery_seconds", "To answer a webhook", buckets=_ANSWER_BOUNDS, registry=registry
     )
-    for status in (202, 400, 401, 413, 503):
+    for status in (202, 400, 401, 408, 413, 415, 503):
         deliveries.labels(status)
 
     @web.middleware

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from bot.github.events import Lane, PullEvent
-from bot.github.posts import ReviewResult
+from bot.github.checks import CheckResult
+from bot.github.events import NO_COMMIT, Lane, PullEvent
+from bot.github.posts import ReviewResult, check_result
 from bot.model import Frozen, Report, Status
 from bot.render.words import printable
 from bot.service.database import UNFINISHED, jobs
-from bot.service.job import MERGE_GROUP
+from bot.service.job import DEFAULT_BRANCH, MERGE_GROUP, OPEN_PULLS, Stage
+from bot.service.operation.totals import CANCELLED, ending_of
 
 MAX_QUEUED = 100
 MAX_RECENT = 50
@@ -18,6 +20,7 @@ _LISTED_CHARS = 2**19
 MAX_TESTS = 200
 MAX_COLUMNS = 24
 MAX_ITEMS = 50
+_SUBJECTS = {MERGE_GROUP: " (merge queue)", DEFAULT_BRANCH: " (scheduled)", OPEN_PULLS: " (installation)"}
 
 
 class JobRow(Frozen):
@@ -33,18 +36,61 @@ class JobRow(Frozen):
     attempts: int
     error: str | None
     position: int | None
+    check_id: int | None
+    run_id: int | None
+    has_outcome: bool
+    # None also if it is too large for a list.
     outcome: ReviewResult | None = None
 
     @property
     def name(self) -> str:
-        which = " (merge queue)" if self.pull == MERGE_GROUP else f"#{self.pull}"
-        return self.event.repository.name + which
+        return self.event.repository.name + _SUBJECTS.get(self.pull, f"#{self.pull}")
+
+    @property
+    def commit(self) -> str:
+        return "" if self.head == NO_COMMIT else self.head[:7]
 
     @property
     def path(self) -> str:
         """The path of its page on GitHub."""
-        page = f"commit/{self.head}" if self.pull == MERGE_GROUP else f"pull/{self.pull}"
-        return f"{self.event.repository.name}/{page}"
+        page = f"/pull/{self.pull}" if self.pull > 0 else f"/commit/{self.head}" * bool(self.commit)
+        return self.event.repository.name + page
+
+    @property
+    def state(self) -> str:
+        """What an unfinished job is doing."""
+        if self.holder:
+            return "working"
+        if self.stage == Stage.QUEUE and self.position:
+            return f"number {self.position} in its pool"
+        return "in GitHub Actions" if self.stage == Stage.FOLLOW else "waiting"
+
+    @property
+    def ending(self) -> str:
+        if self.has_outcome:
+            return ending_of(self.outcome) if self.outcome else ""
+        if self.is_cancelled:
+            return CANCELLED
+        return "no review" if self.stage == Stage.DONE else "not finished"
+
+    @property
+    def is_cancelled(self) -> bool:
+        return bool(self.superseded and self.check_id)
+
+    @property
+    def title(self) -> str:
+        if self.has_outcome:
+            return check_result(self.outcome).title if self.outcome else "A large report"
+        if self.is_cancelled:
+            return f"Cancelled: {self.superseded}"
+        if self.stage == Stage.DONE:
+            return "This event needed no review of its own"
+        return f"It is at the stage {self.stage}: {self.state}"
+
+    def check(self, github_url: str) -> CheckResult:
+        assert self.outcome
+        run_url = f"{github_url}/{self.event.repository.name}/actions/runs/{self.run_id}"
+        return check_result(self.outcome, run_url if self.run_id else None)
 
 
 @dataclass(frozen=True)
@@ -53,15 +99,21 @@ class JobListing:
     recent: list[JobRow]
 
 
-_COLUMNS = sa.select(*(jobs.c[name] for name in JobRow.model_fields if name != "outcome"))
 _REVIEWED = jobs.c.outcome.is_not(None)
+_CANCELLED = ~UNFINISHED & jobs.c.superseded.is_not(None) & jobs.c.check_id.is_not(None)
+_COLUMNS = sa.select(
+    *(jobs.c[name] for name in JobRow.model_fields if name not in ("outcome", "has_outcome")),
+    _REVIEWED.label("has_outcome"),
+)
 
 
 def overview_jobs(engine: sa.Engine) -> JobListing:
-    queued = _COLUMNS.where(UNFINISHED).order_by(jobs.c.id).limit(MAX_QUEUED)
+    queued = _COLUMNS.where(UNFINISHED, jobs.c.stage != Stage.BACKLOG).order_by(jobs.c.id).limit(MAX_QUEUED)
     # Not parsed in SQL: PostgreSQL refuses JSON operators on text with a NUL, which a test may print.
     small = sa.case((sa.func.length(sa.cast(jobs.c.outcome, sa.Text)) <= _LISTED_CHARS, jobs.c.outcome))
-    recent = _COLUMNS.add_columns(small.label("outcome")).where(_REVIEWED).order_by(jobs.c.id.desc())
+    recent = (
+        _COLUMNS.add_columns(small.label("outcome")).where(_REVIEWED | _CANCELLED).order_by(jobs.c.id.desc())
+    )
     with engine.connect() as db:
         return JobListing(
             {lane: _rows(db, queued.where(jobs.c.lane == lane)) for lane in Lane},
@@ -71,11 +123,11 @@ def overview_jobs(engine: sa.Engine) -> JobListing:
 
 def reviews_of_commit(engine: sa.Engine, job: int) -> list[JobRow]:
     """The job, and the other lane's newest review of the same commit. CPU comes first."""
-    reviews = _COLUMNS.add_columns(jobs.c.outcome).where(_REVIEWED).order_by(jobs.c.id.desc()).limit(1)
+    reviews = _COLUMNS.add_columns(jobs.c.outcome).order_by(jobs.c.id.desc()).limit(1)
     with engine.connect() as db:
         for entry in _rows(db, reviews.where(jobs.c.id == job)):
             same_pull = (jobs.c.repository_id == entry.event.repository.id, jobs.c.pull == entry.pull)
-            other = reviews.where(*same_pull, jobs.c.head == entry.head, jobs.c.lane != entry.lane)
+            other = reviews.where(_REVIEWED, *same_pull, jobs.c.head == entry.head, jobs.c.lane != entry.lane)
             return sorted([entry, *_rows(db, other)], key=lambda each: each.lane)
     return []
 

@@ -3,17 +3,13 @@
 import asyncio
 import hmac
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from http import HTTPStatus
-from typing import TypeVar
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from sqlalchemy.exc import SQLAlchemyError
 
-from bot.render.words import headline
 from bot.service.operation.logs import redacted
 from bot.service.operation.metrics import StatsReader
 from bot.service.operation.status_data import (
@@ -24,17 +20,15 @@ from bot.service.operation.status_data import (
     result_table,
     reviews_of_commit,
 )
-from bot.service.operation.totals import ending_of
-from bot.service.pages import Pages
+from bot.service.operation.summary_html import summary_html
+from bot.service.pages import Pages, message_page, path_to_root, see_other
 from bot.service.queue import Queue
 
 _COOKIE = "ranksweep-page"
 _SESSION_SECONDS = 12 * 3600
-T = TypeVar("T")
 
-_PAGES = Pages("bot.service.operation")
+PAGES = Pages("bot.service.operation")
 _MAX_FORM_BYTES = 4096
-_DOWN = "The database does not answer.\n"
 
 
 def same_secret(given: str, secret: str) -> bool:
@@ -79,11 +73,17 @@ class StatusPage:
         return [
             *(web.get(path, self._guarded(page)) for path, page in pages.items()),
             *(web.post(path, self._sign_in) for path in pages),
+            web.post("/status/sign-out", _sign_out),
         ]
 
     def _guarded(self, page: Handler) -> Handler:
         async def guarded(request: web.Request) -> web.StreamResponse:
-            return await page(request) if self.access.is_signed_in(request) else _ask_for_token(wrong=False)
+            if not self.access.is_signed_in(request):
+                return _ask_for_token(wrong="wrong" in request.query)
+            try:
+                return await page(request)
+            except SQLAlchemyError:
+                return _database_is_down(request)
 
         return guarded
 
@@ -93,40 +93,44 @@ class StatusPage:
         except (ValueError, LookupError):
             typed = None
         if not (isinstance(typed, str) and self.access.is_token(typed)):
-            return _ask_for_token(wrong=True)
-        # Relative, like every link, for a proxy that serves the page under a path.
-        back = web.Response(status=HTTPStatus.SEE_OTHER, headers={"Location": request.rel_url.name})
+            return see_other(f"{request.rel_url.name}?wrong")
+        back = see_other(request.rel_url.name)
         self.access.sign_in(back, secure=request.headers.get("Origin", "").startswith("https:"))
         return back
 
-    async def _overview(self, _: web.Request) -> web.Response:
+    async def _overview(self, request: web.Request) -> web.Response:
         if (stats := await self.reader.stats()) is None:
-            raise web.HTTPServiceUnavailable(text=_DOWN)
-        jobs = await _in_thread(partial(overview_jobs, self.queue.engine))
-        return await self._render("overview.html", stats=stats, jobs=jobs)
+            return _database_is_down(request)
+        jobs = await asyncio.to_thread(overview_jobs, self.queue.engine)
+        return await self._render(request, "overview.html", stats=stats, jobs=jobs)
 
     async def _review(self, request: web.Request) -> web.Response:
         job = int(request.match_info["job"])
-        if not (entries := await _in_thread(partial(reviews_of_commit, self.queue.engine, job))):
-            raise web.HTTPNotFound(text="No such review. Old ones are deleted.\n")
-        return await self._render("review.html", entries=entries)
+        if not (entries := await asyncio.to_thread(reviews_of_commit, self.queue.engine, job)):
+            return message_page(request, HTTPStatus.NOT_FOUND, "No such review", "Old ones are deleted.")
+        return await self._render(request, "review.html", entries=entries)
 
-    async def _render(self, template: str, **values: object) -> web.Response:
-        values |= {each.__name__: each for each in (age, clip, ending_of, headline, redacted, result_table)}
+    async def _render(self, request: web.Request, template: str, **values: object) -> web.Response:
+        values |= {each.__name__: each for each in (age, clip, redacted, result_table, summary_html)}
         values |= {"MAX_ITEMS": MAX_ITEMS, "github_url": self.github_url, "now": self.queue.clock()}
+        root = path_to_root(request)
         return await asyncio.to_thread(
-            lambda: _PAGES.render(template, status=200, form_action="'none'", **values)
+            lambda: PAGES.render(template, status=200, form_action="'self'", root=root, **values)
         )
 
 
+async def _sign_out(_: web.Request) -> web.Response:
+    back = see_other("../status")
+    back.del_cookie(_COOKIE)
+    return back
+
+
 def _ask_for_token(wrong: bool) -> web.Response:
-    response = _PAGES.render("token.html", status=HTTPStatus.UNAUTHORIZED, wrong=wrong)
+    response = PAGES.render("token.html", status=HTTPStatus.UNAUTHORIZED, wrong=wrong)
     response.headers["WWW-Authenticate"] = "Bearer"
     return response
 
 
-async def _in_thread(query: Callable[[], T]) -> T:
-    try:
-        return await asyncio.to_thread(query)
-    except SQLAlchemyError:
-        raise web.HTTPServiceUnavailable(text=_DOWN) from None
+def _database_is_down(request: web.Request) -> web.Response:
+    text = "The database does not answer. The service's log says why."
+    return message_page(request, HTTPStatus.SERVICE_UNAVAILABLE, "Status is not available", text)

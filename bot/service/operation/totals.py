@@ -16,8 +16,8 @@ from bot.service.queue import Queue
 
 # Histogram buckets, in seconds. A row counts the durations between the bound before and its own.
 BOUNDS = (5, 15, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 21600, 86400)
-CANCELLED, REFUSED, WITHHELD = "cancelled", "refused", "withheld"
-ENDINGS = (*map(str, Verdict), WITHHELD, REFUSED, CANCELLED)
+CANCELLED, REFUSED, SKIPPED, WITHHELD = "cancelled", "refused", "skipped", "withheld"
+ENDINGS = (*map(str, Verdict), WITHHELD, REFUSED, SKIPPED, CANCELLED)
 _BEYOND = 2**31 - 1
 
 log = logging.getLogger(__name__)
@@ -41,6 +41,8 @@ class ReviewTotal(Frozen):
 
 def ending_of(outcome: ReviewResult) -> str:
     """The report's verdict, unless the check's conclusion was decided by something else."""
+    if outcome.skipped:
+        return SKIPPED
     if outcome.refusal:
         return REFUSED
     if outcome.withheld:

@@ -2,9 +2,11 @@
 
 import base64
 import hashlib
+from http import HTTPStatus
 from importlib.resources import files
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
@@ -41,3 +43,30 @@ class Pages:
             "X-Content-Type-Options": "nosniff",
         }
         return web.Response(text=text, status=status, content_type="text/html", headers=headers)
+
+
+def see_other(location: str) -> web.Response:
+    """The answer to every form, so that Back and Reload never send it again.
+
+    `location` is relative, like every link, for a proxy that serves the pages under a path.
+    """
+    return web.Response(status=HTTPStatus.SEE_OTHER, headers={"Location": location})
+
+
+def path_to_root(request: web.Request) -> str:
+    return "../" * (request.rel_url.raw_path.count("/") - 1) or "./"
+
+
+def message_page(request: web.Request, status: int, title: str, text: str) -> web.Response:
+    return _SHARED.render("message.html", status=status, title=title, text=text, root=path_to_root(request))
+
+
+@web.middleware
+async def explaining_wrong_addresses(request: web.Request, handler: Handler) -> web.StreamResponse:
+    refusal = request.match_info.http_exception
+    if refusal and request.method == "GET":
+        return message_page(request, refusal.status, "No such page", "There is no page at this address.")
+    return await handler(request)
+
+
+_SHARED = Pages(__name__)

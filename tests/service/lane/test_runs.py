@@ -7,6 +7,7 @@ import pytest
 
 from bot.service.job import Stage
 from bot.service.queue import Queue
+from bot.service.worker import QUICK_STAGES
 from tests.service.conftest import FAST
 from tests.service.lane.site import HANG, POOL, WORKFLOW, finish, wait_for_title
 from tests.standin import wait_until
@@ -66,7 +67,7 @@ def test_run_of_another_kind_with_our_title_is_not_followed(github, service, pul
     assert pull.wait_for_check(gpu=True).conclusion == "failure"
 
 
-@pytest.mark.parametrize("stage", [stage for stage in Stage if stage not in (Stage.SWEEP, Stage.DONE)])
+@pytest.mark.parametrize("stage", QUICK_STAGES)
 def test_worker_killed_at_any_stage_changes_nothing(service, pull, actions, monkeypatch, stage):
     """It dies at the worst time: GitHub has had the stage's calls, and the database knows nothing of them."""
     advance, killed = Queue.advance, []

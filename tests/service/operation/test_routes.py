@@ -7,6 +7,8 @@ import pytest
 import sqlalchemy as sa
 from prometheus_client.parser import text_string_to_metric_families
 
+from bot.github.events import Delivery, PullEvent, Repository
+from bot.service.database import open_database
 from bot.service.operation.heartbeat import heartbeat
 from bot.service.operation.totals import add_to_totals
 from bot.service.queue import Queue
@@ -73,3 +75,34 @@ async def test_web_process_knows_of_workers_and_their_sandbox(github, queue, vis
         assert (await health(later))["workers"] == 0
 
     assert await health(client) == {"database": "ok", "workers": 0, "sandbox": None}
+
+
+async def test_full_database_is_unhealthy_until_a_delivery_fits_again(tmp_path, visit):
+    engine, limit = open_database(f"sqlite:///{tmp_path}/jobs.db"), {"pages": 10**6}
+    sa.event.listen(
+        engine, "checkout", lambda db, *_: db.execute(f"PRAGMA max_page_count={limit['pages']}").fetchall()
+    )
+    queue, repository = Queue(engine), Repository(id=1, name="acme/mixer", installation=1)
+    client = await visit(queue)
+    assert (await health(client))["database"] == "ok"
+
+    # SQLite then answers as on a full disk. The health check's own small write still fits.
+    limit["pages"] = 1
+    event = PullEvent(cause="pushed", repository=repository, head="a" * 40, sender="x" * 9000)
+    with pytest.raises(sa.exc.OperationalError, match="full"):
+        queue.add(("large", Delivery(event=event, pulls={1})))
+    answer = await client.get("/healthz")
+    assert (answer.status, await answer.json()) == (503, {"database": "unwritable"})
+    assert (await scrape(client))["database_up",] == 0
+
+    limit["pages"] = 10**6
+    assert (await health(client))["database"] == "ok"
+    assert (await scrape(client))["database_up",] == 1
+
+
+async def test_read_only_database_is_unhealthy_before_any_delivery(either_queue, visit):
+    engine = either_queue.engine
+    statement = "PRAGMA query_only=ON" if engine.name == "sqlite" else "SET TRANSACTION READ ONLY"
+    sa.event.listen(engine, "checkout", lambda db, *_: db.execute(statement))
+
+    assert await health(await visit(either_queue)) == {"database": "unwritable"}
