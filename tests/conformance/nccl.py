@@ -201,6 +201,12 @@ def a_cpu_tensor_is_refused(rank, size):
     dist.all_reduce(torch.ones(2) * 2)
 
 
+@row("fails", "torch/csrc/distributed/c10d/ProcessGroup.cpp: getBackend", ranks=1, error="device type cpu")
+def a_copy_on_the_cpu_is_refused(rank, size):
+    bound(rank)
+    dist.all_reduce(filled(1).cpu() + torch.ones(4, device="cpu"))
+
+
 @row("passes", f"{C10D}: BackendConfig")
 def a_cpu_backend_beside_nccl_takes_cpu_tensors(rank, size):
     bound(rank, backend="cpu:gloo,cuda:nccl")
@@ -212,6 +218,7 @@ def a_cpu_backend_beside_nccl_takes_cpu_tensors(rank, size):
 @row("passes", "torch/distributed/fsdp/_fully_shard/_fsdp_init.py: _move_states_to_device", ranks=1)
 def what_pytorch_puts_on_the_gpu_is_taken(rank, size):
     def reduced(gradient):
+        assert gradient.cpu().sum() == torch.as_tensor(gradient, device="cpu").sum()
         dist.all_reduce(gradient)
         dist.all_reduce(torch.ones(1).to(gradient.device))
         dist.all_reduce(torch.ones(1, device=gradient.device.type))

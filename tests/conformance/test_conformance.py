@@ -32,6 +32,7 @@ FILES = {
     """,
     # A spawned rank imports the module of its function, and no other test's.
     "test_spawning.py": """
+        import library
         import pytest
         import torch
         from conformance.cuda import keep_own_device, sums_on
@@ -45,8 +46,23 @@ FILES = {
         @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
         def test_the_import_starts_the_driver():
             Row(own_device, None, "", 2, 2, "", "").launch()
+
+        def by_global_rank(rank, size):
+            join()
+            torch.cuda.set_device(torch.distributed.get_rank())
+            library.use_current_device()
+
+        def test_the_harness_sets_the_device():
+            Row(by_global_rank, None, "", 2, 2, "", "").launch()
     """,
 }
+LIBRARY = """
+    import torch
+
+    def use_current_device():
+        with torch.cuda.stream(torch.cuda.current_stream()):
+            torch.ones(1, device=torch.cuda.current_device())
+"""
 DEVICES = Topology(3)
 
 
@@ -55,7 +71,7 @@ def simulated(tmp_path_factory):
     repo = Repo(tmp_path_factory.mktemp("conformance") / "repo")
     ours = shutil.ignore_patterns("test_*", "__pycache__")
     shutil.copytree(Path(__file__).parent, repo.root / "conformance", ignore=ours)
-    repo.commit(FILES)
+    repo.commit({**FILES, "library.py": LIBRARY})
     requests = requests_for(map(PytestEntry, FILES), {DEVICES: None}, Codebase(repo.root), Mode.PLAIN)
     with LocalExecutor(Path(PYTHON), Policy(env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}), bool) as executor:
         return executor.run(requests, Budget("", 600)).runs[DEVICES].tests
@@ -78,6 +94,10 @@ def test_the_simulation_agrees(simulated, name):
 def test_a_forked_rank_has_the_driver_that_its_own_imports_would_start(simulated):
     result = simulated["test_spawning.py::test_the_import_starts_the_driver"]
     assert result.failure.wrong_device.why == "driver"
+
+
+def test_the_current_device_is_no_global_rank_to_the_code_under_test(simulated):
+    assert simulated["test_spawning.py::test_the_harness_sets_the_device"].status is Status.PASSED
 
 
 def test_hardware_differs_by_its_outcome_or_its_error():

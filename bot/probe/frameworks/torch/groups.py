@@ -93,7 +93,11 @@ class Groups:
         # It binds the communicator. It neither makes the device current nor leads to PyTorch's lazy start.
         if (device := self._bound(kwargs)) is not None:
             given["backend"] = given.get("backend") or "nccl"
-            args, kwargs = (), {**given, "device_id": None}
+            kwargs["device_id"] = None
+            if args:
+                args = (given["backend"], *args[1:])
+            else:
+                kwargs["backend"] = given["backend"]
         names = _names(given.get("backend") or "undefined")
         if not names <= _OURS or not is_new:
             return join(*args, **kwargs)

@@ -183,7 +183,8 @@ class Devices:
             raise InvalidDevice(
                 f"CUDA error: invalid device ordinal ({index}, of {len(self.visible)} devices)"
             )
-        return index
+        # A rank's mark has been judged here, and must not come back as the current device.
+        return index + 0
 
     def place(self, device: Any) -> int:
         """Gives the index of a device that something is about to be put on."""

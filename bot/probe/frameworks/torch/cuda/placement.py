@@ -55,11 +55,10 @@ class TensorPlacement:
         storages = map(self._storage, self._tensors(values))
         return [getattr(each, _ON_HOST, False) and getattr(each, _MARK, None) is None for each in storages]
 
-    def set_on_host(self, result: Any, is_sure: bool) -> Any:
+    def set_on_host(self, result: Any, is_sure: bool) -> None:
         for tensor in self._tensors([result]):
             if (storage := self._storage(tensor)) is not None:
                 setattr(storage, _ON_HOST, is_sure)
-        return result
 
     def put(self, result: Any, index: int | None, unless_among: Iterable[Any] = ()) -> Any:
         """Marks an operation's result, unless it is one of the arguments or a view of one."""

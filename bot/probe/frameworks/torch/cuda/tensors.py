@@ -110,9 +110,8 @@ class Tensors:
         if "pin_memory" in kwargs:
             kwargs = {**kwargs, "pin_memory": False}
         if (device := kwargs.get("device")) is not None:
-            made = self._create(func, args, kwargs)
-            is_sure = device is _WRITTEN_CPU and sees_cuda(_beyond_modes(caller))
-            return self._placement.set_on_host(made, True) if is_sure else made
+            create = partial(self._run_on_host, caller) if device is _WRITTEN_CPU else self._create
+            return create(func, args, kwargs)
         given = [*args, *kwargs.values()]
         index = self._placement.first(given) if self._devices.is_started else None
         if index is None:
@@ -188,7 +187,9 @@ class Tensors:
             target = source
         if moved is tensor and source != target:
             moved = tensor.clone()
-        placement.set_on_host(moved, first is _WRITTEN_CPU and sees_cuda(caller))
+        # Where nothing was copied, a GPU host may have left the original on its GPU.
+        if moved is not tensor or first is not _WRITTEN_CPU:
+            placement.set_on_host(moved, first is _WRITTEN_CPU and sees_cuda(caller))
         return placement.put(moved, target, [tensor])
 
     def _cuda(
