@@ -12,7 +12,7 @@ inputs:
     description: Device counts such as 1,2,4,8, instead of the config's
     default: ""
   python:
-    description: The project's interpreter or environment. Default, the active one
+    description: The project's interpreter or environment. Default, the active one if it has the project's packages, or else a new one
     default: ""
   gpu:
     description: true runs on the runner's GPUs
@@ -53,4 +53,6 @@ runs:
         INPUT_COUNTS: ${{ inputs.counts }}
         INPUT_PYTHON: ${{ inputs.python }}
         INPUT_GPU: ${{ inputs.gpu }}
+        PULL_BASE: ${{ github.event.pull_request.base.sha }}
+        PULL_HEAD: ${{ github.event.pull_request.head.sha }}
       run: exec "$RUNNER_TEMP/ranksweep/bin/python" -I -m bot.actions.action

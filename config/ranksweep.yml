@@ -81,7 +81,7 @@ setup:
 #  pip install -e .[test]
 
 # Whose code the service runs unasked: `writers`, who have write access, or `everyone`, which holds only in
-# the sandbox. Anyone else's commit runs once a writer approves it. GPUs always need an approval.
+# the sandbox. Anyone else's commit runs once a writer approves it. For GPUs, see `gpu.auto`.
 run_tests_for: writers
 
 # People and Apps without write access whose forks run unasked in the sandbox. They can approve nothing.
@@ -120,10 +120,21 @@ lfs:
 # names, on a runner with the labels of `runs_on`.
 executor: local
 runs_on: [ubuntu-latest]
+# What else that job needs. The keys are those of a pool, below.
+runner:
+  group:
+  container:
+  submodules: false
+  lfs: false
 
 gpu:
   # Added by someone with write access, it approves the pull request's head commit for the GPUs.
   label: run-multi-gpu
+  # Runs that need no approval. `auto: true` takes the defaults of its keys.
+  auto:
+#    paths: [src/collectives/]  # the changes that need GPUs; none means any
+#    authors: [writers]         # whose pull requests run: `writers` is everyone with write access; or logins
+#    merge_queue: false         # whether merge groups run
   # A file in .github/workflows on the default branch.
   workflow: ranksweep.yml
   # Seconds that a dispatched job may wait for a runner.
@@ -138,6 +149,12 @@ gpu:
 #      platform: cuda                   # or rocm
 #      jobs: 1                          # at once
 #      timeout: 3600                    # seconds for one job
+#      group: training                  # the runner group, with `runs_on` or in its place
+#      container:                       # the job runs in this; `container: IMAGE` if there are no options
+#        image: nvcr.io/nvidia/pytorch:25.09-py3
+#        options: --gpus all --shm-size=8g
+#      submodules: false                # whether to check them out, recursively
+#      lfs: false                       # whether to download Git LFS files
 
 # More suites for the GPUs: any command that writes JUnit XML. It is run once at each count.
 downstream:

@@ -19,7 +19,7 @@ on:
         type: string
         required: true
       base:
-        description: The commit to compare it with
+        description: The commit to compare it with, where it left its base branch
         type: string
         required: true
       pull:
@@ -27,7 +27,7 @@ on:
         type: string
         required: true
       runs_on:
-        description: The runner's labels, as a JSON list
+        description: The runner's labels as a JSON list, or its group and labels as an object
         type: string
         required: true
       timeout:
@@ -53,6 +53,8 @@ jobs:
   check:
     name: ranksweep
     runs-on: ${{ fromJSON(inputs.runs_on) }}
+    # The base branch's config names the image, and may pin it by digest.
+    container: ${{ fromJSON(inputs.config).runner.container }} # zizmor: ignore[unpinned-images]
     timeout-minutes: ${{ fromJSON(inputs.timeout) }}
     permissions:
       contents: read
@@ -74,15 +76,26 @@ jobs:
           "$python" -I -m venv --clear --without-pip ranksweep
           "$python" -I -m pip --python ranksweep/bin/python install --quiet --no-cache-dir -- "$VERSION"
 
+      # A review reads two commits and no history. The second checkout keeps what the first has fetched.
+      - name: Fetch the base
+        uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          ref: ${{ inputs.base }}
+          persist-credentials: false
+          submodules: ${{ fromJSON(inputs.config).runner.submodules && 'recursive' || 'false' }}
+          lfs: ${{ fromJSON(inputs.config).runner.lfs || 'false' }}
+
       - name: Check out the commit
         id: checkout
         uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           ref: ${{ inputs.head }}
-          fetch-depth: 0
           persist-credentials: false
+          submodules: ${{ fromJSON(inputs.config).runner.submodules && 'recursive' || 'false' }}
+          lfs: ${{ fromJSON(inputs.config).runner.lfs || 'false' }}
 
-      # Verifies the commit, runs the config's `setup`, then `ranksweep check`.
+      # Verifies the commit, builds the project's environment, and runs `ranksweep check`. A finding fails the
+      # pull request's check and not this run, which GitHub shows on the default branch.
       - name: Check
         env:
           RANKSWEEP_INPUT_LANE: ${{ inputs.lane }}
@@ -91,6 +104,7 @@ jobs:
           RANKSWEEP_INPUT_TIMEOUT: ${{ inputs.timeout }}
           RANKSWEEP_INPUT_CONFIG: ${{ inputs.config }}
           RANKSWEEP_INPUT_ALSO: ${{ inputs.also }}
+          RANKSWEEP_INPUT_REVISION: "2"
         run: exec "$RUNNER_TEMP/ranksweep/bin/python" -I -m bot.actions.job "$RUNNER_TEMP/report.json"
 
       - name: Say why there is no report

@@ -60,7 +60,12 @@ def test_an_empty_file_means_the_defaults(content):
         (b"gpu: yes", ":1: `gpu`: expected `key: value` lines"),
         (b"gpu:\n  lable: x", ":2: unknown key `gpu.lable`; did you mean `label`?"),
         (b"gpu:\n  workflow: ../x.yml", ":2: `gpu.workflow`: expected the name of a .yml file"),
-        (b"gpu:\n  pools:\n  - name: a\n    gpus: 2", ":3: `gpu.pools.runs_on` is required"),
+        (b"gpu:\n  pools:\n  - name: a\n    gpus: 2", ":3: `gpu.pools`: expected `runs_on`, or a `group`"),
+        (POOL + b"    gpus: 2\n    container: {options: x}", ":6: `gpu.pools.container.image` is required"),
+        (
+            b"runner:\n  container: {image: a, option: b}",
+            ":2: unknown key `runner.container.option`; did you",
+        ),
         (POOL + b"    gpus: many", ":5: `gpu.pools.gpus`: expected a whole number (found 'many')"),
         (POOL + b"    gpus: 2\n    platform: tpu", ":6: `gpu.pools.platform`: expected 'cuda' or 'rocm'"),
         (POOL + b"    gpus: 2\n    GPUs: 4", ":6: `GPUs` is set twice"),

@@ -7,42 +7,65 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from bot.actions.check import NoReport, run_check
-from bot.analysis.git import commit, git_line
-from bot.model import Report
+from bot.actions.checkout import accept_any_owner, base_to_compare, is_shallow, lacks_base
+from bot.actions.environment import Environment, NotBuilt
+from bot.model import Report, UsageError
+from bot.policy import config_path, parse_policy
 from bot.render import FORMATS
 from bot.render.annotations import annotations, inert
+from bot.render.markdown import markdown
+
+# GitHub takes 1 MiB for a step.
+MAX_SUMMARY_BYTES = 1_000_000
+BUILD_SECONDS = 3600
 
 
 def main(env: Mapping[str, str]) -> int:
-    try:
-        report = run_check(_options(env, Path.cwd()), env)
-    except NoReport as error:
-        report = Report.could_not_check("the change", str(error))
     # A new folder each time, as a job may use the action twice.
-    file = Path(tempfile.mkdtemp(dir=env["RUNNER_TEMP"]), "report.json")
+    folder = Path(tempfile.mkdtemp(dir=env["RUNNER_TEMP"]))
+    try:
+        os.environ |= (variables := accept_any_owner(folder, env))
+        env = {**env, **variables}
+        report = run_check(_options(env, Path.cwd(), folder), env)
+    except (NoReport, NotBuilt, UsageError) as error:
+        report = Report.could_not_check(
+            error.what if isinstance(error, NotBuilt) else "the change", str(error)
+        )
+    file = folder / "report.json"
     file.write_text(FORMATS["json"](report), encoding="utf-8")
     print(inert(FORMATS["text"](report)))
     print(annotations(report))
-    _append(env["GITHUB_STEP_SUMMARY"], FORMATS["markdown"](report))
+    _append(env["GITHUB_STEP_SUMMARY"], markdown(report, MAX_SUMMARY_BYTES))
     _append(env["GITHUB_OUTPUT"], f"verdict={report.verdict}\nreport={file}")
     return report.verdict.exit_status
 
 
-def _options(env: Mapping[str, str], root: Path) -> list[str]:
+def _options(env: Mapping[str, str], root: Path, folder: Path) -> list[str]:
     given = {name: env[f"INPUT_{name.upper()}"].strip() for name in ("base", "counts", "python")}
     paths = list(filter(None, map(str.strip, env["INPUT_PATHS"].split("\n"))))
-    # The first push of a branch has no commit before it.
-    if not given["base"].strip("0"):
-        given["base"] = ""
-    # Without history a branch is its own base, and an empty change would pass.
-    shallow = git_line(root, "rev-parse", "--is-shallow-repository") == "true"
-    if shallow and not (commit(root, given["base"]) if given["base"] else paths):
-        raise NoReport("the checkout lacks the base commit; give actions/checkout `fetch-depth: 0`")
     gpu = env["INPUT_GPU"].strip().lower() or "false"
     if gpu not in ("true", "false"):
         raise NoReport(f"the input `gpu` is {gpu!r}; expected true or false")
+    # The first push of a branch has no commit before it.
+    if given["base"].strip("0"):
+        given["base"] = base_to_compare(
+            root, given["base"], env.get("PULL_BASE", ""), env.get("PULL_HEAD", "")
+        )
+    elif is_shallow(root) and not paths:
+        # Without history a branch is its own base, and an empty change would pass.
+        raise lacks_base()
+    else:
+        given["base"] = ""
+    given["python"] = given["python"] or _built_python(root, folder, gpu == "true", env)
     options = [f"--{name}={value}" for name, value in given.items() if value]
     return [*options, *(["--gpu"] if gpu == "true" else []), *(["--", *paths] if paths else [])]
+
+
+def _built_python(root: Path, folder: Path, on_gpus: bool, env: Mapping[str, str]) -> str:
+    """Builds the project's environment, unless an earlier step of the job has installed it."""
+    config = root / config_path(root)
+    policy = parse_policy(config.read_bytes() if config.is_file() else b"", config_path(root))
+    return str(Environment(root, folder / "env", policy, on_gpus, env, BUILD_SECONDS).python() or "")
 
 
 def _append(path: str, text: str) -> None:

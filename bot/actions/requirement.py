@@ -67,10 +67,15 @@ def from_origin(direct_url: str | None) -> str:
     return f"{url}#{fragment}" if fragment else url
 
 
-def _checked(requirement: str) -> str:
+def location(requirement: str) -> str:
+    """Gives a requirement's URL or path."""
     if not (match := _LOCATION.fullmatch(requirement)):
         raise UnknownRequirement("ranksweep is not on PyPI and cannot be installed by name")
-    scheme, host = urlsplit(match["url"])[:2]
+    return match["url"]
+
+
+def _checked(requirement: str) -> str:
+    scheme, host = urlsplit(location(requirement))[:2]
     # Whoever can read a repository's workflow runs can read their inputs.
     if "@" in host and (not scheme.endswith("ssh") or ":" in host.partition("@")[0]):
         raise UnknownRequirement("the URL of ranksweep holds credentials, which a workflow's log would show")

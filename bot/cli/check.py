@@ -1,11 +1,9 @@
 """`ranksweep check` and `ranksweep run`."""
 
 import argparse
-import importlib.util
 import math
 import os
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
@@ -31,6 +29,7 @@ from bot.policy.scripts import DEFAULT_STEPS, Script
 from bot.render import FORMATS
 from bot.render.terminal import applied
 from bot.review import review
+from bot.run.default_python import default_python
 from bot.run.executor import LocalExecutor
 from bot.run.gpu_discovery import NoGpu, find_gpus
 from bot.selection.change import read_change, read_launch
@@ -205,10 +204,4 @@ def find_python(given: str | None, root: Path, env: Mapping[str, str]) -> Path:
         if not subprocess.run([named, "-V"], capture_output=True, input=b"").stdout.startswith(b"Python "):
             raise UsageError(f"--python {given}: not a Python 3 interpreter")
         return named
-    environments = [env.get("VIRTUAL_ENV"), env.get("CONDA_PREFIX"), root / ".venv"]
-    candidates = [os.path.join(folder, "bin/python") for folder in environments if folder]
-    # Installed as a tool, ranksweep has an interpreter of its own, which is not the project's.
-    if importlib.util.find_spec("pytest"):
-        candidates.append(sys.executable)
-    found = next(filter(None, map(shutil.which, [*candidates, "python3"])), None)
-    return Path(found or sys.executable).absolute()
+    return default_python(root, env)

@@ -43,7 +43,7 @@ def _init(options: argparse.Namespace) -> int:
         raise UsageError("git is not on PATH, and `init` needs it to read the repository")
     forced = [name for name in _FILES if options.force in (name, "both")]
     if options.pull_request is None:
-        lines = write_files(Path.cwd(), forced)
+        lines = write_files(Path.cwd(), forced, os.environ)
     else:
         lines = open_pull_request(Path.cwd(), options.pull_request, forced, os.environ)
     for line in lines:

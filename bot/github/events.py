@@ -49,6 +49,8 @@ class Cause(StrEnum):
     GPU = "gpu"
     # Re-run on the GPU check. It repeats an approved job, and approves nothing itself.
     GPU_RERUN = "gpu-rerun"
+    # A commit is being reviewed, and the config may want it run on the GPUs too.
+    GPU_AUTO = "gpu-auto"
     # The sender wants whatever waits or runs for the pull request to stop.
     CANCEL = "cancel"
     # The sender lets the tests of the event's head run on CPU, whoever wrote it.
@@ -65,7 +67,7 @@ class Cause(StrEnum):
 
     @property
     def lane(self) -> Lane:
-        for_gpus = (Cause.LABELED, Cause.UNLABELED, Cause.GPU, Cause.GPU_RERUN, Cause.CANCEL)
+        for_gpus = (Cause.LABELED, Cause.UNLABELED, Cause.GPU, Cause.GPU_RERUN, Cause.GPU_AUTO, Cause.CANCEL)
         return Lane.GPU if self in for_gpus else Lane.CPU
 
 

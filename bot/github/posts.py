@@ -8,9 +8,9 @@ from bot.github.checks import APPROVE_BUTTON, GPU_BUTTON, Annotation, CheckProgr
 from bot.github.comments import Comment
 from bot.github.events import Lane
 from bot.github.slash_commands import COMMAND_PREFIX
-from bot.model import Finding, Frozen, Level, Report, Verdict, counted, listed
+from bot.model import Finding, Frozen, Level, Report, Verdict, counted
 from bot.policy import CONFIG_PATH, Policy
-from bot.policy.gpu import Pool
+from bot.policy.gpu import Pool, which_runners
 from bot.render.joining import Standing, join, left_by_cpu
 from bot.render.markdown import block, code, markdown
 from bot.render.side_by_side import side_by_side
@@ -134,6 +134,16 @@ def _review_result(outcome: ReviewResult, run_url: str | None, labels: Collectio
         annotations=tuple(annotations[:MAX_ANNOTATIONS]),
         gpu_button=bool(outcome.offer and outcome.offer.has_pools),
         approve_button=bool(outcome.withheld),
+    )
+
+
+def not_for_gpus(why: str, may_approve: bool) -> CheckResult:
+    """For a commit of which the config wants no GPU run. Where the check is required, it must not block."""
+    return CheckResult(
+        conclusion=Conclusion.NEUTRAL,
+        title=f"Not run on GPUs: {why}",
+        summary=f"By `gpu.auto` in `{CONFIG_PATH}`, this commit needs no run on GPUs: {why}.",
+        gpu_button=may_approve,
     )
 
 
@@ -293,20 +303,21 @@ def comment_for_both(cpu: ReviewResult | None, gpu: ReviewResult) -> Comment:
 
 def queued_progress(positions: range, pool: Pool, approver: str | None) -> CheckProgress:
     place = f"{positions[0]} to {positions[-1]}" if len(positions) > 1 else positions[0]
+    why = f"{code(approver)} approved this commit" if approver else "The config asks for this run"
     return CheckProgress(
         running=False,
         title=f"Position {place} in the queue",
         summary=(
-            f"{code(approver or 'ghost')} approved this commit. It waits for pool {code(pool.name)}, which "
+            f"{why}. It waits for pool {code(pool.name)}, which "
             f"runs {counted(pool.jobs, 'job')} at a time on {counted(pool.gpus, 'GPU')}. A push cancels it."
         ),
     )
 
 
-def run_progress(running: bool, runs_on: Sequence[str], url: str | None) -> CheckProgress:
+def run_progress(running: bool, runs_on: Sequence[str], group: str | None, url: str | None) -> CheckProgress:
     state = "is on" if running else "waits for"
     return CheckProgress(
         running=running,
         title="Running" if running else "Waiting for a runner",
-        summary=f"[The workflow run]({url}) {state} a runner with the labels {listed(map(code, runs_on))}.",
+        summary=f"[The workflow run]({url}) {state} a runner {which_runners(runs_on, group, code)}.",
     )

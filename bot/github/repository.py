@@ -1,6 +1,7 @@
 """Reads a repository through the API: pull requests, permissions, refs and files."""
 
 import base64
+from collections.abc import Sequence
 from urllib.parse import quote, urlencode
 
 from pydantic import RootModel
@@ -13,6 +14,7 @@ from bot.policy import CONFIG_PATH, CONFIG_PATHS, MAX_CONFIG_BYTES, ConfigError,
 
 # GitHub lists no more files of a pull request than this.
 MAX_FILES = 3000
+MAX_COMPARED_FILES = 300
 
 
 class _PullLabel(Frozen):
@@ -136,6 +138,7 @@ async def read_policy(client: Client, branch: str | None = None) -> tuple[Policy
 
 class _Comparison(Frozen):
     merge_base: str = nested("merge_base_commit", "sha")
+    files: tuple[_ChangedFile, ...] = ()
 
 
 async def merge_base(client: Client, base: str, head: str) -> str | None:
@@ -143,6 +146,12 @@ async def merge_base(client: Client, base: str, head: str) -> str | None:
     with ignore_not_found:
         return (await client.get(f"compare/{base}...{head}?per_page=1", _Comparison)).merge_base
     return None
+
+
+async def paths_between(client: Client, base: str, head: str) -> list[str] | None:
+    """The paths that `head` changes. None if there may be more than GitHub lists."""
+    comparison = await client.get(f"compare/{base}...{head}?per_page=1", _Comparison)
+    return _paths(comparison.files, MAX_COMPARED_FILES)
 
 
 class ListedPull(Frozen):
@@ -172,9 +181,12 @@ async def who_labeled(client: Client, pull: int, label: str) -> str | None:
 
 async def changed_paths(client: Client, pull: int) -> list[str] | None:
     """The paths that a pull request changes. None if there may be more than GitHub lists."""
-    files = await _files(client, pull)
+    return _paths(await _files(client, pull), MAX_FILES)
+
+
+def _paths(files: Sequence[_ChangedFile], most: int) -> list[str] | None:
     paths = [path for file in files for path in (file.filename, file.previous_filename) if path]
-    return paths if len(files) < MAX_FILES else None
+    return paths if len(files) < most else None
 
 
 async def read_patches(client: Client, pull: int) -> dict[str, str]:

@@ -6,7 +6,7 @@ A report is untrusted: the pull request's code could write any byte of it.
 import asyncio
 import io
 import zipfile
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from http import HTTPStatus
 from urllib.parse import quote, urlencode
@@ -20,6 +20,7 @@ from bot.policy.fields import MAX_COUNT
 
 # Seconds by which our clock may differ from GitHub's.
 CLOCK_SKEW = 600
+PAGE = 100
 ARTIFACT = "ranksweep-report"
 MEMBER = "report.json"
 MAX_ZIP_BYTES = 8 * 1024 * 1024
@@ -33,6 +34,7 @@ _EXPIRED = "the artifact has expired. Press Re-run"
 
 class WorkflowRun(Frozen):
     id: int
+    event: str
     display_title: str
     status: str | None
     conclusion: str | None
@@ -55,22 +57,45 @@ class _WorkflowJob(Frozen):
     steps: tuple[_WorkflowStep, ...] = ()
 
 
+class _Dispatched(Frozen):
+    workflow_run_id: int
+
+
+class _RunList(Frozen):
+    workflow_runs: tuple[WorkflowRun, ...] = ()
+
+
 async def dispatch_workflow(
     client: Client, workflow: str, ref: str, inputs: Mapping[str, str], before: Callable[[], Awaitable[None]]
-) -> None:
-    """Starts a run at every call. Enterprise Server returns no id, so `find_run` looks for its title."""
-    await client.post(f"{_path(workflow)}/dispatches", {"ref": ref, "inputs": inputs}, before)
+) -> int | None:
+    """Starts a run at every call, and gives its id. Enterprise Server gives none, so `find_run` must look."""
+    path, body = f"{_path(workflow)}/dispatches", {"ref": ref, "inputs": inputs}
+    # A server may refuse the key that it does not know. Then no run has started.
+    with ignore_refusal(HTTPStatus.UNPROCESSABLE_ENTITY):
+        reply = await client.post(path, {**body, "return_run_details": True}, before)
+        return _Dispatched.model_validate(reply).workflow_run_id if reply else None
+    await client.post(path, body, before)
+    return None
 
 
 async def find_run(client: Client, workflow: str, tag: str, since: float) -> WorkflowRun | None:
     """Finds a run by the tag in its title. Only dispatched runs count, as anyone can title other kinds."""
+
+    def ours(listing: Iterable[WorkflowRun]) -> WorkflowRun | None:
+        tagged = (run for run in listing if run.event == "workflow_dispatch" and tag in run.display_title)
+        return min(tagged, key=lambda run: run.id, default=None)
+
     created = f">={datetime.fromtimestamp(since - CLOCK_SKEW, UTC):%Y-%m-%dT%H:%M:%SZ}"
-    query = urlencode({"event": "workflow_dispatch", "created": created, "per_page": 100})
-    listing = []
+    path = f"{_path(workflow)}/runs?per_page={PAGE}"
     with ignore_not_found:
-        listing = await client.pages(f"{_path(workflow)}/runs?{query}", WorkflowRun, "workflow_runs")
-    ours = (run for run in listing if tag in run.display_title)
-    return min(ours, key=lambda run: run.id, default=None)
+        # A filtered list can be stale for days, so it serves only for what the newest page cannot hold.
+        newest = (await client.get(path, _RunList)).workflow_runs
+        if (run := ours(newest)) or len(newest) < PAGE:
+            return run
+        return ours(
+            await client.pages(f"{path}&{urlencode({'created': created})}", WorkflowRun, "workflow_runs")
+        )
+    return None
 
 
 async def read_run(client: Client, run: int) -> WorkflowRun | None:
@@ -86,8 +111,8 @@ async def failed_step(client: Client, run: int) -> str | None:
 
 
 async def cancel_run(client: Client, run: int, force: bool) -> None:
-    # A conflict means that the run has just ended.
-    with ignore_refusal(HTTPStatus.CONFLICT):
+    # A conflict means that the run has just ended. One that we may not cancel ends at its timeout.
+    with ignore_refusal(HTTPStatus.CONFLICT), ignore_refusal(HTTPStatus.FORBIDDEN):
         await client.post(f"actions/runs/{run}/{'force-cancel' if force else 'cancel'}")
 
 

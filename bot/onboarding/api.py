@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from github import GithubException, UnknownObjectException
+from github.Repository import Repository
 from github.SelfHostedActionsRunner import SelfHostedActionsRunner
 
 from bot.github.transport import API_VERSION
 from bot.model import UsageError
-from bot.onboarding.addresses import ACCOUNT
+from bot.onboarding.addresses import ACCOUNT, github_host
 
 T = TypeVar("T")
 
@@ -36,6 +37,10 @@ def runners(listed: Iterable[SelfHostedActionsRunner]) -> list[SelfHostedRunner]
     return [
         SelfHostedRunner(tuple(str(each["name"]) for each in r.labels), r.status == "online") for r in listed
     ]
+
+
+def is_enterprise_server(repository: Repository) -> bool:
+    return not github_host(repository.requester.base_url).is_hosted
 
 
 def unless_missing(get: Callable[[], T]) -> T | None:

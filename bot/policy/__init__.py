@@ -29,7 +29,7 @@ from bot.policy.fields import (
     if_text,
     inside_the_checkout,
 )
-from bot.policy.gpu import Gpu
+from bot.policy.gpu import Gpu, Runner
 from bot.policy.patterns import matcher
 from bot.policy.scripts import Script
 from bot.policy.service import Logins, Schedule
@@ -99,6 +99,7 @@ class Policy(Section):
     lfs: Patterns | None = None
     executor: Annotated[ExecutorKind, ANY_CASE] = ExecutorKind.LOCAL
     runs_on: RunnerLabels = ("ubuntu-latest",)
+    runner: Runner = Runner()
     gpu: Gpu = Gpu()
     downstream: Annotated[tuple[Downstream, ...], AfterValidator(distinct)] = ()
 
@@ -111,6 +112,11 @@ class Policy(Section):
     @property
     def all_counts(self) -> tuple[int, ...]:
         return tuple(sorted(self.counts + self.probes))
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """Those of the CPU review's runner. The default's are GitHub's own, which no runner group holds."""
+        return () if self.runner.group and self.runs_on == Policy().runs_on else self.runs_on
 
     def covers(self, path: str) -> bool:
         """Whether `paths` and `exclude` leave this file to the review."""

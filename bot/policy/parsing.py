@@ -9,7 +9,7 @@ from pydantic_core import ErrorDetails
 
 from bot.policy import MAX_CONFIG_BYTES, ConfigError, Downstream, Policy
 from bot.policy.fields import Section, plain_key
-from bot.policy.gpu import Gpu, Pool
+from bot.policy.gpu import Automatic, Container, Gpu, Pool, Runner
 from bot.policy.scripts import Script
 from bot.policy.service import Schedule
 
@@ -17,7 +17,11 @@ _MAX_DEPTH = 8
 _SECTIONS: dict[str, type[Section]] = {
     "": Policy,
     "gpu": Gpu,
+    "gpu.auto": Automatic,
     "gpu.pools": Pool,
+    "gpu.pools.container": Container,
+    "runner": Runner,
+    "runner.container": Container,
     "downstream": Downstream,
     "scripts": Script,
     "schedule": Schedule,

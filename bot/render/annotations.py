@@ -5,23 +5,34 @@ import secrets
 from bot.model import Finding, Level, Report, Verdict
 from bot.render.words import capped, explanation, headline, notices, one_line, printable, unchecked_by_reason
 
+# What a step may show.
+MAX_OF_A_LEVEL = 10
 _COMMANDS = {Level.ERROR: "error", Level.WARNING: "warning", Level.NOTE: "notice"}
 _IN_MESSAGE = {"%": "%25", "\r": "%0D", "\n": "%0A"}
 _IN_PROPERTY = {**_IN_MESSAGE, ":": "%3A", ",": "%2C"}
 
 
 def annotations(report: Report) -> str:
-    lines = list(map(_finding, report.findings))
-    lines += [
+    by_level = {level: [_finding(each) for each in report.findings if each.level is level] for level in Level}
+    by_level[Level.NOTE] += [
         _command("notice", text, file=path, line=str(line), endLine=str(last), title=title)
         for path, line, last, title, text in notices(report)
     ]
     fails_for_gaps = report.verdict is Verdict.FAILED and not report.findings
     if fails_for_gaps or report.verdict in (Verdict.COULD_NOT_CHECK, Verdict.PARTLY_CHECKED):
         reasons = [f"{one_line(names[0])}: {why}" for why, names in unchecked_by_reason(report).items()]
-        command = "warning" if report.verdict is Verdict.PARTLY_CHECKED else "error"
-        lines.append(_command(command, "\n".join([headline(report), *capped(reasons)]), title="ranksweep"))
-    return "\n".join(lines)
+        level = Level.WARNING if report.verdict is Verdict.PARTLY_CHECKED else Level.ERROR
+        said = "\n".join([headline(report), *capped(reasons)])
+        by_level[level].insert(0, _command(_COMMANDS[level], said, title="ranksweep"))
+    return "\n".join(line for level, lines in by_level.items() for line in _within_limit(level, lines))
+
+
+def _within_limit(level: Level, lines: list[str]) -> list[str]:
+    """GitHub would drop the rest without a word."""
+    if len(lines) <= MAX_OF_A_LEVEL:
+        return lines
+    said = f"{len(lines) - MAX_OF_A_LEVEL + 1} more are not marked on their lines. See the job's summary."
+    return [*lines[: MAX_OF_A_LEVEL - 1], _command(_COMMANDS[level], said, title="ranksweep")]
 
 
 def inert(text: str) -> str:

@@ -62,15 +62,17 @@ def _cut(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most // 2]} … {text[-most // 2 :]}"
 
 
-def markdown(report: Report) -> str:
+def markdown(report: Report, most: int = MAX_BYTES) -> str:
     opening = [f"**{headline(report)}**", *overrides_section(report), *_table(report)]
     sections = [finding_section(finding) for finding in report.findings]
-    return document(opening, sections, [*unchecked_section(report), *footer(report)])
+    return document(opening, sections, [*unchecked_section(report), *footer(report)], most)
 
 
-def document(opening: Sequence[str], findings: Sequence[str], closing: Sequence[str]) -> str:
+def document(
+    opening: Sequence[str], findings: Sequence[str], closing: Sequence[str], most: int = MAX_BYTES
+) -> str:
     """Joins the parts. Where they are too long, whole findings are left out, so that no fence is cut open."""
-    room = MAX_BYTES - _size([*opening, *closing]) - 200
+    room = most - _size([*opening, *closing]) - 200
     shown: list[str] = []
     for section in findings:
         room -= _size([section])

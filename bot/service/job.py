@@ -22,6 +22,7 @@ class WorkflowRequest(Frozen):
     base: str
     config: str
     runs_on: tuple[str, ...]
+    runner_group: str | None = None
     timeout: float
     runner_wait: float
     # Published together with the report.
@@ -35,6 +36,9 @@ class DispatchedRun(Frozen):
     """The state of a workflow run, recorded just before its dispatch. Times are by the queue's clock."""
 
     sent_at: float
+    # GitHub has answered the dispatch, so there is a run; and it has been read since.
+    confirmed: bool = False
+    seen: bool = False
     started_at: float | None = None
     cancelled_at: float | None = None
     ended: bool = False

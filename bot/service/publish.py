@@ -92,7 +92,7 @@ async def _check_of(job: Job, client: Client) -> int:
 
 
 async def _cancel(job: Job, client: Client, why: str) -> None:
-    await _finish(job, client, job.check_id, cancelled_result(why, job.lane))
+    await _finish(job, client, job.check_id, cancelled_result(why, Lane.CPU if job.is_group else job.lane))
 
 
 async def _finish(job: Job, client: Client, check: int | None, result: CheckResult) -> None:

@@ -41,7 +41,7 @@ def given_up(job: Job, current: ReviewPlan | None) -> Job:
         needs_no_check = bool(current and current.head == job.head)
     else:
         # A label that was never compared with the config is most likely not the GPU label.
-        needs_no_check = job.event.cause not in (Cause.GPU, Cause.GPU_RERUN)
+        needs_no_check = job.event.cause not in (Cause.GPU, Cause.GPU_RERUN, Cause.GPU_AUTO)
     if job.stage == Stage.RECALL or (job.stage == Stage.TRIAGE and needs_no_check):
         return job.at(Stage.DONE)
     if _has_only_its_end_to_post(job):

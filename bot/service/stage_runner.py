@@ -12,6 +12,7 @@ from bot.service.backlog import queue_open_pulls
 from bot.service.command_runner import run_commands
 from bot.service.job import Job, RetryableError, Stage, Transition
 from bot.service.lane.approval import triage_gpu
+from bot.service.lane.automatic import triage_automatic
 from bot.service.lane.dispatch import dispatch, wait_in_queue
 from bot.service.lane.follow import cancel_abandoned_run, follow
 from bot.service.local import Reviewer
@@ -80,6 +81,8 @@ class StageRunner:
             return await queue_open_pulls(job, client)
         if job.is_scheduled:
             return await triage_scheduled(job, client, self.queue)
+        if job.event.cause is Cause.GPU_AUTO:
+            return await triage_automatic(job, client, self.queue)
         if job.is_group:
             return await triage_group(job, client, self.queue)
         if job.event.cause is Cause.COMMENTED:

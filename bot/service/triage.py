@@ -12,6 +12,7 @@ from bot.github.posts import NOT_FOR_GROUPS, ReviewResult
 from bot.github.repository import MAX_FILES, Pull, can_write, read_policy, read_pull, read_ref
 from bot.policy import Policy, RunTestsFor
 from bot.service.job import Job, RetryableError, ReviewPlan, Stage, Transition
+from bot.service.lane.automatic import automatic_run
 from bot.service.queue import Queue
 from bot.service.rollout import accepted, why_branch_skipped, why_skipped
 from bot.service.staleness import GROUP_LEFT
@@ -46,7 +47,8 @@ async def _review_or_not(job: Job, pull: Pull, client: Client, queue: Queue, san
     if pull.changed_files > MAX_FILES and not skipped:
         why = f"it changes {pull.changed_files:,} files, and the limit is {MAX_FILES:,}. Split it up"
         review = review.at(Stage.PUBLISH, outcome=ReviewResult(report=review.not_checked(why)))
-    return Transition(job=review, supersede=why_replaced(current, plan))
+    on_gpus = None if asked else automatic_run(review, policy)
+    return Transition(job=review, supersede=why_replaced(current, plan), follow_up=on_gpus)
 
 
 async def _plan(
@@ -86,7 +88,7 @@ def why_replaced(old: ReviewPlan | None, new: ReviewPlan) -> str:
 
 async def triage_group(job: Job, client: Client, queue: Queue) -> Transition:
     """Triages a merge group. Its code may always run, as only a writer can queue a pull request."""
-    left = job.done(supersede=GROUP_LEFT)
+    left = job.done(supersede=GROUP_LEFT, revoke=GROUP_LEFT)
     stored = await asyncio.to_thread(queue.events, job, Cause.GROUPED, Cause.UNGROUPED)
     group = stored[0].event.group if stored else None
     if group is None or any(each.event.cause is Cause.UNGROUPED for each in stored):
@@ -99,8 +101,6 @@ async def triage_group(job: Job, client: Client, queue: Queue) -> Transition:
     if current and job.event.cause is not Cause.RERUN:
         return job.done()
     policy, _ = await read_policy(client, group.base_branch)
-    if policy.gpu.pools:
-        await post_completed(client, job.head, job.key, Lane.GPU.check_name, NOT_FOR_GROUPS)
     on_default, _ = await read_policy(client)
     plan = ReviewPlan(
         head=job.head,
@@ -109,4 +109,8 @@ async def triage_group(job: Job, client: Client, queue: Queue) -> Transition:
         base_commit=group.base_commit,
         skipped=why_branch_skipped(on_default, group.base_branch),
     )
-    return Transition(job=accepted(job, plan), supersede="a new review was started")
+    review = accepted(job, plan)
+    on_gpus = automatic_run(review, policy, group)
+    if policy.gpu.pools and not on_gpus:
+        await post_completed(client, job.head, job.key, Lane.GPU.check_name, NOT_FOR_GROUPS)
+    return Transition(job=review, supersede="a new review was started", follow_up=on_gpus)

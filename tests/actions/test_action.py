@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from bot.actions import action
-from bot.model import Report
+from bot.model import Finding, Report
 from tests.projects import LOSSY
-from tests.standin.runner import local_requirement, run_action
+from tests.standin.runner import hand_to_another_user, local_requirement, run_action
 
 ROOT = Path(__file__).parents[2]
 
@@ -45,6 +45,8 @@ def step(tmp_path, monkeypatch, capsys):
 
     def run(folder, **inputs):
         monkeypatch.chdir(folder)
+        # The step sets it for the rest of its process.
+        monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
         for name in ("base", "paths", "counts", "python", "gpu"):
             monkeypatch.setenv(f"INPUT_{name.upper()}", inputs.get(name, ""))
         for name in ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"):
@@ -67,3 +69,64 @@ def test_a_shallow_checkout_is_never_green(repo, step, tmp_path):
     assert status == 3
     assert annotation.startswith("::error title=ranksweep::Could not check%0A")
     assert "fetch-depth: 0" in annotation
+
+
+@pytest.fixture
+def merged(repo, tmp_path, monkeypatch):
+    """Clones a pull request's merge commit. Since the event's base, another commit has brought a fault in."""
+    old = repo.commit({".github/ranksweep.yml": "fail_on: [error, warning]"})
+    head = repo.commit({"notes.txt": "hello"})
+    repo.git("switch", "-qc", "merge", old)
+    tip = repo.commit({"shares.py": LOSSY})
+    repo.git("merge", "-q", "--no-ff", "--no-edit", head)
+    monkeypatch.setenv("PULL_BASE", old)
+    monkeypatch.setenv("PULL_HEAD", head)
+
+    def clone(*options):
+        repo.git("clone", "-q", *options, repo.root.as_uri(), tmp_path / "clone")
+        return tmp_path / "clone", old, tip
+
+    return clone
+
+
+def written(folder):
+    return Report.model_validate_json(next(folder.glob("*/report.json")).read_bytes())
+
+
+@pytest.mark.parametrize("options", [[], ["--depth=1"]], ids=["whole", "shallow"])
+def test_a_pull_request_is_compared_with_what_it_was_merged_into(
+    merged, step, tmp_path, monkeypatch, options
+):
+    clone, old, tip = merged(*options)
+    for name, value in hand_to_another_user(clone).items():
+        monkeypatch.setenv(name, value)
+
+    assert (step(clone, base=old), written(tmp_path).base) == ((0, []), tip)
+
+
+def test_a_shallow_checkout_of_the_head_itself_has_no_fork_point(merged, step):
+    clone, old, _ = merged("--depth=1", "--branch=main")
+
+    assert step(clone, base=old)[0] == 3
+
+
+def test_a_runner_with_nothing_installed_gets_an_environment(repo, step, tmp_path, monkeypatch, bare_runner):
+    base = repo.commit({"requirements.txt": "checker"})
+    repo.commit({"test_it.py": "import checker\ndef test_it(): pass"})
+    for name, value in (bare_runner | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}).items():
+        monkeypatch.setenv(name, value)
+
+    assert step(repo.root, base=base, counts="1,2") == (0, [])
+    assert [test.outcomes for test in written(tmp_path).tests] == [{1: "passed", 2: "passed"}]
+
+
+def test_the_summary_holds_the_findings_that_annotations_cannot(repo, step, tmp_path, monkeypatch):
+    found = {"kind": "hang", "evidence": "reproduced", "level": "error", "line": 1, "traceback": "x" * 5000}
+    findings = [Finding(**found, path=f"file{number}.py", message="It hangs") for number in range(30)]
+    monkeypatch.setattr(action, "run_check", lambda *args: Report(verdict="failed", findings=findings))
+
+    _, marked = step(repo.root, python="python")
+
+    assert len(marked) == 10 and "21 more are not marked" in marked[-1]
+    summary = (tmp_path / "GITHUB_STEP_SUMMARY").read_text()
+    assert all(f"`{each.path}:1`" in summary for each in findings)

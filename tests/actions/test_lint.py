@@ -11,8 +11,13 @@ from bot.actions import workflow_text
 ACTION = (Path(__file__).parents[2] / "action.yml").read_text()
 
 
+@pytest.fixture(params=[False, True], ids=["github.com", "Enterprise Server"])
+def enterprise_server(request):
+    return request.param
+
+
 @pytest.fixture
-def lint(repo):
+def lint(repo, enterprise_server):
     # actionlint reads only the metadata of an action that a workflow uses, so it gets the steps as a job too.
     action = yaml.safe_load(ACTION)
     inputs = {name: {"type": "string"} for name in action["inputs"]}
@@ -21,7 +26,7 @@ def lint(repo):
         "steps": {"runs-on": "ubuntu-latest", "steps": action["runs"]["steps"]},
     }
     user = {"on": {"workflow_call": {"inputs": inputs}}, "permissions": {}, "jobs": jobs}
-    files = {"ranksweep.yml": workflow_text(), "user.yml": yaml.safe_dump(user)}
+    files = {"ranksweep.yml": workflow_text(enterprise_server), "user.yml": yaml.safe_dump(user)}
     repo.write({"action.yml": ACTION, **{f".github/workflows/{name}": text for name, text in files.items()}})
 
     def lint(*command):
@@ -31,9 +36,9 @@ def lint(repo):
     return lint
 
 
-def test_actionlint_passes(lint):
+def test_actionlint_passes(lint, enterprise_server):
     # The key is newer than actionlint 1.7.12.
-    lint("actionlint", "-ignore", 'unexpected key "cache-mode"')
+    lint("actionlint", *([] if enterprise_server else ["-ignore", 'unexpected key "cache-mode"']))
 
 
 def test_zizmor_passes(lint):

@@ -1,6 +1,7 @@
 """The shipped workflow, with its own steps really run."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -8,9 +9,13 @@ import pytest
 import yaml
 
 from bot.actions import workflow_text
+from bot.actions.environment import Environment
 from bot.actions.job import PREFIX
 from bot.model import Report
+from bot.policy import Policy
+from tests.conftest import Repo
 from tests.projects import COUNT
+from tests.sandbox.test_environment import wheel
 from tests.standin.runner import local_requirement, run_workflow
 
 HEAD = "a" * 40
@@ -62,6 +67,90 @@ def test_a_forks_commit_is_checked_under_the_bases_config_and_reported(repo, tmp
     assert not list(tmp_path.rglob("pwned"))
 
 
+@pytest.mark.parametrize("enterprise_server", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_review_in_a_container_with_no_setup(repo, tmp_path, bare_runner, enterprise_server):
+    """The checkout is another user's, and has two commits and a submodule."""
+    library = Repo(tmp_path / "library")
+    library.commit({"most.txt": "2"})
+    repo.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", library.root.as_uri(), "library")
+    test = """
+        import checker
+        from devices import count
+
+        def test_it():
+            assert count() <= int(open("library/most.txt").read()) - {}
+    """
+    base = repo.commit({"devices.py": COUNT, "requirements.txt": "checker", "test_it.py": test.format(0)})
+    repo.commit()
+    head = repo.commit({"test_it.py": test.format(1)})
+    runner = {"container": {"image": "python:3.12"}, "submodules": True, "lfs": True}
+    config = json.dumps({"counts": [1, 2], "fix_budget": 0, "runner": runner})
+    given = inputs(lane="cpu", head=head, base=base, config=config, version=local_requirement(tmp_path))
+
+    run = run_workflow(workflow_text(enterprise_server), given, repo.root, tmp_path / "runner", bare_runner)
+
+    report = uploaded(run)
+    assert [(each.level, each.path, each.introduced) for each in report.findings] == [
+        ("error", "test_it.py", True)
+    ], run.log
+    assert (run.conclusion, report.verdict, report.base) == ("success", "failed", base)
+    assert (run.container, run.checkout["lfs"]) == (runner["container"], "true")
+    assert sorted((tmp_path / "runner/workspace/.git/shallow").read_text().split()) == sorted([base, head])
+
+
+def test_a_gpu_runner_keeps_the_gpu_builds_and_gets_the_plugin_for_jax(repo, tmp_path, bare_runner):
+    index = tmp_path / "wheels"
+    for name in ("triton", "jax-cuda12-plugin", "cpu-kernels", "gpu-kernels"):
+        wheel(index, name)
+    wheel(index, "jax", requires=['jax-cuda12-plugin; extra == "cuda12"'])
+    wheel(index, "torch", "2.0", ["triton"])
+    project = """
+        [project]
+        name = "mixer"
+        version = "1"
+        dependencies = ["jax", "torch"]
+        optional-dependencies = { cpu = ["cpu-kernels"], gpu = ["gpu-kernels"] }
+    """
+    repo.commit({"pyproject.toml": project})
+    env = {**os.environ, **bare_runner, "UV_TORCH_BACKEND": "none"}
+
+    python = Environment(repo.root, tmp_path / "env", Policy(), True, env, 120).build()
+
+    installed = {path.name.partition("-")[0] for path in python.parents[1].glob("lib/*/*/*.dist-info")}
+    assert installed == {"jax", "jax_cuda12_plugin", "torch", "triton", "gpu_kernels", "mixer", "pytest"}
+
+
+@pytest.mark.parametrize(
+    ("listed", "on_gpus", "is_built"),
+    [
+        ("PyTest>=7  # ours\r\nflash-attn\r\nchecker; python_version < '3'\r\n-r more.txt", False, False),
+        ("torch>=2", True, True),
+        ("checker[all]==1", False, True),
+        ("checker", True, False),
+        ("on-no-index", False, False),
+    ],
+    ids=["complete", "no framework", "incomplete", "incomplete on GPUs", "cannot be built"],
+)
+def test_a_runners_own_python_serves_unless_it_lacks_something(
+    repo, tmp_path, bare_runner, listed, on_gpus, is_built
+):
+    wheel(tmp_path / "wheels", "torch", "2.0")
+    repo.commit({"requirements.txt": listed.encode(), "more.txt": "", "torch/__init__.py": ""})
+    next((tmp_path / "bare").glob("lib/*/site-packages")).joinpath("pytest.py").touch()
+    env = {**os.environ, **bare_runner, "UV_TORCH_BACKEND": "none"}
+
+    python = Environment(repo.root, tmp_path / "env", Policy(), on_gpus, env, 120).python()
+
+    assert (python is not None) is is_built
+
+
+def test_enterprise_server_gets_only_what_it_has():
+    (job,) = yaml.safe_load(workflow_text(enterprise_server=True))["jobs"].values()
+    used = {step["uses"]: step["with"] for step in job["steps"] if "uses" in step}
+    assert list(used) == ["actions/checkout@v4", "actions/upload-artifact@v3-node20"]
+    assert "cache-mode" not in job and "overwrite" not in used["actions/upload-artifact@v3-node20"]
+
+
 def test_a_runner_that_cannot_install_ranksweep_still_uploads_the_cause(tmp_path):
     run = run_workflow(workflow_text(), inputs(version="/gone.whl"), tmp_path, tmp_path / "runner")
     report = uploaded(run)
@@ -108,6 +197,7 @@ def job(repo, tmp_path, monkeypatch):
         ({"head": HEAD}, "not the approved commit"),
         ({"also": "tests/"}, "the workflow's input `also` is wrong"),
         ({"base": HEAD}, "no such commit"),
+        ({"config": '{"runner": {"container": "cuda"}}'}, "the workflow is too old"),
     ],
 )
 def test_a_wrong_input_is_could_not_check(job, given, cause):
@@ -123,3 +213,8 @@ def test_a_failed_setup_gives_its_last_words_from_an_environment_of_its_own(job,
     why = job(config=json.dumps({"setup": setup}))
     assert why.startswith(f"`setup` ended with status 4: {tmp_path}")
     assert why.endswith("/env no such package")
+    config = {
+        "setup": 'grep ^include-system "$VIRTUAL_ENV/pyvenv.cfg"; false',
+        "runner": {"container": "cuda"},
+    }
+    assert job(config=json.dumps(config), revision="2").endswith("include-system-site-packages = true")

@@ -21,8 +21,10 @@ from tests.standin.administration import Administration
 WORKFLOW = ".github/workflows/ranksweep.yml"
 FILES = {
     CONFIG_PATH: "gpu:\n  pools:\n    - {name: big, runs_on: [self-hosted, A100], gpus: 8}\n",
-    WORKFLOW: workflow_text(),
+    # The stand-in has an address of its own, as an Enterprise Server has.
+    WORKFLOW: workflow_text(enterprise_server=True),
 }
+IN_CONTAINER = "executor: actions\nrunner: {container: python}"
 RUNNER_PERMISSIONS = {"administration": "read", "organization_self_hosted_runners": "read"}
 
 
@@ -39,7 +41,7 @@ def state(github, hosted, repo):
 @pytest.fixture
 def doctor(ranksweep, github, state):
     """The exit status, and each check's status and text by its name."""
-    own = {"RANKSWEEP_REQUIREMENT": "https://files.example/ranksweep.whl"}
+    own = {"RANKSWEEP_REQUIREMENT": f"{github.url}/?ranksweep.whl"}
 
     def run(*args, **env):
         status, run.said = ranksweep("doctor", *args, **github.environment | own | env)
@@ -83,6 +85,50 @@ def test_sound_installation_passes_and_a_changed_secret_does_not(doctor, github,
     assert checks["webhook"].startswith("warning") and "failed to connect" in checks["deliveries"]
 
 
+@pytest.mark.usefixtures("quick")
+@pytest.mark.parametrize(
+    ("is_public", "group", "expected"),
+    [
+        (True, {}, "FAILED: .* training admits no public repository"),
+        (True, {"allows_public_repositories": True}, "ok"),
+        (False, {"visibility": "selected"}, "FAILED: .* does not admit this repository"),
+        (
+            False,
+            {"restricted_to_workflows": True, "selected_workflows": []},
+            "FAILED: .* only other workflows",
+        ),
+        (
+            False,
+            {"restricted_to_workflows": True, "selected_workflows": [f"acme/mixer/{WORKFLOW}@main"]},
+            "ok",
+        ),
+        (False, {"name": "serving"}, "FAILED: .* no runner in the group Training"),
+    ],
+)
+def test_runner_group_must_admit_the_repository(
+    doctor, github, state, hosted, repo, is_public, group, expected
+):
+    hosted.set_branch(
+        "main", repo.commit({CONFIG_PATH: "gpu: {pools: [{name: big, group: Training, gpus: 8}]}"})
+    )
+    github.auth.permissions |= RUNNER_PERMISSIONS
+    state.is_public, state.runner_groups["training"] = is_public, group
+    state.runners["training"] = [(["self-hosted"], "online")]
+
+    assert re.match(expected, doctor("acme/mixer")[1]["runners"]), doctor.said
+
+
+def test_runners_cannot_install_from_a_private_repository(github, hosted):
+    def diagnosis(requirement):
+        return host.check_version({"RANKSWEEP_REQUIREMENT": requirement}, needed=True)
+
+    private = diagnosis(f"ranksweep @ git+{github.url}/acme/mixer.git@abc#subdirectory=bot")
+
+    assert private.status is DoctorStatus.FAILED and "answers 401" in private.detail
+    assert diagnosis("git+ssh://git@localhost/acme/ranksweep@abc").status is DoctorStatus.WARNING
+    assert diagnosis("/opt/ranksweep.whl").status is DoctorStatus.NOT_CHECKED
+
+
 def test_sandbox_that_is_switched_off_is_a_warning():
     result = host.check_sandbox({"RANKSWEEP_SANDBOX": "off", "RANKSWEEP_PYTHON": "python"}, needed=True)
 
@@ -116,7 +162,12 @@ def test_every_fault_is_reported_in_one_run(doctor, github, state, tmp_path, sna
     [
         ({WORKFLOW: None}, {"workflow": "FAILED: .* is not on main", "runners": "not checked: .* optional"}),
         ({WORKFLOW: "on: workflow_dispatch\n"}, {"workflow": "FAILED: .* does not take the inputs"}),
-        ({WORKFLOW: workflow_text() + "# Ours.\n"}, {"workflow": "warning: .* differs"}),
+        ({WORKFLOW: FILES[WORKFLOW] + "# Ours.\n"}, {"workflow": "warning: .* differs"}),
+        ({WORKFLOW: workflow_text()}, {"workflow": "FAILED: .* cannot run on Enterprise Server"}),
+        (
+            {WORKFLOW: re.sub(".*container.*\n", "", FILES[WORKFLOW]), CONFIG_PATH: IN_CONTAINER},
+            {"workflow": "FAILED: .* too old", "runners": "FAILED: .* no `ubuntu-latest`"},
+        ),
         ({CONFIG_PATH: "count: 2\n"}, {"config": "FAILED: .*:1: unknown key", "label": "not checked"}),
         ({CONFIG_PATH: None, WORKFLOW: None}, {"workflow": "ok: not needed"}),
     ],

@@ -193,3 +193,27 @@ def test_launch_lines_are_proposed_as_scripts_and_not_turned_on(init, repo):
         "python fit.py --lr 1",
         "cd more && accelerate launch tune.py --name 'a b'",
     ]
+
+
+@pytest.mark.parametrize(
+    ("origin", "enterprise_server"),
+    [
+        ("https://git.acme.example/ml/mixer.git", True),
+        ("git@git.acme.example:ml/mixer.git", True),
+        ("ssh://git@github.company.example:2222/ml/mixer", True),
+        ("https://token@github.com/ml/mixer", False),
+        ("git@github.com-work:ml/mixer.git", False),
+        ("ssh://git@ssh.github.com:443/ml/mixer.git", False),
+        ("acme@acme.ghe.com:ml/mixer.git", False),
+        ("../mixer.git", False),
+    ],
+)
+def test_the_workflow_is_for_the_server_that_hosts_the_repository(init, repo, origin, enterprise_server):
+    repo.git("remote", "add", "origin", origin)
+
+    init()
+
+    assert (repo.root / WORKFLOW).read_text() == workflow_text(enterprise_server)
+    assert (
+        "self-hosted" in parse_policy((repo.root / CONFIG_PATH).read_bytes()).runs_on
+    ) is enterprise_server

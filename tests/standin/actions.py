@@ -89,6 +89,12 @@ class Actions:
     runs: list = field(default_factory=list)
     # The headers of each request to the artifact store, which is no part of GitHub's API.
     downloads: list = field(default_factory=list)
+    # As github.com. Enterprise Server does not know the key that asks for them.
+    gives_ids: bool = True
+    # Filtered lists come from an index, which can be days behind.
+    is_index_stale: bool = False
+    # A runner that does not answer keeps even a forced run going.
+    obeys_force: bool = True
 
     def wait_for_run(self, number=1):
         return wait_until(lambda: self.runs[number - 1 :], f"workflow run {number}")[0]
@@ -113,10 +119,12 @@ def _workflow(call, ref="main"):
     return found.stdout
 
 
-@operation("POST", f"{WORKFLOW}/dispatches", "actions", status=204)
+@operation("POST", f"{WORKFLOW}/dispatches", "actions")
 def dispatch_workflow(call):
     """No webhook says `requested` here: the server's thread cannot wait for a service that waits for it."""
     text, inputs = _workflow(call, call.body["ref"]), call.body.get("inputs", {})
+    if "return_run_details" in call.body and not call.github.part(Actions).gives_ids:
+        return web.json_response({"message": '"return_run_details" is not a permitted key'}, status=422)
     workflow = yaml.load(text, yaml.CBaseLoader)
     declared = (workflow["on"]["workflow_dispatch"] or {}).get("inputs", {})
     required = {name for name, each in declared.items() if each.get("required") == "true"}
@@ -130,7 +138,8 @@ def dispatch_workflow(call):
     sha = git(call.repository.folder, "rev-parse", call.body["ref"])
     run = Run(call.repository, call.github.next_id(), call.path["workflow_id"], text, sha, title, inputs)
     call.github.part(Actions).runs.append(run)
-    return web.Response(status=204)
+    details = {"workflow_run_id": run.id, "run_url": shapes.SOMEWHERE, "html_url": shapes.SOMEWHERE}
+    return details if call.body.get("return_run_details") else web.Response(status=204)
 
 
 @operation("GET", f"{WORKFLOW}/runs", "actions")
@@ -143,7 +152,8 @@ def list_runs(call):
         and call.query.get("event") in (None, run.event)
         and run.created >= since.timestamp()
     ]
-    return Listing(runs, "workflow_runs")
+    is_stale = call.github.part(Actions).is_index_stale and {"event", "created"} & call.query.keys()
+    return Listing([] if is_stale else runs, "workflow_runs")
 
 
 @operation("GET", RUN, "actions")
@@ -159,7 +169,7 @@ def list_run_jobs(call):
 def _cancel(run, how):
     if run.status == "completed":
         raise Refusal(409, "Cannot cancel a workflow run that is completed")
-    if run.status == "queued" or how == "force":
+    if run.status == "queued" or (how == "force" and run.repository.github.part(Actions).obeys_force):
         run.conclusion, run.status = "cancelled", "completed"
     run.cancels.append(how)
     return {}

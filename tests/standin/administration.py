@@ -22,6 +22,10 @@ class Administration:
     labels: dict = field(default_factory=dict)
     # (labels, status) pairs, by repository or organisation.
     runners: dict = field(default_factory=dict)
+    # By name, the organisation's runner groups: how each differs from a new one.
+    # A group's runners are listed above under its name, and the default one's under the organisation's.
+    runner_groups: dict = field(default_factory=lambda: {"Default": {}})
+    is_public: bool = False
     workflow_state: str = "active"
 
 
@@ -132,6 +136,7 @@ def _repository(repository):
         **shapes.repository(repository.id, repository.name),
         "url": f"{repository.github.environment['RANKSWEEP_API_URL']}/repos/{repository.name}",
         "owner": {**shapes.user(repository.name.split("/")[0]), "type": "Organization"},
+        "private": not repository.github.part(Administration).is_public,
         "network_count": 0,
         "subscribers_count": 0,
     }
@@ -183,6 +188,22 @@ def list_runners(call):
     return _runners(call, call.repository.name)
 
 
-@operation("GET", "/orgs/{org}/actions/runners", "organization_self_hosted_runners")
-def list_organisation_runners(call):
-    return _runners(call, call.path["org"])
+@operation("GET", "/orgs/{org}/actions/runner-groups", "organization_self_hosted_runners")
+def list_runner_groups(call):
+    """A group for selected repositories has none."""
+    usual = {"visibility": "all", "runners_url": shapes.SOMEWHERE}
+    usual |= dict.fromkeys(("default", "inherited", "allows_public_repositories"), False)
+    named = enumerate(call.github.part(Administration).runner_groups.items())
+    groups = [{**usual, "id": number, "name": name, **own} for number, (name, own) in named]
+    shown = (
+        each for each in groups if each["visibility"] == "all" or "visible_to_repository" not in call.query
+    )
+    return Listing(list(shown), "runner_groups")
+
+
+@operation(
+    "GET", "/orgs/{org}/actions/runner-groups/{runner_group_id}/runners", "organization_self_hosted_runners"
+)
+def list_group_runners(call):
+    name = list(call.github.part(Administration).runner_groups)[int(call.path["runner_group_id"])]
+    return _runners(call, call.path["org"] if name == "Default" else name)

@@ -105,6 +105,7 @@ def compare(call):
         fork_point = git(call.repository.folder, "merge-base", base, head)
     except subprocess.CalledProcessError:
         raise Refusal(404, "No common ancestor") from None
+    names = git(call.repository.folder, "diff", "--name-only", "-z", fork_point, head)
     return {
         **dict.fromkeys(("url", "html_url", "permalink_url", "diff_url", "patch_url"), shapes.SOMEWHERE),
         **dict.fromkeys(("ahead_by", "behind_by", "total_commits"), 0),
@@ -112,6 +113,7 @@ def compare(call):
         "merge_base_commit": _listed_commit(call.repository, fork_point),
         "status": "diverged",
         "commits": [],
+        "files": [shapes.changed_file(path, None) for path in names.split("\0")[:-1][:300]],
     }
 
 

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import zipfile
 from dataclasses import dataclass, field
+from functools import reduce
 from pathlib import Path
 
 import yaml
@@ -29,7 +30,10 @@ _BASH = ["bash", "--noprofile", "--norc", "-eo", "pipefail"]
 class Run:
     conclusion: str = "success"
     title: str = ""
-    labels: list[str] = field(default_factory=list)
+    # The values of `runs-on` and `container`, and the options of the last checkout.
+    labels: object = None
+    container: object = None
+    checkout: dict[str, str] = field(default_factory=dict)
     # By artifact, then by file.
     artifacts: dict[str, dict[str, bytes]] = field(default_factory=dict)
     log: str = ""
@@ -58,6 +62,14 @@ def local_requirement(folder):
     return wheel.as_uri()
 
 
+def hand_to_another_user(folder):
+    """As in a container. Only root can arrange that, so for others git is told to pretend."""
+    if os.geteuid():
+        return {"GIT_TEST_ASSUME_DIFFERENT_OWNER": "1"}
+    subprocess.run(["chown", "-R", "1001", folder], check=True)
+    return {}
+
+
 def run_workflow(text, inputs, remote, folder, env=None):
     """Runs a dispatch of a workflow with one job. `remote` is what git fetches from; `folder` is scratch."""
     workflow = yaml.load(text, yaml.BaseLoader)
@@ -66,6 +78,7 @@ def run_workflow(text, inputs, remote, folder, env=None):
     runner.take(workflow["on"]["workflow_dispatch"]["inputs"], inputs)
     runner.run.title = runner.expand(workflow["run-name"])
     runner.run.labels = runner.evaluate(_EXPRESSION.fullmatch(job["runs-on"])[1])
+    runner.run.container = runner.evaluate(_EXPRESSION.fullmatch(job.get("container", "${{ '' }}"))[1])
     runner.steps(job["steps"])
     return runner.run
 
@@ -79,6 +92,10 @@ def run_action(path, inputs, workspace, folder, env=None, context=None):
     runner.steps(action["runs"]["steps"])
     runner.run.outputs = {name: runner.expand(each["value"]) for name, each in action["outputs"].items()}
     return runner.run
+
+
+def _as_text(value):
+    return json.dumps(value) if isinstance(value, bool) else str(value)
 
 
 class _Runner:
@@ -111,14 +128,20 @@ class _Runner:
     def evaluate(self, expression):
         if "||" in expression:
             return next(filter(None, (self.evaluate(part.strip()) for part in expression.split("||"))), "")
-        if call := re.fullmatch(r"fromJSON\((.*)\)", expression):
-            return json.loads(self.evaluate(call[1]))
+        if "&&" in expression:
+            condition, value = map(str.strip, expression.split("&&"))
+            return self.evaluate(condition) and self.evaluate(value)
+        if expression.startswith("'"):
+            return expression.strip("'")
+        if call := re.fullmatch(r"fromJSON\((.*)\)((?:\.\w+)*)", expression):
+            keys = call[2].split(".")[1:]
+            return reduce(lambda value, key: (value or {}).get(key), keys, json.loads(self.evaluate(call[1])))
         if expression.startswith(("github.event.", "steps.")):
             return self.context.get(expression, "")
         return self.context[expression]
 
     def expand(self, text):
-        return _EXPRESSION.sub(lambda match: str(self.evaluate(match[1])), text)
+        return _EXPRESSION.sub(lambda match: _as_text(self.evaluate(match[1])), text)
 
     def steps(self, steps):
         for number, step in enumerate(steps):
@@ -162,14 +185,24 @@ class _Runner:
         return not done.returncode
 
     def checkout(self, options):
-        """With `fetch-depth: 0`: every branch, and the commit itself, which may be on none."""
-        assert options["fetch-depth"] == "0"
+        """Fetches the commit, which may be on no branch. With `fetch-depth: 0`, every branch too. No LFS."""
+        self.run.checkout, depth = options, options.get("fetch-depth", "1")
+        wanted = ["+refs/heads/*:refs/remotes/origin/*"] if depth == "0" else [f"--depth={depth}"]
         commands = [
             ["init", "-q"],
-            ["fetch", "-q", "--", str(self.remote), "+refs/heads/*:refs/remotes/origin/*", options["ref"]],
-            ["checkout", "-q", "--detach", options["ref"]],
+            ["fetch", "-q", "--no-recurse-submodules", Path(self.remote).as_uri(), *wanted, options["ref"]],
+            ["checkout", "-q", "--force", "--detach", options["ref"]],
         ]
-        return all(self.call(["git", *command]) for command in commands)
+        if options.get("submodules") == "recursive":
+            commands.append(
+                ["-c", "protocol.file.allow=always", "submodule", "update", "--init", "--recursive"]
+            )
+        # The action declares the folder safe for itself alone.
+        (settings := self.folder / "checkout-config").write_text("[safe]\ndirectory = *")
+        done = all(self.call(["git", *each], env={"GIT_CONFIG_GLOBAL": str(settings)}) for each in commands)
+        if self.run.container:
+            self.env |= hand_to_another_user(self.workspace)
+        return done
 
     def upload(self, options):
         file = self.workspace / options["path"]

@@ -20,6 +20,7 @@ from bot.onboarding.doctor import host, repository
 from bot.onboarding.doctor.app import check_deliveries, check_grants, check_schedule, check_webhook
 from bot.onboarding.doctor.network import check_network
 from bot.onboarding.doctor.result import Diagnosis, DoctorStatus, failed, not_checked, ok, run_safely
+from bot.onboarding.doctor.runners import check_runners
 from bot.policy import ExecutorKind, Policy
 from bot.render.words import printable
 from bot.sandbox.network import read_network
@@ -151,7 +152,7 @@ class _Doctor:
             "label": repository.check_label,
             "workflow": repository.check_workflow,
             "schedule": lambda _, policy: check_schedule(policy, installation.permissions, remedy),
-            "runners": partial(repository.check_runners, permissions=installation.permissions),
+            "runners": partial(check_runners, permissions=installation.permissions),
         }
         policy = self._policies.get(name)
         for label, each in checks.items():

@@ -12,6 +12,7 @@ from alembic.script import ScriptDirectory
 
 from bot.actions.requirement import ADVICE, UnknownRequirement, pinned_version
 from bot.onboarding import credentials
+from bot.onboarding.doctor.requirement import check_download
 from bot.onboarding.doctor.result import Diagnosis, failed, not_checked, ok, warning
 from bot.sandbox.availability import why_unavailable
 from bot.sandbox.settings import sandbox_settings
@@ -65,7 +66,8 @@ def check_sandbox(env: Environment, needed: bool) -> Diagnosis:
 
 def check_version(env: Environment, needed: bool) -> Diagnosis:
     try:
-        return ok(f"runners will install {pinned_version(env)}")
+        version = pinned_version(env)
+        return check_download(version) if needed else ok(f"runners will install {version}")
     except UnknownRequirement as error:
         remedy = f"Before any review can run in Actions or on GPUs, {ADVICE}."
         return (failed if needed else warning)(error.cause, remedy)

@@ -1,14 +1,12 @@
-"""Checks one repository: its config and, for GPUs or `executor: actions`, its workflow and runners."""
+"""Checks one repository: its config and, for GPUs or `executor: actions`, its workflow."""
 
-from collections.abc import Mapping, Sequence
+import re
 
-from github.PaginatedList import PaginatedList
 from github.Repository import Repository
-from github.SelfHostedActionsRunner import SelfHostedActionsRunner
 
 from bot.actions import workflow_text
 from bot.onboarding import api
-from bot.onboarding.doctor.result import Diagnosis, failed, not_checked, ok, warning
+from bot.onboarding.doctor.result import Diagnosis, failed, ok, warning
 from bot.onboarding.workflow import dispatch_inputs, same_text, workflow_path
 from bot.policy import (
     CONFIG_PATH,
@@ -19,10 +17,6 @@ from bot.policy import (
     Policy,
     parse_policy,
 )
-from bot.policy.gpu import Pool
-
-_OWN, _SHARED = "administration", "organization_self_hosted_runners"
-_NO_POOLS = ok("not needed: the config has no GPU pools")
 
 
 def read_policy(repository: Repository) -> tuple[Policy | None, Diagnosis]:
@@ -42,7 +36,7 @@ def uses_workflow(policy: Policy) -> bool:
 def check_label(repository: Repository, policy: Policy) -> Diagnosis:
     label = policy.gpu.label
     if not policy.gpu.pools:
-        return _NO_POOLS
+        return ok("not needed: the config has no GPU pools")
     if api.unless_missing(lambda: repository.get_label(label).complete()):
         return ok(f"`{label}` exists")
     return failed(
@@ -66,48 +60,25 @@ def check_workflow(repository: Repository, policy: Policy) -> Diagnosis:
         return failed(
             f"{path} is {workflow.state.replace('_', ' ')}", "Enable it on the repository's Actions tab."
         )
-    if same_text(content, workflow_text()):
+    return _diagnose_text(path, content, policy, api.is_enterprise_server(repository))
+
+
+def _diagnose_text(path: str, content: bytes, policy: Policy, enterprise_server: bool) -> Diagnosis:
+    if same_text(content, workflow_text(enterprise_server)):
         return ok(f"{path} is enabled and current")
     renew = "Run `ranksweep init --force workflow`, and merge the file."
+    # Each kind of server has only its own versions of the artifact service.
+    uploads = re.search(rb"upload-artifact@(?:\w{40} +# *)?v(\d+)", content)
+    if uploads and (int(uploads[1]) < 4) != enterprise_server:
+        return failed(
+            f"{path} cannot run on {'Enterprise Server' if enterprise_server else 'github.com'}", renew
+        )
+    runners = [*policy.gpu.pools, policy.runner]
+    if b"runner.container" not in content and any(each.needs_workflow_support for each in runners):
+        return failed(f"{path} is too old for `container`, `submodules` and `lfs`", renew)
     if dispatch_inputs(content) != dispatch_inputs(workflow_text().encode()):
         return failed(f"{path} does not take the inputs that this version sends", renew)
     return warning(f"{path} differs from this version's", f"If that is no edit of yours: {renew}")
-
-
-def check_runners(repository: Repository, policy: Policy, permissions: Mapping[str, str]) -> Diagnosis:
-    if not policy.gpu.pools:
-        return _NO_POOLS
-    owner = repository.owner
-    sources = {_OWN: repository.get_self_hosted_runners()}
-    if owner.type == "Organization":
-        # Build the list directly, which saves fetching the organisation.
-        url = f"/orgs/{owner.login}/actions/runners"
-        sources[_SHARED] = PaginatedList(
-            SelfHostedActionsRunner, repository.requester, url, None, list_item="runners"
-        )
-    seen = [runner for name in sources if name in permissions for runner in api.runners(sources[name])]
-    return _diagnose_runners(policy.gpu.pools, seen, [name for name in sources if name not in permissions])
-
-
-def _diagnose_runners(
-    pools: Sequence[Pool], runners: Sequence[api.SelfHostedRunner], lacking: Sequence[str]
-) -> Diagnosis:
-    """Checks that each pool has a runner online. `lacking` are missing permissions that hide runners."""
-    problems = []
-    for pool in pools:
-        wanted = set(map(str.lower, pool.runs_on))
-        fitting = [runner for runner in runners if wanted <= set(map(str.lower, runner.labels))]
-        if not any(runner.online for runner in fitting):
-            absent = f"no runner has the labels {', '.join(pool.runs_on)}"
-            problems.append(f"pool {pool.name}: {'its runners are offline' if fitting else absent}")
-    if not problems:
-        return ok("every pool has a runner online")
-    if lacking:
-        remedy = f"To have them checked, grant the App read access to {' and '.join(lacking)}."
-        return not_checked("listing runners takes an optional permission", remedy)
-    return failed(
-        "; ".join(problems), "Start a runner, or correct `runs_on`. Ignore this if yours start on demand."
-    )
 
 
 def _read(repository: Repository, path: str) -> bytes | None:

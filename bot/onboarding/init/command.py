@@ -10,12 +10,15 @@ from bot.onboarding import api
 from bot.onboarding.init import remote
 from bot.onboarding.init.plan import FileAction, PlannedFile, plan, write
 from bot.sandbox.network import read_network
-from bot.service.settings import Environment
+from bot.service.settings import GITHUB, GITHUB_URL, Environment
 
 
-def write_files(folder: Path, forced: Collection[str]) -> Iterator[str]:
+def write_files(folder: Path, forced: Collection[str], env: Environment) -> Iterator[str]:
     root = find_root(folder)
-    planned = plan(root, forced)
+    enterprise_server = remote.is_on_enterprise_server(root, env)
+    planned = plan(root, forced, enterprise_server)
+    if enterprise_server:
+        yield f"For GitHub Enterprise Server. If that is wrong, set {GITHUB_URL}={GITHUB}."
     for file in planned.changes:
         write(root, file)
     yield from map(_line, planned.files)
@@ -38,7 +41,7 @@ def _propose(folder: Path, name: str, forced: Collection[str], env: Environment)
         repository = remote.open_repository(github, name, token)
         with tempfile.TemporaryDirectory() as checkout:
             tip = remote.clone(github, repository.full_name, token, Path(checkout))
-            planned = plan(Path(checkout), forced, remote.runner_labels(repository))
+            planned = plan(Path(checkout), forced, not github.is_hosted, remote.runner_labels(repository))
         yield from map(_line, planned.files)
         yield remote.propose(repository, tip, planned.changes) if planned.changes else "Nothing to propose."
     except api.FAILURES as error:

@@ -14,13 +14,14 @@ _MAX_LISTED = 8
 _EXAMPLE = PoolCandidate(("self-hosted", "gpu"), GpuPlatform.CUDA, None)
 
 
-def config_text(found: ProjectFacts) -> str:
+def config_text(found: ProjectFacts, enterprise_server: bool) -> str:
     sections = (
         _counts(found),
         _tests(found),
         _scripts(found),
         _environment(found),
         _packages(found),
+        _own_runners() if enterprise_server else (),
         _gpu(found),
     )
     return "\n\n".join(filter(None, ("\n".join(section) for section in sections))) + "\n"
@@ -63,8 +64,8 @@ def _environment(found: ProjectFacts) -> Iterator[str]:
         return
     if declared.location is DependencyLocation.ROOT:
         yield from _comment(
-            f"The service installs the dependencies, from {declared.source}, by itself. Runners use what "
-            "they have, unless there is a command; the service then runs that too."
+            f"The service installs the dependencies, from {declared.source}, by itself, and so does a runner "
+            "that lacks them. To have both run a command instead:"
         )
     elif declared.location is DependencyLocation.ONE_FOLDER:
         yield from _comment("Installs the dependencies, which are not declared at the repository's root.")
@@ -84,6 +85,11 @@ def _packages(found: ProjectFacts) -> Iterator[str]:
         yield from _comment("A list replaces the default one, so that is repeated at the end.")
         line = f"gpu_packages: [{', '.join([*more, *GPU_PACKAGES])}]"
         yield from textwrap.wrap(line, _WIDTH, subsequent_indent="  ", break_long_words=False)
+
+
+def _own_runners() -> Iterator[str]:
+    yield from _comment("For `executor: actions`. Enterprise Server has none of GitHub's own runners.")
+    yield "runs_on: [self-hosted, linux]"
 
 
 def _gpu(found: ProjectFacts) -> Iterator[str]:

@@ -42,14 +42,15 @@ class InitPlan:
         return [file for file in self.files if file.action in (FileAction.NEW, FileAction.REPLACED)]
 
 
-def plan(root: Path, forced: Collection[str], runners: Iterable[Labels] = ()) -> InitPlan:
+def plan(
+    root: Path, forced: Collection[str], enterprise_server: bool, runners: Iterable[Labels] = ()
+) -> InitPlan:
     codebase = Codebase(root)
-    config = _file(
-        codebase, "config", config_path(root), config_text(inspect_project(codebase, runners)), forced
-    )
+    text = config_text(inspect_project(codebase, runners), enterprise_server)
+    config = _file(codebase, "config", config_path(root), text, forced)
     content = codebase.read(config.path) if config.action is FileAction.KEPT else config.text.encode()
     policy = parse_policy(content)
-    workflow = _file(codebase, "workflow", workflow_path(policy), workflow_text(), forced)
+    workflow = _file(codebase, "workflow", workflow_path(policy), workflow_text(enterprise_server), forced)
     return InitPlan((config, workflow), policy)
 
 

@@ -47,6 +47,15 @@ def configured_host(env: Environment) -> GitHubHost:
         raise UsageError(f"{GITHUB_URL}: {error}") from None
 
 
+def is_on_enterprise_server(folder: Path, env: Environment) -> bool:
+    """Goes by the variables, or else by `origin`, whose host may be an alias like `github.com-work`."""
+    if env.get(GITHUB_URL) or env.get(API_URL):
+        return not configured_host(env).is_hosted
+    url = git_line(folder, "remote", "get-url", "origin") or ""
+    host = re.match(r"(?:\w+://)?(?:[^@/]+@)?([\w-]+(?:\.[\w-]+)+)(?::|(?=/.+/))", url.lower())
+    return bool(host and not re.search(r"(^|\.)github\.com(-|$)|\.ghe\.com$", host[1]))
+
+
 def origin(folder: Path, github: GitHubHost) -> str:
     url = git_line(folder, "remote", "get-url", "origin") or ""
     # Accept only the configured host, or the token would go wherever the clone came from.

@@ -1,4 +1,4 @@
-"""Builds an environment from one commit. All of this runs in the sandbox."""
+"""Builds an environment from one commit. This runs in the sandbox, or as a program on a runner."""
 
 import json
 import os
@@ -14,10 +14,11 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from bot.model import Frozen
-from bot.sandbox.bubblewrap import CHECKOUT, ENVIRONMENT
+from bot.sandbox import bubblewrap
 from bot.sandbox.environment import gpu
 from bot.sandbox.environment.dependencies import (
     WANTED,
+    WANTED_ON_GPUS,
     find_declared,
     is_dependency_file,
     parse_toml,
@@ -25,6 +26,10 @@ from bot.sandbox.environment.dependencies import (
 )
 from bot.sandbox.environment.layout import find_layout
 
+# A runner has no mounts, and names its own folders.
+CHECKOUT_VARIABLE, FOLDER_VARIABLE = "RANKSWEEP_BUILD_CHECKOUT", "RANKSWEEP_BUILD_FOLDER"
+CHECKOUT = Path(os.environ.get(CHECKOUT_VARIABLE, bubblewrap.CHECKOUT))
+ENVIRONMENT = Path(os.environ.get(FOLDER_VARIABLE, bubblewrap.ENVIRONMENT))
 _AS_LOCK = ("--format", "pylock.toml")
 # Removed from the project's files, as the build uses ranksweep's own uv.
 _UV_VERSION = re.compile(r"^required-version *=.*", re.MULTILINE)
@@ -45,13 +50,16 @@ class BuildSpec(Frozen):
     gpu_packages: tuple[str, ...]
     # The paths of the submodules, which are mounted in the checkout.
     submodules: tuple[str, ...]
+    # Keeps the GPU builds and the GPU-only packages.
+    for_gpus: bool = False
 
 
 def main(arguments: list[str]) -> int:
-    uv_path, spec = arguments
+    uv_path, text = arguments
     try:
-        _prepare(uv_path)
-        _build(BuildSpec.model_validate_json(spec))
+        spec = BuildSpec.model_validate_json(text)
+        _prepare(uv_path, spec.for_gpus)
+        _build(spec)
     except (BuildFailed, OSError, ValueError) as error:
         print(error, file=sys.stderr)
         return 1
@@ -65,8 +73,13 @@ def _build(spec: BuildSpec) -> None:
     for path in spec.submodules:
         shutil.copytree(CHECKOUT / path, _SOURCE / path, symlinks=True, dirs_exist_ok=True)
     paths = _run(["git", "ls-files", "-z"], "git").split("\0")[:-1]
-    texts = [_adapt(path) for path in paths if is_dependency_file(path) and not path.endswith(".whl")]
-    _GPU_NAMES.write_text("\n".join(gpu.named_in([*texts, spec.setup or ""], spec.gpu_packages)))
+    texts = [
+        _adapt(path, spec.for_gpus)
+        for path in paths
+        if is_dependency_file(path) and not path.endswith(".whl")
+    ]
+    left_out = [] if spec.for_gpus else gpu.named_in([*texts, spec.setup or ""], spec.gpu_packages)
+    _GPU_NAMES.write_text("\n".join(left_out))
     _uv("venv", str(_VENV))
     if spec.setup:
         if "-m pip" in spec.setup:
@@ -74,28 +87,31 @@ def _build(spec: BuildSpec) -> None:
         _run(["bash", "-ec", spec.setup], "the `setup` command", output=sys.stderr.fileno())
         _replace_installed_copies()
     else:
-        _install(_declared_lock(paths), spec.gpu_packages)
+        _install(_declared_lock(paths, spec.for_gpus), spec)
     for folder in project_folders(paths, _read):
         _add_if_absent(_SOURCE / folder)
     if not any(_VENV.glob("lib/*/site-packages/pytest-*.dist-info")):
         _uv("pip", "install", "--no-config", "pytest")
 
 
-def _adapt(path: str) -> str:
-    """Rewrites our copy of a dependency file for a host without GPUs, and returns its text."""
+def _adapt(path: str, for_gpus: bool) -> str:
+    """Rewrites our copy of a dependency file for this host, and returns its text."""
     file = _SOURCE / path
     if not file.is_file() or not file.resolve().is_relative_to(_SOURCE) or file.name == "uv.lock":
         return ""
-    text = _UV_VERSION.sub("", gpu.without_gpu_builds(os.fsdecode(file.read_bytes())))
+    text = _UV_VERSION.sub("", os.fsdecode(file.read_bytes()))
+    text = text if for_gpus else gpu.without_gpu_builds(text)
     file.write_bytes(os.fsencode(text))
     return text
 
 
-def _declared_lock(paths: list[str]) -> str:
+def _declared_lock(paths: list[str], for_gpus: bool) -> str:
     """Has uv turn what the project declares into a pylock.toml. Empty if it declares nothing."""
     # Fails the build if that file is not valid.
     _read_pyproject(_SOURCE)
-    declared = find_declared(paths, _read)
+    names = WANTED_ON_GPUS if for_gpus else WANTED
+    usable = [path for path in paths if not (for_gpus and "cpu" in path.lower())]
+    declared = find_declared(usable, _read, wanted=names)
     groups = [f"--group={name}" for name in declared.groups]
     if declared.lock == "uv.lock":
         extras = [f"--extra={name}" for name in declared.extras]
@@ -105,9 +121,9 @@ def _declared_lock(paths: list[str]) -> str:
     wanted = [f"-r {path}" for path in declared.requirements]
     if declared.package or not (wanted or groups):
         # In this form, an extra that the project lacks is no error.
-        wanted += [f"-e ./{folder}[{','.join(WANTED)}]" for folder in project_folders(paths, _read)]
+        wanted += [f"-e ./{folder}[{','.join(names)}]" for folder in project_folders(paths, _read)]
     # `tool.uv.sources` often ties PyTorch to a CUDA index.
-    any_source = [f"--no-sources-package={name}" for name in gpu.TORCH]
+    any_source = [f"--no-sources-package={name}" for name in gpu.TORCH if not for_gpus]
     return _resolve(wanted, *groups, *any_source) if wanted or groups else ""
 
 
@@ -127,20 +143,22 @@ def _read_pyproject(folder: Path) -> dict[str, Any]:
         raise BuildFailed(f"{file.relative_to(_SOURCE)} is not valid: {error}") from None
 
 
-def _install(lock: str, gpu_packages: tuple[str, ...]) -> None:
-    found = gpu.split_lock(lock, gpu_packages)
+def _install(lock: str, spec: BuildSpec) -> None:
+    found = gpu.split_lock(lock, spec.gpu_packages, spec.for_gpus)
     if found.torch:
         # A CPU build needs nothing that the CUDA build does not, so the rest of the lock still holds.
         cpu = _resolve([package.requirement for package in found.torch], "--no-deps", "--no-config")
         for package in gpu.packages(cpu):
             if package.name == "torch" and "+cpu" not in package.version and platform.machine() == "x86_64":
                 raise BuildFailed(
-                    f"the service's package index has no CPU build of torch {package.version}, "
+                    f"the package index has no CPU build of torch {package.version}, "
                     "and the CUDA build is not installed"
                 )
         _install_locked(cpu)
     if found.lock:
         _install_locked(found.lock)
+    if spec.for_gpus and (plugin := gpu.missing_jax_plugin(lock)):
+        _uv("pip", "install", "--no-config", plugin)
     for package in found.local:
         assert package.directory
         _point_at_checkout(package.name, _SOURCE / package.directory.path, package.version)
@@ -215,7 +233,7 @@ class BuildFailed(Exception):
     """A step of the build failed. The message follows whatever the command itself printed."""
 
 
-def _prepare(uv_path: str) -> None:
+def _prepare(uv_path: str, for_gpus: bool) -> None:
     """Creates the build's folders, and sets the variables that all its commands inherit."""
     for folder in (_TOOLS, _WORK / "tmp", _SOURCE):
         folder.mkdir(parents=True)
@@ -239,7 +257,7 @@ def _prepare(uv_path: str) -> None:
         "UV_COMPILE_BYTECODE": "1",
         "NO_COLOR": "1",
     }
-    if os.environ.setdefault("UV_TORCH_BACKEND", "cpu").lower() in ("", "none"):
+    if os.environ.setdefault("UV_TORCH_BACKEND", "auto" if for_gpus else "cpu").lower() in ("", "none"):
         del os.environ["UV_TORCH_BACKEND"]
 
 
@@ -252,3 +270,7 @@ def _run(words: list[str], name: str, given: str = "", output: int = subprocess.
     if done.returncode:
         raise BuildFailed(f"{name} ended with status {done.returncode}")
     return done.stdout
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -9,6 +9,7 @@ from typing import Any
 _FOR_TESTS = ("test", "tests", "testing", "dev", "develop", "development")
 # The extras and dependency groups to install.
 WANTED = (*_FOR_TESTS, "cpu", "jax", "torch", "pytorch")
+WANTED_ON_GPUS = (*(name for name in WANTED if name != "cpu"), "gpu", "cuda")
 _KIND = "|".join([*_FOR_TESTS, "base", "common", "cpu"])
 _USUAL_REQUIREMENTS = re.compile(
     rf"(tests?/)?(requirements([-_./]({_KIND}))?|({_KIND})[-_]requirements|requirements/requirements)\.txt",
@@ -48,6 +49,7 @@ def find_declared(
     read: Callable[[str], bytes],
     folder: str = "",
     requirements: re.Pattern[str] = _USUAL_REQUIREMENTS,
+    wanted: Collection[str] = WANTED,
 ) -> Declared:
     """`folder` is empty or ends in a slash. A pyproject.toml that is not valid declares nothing."""
     pyproject, setup_py, setup_cfg = (folder + name for name in ("pyproject.toml", "setup.py", "setup.cfg"))
@@ -66,9 +68,9 @@ def find_declared(
         package=next((path for path, found in packages.items() if found), None),
         requirements=sorted(filter(requirements.fullmatch, paths)),
         extras=[
-            name for name in _keys(project, "project", "optional-dependencies") if name.lower() in WANTED
+            name for name in _keys(project, "project", "optional-dependencies") if name.lower() in wanted
         ],
-        groups=[name for name in _keys(project, "dependency-groups") if name.lower() in WANTED],
+        groups=[name for name in _keys(project, "dependency-groups") if name.lower() in wanted],
     )
 
 

@@ -17,14 +17,14 @@ _BEFORE_PACKAGE = re.compile(r"^(?=\[\[packages\]\])", re.MULTILINE)
 
 
 def is_gpu_only(name: str, gpu_packages: Sequence[str]) -> bool:
-    listed = (f"{_normal(module)}{_FLAVOUR}" for module in gpu_packages)
-    return bool(re.fullmatch("|".join([_VENDORS, *listed]), _normal(name)))
+    listed = (f"{normal_name(module)}{_FLAVOUR}" for module in gpu_packages)
+    return bool(re.fullmatch("|".join([_VENDORS, *listed]), normal_name(name)))
 
 
 def named_in(texts: Iterable[str], gpu_packages: Sequence[str]) -> list[str]:
     """The GPU-only packages that these texts name, for uv to skip. Some need CUDA even for their metadata."""
     words = {word for text in texts for word in re.findall(r"[A-Za-z][\w.-]*[A-Za-z0-9]", text, re.ASCII)}
-    names = {_normal(word) for word in (*words, *gpu_packages) if is_gpu_only(word, gpu_packages)}
+    names = {normal_name(word) for word in (*words, *gpu_packages) if is_gpu_only(word, gpu_packages)}
     return sorted({name.strip("-") for name in names} - {""})
 
 
@@ -33,7 +33,7 @@ def without_gpu_builds(requirements: str) -> str:
     return _PINNED_GPU_BUILD.sub(r"\1", requirements)
 
 
-def _normal(name: str) -> str:
+def normal_name(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
@@ -68,7 +68,15 @@ def packages(lock: str) -> list[LockedPackage]:
     return [LockedPackage.model_validate(table) for table in tomllib.loads(lock).get("packages", ())]
 
 
-def split_lock(lock: str, gpu_packages: Sequence[str]) -> SplitLock:
+def missing_jax_plugin(lock: str) -> str | None:
+    """The requirement for NVIDIA's plugin, if the lock has JAX and none. Many leave that to users."""
+    versions = {package.name: package.version for package in packages(lock)}
+    if not versions.get("jax") or any(re.match("jax-(cuda|rocm)", name) for name in versions):
+        return None
+    return f"jax[cuda12]=={versions['jax']}"
+
+
+def split_lock(lock: str, gpu_packages: Sequence[str], for_gpus: bool = False) -> SplitLock:
     head, *texts = _BEFORE_PACKAGE.split(lock)
     listed = packages(lock)
     if len(listed) != len(texts):
@@ -77,6 +85,8 @@ def split_lock(lock: str, gpu_packages: Sequence[str]) -> SplitLock:
     for package, text in zip(listed, texts, strict=True):
         if package.directory:
             local.append(package)
+        elif for_gpus:
+            kept.append(text)
         elif package.name in TORCH and "+cpu" not in package.version:
             torch.append(package)
         elif not is_gpu_only(package.name, gpu_packages):

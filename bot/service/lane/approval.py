@@ -1,14 +1,16 @@
 """Triage for the GPU lane: accepts, refuses or revokes the approval of a commit."""
 
 import asyncio
+from collections.abc import Collection
 
 from bot.github.client import Client
 from bot.github.events import Cause, Lane, PullEvent
 from bot.github.posts import GpuOffer, ReviewResult
-from bot.github.repository import Pull, can_write, changed_paths, read_policy, read_pull
+from bot.github.repository import Pull, can_write, changed_paths, default_branch, read_policy, read_pull
 from bot.model import Verdict
 from bot.policy import CONFIG_PATH, Policy
 from bot.render.markdown import code
+from bot.service.config_choice import commit_to_compare_with
 from bot.service.job import Job, ReviewPlan, Stage, Transition, WorkflowRequest, could_not_check
 from bot.service.lane.pools import gpus_needed, smallest_fit
 from bot.service.queue import Queue
@@ -48,8 +50,7 @@ async def triage_gpu(job: Job, client: Client, queue: Queue) -> Transition:
     decisive = gpus_needed(policy, None) > gpus_needed(policy, ())
     changed = await changed_paths(client, job.pull) if decisive else ()
     plan = ReviewPlan(head=pull.head, base_branch=pull.base_branch)
-    request = gpu_request(event, pull, policy, gpus_needed(policy, changed))
-    return Transition(job=job.at(Stage.ANNOUNCE, plan=plan, request=request), revoke=revoke)
+    return Transition(job=await queued(job, client, plan, policy, changed), revoke=revoke)
 
 
 async def why_not_for_gpus(client: Client, pull: Pull) -> str | None:
@@ -82,19 +83,25 @@ def why_unready(policy: Policy, config_error: str | None) -> str | None:
     return None
 
 
-def gpu_request(event: PullEvent, pull: Pull, policy: Policy, gpus: int) -> WorkflowRequest:
-    pool = smallest_fit(policy.gpu.pools, gpus)
-    return WorkflowRequest(
+async def queued(
+    job: Job, client: Client, plan: ReviewPlan, policy: Policy, changed: Collection[str] | None
+) -> Job:
+    """The job, accepted for the pool that fits a change to these paths."""
+    pool = smallest_fit(policy.gpu.pools, gpus_needed(policy, changed))
+    request = WorkflowRequest(
         workflow=policy.gpu.workflow,
-        ref=pull.default_branch,
-        base=pull.base,
-        config=policy.as_text(),
+        ref=await default_branch(client),
+        base=await commit_to_compare_with(client, plan),
+        # The workflow has no input to spare, and reads the pool's needs from here.
+        config=policy.model_copy(update={"runner": pool.runner}).as_text(),
         runs_on=pool.runs_on,
+        runner_group=pool.group,
         timeout=pool.timeout,
         runner_wait=policy.gpu.runner_wait,
         pool=pool,
-        label=event.label,
+        label=job.event.label,
     )
+    return job.at(Stage.ANNOUNCE, plan=plan, request=request)
 
 
 async def _cancel(job: Job, client: Client, queue: Queue) -> Transition | None:

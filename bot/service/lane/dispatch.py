@@ -9,13 +9,14 @@ from bot.actions import EVERYTHING
 from bot.actions.requirement import pinned_version
 from bot.github.checks import show_progress
 from bot.github.client import Client
-from bot.github.events import Lane
+from bot.github.events import Cause, Lane
 from bot.github.posts import queued_progress
+from bot.github.repository import merge_base
 from bot.github.runs import dispatch_workflow
 from bot.github.transport import RateLimited, Refused
 from bot.model import Report, UsageError
 from bot.policy.gpu import WORKFLOWS
-from bot.service.job import DispatchedRun, Job, RetryableError, Stage, Transition
+from bot.service.job import DispatchedRun, Job, RetryableError, Stage, Transition, WorkflowRequest
 from bot.service.lane.pools import position_range
 from bot.service.queue import Queue
 from bot.service.settings import WorkerSettings
@@ -31,7 +32,8 @@ async def wait_in_queue(job: Job, client: Client) -> Transition:
     if job.slot is not None:
         return job.to(Stage.DISPATCH)
     if job.position:
-        progress = queued_progress(position_range(job.position), job.request.pool, job.event.sender)
+        approver = None if job.event.cause is Cause.GPU_AUTO else job.event.sender or "ghost"
+        progress = queued_progress(position_range(job.position), job.request.pool, approver)
         await show_progress(client, job.check_id, progress)
     return Transition(job=job, wait=_UNTIL_WOKEN)
 
@@ -50,7 +52,10 @@ async def dispatch(job: Job, client: Client, queue: Queue, settings: WorkerSetti
         version = pinned_version(settings.requirement_environment)
     except UsageError as error:
         return job.failure(f"the service cannot tell the runner what to install: {error}")
-    inputs = workflow_inputs(job, version, same_commit.report if same_commit else None)
+    # The runner fetches no history in which to find it.
+    if (fork_point := await merge_base(client, request.base, job.head)) is None:
+        return job.failure("it shares no history with its base branch")
+    inputs = workflow_inputs(job, fork_point, version, same_commit.report if same_commit else None)
     if _size(inputs) > MAX_INPUT_BYTES:
         return job.failure("the config is too large to be sent to a workflow. Shorten it")
     dispatched = DispatchedRun(sent_at=queue.clock())
@@ -60,25 +65,25 @@ async def dispatch(job: Job, client: Client, queue: Queue, settings: WorkerSetti
             raise RetryableError("the job was withdrawn just before its dispatch")
 
     try:
-        await dispatch_workflow(client, request.workflow, request.ref, inputs, write_ahead)
+        run_id = await dispatch_workflow(client, request.workflow, request.ref, inputs, write_ahead)
     except (Refused, RateLimited) as error:
         # GitHub said no, so there is no run.
         await asyncio.to_thread(queue.record_dispatch, job, None)
         if isinstance(error, Refused) and (why := why_not_dispatched(error, request.workflow)):
             return job.failure(why)
         raise
-    return job.to(Stage.FOLLOW, dispatched=dispatched)
+    return job.to(Stage.FOLLOW, dispatched=dispatched.model_copy(update={"confirmed": True}), run_id=run_id)
 
 
-def workflow_inputs(job: Job, version: str, on_cpu: Report | None) -> dict[str, str]:
+def workflow_inputs(job: Job, base: str, version: str, on_cpu: Report | None) -> dict[str, str]:
     assert job.request
     inputs = {
         "job": job.run_tag,
         "lane": job.lane.value,
         "head": job.head,
-        "base": job.request.base,
+        "base": base,
         "pull": str(max(job.pull, 0)),
-        "runs_on": json.dumps(job.request.runs_on),
+        "runs_on": json.dumps(_runs_on(job.request)),
         "timeout": str(math.ceil(job.request.timeout / 60)),
         "config": job.request.config,
         "version": version,
@@ -91,6 +96,12 @@ def workflow_inputs(job: Job, version: str, on_cpu: Report | None) -> dict[str, 
     # Send the tests that need a GPU, or else their files. If neither fits, the runner's selection finds them.
     fuller = ({**inputs, "also": json.dumps(also)} for also in (tests, files))
     return next((each for each in fuller if _size(each) <= MAX_INPUT_BYTES), inputs)
+
+
+def _runs_on(request: WorkflowRequest) -> object:
+    """As a workflow's `runs-on` takes it."""
+    labels = {"labels": request.runs_on} if request.runs_on else {}
+    return {"group": request.runner_group, **labels} if request.runner_group else request.runs_on
 
 
 def why_not_dispatched(refusal: Refused, workflow: str) -> str | None:

@@ -13,8 +13,8 @@ from bot.github.runs import (
     find_run,
     read_run,
 )
-from bot.model import Platform, Report, Unchecked, Verdict, listed
-from bot.policy.gpu import Pool
+from bot.model import Platform, Report, Unchecked, Verdict
+from bot.policy.gpu import Pool, which_runners
 from bot.service.job import Job, Stage, Transition, WorkflowRequest
 from bot.service.settings import Timing
 from bot.service.staleness import withdrawal
@@ -24,18 +24,11 @@ async def follow(job: Job, client: Client, timing: Timing, now: float) -> Transi
     assert job.request and job.dispatched and job.check_id
     request, dispatched = job.request, job.dispatched
     run = await _look_up(job, client)
-    if run is None and job.run_id:
-        return job.with_run_ended().failure("someone deleted the workflow run. Press Re-run")
-    if run is None and now > dispatched.sent_at + timing.run_appears:
-        return job.with_run_ended().failure(
-            "GitHub shows no run for the dispatch, which is never sent twice. Press Re-run; if this "
-            "happens again, check that the workflow's `run-name` holds its `job` input"
-        )
     if run is None:
-        return Transition(job=job, wait=_soon(now - dispatched.sent_at, timing))
+        return _missing(job, timing, now)
     started = run.is_running and dispatched.started_at is None
-    news = started or job.run_id is None
-    dispatched = dispatched.model_copy(update={"started_at": now}) if started else dispatched
+    news = started or not dispatched.seen
+    dispatched = dispatched.model_copy(update={"seen": True, **({"started_at": now} if started else {})})
     job = job.at(Stage.FOLLOW, run_id=run.id, dispatched=dispatched)
     if run.has_ended:
         return await _collect(job.with_run_ended(), client, run)
@@ -49,26 +42,41 @@ async def follow(job: Job, client: Client, timing: Timing, now: float) -> Transi
         return job.failure(why)
     if news:
         assert job.check_id
-        progress = run_progress(run.is_running, request.runs_on, client.run_url(run.id))
+        progress = run_progress(run.is_running, request.runs_on, request.runner_group, client.run_url(run.id))
         await show_progress(client, job.check_id, progress)
     return Transition(job=job, wait=min(timing.run_poll, deadline - now))
 
 
+def _missing(job: Job, timing: Timing, now: float) -> Transition:
+    assert job.dispatched
+    # Even by its id, a run may not be readable at once.
+    if not job.dispatched.seen and now <= job.dispatched.sent_at + timing.run_appears:
+        return Transition(job=job, wait=_soon(now - job.dispatched.sent_at, timing))
+    if job.run_id:
+        return job.with_run_ended().failure("someone deleted the workflow run. Press Re-run")
+    return job.failure(
+        "GitHub shows no run for the dispatch, which is never sent twice. Press Re-run; if this "
+        "happens again, check that the workflow's `run-name` holds its `job` input"
+    )
+
+
 async def cancel_abandoned_run(job: Job, client: Client, timing: Timing, now: float) -> Transition:
     """The `recall` stage. The job keeps its slot until the run has ended, as the GPUs are still busy."""
-    assert job.dispatched
-    dispatched, run = job.dispatched, await _look_up(job, client)
-    if run is None and not job.run_id and now <= dispatched.sent_at + timing.run_appears:
+    assert job.request and job.dispatched
+    request, dispatched, run = job.request, job.dispatched, await _look_up(job, client)
+    # A run that was started and cannot be found is taken to last as long as it may.
+    is_hidden = dispatched.confirmed and not job.run_id
+    longest = request.runner_wait + request.timeout + timing.overrun if is_hidden else timing.run_appears
+    if run is None and not dispatched.seen and now <= dispatched.sent_at + longest:
         return Transition(job=job, wait=_soon(now - dispatched.sent_at, timing))
-    if run is None or run.has_ended:
-        return job.with_run_ended().done()
     cancelled_at = dispatched.cancelled_at or now
-    if dispatched.cancelled_at is None:
-        await cancel_run(client, run.id, force=False)
-    elif now >= cancelled_at + timing.cancel_wait:
-        await cancel_run(client, run.id, force=True)
+    # By then the job's own timeout has stopped it, whatever GitHub still shows.
+    is_stuck = now > cancelled_at + timing.cancel_wait + request.timeout + timing.overrun
+    if run is None or run.has_ended or is_stuck:
         return job.with_run_ended().done()
-    dispatched = dispatched.model_copy(update={"cancelled_at": cancelled_at})
+    if dispatched.cancelled_at is None or now >= cancelled_at + timing.cancel_wait:
+        await cancel_run(client, run.id, force=dispatched.cancelled_at is not None)
+    dispatched = dispatched.model_copy(update={"seen": True, "cancelled_at": cancelled_at})
     return Transition(
         job=job.at(Stage.RECALL, run_id=run.id, dispatched=dispatched), wait=_soon(now - cancelled_at, timing)
     )
@@ -120,7 +128,7 @@ async def _look_up(job: Job, client: Client) -> WorkflowRun | None:
 
 
 async def _collect(job: Job, client: Client, run: WorkflowRun) -> Transition:
-    """Reads a finished run's report. A failed run may have one too, as findings fail the run."""
+    """Reads a finished run's report. A failed run may have one too, which says why."""
     assert job.request
     try:
         report = await fetch_report(client, run.id, job.head)
@@ -134,8 +142,9 @@ async def _collect(job: Job, client: Client, run: WorkflowRun) -> Transition:
 
 def _no_runner(request: WorkflowRequest) -> str:
     return (
-        f"no runner with the labels {listed(request.runs_on)} took the job in {request.runner_wait:g} s. "
-        "Bring one online, or mend `runs_on`, or raise `gpu.runner_wait`; then press Re-run"
+        f"no runner {which_runners(request.runs_on, request.runner_group)} took the job in "
+        f"{request.runner_wait:g} s. Bring one online, or mend `runs_on`, or raise `gpu.runner_wait`; then "
+        "press Re-run. If one is idle, check that its runner group admits this repository"
     )
 
 

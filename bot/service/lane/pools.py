@@ -35,8 +35,9 @@ def smallest_fit(pools: Sequence[Pool], gpus: int) -> Pool:
 
 
 def pool_key(installation: int, pool: Pool) -> str:
-    """Identifies a pool. Repositories of one installation that name the same labels share its runners."""
-    return f"{installation}:{','.join(sorted({label.lower() for label in pool.runs_on}))}"
+    """Identifies a pool. Repositories of one installation that name the same runners share it."""
+    group = f":{pool.group.lower()}" if pool.group else ""
+    return f"{installation}:{','.join(sorted({label.lower() for label in pool.runs_on}))}{group}"
 
 
 def fair_order(pool_jobs: Collection[PoolJob], last_served: Mapping[int, float]) -> list[PoolJob]:

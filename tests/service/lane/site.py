@@ -59,7 +59,7 @@ def report(head, /, *findings, **changes):
 
 def finish(run, *findings, **changes):
     run.upload(zipped({"report.json": report(run.inputs["head"], *findings, **changes).model_dump_json()}))
-    run.complete("failure" if findings else "success")
+    run.complete()
 
 
 def wait_for_title(pull, title):

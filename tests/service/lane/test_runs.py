@@ -1,5 +1,6 @@
 """From the dispatch to the end of the run, when things go wrong."""
 
+import json
 import math
 from dataclasses import replace
 
@@ -43,6 +44,81 @@ def test_dispatch_that_may_have_been_lost_is_reported_and_not_repeated(github, s
     assert github.calls.count("dispatch_workflow") == 1
 
 
+@pytest.mark.parametrize("gives_ids", [True, False], ids=["github.com", "Enterprise Server"])
+def test_run_is_followed_though_filtered_lists_are_stale(github, service, pull, actions, gives_ids):
+    actions.gives_ids, actions.is_index_stale = gives_ids, True
+
+    pull.label()
+    wait_for_title(pull, "Waiting for a runner")
+    finish(actions.wait_for_run())
+
+    assert pull.wait_for_check(gpu=True).conclusion == "success"
+    assert (len(actions.runs), "list_runs" in github.calls) == (1, not gives_ids)
+
+
+def test_run_that_is_not_readable_at_once_is_not_taken_for_deleted(github, service, pull, actions):
+    github.spoil("get_run", status=404)
+
+    pull.label()
+    finish(actions.wait_for_run())
+
+    assert pull.wait_for_check(gpu=True).conclusion == "success"
+
+
+def test_run_that_cannot_be_found_keeps_its_slot_and_is_cancelled_once_it_shows(
+    github, service, pull, actions
+):
+    service.restart(timing=replace(POLLING, run_appears=0.1))
+    actions.gives_ids, hidden = False, github.spoil("list_runs", status=404, times=math.inf)
+    pull.label()
+    assert "GitHub shows no run" in cause(pull)
+    looks = github.calls.count("list_runs")
+    wait_until(lambda: github.calls.count("list_runs") > looks + 2, "more looks")
+    assert [job.slot for job in service.jobs] == [0]
+
+    hidden.times = 0
+    service.settle()
+
+    assert (actions.runs[0].conclusion, [job.slot for job in service.jobs]) == ("cancelled", [None])
+
+
+def test_run_that_outlives_a_forced_cancel_keeps_its_slot(service, pull, actions):
+    service.restart(timing=replace(POLLING, cancel_wait=0))
+    actions.obeys_force = False
+    pull.label()
+    (run := actions.wait_for_run()).start()
+
+    pull.unlabel()
+    wait_until(lambda: run.cancels.count("force") > 1, "the run to be forced again")
+    assert any(job.slot is not None for job in service.jobs)
+
+    run.complete("cancelled")
+    service.settle()
+
+
+def test_runner_is_told_the_pools_needs_and_where_the_change_left_its_base(service, site, actions):
+    needs = {"group": "training", "container": {"image": "cuda:12", "options": "--gpus all"}, "lfs": True}
+    fork_point, head = site.repo.git("rev-parse", "HEAD"), site.commit()
+    site.configure(gpu={"pools": [POOL | needs]}, runner={"container": "python:3.12"})
+    pull = site.hosted.open_pull(head)
+
+    pull.label()
+
+    inputs = actions.wait_for_run().inputs
+    assert json.loads(inputs["runs_on"]) == {"group": "training", "labels": POOL["runs_on"]}
+    assert (json.loads(inputs["config"])["runner"], inputs["base"]) == (needs, fork_point)
+
+
+def test_cpu_review_may_name_only_a_group(service, site, actions):
+    site.configure(executor="actions", runner={"group": "small", "container": "python:3.12"})
+
+    site.hosted.open_pull(site.commit())
+
+    inputs = actions.wait_for_run().inputs
+    assert json.loads(inputs["runs_on"]) == {"group": "small"}
+    assert json.loads(inputs["config"])["runner"]["container"] == {"image": "python:3.12"}
+
+
 def test_dispatch_that_met_a_rate_limit_is_sent_again(github, service, pull, actions):
     github.spoil("dispatch_workflow", status=429, headers={"retry-after": "0"}, times=2)
 
@@ -54,6 +130,7 @@ def test_dispatch_that_met_a_rate_limit_is_sent_again(github, service, pull, act
 
 
 def test_run_of_another_kind_with_our_title_is_not_followed(github, service, pull, actions):
+    actions.gives_ids = False
     outage = github.spoil("list_runs", times=math.inf)
     pull.label()
     run = actions.wait_for_run()
