@@ -109,7 +109,8 @@ schedule:
   # Seconds, in the place of `budget` above.
   budget: 3600
 
-# The submodules that the service checks out, in the syntax of .gitignore; [] for none.
+# The submodules that tests need, in the syntax of .gitignore; [] for none. The service checks them out, and
+# one that is missing there or on a runner is a gap.
 submodules: ["*"]
 
 # The Git LFS files that it downloads; [] for none. Left empty, those that the code names or that lie among tests.

@@ -15,9 +15,11 @@ from typing import Annotated, Literal
 from pydantic import Field, Json, ValidationError
 
 from bot.actions import EVERYTHING
+from bot.actions.absent_files import absent_files
 from bot.actions.check import NoReport, run_check
 from bot.actions.checkout import accept_any_owner, checked_out
 from bot.actions.environment import Environment, NotBuilt
+from bot.diagnose.missing_files import with_missing
 from bot.model import Frozen, Report, UsageError, Verdict
 from bot.policy import parse_policy
 from bot.render import FORMATS
@@ -89,7 +91,9 @@ def _check(inputs: _WorkflowInputs, root: Path, folder: Path, env: Mapping[str, 
     (folder / "config").write_text(policy.model_copy(update={"budget": budget}).as_text(), encoding="utf-8")
     options += ["--config", str(folder / "config"), f"--suites-within={(deadline - time.monotonic()) * 0.9}"]
     options += [f"--also=./{test}" if test.startswith("@") else f"--also={test}" for test in inputs.also]
-    return run_check(options, env, deadline - time.monotonic()).model_copy(update={"head": inputs.head})
+    missing = list(absent_files(root, inputs.base, policy))
+    report = with_missing(run_check(options, env, deadline - time.monotonic()), missing, policy.fail_on_gaps)
+    return report.model_copy(update={"head": inputs.head})
 
 
 if __name__ == "__main__":

@@ -8,12 +8,13 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from bot.diagnose.missing_files import GapWhen, MissingFiles
 from bot.policy.patterns import matcher
 from bot.sandbox.checkout import TreeFile, list_files, mirrors
 from bot.sandbox.disk_cache import folder_size
 from bot.sandbox.process import OutputTooLarge
 from bot.sandbox.settings import Limit, SandboxSettings, over_limit
-from bot.sandbox.work_tree import GapWhen, MissingFiles, WorkTree
+from bot.sandbox.work_tree import WorkTree
 
 MAX_FILES = 1000
 _MAX_POINTER_BYTES = 1024

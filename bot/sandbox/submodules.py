@@ -13,6 +13,7 @@ from dataclasses import replace
 
 from yarl import URL
 
+from bot.diagnose.missing_files import GapWhen, MissingFiles
 from bot.sandbox.checkout import (
     Checkout,
     TreeFile,
@@ -27,7 +28,7 @@ from bot.sandbox.git import FetchFailed, Git, GitFailed
 from bot.sandbox.mirror import Remote, fetch_commit, using_mirror
 from bot.sandbox.process import OutputTooLarge
 from bot.sandbox.settings import PRIVATE_SUBMODULES, Limit, ReviewStopped, SandboxSettings, over_limit
-from bot.sandbox.work_tree import GapWhen, MissingFiles, WorkTree
+from bot.sandbox.work_tree import WorkTree
 
 # Nested ones count too.
 MAX_SUBMODULES = 100

@@ -1,8 +1,7 @@
-"""A repository's files in a job's checkout, and the files that could not be put there."""
+"""A repository's files in a job's checkout."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
 from pathlib import Path
 
 from bot.sandbox.checkout import TreeFile
@@ -26,18 +25,3 @@ class WorkTree:
     @property
     def root(self) -> Path:
         return self.git.store.parent
-
-
-class GapWhen(Enum):
-    """When missing files make a review incomplete."""
-
-    ALWAYS = auto()
-    TESTS_ARE_DUE = auto()
-    TESTS_ARE_BROKEN = auto()
-
-
-@dataclass(frozen=True)
-class MissingFiles:
-    path: str
-    why: str
-    gap_when: GapWhen = GapWhen.TESTS_ARE_DUE

@@ -1,14 +1,14 @@
-"""Adds to a checkout what its commit only points to, submodules and LFS files, and names what is missing."""
+"""Adds to a checkout what its commit only points to: submodules and LFS files."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from bot.diagnose.missing_files import MissingFiles
 from bot.github.client import Client
 from bot.github.lfs import download_objects
 from bot.github.transport import Refused
-from bot.model import Report, Status, Unchecked, Verdict
 from bot.policy import Policy
 from bot.policy.patterns import matcher
 from bot.sandbox.checkout import Checkout
@@ -17,9 +17,7 @@ from bot.sandbox.lfs import LfsFetcher
 from bot.sandbox.mirror import Remote
 from bot.sandbox.settings import SandboxSettings
 from bot.sandbox.submodules import SubmoduleFetcher
-from bot.sandbox.work_tree import GapWhen, MissingFiles, WorkTree
-
-MAX_NAMED = 100
+from bot.sandbox.work_tree import WorkTree
 
 
 async def fetch_linked_files(
@@ -58,25 +56,3 @@ async def _remote(client: Client, settings: SandboxSettings, name: str) -> Remot
         return Remote(url, await client.app.reading_token(installation, "contents", name.partition("/")[2]))
     except Refused:
         raise FetchFailed(f"the App is not installed on {name} under the same account") from None
-
-
-def with_missing(report: Report, missing: Sequence[MissingFiles], fail_on_gaps: bool) -> Report:
-    """Names the missing files as gaps, where they can have kept something from being checked."""
-    has_gaps = any(item.gap for item in report.unchecked)
-    outcomes = [test.outcomes.values() for test in report.tests]
-    applies = {
-        GapWhen.ALWAYS: True,
-        GapWhen.TESTS_ARE_DUE: has_gaps or bool(outcomes),
-        GapWhen.TESTS_ARE_BROKEN: report.verdict is Verdict.COULD_NOT_CHECK
-        or any(Status.PASSED not in row and any(each.is_failure for each in row) for row in outcomes),
-    }
-    gaps = [Unchecked(what=each.path, why=each.why, gap=True) for each in missing if applies[each.gap_when]]
-    if not gaps:
-        return report
-    if gaps[MAX_NAMED:]:
-        more = f"{len(gaps) - MAX_NAMED} more submodules and LFS files"
-        gaps[MAX_NAMED:] = [Unchecked(what=more, why="they are not in the checkout", gap=True)]
-    verdict = report.verdict
-    if verdict in (Verdict.PASSED, Verdict.PARTLY_CHECKED):
-        verdict = Verdict.FAILED if fail_on_gaps else Verdict.PARTLY_CHECKED
-    return report.model_copy(update={"verdict": verdict, "unchecked": (*gaps, *report.unchecked)})

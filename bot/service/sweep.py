@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass, replace
 
+from bot.diagnose.missing_files import MissingFiles, with_missing
 from bot.github.checks import start_check
 from bot.github.client import Client
 from bot.github.events import Cause
@@ -18,7 +19,6 @@ from bot.sandbox.mirror import FetchSpec
 from bot.sandbox.outcomes import discard_outcomes, load_outcomes
 from bot.sandbox.run import SandboxUnavailable
 from bot.sandbox.settings import ReviewStopped
-from bot.sandbox.work_tree import MissingFiles
 from bot.service.config_choice import choose_config, commit_to_compare_with
 from bot.service.job import (
     Job,
@@ -28,7 +28,7 @@ from bot.service.job import (
     Transition,
     WorkflowRequest,
 )
-from bot.service.linked_files import fetch_linked_files, with_missing
+from bot.service.linked_files import fetch_linked_files
 from bot.service.local import LocalReview, Reviewer, untested
 from bot.service.settings import NO_GIT, WorkerSettings
 from bot.service.staleness import is_outdated

@@ -245,8 +245,11 @@ def test_gpu_packages_are_known_by_their_distributions_names():
     "files",
     [
         {"pyproject.toml": 'tool.setuptools.packages.find.where = ["python"]', "python/core/part.py": ""},
-        {"pyproject.toml": 'tool.setuptools.package-dir = { core = "code" }', "code/part.py": ""},
-        {"python/pyproject.toml": "", "python/core/part.py": ""},
+        pytest.param(
+            {"pyproject.toml": 'tool.setuptools.package-dir = { core = "code" }', "code/part.py": ""},
+            marks=pytest.mark.slow,
+        ),
+        pytest.param({"python/pyproject.toml": "", "python/core/part.py": ""}, marks=pytest.mark.slow),
     ],
 )
 async def test_the_environment_holds_the_project_whatever_its_layout(repo, offline, files):

@@ -8,7 +8,7 @@ from bot.model import Report, SweptTest
 from bot.sandbox.submodules import repository_named_by
 from tests.conftest import Repo
 from tests.service.canned import canned_review, reporting
-from tests.service.projects import BASE, CONFIG, DOCS
+from tests.service.projects import BASE, CONFIG, DOCS, PASSING
 from tests.standin.lfs import stored
 
 ATTRIBUTES = {".gitattributes": "*.bin filter=lfs diff=lfs merge=lfs -text\n"}
@@ -168,6 +168,18 @@ def test_lfs_file_that_no_code_names_is_a_gap_only_beside_a_broken_test(service,
     assert canned.files["media/film.bin"] == b"film" and canned.files["weights/a.bin"].startswith(b"version")
 
 
+@pytest.mark.slow
+def test_environment_is_built_with_the_submodules(real_service, hosted, repo, library):
+    real_service.restart(env={"RANKSWEEP_PYTHON": "", "UV_OFFLINE": "1"})
+    link(repo, "vendor", library("vendor", {"install.sh": "echo the submodule spoke; false"}))
+    hosted.set_branch("main", repo.commit({CONFIG: "setup: sh vendor/install.sh"}))
+
+    check = hosted.open_pull(repo.commit(PASSING)).wait_for_check()
+
+    assert "the submodule spoke" in check.summary
+
+
+@pytest.mark.slow
 def test_real_review_reads_both_and_the_base_has_its_own(real_service, hosted, repo, library):
     tests = """
         import os, pathlib

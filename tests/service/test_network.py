@@ -8,7 +8,6 @@ from contextlib import ExitStack
 
 import pytest
 from aiohttp import ClientError, web
-from yarl import URL
 
 from bot.model import UsageError
 from bot.sandbox.network import read_network
@@ -67,31 +66,27 @@ def test_review_completes_with_the_api_git_and_uv_all_behind_the_proxy(company, 
     assert "ssword" not in service.log.read_text()
 
 
-def test_doctor_takes_the_services_route(company, repo, tmp_path):
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [
+        (None, r"ok +network +the service reaches the API through http://127.0.0.1:\d+, and git reads"),
+        pytest.param("git", "FAILED +network +git does not reach", marks=pytest.mark.slow),
+        pytest.param(
+            "authority", "FAILED +credentials .*certificate.*\n.*SSL_CERT_FILE", marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_doctor_takes_the_services_route(company, repo, fault, said):
     github, settings = company
     github.add_repository("acme/mixer", repo.root)
-    own = {
-        "RANKSWEEP_SANDBOX": "off",
-        "RANKSWEEP_PYTHON": sys.executable,
-        "RANKSWEEP_DATA_DIR": str(tmp_path),
-    }
+    github.spoil("git", times=9 * (fault == "git"))
+    env = {**os.environ, **github.environment, **settings, "RANKSWEEP_SANDBOX": "off"}
+    env |= {"RANKSWEEP_PYTHON": sys.executable, **({"SSL_CERT_FILE": ""} if fault == "authority" else {})}
 
-    def doctor(**given):
-        env = {**os.environ, **github.environment, **own, **given}
-        command = [sys.executable, "-m", "bot", "doctor", "acme/mixer"]
-        return subprocess.run(command, env=env, capture_output=True, text=True).stdout
+    command = [sys.executable, "-m", "bot", "doctor", "acme/mixer"]
+    printed = subprocess.run(command, cwd=github.folder, env=env, capture_output=True, text=True).stdout
 
-    proxy = URL(settings["HTTPS_PROXY"]).origin()
-    assert re.search(
-        f"ok +network +the service reaches the API through {proxy}, and git reads", doctor(**settings)
-    )
-    github.spoil("git", times=9)
-    assert re.search("FAILED +network +git does not reach", doctor(**settings))
-    untrusted = doctor(HTTPS_PROXY=settings["HTTPS_PROXY"])
-    assert (
-        re.search("FAILED +credentials .*certificate.*\n.*SSL_CERT_FILE", untrusted)
-        and "ssword" not in untrusted
-    )
+    assert re.search(said, printed) and "ssword" not in printed, printed
 
 
 async def test_github_cannot_be_reached_without_either_setting(company):

@@ -42,9 +42,11 @@ class Days:
 
     def start(self, days=1):
         self.service.stop()
-        self._days, before = self._days + days, len(self.service.jobs)
+        self._days, before = self._days + days, {job.key for job in self.service.jobs}
         self.service.start(timing=self._timing)
-        wait_until(lambda: len(self.service.jobs) > before, "the day's look at the repository")
+        wait_until(
+            lambda: {job.key for job in self.service.jobs} - before, "the day's look at the repository"
+        )
 
 
 @pytest.fixture
@@ -114,14 +116,17 @@ def test_without_the_permission_no_repository_is_looked_at(github, service, host
 
 
 def test_issue_that_a_person_closed_is_reopened_only_by_a_new_error(days, hosted, repo):
-    push(hosted, repo, {CONFIG: DAILY, **reporting(FAILS)})
+    first = push(hosted, repo, {CONFIG: DAILY, **reporting(FAILS)})
     days.next()
     (issue,) = hosted.issues
     issue.state = "closed"
 
+    # Old jobs are deleted meanwhile, but not the last sweep.
+    days.next(40)
     push(hosted, repo)
-    days.next()
-    assert issue.state == "closed" and "or earlier" in issue.body
+    days.next(40)
+    wait_until(lambda: len(days.service.jobs) < 3, "old jobs to be deleted")
+    assert issue.state == "closed" and f"since [{first[:7]}]" in issue.body and "or earlier" in issue.body
 
     other = ERROR.model_copy(update={"path": "other.py", "tests": ("test_other.py::test_it",)})
     push(hosted, repo, reporting(FAILS.model_copy(update={"findings": (ERROR, other)})))
@@ -163,6 +168,7 @@ def test_sweep_in_actions_asks_for_everything(github, days, repo):
     assert "split.py:4" in site.hosted.issues[0].body
 
 
+@pytest.mark.slow
 def test_real_sweep_runs_tests_and_scripts_that_no_change_reaches(github, queue, hosted, repo):
     github.auth.permissions["issues"] = "write"
     config = BASE[CONFIG] + DAILY + "fix_budget: 0\nscripts: [{name: train, run: python -m json.tool --help}]"

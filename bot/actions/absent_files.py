@@ -1,0 +1,44 @@
+"""Finds the submodules and LFS files that a runner's checkout lacks."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from bot.analysis.diff import SUBMODULE
+from bot.analysis.git import GitError, git_names
+from bot.diagnose.missing_files import GapWhen, MissingFiles
+from bot.policy import Policy
+from bot.policy.patterns import matcher
+
+_POINTER = b"version https://git-lfs."
+_WHERE = "for the pool, or under `runner`"
+_NO_SUBMODULE = (
+    f"the runner did not check out this submodule. Set `submodules: true` {_WHERE}; "
+    "or leave it out with the config's own `submodules`"
+)
+_NO_CONTENT = f"the runner did not download this Git LFS file. If a test reads it, set `lfs: true` {_WHERE}"
+
+
+def absent_files(root: Path, base: str, policy: Policy) -> Iterator[MissingFiles]:
+    changed = []
+    # The check itself reports a base that is missing.
+    with suppress(GitError):
+        changed = git_names(root, "diff", "--name-only", "-z", f"{base}...HEAD")
+    entries = (each.partition("\t") for each in git_names(root, "ls-files", "-z", "--stage"))
+    is_wanted = matcher(policy.submodules)
+    for path in (path for facts, _, path in entries if facts.startswith(SUBMODULE)):
+        if is_wanted(path) and not any((root / path).glob("*")):
+            when = GapWhen.ALWAYS if path in changed else GapWhen.TESTS_ARE_DUE
+            yield MissingFiles(path, _NO_SUBMODULE, when)
+    in_lfs = git_names(root, "ls-files", "-z", "--", ":(attr:filter=lfs)")
+    for path in filter(matcher(("*",) if policy.lfs is None else policy.lfs), in_lfs):
+        if _is_pointer(root / path):
+            yield MissingFiles(
+                path, _NO_CONTENT, GapWhen.TESTS_ARE_DUE if policy.lfs else GapWhen.TESTS_ARE_BROKEN
+            )
+
+
+def _is_pointer(file: Path) -> bool:
+    with suppress(OSError), file.open("rb") as content:
+        return content.read(len(_POINTER)) == _POINTER
+    return False
