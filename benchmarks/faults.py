@@ -1,6 +1,6 @@
 """The fault run in full: 1,000 deliveries to three workers that are killed, under a GitHub that fails.
 
-    python -m benchmarks.faults [--database sqlite|postgresql] [--seed 1] [--deliveries 1000]
+    python -m benchmarks.faults [--database sqlite|postgresql] [--seed 1] [--deliveries 1000] [--canned]
 
 It ends with status 1, and keeps the log and the database, if any pull request is left wrong.
 """
@@ -15,6 +15,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from bot.service.local import run_review
+from tests.service.canned import canned_review
 from tests.service.fault_run.run import fault_run
 from tests.service.postgres import running_postgres
 
@@ -24,6 +25,7 @@ def main() -> int:
     parser.add_argument("--database", choices=("sqlite", "postgresql"), default="sqlite")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--deliveries", type=int, default=1000)
+    parser.add_argument("--canned", action="store_true", help="take each report from its commit")
     options = parser.parse_args()
     folder, start = Path(tempfile.mkdtemp(prefix="faults-")), time.monotonic()
     with ExitStack() as stack:
@@ -31,7 +33,8 @@ def main() -> int:
         if options.database == "postgresql":
             url = stack.enter_context(running_postgres())()
         pulls = kills = max(options.deliveries // 25, 1)
-        result = fault_run(folder / "github", url, options.seed, options.deliveries, pulls, kills, run_review)
+        reviewer = canned_review if options.canned else run_review
+        result = fault_run(folder / "github", url, options.seed, options.deliveries, pulls, kills, reviewer)
     seconds, load = time.monotonic() - start, os.getloadavg()[1]
     print(f"{options.database}, seed {options.seed}: {seconds:.0f} s, load average {load:.1f}")
     print(", ".join(f"{name}: {count}" for name, count in sorted(result.counts.items())))

@@ -23,7 +23,7 @@ _EXPIRED = (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND, HTTPStatus.UNPROCESSAB
 # github.com redelivers nothing older.
 _REDELIVERY_SECONDS = 3 * 86_400
 # Look back this much further, for attempts that were under way last time and for clock skew.
-_OVERLAP_SECONDS = 600
+OVERLAP_SECONDS = 600
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +83,7 @@ async def catch_up(app: App, listing_seconds: float, looked_at: float) -> float:
     A busy App's log has hundreds of pages. If one fails, what the earlier ones show is still redelivered.
     """
     now = time.time()
-    since = max(looked_at - _OVERLAP_SECONDS, now - _REDELIVERY_SECONDS)
+    since = max(looked_at - OVERLAP_SECONDS, now - _REDELIVERY_SECONDS)
     attempts, is_whole = await _attempts_since(app, since, listing_seconds)
     if missed := missed_deliveries(attempts):
         log.info("asking GitHub again for %d missed deliveries", len(missed))

@@ -15,6 +15,11 @@ OUTSIDER = "outsider"
 CANNED = Report(verdict="failed", findings=[FINDING.model_copy(update={"path": "share.py"})])
 
 
+def _findings_marked(run):
+    """A real review also puts a notice on the flawed function, as no test runs it."""
+    return sum(mark["annotation_level"] != "notice" for mark in run.annotations)
+
+
 class People:
     def __init__(self, github, random, pulls):
         self._random, self._most, self._serial = random, pulls, itertools.count()
@@ -73,7 +78,9 @@ class People:
         approved = any(head == pull.head and "+1" in comment.reactions for head, comment in self._approvals)
         if pull.author == OUTSIDER and not approved:
             right = ("action_required", right[1])
-        if [(run.conclusion, len(run.annotations)) for run in pull.checks[-1:]] != [right]:
+        if any(len({str(mark) for mark in run.annotations}) < len(run.annotations) for run in pull.checks):
+            yield "an annotation is repeated"
+        if [(run.conclusion, _findings_marked(run)) for run in pull.checks[-1:]] != [right]:
             yield f"wanted {right}, and the checks are {[(run.conclusion, run.title) for run in pull.checks]}"
         if flawed and not comments:
             yield "no comment"

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 
+from bot.github import redelivery
 from bot.service.database import open_database
 from bot.service.queue import Queue
 from bot.service.run import run_service
@@ -15,6 +16,8 @@ TIMING = Timing(
 
 def serve(role, env, log, reviewer):
     logging.basicConfig(filename=log, level=logging.INFO, format="%(asctime)s %(process)d %(message)s")
+    # Shortened like the interval. Otherwise each round would list thousands of deliveries again.
+    redelivery.OVERLAP_SECONDS = 5 * TIMING.catch_up
     webhook = web_settings(env) if role == "webhook" else None
     worker = None if webhook else worker_settings(env, TIMING)
     asyncio.run(
