@@ -141,7 +141,7 @@ class ChangedFunction(Frozen):
     devices: int
     # The changed lines that had to run on several devices, and did not.
     missed_lines: tuple[int, ...] = ()
-    # What would have noticed a wrong result there: "assertions", "values" or "replay".
+    # What would have noticed a wrong result there: "assertions", "values", "replay" or "training".
     judged_by: tuple[str, ...] = ()
     # What is missing and what would close the gap, or nothing.
     gap: str = ""
@@ -149,6 +149,37 @@ class ChangedFunction(Frozen):
     @property
     def label(self) -> str:
         return f"{self.name} at {self.path}:{self.line}"
+
+
+class TrainingStep(Frozen):
+    """One update on several devices, beside the same on one. A figure that is not finite is None."""
+
+    step: int
+    # One device's loss, and the norm of the gradient on several devices and on one.
+    loss: float | None
+    norm: float | None
+    norm_on_one: float | None
+    # How far each is from one device's, as a share of its norm.
+    gradient: float | None
+    clipped: float | None
+    update: float | None
+    agrees: bool
+
+    @property
+    def difference(self) -> float:
+        """That of the gradient, or else of the update."""
+        gradients = [each for each in (self.gradient, self.clipped) if each is not None]
+        return max(gradients if self.agrees and gradients else [*gradients, self.update or 0])
+
+
+class JudgedTraining(Frozen):
+    """A test's or script's training on one topology."""
+
+    test: str
+    topology: str
+    # By way of judging, whether it was sound.
+    judged: dict[str, bool]
+    steps: tuple[TrainingStep, ...] = ()
 
 
 class Override(Frozen):
@@ -172,6 +203,7 @@ class Report(Frozen):
     unchecked: tuple[Unchecked, ...] = ()
     suppressed: tuple[Finding, ...] = ()
     coverage: tuple[ChangedFunction, ...] = Field(default=(), exclude_if=operator.not_)
+    training: tuple[JudgedTraining, ...] = Field(default=(), exclude_if=operator.not_)
     overrides: tuple[Override, ...] = Field(default=(), exclude_if=operator.not_)
     counts: tuple[int, ...] = ()
     probe_counts: tuple[int, ...] = ()

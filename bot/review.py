@@ -10,13 +10,16 @@ from bot.diagnose.confirm import confirm
 from bot.diagnose.coverage import coverage
 from bot.diagnose.examine import Examined, detect, failing_tests, unconfirmed_failures
 from bot.diagnose.grouping import without_consequences
+from bot.diagnose.judges.base_values import UnlikeTheBase
 from bot.diagnose.overrides import added_overrides
 from bot.diagnose.placing import place_evidence
 from bot.diagnose.reach import functions_to_watch, points_of, reached_functions, with_gaps
 from bot.diagnose.settings import gaps_in_settings
 from bot.diagnose.static import apply_rules
 from bot.diagnose.suppress import Suppressions
+from bot.diagnose.training import unjudged_training
 from bot.diagnose.unchecked import checked, unchecked
+from bot.diagnose.unjudged import add_base_results
 from bot.diagnose.variations import Variations
 from bot.fixes.finder import FixFinder
 from bot.model import STOPPED, Report, Unchecked
@@ -121,6 +124,10 @@ def _examine(
         entries = carry_out(variations.plan(), executor.run, varying)
     counted = [*plain(policy.counts), *(each for each in grid.runs if not each.is_plain)]
     detected = detect(grid, entries, counted, head)
+    if change.base and functions and not executor.gpus:
+        asking = Budget("running the base", max(sweeping.end - time.monotonic(), policy.budget / 4))
+        carry_out(add_base_results(grid, entries, functions, detected, change.base), executor.run, asking)
+        detected += UnlikeTheBase.detect(grid, {each.id: each for each in entries}, counted)
     confirming = Budget("confirming", policy.budget)
     evidence, doubts = carry_out(confirm(detected, grid, head), executor.run, confirming)
     executor.discard(unconfirmed_failures(grid, counted, evidence))
@@ -130,6 +137,7 @@ def _examine(
 
     failing = failing_tests(detected)
     left_open = [*with_gaps(unchecked(grid, entries, counted, failing), grid, change), *doubts]
+    left_open += unjudged_training(grid, entries, {each.test for each in evidence})
     return Examined(
         entries, counts, grid, evidence, left_open, checked(grid, failing, failing_tests(evidence))
     )

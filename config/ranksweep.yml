@@ -19,6 +19,7 @@ scripts:
 #    prepare: python make_toy_data.py {out}  # for a shell, before each run
 #    steps: 5                                # updates of the weights to stop after; 0 lets it end by itself
 #    axes: [tp]                              # tried at sizes whose product divides the count
+#    resume: torchrun train.py --tp {tp} --resume {out}/model.pt  # tried on another number of devices
 
 # Which files a change may select, in the syntax of .gitignore. No `paths` means all.
 paths:
@@ -48,6 +49,10 @@ test_timeout: 120
 
 # With false, every test runs at every count in a process that has collected it anew, and nothing is cached.
 shortcuts: true
+
+# Whether training on several devices is compared with one device's, and checked for drifting replicas and
+# repeated data.
+compare_training: true
 
 # The levels that fail the check: error, warning, note.
 fail_on: [error]

@@ -55,6 +55,9 @@ def configure_run(parser: argparse.ArgumentParser) -> None:
         "--steps", metavar="N", help=f"stop after N updates (default {DEFAULT_STEPS}); 0: never"
     )
     parser.add_argument("--prepare", metavar="COMMAND", help="run first, to make data in {out}")
+    parser.add_argument(
+        "--resume", metavar="LINE", help="resumes from a checkpoint in {out}, on other devices"
+    )
     parser.add_argument("--axes", metavar="tp,pp", help="placeholders of the line to try at sizes above 1")
     parser.add_argument("--base", metavar="REF", help="also run what fails on this commit")
     _add_options(parser)
@@ -188,6 +191,7 @@ def _script(options: argparse.Namespace, folder: str) -> Script:
     line = shlex.join(options.line) if options.line[1:] else options.line[0]
     start = f"cd {shlex.quote(folder)} && " * (folder != "." and options.line[0].split()[:1] != ["cd"])
     given = {"run": start + line, "steps": options.steps, "prepare": options.prepare, "axes": options.axes}
+    given["resume"] = options.resume and start * (options.resume.split()[:1] != ["cd"]) + options.resume
     try:
         return Script.model_validate({key: value for key, value in given.items() if value is not None})
     except ValidationError as invalid:

@@ -12,6 +12,9 @@ from bot.analysis.codebase import Codebase
 from bot.analysis.syntax import def_around, last_name
 from bot.diagnose.evidence import Evidence
 from bot.diagnose.judges.differences import compared_functions
+from bot.diagnose.judges.training.evidence import trials
+from bot.diagnose.judges.training.one_device import UnlikeOneDevice
+from bot.diagnose.judges.training.replicas import DriftingReplicas
 from bot.model import ChangedFunction, Level, Location, Status, Unchecked, listed
 from bot.probe.names import is_test_code
 from bot.probe.protocol import Point, Reached
@@ -59,7 +62,11 @@ def coverage(
         cache(partial(_has_assertion, head)),
         cache(lambda test: compared_functions(grid.row(test))),
     )
-    defined = grid.defined
+    defined, is_trained = (
+        grid.defined,
+        cache(lambda test: any(map(UnlikeOneDevice.judge, trials(grid.row(test), True)))),
+    )
+    drifting = {each.test for each in evidence if isinstance(each, DriftingReplicas)}
     is_cut_short = any(each.gap for each in grid.results)
     for function in functions:
         own = visits[function]
@@ -73,6 +80,7 @@ def coverage(
             for each in several
             for judge in _judges(function, each, defined[each.test], asserts, compared)
         }
+        judges |= {"training" for each in several if each.test in drifting or is_trained(each.test)}
         why = _why_missed(function, missed, own, is_cut_short) if missed else ""
         why += _as_a_script(function, head) if missed and not own else ""
         if several and not (judges or missed or is_reported):

@@ -17,7 +17,7 @@ from bot.rules.changed_code import WatchedFunction
 from bot.rules.dependence import Need
 from bot.run.requests import Mode, RunPlan, RunRequest, requests_for
 from bot.run.results import Grid, Row, Run, RunResult, entry_id, not_run, passing, with_recording
-from bot.run.topology import Topology, layouts, on_hosts, plain
+from bot.run.topology import Topology, layouts, on_hosts, plain, resumptions
 from bot.selection.change import Change
 from bot.selection.entries import Entry, PytestEntry, ScriptEntry, Variation
 
@@ -59,7 +59,9 @@ class Variations:
         row = {on: result for on, result in row.items() if on.devices in counts}
         passed = [row[each] for each in passing(row)]
         if isinstance(entry, ScriptEntry):
-            return [*layouts(counts, entry.script.axes), *self._script_hosts(entry, passed)] if passed else ()
+            resumed = resumptions(counts) if entry.script.resume and not self._on_gpus else []
+            others = [*layouts(counts, entry.script.axes), *resumed, *self._script_hosts(entry, passed)]
+            return others if passed else ()
         if self._on_gpus:
             return ()
         name, sizes = test.partition("::")[2], {size for each in row.values() for size in each.ranks}
@@ -135,7 +137,7 @@ class Variations:
         for test, topologies in due.items():
             for topology in topologies:
                 tests[topology].add(test)
-        return requests_for(self._entries.values(), tests, commit, Mode.PLAIN)
+        return requests_for(self._entries.values(), tests, commit, Mode.TRAINING)
 
     def _failures(self, test: str, varied: Grid) -> Iterator[Topology]:
         return (on for on, result in varied.row(test).items() if result.status.is_failure and on != _ALONE)
@@ -201,7 +203,8 @@ def _excused(
     result: RunResult, entry: PytestEntry, topology: Topology, variation: Variation | None
 ) -> RunResult:
     if isinstance(entry, ScriptEntry):
-        why = f"the project refuses {'this layout' if topology.axes else 'several hosts'}"
+        what = "this layout" if topology.axes else "to resume there" if topology.saved_on else "several hosts"
+        why = f"the project refuses {what}"
     elif variation and topology.is_plain:
         why = f"it holds only for {counted(variation.resized_from or 1, 'rank')}"
     else:

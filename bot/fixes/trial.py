@@ -128,8 +128,6 @@ class EditRunner:
         edited, entries, before = self._edited(edits), self._entries(edits, tests), self._before.grid
         everywhere = dict.fromkeys(each for each in before.runs if each.is_plain)
         grid = self._executor.run(requests_for(entries, everywhere, edited, Mode.SURVEY), self._budget)
-        silent = [each for each in detect(grid, entries, self._counted, edited) if not each.failure]
-        silent, _ = carry_out(confirm(silent, grid, edited), self._executor.run, self._budget)
         varied = {
             on: {
                 test
@@ -138,11 +136,13 @@ class EditRunner:
             }
             for on, run in before.runs.items()
         }
-        if requests := requests_for(entries, varied, edited, Mode.PLAIN):
+        if requests := requests_for(entries, varied, edited, Mode.TRAINING):
             again = self._executor.run(requests, self._budget)
             for topology, run in again.runs.items():
                 own = grid.runs.setdefault(topology, Run()).tests
                 own.update({test: with_recording(new, own.get(test)) for test, new in run.tests.items()})
+        silent = [each for each in detect(grid, entries, self._counted, edited) if not each.failure]
+        silent, _ = carry_out(confirm(silent, grid, edited), self._executor.run, self._budget)
         return EditRun(before, grid, not self.has_time, silent, self._keys_before if silent else ())
 
     @cached_property

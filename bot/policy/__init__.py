@@ -83,6 +83,7 @@ class Policy(Section):
     fix_budget: SecondsOrZero = 900
     test_timeout: Seconds = 120
     shortcuts: bool = True
+    compare_training: bool = True
     fail_on: Annotated[tuple[Annotated[Level, ANY_CASE], ...], ONE_OR_MORE] = (Level.ERROR,)
     fail_on_gaps: bool = False
     suggestions: bool = True

@@ -25,6 +25,7 @@ from .ranks.launcher import LauncherDetector
 from .ranks.monitor import RankMonitor
 from .ranks.ports import Ports
 from .ranks.resizing import resized
+from .record.board import SharedState
 from .rewriting import Rewriter
 from .script.progress import Progress
 from .start.handover import SCRIPT_VARIABLE
@@ -41,6 +42,7 @@ class Instruments:
         self.job, self.is_child = job, is_child
         self._pytest_pid = None if is_child else os.getpid()
         self.project = Project(job.root, job.scratch)
+        self.shared = SharedState(job.scratch)
         self.channel = Channel(job.messages, self.project)
         self._dependencies = DependencyTracker(job, self.channel) if job.track_dependencies else None
         self.store = Store(job.store) if job.store else None
@@ -101,6 +103,7 @@ class Instruments:
         """Takes up another count's job, in a fork of the process that collected the tests."""
         self.channel.move(self.job.messages, job.messages)
         self.job, self.project.scratch, self._pytest_pid = job, job.scratch, os.getpid()
+        self.shared = SharedState(job.scratch)
         for adapter in self.adapters.values():
             adapter.set_count(job.count)
 

@@ -41,8 +41,7 @@ def probe(job_file: str, preloaded: Preloaded) -> None:
         instruments.adapters[job.self_test].run_self_test()
         os._exit(0)
     if job.script:
-        Children(job_file)
-        run_script(instruments, job.script)
+        run_script(instruments, job.script, job_file)
         os._exit(0)
     _run_pytest(Session(job_file, instruments, rank))
 

@@ -167,6 +167,7 @@ class Plugin:
         self._send(Started(test, instruments.pinned))
         if self._lockstep:
             self._lockstep.meet()
+        instruments.shared.start(test)
         if recorder:
             recorder.start(test, item)
         instruments.start()

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Literal
 
@@ -83,6 +83,35 @@ class ScriptJob:
     # Stop after this many updates of the weights, or with 0 never; and whether the user expects any.
     steps: int
     expects_steps: bool
+    # If `commands` resume from a checkpoint: the number of devices that save it, and the commands that save
+    # and resume on those.
+    saved_on: int
+    save: list[str]
+    control: list[str]
+
+
+@dataclass(frozen=True)
+class OwnPace:
+    """How one device takes in data when it is left to itself."""
+
+    # The loader that it trains on, and for each step the batches from it and the forward passes.
+    loader: str
+    batches: list[int]
+    passes: list[int]
+
+
+@dataclass(frozen=True)
+class TrainingJob:
+    """Has the probe watch training."""
+
+    # Where several devices leave their first weights and their data, or one device finds them.
+    folder: str
+    # Take dropout and BatchNorm out.
+    is_steady: bool = False
+    # Only for one device that repeats what several did: by test id.
+    paces: dict[str, OwnPace] | None = None
+    # To measure the noise: move the weights by one rounding step, and seed the generators anew.
+    is_nudged: bool = False
 
 
 @dataclass(frozen=True)
@@ -106,6 +135,7 @@ class ProbeJob:
     only: list[str] | None
     done: list[str]
     record: bool
+    training: TrainingJob | None
     # By file, the line, column and `is_branch` of each `Point` to report.
     watched: dict[str, list[tuple[int, int, bool]]]
     # The functions whose float arguments are moved by one rounding step, to measure the noise.
@@ -139,7 +169,10 @@ class ProbeJob:
         files = {path: FileSelection(**each) for path, each in given["files"].items()}
         packages = {name: [OwnPackage(**each) for each in found] for name, found in given["packages"].items()}
         script = given["script"] and ScriptJob(**given["script"])
-        return cls(**{**given, "files": files, "packages": packages, "script": script})
+        if (training := given["training"]) and training["paces"]:
+            training["paces"] = {test: OwnPace(**each) for test, each in training["paces"].items()}
+        given |= {"files": files, "packages": packages, "script": script}
+        return cls(**{**given, "training": training and TrainingJob(**training)})
 
     @property
     def local_count(self) -> int:
@@ -369,6 +402,86 @@ class RankOutput:
 
 
 @dataclass(frozen=True)
+class Sketch:
+    """An array's norm, and sums of its elements under fixed random signs, which differ as the arrays do."""
+
+    sums: tuple[float, ...]
+    norm: float
+
+
+Sketches = dict[str, Sketch]
+
+
+@dataclass(frozen=True)
+class Weight:
+    """The part of a parameter that one rank holds."""
+
+    shape: tuple[int, ...]
+    # For a DTensor, a digest of which elements these are.
+    share: str = ""
+    # The unit roundoff of its type.
+    epsilon: float = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """One update of the weights, in one rank. Sketches are by the parameter's name."""
+
+    # The project's lines that led to the backward pass, and to the forward pass; the line that clipped.
+    frames: Locations
+    forward: Locations = ()
+    clip: Location | None = None
+    # Which of the optimizers made it, and whether that one scales each element, as Adam does.
+    optimizer: int = 0
+    is_adaptive: bool = False
+    rates: tuple[float, ...] = ()
+    # The unit roundoff of the coarsest float type in its computation.
+    epsilon: float
+    losses: tuple[float, ...] = ()
+    batches: int = 0
+    passes: int = 0
+    # Digests of what the models were given: of all of it, and of its first samples.
+    data: str = ""
+    rows: frozenset[int] = frozenset()
+    before: Sketches
+    # The gradient before clipping, if there was any, and as the optimizer got it.
+    unclipped: Sketches = field(default_factory=dict)
+    gradient: Sketches = field(default_factory=dict)
+    after: Sketches
+    # What `after` is when every device gets the first one's input and key.
+    tiled: Sketches = field(default_factory=dict)
+    # The optimizer's state before it, in a resumed script.
+    state: Sketches = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """How one rank trains."""
+
+    weights: dict[str, Weight]
+    loader: str = ""
+    # It has no dropout and no BatchNorm, or they are taken out.
+    is_steady: bool = True
+    # A wrapper or a named axis says that its weights are replicas.
+    is_replicated: bool = False
+    # The ranks that are meant to have other data, if that does not follow from their holding equal weights.
+    peers: tuple[int, ...] | None = None
+    # Test code chose its data.
+    has_test_data: bool = False
+    # The sizes of the square matrices that it computed, such as the scores of all pairs of samples.
+    squares: frozenset[int] = frozenset()
+    # Why one device cannot repeat it, or has stopped repeating it.
+    why: str = ""
+    # Only `tiled` can be compared, as each device draws its own random numbers.
+    draws: bool = False
+    # Of one device that repeats several: how many pieces it joined into a batch, and how many times its own
+    # batch that made; and whether it had to guess how the pieces or the shards of a weight fit together.
+    joined: int = 1
+    growth: float = 1
+    has_guessed: bool = False
+
+
+@dataclass(frozen=True)
 class Collective:
     """A collective that a rank has entered."""
 
@@ -497,6 +610,28 @@ class CountLearnt(Message):
 @dataclass(frozen=True)
 class Stepped(Message):
     """A script has updated its weights once more."""
+
+
+@dataclass(frozen=True)
+class Trained(Message):
+    """A rank has updated its weights. One device that repeats several ranks sends one for each."""
+
+    # The same for all updates of one process in one world.
+    trainer: str
+    rank: int
+    size: int
+    # Only for the first few.
+    step: Step | None = None
+    setup: Setup | None = None
+    # The first optimizer's learning rate.
+    rate: float | None = None
+    # If it has begun another pass over its loader: a digest of the first batch, and the line that began it.
+    epoch: tuple[str, Location] | None = None
+
+
+@dataclass(frozen=True)
+class PhaseEnded(Message):
+    """A script has saved a checkpoint, or resumed from it on as many devices. Another command follows."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 from typing import NoReturn
 
 from .instruments import Instruments
@@ -58,6 +59,8 @@ class Session:
         instruments, queue = self.instruments, self.recorder and self.recorder.queue
         sys.stdout.flush()
         sys.stderr.flush()
+        # A replay is no training.
+        instruments.job = replace(instruments.job, training=None)
         if self.lockstep:
             instruments.end()
             self.lockstep.meet()

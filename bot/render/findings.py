@@ -31,7 +31,10 @@ def reproduced(group: Sequence[Evidence], head: Codebase, has_base: bool, option
     # A parameter that exists only at the larger count cannot be named at the smaller.
     test = first.test if first.exists_at_baseline else first.test.partition("[")[0]
     example = first.example
-    sizes = ["--counts", ",".join(map(str, device_counts([first.baseline, example])))]
+    sizes = [
+        "--counts",
+        ",".join(map(str, sorted({*device_counts([first.baseline, example]), example.saved_on} - {0}))),
+    ]
     sizes += ["--hosts", f"1,{example.hosts}"] * (example.hosts > 1)
     # `run` ends with the launch line.
     command, *arguments = first.entry.arguments(

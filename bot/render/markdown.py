@@ -7,8 +7,10 @@ mentions, references and links after it has rendered the Markdown.
 import re
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal
 
 from bot.model import Finding, Fix, Level, Platform, Report, Status, Verdict, counted
+from bot.render import training
 from bot.render.words import (
     added,
     capitalized,
@@ -65,7 +67,8 @@ def _cut(text: str, most: int) -> str:
 def markdown(report: Report, most: int = MAX_BYTES) -> str:
     opening = [f"**{headline(report)}**", *overrides_section(report), *_table(report)]
     sections = [finding_section(finding) for finding in report.findings]
-    return document(opening, sections, [*unchecked_section(report), *footer(report)], most)
+    closing = [*training_section(report), *unchecked_section(report), *footer(report)]
+    return document(opening, sections, closing, most)
 
 
 def document(
@@ -170,6 +173,36 @@ def _fix(fix: Fix) -> Iterator[str]:
         # A diff that is cut short would not apply.
         yield f"{opening}. Its diff is too long to show; `ranksweep check --format json` has it."
         yield from [block("\n".join(told))] if told else ()
+
+
+def training_section(report: Report) -> Iterator[str]:
+    if not (runs := training.compared(report)):
+        return
+    is_finding = not all(map(training.agrees, runs))
+    head, *rows = training.table(runs)
+    lines = [[head[0], *(code(each).replace("|", "") for each in head[1:])], ["--:"] * len(head), *rows]
+    parts = [
+        f"{training.TABLE_TITLE}, in {code(runs[0].test)}:",
+        "\n".join(f"| {' | '.join(each)} |" for each in lines),
+    ]
+    parts += map(_mermaid, filter(None, [training.chart(runs)]))
+    yield "\n\n".join(parts) if is_finding else _folded("Training, step by step", "\n\n".join(parts))
+
+
+def _mermaid(chart: training.Chart) -> str:
+    """Mermaid has no legend, and reads no exponents."""
+    several, one = (
+        ", ".join(f"{Decimal(str(each)):f}" for each in norms) for norms in (chart.several, chart.one)
+    )
+    title = re.sub(r"[^\w ,=]", "", chart.topology, flags=re.ASCII)[:60]
+    lines = [
+        f'title "Gradient norm: {title} (bars), one device (line)"',
+        f'x-axis "Step" [{", ".join(map(str, chart.steps))}]',
+        f'y-axis "Norm" 0 --> {Decimal(str(max(*chart.several, *chart.one) or 1)):f}',
+        f"bar [{several}]",
+        f"line [{one}]",
+    ]
+    return block("\n  ".join(["xychart-beta", *lines]), "mermaid")
 
 
 def unchecked_section(report: Report, where: str = "") -> Iterator[str]:

@@ -7,6 +7,7 @@ from bot.diagnose.evidence import Evidence, NotChecked
 from bot.diagnose.examine import Examined
 from bot.diagnose.grouping import by_cause
 from bot.diagnose.static import RuleResults
+from bot.diagnose.training import judged_training
 from bot.diagnose.verdict import verdict
 from bot.model import (
     Basis,
@@ -99,6 +100,7 @@ def write_report(
         tests=tuple(test for sweep in sweeps for test in _tests(sweep, gpus)),
         unchecked=(*unchecked, *account.gaps),
         coverage=account.functions,
+        training=tuple(judged_training(sweeps[0])),
         overrides=account.overrides,
         suppressed=suppressed,
         counts=tuple(sorted(ran)) or counts,

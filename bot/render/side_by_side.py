@@ -11,6 +11,7 @@ from bot.render.markdown import (
     footer,
     overrides_section,
     table,
+    training_section,
     unchecked_section,
 )
 from bot.render.words import capped, headline
@@ -33,6 +34,7 @@ def side_by_side(cpu: Report | None, gpu: Report) -> str:
     ]
     left = cpu.model_copy(update={"unchecked": left_by_cpu(cpu, gpu)}) if cpu else None
     closing = [*(unchecked_section(left, " on CPU") if left else ()), *unchecked_section(gpu, f" on {gpus}")]
+    closing[:0] = training_section(cpu) if cpu else ()
     return document(opening, sections, [*closing, *footer(gpu, beside_cpu=bool(cpu and cpu.tests))])
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from bot.fixes.worktree import FixOutcome
-from bot.model import Finding, Report, counted
+from bot.model import Finding, JudgedTraining, Report, counted
+from bot.render import training
 from bot.render.words import (
     added,
     capped,
@@ -22,11 +23,28 @@ MAX_DIFF_LINES = 40
 def text(report: Report) -> str:
     blocks = [[f"{added(each)}:", f"  {each.path}:{each.line}: {each.source}"] for each in report.overrides]
     blocks += [list(_finding(finding)) for finding in report.findings]
+    for test in capped([*dict.fromkeys(each.test for each in report.training if _is_shown(each, report))]):
+        blocks.append(list(_training(test, [each for each in report.training if each.test == test])))
     for why, names in unchecked_by_reason(report).items():
         blocks.append([f"not checked: {why}", *(f"  {name}" for name in capped(names))])
     muted = f" ({counted(len(report.suppressed), 'finding')} suppressed)" if report.suppressed else ""
     blocks.append([headline(report) + muted])
     return "\n\n".join("\n".join(map(one_line, block)) for block in blocks)
+
+
+def _is_shown(run: JudgedTraining, report: Report) -> bool:
+    """A test's training gets only its place in the last line, unless it has a finding."""
+    return run.test.startswith("script:") or any(run.test in each.tests for each in report.findings)
+
+
+def _training(test: str, runs: Sequence[JudgedTraining]) -> Iterator[str]:
+    ways = dict.fromkeys(way for each in runs for way in each.judged)
+    yield f"training in {test}, judged by: {', '.join(ways)}"
+    if runs := [each for each in runs if each.steps][: training.MAX_COLUMNS]:
+        rows = training.table(runs)
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        yield f"  {training.TABLE_TITLE}:"
+        yield from (f"  {'  '.join(map(str.ljust, row, widths))}".rstrip() for row in rows)
 
 
 def _finding(finding: Finding) -> Iterator[str]:

@@ -18,6 +18,7 @@ from bot.model import (
     listed,
     on_devices,
 )
+from bot.render.training import agreement
 
 # Control characters, and those that reorder text, could disguise output or drive a terminal.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -54,7 +55,7 @@ def _verdict(report: Report) -> str:
     if report.verdict is Verdict.COULD_NOT_CHECK:
         return "; ".join(filter(None, ["Could not check", reach, found]))
     opening = {Verdict.PARTLY_CHECKED: "Partly checked: ", Verdict.FAILED: "Failed for gaps: "}
-    told = "; ".join(filter(None, [reach, f"{found or 'no findings'} {_extent(report)}"]))
+    told = "; ".join(filter(None, [reach, f"{found or 'no findings'} {_extent(report)}", agreement(report)]))
     return capitalized(f"{opening.get(report.verdict, '')}{told}{rest}")
 
 

@@ -18,6 +18,7 @@ from bot.run.ranks import RankMessage, RankTracker
 from bot.run.results import Run, RunResult, entry_id, not_run
 from bot.run.speedups.dependencies import Dependencies
 from bot.run.topology import Topology
+from bot.run.training import Training, TrainingTracker
 from bot.selection.entries import PytestEntry
 
 OUT_OF_TIME = "the time budget ran out"
@@ -129,6 +130,9 @@ class ResultCollector:
     def _of_script(self, result: RunResult) -> RunResult:
         ran = (Location(*each) for each in sorted(self._dependencies.ran))
         result = replace(result, ran=tuple(dict.fromkeys((*result.ran, *ran))))
+        steps = self._task.script.script.stops_after if self._task.script else 0
+        if (training := result.training) and 0 < steps <= len(training.first.rates):
+            result = replace(result, training=replace(training, is_stopped=True))
         is_told = bool(self._task.script and "{count}" in self._task.script.script.run)
         is_alone = not (result.ranks or result.seen or result.count_was_asked or is_told)
         if result.status is Status.PASSED and is_alone and self._task.topology.devices > 1:
@@ -166,9 +170,11 @@ class _TestRecords:
     def __init__(self) -> None:
         # By pid. Ranks may outlive a test.
         self._ranks: dict[int, protocol.RankState] = {}
+        self._phases: list[Training | None] = []
         self._begin()
 
     def _begin(self) -> None:
+        self._training = TrainingTracker()
         self._ran: dict[Location, None] = {}
         self._reached: dict[protocol.Reached, None] = {}
         self._replays: dict[protocol.Replay, None] = {}
@@ -186,6 +192,10 @@ class _TestRecords:
                     self._worlds.setdefault((message.world, message.size), defaultdict(dict))
             case protocol.Reached():
                 self._reached[message] = None
+            case protocol.Trained():
+                self._training.take(message)
+            case protocol.PhaseEnded():
+                self._phases.append(self._training.training())
             case protocol.RankRan():
                 self._ran[message.place] = None
             case protocol.Replayed(test=""):
@@ -202,8 +212,13 @@ class _TestRecords:
 
     def added_to(self, result: RunResult) -> RunResult:
         worlds = [(size, calls) for (_, size), calls in self._worlds.items() if calls]
+        training = self._training.training()
+        if training and len(self._phases) == 2:
+            saved, control = (each.ranks if each else {} for each in self._phases)
+            training = replace(training, saved=saved, control=control)
         return replace(
             result,
+            training=training,
             ran=tuple(dict.fromkeys((*result.ran, *self._ran))),
             joint_calls=tuple(
                 joined([by_rank[rank] for rank in sorted(by_rank)], world)

@@ -14,13 +14,15 @@ from bot.analysis.cache import Folder
 from bot.analysis.codebase import Codebase
 from bot.model import STOPPED
 from bot.policy import Policy
+from bot.probe.protocol import TrainingJob
 from bot.run.collector import OUT_OF_TIME
 from bot.run.gpus import Gpus
 from bot.run.interpreter import Interpreter
 from bot.run.packages import own_packages
 from bot.run.plan import Task, edited_first, plan, pytest_entries
+from bot.run.repeats import ALONE, Repeats, folder_of
 from bot.run.requests import Budget, Mode, RunRequest, Watched, carry_out, requests_for
-from bot.run.results import Grid, Run, entry_id
+from bot.run.results import Grid, Run, RunResult, entry_id
 from bot.run.retries import Retries
 from bot.run.scheduler import Priority, Scheduler
 from bot.run.self_tests import SelfTests
@@ -30,7 +32,9 @@ from bot.run.speedups.cache.outcomes import OutcomeCache
 from bot.run.speedups.imports_ahead import guess_imports
 from bot.run.speedups.preload import PreloadSpec
 from bot.run.task_runner import Sweep
+from bot.run.topology import Topology
 from bot.run.workspace import Workspace
+from bot.selection.entries import ScriptEntry
 
 SHARE_FOR_REPLAY = 0.1
 
@@ -53,27 +57,59 @@ class PytestRunner:
         # Real GPUs may differ from day to day, and their driver may not survive a fork.
         speedups &= ~(Speedup.CACHE | Speedup.FORK_PER_COUNT) if gpus else speedups
         self._speedups = speedups & ~Speedup.PRELOAD if gpus and gpus.platform.is_real_gpu else speedups
+        self._alone: dict[Codebase, dict[str, RunResult]] = defaultdict(dict)
         self._cache: OutcomeCache | None = None
         self._self_tests, self._stopped = SelfTests(), stopped
 
     def run(self, requests: Sequence[RunRequest], budget: Budget) -> Grid:
         mode, commit, entries = requests[0].mode, requests[0].commit, pytest_entries(requests)
         # Tracking what results depend on is no shortcut, and the cache needs it of a retry too.
-        safe = self._speedups & (Speedup.PRELOAD | Speedup.CACHE)
+        safe, watched = self._speedups & (Speedup.PRELOAD | Speedup.CACHE), requests[0].watched
+        if mode in (Mode.TRAINING, Mode.TRAINING_NUDGED):
+            return self._with_training(requests, budget)
         if mode is not Mode.SURVEY:
-            speedups = safe if mode is Mode.ISOLATED else self._speedups
-            return self._sweep(requests, budget, speedups, watched=requests[0].watched)
+            return self._sweep(
+                requests, budget, safe if mode is Mode.ISOLATED else self._speedups, watched=watched
+            )
         topologies = sorted({each.topology for each in requests})
-        watched = requests[0].watched
         cache = self._cache_of(commit, watched)
         known, due = cache.recall(entries, topologies) if cache else (Grid(), entries)
         first = requests_for(edited_first(due), dict.fromkeys(topologies), commit, mode)
-        grid = self._sweep(first, budget, self._speedups, known.tests, watched)
+        first = [replace(each, watched=watched) for each in first]
+        grid = (
+            self._with_training(first, budget, known.tests)
+            if first
+            else Grid({on: Run() for on in topologies})
+        )
         grid.update(known)
+        self._alone[commit].update(known.runs[ALONE].tests if ALONE in known.runs else {})
         retries = Retries(grid, entries, commit, self._interpreter.without_gpus)
         unusual = carry_out(retries.plan(), partial(self._sweep, speedups=safe, watched=watched), budget)
         if cache and not self._stopped.is_set():
             cache.remember(grid, due, unusual)
+        return grid
+
+    def _with_training(
+        self, requests: Sequence[RunRequest], budget: Budget, skip: Set[str] = frozenset()
+    ) -> Grid:
+        """Sweeps, and has one device repeat the training that was seen. Real GPUs are not spent on that."""
+        mode, commit, watched = requests[0].mode, requests[0].commit, requests[0].watched
+        if self._gpus or not self._policy.compare_training:
+            return self._sweep(requests, budget, self._speedups, skip, watched)
+        entries = {each.id: each for each in pytest_entries(requests)}.values()
+
+        def sweep(tests: Sequence[str], topology: Topology, job: TrainingJob) -> Grid:
+            due = requests_for(entries, {topology: tests}, commit, Mode.PLAIN)
+            return self._sweep(due, budget, self._speedups, training=lambda on: job)
+
+        with self._interpreter.scratch() as kept:
+            grid = self._sweep(
+                requests, budget, self._speedups, skip, watched, lambda on: TrainingJob(folder_of(kept, on))
+            )
+            scripts = frozenset(each.test for each in entries if isinstance(each, ScriptEntry))
+            Repeats(grid, scripts, kept, sweep, self._alone[commit], mode is Mode.TRAINING_NUDGED).run(
+                cores()
+            )
         return grid
 
     def discard(self, tests: Collection[str]) -> None:
@@ -95,6 +131,7 @@ class PytestRunner:
         speedups: Speedup,
         skip: Set[str] = frozenset(),
         watched: Watched | None = None,
+        training: Callable[[Topology], TrainingJob | None] = lambda topology: None,
     ) -> Grid:
         grid = Grid({each.topology: Run() for each in requests})
         if not requests:
@@ -116,6 +153,7 @@ class PytestRunner:
             packages=lambda project: commit.shared(own_packages, project),
             watched=points,
             nudged=sorted(requests[0].nudged),
+            training=training,
         )
         sweep = replace(
             untimed,

@@ -14,13 +14,14 @@ from bot.probe.protocol import (
     Indivisible,
     Location,
     Locations,
+    PhaseEnded,
     RankState,
     WrongDevice,
 )
 from bot.run.failure import Failure, FailureKind
 from bot.run.results import RunResult
 
-RankMessage = RankState | DeviceUsed | GpuNeeded | WrongDevice
+RankMessage = RankState | DeviceUsed | GpuNeeded | WrongDevice | PhaseEnded
 BLOCKED = (Activity.WAITING, Activity.STRANDED)
 
 
@@ -52,6 +53,8 @@ class RankTracker:
         match message:
             case GpuNeeded(if_passed=True):
                 self._doubt = self._doubt or message
+            case PhaseEnded():
+                self.forget()
             case GpuNeeded():
                 self._needs_gpu = self._needs_gpu or message
             case WrongDevice():

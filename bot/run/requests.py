@@ -24,6 +24,10 @@ class Mode(Enum):
     RECORDED = auto()
     # Recorded, with the arguments of the functions in `nudged` moved by one rounding step.
     NUDGED = auto()
+    # Unrecorded, but training is watched and repeated on one device, as it is in a survey.
+    TRAINING = auto()
+    # The same, and repeated once more from weights that are moved by one rounding step.
+    TRAINING_NUDGED = auto()
     PLAIN = auto()
     # Unrecorded, one process at a time and with no speed-up, so that ranksweep cannot be the cause.
     ISOLATED = auto()

@@ -10,6 +10,7 @@ from bot.run.failure import Failure
 from bot.run.joint_calls import JointCall
 from bot.run.speedups.dependencies import Dependencies
 from bot.run.topology import Topology
+from bot.run.training import Training
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +34,9 @@ class RunResult(Observations):
     capabilities: tuple[Capabilities, ...] = ()
     joint_calls: tuple[JointCall, ...] = ()
     replays: tuple[Replay, ...] = ()
+    training: Training | None = None
+    # Of a test that runs changed code: how it ended on the base commit, if that was asked.
+    on_base: "RunResult | None" = None
     # The watched points that ran in it, or while its file was loaded.
     reached: tuple[Reached, ...] = ()
     # It comes from an earlier review, and nothing that it depends on has changed.

@@ -25,6 +25,7 @@ from bot.run.script_job import script_job
 from bot.run.speedups import Speedup
 from bot.run.speedups.fork_server import ForkServerClient
 from bot.run.speedups.preload import PreloadSpec
+from bot.run.topology import Topology
 from bot.run.workspace import Workspace
 
 # Importing a large project on a cold disk is slow, and no test's fault.
@@ -44,6 +45,8 @@ class Sweep:
     packages: Callable[[str], dict[str, list[protocol.OwnPackage]]]
     watched: dict[str, list[tuple[int, int, bool]]]
     nudged: list[str]
+    # How training is watched on each topology, if it is.
+    training: Callable[[Topology], protocol.TrainingJob | None] = lambda topology: None
     # Calls are replayed as a process ends, which must be before the budget does.
     replay_by: float = 0
     # The seconds that each test took to pass at the smallest count.
@@ -214,13 +217,15 @@ class TaskRunner:
         on_cpu, count = not sweep.platform.is_real_gpu, task.topology.devices
         # A process that is started anew leaves out the files that have failed. Its forks would not know why.
         is_whole = len(self._collector.open_entries) == len(task.entries)
+        training = None if task.self_test else sweep.training(task.topology)
         return protocol.ProbeJob(
             root=str(root),
             origin=str(sweep.workspace.origin),
             messages=str(messages),
             count=count,
             hosts=task.topology.hosts,
-            script=script_job(task.script, task.topology, messages.parent) if task.script else None,
+            training=training,
+            script=script_job(task.script, task.topology, messages.parent, training) if task.script else None,
             files={entry.path: file_selection(entry) for entry in self._collector.open_entries},
             packages=sweep.packages(task.entries[0].project),
             pytest_args=list(policy.pytest_args),

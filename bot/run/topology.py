@@ -18,17 +18,20 @@ class Topology(NamedTuple):
     hosts: int = 1
     # The names and sizes of a mesh's axes.
     axes: tuple[tuple[str, int], ...] = ()
+    # For a script that resumes: the number of devices that saved the checkpoint.
+    saved_on: int = 0
 
     @property
     def is_plain(self) -> bool:
-        return self.hosts == 1 and not self.axes
+        return self.hosts == 1 and not self.axes and not self.saved_on
 
     def __str__(self) -> str:
         if self.is_plain:
             return str(self.devices)
         hosts = f"{self.hosts} hosts \N{MULTIPLICATION SIGN} " if self.hosts > 1 else ""
         axes = "".join(f", {name}={size}" for name, size in self.axes)
-        return f"{hosts}{counted(self.devices // self.hosts, 'device')}{axes}"
+        resumed = f", resumed from {self.saved_on}" * bool(self.saved_on)
+        return f"{hosts}{counted(self.devices // self.hosts, 'device')}{axes}{resumed}"
 
 
 def plain(counts: Iterable[int]) -> tuple[Topology, ...]:
@@ -70,8 +73,7 @@ def layouts(counts: Sequence[int], axes: Sequence[str]) -> list[Topology]:
     names = [each.partition("=")[0] for each in axes]
     fixed = {name: int(size) for name, _, size in (each.partition("=") for each in axes) if size}
     least = math.prod(fixed.values())
-    fitting = [count for count in counts if not count % least] or [least]
-    count = next((each for each in fitting if each >= _FOR_LAYOUTS), fitting[-1])
+    count = telling([each for each in counts if not each % least] or [least])
     free, sizes = [name for name in names if name not in fixed], range(2, count + 1)
     alone = ({name: size} for name in free for size in sizes)
     smallest = next((size for size in sizes if not count // least % size), count + 1)
@@ -81,3 +83,16 @@ def layouts(counts: Sequence[int], axes: Sequence[str]) -> list[Topology]:
     return [
         Topology(count, 1, each) for each in shapes if each and not count % math.prod(dict(each).values())
     ]
+
+
+def telling(counts: Iterable[int]) -> int:
+    """Picks the one count that shows most: two ranks hide many faults, and eight cost twice what four do."""
+    ordered = sorted(counts)
+    return next((each for each in ordered if each >= _FOR_LAYOUTS), ordered[-1])
+
+
+def resumptions(counts: Sequence[int]) -> list[Topology]:
+    """Gives a resumption on fewer devices than saved, and one on more."""
+    many = telling(counts)
+    few = max((each for each in counts if each < many), default=0)
+    return [Topology(few, saved_on=many), Topology(many, saved_on=few)] if few else []

@@ -129,6 +129,7 @@ class ScriptEntry(PytestEntry):
             *(f"{name}=1" for name in script.axis_names if f",{name}=" not in f",{','.join(axes)}"),
         ]
         given = {"--axes": ",".join(fixed) or None, "--prepare": script.prepare, "--steps": script.steps}
+        given["--resume"] = None if axes else script.resume
         options = (str(word) for pair in given.items() if pair[1] is not None for word in pair)
         return ["run", *sizes, *options, "--", *shlex.split(script.run)]
 

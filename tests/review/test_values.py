@@ -64,7 +64,7 @@ def test_what_was_not_compared_is_listed(report):
     }
     assert "when its inputs move by one rounding step" in reasons["test_chaos_amplifies_rounding"]
     assert "so it ran without" in reasons["test_notices_a_wrapper"]
-    assert "more than 32 MiB" in reasons["test_too_large"]
+    assert "more than 1048576 elements" in reasons["test_too_large"]
     assert "other values on each run" in reasons["test_timing"]
 
 

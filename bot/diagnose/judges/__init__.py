@@ -1,6 +1,22 @@
 """The ways of judging results. To add one, subclass `Evidence` in a file here, and list it."""
 
 from bot.diagnose.evidence import Evidence
-from bot.diagnose.judges import differences, failures, losses
+from bot.diagnose.judges import base_values, differences, failures, losses
+from bot.diagnose.judges.training import epochs, one_device, replicas, resume, same_data, schedule
+from bot.diagnose.judges.training.evidence import TrainingEvidence
 
-JUDGES: tuple[type[Evidence], ...] = (failures.FailingTest, differences.ChangedValue, losses.LostData)
+OF_TRAINING: tuple[type[TrainingEvidence], ...] = (
+    replicas.DriftingReplicas,
+    one_device.UnlikeOneDevice,
+    same_data.SameData,
+    epochs.SameOrder,
+    schedule.OtherSchedule,
+    resume.OtherResumption,
+)
+JUDGES: tuple[type[Evidence], ...] = (
+    failures.FailingTest,
+    differences.ChangedValue,
+    losses.LostData,
+    *OF_TRAINING,
+    base_values.UnlikeTheBase,
+)

@@ -23,12 +23,14 @@ NOISE_FACTOR = 10
 
 
 @dataclass(frozen=True)
-class _Changed:
+class Changed:
     call: Call | RankCall
     place: Location
     kind: Kind
     detail: str
     size: float = math.inf
+    # How it differs, as the end of a sentence.
+    how: str = ""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -43,14 +45,14 @@ class ChangedValue(Evidence):
         for test, defined in grid.defined.items():
             row = grid.row(test)
             passes = passing(row)
-            found: dict[str, dict[Topology, _Changed]] = defaultdict(dict)
+            found: dict[str, dict[Topology, Changed]] = defaultdict(dict)
             for topology in (each for each in row if passes and each > passes[0]):
-                for change in _changes(row[passes[0]], row[topology], passes[0], topology):
+                for change in changes(row[passes[0]], row[topology], passes[0], topology):
                     found[change.call.function].setdefault(topology, change)
-            for function, changes in found.items():
+            for function, differing in found.items():
                 # A probe count is the less convincing example.
-                example = min(changes, key=lambda each: (each not in counted, each))
-                shown = changes[example]
+                example = min(differing, key=lambda each: (each not in counted, each))
+                shown = differing[example]
                 callers = _enclosing(shown.call, row[example].calls) if isinstance(shown.call, Call) else ()
                 yield cls(
                     entry=entries[entry_id(test)],
@@ -60,9 +62,9 @@ class ChangedValue(Evidence):
                     kind=shown.kind,
                     name=function,
                     detail=shown.detail,
-                    size=max(each.size for each in changes.values()),
-                    failing=tuple(changes),
-                    passing=tuple(each for each in passes if each not in changes),
+                    size=max(each.size for each in differing.values()),
+                    failing=tuple(differing),
+                    passing=tuple(each for each in passes if each not in differing),
                     baseline=passes[0],
                     example=example,
                     trail=(*shown.call.ran, *(call.place for call in callers)),
@@ -90,7 +92,7 @@ class ChangedValue(Evidence):
         old, new, (low, high) = first.row(self.test), again.row(self.test), rerun.topologies
 
         def differs(before: RunResult, after: RunResult, few: Topology, many: Topology) -> bool:
-            return any(change.call.function == self.name for change in _changes(before, after, few, many))
+            return any(change.call.function == self.name for change in changes(before, after, few, many))
 
         if (
             {low, high} <= new.keys()
@@ -137,20 +139,20 @@ def compared_functions(row: Row) -> set[Location]:
     return found
 
 
-def _changes(before: RunResult, after: RunResult, few: Topology, many: Topology) -> Iterator[_Changed]:
+def changes(before: RunResult, after: RunResult, few: Topology, many: Topology) -> Iterator[Changed]:
     counts, on_few, on_many = (few.devices, many.devices), named([few]), named([many])
     for call, found in joint_differences(before.joint_calls, after.joint_calls, counts):
         detail = f"With the same weights and global batch as on {on_few}, on {on_many} the gradient"
         if not call.is_gradient:
             shared = f"the result of `{call.function}` that all ranks share"
             detail = f"With the same data as on {on_few}, {shared} on {on_many}"
-        yield _Changed(call, call.place, found.kind, f"{detail} {found.text}.", found.size)
+        yield Changed(call, call.place, found.kind, f"{detail} {found.text}.", found.size, found.text)
     yield from _changes_in_one_process(before, after, counts)
 
 
 def _changes_in_one_process(
     before: RunResult, after: RunResult, counts: tuple[int, int]
-) -> Iterator[_Changed]:
+) -> Iterator[Changed]:
     earlier = dict(_numbered(before.calls))
     verdicts: dict[int, list[ValueDifference] | None] = {}
     for key, call in _numbered(after.calls):
@@ -172,7 +174,9 @@ def _changes_in_one_process(
                 f"With the same inputs as on {on_devices(counts[:1])}, the result of `{call.function}` "
                 f"on {on_devices(counts[1:])} {found[0].text}."
             )
-            yield _Changed(call, call.place, found[0].kind, detail, max(each.size for each in found))
+            yield Changed(
+                call, call.place, found[0].kind, detail, max(each.size for each in found), found[0].text
+            )
 
 
 def _passes_on(caller: Call, verdict: list[ValueDifference] | None) -> bool:
@@ -181,7 +185,7 @@ def _passes_on(caller: Call, verdict: list[ValueDifference] | None) -> bool:
     return bool(verdict)
 
 
-def _shared_keys(before: Call, after: Call, count: int) -> Iterator[_Changed]:
+def _shared_keys(before: Call, after: Call, count: int) -> Iterator[Changed]:
     """Finds one key on all devices where each draws its own share. For replicated values that is right."""
     earlier = {draw.place: draw for draw in before.shared}
     for draw in after.shared:
@@ -191,7 +195,7 @@ def _shared_keys(before: Call, after: Call, count: int) -> Iterator[_Changed]:
                 f"In `{after.function}` all {count} devices draw from the same random key, so every shard "
                 f"gets the same {draw.size} numbers. Give each device its own key with `fold_in` or `split`."
             )
-            yield _Changed(after, draw.place, Kind.MISMATCH, detail)
+            yield Changed(after, draw.place, Kind.MISMATCH, detail)
 
 
 def _numbered(calls: Sequence[Call]) -> Iterator[tuple[tuple[str, int], Call]]:

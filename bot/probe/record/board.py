@@ -20,7 +20,11 @@ class SharedState:
         return self._memory[:_WORD]
 
     def start(self, test: str) -> None:
-        self._memory[:_WORD] = hashlib.blake2b(test.encode(errors="replace"), digest_size=_WORD).digest()
+        self._memory[:_WORD] = self.key(test)
+
+    @staticmethod
+    def key(test: str) -> bytes:
+        return hashlib.blake2b(test.encode(errors="replace"), digest_size=_WORD).digest()
 
     @property
     def activity(self) -> bytes:

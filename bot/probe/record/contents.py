@@ -17,7 +17,6 @@ from ..frameworks import FRAMEWORKS
 from ..project import Project
 from .functions import origin
 
-MAX_CALL_BYTES = 32 * 2**20
 MAX_OBJECTS = 20_000
 MAX_DEPTH = 16
 # So many entries of a long list or dictionary tell how large it is, which spares the walk to the bound.
@@ -98,8 +97,6 @@ class Contents:
         if str(array.dtype) == "object":
             return
         self.bytes += arrays.size_in_bytes(array)
-        if self.bytes > MAX_CALL_BYTES:
-            raise TooLargeToRecord(f"more than {MAX_CALL_BYTES >> 20} MiB of arrays")
         self.roundoff = max(self.roundoff, arrays.roundoff(str(array.dtype)))
         values = arrays.to_numpy(array)
         if values.dtype.kind in "USMm":

@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING, Any
 from .. import arrays
 from ..protocol import Location, Outcome
 from ..replay.queue import ReplayQueue
-from .board import SharedState
-from .bounds import CALLS_PER_FUNCTION, MAX_TEST_BYTES, MAX_TEST_OBJECTS, MAX_TEST_OUTPUTS
+from .bounds import ALL_CALLS_BYTES, CALLS_PER_FUNCTION, MAX_TEST_BYTES, MAX_TEST_OBJECTS, MAX_TEST_OUTPUTS
 from .call import OpenCall
 from .contents import Contents, TooLargeToRecord
 from .functions import Function, origin
@@ -34,7 +33,7 @@ class Recorder:
             instruments.imports,
             instruments.count_queries,
         )
-        self.project, self._shared = instruments.project, SharedState(instruments.project.scratch)
+        self.project, self._shared = instruments.project, instruments.shared
         self.queue, self.wrapping = (
             ReplayQueue(instruments.job, self.project),
             Wrapping(self.project, self._around),
@@ -69,7 +68,6 @@ class Recorder:
         self.wrapping.wrap_new_modules()
 
     def start(self, test: str, item: object) -> None:
-        self._shared.start(test)
         while self.before_first_test:
             self.before_first_test.pop(0)()
         self.wrap_project()
@@ -134,7 +132,7 @@ class Recorder:
         if self.in_rank:
             return self.in_rank(function, target, args, kwargs)
         parent = self._open
-        if function.calls >= CALLS_PER_FUNCTION:
+        if function.calls >= (CALLS_PER_FUNCTION if self._bytes < ALL_CALLS_BYTES else 1):
             if parent:
                 parent.ran.add(function)
                 parent.traced_draws |= function.traced_draws
@@ -212,7 +210,7 @@ class Recorder:
     def _contents(self) -> Contents:
         if self._bytes > MAX_TEST_BYTES or self._outputs > MAX_TEST_OUTPUTS:
             raise TooLargeToRecord(
-                f"the test is past {MAX_TEST_BYTES >> 20} MiB or {MAX_TEST_OUTPUTS} results"
+                f"the test is past {MAX_TEST_BYTES >> 30} GiB or {MAX_TEST_OUTPUTS} results"
             )
         return Contents(self.project, self._settings, self._count)
 

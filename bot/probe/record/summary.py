@@ -2,7 +2,8 @@
 
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import Any
 
 from ..protocol import Value
@@ -10,6 +11,8 @@ from .contents import Contents, digest
 
 SAMPLE = 256
 MAX_OUTPUTS = 64
+# Elements that are read at once, so that memory does not grow with the array.
+CHUNK = 2**16
 
 
 def input_digest(contents: Contents) -> str:
@@ -35,34 +38,38 @@ def unstacked_digest(contents: Contents, count: int) -> str | None:
 
 
 def is_repeated(array: Any, count: int) -> bool:
-    return array.shape[:1] == (count,) and all(row.tobytes() == array[0].tobytes() for row in array[1:])
+    if array.shape[:1] != (count,):
+        return False
+    pairs = (pair for row in array[1:] for pair in zip(pieces(row), pieces(array[0]), strict=True))
+    return all(a.tobytes() == b.tobytes() for a, b in pairs)
 
 
 def differs_by_device(array: Any, count: int) -> bool:
     return array.size > 1 and (bool(array.size % count) or not is_repeated(array.reshape(count, -1), count))
 
 
+def pieces(array: Any, size: int = CHUNK) -> Iterator[Any]:
+    flat = array.reshape(-1)
+    return (flat[start : start + size] for start in range(0, len(flat), size))
+
+
 def _checksum(array: Any) -> tuple[str, int]:
-    return array.dtype.name, zlib.crc32(array.tobytes())
+    return array.dtype.name, reduce(lambda crc, each: zlib.crc32(each.tobytes(), crc), pieces(array), 0)
 
 
 def largest_norm(arrays: Sequence[Any]) -> float:
-    import numpy
-
-    floats = (_as_floats(array) for array in arrays if array.dtype.kind not in "iub")
-    norms = (float(numpy.sqrt(numpy.square(values[numpy.isfinite(values)]).sum())) for values in floats)
-    return max(norms, default=0.0)
+    floats = (array for array in arrays if array.dtype.kind not in "iub")
+    return max(
+        (math.sqrt(sum(float((each**2).sum()) for each in _finite(array))) for array in floats), default=0.0
+    )
 
 
 def summarise(array: Any, count: int | None, label: str = "") -> Value:
-    import numpy
-
-    values = _as_floats(array)
     return Value(
         shape=array.shape,
         exact=array.dtype.kind in "iub",
-        sample=tuple(_sample(values)),
-        largest=float(numpy.abs(values[numpy.isfinite(values)]).max(initial=0)),
+        sample=tuple(_sample(array)),
+        largest=max((float(abs(each).max(initial=0)) for each in _finite(array)), default=0.0),
         contents=unordered_digest(array),
         entry=summarise(array[0], None) if count and is_repeated(array, count) else None,
         label=label,
@@ -72,24 +79,32 @@ def summarise(array: Any, count: int | None, label: str = "") -> Value:
 def unordered_digest(array: Any) -> str:
     """Digests the elements whatever their order, as a sum of scrambled bits, which needs no sort."""
     # JAX rounds a float64 input to float32, and it is still that input.
-    bits = (_as_floats(array).astype("float32") + 0).view("uint32").astype("uint64")
-    return f"{int(_scrambled(bits).sum()):x}"
+    bits = ((each.astype("float32") + 0).view("uint32").astype("uint64") for each in _floats(array))
+    return f"{sum(int(_scrambled(each).sum()) for each in bits) % 2**64:x}"
 
 
 def placed_digest(array: Any) -> int:
     """Digests each element with its position. Zeros add nothing, so shards' digests add up to the whole's."""
     import numpy
 
-    bits = (_as_floats(array) + 0).view("uint64")
-    places = _scrambled(numpy.arange(1, bits.size + 1, dtype="uint64")) | numpy.uint64(1)
-    return int((_scrambled(bits) * places).sum())
+    total = 0
+    for number, values in enumerate(_floats(array)):
+        places = numpy.arange(1, values.size + 1, dtype="uint64") + numpy.uint64(number * CHUNK)
+        total += int((_scrambled((values + 0).view("uint64")) * (_scrambled(places) | numpy.uint64(1))).sum())
+    return total % 2**64
 
 
-def _as_floats(array: Any) -> Any:
+def _floats(array: Any) -> Iterator[Any]:
     import numpy
 
     parts = numpy.stack([array.real, array.imag]) if array.dtype.kind == "c" else array
-    return parts.astype("float64").ravel()
+    return (each.astype("float64") for each in pieces(parts))
+
+
+def _finite(array: Any) -> Iterator[Any]:
+    import numpy
+
+    return (each[numpy.isfinite(each)] for each in _floats(array))
 
 
 def _scrambled(bits: Any) -> Any:
@@ -100,13 +115,18 @@ def _scrambled(bits: Any) -> Any:
     return bits
 
 
-def _sample(values: Any) -> list[float]:
+def _sample(array: Any) -> list[float]:
     """Sums all elements into a few numbers, under random signs so that rounding errors do not add up."""
     import numpy
 
-    if values.size > SAMPLE:
-        rows = math.ceil(values.size / SAMPLE)
-        signs = (_scrambled(numpy.arange(rows, dtype="uint64")) & numpy.uint64(1)) * 2.0 - 1
-        padded = numpy.pad(values, (0, rows * SAMPLE - values.size)).reshape(rows, SAMPLE)
-        values = (padded * signs[:, None]).sum(0)
-    return list(values.tolist())
+    total = numpy.zeros(0)
+    for number, values in enumerate(_floats(array)):
+        if number or values.size > SAMPLE:
+            rows, first = math.ceil(values.size / SAMPLE), number * CHUNK // SAMPLE
+            signs = (
+                _scrambled(numpy.arange(first, first + rows, dtype="uint64")) & numpy.uint64(1)
+            ) * 2.0 - 1
+            padded = numpy.pad(values, (0, rows * SAMPLE - values.size)).reshape(rows, SAMPLE)
+            values = (padded * signs[:, None]).sum(0)
+        total = total + values if number else values
+    return list(total.tolist())

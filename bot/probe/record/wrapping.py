@@ -75,7 +75,7 @@ class Wrapping:
         if key not in self._functions:
             self._functions[key] = Function(source, self._project)
         handler = functools.partial(self._around, self._functions[key], value)
-        return mirror(value, handler) if is_plain else _Compiled(value, handler)
+        return mirror(value, handler) if is_plain else WatchedJit(value, handler)
 
     def replace(self, module: Any, name: str, make: Callable[[Any], Callable[..., Any]]) -> None:
         """Replaces a library's function, also in the project's modules that are wrapped from now on."""
@@ -100,17 +100,17 @@ class Wrapping:
             self.replace(module, name, watching)
 
 
-class _Compiled:
+class WatchedJit:
     """Stands in for a compiled function, whose other methods (`lower`, `trace`) are left as they are."""
 
     def __init__(self, compiled: Any, call: Handler) -> None:
-        self.__wrapped__, self._ranksweep_call = compiled, call
+        self.__wrapped__, self._ranksweep_call, self.__doc__ = compiled, call, compiled.__doc__
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._ranksweep_call(args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.__wrapped__, name)
+        return getattr(object.__getattribute__(self, "__wrapped__"), name)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)

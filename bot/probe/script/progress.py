@@ -5,13 +5,16 @@ import pickle
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..protocol import Outcome, ProbeJob, Raised
 
 FOLDER = "progress"
+# One compiled call may loop over a whole epoch.
+MAX_EXTRA_STEPS = 1000
 
 
 @dataclass(frozen=True)
@@ -37,22 +40,47 @@ class Progress:
         self._wanted = job.script.steps if job.script else 0
         self._calls: Counter[Hashable] = Counter()
         self._lock, self._steps = threading.Lock(), 0
+        self._may_stop = self._is_counting = True
         self._raised: Raised | None = None
 
     def stepped(self, optimizer: Hashable, calls_per_step: int = 1) -> None:
         with self._lock:
-            self._calls[optimizer] += 1
+            self._calls[optimizer] += self._is_counting
             steps = self._calls[optimizer] // calls_per_step
             if steps <= self._steps:
                 return
             self._steps = steps
-            if steps == self._wanted:
+        if self._may_stop or steps > self._wanted + MAX_EXTRA_STEPS:
+            self._stop_if_due()
+
+    @contextmanager
+    def unstopped(self) -> Iterator[None]:
+        """Covers a compiled call whose results are to be read, though it may make the last step."""
+        self._may_stop, steps = False, self._steps
+        try:
+            yield
+        finally:
+            self._may_stop = True
+        if self._steps > steps:
+            self._stop_if_due()
+
+    @contextmanager
+    def uncounted(self) -> Iterator[None]:
+        self._is_counting = False
+        try:
+            yield
+        finally:
+            self._is_counting = True
+
+    def _stop_if_due(self) -> None:
+        with self._lock:
+            if is_due := 0 < self._wanted <= self._steps:
                 self._end()
             self.save()
         # An exit would cut off the ranks that are still in this step. The probe ends them all together.
-        if steps == self._wanted:
+        if is_due:
             time.sleep(1)
-            if behind(states(self._job), steps):
+            if behind(states(self._job), self._wanted):
                 # They cannot be waiting for a step that we have kept from them, so their wait is a hang.
                 self._leave()
             threading.Event().wait()

@@ -1,10 +1,14 @@
 """In the probe's process: starts a launch line once for each host, and reports it as one test."""
 
+import json
 import os
+import shutil
+import signal
 import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,11 +19,14 @@ from ..protocol import (
     Finished,
     Location,
     Outcome,
+    PhaseEnded,
+    ProbeJob,
     Raised,
     ScriptJob,
     Started,
     Stepped,
 )
+from ..start.children import Children
 from ..start.handover import SCRIPT_VARIABLE
 from .progress import FOLDER, ProcessState, behind, states
 
@@ -29,7 +36,7 @@ GRACE_SECONDS = 10
 _NO_STEP = "it ended before any update of the weights; if it is meant to, set `steps: 0`"
 
 
-def run_script(instruments: Instruments, script: ScriptJob) -> None:
+def run_script(instruments: Instruments, script: ScriptJob, job_file: str) -> None:
     job, send = instruments.job, instruments.channel.send
     send(Collected({script.test: Location(script.main, 1 if script.main else 0)}, {}, frozenset(job.files)))
     if script.test in job.done:
@@ -39,11 +46,15 @@ def run_script(instruments: Instruments, script: ScriptJob) -> None:
     if job.hosts > 1:
         slots = (f"host{host} slots={job.local_count}\n" for host in range(job.hosts))
         Path(job.scratch, "hostfile").write_text("".join(slots))
+    children = Children(job_file)
+    instruments.shared.start(script.test)
     send(Started(script.test, False))
     start = time.monotonic()
     try:
         os.chdir(os.path.join(job.root, script.folder))
-        outcome = _prepare(instruments, script) or _launch(instruments, script)
+        stopped = _prepare(instruments, script) or _save(instruments, script, children)
+        children.belong_to(job_file)
+        outcome = stopped or _launch(instruments, script)
     except OSError as error:
         outcome = Outcome(
             status="not-run", why=instruments.project.without_scratch(f"it could not start: {error}")
@@ -61,7 +72,47 @@ def _prepare(instruments: Instruments, script: ScriptJob) -> Outcome | None:
     return None
 
 
-def _launch(instruments: Instruments, script: ScriptJob) -> Outcome:
+def _save(instruments: Instruments, script: ScriptJob, children: Children) -> Outcome | None:
+    """Saves a checkpoint and resumes from it, both on the other number of devices. Gives what went wrong."""
+    job = instruments.job
+    out, kept = Path(job.scratch, "out"), Path(job.scratch, "saved")
+    # It saves after an update, so it is stopped at the next.
+    phases = ((script.save, script.steps and script.steps + 1), (script.control, script.steps))
+    for command, steps in phases if script.saved_on else ():
+        phase = replace(script, commands=[command], steps=steps)
+        file = Path(job.scratch, "phase.json")
+        file.write_text(json.dumps(replace(job, count=script.saved_on, script=phase), default=vars))
+        children.belong_to(str(file))
+        outcome = _launch(instruments, phase, ends_all=True)
+        if outcome.status != "passed":
+            what = "saved" if command is script.save else "resumed on as many devices"
+            said = f"{outcome.raised.type}: {outcome.raised.message}" if outcome.raised else outcome.why
+            instruments.channel.send(Started(script.test, False))
+            why = f"its checkpoint, which must be in {{out}} within `steps`, could not be {what}"
+            return Outcome(status="not-run", why=f"{why}: {said}".splitlines()[0])
+        if command is script.save:
+            shutil.copytree(out, kept, symlinks=True)
+        else:
+            shutil.rmtree(out)
+            kept.rename(out)
+        instruments.channel.send(PhaseEnded())
+        instruments.channel.send(Started(script.test, False))
+    return None
+
+
+def _end_all(job: ProbeJob, hosts: Sequence[subprocess.Popen[bytes]]) -> None:
+    for file in Path(job.scratch, FOLDER).iterdir():
+        if any(each.poll() is None for each in hosts):
+            with suppress(ProcessLookupError):
+                os.kill(int(file.name), signal.SIGKILL)
+    for each in hosts:
+        each.terminate()
+        each.wait()
+    for file in Path(job.scratch, FOLDER).iterdir():
+        file.unlink()
+
+
+def _launch(instruments: Instruments, script: ScriptJob, ends_all: bool = False) -> Outcome:
     job, hosts = instruments.job, []
     for host, (program, *arguments) in enumerate(script.commands):
         env = {**os.environ, **script.env, HOST_VARIABLE: str(host), SCRIPT_VARIABLE: "first"}
@@ -81,6 +132,8 @@ def _launch(instruments: Instruments, script: ScriptJob) -> Outcome:
         if stopped or any(statuses):
             deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
     outcome = _outcome(known, next(filter(None, statuses), 0), instruments)
+    if ends_all:
+        _end_all(job, hosts)
     if outcome.raised:
         return outcome
     if stopped and None in statuses and (late := behind(known, script.steps)):

@@ -10,6 +10,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from sqlalchemy.exc import SQLAlchemyError
 
+from bot.service.operation.chart import training_plot
 from bot.service.operation.logs import redacted
 from bot.service.operation.metrics import StatsReader
 from bot.service.operation.status_data import (
@@ -111,7 +112,9 @@ class StatusPage:
         return await self._render(request, "review.html", entries=entries)
 
     async def _render(self, request: web.Request, template: str, **values: object) -> web.Response:
-        values |= {each.__name__: each for each in (age, clip, redacted, result_table, summary_html)}
+        values |= {
+            each.__name__: each for each in (age, clip, redacted, result_table, summary_html, training_plot)
+        }
         values |= {"MAX_ITEMS": MAX_ITEMS, "github_url": self.github_url, "now": self.queue.clock()}
         root = path_to_root(request)
         return await asyncio.to_thread(

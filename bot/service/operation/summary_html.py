@@ -22,7 +22,8 @@ _MARKDOWN.add_render_rule("html_inline", _own_tags_only)
 
 
 def summary_html(summary: str) -> Markup:
-    tokens = _MARKDOWN.parse(summary)
+    # The page draws the chart itself.
+    tokens = [each for each in _MARKDOWN.parse(summary) if each.info != "mermaid"]
     _label_cells(tokens)
     html = _MARKDOWN.renderer.render(tokens, _MARKDOWN.options, {})
     opening = '<div class="wide-table"><table class="grid rows">'

@@ -194,3 +194,18 @@ async def test_huge_and_odd_reports_give_small_pages(either_queue, visit):
     assert "And 100 more tests" in review and "And 10 more annotations" in review
     assert len(review) < 300_000 and "\0" not in review
     assert "No such review" in absent
+
+
+def test_a_reviews_page_draws_the_training_that_the_comment_charts(page, service, queue):
+    service.restart(worker=False, env={"RANKSWEEP_PAGE_TOKEN": TOKEN})
+    step = {"loss": 1, "norm": 4, "gradient": 3, "clipped": None, "update": 0, "agrees": False}
+    steps = [{**step, "step": number, "norm_on_one": number} for number in (1, 2)]
+    run = {"test": MARKUP, "topology": MARKUP, "judged": {"one device": False}, "steps": steps}
+    job = add_job(queue, report={"verdict": "passed", "training": [run]})
+    page.set_extra_http_headers(BEARER)
+    page.goto(service.github.webhooks.url.replace("webhook", f"status/{job}"))
+    chart = page.get_by_role("img", name="The gradient's norm by step")
+    assert chart.locator("polyline").get_attribute("points").split() == ["75.0,90.0", "225.0,60.0"]
+    expect(page.locator("figcaption")).to_contain_text(MARKUP)
+    assert "xychart" not in page.content()
+    assert_fits(page)

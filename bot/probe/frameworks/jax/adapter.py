@@ -24,6 +24,7 @@ from . import COUNT_FLAG, flags_with, private
 from .compile_cache import share_programs
 from .draws import DrawWatcher, mapped_axes
 from .hosts import join_hosts
+from .training.hooks import TrainingHooks
 
 if TYPE_CHECKING:
     from ...instruments import Instruments
@@ -53,6 +54,8 @@ class JaxAdapter(Adapter):
             share_programs(self.instruments.store)
         if not self._sets_count:
             return
+        if self.instruments.job.training and not self.lacks(Capability.VALUES):
+            TrainingHooks(self.instruments).install(jax)
         private.START_BACKENDS.around(self._starting)
         # Older versions go by the flag alone.
         if "num_devices" in inspect.signature(private.MAKE_CPU_CLIENT.get(lambda: None)).parameters:

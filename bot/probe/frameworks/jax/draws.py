@@ -19,8 +19,8 @@ from . import private
 if TYPE_CHECKING:
     from ...record.recorder import Recorder
 
-_KEY_MAKERS = ("key", "PRNGKey", "split", "fold_in")
-_NOT_DRAWS = ("key_data", "key_impl", "wrap_key_data", "clone")
+KEY_MAKERS = ("key", "PRNGKey", "split", "fold_in")
+NOT_DRAWS = ("key_data", "key_impl", "wrap_key_data", "clone")
 MAX_KEYS_PER_DEVICE = 64
 
 
@@ -43,7 +43,7 @@ class DrawWatcher:
         self._recorder.shared_draws, self._recorder.is_mapped = self.shared, lambda: bool(mapped_axes())
         self._recorder.watch_fills(jax.numpy)
         for name, value in list(vars(jax.random).items()):
-            if inspect.isfunction(value) and not name.startswith("_") and name not in _NOT_DRAWS:
+            if inspect.isfunction(value) and not name.startswith("_") and name not in NOT_DRAWS:
                 self._recorder.wrapping.replace(jax.random, name, self._sampler)
 
     def shared(self) -> list[tuple[Location, tuple[int, ...]]]:
@@ -81,7 +81,7 @@ class DrawWatcher:
         by_count = self._count if axes or "rbg" in generator else ""
         seeds = [each for each in arguments if type(each) is int]
         self._recorder.note_draw(f"{name} {seeds} {getattr(result, 'shape', '')} {by_count}")
-        if axes and name not in _KEY_MAKERS and math.prod(axes.values()) == self._count:
+        if axes and name not in KEY_MAKERS and math.prod(axes.values()) == self._count:
             frame = next(self._project.callers())
             place = self._project.place(frame.f_code.co_filename, frame.f_lineno)
             assert place

@@ -8,6 +8,9 @@ from ...protocol import Indivisible
 from ..interface import Framework, Stack
 from . import errors, private
 
+# More elements than are ever kept for a replay.
+_LARGE = 2**20
+
 
 class Torch(Framework):
     name, package, array_type, uses_ranks = "PyTorch", "torch", "Tensor", True
@@ -29,7 +32,9 @@ class Torch(Framework):
     unsupported: ClassVar = {"can't allocate memory": "this host ran out of memory"}
 
     def to_numpy(self, array: Any) -> Any:
-        """Copies it. A view would fix the size of the storage, which FSDP frees and fills again."""
+        """Copies it unless it is large, as FSDP frees the storage and fills it again. Read it at once."""
+        import numpy
+
         torch = self.module
         if type(array).__name__ == "AsyncCollectiveTensor" and array.completed:
             array = array.elem
@@ -39,6 +44,9 @@ class Torch(Framework):
             if not is_plain or (array.numel() and not array.untyped_storage().size()):
                 raise ValueError("its values are elsewhere")
             is_narrow = array.is_floating_point() and array.element_size() < 4
+            if array.numel() > _LARGE and array.is_cpu and not is_narrow:
+                # `numpy()` would fix the size of the storage.
+                return numpy.from_dlpack(array.detach())
             return array.detach().to("cpu", torch.float32 if is_narrow else array.dtype, copy=True).numpy()
 
     def from_numpy(self, array: Any, dtype: Any) -> Any:

@@ -21,6 +21,7 @@ from .groups import Groups
 from .lifting import Lifting
 from .real_gpus import RealGpus
 from .record.recorder import RankRecorder
+from .training.hooks import TrainingHooks
 
 if TYPE_CHECKING:
     from ...instruments import Instruments
@@ -59,6 +60,11 @@ class TorchAdapter(Adapter):
             self._collectives.install(torch)
         if self._lifting:
             self._lifting.install(torch)
+        if self._cuda and self.instruments.job.training and not self.lacks(Capability.VALUES):
+            training = TrainingHooks(self.instruments, self._cuda)
+            training.install(torch)
+            self._collectives.listeners.append(training.collective)
+        # Its hook comes last, as it does not return from the last step.
         if progress := self.instruments.progress:
             hooks = import_module("torch.optim.optimizer")
             hooks.register_optimizer_step_post_hook(lambda optimizer, *call: progress.stepped(id(optimizer)))

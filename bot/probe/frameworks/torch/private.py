@@ -63,6 +63,8 @@ NO_DISPATCH = Symbol(_VALUES, "torch:_C._DisableTorchDispatch")
 MODULE_CALL = Symbol(_VALUES, "torch:nn.Module._call_impl")
 BATCH_NORM = Symbol(_VALUES, "torch.nn.modules.batchnorm:_BatchNorm")
 LOADER_ITERATOR = Symbol(_VALUES, "torch.utils.data.dataloader:_BaseDataLoaderIter")
+LOADER_NEXT_INDEX = Symbol(_VALUES, "torch.utils.data.dataloader:_BaseDataLoaderIter._next_index")
+TREE_MAP = Symbol(_VALUES, "torch.utils._pytree:tree_map")
 LOCAL_TENSOR = Symbol(
     _VALUES,
     *(f"torch.distributed.{name}:DTensor._local_tensor" for name in ("tensor", "_tensor")),
@@ -77,7 +79,7 @@ DYNAMO, TEST_HELPERS, WORKER_LOOP, FSDP_INIT = (
     "_worker_loop",
     "._fsdp_init",
 )
-SAVED_METADATA = "_default_meta_extractor"
+SAVED_METADATA, PIPELINE_STAGE = "_default_meta_extractor", "torch.distributed.pipelining.stage"
 # What lies between a call of a collective and the dispatcher.
 COLLECTIVE_MODULES = (_C10D, "torch.distributed.c10d_logger", "torch.overrides", "torch.utils._device")
 DTENSOR_MODULES = (_TENSOR, "torch.distributed._tensor")

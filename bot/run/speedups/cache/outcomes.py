@@ -54,7 +54,15 @@ class OutcomeCache:
         self._tree = CheckoutState(codebase)
         self._invalidation = cache(self._read_invalidation)
         settings = policy.model_dump_json(
-            include={"counts", "probe_counts", "env", "pytest_args", "gpu_packages", "test_timeout"}
+            include={
+                "counts",
+                "probe_counts",
+                "env",
+                "pytest_args",
+                "gpu_packages",
+                "test_timeout",
+                "compare_training",
+            }
         )
         env = sorted(item for item in os.environ.items() if not _OF_THE_SHELL.fullmatch(item[0]))
         self._variables = [*(value for _, value in env), *policy.env.values()]

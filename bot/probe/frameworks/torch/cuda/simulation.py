@@ -65,7 +65,8 @@ class Cuda:
         simulate_api(torch, devices, placement, self._channel, on_invented)
         simulate_streams(torch, devices)
         Parallel(torch, devices, placement, on_invented).install(imports)
-        Tensors(torch, devices, placement, randomness).install()
+        self.tensors = Tensors(torch, devices, placement, randomness)
+        self.tensors.install()
         # Compiling for the CPU in every rank takes minutes, and says nothing of the GPU's kernels.
         stance = getattr(torch.compiler, "set_stance", None)
         if stance:

@@ -41,6 +41,9 @@ _WRITTEN_CPU = sys.intern("cpu")
 
 
 class Tensors:
+    # Is called in the place of every operation, with what runs it, and the function and its arguments.
+    watcher: Callable[..., Any] | None = None
+
     def __init__(
         self, torch: Any, devices: Devices, placement: TensorPlacement, randomness: Randomness
     ) -> None:
@@ -66,10 +69,12 @@ class Tensors:
         }
 
     def install(self) -> None:
-        torch, apply = self._torch, self._apply
+        torch, apply, tensors = self._torch, self._apply, self
 
         class DeviceMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc,name-defined]
             def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+                if tensors.watcher:
+                    return tensors.watcher(partial(apply, sys._getframe(1)), func, args, kwargs or {})
                 return apply(sys._getframe(1), func, args, kwargs or {})
 
         DeviceMode().__enter__()

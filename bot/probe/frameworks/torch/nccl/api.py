@@ -9,12 +9,30 @@ from ..cuda.limits import refusal
 from ..groups import Groups
 from .order import Order
 
+_REDUCTIONS = ("all_reduce", "reduce", "reduce_scatter_tensor", "reduce_scatter_single")
+
 
 def simulate_nccl_api(dist: Any, devices: Devices, groups: Groups, order: Order) -> None:
     for module in (dist, dist.distributed_c10d):
         _barrier(module, devices, groups)
         _batches(module, dist.Work, groups, order)
         _splitting(module, groups)
+        for name in _REDUCTIONS:
+            _premultiplied(module, name)
+
+
+def _premultiplied(module: Any, name: str) -> None:
+    @amending(module, name)
+    def reducing(arguments: dict[str, Any]) -> None:
+        """gloo lacks the sum of multiples, which FSDP uses when it is given a factor to divide by."""
+        kinds, op = module.ReduceOp, arguments.get("op")
+        if op is not None and getattr(op, "op", None) == kinds.RedOpType.PREMUL_SUM:
+            _, factor = op.__getstate__()
+            arguments["op"] = kinds.SUM
+            if "input" in arguments:
+                arguments["input"] = arguments["input"] * factor
+            else:
+                arguments["tensor"].detach().mul_(factor)
 
 
 def _barrier(module: Any, devices: Devices, groups: Groups) -> None:

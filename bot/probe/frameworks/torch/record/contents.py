@@ -9,7 +9,7 @@ from typing import Any
 from .... import arrays, names
 from ....project import Project
 from ....protocol import RankInput, RankOutput
-from ....record.contents import MAX_CALL_BYTES, Contents, TooLargeToRecord, attributes
+from ....record.contents import Contents, attributes
 from ....record.summary import MAX_OUTPUTS, placed_digest, summarise, unordered_digest
 from .shards import local_part, term_of
 
@@ -17,8 +17,10 @@ _WRAPPERS = ("DistributedDataParallel", "OptimizedModule")
 
 
 class RankContents(Contents):
-    def __init__(self, project: Project, size: int) -> None:
+    def __init__(self, project: Project, size: int, room: float) -> None:
+        """With more than `room` bytes of arrays, they count as having no values."""
         super().__init__(project, {}, size)
+        self._room = room
         # Of `data`, by index: the terms of sums over the ranks, and what belongs to a model.
         self.terms: set[int] = set()
         self.weights: set[int] = set()
@@ -79,8 +81,8 @@ class RankContents(Contents):
         self.named_numbers += [(".".join(self._path), number) for number in self.numbers[known:]]
 
     def _add_array(self, array: Any, owner: Any = None) -> None:
-        if arrays.size_in_bytes(array) + self.bytes > MAX_CALL_BYTES:
-            raise TooLargeToRecord(f"more than {MAX_CALL_BYTES >> 20} MiB of arrays")
+        if arrays.size_in_bytes(array) + self.bytes > self._room:
+            raise arrays.NoValues
         self.roundoff = max(self.roundoff, arrays.roundoff(str(array.dtype)))
         if (term := term_of(array, owner)) is not None:
             self.terms.add(len(self.data))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import threading
 from collections import Counter
@@ -12,7 +13,13 @@ from typing import TYPE_CHECKING
 from .... import arrays
 from ....names import is_test_code
 from ....protocol import Location, Replayed
-from ....record.bounds import MAX_TEST_BYTES, MAX_TEST_OUTPUTS
+from ....record.bounds import (
+    ALL_CALLS_BYTES,
+    CALLS_PER_FUNCTION,
+    MAX_SCRIPT_BYTES,
+    MAX_TEST_BYTES,
+    MAX_TEST_OUTPUTS,
+)
 from ....record.call import global_generators
 from ....record.contents import TooLargeToRecord, generator_state
 from .. import private
@@ -67,12 +74,19 @@ class RankLog:
         within = [(span.name, span.number) for span in reversed(self.calls)]
         return RecordedSpan(name, place, self.numbers[name], within, tester, is_comparable=bool(self.size))
 
+    @property
+    def calls_per_function(self) -> int:
+        return CALLS_PER_FUNCTION if self._bytes < ALL_CALLS_BYTES else 1
+
     def read(self, *named: tuple[str, object]) -> RankContents:
+        room = MAX_SCRIPT_BYTES - self._bytes if self._instruments.job.script else math.inf
+        if room < math.inf and self._outputs > MAX_TEST_OUTPUTS:
+            raise arrays.NoValues
         if self._bytes > MAX_TEST_BYTES or self._outputs > MAX_TEST_OUTPUTS:
             raise TooLargeToRecord(
-                f"the test is past {MAX_TEST_BYTES >> 20} MiB or {MAX_TEST_OUTPUTS} results"
+                f"the test is past {MAX_TEST_BYTES >> 30} GiB or {MAX_TEST_OUTPUTS} results"
             )
-        held = RankContents(self.project, self.size)
+        held = RankContents(self.project, self.size, room)
         for name, value in named:
             held.add(value, name)
         self._bytes += held.bytes

@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING, Any
 from .... import arrays, names
 from ....names import is_test_code
 from ....protocol import RankRan
-from ....record.board import SharedState
-from ....record.bounds import CALLS_PER_FUNCTION
 from ....record.call import OWN_GENERATORS, OpenCall
 from ....record.functions import Function
 from ....record.summary import placed_digest
@@ -37,7 +35,7 @@ class RankRecorder:
     def __init__(self, instruments: Instruments, recorder: Recorder | None) -> None:
         """Pytest's process has `recorder`, from which this one takes over in a fork or a rank."""
         self._job, self._instruments, self._project = instruments.job, instruments, instruments.project
-        self._shared, self._recorder = SharedState(self._project.scratch), recorder
+        self._shared, self._recorder = instruments.shared, recorder
         self._wrapping = None if recorder else Wrapping(self._project, self.around)
         self._training = Training(self._current)
         self._is_compiling = bool
@@ -138,7 +136,7 @@ class RankRecorder:
         for span in log.spans:
             span.ran.add(function)
             span.is_comparable &= not is_excused
-        if log.numbers[function.name] >= CALLS_PER_FUNCTION:
+        if log.numbers[function.name] >= log.calls_per_function:
             return target(*args, **kwargs)
         parent = self._open
         call = self._open = OpenCall(function, parent)

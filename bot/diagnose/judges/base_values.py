@@ -1,0 +1,130 @@
+"""Judges by the base commit: it and the change agree on one device, and differ on several.
+
+It is asked only where the change's own results cannot be compared with one device's. So nothing shows which
+of the two is right, and the finding is never more than a warning.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from bot.diagnose.evidence import Entries, Evidence, NotChecked, Rerun
+from bot.diagnose.judges.differences import changes, compared_functions
+from bot.diagnose.judges.training.steps import ComparedStep, begin_alike, compared_steps
+from bot.model import Kind, Level, Location
+from bot.run.repeats import ALONE
+from bot.run.requests import Mode
+from bot.run.results import Grid, RunResult, entry_id
+from bot.run.topology import Topology, named
+
+# A change may well add the same numbers in another order.
+SMALLEST = 0.01
+_TRAINING = "training"
+
+
+@dataclass(frozen=True)
+class _Difference:
+    name: str
+    trail: Sequence[Location]
+    text: str
+
+
+def mode_for(result: RunResult) -> Mode:
+    """Gives the mode in which a run shows what is compared of this result."""
+    return Mode.TRAINING if result.training else Mode.RECORDED
+
+
+def _first_step(old: RunResult, new: RunResult) -> ComparedStep | None:
+    """Gives it only if both had the same weights and data."""
+    steps = (
+        compared_steps(new.training.ranks, old.training.ranks) if old.training and new.training else iter(())
+    )
+    step = next(steps, None)
+    is_fed_alike = step and all(each.data == step.one[rank].data for rank, each in step.several.items())
+    return step if step and is_fed_alike and begin_alike(step) else None
+
+
+def _differences(old: RunResult, new: RunResult, on: Topology) -> Iterator[_Difference]:
+    if new.training:
+        if (step := _first_step(old, new)) and (found := step.differing) and found.share > SMALLEST:
+            how = f"is {found.factor:.3g} times" if found.factor else f"differs by {found.share:.0%} from"
+            yield _Difference(_TRAINING, step.first.frames, f"the first {found.quantity} {how} the base's")
+        return
+    for each in (each for each in changes(old, new, on, on) if each.size > SMALLEST):
+        text = f"the result of `{each.call.function}`, beside the base's, {each.how}"
+        yield _Difference(each.call.function, (*each.call.ran, each.place), text)
+
+
+def _agree(old: RunResult, new: RunResult) -> bool:
+    is_comparable = _first_step(old, new) if new.training else old.calls or old.joint_calls
+    return bool(is_comparable) and not any(_differences(old, new, ALONE))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class UnlikeTheBase(Evidence):
+    on_the_base: RunResult
+
+    @classmethod
+    def detect(cls, grid: Grid, entries: Entries, counted: Collection[Topology]) -> Iterator[Self]:
+        for test, defined in grid.defined.items():
+            row = grid.row(test)
+            pairs = {on: (each.on_base, each) for on, each in row.items() if each.on_base}
+            if ALONE not in pairs or not _agree(*pairs.pop(ALONE)):
+                continue
+            judged = compared_functions(row)
+            for on, (old, new) in pairs.items():
+                for found in [each for each in _differences(old, new, on) if not judged & {*each.trail[-1:]}][
+                    :1
+                ]:
+                    yield cls(
+                        entry=entries[entry_id(test)],
+                        test=test,
+                        defined=defined,
+                        location=(defined, *found.trail)[-1],
+                        kind=Kind.MISMATCH,
+                        name=found.name,
+                        detail=(
+                            f"On one device the base and the change agree. On {named([on])}, {found.text}. "
+                            "One of them is wrong there, unless this is meant."
+                        ),
+                        failing=(on,),
+                        passing=(ALONE,),
+                        baseline=ALONE,
+                        example=on,
+                        trail=tuple(found.trail),
+                        on_the_base=old,
+                    )
+
+    def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:
+        return f"the change alters a result only on {named(failing)}"
+
+    @property
+    def level(self) -> Level:
+        return Level.WARNING
+
+    @property
+    def on_base(self) -> Rerun:
+        return Rerun(mode_for(self.on_the_base), self.failing)
+
+    @property
+    def confirmations(self) -> Sequence[Rerun]:
+        return [self.on_base]
+
+    def _differs(self, old: RunResult, grid: Grid) -> bool:
+        new = grid.row(self.test).get(self.example)
+        return bool(new and any(_differences(old, new, self.example)))
+
+    def after(self, rerun: Rerun, first: Grid, again: Grid) -> Self | NotChecked:
+        is_repeatable = not self._differs(first.row(self.test)[self.example], again)
+        if is_repeatable and self._differs(self.on_the_base, again):
+            return self
+        return NotChecked(
+            f"values in {self.test}", "they differ from run to run, so they were not compared with the base"
+        )
+
+    @classmethod
+    def shown_by(cls, evidence: Sequence[Self], grid: Grid) -> Iterator[Self]:
+        return (each for each in evidence if each._differs(each.on_the_base, grid))
+
+    def was_looked_for(self, grid: Grid) -> bool:
+        return not self._differs(self.on_the_base, grid)

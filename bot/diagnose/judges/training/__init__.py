@@ -1,0 +1,1 @@
+"""The ways of judging training, one a file."""

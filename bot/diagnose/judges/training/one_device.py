@@ -1,0 +1,155 @@
+"""Judges by one device: given the same weights and the data of all ranks, it must make the same steps."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bot.diagnose.judges.training.evidence import Fault, TrainingEvidence, Trial
+from bot.diagnose.judges.training.replicas import DriftingReplicas
+from bot.diagnose.judges.training.steps import ComparedStep, Difference, Quantity, begin_alike, compared_steps
+from bot.run.requests import Mode
+from bot.run.topology import Topology, named
+from bot.run.training import Ranks
+
+# Several devices round many sums differently, and the run that measures the noise moves each weight once.
+NOISE_FACTOR = 10
+
+
+@dataclass(frozen=True)
+class Comparison:
+    steps: Sequence[ComparedStep] = ()
+    # Every device had the first one's input and key.
+    is_tiled: bool = False
+    # Why it says nothing.
+    why: str = ""
+
+    @property
+    def differing(self) -> ComparedStep | None:
+        return next((each for each in self.steps if each.differing), None)
+
+
+def compare(trial: Trial) -> Comparison:
+    """Gives no steps and no reason where one device was not asked."""
+    training = trial.training
+    if training.why or not training.repeated:
+        return Comparison(why=training.why)
+    several = training.steady or training.ranks
+    is_tiled = any(each.setup.draws for each in several.values())
+    found = Comparison([*compared_steps(several, training.repeated, is_tiled)], is_tiled)
+    if not found.steps:
+        return Comparison(
+            why="each device draws its own random numbers" if is_tiled else "one device made no step"
+        )
+    if not begin_alike(found.steps[0]):
+        return Comparison(why="one device could not be given the ranks' first weights")
+    if not any(any(each.norms()) for each in found.steps):
+        return Comparison(why="its gradient is zero")
+    step = found.differing
+    if step and DriftingReplicas.drift(trial):
+        # That is the finding, or it is meant.
+        return Comparison(found.steps, is_tiled, "its replicas differ")
+    why = step and step.differing and _excuse(trial, several, step, step.differing)
+    # The steps before it stand.
+    if step and why:
+        return Comparison(found.steps[: step.number - 1], is_tiled, why * (step.number == 1))
+    return found
+
+
+def _excuse(trial: Trial, several: Ranks, step: ComparedStep, difference: Difference) -> str:
+    """Says why a difference may be meant, or be of our own making."""
+    training = trial.training
+    setup, squares = training.repeated[min(training.repeated)].setup, several[min(several)].setup.squares
+    if any(size * setup.joined in setup.squares - squares for size in squares):
+        return "its loss compares the samples of one rank with each other, so it rightly depends on the count"
+    is_forward_right = difference.agrees_in_part or (step.losses_agree and step.first.epsilon < 1e-6)
+    if setup.has_guessed and not (difference.factor or is_forward_right):
+        return "one device differs, perhaps because the ranks' shards or padded batches were joined wrongly"
+    alone = trial.alone.first.steps[0] if trial.alone else None
+    if difference.factor and setup.growth > 1 and _is_near(difference.factor * setup.growth, 1):
+        tiled = [*compared_steps(several, training.repeated, tiled=True)]
+        own = sum(alone.losses) if alone else 0
+        has_grown = (
+            own
+            and step.loss
+            and step.loss / own > math.sqrt(setup.growth)
+            and _is_near(step.all_losses, step.loss)
+        )
+        if has_grown or (tiled and not tiled[0].differing):
+            return "its loss grows with the batch, so one device's larger batch gives a larger gradient"
+    rates = (*step.first.rates[:1], *alone.rates[:1]) if alone and not step.first.is_adaptive else ()
+    if difference.factor and rates[1:] and _is_near(difference.factor * rates[0], rates[1]):
+        return "its gradient is scaled by the count, and its learning rate makes up for that"
+    noise = next(
+        (each for each in compared_steps(training.nudged, training.repeated) if each.number == step.number),
+        None,
+    )
+    shares = (
+        (each.share for each in noise.differences if each.quantity is difference.quantity) if noise else ()
+    )
+    if not difference.factor and NOISE_FACTOR * max(shares, default=0) > difference.share:
+        return "one device's own steps change as much with rounding or with other random numbers"
+    return ""
+
+
+def _is_near(a: float, b: float) -> bool:
+    return math.isclose(a, b, rel_tol=0.05)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class UnlikeOneDevice(TrainingEvidence):
+    way, confirming = "one device", Mode.TRAINING_NUDGED
+
+    @classmethod
+    def judge(cls, trial: Trial) -> Fault | bool:
+        found = compare(trial)
+        step = found.differing
+        if found.why or not step or not (difference := step.differing):
+            return bool(found.steps) and not found.why
+        given = (
+            "With every device given one device's input and key"
+            if found.is_tiled
+            else "With the same weights and data as one device"
+        )
+        what = f"the {difference.quantity} of step {step.number} on {named([trial.topology])}"
+        detail = f"{given}, {what} {_how(difference)}."
+        frames = max((each.frames for each in step.several.values()), key=len)
+        clip = step.first.clip if difference.quantity is Quantity.CLIPPED else None
+        return Fault(
+            f"{detail} {_where(step, difference)}".rstrip(),
+            [*frames, *filter(None, [clip])],
+            bool(difference.factor),
+        )
+
+    def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:
+        return f"training on {named(failing)} is not that of one device"
+
+
+def _how(difference: Difference) -> str:
+    if difference.factor:
+        return f"is {difference.factor:.3g} times one device's"
+    digits = 0 if difference.share >= 0.1 else 1
+    return f"differs from one device's by about {difference.share:.{digits}%} of its norm"
+
+
+def _where(step: ComparedStep, difference: Difference) -> str:
+    names = [*dict.fromkeys(name for _, name in difference.parts)]
+    if difference.quantity is Quantity.CLIPPED:
+        return "Before clipping it agrees, so the ranks may clip by the norm of their own part."
+    is_forward = (
+        step.losses_agree is False and difference.quantity is Quantity.GRADIENT and not difference.factor
+    )
+    which = f"`{names[0 if is_forward else -1]}`" if names else ""
+    which = (
+        f"{len(names)} of {difference.compared} parameters differ, first {which}"
+        if names[1:]
+        else f"Only {which} differs"
+        if difference.compared > 1
+        else f"That is {which}"
+    )
+    if difference.quantity is Quantity.UPDATE:
+        return f"{which}{', although the gradient agrees' * bool(step.first.gradient)}."
+    if is_forward:
+        return f"The loss differs too, so it begins in the forward pass. {which}."
+    return (
+        f"The loss agrees, so it begins in the backward pass. {which}." if step.losses_agree else f"{which}."
+    )

@@ -1,0 +1,119 @@
+"""Judges by replicas: copies of a parameter that began equal must stay equal."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from bot.analysis.codebase import Codebase
+from bot.diagnose.judges.training.evidence import Fault, TrainingEvidence, Trial
+from bot.diagnose.judges.training.sketches import distance
+from bot.model import counted
+from bot.probe.protocol import Sketch
+from bot.run.results import Grid
+from bot.run.topology import Topology, named
+from bot.run.training import Training
+
+# As a share of the update. Replicas are as a rule equal to the bit.
+TOLERANCE = 0.01
+_ROUNDING = 2e-6
+_ON_PURPOSE = re.compile(rb"local.?sgd|diloco|federated|fed.?avg|ModelAverager|ensembl|gossip", re.IGNORECASE)
+_KEEPS_THE_FIRST = re.compile(rb"unreplicate|unpmap|lambda (\w+): [\w.(]*\1\)?\[0\]")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DriftingReplicas(TrainingEvidence):
+    way = "replicas"
+
+    @classmethod
+    def judge(cls, trial: Trial) -> Fault | bool:
+        groups, training = [*_replicas(trial)], trial.training
+        if drift := cls.drift(trial):
+            return not _meet_again(trial, groups, drift[0]) and drift[1]
+        # JAX sends a second device only if it differs.
+        return bool(groups) or (len(training.ranks) == 1 and training.first.setup.is_replicated)
+
+    @staticmethod
+    def drift(trial: Trial) -> tuple[int, Fault] | None:
+        """Finds the first step after which they differ."""
+        ranks, groups = trial.training.ranks, [*_replicas(trial)]
+        for at in range(min(len(each.steps) for each in ranks.values())):
+            steps = {rank: each.steps[at] for rank, each in ranks.items()}
+            apart = {
+                name: share
+                for name, (first, *others) in groups
+                if all(name in steps[rank].after for rank in (first, *others))
+                for other in others
+                if (
+                    share := _share(
+                        steps[first].before[name], steps[first].after[name], steps[other].after[name]
+                    )
+                )
+                > TOLERANCE
+            }
+            if apart:
+                name = max(apart, key=apart.__getitem__)
+                detail = (
+                    f"On {named([trial.topology])} the copies of {counted(len(apart), 'parameter')} begin "
+                    f"equal and differ after step {at + 1}: those of `{name}` by {apart[name]:.2g} times the "
+                    "update. Each device applies a gradient that was not reduced over the others."
+                )
+                return at, Fault(detail, steps[min(steps)].frames)
+        return None
+
+    def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:
+        return f"replicas drift apart on {named(failing)}"
+
+    def is_expected(self, grid: Grid, head: Codebase) -> bool:
+        return is_on_purpose(grid.row(self.test)[self.example].training, head)
+
+
+def is_on_purpose(training: Training | None, head: Codebase) -> bool:
+    """Whether its code speaks of local steps or an ensemble; or maps over devices and keeps all results."""
+    steps = training.first.steps[:1] if training else ()
+    sources = [head.read_or_empty(path) for path in {at.path for step in steps for at in step.frames}]
+    is_unnamed_map = bool(
+        training and steps and not steps[0].rates and not training.first.setup.is_replicated
+    )
+    return any(map(_ON_PURPOSE.search, sources)) or (
+        is_unnamed_map and not any(map(_KEEPS_THE_FIRST.search, sources))
+    )
+
+
+def _replicas(trial: Trial) -> Iterator[tuple[str, list[int]]]:
+    """Yields each parameter with the ranks that hold equal copies of it. Shards may begin equal too."""
+    ranks = trial.training.ranks
+    whole = trial.alone.first.setup.weights if trial.alone else {}
+    # Experts and stages that each rank numbers from 0 have the same names, and are not the same.
+    is_one_model = {name for each in ranks.values() for name in each.setup.weights} == whole.keys()
+    groups = defaultdict(list)
+    for rank, own in ranks.items():
+        first = {name: each for step in reversed(own.steps) for name, each in step.before.items()}
+        is_jax = not any(step.rates for step in own.steps)
+        for name, weight in own.setup.weights.items():
+            is_whole = is_one_model and weight.shape == whole[name].shape
+            if name in first and (
+                weight.share or is_whole or is_jax or (own.setup.is_replicated and not whole)
+            ):
+                groups[name, weight, first[name]].append(rank)
+    return ((name, members) for (name, *_), members in groups.items() if members[1:])
+
+
+def _share(before: Sketch, after: Sketch, other: Sketch) -> float:
+    apart = distance(after, other)
+    return (
+        apart / max(distance(after, before), distance(other, before)) if apart > _ROUNDING * after.norm else 0
+    )
+
+
+def _meet_again(trial: Trial, groups: Sequence[tuple[str, list[int]]], at: int) -> bool:
+    """Whether the weights are averaged every few steps."""
+    ranks = trial.training.ranks
+    later = range(at + 1, min(len(each.steps) for each in ranks.values()))
+    return any(
+        all(
+            len({ranks[rank].steps[step].before.get(name) for rank in members}) == 1
+            for name, members in groups
+        )
+        for step in later
+    )

@@ -1,0 +1,55 @@
+"""Judges by the data: ranks that are data-parallel must get different samples."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from bot.diagnose.judges.training.evidence import Fault, TrainingEvidence, Trial
+from bot.model import counted, listed
+from bot.run.topology import Topology, named
+from bot.run.training import Ranks
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SameData(TrainingEvidence):
+    way = "data"
+
+    @classmethod
+    def judge(cls, trial: Trial) -> Fault | bool:
+        ranks = {
+            rank: each for rank, each in trial.training.ranks.items() if each.steps and each.steps[0].data
+        }
+        if any(each.setup.has_test_data for each in ranks.values()):
+            return False
+        groups = [*_data_parallel(ranks)]
+        for members in groups:
+            length, alike = min(len(ranks[rank].steps) for rank in members), defaultdict(list)
+            for rank in members:
+                alike[tuple(step.data for step in ranks[rank].steps[:length])].append(rank)
+            if same := next((each for each in alike.values() if each[1:]), None):
+                own = ranks[same[0]]
+                detail = (
+                    f"On {named([trial.topology])}, ranks {listed(same)} get the same samples in "
+                    f"{counted(length, 'step')} out of {length}, so they repeat each other's work. "
+                    "Seed or shard the data by the global rank."
+                )
+                return Fault(detail, [*own.steps[0].forward, *(at for _, at in own.epochs[:1])])
+        return bool(groups)
+
+    def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:
+        return f"ranks train on the same data on {named(failing)}"
+
+
+def _data_parallel(ranks: Ranks) -> Iterator[list[int]]:
+    """Ranks of one tensor or pipeline group hold different weights, and rightly share their data."""
+    groups: dict[object, list[int]] = defaultdict(list)
+    for rank, own in ranks.items():
+        peers = own.setup.peers
+        if peers != ():
+            groups[
+                peers
+                or frozenset(
+                    (name, own.setup.weights.get(name), each) for name, each in own.steps[0].after.items()
+                )
+            ].append(rank)
+    return (members for members in groups.values() if members[1:])

@@ -1,0 +1,51 @@
+"""Judges by the learning rate: over a whole run it must follow one device's curve, whatever its scale."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bot.diagnose.judges.training.evidence import Fault, TrainingEvidence, Trial
+from bot.run.topology import Topology, named
+
+MIN_STEPS = 4
+# As a share of the peak.
+TOLERANCE = 0.3
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OtherSchedule(TrainingEvidence):
+    way = "learning rate"
+
+    @classmethod
+    def judge(cls, trial: Trial) -> Fault | bool:
+        own, alone = trial.training, trial.alone
+        if not alone or own.is_stopped or alone.is_stopped or trial.topology.saved_on:
+            return False
+        several, one = _curve(own.first.rates), _curve(alone.first.rates)
+        if not several or not one:
+            return False
+        gaps = [(_outside(rate, at, len(several), one), at) for at, rate in enumerate(several)]
+        # A warm-up of so many steps is a larger part of a shorter run, and rightly so.
+        gap, at = max(gaps[several.index(1) :])
+        if gap <= TOLERANCE or several.index(1) == len(several) - 1:
+            return True
+        expected = one[min(len(one) - 1, round((at + 0.5) / len(several) * len(one) - 0.5))]
+        detail = (
+            f"On {named([trial.topology])} the run has {len(several)} steps, and at step {at + 1} the rate "
+            f"is at {several[at]:.0%} of its peak. As far into one device's {len(one)} steps it is at "
+            f"{expected:.0%}. Work the schedule's length out from the steps that one rank makes."
+        )
+        return Fault(detail, own.first.steps[0].frames if own.first.steps else ())
+
+    def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:
+        return f"the learning rate follows another curve on {named(failing)}"
+
+
+def _curve(rates: Sequence[float]) -> list[float]:
+    peak = max(rates, default=0)
+    return [each / peak for each in rates] if len(rates) >= MIN_STEPS and 0 < peak < float("inf") else []
+
+
+def _outside(rate: float, at: int, length: int, curve: Sequence[float]) -> float:
+    """Gives how far a rate is from all that the curve has during that step and its neighbours."""
+    near = curve[max(0, (at - 1) * len(curve) // length) : -(-(at + 2) * len(curve) // length)]
+    return max(min(near) - rate, rate - max(near), 0)

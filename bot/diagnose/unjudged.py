@@ -1,0 +1,61 @@
+"""Runs on the base commit the tests that run changed code on several devices with its values unjudged."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from bot.analysis.codebase import BaseCodebase
+from bot.diagnose.evidence import Evidence
+from bot.diagnose.judges.base_values import mode_for
+from bot.diagnose.judges.differences import compared_functions
+from bot.diagnose.judges.training.evidence import trials
+from bot.diagnose.judges.training.one_device import UnlikeOneDevice
+from bot.rules.changed_code import WatchedFunction
+from bot.run.repeats import ALONE
+from bot.run.requests import RunPlan, requests_for
+from bot.run.results import Grid, Row, entry_id, passing
+from bot.run.topology import Topology, telling
+from bot.selection.entries import Entry
+
+MAX_TESTS = 5
+
+
+def add_base_results(
+    grid: Grid,
+    entries: Sequence[Entry],
+    functions: Sequence[WatchedFunction],
+    known: Sequence[Evidence],
+    base: BaseCodebase,
+) -> RunPlan[None]:
+    """Sets `on_base` in the grid, for one count of each such test and for one device."""
+    kept = {each.id: each for each in entries if (old := each.on_base(base)) and old.id == each.id}
+    reported = {each.test for each in known}
+    tests = (test for test in grid.defined if entry_id(test) in kept and test not in reported)
+    due = [(test, on) for test in tests if (on := _unjudged(grid.row(test), functions))][:MAX_TESTS]
+    modes = {test: mode_for(grid.row(test)[on]) for test, on in due}
+    for mode in dict.fromkeys(modes.values()):
+        own = [(test, on) for test, on in due if modes[test] is mode]
+        asked = {
+            on: {test for test, each in own if on in (each, ALONE)} for on in (ALONE, *dict(own).values())
+        }
+        results = yield requests_for(kept.values(), asked, base, mode)
+        for test, _ in own:
+            for on in passing(row := results.row(test)):
+                grid.runs[on].tests[test] = replace(grid.runs[on].tests[test], on_base=row[on])
+
+
+def _unjudged(row: Row, functions: Sequence[WatchedFunction]) -> Topology | None:
+    counts = [
+        on.devices for on in passing(row) if on.is_plain and on != ALONE and not row[on].count_independent
+    ]
+    if not counts or ALONE not in passing(row):
+        return None
+    result = row[on := Topology(telling(counts))]
+    points = {each.point for each in result.reached}
+    ran = [each for each in functions if any(step.is_changed and step.point in points for step in each.steps)]
+    if not ran or result.training:
+        return on if ran and not any(map(UnlikeOneDevice.judge, trials(row, True))) else None
+    compared = compared_functions(row)
+    is_judged = all(
+        any(at.path == each.location.path and at.line in each.lines for at in compared) for each in ran
+    )
+    return on if not is_judged and not result.is_varied and (result.calls or result.joint_calls) else None

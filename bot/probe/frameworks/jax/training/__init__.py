@@ -1,0 +1,1 @@
+"""Watches the compiled functions that take gradients, and has one device repeat what several did."""

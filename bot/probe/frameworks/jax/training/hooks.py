@@ -1,0 +1,172 @@
+"""Wraps what `jit`, `pmap` and `shard_map` return, to see the arrays of the calls that take gradients."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from .... import arrays
+from ....patching import around
+from ....project import is_ours, module_of
+from ....protocol import HOST_VARIABLE, Setup
+from ....record.wrapping import WatchedJit
+from ....training.session import STEPS, CannotRepeat, Session
+from .calls import Calls, Function, Repeat
+from .leaves import SavedCall, leaves_of
+from .trace import Traced, Tracing
+
+if TYPE_CHECKING:
+    from ....instruments import Instruments
+
+# These libraries compile a project's training step for it.
+_WRAPPERS = ("flax.nnx", "equinox")
+
+
+class TrainingHooks:
+    def __init__(self, instruments: Instruments) -> None:
+        self._instruments, self._tracing = instruments, Tracing(instruments, self._on_gradient)
+        self._test, self._is_off, self._is_busy = b"", False, False
+        self._calls: Calls | None = None
+        # What reads the outermost call's arguments, while it is not known whether that call trains.
+        self._begin: Callable[[], None] | None = None
+
+    def install(self, jax: Any) -> None:
+        self._tracing.install(jax)
+        around(jax, "jit", "pmap", "shard_map")(self._transforming)
+
+    def _transforming(self, transform: Any, *args: Any, **kwargs: Any) -> Any:
+        made, frame = transform(*args, **kwargs), sys._getframe(1)
+        while frame.f_back and is_ours(frame):
+            frame = frame.f_back
+        if not (
+            self._instruments.project.path(frame.f_code.co_filename) or module_of(frame).startswith(_WRAPPERS)
+        ):
+            return made
+        options = dict(zip(("fun", "axis_name"), args, strict=False), **kwargs)
+        if not options.keys() & {"fun", "f"}:
+            return lambda function: self._watched(made(function), transform.__name__, options)
+        return self._watched(made, transform.__name__, options)
+
+    def _watched(self, compiled: Any, kind: str, options: dict[str, Any]) -> WatchedJit:
+        traced, is_pmap = Traced(is_mapped=kind != "jit"), kind == "pmap"
+        stacked = partial(_stacked, options if is_pmap else {"in_axes": None}, is_pmap)
+        name, has_axis = getattr(compiled, "__name__", ""), bool(is_pmap and options.get("axis_name"))
+
+        def call(args: Any, kwargs: dict[str, Any]) -> Any:
+            if self._is_busy or self._tracing.open or arrays.is_tracing():
+                return self._traced(compiled, traced, args, kwargs)
+            if (test := self._instruments.shared.test) != self._test:
+                self._test, self._is_off, self._calls = test, False, None
+            is_off = self._is_off or not self._instruments.job.training
+            if is_off or (self._calls and self._calls.function.traced is not traced):
+                return self._traced(compiled, traced, args, kwargs)
+            return self._outermost(
+                Function(compiled, traced, name, (), is_pmap, has_axis, stacked), (args, kwargs)
+            )
+
+        return WatchedJit(compiled, call)
+
+    def _traced(self, compiled: Any, traced: Traced, args: Any, kwargs: dict[str, Any]) -> Any:
+        self._tracing.open.append(traced)
+        try:
+            return compiled(*args, **kwargs)
+        finally:
+            self._tracing.open.pop()
+            self._tracing.note(traced)
+
+    def _on_gradient(self) -> None:
+        # Only the outermost function's arguments have values, and only it knows of all that is within.
+        if self._begin and len(self._tracing.open) == 1:
+            begin, self._begin = self._begin, None
+            begin()
+
+    def _outermost(self, function: Function, call: Any) -> Any:
+        job, progress = self._instruments.job, self._instruments.progress
+        if job.training and job.training.paces is not None:
+            self._guarded(lambda: self._repeat(function, call))
+            return self._traced(function.compiled, function.traced, *call)
+        frame = sys._getframe()
+        self._begin = lambda: self._guarded(lambda: self._start(function, call, frame))
+        if function.traced.gradients:
+            self._begin()
+            self._begin = None
+        with progress.unstopped() if progress else nullcontext():
+            try:
+                result = self._traced(function.compiled, function.traced, *call)
+            finally:
+                self._begin = None
+            if (calls := self._calls) and not self._is_off:
+                self._guarded(lambda: self._end(calls, call, result))
+                # Optax's updates are counted as they run.
+                if progress and self._calls and "optax" not in sys.modules:
+                    progress.stepped(function.name)
+        return result
+
+    def _start(self, function: Function, call: Any, frame: FrameType) -> None:
+        job = self._instruments.job
+        # In a test, values that `jit` alone computes are compared between counts as they are.
+        if not self._calls and (job.script or (function.traced.is_mapped and job.count > 1)):
+            self._calls = Calls(self._session(), self._placed(function, frame))
+        if self._calls and self._calls.number < STEPS:
+            # JAX may be tracing in this thread, where a key's data would have no values.
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(self._calls.begin, call).result()
+
+    def _end(self, calls: Calls, call: Any, result: Any) -> None:
+        if calls.number < STEPS and not calls.end(call, result):
+            self._calls = None
+
+    def _repeat(self, function: Function, call: Any) -> None:
+        session = self._session()
+        ranks = session.read() if session.pace else []
+        first = next((each for each in chain(*ranks) if isinstance(each, SavedCall)), None)
+        self._is_off = not first
+        if first and first.function == function.name and first.frames == self._placed(function).frames[-1:]:
+            self._calls = repeat = Repeat(session, self._placed(function))
+            self._tracing.open.append(function.traced)
+            try:
+                repeat.run(call, session.read()[0])
+            finally:
+                self._tracing.open.pop()
+            session.end()
+
+    def _session(self) -> Session:
+        return Session(self._instruments, int(os.environ.get(HOST_VARIABLE, 0)), self._instruments.job.count)
+
+    def _placed(self, function: Function, frame: FrameType | None = None) -> Function:
+        return replace(function, frames=self._instruments.project.stack(frame))
+
+    def _guarded(self, act: Callable[[], None]) -> None:
+        """Does our own work, whose errors do not reach the project."""
+        self._is_busy = True
+        try:
+            act()
+        except Exception as error:
+            is_ours, self._is_off = isinstance(error, CannotRepeat), True
+            why = str(error) if is_ours else f"it could not be followed: {type(error).__name__}: {error}"
+            if calls := self._calls:
+                calls.session.send(None, Setup(weights={}, why=why.partition("\n")[0][:300]))
+                if calls.session.pace:
+                    calls.session.end()
+        finally:
+            self._is_busy = False
+
+
+def _stacked(options: dict[str, Any], keywords: bool, call: Any) -> list[bool]:
+    """Gives for each array among the arguments whether `pmap` shares out its first axis."""
+    (args, kwargs), axes = call, options.get("in_axes", 0)
+    axes = axes if isinstance(axes, (tuple, list)) else [axes] * len(args)
+    if any(each not in (0, None) for each in (*axes, options.get("out_axes", 0))):
+        raise CannotRepeat("`pmap` is given other axes than the first")
+    flags = [
+        axis == 0 and leaf.ndim > 0 for axis, each in zip(axes, args, strict=True) for leaf in leaves_of(each)
+    ]
+    return flags + [keywords] * len(leaves_of(kwargs))

@@ -1,0 +1,208 @@
+"""Hooks models, loaders, backward passes and optimizers, once a process has made an optimizer."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import traceback
+import weakref
+from collections.abc import Callable
+from dataclasses import replace
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ....names import is_test_code
+from ....patching import around
+from ....project import module_of
+from ....training.session import CannotRepeat, Session
+from .. import private
+from .batches import loader_name
+from .loop import Epoch, Loop
+from .repeat import Repeat
+from .steady import without_dropout
+from .weights import Parents
+
+if TYPE_CHECKING:
+    from ....instruments import Instruments
+    from ..cuda.simulation import Cuda
+
+_CLIPS = ("clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_")
+_MADE_BY_TEST = "_ranksweep_made_by_test"
+
+
+class TrainingHooks:
+    def __init__(self, instruments: Instruments, cuda: Cuda) -> None:
+        self._instruments, self._cuda, self._parents = instruments, cuda, Parents()
+        self._loop: Loop | None = None
+        self._key: object = None
+        self._is_armed = self._is_busy = self._is_off = False
+        # How deep it is in calls of modules, and in backward passes; the optimizers that are stepping.
+        self._depth = self._backwards = 0
+        self._stepping: list[Any] = []
+        self._epochs: weakref.WeakKeyDictionary[Any, Epoch] = weakref.WeakKeyDictionary()
+
+    def install(self, torch: Any) -> None:
+        self._torch, optimizers = torch, import_module("torch.optim.optimizer")
+        torch.nn.modules.module.register_module_module_registration_hook(self._parents.note)
+        optimizers.register_optimizer_step_pre_hook(self._before_step)
+        optimizers.register_optimizer_step_post_hook(self._after_step)
+        # Projects import these by name.
+        for owner in (torch.nn.utils, torch.nn.utils.clip_grad):
+            around(owner, *_CLIPS)(self._clipping)
+        around(torch.optim.Optimizer, "__init__")(self._making_optimizer)
+        around(torch.utils.data.DataLoader, "__init__")(self._making_loader)
+        around(private.LOADER_ITERATOR.get(), "__init__")(self._opening)
+        private.LOADER_NEXT_INDEX.around(self._sampling)
+
+    def collective(self, op: str, call: object) -> None:
+        self._tell(lambda loop: loop.collective(op, self._depth > 0 and not self._backwards))
+
+    def _making_optimizer(self, make: Any, *args: Any, **kwargs: Any) -> None:
+        if not self._is_armed:
+            self._is_armed, self._cuda.tensors.watcher = True, self._operation
+            private.MODULE_CALL.around(self._calling)
+            around(self._torch.autograd, "backward")(self._backward)
+            around(private.LOADER_ITERATOR.get(), "__next__")(self._fetching)
+        if (key := self._test_and_process) != self._key:
+            self._key, self._loop, self._is_off, self._stepping = key, None, False, []
+        make(*args, **kwargs)
+
+    @property
+    def _test_and_process(self) -> object:
+        return self._instruments.shared.test, os.getpid(), threading.get_ident()
+
+    def _tell(self, act: Callable[[Loop], Any], default: Any = None) -> Any:
+        """Does our own work: no hook or mode sees it, and its errors do not reach the project."""
+        is_off = self._is_off or not self._instruments.job.training
+        if is_off or self._is_busy or self._key != self._test_and_process:
+            return default
+        self._is_busy = True
+        try:
+            with private.NO_MODES(), private.NO_DISPATCH():
+                self._loop = self._loop or self._new_loop()
+                return act(self._loop)
+        except Exception as error:
+            self._is_off = True
+            if loop := self._loop:
+                is_ours = isinstance(error, CannotRepeat)
+                why = str(error) if is_ours else f"it could not be followed: {type(error).__name__}: {error}"
+                loop.session.send(None, replace(loop.setup, why=why[:300]), 0 if loop.session.pace else None)
+                if loop.session.pace:
+                    loop.session.end()
+            return default
+        finally:
+            self._is_busy = False
+
+    def _new_loop(self) -> Loop:
+        dist = self._torch.distributed
+        rank, size = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+        session = Session(self._instruments, rank, size)
+        return Repeat(session, session.pace, self._like) if session.pace and size == 1 else Loop(session)
+
+    def _like(self, values: Any, tensor: Any) -> Any:
+        placement, made = self._cuda.placement, self._torch.tensor(values, dtype=tensor.dtype)
+        return placement.put_beside(made, placement.index(tensor)) if placement else made
+
+    def _making_loader(self, make: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
+        make(loader, *args, **kwargs)
+        vars(loader)[_MADE_BY_TEST] = any(
+            is_test_code(at.path) for at in self._instruments.project.stack()[-1:]
+        )
+
+    def _opening(self, make: Any, batches: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
+        place = next(reversed(self._instruments.project.stack()), None)
+        try:
+            self._epochs[batches] = Epoch(loader_name(loader), place, getattr(loader, _MADE_BY_TEST, True))
+        except Exception:  # a dataset may refuse to give its length
+            self._epochs[batches] = Epoch("unsized", place, True)
+        make(batches, loader, *args, **kwargs)
+
+    def _sampling(self, take: Any, batches: Any) -> Any:
+        """Notes the order by the samples' indices, as augmentation changes their values."""
+        index, epoch = take(batches), self._epochs.get(batches)
+        if epoch and not epoch.first and "None" not in (text := str(index)):
+            epoch.first = text[:200]
+        return index
+
+    def _fetching(self, take: Any, batches: Any) -> Any:
+        batch, epoch = take(batches), self._epochs.get(batches)
+        return self._tell(lambda loop: loop.batch(epoch, batch), batch) if epoch else batch
+
+    def _calling(self, call: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if self._key != self._test_and_process or self._backwards:
+            return call(module, *args, **kwargs)
+        # A module with no weights may be the loss.
+        if not self._depth and next(module.parameters(), None) is None:
+            return call(module, *args, **kwargs)
+        if not self._depth and not _is_dry_run():
+            given = args, kwargs
+            args, kwargs = self._tell(lambda loop: loop.forward(self._parents.top(module), given), given)
+        self._depth += 1
+        try:
+            return call(module, *args, **kwargs)
+        finally:
+            self._depth -= 1
+
+    def _operation(self, run: Callable[..., Any], func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        loop = self._loop
+        if not loop or self._is_off or not (loop.open_pass or loop.session.job.is_steady):
+            return run(func, args, kwargs)
+        name, tensor = getattr(func, "__name__", ""), self._torch.Tensor
+        if steady := without_dropout(name, args, kwargs):
+            args, kwargs = steady if loop.session.job.is_steady else (args, kwargs)
+            loop.note_unsteady(not loop.session.job.is_steady)
+        if not loop.open_pass or name == "__get__":
+            return run(func, args, kwargs)
+        if not self._depth and name != "backward":
+            args, kwargs = self._tell(lambda loop: _with_targets(loop, args, kwargs), (args, kwargs))
+        result = run(func, args, kwargs)
+        if isinstance(result, tensor):
+            self._tell(lambda loop: loop.computed(name, result, self._depth > 0))
+        return result
+
+    def _backward(self, backward: Any, tensors: Any, *args: Any, **kwargs: Any) -> None:
+        if not self._backwards:
+            roots = [each for each in private.TREE_LEAVES(tensors) if isinstance(each, self._torch.Tensor)]
+            self._tell(lambda loop: loop.backward(roots))
+        self._backwards += 1
+        try:
+            backward(tensors, *args, **kwargs)
+        finally:
+            self._backwards -= 1
+        if self._stepping and not self._backwards:
+            self._tell(lambda loop: loop.after_backward(self._stepping[0]))
+
+    def _clipping(self, clip: Any, *args: Any, **kwargs: Any) -> Any:
+        self._tell(lambda loop: loop.clipping())
+        return clip(*args, **kwargs)
+
+    def _before_step(self, optimizer: Any, args: object, kwargs: object) -> None:
+        # One optimizer may step others.
+        self._stepping.append(optimizer)
+        if len(self._stepping) == 1:
+            self._tell(lambda loop: loop.before_update(optimizer))
+
+    def _after_step(self, optimizer: Any, args: object, kwargs: object) -> None:
+        del self._stepping[-1:]
+        if not self._stepping:
+            self._tell(lambda loop: loop.after_update(optimizer))
+
+
+def _with_targets(loop: Loop, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    tensor = sys.modules["torch"].Tensor
+    if not any(isinstance(each, tensor) and each.requires_grad for each in (*args, *kwargs.values())):
+        return args, kwargs
+
+    def seen(value: Any) -> Any:
+        return loop.target(value) if type(value) is tensor and not value.requires_grad else value
+
+    return tuple(map(seen, args)), {name: seen(each) for name, each in kwargs.items()}
+
+
+def _is_dry_run() -> bool:
+    """Whether a pipeline stage is only finding out the shapes of its results."""
+    frames = traceback.walk_stack(None) if private.PIPELINE_STAGE in sys.modules else ()
+    return any(
+        module_of(each) == private.PIPELINE_STAGE and "infer" in each.f_code.co_name for each, _ in frames
+    )

@@ -1,0 +1,1 @@
+"""What the frameworks share in watching training, and in having one device repeat it."""

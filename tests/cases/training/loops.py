@@ -1,0 +1,179 @@
+"""Training loops. Each is sound unless it is told a fault."""
+
+import torch
+import torch.distributed as dist
+import torch.distributed.nn.functional as with_gradient
+from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+
+
+def network(*middle):
+    return nn.Sequential(nn.Linear(6, 8), *middle, nn.Tanh(), nn.Linear(8, 3)).cuda()
+
+
+def batches(epochs=1, shards=None, reshuffles=True):
+    rows = torch.randn(32, 6, generator=torch.Generator().manual_seed(0))
+    data = TensorDataset(rows, rows[:, :3].sin())
+    sampler = DistributedSampler(data, *(shards or ())) if dist.get_world_size() > 1 else None
+    loader = DataLoader(data, 4, shuffle=not sampler, sampler=sampler)
+    for epoch in range(epochs):
+        if sampler and reshuffles:
+            sampler.set_epoch(epoch)
+        yield from ((x.cuda(), y.cuda()) for x, y in loader)
+
+
+def fit(model, data, loss=nn.functional.mse_loss, before_step=bool, optimizer=None, after_step=bool):
+    optimizer = optimizer or torch.optim.AdamW(model.parameters(), 0.01 * dist.get_world_size())
+    for x, y in data:
+        loss(model(x), y).backward()
+        before_step()
+        optimizer.step()
+        optimizer.zero_grad()
+        after_step()
+
+
+def dropout_and_batch_norm():
+    model = DistributedDataParallel(network(nn.BatchNorm1d(8), nn.Dropout(0.5)))
+    fit(model, ((x + 0.1 * torch.randn_like(x), y) for x, y in batches(2)))
+
+
+def noise_as_target():
+    noisy = ((x + (noise := torch.randn_like(x)), noise[:, :3]) for x, _ in batches())
+    fit(DistributedDataParallel(network()), noisy, lambda out, noise: ((out - noise) ** 2).mean())
+
+
+class Sampling(nn.Module):
+    def forward(self, mean):
+        return mean + torch.randn_like(mean)
+
+
+def draws_in_the_model():
+    fit(DistributedDataParallel(network(Sampling())), batches())
+
+
+def summed_loss():
+    fit(DistributedDataParallel(network()), batches(), lambda out, y: ((out - y) ** 2).sum())
+
+
+def contrastive(gather):
+    def loss(out, y):
+        return nn.functional.cross_entropy(out @ out.T.flip(0), torch.arange(len(out), device="cuda"))
+
+    fit(DistributedDataParallel(network()), batches(), lambda out, y: loss(gather(out), y))
+
+
+def local_negatives():
+    contrastive(lambda out: out)
+
+
+def gathered_negatives():
+    contrastive(lambda out: torch.cat(with_gradient.all_gather(out)))
+
+
+def gather_with_no_backward():
+    def gather(out):
+        parts = [torch.empty_like(out) for _ in range(dist.get_world_size())]
+        dist.all_gather(parts, out.detach())
+        parts[dist.get_rank()] = out
+        return torch.cat(parts)
+
+    contrastive(gather)
+
+
+def by_hand(op, every=1):
+    torch.manual_seed(0)
+    model, steps = network(), iter(range(100))
+
+    def reduce():
+        for each in model.parameters() if op is not None else ():
+            dist.all_reduce(each.grad, op)
+        nn.utils.clip_grad_norm_(model.parameters(), 1e-3)
+
+    def average():
+        for each in model.parameters() if every > 1 and next(steps) % every else ():
+            dist.all_reduce(each.data, dist.ReduceOp.AVG)
+
+    fit(model, batches(), before_step=reduce, after_step=average)
+
+
+def sum_hidden_by_clipping():
+    by_hand(dist.ReduceOp.SUM)
+
+
+def never_reduced():
+    by_hand(None)
+
+
+def averaged_every_other_step():
+    by_hand(None, every=2)
+
+
+def one_shard_for_all():
+    fit(DistributedDataParallel(network()), batches(shards=(2, 0)))
+
+
+def never_reshuffled():
+    fit(DistributedDataParallel(network()), batches(2, reshuffles=False))
+
+
+def decaying(steps):
+    model = DistributedDataParallel(network())
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)
+    fit(model, batches(4), optimizer=optimizer, after_step=schedule.step)
+
+
+def schedule_by_own_steps():
+    decaying(32 // dist.get_world_size())
+
+
+def schedule_by_all_batches():
+    decaying(32)
+
+
+def fsdp_and_tensor_parallel():
+    size, model = dist.get_world_size(), network()
+    ways = min(2, size)
+    mesh = init_device_mesh("cuda", (size // ways, ways), mesh_dim_names=("dp", "tp"))
+    parallelize_module(model, mesh["tp"], {"0": ColwiseParallel(), "2": RowwiseParallel()})
+    fit(fully_shard(model, mesh=mesh["dp"]), batches(shards=(size // ways, dist.get_rank() // ways)))
+
+
+class Copy(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, op):
+        context.op = op
+        return x.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        dist.all_reduce(gradient, context.op)
+        return gradient, None
+
+
+class Shards(nn.Module):
+    def __init__(self, op):
+        super().__init__()
+        torch.manual_seed(0)
+        self.op, self.first, width = op, nn.Linear(6, 6), 8 // dist.get_world_size()
+        torch.manual_seed(dist.get_rank() + 1)
+        self.up, self.down = nn.Linear(6, width), nn.Linear(width, 3, bias=False)
+        nn.init.zeros_(self.up.bias)
+
+    def forward(self, x):
+        own = self.down(self.up(Copy.apply(self.first(x), self.op)).tanh())
+        whole = own.detach().clone()
+        dist.all_reduce(whole)
+        return own + (whole - own.detach())
+
+
+def shards_by_hand():
+    fit(Shards(dist.ReduceOp.SUM).cuda(), batches(shards=(1, 0)))
+
+
+def mean_in_the_backward_pass():
+    fit(Shards(dist.ReduceOp.AVG).cuda(), batches(shards=(1, 0)))

@@ -1,0 +1,38 @@
+import loops
+import pytest
+import torch
+import torch.distributed as dist
+
+
+def work(rank, size, store, name):
+    torch.cuda.set_device(rank)
+    dist.init_process_group("nccl", f"file://{store}", rank=rank, world_size=size)
+    getattr(loops, name)()
+    dist.destroy_process_group()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "dropout_and_batch_norm",
+        "noise_as_target",
+        "draws_in_the_model",
+        "summed_loss",
+        "local_negatives",
+        "gathered_negatives",
+        "gather_with_no_backward",
+        "sum_hidden_by_clipping",
+        "never_reduced",
+        "averaged_every_other_step",
+        "one_shard_for_all",
+        "never_reshuffled",
+        "schedule_by_own_steps",
+        "schedule_by_all_batches",
+        "fsdp_and_tensor_parallel",
+        "shards_by_hand",
+        "mean_in_the_backward_pass",
+    ],
+)
+def test_loop(name, tmp_path):
+    size = torch.cuda.device_count()
+    torch.multiprocessing.spawn(work, (size, tmp_path / "store", name), size)

@@ -1,0 +1,64 @@
+"""Training steps. Each is sound unless it is told a fault."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.sharding import NamedSharding
+from jax.sharding import PartitionSpec as P
+
+ADAM = optax.adam(0.01)
+
+
+def squared(weights, x, key):
+    return jnp.mean((jnp.tanh(x @ weights) - 1) ** 2)
+
+
+def dropped(weights, x, key):
+    return squared(weights, x * jax.random.bernoulli(key, 0.5, x.shape), key)
+
+
+def noisy(weights, x, key):
+    return squared(weights, x + jax.random.normal(key, x.shape), key)
+
+
+def summed(weights, x, key):
+    return jnp.sum((jnp.tanh(x @ weights) - 1) ** 2)
+
+
+def masked(weights, x, key):
+    mask = x[:, :1] > 0
+    return jnp.sum(mask * (jnp.tanh(x @ weights) - 1) ** 2) / (mask.sum() + 1e-9)
+
+
+def start():
+    weights = np.random.default_rng(0).normal(size=(4, 3)).astype("float32")
+    return weights, ADAM.init(weights)
+
+
+def updated(state, gradient):
+    updates, moments = ADAM.update(gradient, state[1])
+    return optax.apply_updates(state[0], updates), moments
+
+
+def with_pmap(loss, reduce):
+    def step(state, x, key):
+        return updated(state, reduce(jax.grad(loss)(state[0], x, key), "devices"))
+
+    count, mapped = jax.device_count(), jax.pmap(step, "devices", donate_argnums=0)
+    state = jax.tree.map(lambda each: jnp.stack([each] * count), start())
+    for seed in range(2):
+        x = np.random.default_rng(seed).normal(size=(count, 6, 4)).astype("float32")
+        state = mapped(state, x, jax.random.split(jax.random.key(seed), count))
+
+
+def with_shard_map(reduce):
+    mesh = jax.sharding.Mesh(jax.devices(), ("data",))
+
+    def own(weights, x):
+        return reduce(jax.grad(squared)(weights, x, None), "data")
+
+    gradient = jax.shard_map(own, mesh=mesh, in_specs=(P(), P("data")), out_specs=P(), check_vma=False)
+    x = np.random.default_rng(0).normal(size=(6 * mesh.size, 4)).astype("float32")
+    step = jax.jit(lambda state, x: updated(state, gradient(state[0], x)))
+    step(start(), jax.device_put(x, NamedSharding(mesh, P("data"))))

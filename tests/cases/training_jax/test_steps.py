@@ -1,0 +1,19 @@
+import pytest
+import steps
+from jax.lax import pmean, psum
+
+REDUCTIONS = {"mean": pmean, "sum": psum, "none": lambda gradient, axis: gradient}
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["dropped-mean", "dropped-sum", "noisy-mean", "noisy-sum", "summed-mean", "masked-mean", "squared-none"],
+)
+def test_pmap(name):
+    loss, reduction = name.split("-")
+    steps.with_pmap(getattr(steps, loss), REDUCTIONS[reduction])
+
+
+@pytest.mark.parametrize("name", REDUCTIONS)
+def test_shard_map(name):
+    steps.with_shard_map(REDUCTIONS[name])

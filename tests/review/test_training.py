@@ -1,0 +1,183 @@
+"""Training on several devices beside one device's, with real PyTorch ranks and JAX."""
+
+import pytest
+
+from bot.model import Level, Verdict
+from bot.render import FORMATS
+from tests.conftest import case_repo
+from tests.projects import places, review
+
+
+@pytest.fixture(scope="module")
+def reports(tmp_path_factory):
+    names = ("training", "training_jax")
+    return [case_repo(tmp_path_factory.mktemp(each), each).report("--counts", "1,2") for each in names]
+
+
+def of(name, items, tests):
+    return [each for each in items if any(test.endswith(name) for test in tests(each))]
+
+
+def findings(reports, name):
+    return of(name, (each for report in reports for each in report.findings), lambda each: each.tests)
+
+
+def runs(reports, name):
+    return of(name, (each for report in reports for each in report.training), lambda each: [each.test])
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "[dropout_and_batch_norm]",
+        "[noise_as_target]",
+        "[draws_in_the_model]",
+        "[gathered_negatives]",
+        "[schedule_by_own_steps]",
+        "[fsdp_and_tensor_parallel]",
+        "[shards_by_hand]",
+        "[dropped-mean]",
+        "[noisy-mean]",
+        "shard_map[mean]",
+    ],
+)
+def test_sound_training_agrees_with_one_device(reports, name):
+    (run,) = runs(reports, name)
+    assert (findings(reports, name), run.judged["one device"], all(run.judged.values())) == ([], True, True)
+    assert max(step.difference for step in run.steps) < 1e-4 < min(step.norm for step in run.steps)
+
+
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [
+        ("[sum_hidden_by_clipping]", "step 1 on 2 devices is 2 times one device's. The loss agrees"),
+        ("[gather_with_no_backward]", "is 0.5 times one device's"),
+        (
+            "[mean_in_the_backward_pass]",
+            "begins in the backward pass. 2 of 5 parameters differ, first `first.",
+        ),
+        ("[never_reduced]", "begin equal and differ after step 1"),
+        ("[one_shard_for_all]", "ranks 0 and 1 get the same samples"),
+        ("[never_reshuffled]", "all 2 epochs begin with the same samples"),
+        ("[schedule_by_all_batches]", "at step 16 the rate is at 53% of its peak"),
+        ("[dropped-sum]", "is 2 times one device's"),
+        ("[noisy-sum]", "is 2 times one device's"),
+        ("[masked-mean]", "differs from one device's by about"),
+        ("[squared-none]", "replicas drift apart"),
+        ("shard_map[sum]", "is 2 times one device's"),
+        ("shard_map[none]", "replicas drift apart"),
+    ],
+)
+def test_a_fault_is_one_warning_that_says_what_differs(reports, name, said):
+    (found,) = findings(reports, name)
+    assert (found.level, said in found.message) == (Level.WARNING, True), found.message
+
+
+@pytest.mark.parametrize(
+    ("name", "why"),
+    [
+        ("[summed_loss]", "its loss grows with the batch"),
+        ("[summed-mean]", "its loss grows with the batch"),
+        ("[local_negatives]", "compares the samples of one rank with each other"),
+        ("[averaged_every_other_step]", "its replicas differ"),
+    ],
+)
+def test_what_rightly_depends_on_the_count_is_listed_with_its_reason(reports, name, why):
+    (item,) = of(name, (each for report in reports for each in report.unchecked), lambda each: [each.what])
+    assert (findings(reports, name), why in item.why, item.gap) == ([], True, False)
+    assert not any(each.steps for each in runs(reports, name))
+
+
+def test_the_comment_shows_the_steps_as_a_table_and_a_chart(reports):
+    text = FORMATS["markdown"](reports[0])
+    assert "| Step | `2 devices` |\n| --: | --: |\n| 1 | 0.5 ✗ |" in text
+    assert '```mermaid\nxychart-beta\n  title "Gradient norm: 2 devices (bars), one device (line)"' in text
+
+
+SCRIPT = """
+    import sys
+    import torch
+    import torch.distributed as dist
+
+    out, resumes = sys.argv[1], sys.argv[2:]
+    dist.init_process_group("gloo")
+    rank, size = dist.get_rank(), dist.get_world_size()
+    torch.manual_seed(0)
+    rows, model = torch.randn(64, 4), torch.nn.Linear(4, 1)
+    optimizer, seen = torch.optim.Adam(model.parameters()), 0
+    if resumes:
+        saved = torch.load(f"{out}/saved")
+        model.load_state_dict(saved["model"])
+        optimizer.load_state_dict(saved["optimizer"])
+        seen = saved["seen"]
+    for _ in range(2):
+        model(rows[seen + 2 * rank :][:2]).pow(2).mean().backward()
+        for each in model.parameters():
+            dist.all_reduce(each.grad)
+            each.grad /= size
+        optimizer.step()
+        optimizer.zero_grad()
+        seen += 2 * size
+    if not rank:
+        state = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
+        torch.save({**state, "seen": seen, "size": size}, f"{out}/saved")
+    dist.destroy_process_group()
+"""
+CONFIG = "scripts: [{run: 'torchrun train.py {out}'%s}]"
+RESUMING = CONFIG % ", resume: 'torchrun train.py {out} again'"
+
+
+def test_a_change_that_breaks_a_scripts_gradient_is_an_error_on_its_line(repo):
+    base = {"train.py": SCRIPT, ".github/ranksweep.yml": CONFIG % ""}
+    report = review(repo, base, {"train.py": SCRIPT.replace("/= size", "/= size**2")}, counts="1,2")
+    assert places(report) == [(Level.ERROR, "train.py:20")]
+    assert "  Step  2 devices\n  1     0.5 ✗" in FORMATS["text"](report)
+
+
+def test_a_script_that_agrees_says_how_closely(repo):
+    report = review(repo, {}, {"train.py": SCRIPT, ".github/ranksweep.yml": RESUMING}, counts="1,2")
+    assert (report.verdict, report.coverage[0].judged_by) == (Verdict.PASSED, ("training",))
+    resumed = [each.topology for each in report.training if each.judged.get("checkpoint")]
+    assert resumed == ["1 device, resumed from 2", "2 devices, resumed from 1"]
+    assert "; training agrees with one device " in FORMATS["text"](report)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ('saved["seen"]', 'saved["seen"] // saved["size"] * size', "at another place in the data"),
+        pytest.param(
+            "optimizer.load",
+            'size == saved["size"] and optimizer.load',
+            "`step of weight` has norm 0; resumed on 2 it has 2",
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_a_checkpoint_that_is_tied_to_its_count_is_found(repo, old, new, said):
+    files = {"train.py": SCRIPT.replace(old, new), ".github/ranksweep.yml": RESUMING}
+    (found,) = review(repo, {}, files, counts="1,2").findings
+    assert said in found.message
+    assert found.failing_topologies == ("1 device, resumed from 2", "2 devices, resumed from 1")
+
+
+STATISTIC = """
+    import jax
+
+    def spread(rows):
+        return jax.pmap(lambda own: jax.lax.pmean(own.std(), "i"), "i")(rows)
+"""
+STATISTIC_TEST = """
+    import jax, numpy
+    from statistic import spread
+
+    def test_spread():
+        assert spread(numpy.arange(6.0 * jax.device_count()).reshape(-1, 6) ** 2).all()
+"""
+
+
+def test_a_change_that_only_shows_on_several_devices_is_a_warning_where_no_side_is_known_right(repo):
+    base = {"statistic.py": STATISTIC, "test_statistic.py": STATISTIC_TEST}
+    report = review(repo, base, {"statistic.py": STATISTIC.replace("pmean", "pmax")}, counts="1,2")
+    assert places(report) == [(Level.WARNING, "statistic.py:4")]
+    assert "On one device the base and the change agree." in report.findings[0].message
