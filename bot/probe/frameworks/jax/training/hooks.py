@@ -19,8 +19,10 @@ from ....project import is_ours, module_of
 from ....protocol import HOST_VARIABLE, Setup
 from ....record.wrapping import WatchedJit
 from ....training.session import STEPS, CannotRepeat, Session
-from .calls import Calls, Function, Repeat
+from .calls import Calls
+from .function import Function
 from .leaves import SavedCall, leaves_of
+from .repeat import Repeat
 from .trace import Traced, Tracing
 
 if TYPE_CHECKING:
@@ -35,6 +37,7 @@ class TrainingHooks:
         self._instruments, self._tracing = instruments, Tracing(instruments, self._on_gradient)
         self._test, self._is_off, self._is_busy = b"", False, False
         self._calls: Calls | None = None
+        self._repeating: Session | None = None
         # What reads the outermost call's arguments, while it is not known whether that call trains.
         self._begin: Callable[[], None] | None = None
 
@@ -105,15 +108,16 @@ class TrainingHooks:
                 self._begin = None
             if (calls := self._calls) and not self._is_off:
                 self._guarded(lambda: self._end(calls, call, result))
-                # Optax's updates are counted as they run.
-                if progress and self._calls and "optax" not in sys.modules:
-                    progress.stepped(function.name)
+            # Optax's updates are counted as they run.
+            if progress and function.traced.gradients and "optax" not in sys.modules:
+                progress.stepped(function.name)
         return result
 
     def _start(self, function: Function, call: Any, frame: FrameType) -> None:
         job = self._instruments.job
         # In a test, values that `jit` alone computes are compared between counts as they are.
-        if not self._calls and (job.script or (function.traced.is_mapped and job.count > 1)):
+        is_due = job.script or (function.traced.is_mapped and job.count > 1)
+        if not self._calls and is_due and function.traced.passed_over != self._test:
             self._calls = Calls(self._session(), self._placed(function, frame))
         if self._calls and self._calls.number < STEPS:
             # JAX may be tracing in this thread, where a key's data would have no values.
@@ -122,7 +126,7 @@ class TrainingHooks:
 
     def _end(self, calls: Calls, call: Any, result: Any) -> None:
         if calls.number < STEPS and not calls.end(call, result):
-            self._calls = None
+            self._calls, calls.function.traced.passed_over = None, self._test
 
     def _repeat(self, function: Function, call: Any) -> None:
         session = self._session()
@@ -130,12 +134,11 @@ class TrainingHooks:
         first = next((each for each in chain(*ranks) if isinstance(each, SavedCall)), None)
         self._is_off = not first
         if first and first.function == function.name and first.frames == self._placed(function).frames[-1:]:
-            self._calls = repeat = Repeat(session, self._placed(function))
-            self._tracing.open.append(function.traced)
-            try:
-                repeat.run(call, session.read()[0])
-            finally:
-                self._tracing.open.pop()
+            self._repeating = session
+            # What it traces is noted, as for any call.
+            self._traced(
+                Repeat(session, self._placed(function), call).run, function.traced, session.read()[:1], {}
+            )
             session.end()
 
     def _session(self) -> Session:
@@ -152,10 +155,10 @@ class TrainingHooks:
         except Exception as error:
             is_ours, self._is_off = isinstance(error, CannotRepeat), True
             why = str(error) if is_ours else f"it could not be followed: {type(error).__name__}: {error}"
-            if calls := self._calls:
-                calls.session.send(None, Setup(weights={}, why=why.partition("\n")[0][:300]))
-                if calls.session.pace:
-                    calls.session.end()
+            if session := self._repeating or (self._calls and self._calls.session):
+                session.send(None, Setup(weights={}, why=why.partition("\n")[0][:300]))
+                if session.pace:
+                    session.end()
         finally:
             self._is_busy = False
 

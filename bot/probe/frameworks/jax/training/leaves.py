@@ -102,3 +102,16 @@ def copies(leaf: Any, is_stacked: bool) -> list[Any]:
 
 def sketch_of(values: Any) -> Sketch:
     return sketch(pieces(values, CHUNK))
+
+
+def sketches_of(leaf: Any, is_stacked: bool) -> list[Sketch]:
+    import numpy
+
+    first, *others = copies(leaf, is_stacked)
+    own = sketch_of(first)
+    return [own, *(own if numpy.array_equal(first, each) else sketch_of(each) for each in others)]
+
+
+def is_here(leaf: Any) -> bool:
+    """Whether this host holds all of it."""
+    return getattr(leaf, "is_fully_addressable", True) or bool(leaf.is_fully_replicated)

@@ -32,9 +32,11 @@ class Traced:
     is_unsteady: bool = False
     draws: bool = False
     asks_for_index: bool = False
+    # The last test in which it turned out not to train on several devices.
+    passed_over: bytes | None = None
 
     def add(self, inner: Traced) -> None:
-        self.gradients, self.frames = self.gradients or inner.gradients, self.frames or inner.frames
+        self.gradients, self.frames = self.gradients or [*inner.gradients], self.frames or inner.frames
         for name in ("is_mapped", "is_unsteady", "draws", "asks_for_index"):
             setattr(self, name, getattr(self, name) or getattr(inner, name))
 
@@ -78,7 +80,8 @@ class Tracing:
             if self.open:
                 gradient = result[1] if with_value else result[0] if has_aux else result
                 shapes = [tuple(each.shape) for each in leaves_of(gradient)]
-                self.open[-1].gradients = [*self.open[-1].gradients, *shapes]
+                # A function that is traced again takes the same gradients again.
+                self.open[-1].gradients += [each for each in shapes if each not in self.open[-1].gradients]
                 self.note(Traced(shapes, self._instruments.project.stack(), bool(mapped_axes())))
             return result
 
