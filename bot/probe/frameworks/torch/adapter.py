@@ -26,6 +26,7 @@ from .training.hooks import TrainingHooks
 if TYPE_CHECKING:
     from ...instruments import Instruments
     from ...record.recorder import Recorder
+    from ...script.progress import Progress
 
 
 class TorchAdapter(Adapter):
@@ -66,8 +67,7 @@ class TorchAdapter(Adapter):
             self._collectives.listeners.append(training.collective)
         # Its hook comes last, as it does not return from the last step.
         if progress := self.instruments.progress:
-            hooks = import_module("torch.optim.optimizer")
-            hooks.register_optimizer_step_post_hook(lambda optimizer, *call: progress.stepped(id(optimizer)))
+            _count_steps(progress)
 
         @around(torch.distributed, "destroy_process_group")
         def destroying(destroy: Any, *args: Any, **kwargs: Any) -> Any:
@@ -152,3 +152,16 @@ class TorchAdapter(Adapter):
         return replace(
             raised, needs_gpu=why_gpu_is_needed(error, self.instruments.project, self._cuda.invented)
         )
+
+
+def _count_steps(progress: Progress) -> None:
+    """One optimizer may step others, and the script is stopped only when it has returned."""
+    hooks, stepping = import_module("torch.optim.optimizer"), list[object]()
+
+    def stepped(optimizer: object, *call: object) -> None:
+        del stepping[-1:]
+        if not stepping:
+            progress.stepped(id(optimizer))
+
+    hooks.register_optimizer_step_pre_hook(lambda optimizer, *call: stepping.append(optimizer))
+    hooks.register_optimizer_step_post_hook(stepped)

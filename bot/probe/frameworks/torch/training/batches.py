@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from ....training.session import CannotRepeat
@@ -13,8 +14,11 @@ _IGNORED = -100
 
 def loader_name(loader: Any) -> str:
     """Tells the loader that a run trains on from the others, even if it is made anew for each epoch."""
-    dataset = loader.dataset
-    return f"{type(dataset).__name__} {len(dataset) if hasattr(type(dataset), '__len__') else ''}"
+    name = type(loader.dataset).__name__
+    # A dataset may have no length, or refuse to give it.
+    with suppress(Exception):
+        name += f" {len(loader.dataset)}"
+    return name
 
 
 def is_tensor(value: object) -> bool:

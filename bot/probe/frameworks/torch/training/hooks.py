@@ -112,10 +112,9 @@ class TrainingHooks:
 
     def _opening(self, make: Any, batches: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
         place = next(reversed(self._instruments.project.stack()), None)
-        try:
-            self._epochs[batches] = Epoch(loader_name(loader), place, getattr(loader, _MADE_BY_TEST, True))
-        except Exception:  # a dataset may refuse to give its length
-            self._epochs[batches] = Epoch("unsized", place, True)
+        # A subclass may not call `DataLoader.__init__`.
+        is_tests = getattr(loader, _MADE_BY_TEST, not place or is_test_code(place.path))
+        self._epochs[batches] = Epoch(loader_name(loader), place, is_tests)
         make(batches, loader, *args, **kwargs)
 
     def _sampling(self, take: Any, batches: Any) -> Any:
