@@ -39,6 +39,7 @@ def runs(reports, name):
         "[dropped-mean]",
         "[noisy-mean]",
         "shard_map[mean]",
+        "test_own_state",
     ],
 )
 def test_sound_training_agrees_with_one_device(reports, name):

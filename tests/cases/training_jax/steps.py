@@ -62,3 +62,16 @@ def with_shard_map(reduce):
     x = np.random.default_rng(0).normal(size=(6 * mesh.size, 4)).astype("float32")
     step = jax.jit(lambda state, x: updated(state, gradient(state[0], x)))
     step(start(), jax.device_put(x, NamedSharding(mesh, P("data"))))
+
+
+def with_own_state():
+    """Each device also keeps rewards of its own, which begin equal and have a bias's shape."""
+
+    def step(state, x):
+        gradient = jax.grad(lambda own: jnp.mean((x + own["bias"]) ** 2))(state["weights"])
+        bias = state["weights"]["bias"] - 0.1 * jax.lax.pmean(gradient["bias"], "devices")
+        return {"weights": {"bias": bias}, "rewards": state["rewards"] + x[0]}
+
+    zeros = jnp.zeros((jax.device_count(), 4))
+    x = np.random.default_rng(0).normal(size=(len(zeros), 6, 4)).astype("float32")
+    jax.pmap(step, "devices")({"weights": {"bias": zeros}, "rewards": zeros}, x)

@@ -17,3 +17,7 @@ def test_pmap(name):
 @pytest.mark.parametrize("name", REDUCTIONS)
 def test_shard_map(name):
     steps.with_shard_map(REDUCTIONS[name])
+
+
+def test_own_state():
+    steps.with_own_state()

@@ -71,6 +71,10 @@ class Function:
         named = [pair for pair in tree.tree_flatten_with_path(result)[0] if leaves_of(pair[1])]
         for number in before:
             waiting[arguments[number].shape].append(number)
+        # An optimizer's state has the form of the weights. Other arrays may only happen to have their shape.
+        alike = {
+            n for n in after if tree.keystr(named[n][0]).endswith(tuple(self.traced.paths))
+        } or after.keys()
         for number in after:
             name, leaf = tree.keystr(named[number][0]), named[number][1]
             argument, words = (
@@ -84,7 +88,7 @@ class Function:
             is_square = _SECOND_MOMENT in words or (
                 is_average and copies(leaf, self.is_stacked)[0].min() >= 0
             )
-            if not is_square and words.isdisjoint(_COUNTERS):
+            if number in alike and not is_square and words.isdisjoint(_COUNTERS):
                 is_gradient = is_average or argument is None or not words.isdisjoint(_FIRST_MOMENTS)
                 yield Result(f"result{name}", number, argument, is_gradient)
 

@@ -27,6 +27,8 @@ class Traced:
     # The shapes of the gradients that it takes, and the project's lines that led there.
     gradients: list[tuple[int, ...]] = field(default_factory=list)
     frames: Locations = ()
+    # Where each array is in its gradient, as `['dense']['bias']`.
+    paths: frozenset[str] = frozenset()
     # It has code that each device runs by itself; what that code does.
     is_mapped: bool = False
     is_unsteady: bool = False
@@ -37,6 +39,7 @@ class Traced:
 
     def add(self, inner: Traced) -> None:
         self.gradients, self.frames = self.gradients or [*inner.gradients], self.frames or inner.frames
+        self.paths |= inner.paths
         for name in ("is_mapped", "is_unsteady", "draws", "asks_for_index"):
             setattr(self, name, getattr(self, name) or getattr(inner, name))
 
@@ -82,7 +85,9 @@ class Tracing:
                 shapes = [tuple(each.shape) for each in leaves_of(gradient)]
                 # A function that is traced again takes the same gradients again.
                 self.open[-1].gradients += [each for each in shapes if each not in self.open[-1].gradients]
-                self.note(Traced(shapes, self._instruments.project.stack(), bool(mapped_axes())))
+                tree = sys.modules["jax"].tree_util
+                paths = frozenset(tree.keystr(path) for path, _ in tree.tree_flatten_with_path(gradient)[0])
+                self.note(Traced(shapes, self._instruments.project.stack(), paths, bool(mapped_axes())))
             return result
 
         return differentiated
