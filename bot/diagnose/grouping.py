@@ -75,9 +75,8 @@ def by_cause(evidence: Sequence[Evidence], head: Codebase) -> Iterator[list[Evid
     for each in evidence:
         # What one edit mends has one cause, and so have the cases that fail alike on one line.
         label, cause = each.entry.label, each.cause(head)
-        cause = (
-            cause if label or each.fix else causes.setdefault((each.kind, each.location, each.name), cause)
-        )
+        if not (label or each.fix or isinstance(each, TrainingEvidence)):
+            cause = causes.setdefault((each.kind, each.location, each.name), cause)
         groups[each.culprit or (each.fix.diff if each.fix else (label, each.kind, cause))].append(each)
     for group in groups.values():
         # What the base already has is told apart from what the change adds.

@@ -65,6 +65,7 @@ def test_sound_training_agrees_with_one_device(reports, name):
         ("[noisy-sum]", "is 2 times one device's"),
         ("[masked-mean]", "differs from one device's by about"),
         ("[squared-none]", "replicas drift apart"),
+        ("gradients[sum]", "is 2 times one device's"),
         ("shard_map[sum]", "is 2 times one device's"),
         ("shard_map[none]", "replicas drift apart"),
     ],
@@ -87,6 +88,10 @@ def test_what_rightly_depends_on_the_count_is_listed_with_its_reason(reports, na
     (item,) = of(name, (each for report in reports for each in report.unchecked), lambda each: [each.what])
     assert (findings(reports, name), why in item.why, item.gap) == ([], True, False)
     assert not any(each.steps for each in runs(reports, name))
+
+
+def test_each_devices_own_gradient_is_no_replica(reports):
+    assert findings(reports, "gradients[none]") == runs(reports, "gradients[none]") == []
 
 
 def test_the_comment_shows_the_steps_as_a_table_and_a_chart(reports):

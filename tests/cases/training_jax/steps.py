@@ -75,3 +75,11 @@ def with_own_state():
     zeros = jnp.zeros((jax.device_count(), 4))
     x = np.random.default_rng(0).normal(size=(len(zeros), 6, 4)).astype("float32")
     jax.pmap(step, "devices")({"weights": {"bias": zeros}, "rewards": zeros}, x)
+
+
+def gradients_only(reduce):
+    """The caller averages them, and makes the update."""
+    count = jax.device_count()
+    x = np.random.default_rng(0).normal(size=(count, 6, 4)).astype("float32")
+    mapped = jax.pmap(lambda w, x: reduce(jax.grad(squared)(w, x, None) / 1e5, "devices"), "devices")
+    return mapped(np.stack([start()[0]] * count), x).mean(0)

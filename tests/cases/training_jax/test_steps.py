@@ -21,3 +21,8 @@ def test_shard_map(name):
 
 def test_own_state():
     steps.with_own_state()
+
+
+@pytest.mark.parametrize("name", ["sum", "none"])
+def test_gradients(name):
+    steps.gradients_only(REDUCTIONS[name])

@@ -81,6 +81,12 @@ class Function:
                 waiting[leaf.shape].pop(0) if waiting[leaf.shape] else None,
                 {*names.words(name)},
             )
+            own = after[number][0]
+            if argument is not None and math.dist(own.sums, before[argument][0].sums) > math.hypot(*own.sums):
+                # It is nearer to zero than to that argument, so it is the gradient itself.
+                argument = None
+            if argument is None and len({*after[number]}) > 1:
+                continue
             # NNX gives no names. Averages of gradients begin as zeros, which a matrix seldom does.
             is_average = (
                 argument is not None and not before[argument][0].norm and leaf.ndim > 1 + self.is_stacked
