@@ -9,7 +9,7 @@ from bot.diagnose.base import compare_with_base
 from bot.diagnose.confirm import confirm
 from bot.diagnose.coverage import coverage
 from bot.diagnose.examine import Examined, detect, failing_tests, unconfirmed_failures
-from bot.diagnose.grouping import without_consequences
+from bot.diagnose.grouping import without_consequences, without_repeats
 from bot.diagnose.judges.base_values import UnlikeTheBase
 from bot.diagnose.overrides import added_overrides
 from bot.diagnose.placing import place_evidence
@@ -123,7 +123,7 @@ def _examine(
         variations = Variations(grid, change, policy, functions, bool(executor.gpus))
         entries = carry_out(variations.plan(), executor.run, varying)
     counted = [*plain(policy.counts), *(each for each in grid.runs if not each.is_plain)]
-    detected = detect(grid, entries, counted, head)
+    detected = without_repeats(detect(grid, entries, counted, head))
     if change.base and functions and not executor.gpus:
         asking = Budget("running the base", max(sweeping.end - time.monotonic(), policy.budget / 4))
         carry_out(add_base_results(grid, entries, functions, detected, change.base), executor.run, asking)

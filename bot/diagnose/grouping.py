@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from bot.analysis.codebase import Codebase
 from bot.diagnose.evidence import Evidence
+from bot.diagnose.judges.differences import ChangedValue
 from bot.diagnose.judges.failures import FailingTest
 from bot.diagnose.judges.losses import LostData
 from bot.diagnose.judges.training.evidence import TrainingEvidence
@@ -13,6 +14,16 @@ from bot.diagnose.judges.training.one_device import UnlikeOneDevice
 from bot.diagnose.judges.training.replicas import DriftingReplicas
 from bot.model import Kind, Level, listed
 from bot.selection.entries import ScriptEntry
+
+
+def without_repeats(evidence: Sequence[Evidence]) -> list[Evidence]:
+    """Values and training both show a wrong gradient. Keep a test's values, and a script's steps."""
+    steps = [each for each in evidence if isinstance(each, UnlikeOneDevice | DriftingReplicas)]
+    values = [each for each in evidence if isinstance(each, ChangedValue)]
+    both = {each.test for each in steps} & {each.test for each in values}
+    repeats: list[Evidence] = [each for each in values if isinstance(each.entry, ScriptEntry)]
+    repeats += [each for each in steps if not isinstance(each.entry, ScriptEntry)]
+    return [each for each in evidence if each.test not in both or each not in repeats]
 
 
 def without_consequences(evidence: Sequence[Evidence]) -> list[Evidence]:
@@ -28,12 +39,6 @@ def _without_consequences(group: Sequence[Evidence]) -> Iterator[Evidence]:
     silent = [
         each for each in group if not each.failure and not any(loss.trail[0] in each.trail for loss in losses)
     ]
-    # Both ways see a wrong gradient. That of values knows the function; that of training, a script's steps.
-    steps = [each for each in silent if isinstance(each, UnlikeOneDevice | DriftingReplicas)]
-    values = [each for each in (*silent, *losses) if not isinstance(each, TrainingEvidence)]
-    if steps and values:
-        repeated = values if isinstance(steps[0].entry, ScriptEntry) else steps
-        silent = [each for each in silent if each not in repeated]
     for failed in _one_for_a_race([each for each in group if each.failure]):
         wrong_value = failed.name == "AssertionError" and failed.kind is Kind.FAILS_AT_SCALE
         if wrong_value and any(_explains(loss, failed) for loss in losses):

@@ -438,6 +438,8 @@ class Step:
     # The unit roundoff of the coarsest float type in its computation.
     epsilon: float
     losses: tuple[float, ...] = ()
+    # The loss is a sum that nothing divides.
+    is_summed: bool = False
     batches: int = 0
     passes: int = 0
     # Digests of what the models were given: of all of it, and of its first samples.

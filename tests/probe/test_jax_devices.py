@@ -16,9 +16,9 @@ X64 = "os.environ['JAX_ENABLE_X64'] = '1'"
 @pytest.mark.parametrize(
     ("conftest", "level"),
     [
-        (f"os.environ['XLA_FLAGS'] = '{FLAG}'", Level.ERROR),
+        pytest.param(f"os.environ['XLA_FLAGS'] = '{FLAG}'", Level.ERROR, marks=pytest.mark.slow),
         ("os.environ['JAX_NUM_CPU_DEVICES'] = '2'; import jax; jax.devices()", Level.ERROR),
-        ("os.environ['JAX_PLATFORMS'] = 'cpu'", Level.ERROR),
+        pytest.param("os.environ['JAX_PLATFORMS'] = 'cpu'", Level.ERROR, marks=pytest.mark.slow),
         (
             f"os.environ.setdefault('XLA_FLAGS', '{FLAG}'); os.environ.setdefault('JAX_PLATFORMS', 'cpu')",
             Level.NOTE,

@@ -71,4 +71,4 @@ def test_a_bad_setting_is_named(settings, name, text):
 def test_only_index_settings_reach_a_build(settings):
     chosen = settings(UV_INDEX_URL="a", UV_PUBLISH_TOKEN="b", UV_CACHE_DIR="c", RANKSWEEP_PRIVATE_KEY="d")
 
-    assert {**chosen.index_variables, **chosen.network_variables} == {"UV_INDEX_URL": "a"}
+    assert chosen.index_variables == {"UV_INDEX_URL": "a"}

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from bot.sandbox.checkout import check_out
+from bot.sandbox.network import BUNDLE
 from bot.sandbox.settings import sandbox_settings
 from tests.conftest import Repo
 from tests.sandbox.pulls import pull, report_on, review, running
@@ -138,6 +139,7 @@ async def test_links_and_odd_names_stay_inside_when_only_the_rules_run(pried):
     assert report.static_only
     assert KEY not in f"{report} {pried.report}"
     assert names == {".git", "key.py", "service", "test_prying.py", *ODD_NAMES}
-    assert beside == {"checkout", "ranksweep.yml"}
+    # The bundle of certificates is there only if this machine names an authority.
+    assert beside - {BUNDLE} == {"checkout", "ranksweep.yml"}
     # Removing the checkout did not follow its link to the service's folder.
     assert {path.name for path in pried.folder.iterdir()} == {"app.pem", "cache", "repo"}

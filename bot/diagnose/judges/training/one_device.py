@@ -68,12 +68,8 @@ def _excuse(trial: Trial, several: Ranks, step: ComparedStep, difference: Differ
     if difference.factor and setup.growth > 1 and _is_near(difference.factor * setup.growth, 1):
         tiled = [*compared_steps(several, training.repeated, tiled=True)]
         own = sum(alone.losses) if alone else 0
-        has_grown = (
-            own
-            and step.loss
-            and step.loss / own > math.sqrt(setup.growth)
-            and _is_near(step.all_losses, step.loss)
-        )
+        is_larger = step.first.is_summed or (own and (step.loss or 0) / own > math.sqrt(setup.growth))
+        has_grown = is_larger and _is_near(step.all_losses, step.loss or 0)
         if has_grown or (tiled and not tiled[0].differing):
             return "its loss grows with the batch, so one device's larger batch gives a larger gradient"
     rates = (*step.first.rates[:1], *alone.rates[:1]) if alone and not step.first.is_adaptive else ()

@@ -157,7 +157,7 @@ class TrainingHooks:
             args, kwargs = self._tell(lambda loop: _with_targets(loop, args, kwargs), (args, kwargs))
         result = run(func, args, kwargs)
         if isinstance(result, tensor):
-            self._tell(lambda loop: loop.computed(name, result, self._depth > 0))
+            self._tell(lambda loop: loop.computed(name, kwargs.get("reduction"), result, self._depth > 0))
         return result
 
     def _backward(self, backward: Any, tensors: Any, *args: Any, **kwargs: Any) -> None:

@@ -53,6 +53,7 @@ class OpenStep:
 
     passes: list[SavedPass] = field(default_factory=list)
     losses: list[float] = field(default_factory=list)
+    is_summed: bool = False
     batches: dict[str, int] = field(default_factory=dict)
     frames: Locations = ()
     forward: Locations = ()
@@ -130,8 +131,10 @@ class Loop:
             self.open_pass.targets.append(copy_of(tensor))
         return tensor
 
-    def computed(self, name: str, result: Any, in_model: bool) -> None:
+    def computed(self, name: str, reduction: object, result: Any, in_model: bool) -> None:
         if result.requires_grad:
+            if not result.ndim and (found := re.search("sum|mean|div", f"{name} {reduction}")):
+                self.step.is_summed = found[0] == "sum"
             if result.element_size() < 4:
                 self.step.epsilon = max(self.step.epsilon, arrays.roundoff(str(result.dtype)))
             if result.ndim == 2 and result.shape[0] == result.shape[1] and _PRODUCTS.search(name):
@@ -234,6 +237,7 @@ class Loop:
                 rates=rates,
                 epsilon=step.epsilon,
                 losses=tuple(step.losses),
+                is_summed=step.is_summed,
                 batches=batches,
                 passes=len(step.passes),
                 data=digest(elements(each.inputs) for each in step.passes) if first else "",
