@@ -162,7 +162,8 @@ class Shards(nn.Module):
         self.op, self.first, width = op, nn.Linear(6, 6), 8 // dist.get_world_size()
         torch.manual_seed(dist.get_rank() + 1)
         self.up, self.down = nn.Linear(6, width), nn.Linear(width, 3, bias=False)
-        nn.init.zeros_(self.up.bias)
+        for layer in (self.first, self.up):
+            nn.init.zeros_(layer.bias)
 
     def forward(self, x):
         own = self.down(self.up(Copy.apply(self.first(x), self.op)).tanh())

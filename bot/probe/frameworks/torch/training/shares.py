@@ -135,7 +135,7 @@ class Shares:
         import numpy
 
         values = sys.modules["torch"].from_numpy(
-            numpy.fromfile(self._session.path(share.saved.digest), "float32")
+            numpy.fromfile(self._session.path(share.saved.file), "float32")
         )
         local = local_part(tensor).data
         if share.is_flat:

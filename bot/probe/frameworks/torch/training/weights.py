@@ -1,5 +1,6 @@
 """Names a process's parameters as one device would, and saves their first values."""
 
+import math
 import os
 import weakref
 from collections.abc import Iterable
@@ -25,9 +26,12 @@ class SavedTensor:
     name: str
     shape: tuple[int, ...]
     indices: list[Any] | None
-    # Also the name of the file with its values.
     digest: str
-    is_trained: bool
+
+    @property
+    def file(self) -> str:
+        """Zeros have one digest, whatever their number."""
+        return f"{self.digest}-{math.prod(self.shape)}"
 
 
 class Parents:
@@ -79,9 +83,9 @@ def described(tensor: Any) -> Weight:
 
 def save(session: Session, name: str, tensor: Any) -> None:
     shape = tuple(local_part(tensor).shape)
-    saved = SavedTensor(name, shape, indices(tensor), name_of(sketch_of(tensor)), tensor.requires_grad)
+    saved = SavedTensor(name, shape, indices(tensor), name_of(sketch_of(tensor)))
     # Replicas, and other topologies with the same seed, share the file.
-    path = session.path(saved.digest)
+    path = session.path(saved.file)
     try:
         os.mkdir(f"{path}.claimed")
     except FileExistsError:
