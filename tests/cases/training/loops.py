@@ -56,7 +56,7 @@ def draws_in_the_model():
 
 
 def summed_loss():
-    fit(DistributedDataParallel(network()), batches(), lambda out, y: ((out - y) ** 2).sum())
+    fit(DistributedDataParallel(network()), batches(), lambda out, y: (out - y).sum() / 1)
 
 
 def contrastive(gather):

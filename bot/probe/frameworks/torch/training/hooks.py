@@ -156,7 +156,8 @@ class TrainingHooks:
         if not self._depth and name != "backward":
             args, kwargs = self._tell(lambda loop: _with_targets(loop, args, kwargs), (args, kwargs))
         result = run(func, args, kwargs)
-        if isinstance(result, tensor):
+        # Trainers divide the loss by the number of passes, even if that is 1.
+        if isinstance(result, tensor) and not ("div" in name and type(args[-1]) is int and args[-1] == 1):
             self._tell(lambda loop: loop.computed(name, kwargs.get("reduction"), result, self._depth > 0))
         return result
 
