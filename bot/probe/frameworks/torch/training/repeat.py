@@ -40,7 +40,7 @@ class Repeat(Loop):
     def _grouped_batches(self, ranks: Sequence[Sequence[object]]) -> list[list[Any]]:
         # The first step may have fetched ahead.
         at = min(1, len(self._steps) - 1)
-        at *= bool(self._steps[at][0].batches and self._pace.batches[at])
+        at *= bool(self._steps[at][0].batches and self._pace.batches[at] and not self._steps[at][0].optimizer)
         first = self._steps[at][0]
         loaded = [
             [each.batch for each in _only(SavedBatch, rank) if each.loader == first.loader] for rank in ranks
@@ -93,6 +93,9 @@ class Repeat(Loop):
             return call
         self._is_replaced = True
         self._joiner.growth = max(self._joiner.growth, len(joined[0]) / len(own.inputs[0]))
+        # A number among the arguments may have been counted from the smaller batch.
+        has_numbers = any(getattr(each, "ndim", None) == 0 for each in private.TREE_LEAVES(call))
+        self._joiner.has_guessed |= has_numbers and joined[0].shape != own.inputs[0].shape
         own.inputs = joined
         new = {id(tensor): self._like(values, tensor) for tensor, values in zip(inputs, joined, strict=True)}
         return private.TREE_MAP(lambda leaf: new.get(id(leaf), leaf), call)
