@@ -39,3 +39,9 @@ def assert_fits(page):
             title = re.sub(r"\W+", "-", page.title())
             page.screenshot(path=f"{folder}/{next(_PICTURES)}-{title}-{name}.png", full_page=True)
         assert page.evaluate(_OFF_SCREEN) == [], name
+
+
+def follow(target):
+    """Clicks a link or a button and waits for the next page, which a click alone does not."""
+    with target.page.expect_navigation():
+        target.click()

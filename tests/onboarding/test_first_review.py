@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 from playwright.sync_api import expect
 
 from tests import projects
-from tests.browser import assert_fits
+from tests.browser import assert_fits, follow
 
 LOCAL = {"PORT": "0", "RANKSWEEP_HOST": "127.0.0.1", "RANKSWEEP_PYTHON": sys.executable}
 FORM = "application/x-www-form-urlencoded"
@@ -41,30 +41,30 @@ def test_new_user_gets_from_nothing_to_a_reviewed_pull_request(page, started, re
             with closing(HTTPConnection(address.removeprefix("http://"))) as first_click:
                 first_click.request("POST", "/setup", urlencode(form), {"Content-Type": FORM})
                 assert "Set-Cookie" in first_click.getresponse().headers
-            page.get_by_role("button").click()
+            follow(page.get_by_role("button"))
             page.get_by_label("Public address").fill(address)
             for organisation in ("not a name", "acme"):
                 assert_fits(page)
                 page.get_by_label("Organisation").fill(organisation)
-                page.get_by_role("button").click()
+                follow(page.get_by_role("button"))
             # A page that had answered a form itself would ask to send the form again.
             assert [move().request.method for move in (page.go_back, page.go_forward, page.reload)] == [
                 "GET"
             ] * 3
             assert_fits(page)
             expect(page.get_by_text("leads to this service")).to_have_css("border-left-width", "4px")
-            page.get_by_role("button", name="Go to GitHub").click()
-            page.get_by_role("button", name="Create GitHub App").click()
+            follow(page.get_by_role("button", name="Go to GitHub"))
+            follow(page.get_by_role("button", name="Create GitHub App"))
             expect(page.get_by_role("heading", level=1)).to_have_text("ranksweep-acme is registered")
             assert "PRIVATE KEY" not in page.content()
             assert service.said(r"listening on (\S+)/webhook") == address
             assert_fits(page)
             assert page.reload().status == 200
             assert_fits(page)
-            page.get_by_role("link", name="Install the App").click()
-            page.get_by_role("button", name="Install").click()
+            follow(page.get_by_role("link", name="Install the App"))
+            follow(page.get_by_role("button", name="Install"))
             page.get_by_label("Branch").select_option("change")
-            page.get_by_role("button", name="Open a pull request").click()
+            follow(page.get_by_role("button", name="Open a pull request"))
             page.get_by_role("heading", name="Comment by ranksweep").wait_for()
             assert "shares.py" in page.locator("pre").last.inner_text()
         credentials = json.loads((data / "app.json").read_text())

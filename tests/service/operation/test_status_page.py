@@ -12,7 +12,7 @@ from bot.github.posts import ReviewResult, check_result
 from bot.model import Report, SweptTest, Unchecked
 from bot.service.operation import status_page
 from bot.service.operation.summary_html import summary_html
-from tests.browser import SCREENS, assert_fits
+from tests.browser import SCREENS, assert_fits, follow
 from tests.service.lane.site import HANG, TEST
 from tests.service.operation.rows import TOKEN, add_job
 
@@ -43,7 +43,7 @@ def test_operator_signs_in_and_reads_the_queue_and_a_review(page, service, queue
     for typed in ("not it", TOKEN):
         assert "acme" not in page.content()
         page.get_by_label("Page token").fill(typed)
-        page.get_by_role("button").click()
+        follow(page.get_by_role("button"))
         expect(page.get_by_role("alert")).to_contain_text("No worker" if typed == TOKEN else "wrong")
 
     assert cells(page, "GPU queue") == [
@@ -54,7 +54,7 @@ def test_operator_signs_in_and_reads_the_queue_and_a_review(page, service, queue
         ("GPU", "failed"),
         ("CPU", "passed"),
     ]
-    page.get_by_role("link", name="Depends on the device count").click()
+    follow(page.get_by_role("link", name="Depends on the device count"))
     expect(page.get_by_role("heading", level=1)).to_have_text("acme/mixer#7 at abcdef1")
     assert cells(page, "CPU", "All tests") == [[MARKUP, "passed", ""], [TEST, "passed", "needs-gpu"]]
     assert cells(page, "GPU", "All tests") == [[TEST, "passed", "timed-out"], [MARKUP, "passed", ""]]
@@ -93,22 +93,22 @@ def test_every_page_fits_a_phone_and_a_review_shows_all_that_its_check_does(page
     assert page.goto(root + "status/7/wrong").status == 404
     for link in ("Go to the front page", "See the queue"):
         assert_fits(page)
-        page.get_by_role("link", name=link).click()
+        follow(page.get_by_role("link", name=link))
     for typed in ("not it", TOKEN):
         assert_fits(page)
         page.get_by_label("Page token").fill(typed)
-        page.get_by_role("button").click()
+        follow(page.get_by_role("button"))
     expect(page.get_by_text("In the backlog")).to_contain_text(": 1.")
     assert_fits(page)
     # A page that had answered a form itself would ask to send the form again.
     assert page.go_back().request.method == "GET"
     for link, heading in (("Cancelled: another commit", "CPU: cancelled"), ("waiting", "CPU: not finished")):
-        page.get_by_role("link", name=link).click()
+        follow(page.get_by_role("link", name=link))
         expect(page.get_by_role("heading", level=2)).to_have_text(heading)
         assert_fits(page)
         page.go_back()
 
-    page.get_by_role("link", name="Advisory: Depends on the device count").click()
+    follow(page.get_by_role("link", name="Advisory: Depends on the device count"))
     assert_fits(page)
     assert "the budget was spent" in page.inner_text("main")
     page.locator("details").evaluate_all("all => all.forEach(each => each.open = true)")
@@ -133,7 +133,7 @@ def test_every_page_fits_a_phone_and_a_review_shows_all_that_its_check_does(page
     )
     assert [re.sub(r'"( ")?', "", label) for label in labels[:3]] == ["2: ", "4: ", "4 on 2 hosts: "]
 
-    page.get_by_role("button", name="Sign out").click()
+    follow(page.get_by_role("button", name="Sign out"))
     expect(page.get_by_label("Page token")).to_be_visible()
     assert page.goto(root + "status/1").status == 401
 
