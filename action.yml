@@ -17,6 +17,12 @@ inputs:
   gpu:
     description: true runs on the runner's GPUs
     default: "false"
+  shard:
+    description: I/N runs one of N parts of the review, as a job of a matrix
+    default: ""
+  merge:
+    description: A folder with the reports of all shards. They are joined, and nothing is run
+    default: ""
   requirement:
     description: The pip requirement that installs ranksweep. Default, this action's own source
     default: ""
@@ -53,6 +59,8 @@ runs:
         INPUT_COUNTS: ${{ inputs.counts }}
         INPUT_PYTHON: ${{ inputs.python }}
         INPUT_GPU: ${{ inputs.gpu }}
+        INPUT_SHARD: ${{ inputs.shard }}
+        INPUT_MERGE: ${{ inputs.merge }}
         PULL_BASE: ${{ github.event.pull_request.base.sha }}
         PULL_HEAD: ${{ github.event.pull_request.head.sha }}
       run: exec "$RUNNER_TEMP/ranksweep/bin/python" -I -m bot.actions.action

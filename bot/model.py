@@ -10,6 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from bot.probe.protocol import Location as Location
 
 STOPPED = "the review was stopped"
+# The most jobs that a matrix of GitHub Actions may have.
+MAX_SHARDS = 256
 
 
 class UsageError(Exception):
@@ -193,6 +195,22 @@ class Override(Frozen):
     hides: bool
 
 
+class Shard(Frozen):
+    """One of the parts of a review, and what it takes to join their reports."""
+
+    index: int = Field(ge=1, le=MAX_SHARDS)
+    total: int = Field(ge=1, le=MAX_SHARDS)
+    # A digest of the entries of all parts, on which they must agree.
+    selection: str = ""
+    # How many tests it can speak for, and the config's keys that decide the verdict.
+    checked: int = 0
+    fail_on: tuple[Level, ...] = ()
+    fail_on_gaps: bool = False
+
+    def __str__(self) -> str:
+        return f"shard {self.index}/{self.total}"
+
+
 class Report(Frozen):
     model_config = ConfigDict(serialize_by_alias=True)
 
@@ -213,6 +231,7 @@ class Report(Frozen):
     platform: Platform = Platform.CPU
     # How many GPUs the runner had.
     devices: int | None = None
+    shard: Shard | None = Field(default=None, exclude_if=operator.not_)
 
     @classmethod
     def could_not_check(cls, what: str, why: str) -> "Report":

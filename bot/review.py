@@ -2,36 +2,44 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 
 from bot.diagnose.base import compare_with_base
 from bot.diagnose.confirm import confirm
 from bot.diagnose.coverage import coverage
-from bot.diagnose.examine import Examined, detect, failing_tests, unconfirmed_failures
+from bot.diagnose.evidence import Evidence
+from bot.diagnose.examine import Examined, detect, failing_tests, seen_tests, unconfirmed_failures
 from bot.diagnose.grouping import without_consequences, without_repeats
 from bot.diagnose.judges.base_values import UnlikeTheBase
+from bot.diagnose.judges.failures import FailingTest
 from bot.diagnose.overrides import added_overrides
 from bot.diagnose.placing import place_evidence
 from bot.diagnose.reach import functions_to_watch, points_of, reached_functions, with_gaps
 from bot.diagnose.settings import gaps_in_settings
-from bot.diagnose.static import apply_rules
+from bot.diagnose.static import RuleResults, apply_rules
 from bot.diagnose.suppress import Suppressions
 from bot.diagnose.training import unjudged_training
 from bot.diagnose.unchecked import checked, unchecked
 from bot.diagnose.unjudged import add_base_results
 from bot.diagnose.variations import Variations
 from bot.fixes.finder import FixFinder
-from bot.model import STOPPED, Report, Unchecked
+from bot.model import STOPPED, Finding, Report, Shard, Unchecked
 from bot.policy import Policy
 from bot.render.report import Account, findings_of, write_report
 from bot.rules.changed_code import WatchedFunction
+from bot.rules.evidence import StaticEvidence
+from bot.run.first_failures import following_failures
 from bot.run.requests import Budget, Executor, Mode, carry_out, requests_for
 from bot.run.results import Grid
 from bot.run.topology import plain
 from bot.selection.change import Change, triggered
 from bot.selection.entries import Entry
 from bot.selection.extra_tests import ExtraTests
+from bot.selection.history import remember
+from bot.selection.shards import digest_of, share_of
 
 # The service and the workflow allow a review this many times its `budget`.
 BUDGETS = 3
@@ -46,33 +54,43 @@ def review(
     executor: Executor | None,
     extra: ExtraTests | None = None,
     deadline: float = math.inf,
+    shard: Shard | None = None,
+    announce: Callable[[Sequence[Finding]], None] | None = None,
 ) -> Report:
-    """With no executor, only the rules are applied. No edit is tried after `deadline` (wall clock)."""
+    """With no executor, only the rules are applied. No edit is tried after `deadline` (wall clock).
+
+    `announce` gets findings as soon as they are confirmed, with no fix yet, and may get one twice.
+    """
     started, head, gpus = time.time(), change.head, executor.gpus if executor else None
 
     # Select: the tests that the change reaches, and the downstream suites that it sets off.
     change = replace(change, selection=extra.selection) if extra else change
     suites = list(triggered(change, policy, extra.suites if extra else ()))
+    whole = change.selection
+    if shard:
+        change, suites = replace(change, selection=share_of(whole, head, shard)), suites * (shard.index == 1)
 
     # Run, detect, confirm, and compare with the base.
     functions = functions_to_watch(change, policy) if executor else []
-    tests = _examine(change.selection.entries if executor else (), change, policy, executor, functions)
+    tests = _examine(
+        change.selection.entries if executor else (), change, policy, executor, functions, announce
+    )
+    remember(head, seen_tests(tests.grid) if not gpus else {})
     sweeps = [tests, *(_examine([suite], change, policy, executor) for suite in suites if gpus)]
 
     # Read the code for what no test showed, and join what is suspected with what was seen.
     for_rules = SECONDS_ONCE_STOPPED if executor and executor.is_stopped else math.inf
-    rules = apply_rules(change, tests.grid, tests.evidence, policy, for_rules)
-    evidence, static = place_evidence(tests.evidence, rules, tests.grid, head)
-    evidence = without_consequences(evidence)
+    rules, finder, evidence, muted, static = _placed(change, policy, tests, for_rules)
+    if announce:
+        announce(findings_of(evidence, {}, change, gpus))
 
     # Find the cause: the part of the change, or the smallest edit, without or with which the tests pass.
-    comments, finder = Suppressions(head), FixFinder(change, policy, tests, rules)
-    muted = [each for each in evidence if comments.silence(each, finder.likely_causes(each))]
     # Trying edits gets only the time that the verdict has left over, so it never costs the report.
     left = min(deadline, started + BUDGETS * policy.budget) - time.time()
     seconds = min(policy.gpu.fix_budget if gpus else policy.fix_budget, left)
-    evidence = finder.with_fixes([each for each in evidence if each not in muted], executor, seconds)
+    evidence = finder.with_fixes(evidence, executor, seconds)
     evidence += [each for sweep in sweeps[1:] for each in sweep.evidence]
+    comments = Suppressions(head)
     muted += [each for each in evidence if comments.cover(each.kind, [each.location])]
     evidence = [each for each in evidence if each not in muted]
     causes = {place for each in (*evidence, *muted) for place in each.causes}
@@ -96,8 +114,40 @@ def review(
         gaps=(*gaps_in_settings(change, policy, bool(executor)), *filter(None, covered.values())),
         overrides=tuple(added_overrides(change.base, suppressed, evidence)),
         not_run=not_run,
+        shard=shard and shard.model_copy(update={"selection": digest_of(whole)}),
     )
     return write_report(change, policy, gpus, sweeps, rules, findings, suppressed, account, not executor)
+
+
+def _placed(
+    change: Change, policy: Policy, tests: Examined, seconds: float = math.inf
+) -> tuple[RuleResults, FixFinder, list[Evidence], list[Evidence], list[StaticEvidence]]:
+    """The last three are the evidence to report, that which a comment suppresses, and what is suspected."""
+    rules = apply_rules(change, tests.grid, tests.evidence, policy, seconds)
+    evidence, static = place_evidence(tests.evidence, rules, tests.grid, change.head)
+    evidence = without_consequences(evidence)
+    comments, finder = Suppressions(change.head), FixFinder(change, policy, tests, rules)
+    muted = [each for each in evidence if comments.silence(each, finder.likely_causes(each))]
+    return rules, finder, [each for each in evidence if each not in muted], muted, static
+
+
+def _announce_early(
+    change: Change,
+    policy: Policy,
+    executor: Executor,
+    announce: Callable[[Sequence[Finding]], None],
+    grid: Grid,
+    budget: Budget,
+) -> None:
+    """Takes some failures through the same steps as the review will, while the sweep goes on."""
+    entries = change.selection.entries
+    failing = FailingTest.detect(grid, {each.id: each for each in entries}, plain(policy.counts))
+    evidence = carry_out(confirm(list(failing), grid, change.head), executor.run, budget)[0]
+    if change.base:
+        evidence = carry_out(compare_with_base(evidence, change.base), executor.run, budget)
+    if evidence and time.monotonic() < budget.end:
+        placed = _placed(change, policy, Examined(entries, policy.counts, grid, evidence, (), 0))[2]
+        announce(findings_of(placed, {}, change, executor.gpus))
 
 
 def _examine(
@@ -106,6 +156,7 @@ def _examine(
     policy: Policy,
     executor: Executor | None,
     functions: Sequence[WatchedFunction] = (),
+    announce: Callable[[Sequence[Finding]], None] | None = None,
 ) -> Examined:
     """Each step has a budget of its own, so that a long sweep leaves time to confirm what it found."""
     counts = (entries[0].counts if entries else ()) or policy.counts
@@ -116,8 +167,10 @@ def _examine(
     head, watched, end = change.head, points_of(functions), time.monotonic() + BUDGETS * policy.budget
 
     requests = requests_for(entries, dict.fromkeys(plain(policy.all_counts)), head, Mode.SURVEY)
-    sweeping = Budget("sweeping", policy.budget)
-    grid = executor.run([replace(each, watched=watched) for each in requests], sweeping)
+    early = announce and partial(_announce_early, change, policy, executor, announce)
+    with following_failures(plain(policy.counts), policy.budget, early) if early else nullcontext() as take:
+        sweeping = Budget("sweeping", policy.budget, take)
+        grid = executor.run([replace(each, watched=watched) for each in requests], sweeping)
     if not entries[0].label:
         varying = Budget("trying other topologies", max(sweeping.end - time.monotonic(), policy.budget / 4))
         variations = Variations(grid, change, policy, functions, bool(executor.gpus))

@@ -14,6 +14,7 @@ from bot.policy import config_path, parse_policy
 from bot.render import FORMATS
 from bot.render.annotations import annotations, inert
 from bot.render.markdown import markdown
+from bot.render.report_files import merge_files
 
 # GitHub takes 1 MiB for a step.
 MAX_SUMMARY_BYTES = 1_000_000
@@ -26,7 +27,10 @@ def main(env: Mapping[str, str]) -> int:
     try:
         os.environ |= (variables := accept_any_owner(folder, env))
         env = {**env, **variables}
-        report = run_check(_options(env, Path.cwd(), folder), env)
+        reports = env.get("INPUT_MERGE", "").strip()
+        report = (
+            merge_files([Path(reports)]) if reports else run_check(_options(env, Path.cwd(), folder), env)
+        )
     except (NoReport, NotBuilt, UsageError) as error:
         report = Report.could_not_check(
             error.what if isinstance(error, NotBuilt) else "the change", str(error)
@@ -34,14 +38,17 @@ def main(env: Mapping[str, str]) -> int:
     file = folder / "report.json"
     file.write_text(FORMATS["json"](report), encoding="utf-8")
     print(inert(FORMATS["text"](report)))
-    print(annotations(report))
+    # The job that merges marks the lines, once.
+    print("" if report.shard else annotations(report))
     _append(env["GITHUB_STEP_SUMMARY"], markdown(report, MAX_SUMMARY_BYTES))
     _append(env["GITHUB_OUTPUT"], f"verdict={report.verdict}\nreport={file}")
     return report.verdict.exit_status
 
 
 def _options(env: Mapping[str, str], root: Path, folder: Path) -> list[str]:
-    given = {name: env[f"INPUT_{name.upper()}"].strip() for name in ("base", "counts", "python")}
+    given = {
+        name: env.get(f"INPUT_{name.upper()}", "").strip() for name in ("base", "counts", "python", "shard")
+    }
     paths = list(filter(None, map(str.strip, env["INPUT_PATHS"].split("\n"))))
     gpu = env["INPUT_GPU"].strip().lower() or "false"
     if gpu not in ("true", "false"):

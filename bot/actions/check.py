@@ -2,11 +2,18 @@
 
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
 
 from pydantic import ValidationError
 
 from bot.model import Report
+from bot.render import early
+from bot.render.annotations import inert
+
+_LAST_WORDS_SECONDS = 5
 
 
 class NoReport(Exception):
@@ -14,14 +21,34 @@ class NoReport(Exception):
 
 
 def run_check(options: Sequence[str], env: Mapping[str, str], seconds: float | None = None) -> Report:
-    command = [sys.executable, "-I", "-m", "bot", "check", "--format=json", *options]
-    try:
-        done = subprocess.run(command, env=env, capture_output=True, timeout=seconds)
-        return Report.model_validate_json(done.stdout)
-    except subprocess.TimeoutExpired:
-        raise NoReport(
-            "the check did not end within the job's timeout; raise it, or lower `budget`"
-        ) from None
-    except ValidationError:
-        complaint = done.stderr.decode(errors="replace").strip()[-500:]
-        raise NoReport(f"`ranksweep check` ended with status {done.returncode}: {complaint}") from None
+    """Prints to the job's log each finding that is confirmed before the end."""
+    command, said = (
+        [sys.executable, "-I", "-m", "bot", "check", "--format=json", *options],
+        deque[bytes](maxlen=50),
+    )
+
+    def follow(lines: Iterable[bytes]) -> None:
+        for line in lines:
+            if found := early.from_json(line):
+                print(inert(early.as_text(found)), flush=True)
+            else:
+                said.append(line)
+
+    with tempfile.TemporaryFile() as output:
+        process = subprocess.Popen(command, env=env, stdout=output, stderr=subprocess.PIPE)
+        (reader := threading.Thread(target=follow, args=[process.stderr], daemon=True)).start()
+        try:
+            process.wait(seconds)
+            output.seek(0)
+            return Report.model_validate_json(output.read())
+        except subprocess.TimeoutExpired:
+            raise NoReport(
+                "the check did not end within the job's timeout; raise it, or lower `budget`"
+            ) from None
+        except ValidationError:
+            reader.join(_LAST_WORDS_SECONDS)
+            complaint = b"".join(said).decode(errors="replace").strip()[-500:]
+            raise NoReport(f"`ranksweep check` ended with status {process.returncode}: {complaint}") from None
+        finally:
+            process.kill()
+            process.wait()

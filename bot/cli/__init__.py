@@ -51,7 +51,7 @@ def _run(options: argparse.Namespace) -> int:
 def _parser() -> argparse.ArgumentParser:
     from importlib.metadata import version
 
-    from bot.cli import check, explain, onboarding
+    from bot.cli import check, explain, merge, onboarding
 
     parser = argparse.ArgumentParser(
         prog="ranksweep", description="Find bugs that show only at another device count."
@@ -60,6 +60,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     check.configure(commands.add_parser("check", help="review this checkout"))
     check.configure_run(commands.add_parser("run", help="sweep one launch line"))
+    merge.configure(commands.add_parser("merge", help="join the reports of a review's shards"))
     explain.configure(
         commands.add_parser("explain", help="say what a kind of finding means and how to fix it")
     )

@@ -19,14 +19,15 @@ from pydantic import ValidationError
 from bot.analysis.git import GitError, find_root
 from bot.cli import INTERRUPTED_STATUS
 from bot.cli.head_start import named_python
-from bot.cli.progress import showing_progress
+from bot.cli.merge import shard_of
+from bot.cli.progress import Progress
 from bot.cli.rules_ahead import applying_rules_ahead
 from bot.fixes.worktree import apply_fixes
 from bot.model import STOPPED, Report, UsageError
 from bot.policy import CONFIG_PATH, MAX_CONFIG_BYTES, Policy, config_path, parse_policy
 from bot.policy.fields import MAX_COUNT
 from bot.policy.scripts import DEFAULT_STEPS, Script
-from bot.render import FORMATS
+from bot.render import FORMATS, early
 from bot.render.terminal import applied
 from bot.review import review
 from bot.run.default_python import default_python
@@ -42,6 +43,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "paths", nargs="*", metavar="PATH|TEST_ID", help="default: what differs from the base"
     )
     parser.add_argument("--base", metavar="REF", help="default: the merge base with the default branch")
+    parser.add_argument(
+        "--shard",
+        metavar="I/N",
+        type=shard_of,
+        help="run one of N parts; `ranksweep merge` joins the reports",
+    )
     _add_options(parser)
     parser.set_defaults(line=None)
 
@@ -61,7 +68,7 @@ def configure_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--axes", metavar="tp,pp", help="placeholders of the line to try at sizes above 1")
     parser.add_argument("--base", metavar="REF", help="also run what fails on this commit")
     _add_options(parser)
-    parser.set_defaults(paths=[])
+    parser.set_defaults(paths=[], shard=None)
 
 
 def _add_options(parser: argparse.ArgumentParser) -> None:
@@ -116,15 +123,18 @@ def run(options: argparse.Namespace) -> int:
                     root, _script(options, os.path.relpath(cwd.resolve(), root)), options.base, policy
                 )
             else:
-                change = read_change(root, cwd, options.paths, options.base, policy)
+                change = read_change(root, cwd, options.paths, options.base, policy, by_function=bool(python))
             extra = ExtraTests(change, list(_expanded(options.also)), cwd, policy)
             gpus = find_gpus(os.environ) if options.gpu else None
             deadline = time.time() + options.suites_within
-            with showing_progress(sys.stderr) as progress, ExitStack() as running:
+            worded = early.as_json if options.format == "json" else early.as_text
+            with Progress(sys.stderr, worded) as progress, ExitStack() as running:
                 if python:
-                    executor = LocalExecutor(python, policy, progress, gpus, deadline, options.interpreter)
+                    executor = LocalExecutor(
+                        python, policy, progress.show, gpus, deadline, options.interpreter
+                    )
                     _on_signal(partial(_stop, running.enter_context(executor)))
-                report = review(change, policy, executor, extra, deadline)
+                report = review(change, policy, executor, extra, deadline, options.shard, progress.announce)
     except KeyboardInterrupt:
         print(FORMATS[options.format](Report.could_not_check("the change", STOPPED)), flush=True)
         return INTERRUPTED_STATUS

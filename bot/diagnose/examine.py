@@ -1,14 +1,17 @@
 """Detects evidence in a sweep's results, and sums up what the sweep has shown."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from bot.analysis.codebase import Codebase
 from bot.diagnose.evidence import Evidence, NotChecked
 from bot.diagnose.judges import JUDGES
+from bot.model import Location, Status
 from bot.run.results import Grid, passing
 from bot.run.topology import Topology
 from bot.selection.entries import Entry
+from bot.selection.history import SeenTest
 
 
 @dataclass(frozen=True)
@@ -48,4 +51,22 @@ def unconfirmed_failures(
         for test, row in rows
         for passed in passing(row)[:1]
         if any(result.status.is_failure and on > passed and on in counted for on, result in row.items())
+    }
+
+
+def seen_tests(grid: Grid) -> dict[SeenTest, set[Location]]:
+    """Gives the functions that each test function has run in its passes."""
+    passes = defaultdict(list)
+    for topology, run in grid.runs.items():
+        for test, result in run.tests.items():
+            if result.status is Status.PASSED:
+                is_on_several = max(result.ranks, default=1) > 1 or (
+                    topology.devices > 1 and result.count_was_asked and not result.count_independent
+                )
+                passes[test.partition("[")[0]].append((is_on_several, result))
+    return {
+        SeenTest(
+            not any(several for several, _ in own), round(sum(each.seconds for _, each in own), 2), test
+        ): {at for _, each in own for at in each.ran}
+        for test, own in passes.items()
     }

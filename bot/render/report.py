@@ -18,6 +18,7 @@ from bot.model import (
     Override,
     Platform,
     Report,
+    Shard,
     Status,
     SweptTest,
     Unchecked,
@@ -25,6 +26,7 @@ from bot.model import (
 from bot.policy import Policy
 from bot.render.failures import summary
 from bot.render.findings import reproduced, suspected
+from bot.render.merging import OTHER_SHARDS
 from bot.rules.evidence import StaticEvidence
 from bot.run.gpus import Gpus
 from bot.run.results import entry_id
@@ -42,6 +44,7 @@ class Account:
     overrides: tuple[Override, ...]
     # What could not be started, or finished.
     not_run: Sequence[Unchecked]
+    shard: Shard | None = None
 
 
 def findings_of(
@@ -86,6 +89,13 @@ def write_report(
     ran = {each.devices for sweep in sweeps if sweep.grid.defined for each in sweep.grid.runs} - {*probes}
     due = bool(sweeps[0].grid.defined or sweeps[0].unchecked)
     checked = rules.files_read if static_only else sum(sweep.checked for sweep in sweeps)
+    gaps, shard = account.gaps, account.shard
+    if shard:
+        # Whether a function was reached shows only when the reports are joined.
+        functions = {each.label for each in account.functions}
+        gaps = [*(each for each in gaps if each.what not in functions), OTHER_SHARDS]
+        decisive = {"checked": checked, "fail_on": policy.fail_on, "fail_on_gaps": policy.fail_on_gaps}
+        shard = shard.model_copy(update=decisive)
     return Report(
         verdict=verdict(
             findings,
@@ -93,12 +103,12 @@ def write_report(
             policy.fail_on,
             due=due,
             checked=checked,
-            is_covered=not account.gaps,
-            fail_on_gaps=policy.fail_on_gaps,
+            is_covered=not gaps,
+            fail_on_gaps=policy.fail_on_gaps and not shard,
         ),
         findings=findings,
         tests=tuple(test for sweep in sweeps for test in _tests(sweep, gpus)),
-        unchecked=(*unchecked, *account.gaps),
+        unchecked=(*unchecked, *gaps),
         coverage=account.functions,
         training=tuple(judged_training(sweeps[0])),
         overrides=account.overrides,
@@ -110,6 +120,7 @@ def write_report(
         base=change.base.commit if change.base else None,
         platform=gpus.platform if gpus else Platform.CPU,
         devices=len(gpus.ids) if gpus else None,
+        shard=shard,
     )
 
 

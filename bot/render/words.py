@@ -103,7 +103,7 @@ def notices(report: Report) -> list[Notice]:
         Notice(each.path, each.line, each.line, f"added {each.kind}", added(each))
         for each in report.overrides
     ]
-    for each in (each for each in report.coverage if each.gap):
+    for each in (each for each in report.coverage if each.gap and not report.shard):
         lines = each.missed_lines or (each.line,)
         found.append(
             Notice(each.path, lines[0], lines[-1], "not checked", printable(f"{each.name}: {each.gap}."))

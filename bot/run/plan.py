@@ -64,15 +64,24 @@ def file_selection(entry: PytestEntry) -> FileSelection:
     )
 
 
+def _put_off(entry: PytestEntry) -> tuple[range, ...]:
+    spared = set(entry.unaffected)
+    return tuple(each for each in entry.later if each not in spared)
+
+
 def is_split(entry: PytestEntry) -> bool:
-    return len(entry.unedited) >= MIN_TESTS_TO_PUT_OFF
+    return len(_put_off(entry)) >= MIN_TESTS_TO_PUT_OFF
 
 
-def edited_first(entries: Sequence[PytestEntry]) -> list[PytestEntry]:
-    """Splits each long file in two, so that its unedited tests wait for the edited ones of all files."""
-    near = [replace(e, unaffected=e.unedited) if is_split(e) else e for e in entries if not e.distance]
-    rest = [replace(e, unaffected=e.unedited, inverted=True, distance=1) for e in entries if is_split(e)]
-    return [*near, *rest, *(entry for entry in entries if entry.distance)]
+def telling_first(entries: Sequence[PytestEntry]) -> list[PytestEntry]:
+    """Splits each long file in two, so that the tests which can wait do so for the others of all files."""
+    first = [
+        replace(e, unaffected=(*e.unaffected, *_put_off(e) * is_split(e)), distance=0)
+        for e in entries
+        if not e.distance or e.later
+    ]
+    rest = [replace(e, unaffected=_put_off(e), inverted=True, distance=1) for e in entries if is_split(e)]
+    return [*first, *rest, *(e for e in entries if e.distance and not e.later)]
 
 
 def pytest_entries(requests: Iterable[RunRequest]) -> list[PytestEntry]:

@@ -19,7 +19,7 @@ from bot.run.collector import OUT_OF_TIME
 from bot.run.gpus import Gpus
 from bot.run.interpreter import Interpreter
 from bot.run.packages import own_packages
-from bot.run.plan import Task, edited_first, plan, pytest_entries
+from bot.run.plan import Task, plan, pytest_entries, telling_first
 from bot.run.repeats import ALONE, Repeats, folder_of
 from bot.run.requests import Budget, Mode, RunRequest, Watched, carry_out, requests_for
 from bot.run.results import Grid, Run, RunResult, entry_id
@@ -74,7 +74,7 @@ class PytestRunner:
         topologies = sorted({each.topology for each in requests})
         cache = self._cache_of(commit, watched)
         known, due = cache.recall(entries, topologies) if cache else (Grid(), entries)
-        first = requests_for(edited_first(due), dict.fromkeys(topologies), commit, mode)
+        first = requests_for(telling_first(due), dict.fromkeys(topologies), commit, mode)
         first = [replace(each, watched=watched) for each in first]
         grid = (
             self._with_training(first, budget, known.tests)
@@ -159,6 +159,7 @@ class PytestRunner:
             untimed,
             give_up=lambda: untimed.give_up() or OUT_OF_TIME * (time.monotonic() > budget.end),
             replay_by=budget.end - SHARE_FOR_REPLAY * budget.seconds,
+            on_result=budget.on_result if requests[0].mode is Mode.SURVEY else None,
         )
         progress = _ProgressLine(budget.title, sum(map(len, batches)), self._progress)
 
@@ -202,4 +203,5 @@ class _ProgressLine:
     def add(self, tasks: int = 0, tests: int = 0) -> None:
         with self._lock:
             self._tasks, self._tests = self._tasks + tasks, self._tests + tests
-            self._show(f"{self._title}: {self._tasks} of {self._total} runs done, {self._tests} results")
+            if self._title:
+                self._show(f"{self._title}: {self._tasks} of {self._total} runs done, {self._tests} results")

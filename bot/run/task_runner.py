@@ -19,7 +19,7 @@ from bot.run.gpus import Gpus, confined
 from bot.run.interpreter import Interpreter
 from bot.run.plan import Task, file_selection, patience
 from bot.run.process import ProbeExit, ProbeProcess, StopReason
-from bot.run.results import Run
+from bot.run.results import Grid, Run
 from bot.run.scheduler import Priority
 from bot.run.script_job import script_job
 from bot.run.speedups import Speedup
@@ -49,6 +49,7 @@ class Sweep:
     training: Callable[[Topology], protocol.TrainingJob | None] = lambda topology: None
     # Calls are replayed as a process ends, which must be before the budget does.
     replay_by: float = 0
+    on_result: Callable[[Grid], None] | None = None
     # The seconds that each test took to pass at the smallest count.
     durations: dict[str, float] = field(default_factory=dict)
 
@@ -146,10 +147,23 @@ class TaskRunner:
                 self._pause_file.unlink(missing_ok=True)
             case protocol.Finished(outcome=outcome):
                 self._on_result()
+                self._tell(message.test, outcome)
                 is_baseline = self._task.topology.devices == self._sweep.policy.counts[0]
                 # One rank alone says little of how long several take to start.
                 if outcome.status == "passed" and is_baseline and not outcome.wants_launcher:
                     self._sweep.durations[message.test] = outcome.seconds
+
+    def _tell(self, test: str, outcome: protocol.Outcome) -> None:
+        """Passes on a result, unless the test will run again in another way."""
+        run, is_final = self._collector.run, outcome.count_independent or not self._task.detects
+        if (
+            self._sweep.on_result
+            and is_final
+            and test in run.defined
+            and (self._task.launch or not outcome.wants_launcher)
+        ):
+            own = Run({test: run.tests[test]}, defined={test: run.defined[test]})
+            self._sweep.on_result(Grid({self._task.topology: own}))
 
     def stop(self, pid: int | None, quiet_seconds: float) -> StopReason | None:
         if self._sweep.give_up():

@@ -3,7 +3,7 @@
 import asyncio
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -50,6 +50,8 @@ class CheckCommand:
     outcomes: OutcomeArchive | None = None
     # Whether to check all tests and scripts, and not what a change reaches.
     is_whole: bool = False
+    # It gets stderr as it arrives, and with that the findings that are confirmed early.
+    on_errors: Callable[[bytes], None] | None = None
 
     async def run_sandboxed(self, python: ProjectPython | None) -> ProcessResult:
         outcomes = self.outcomes if python else None
@@ -64,7 +66,7 @@ class CheckCommand:
         if python:
             seed = {Path(entry.SEED): outcomes.seed} if outcomes and outcomes.seed else {}
             task = replace(task, visible=python.visible, mounts={**task.mounts, **python.mounts, **seed})
-        done = await run_sandboxed(task, self.settings, keep)
+        done = await run_sandboxed(task, self.settings, keep, self.on_errors)
         return replace(done, status=_SIGNALLED - done.status) if done.status > _SIGNALLED else done
 
     async def run_unsandboxed(self, python: str | None, grace: float) -> ProcessResult:
@@ -81,7 +83,9 @@ class CheckCommand:
             if outcomes and outcomes.seed:
                 await asyncio.to_thread(entry.unpack, str(outcomes.seed), str(scratch))
             async with started(command, env, folder=self.checkout.root, grace=grace) as process:
-                done = await asyncio.wait_for(collect_output(process, max_output), self.seconds)
+                done = await asyncio.wait_for(
+                    collect_output(process, max_output, self.on_errors), self.seconds
+                )
             if outcomes:
                 await outcomes.keep(str(scratch))
             return done

@@ -30,6 +30,7 @@ async def run_within_limits(
     folders: Sequence[int],
     build_folder: Path | None,
     limits: Mapping[Limit, int],
+    on_errors: Callable[[bytes], None] | None = None,
 ) -> ProcessResult:
     """Waits for the process. `folders` are descriptors of the sandbox's /proc, then its scratch folders."""
     checks = [(partial(_check_usage, folders, limits), _USAGE_SECONDS)]
@@ -38,7 +39,7 @@ async def run_within_limits(
     try:
         async with asyncio.TaskGroup() as group:
             monitors = [group.create_task(_repeat(*each)) for each in checks]
-            done = await collect_output(process, limits[Limit.OUTPUT])
+            done = await collect_output(process, limits[Limit.OUTPUT], on_errors)
             for monitor in monitors:
                 monitor.cancel()
     except ExceptionGroup as failures:

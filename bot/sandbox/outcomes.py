@@ -32,6 +32,7 @@ class OutcomeArchive:
     name: str
     # The archive to start from, linked into the job's folder.
     seed: Path | None
+    is_own: bool = True
 
     async def keep(self, scratch: str, descriptors: Sequence[int] = ()) -> None:
         """Archives the cache that a finished review left in `scratch`. One that is too large is dropped."""
@@ -45,7 +46,7 @@ class OutcomeArchive:
         async with _cache(self.settings).hold(self.name) as entry:
             kept = entry.folder / _ARCHIVE
             # Do not bring back a cache that a re-run has discarded meanwhile.
-            if self.seed and not (kept.exists() and kept.samefile(self.seed)):
+            if self.seed and self.is_own and not (kept.exists() and kept.samefile(self.seed)):
                 return
             limit = self.settings.limits[Limit.DISK] // _SHARE
             packed = await _pack(scratch, descriptors, await entry.new_draft() / _ARCHIVE, limit)
@@ -53,14 +54,16 @@ class OutcomeArchive:
 
 
 async def load_outcomes(
-    settings: SandboxSettings, repository: int, pull: int, job_folder: Path
+    settings: SandboxSettings, repository: int, pull: int, job_folder: Path, others: Sequence[int] = ()
 ) -> OutcomeArchive:
-    async with _cache(settings).hold(name := f"{repository}-{pull}") as entry:
-        if not entry.folder.exists():
-            return OutcomeArchive(settings, name, None)
-        seed = job_folder / _ARCHIVE
-        seed.hardlink_to(entry.folder / _ARCHIVE)
-        return OutcomeArchive(settings, name, seed)
+    """A pull request that has no archive yet starts from the first of `others` that has one."""
+    name, seed = f"{repository}-{pull}", job_folder / _ARCHIVE
+    for source in (pull, *others):
+        async with _cache(settings).hold(f"{repository}-{source}") as entry:
+            if entry.folder.exists():
+                seed.hardlink_to(entry.folder / _ARCHIVE)
+                return OutcomeArchive(settings, name, seed, is_own=source == pull)
+    return OutcomeArchive(settings, name, None)
 
 
 async def discard_outcomes(settings: SandboxSettings, repository: int, pull: int) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import os
 import shutil
 import signal
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -79,7 +79,10 @@ def _signal(process: asyncio.subprocess.Process, number: int) -> bool:
     return False
 
 
-async def collect_output(process: asyncio.subprocess.Process, limit: int) -> ProcessResult:
+async def collect_output(
+    process: asyncio.subprocess.Process, limit: int, on_errors: Callable[[bytes], None] | None = None
+) -> ProcessResult:
+    """`on_errors` gets stderr as it arrives."""
     assert process.stdout and process.stderr
     output, errors, seen = bytearray(), bytearray(), 0
 
@@ -90,6 +93,8 @@ async def collect_output(process: asyncio.subprocess.Process, limit: int) -> Pro
             if seen > limit:
                 raise OutputTooLarge
             kept += chunk
+            if on_errors and kept is errors:
+                on_errors(chunk)
             del errors[:-_STDERR_BYTES]
 
     try:

@@ -28,7 +28,10 @@ class SandboxUnavailable(Exception):
 
 
 async def run_sandboxed(
-    task: SandboxTask, settings: SandboxSettings, collect: Callable[[int], Awaitable[None]] | None = None
+    task: SandboxTask,
+    settings: SandboxSettings,
+    collect: Callable[[int], Awaitable[None]] | None = None,
+    on_errors: Callable[[bytes], None] | None = None,
 ) -> ProcessResult:
     """Runs the task. When this returns, raises or is cancelled, all its processes have ended.
 
@@ -37,7 +40,7 @@ async def run_sandboxed(
     limits = settings.limits
     try:
         async with asyncio.timeout(task.deadline.seconds), _sandbox(task, settings) as (process, folders):
-            done = await monitor.run_within_limits(process, folders, task.build_folder, limits)
+            done = await monitor.run_within_limits(process, folders, task.build_folder, limits, on_errors)
             if collect:
                 await collect(folders[1])
             return done

@@ -42,17 +42,22 @@ def read_sides(
 
 
 def read_change(
-    root: Path, cwd: Path, arguments: Sequence[str], base_ref: str | None, policy: Policy
+    root: Path,
+    cwd: Path,
+    arguments: Sequence[str],
+    base_ref: str | None,
+    policy: Policy,
+    by_function: bool = True,
 ) -> Change:
     head_commit = commit(root, "HEAD")
     # Paths named on the default branch are checked as they stand. Against itself, every finding would be old.
     head, base = read_sides(root, base_ref, policy, head_commit if arguments and base_ref is None else None)
     if arguments:
         named = tuple(named_files(head, arguments, cwd, policy))
-        return Change(head, head_commit, base, select_named(head, arguments, cwd, policy), named)
+        return Change(head, head_commit, base, select_named(head, arguments, cwd, policy, by_function), named)
     if base is None:
         raise UsageError("there is no default branch to compare with; give --base REF, or the paths to check")
-    return Change(head, head_commit, base, select_changed(head, base, policy), None)
+    return Change(head, head_commit, base, select_changed(head, base, policy, by_function), None)
 
 
 def read_launch(root: Path, script: Script, base_ref: str | None, policy: Policy) -> Change:

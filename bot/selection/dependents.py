@@ -21,7 +21,7 @@ class ImportGraph:
         self._head = head
         self._base = base
         self._tests = head.test_files
-        self._loaders = cache(self._find_loaders)
+        self.loaders = cache(self._find_loaders)
         self._importers = cache(self._resolve_importers)
 
     def dependents(self, paths: Iterable[str]) -> Iterator[tuple[str, int]]:
@@ -30,7 +30,7 @@ class ImportGraph:
         seen: set[str] = set()
         while queue:
             path, steps = queue.popleft()
-            for loader in self._loaders(path) - seen:
+            for loader in self.loaders(path) - seen:
                 seen.add(loader)
                 queue.append((loader, steps + 1))
                 yield loader, steps + 1

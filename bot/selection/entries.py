@@ -77,8 +77,8 @@ class PytestEntry(Entry):
     # The lines of each test function that the change cannot affect, decorators included. The probe drops
     # the tests defined there, so one whose origin is unclear (generated, inherited) still runs.
     unaffected: tuple[range, ...] = ()
-    # Where any test may be affected, the lines of those that were not themselves edited. They can wait.
-    unedited: tuple[range, ...] = field(default=(), compare=False)
+    # The lines of the tests that can wait for the others, which are edited or known to run the change.
+    later: tuple[range, ...] = field(default=(), compare=False)
     # Only the tests of `unaffected` are to run, instead of only the others.
     inverted: bool = False
     variations: tuple[Variation, ...] = ()

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from pathlib import PurePosixPath
 
@@ -37,24 +37,8 @@ class Mentions:
 
     def of_data(self, path: str) -> Iterator[str]:
         """Yields the files that name any other file, or that may put its name together."""
-        file = PurePosixPath(path)
-        name, stem, suffix = (re.escape(os.fsencode(each)) for each in (file.name, file.stem, file.suffix))
-        by_name = re.compile(rb"(?<![\w.-])%s(?![\w-]|\.\w)" % name)
-        # As Hydra's `defaults` do.
-        by_stem = re.compile(rb"(?m)(config_name\W+|^\s*- (\S+: )?)%s\b(?![.-])" % stem)
-        by_pattern = re.compile(rb"""([*}]|%%s|\+ ?["'])%s\b""" % suffix)
-        # Code that gives the nearest folders alone goes on to list them, or hands them to a loader.
-        folders = [os.fsencode(basename(each)) for each in [*above(path)][:2] if each]
-        by_folder = re.compile(rb"""["'/](%s)/?(["']|(?<=/)[*{%%])""" % b"|".join(map(re.escape, folders)))
-        own, is_data = os.fsencode(file.stem), file.suffix.lower() not in _PROSE
-        for other, text in self._texts.items():
-            is_code = is_data and other.endswith(".py")
-            if other != path and (
-                (own in text and (by_name.search(text) or (is_data and by_stem.search(text))))
-                or (is_code and any(each in text for each in folders) and by_folder.search(text))
-                or (is_code and suffix and is_within(path, parent(other)) and by_pattern.search(text))
-            ):
-                yield other
+        is_named_in = naming(path)
+        return (other for other, text in self._texts.items() if other != path and is_named_in(other, text))
 
     def _may_mean(self, file: str, typed: str, path: str) -> bool:
         """A bare `train.py` means the one beside the file, or the one in a folder that the file names."""
@@ -77,8 +61,8 @@ class Mentions:
     def _texts(self) -> Mapping[str, bytes]:
         codebase = self._codebase
         naming = (path for path in codebase.paths if path.endswith(_NAMING) and not path.startswith("."))
-        small = (path for path in naming if os.lstat(codebase.root / path).st_size <= _MAX_NAMING_BYTES)
-        return {**codebase.sources, **{path: codebase.read_or_empty(path) for path in small}}
+        texts = ((path, codebase.read_or_empty(path)) for path in naming)
+        return {**codebase.sources, **{path: text for path, text in texts if len(text) <= _MAX_NAMING_BYTES}}
 
     @cached_property
     def _scripts(self) -> dict[str, list[tuple[str, str]]]:
@@ -102,3 +86,27 @@ def _scripts_in(text: bytes) -> Iterator[bytes]:
             yield path[0]
     for module in _MODULE.finditer(text) if b"-m" in text or b"run_module" in text else ():
         yield (module[1] or module[2]).replace(b".", b"/") + b".py"
+
+
+def naming(path: str) -> Callable[[str, bytes], bool]:
+    """Gives the test of whether some file, with some text, names this one."""
+    file = PurePosixPath(path)
+    name, stem, suffix = (re.escape(os.fsencode(each)) for each in (file.name, file.stem, file.suffix))
+    by_name = re.compile(rb"(?<![\w.-])%s(?![\w-]|\.\w)" % name)
+    # As Hydra's `defaults` do.
+    by_stem = re.compile(rb"(?m)(config_name\W+|^\s*- (\S+: )?)%s\b(?![.-])" % stem)
+    by_pattern = re.compile(rb"""([*}]|%%s|\+ ?["'])%s\b""" % suffix)
+    # Code that gives the nearest folders alone goes on to list them, or hands them to a loader.
+    folders = [os.fsencode(basename(each)) for each in [*above(path)][:2] if each]
+    by_folder = re.compile(rb"""["'/](%s)/?(["']|(?<=/)[*{%%])""" % b"|".join(map(re.escape, folders)))
+    own, is_data = os.fsencode(file.stem), file.suffix.lower() not in _PROSE
+
+    def is_named_in(other: str, text: bytes) -> bool:
+        is_code = is_data and other.endswith(".py")
+        return bool(
+            (own in text and (by_name.search(text) or (is_data and by_stem.search(text))))
+            or (is_code and any(each in text for each in folders) and by_folder.search(text))
+            or (is_code and suffix and is_within(path, parent(other)) and by_pattern.search(text))
+        )
+
+    return is_named_in

@@ -1,9 +1,10 @@
 """Splits a test file into its tests and everything else."""
 
 import ast
+from collections.abc import Sequence
 
 from bot.analysis.pytest_settings import Settings
-from bot.analysis.syntax import Def, mentions
+from bot.analysis.syntax import Def, mentions, span
 
 # The classes around a definition, then its name.
 Key = tuple[str, ...]
@@ -69,3 +70,11 @@ def may_hold_tests(tree: ast.Module, settings: Settings) -> bool:
         if named or "Test" in name or name in _TEST_MAKERS:
             return True
     return False
+
+
+def unedited_tests(new: Outline, hunks: Sequence[range]) -> tuple[range, ...]:
+    """Returns the lines of each test that no hunk touches, provided that some test is touched."""
+    tests = [span(node) for nodes in new.tests.values() for node in nodes]
+    # Lines that were taken from the end of a test leave an empty hunk just after it.
+    kept = [t for t in tests if not any(t.start < h.stop and h.start < t.stop + (not h) for h in hunks)]
+    return tuple(kept) if len(kept) < len(tests) else ()

@@ -12,20 +12,22 @@ from bot.policy import CONFIG_PATHS, Policy
 from bot.selection.arguments import parse_argument
 from bot.selection.entries import SCRIPT_PREFIX, PytestEntry, ScriptEntry, Selection
 from bot.selection.nearness import edited_names
+from bot.selection.reach.tests import all_parts, altered_parts
 from bot.selection.suite import Suite, unchecked_file
 
 
-def select_changed(head: Codebase, base: BaseCodebase, policy: Policy) -> Selection:
+def select_changed(head: Codebase, base: BaseCodebase, policy: Policy, by_function: bool = True) -> Selection:
+    """Without `by_function` it is far quicker, and takes every test of a file that loads the change."""
     suite = Suite(head, policy, base)
     python = [file for file in base.diff if file.path.endswith(".py") and file.path in head.paths]
     edited = [file for file in python if code_changed(base, file)]
     others = [
         file.path for file in base.diff if not file.path.endswith(".py") and not _is_only_for_tools(file.path)
     ]
-    origins = list(
-        dict.fromkeys([*(file.path for file in edited), *others, *sorted(base.restored - head.paths)])
-    )
-    distances = suite.reaching(origins) | dict.fromkeys(suite.reconfigured(base), 1)
+    others += sorted(base.restored - head.paths)
+    origins = list(dict.fromkeys([*(file.path for file in edited), *others]))
+    reconfigured = suite.reconfigured(base)
+    distances = suite.reaching(origins) | dict.fromkeys(reconfigured, 1)
 
     changed, unchecked = [], []
     for file in edited:
@@ -37,19 +39,29 @@ def select_changed(head: Codebase, base: BaseCodebase, policy: Policy) -> Select
             unchecked.append(unchecked_file(file.path, why))
         elif not suite.may_hold_tests(file.path):
             unchecked += suite.unreached(file.path)
-        # Any of its tests may run the changed code that the file imports.
-        elif (unaffected := () if file.path in distances else suite.narrow(base, file)) is not None:
-            project, unedited = suite.projects.project(file.path), () if unaffected else suite.unedited(file)
-            changed.append(PytestEntry(file.path, project, unaffected=unaffected, unedited=unedited))
+        else:
+            project = suite.projects.project(file.path)
+            changed.append(PytestEntry(file.path, project, later=suite.unedited(file)))
     code = (file for file in edited if not suite.projects.is_test_file(file.path))
     names = {name for file in code for name in edited_names(file, head.sources.get(file.path, b""))}
     entries = suite.nearest_first(changed, distances, origins, names)
+    if by_function:
+        parts, unknown = suite.parts_reading(others)
+        for file in edited:
+            parts[file.path] |= (found := altered_parts(base, file)) or set()
+            unknown += [file.path] * (found is None)
+        new = [file.path for file in edited if not suite.was_test_file(file)]
+        whole = {*suite.reaching(unknown), *unknown, *new, *reconfigured}
+        entries, unreached = suite.narrowed(entries, parts, whole)
+        unchecked += unreached
     is_reconfigured = any(file.path in CONFIG_PATHS for file in base.diff)
     scripts = suite.scripts if is_reconfigured else suite.scripts_reaching(origins)
     return Selection(_with_scripts(entries, scripts), tuple(unchecked))
 
 
-def select_named(head: Codebase, arguments: Sequence[str], cwd: Path, policy: Policy) -> Selection:
+def select_named(
+    head: Codebase, arguments: Sequence[str], cwd: Path, policy: Policy, by_function: bool = True
+) -> Selection:
     suite = Suite(head, policy)
     named: dict[str, list[str]] = {}
     sources, unchecked, scripts = [], [], []
@@ -86,9 +98,13 @@ def select_named(head: Codebase, arguments: Sequence[str], cwd: Path, policy: Po
     for path, names in named.items():
         whole = "" in names or path in distances
         entries.append(PytestEntry(path, suite.projects.project(path), names=() if whole else tuple(names)))
-    return Selection(
-        _with_scripts(suite.nearest_first(entries, distances, sources), scripts), tuple(unchecked)
-    )
+    selected = suite.nearest_first(entries, distances, sources)
+    if by_function:
+        parts, unknown = suite.parts_reading(path for path in sources if not path.endswith(".py"))
+        parts |= {path: all_parts(head, path) for path in sources if path.endswith(".py")}
+        selected, unreached = suite.narrowed(selected, parts, {*named, *suite.reaching(unknown)})
+        unchecked += unreached
+    return Selection(_with_scripts(selected, scripts), tuple(unchecked))
 
 
 def _with_scripts(entries: Sequence[PytestEntry], scripts: Sequence[ScriptEntry]) -> tuple[PytestEntry, ...]:

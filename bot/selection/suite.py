@@ -2,23 +2,27 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cache
 
 from bot.analysis.codebase import BaseCodebase, Codebase, Unreadable
 from bot.analysis.diff import ChangedFile
-from bot.analysis.folders import basename, parent
+from bot.analysis.folders import basename
 from bot.analysis.projects import Projects
 from bot.model import Unchecked
 from bot.policy import Policy
+from bot.probe.names import is_test_code
 from bot.selection.arguments import Argument
 from bot.selection.collection import Collection
 from bot.selection.dependents import ImportGraph
 from bot.selection.entries import PytestEntry, ScriptEntry
-from bot.selection.narrowing import unaffected_tests, unedited_tests
+from bot.selection.history import with_known_first
+from bot.selection.mentions import Mentions, naming
 from bot.selection.nearness import by_nearness
-from bot.selection.outline import Outline, may_hold_tests
+from bot.selection.outline import Outline, may_hold_tests, unedited_tests
+from bot.selection.reach.tests import Changed, Reach, parts_naming, runs_on_import
 from bot.selection.scripts import as_script, files_given, script_entries
 
 _MAY_JOIN = re.compile(rb"init_(process_group|distributed|device_mesh)")
@@ -102,21 +106,56 @@ class Suite:
         except Unreadable:
             return True
 
-    def narrow(self, base: BaseCodebase, file: ChangedFile) -> tuple[range, ...] | None:
-        if self.as_script(file.path):
-            return ()
-        old_path, settings = file.old_path, self.projects.settings(file.path)
-        # In another folder the same tests have other conftests and imports.
-        if not old_path or parent(old_path) != parent(file.path) or not settings.names_test_file(old_path):
-            return ()
-        try:
-            old, new = base.exact_tree(old_path), self._head.exact_tree(file.path)
-            return unaffected_tests(Outline(old, settings), Outline(new, settings))
-        except Unreadable:
-            return ()
+    def was_test_file(self, file: ChangedFile) -> bool:
+        return bool(file.old_path and self.projects.settings(file.path).names_test_file(file.old_path))
 
     def unedited(self, file: ChangedFile) -> tuple[range, ...]:
         return unedited_tests(self._outline(file.path), [hunk.new for hunk in file.hunks])
+
+    def parts_reading(self, paths: Iterable[str]) -> tuple[dict[str, set[str]], list[str]]:
+        """Finds the parts that name these files, even through configs; and the files used in other ways."""
+        found: dict[str, set[str]] = defaultdict(set)
+        pending, others = list(paths), []
+        for path in pending:
+            users = set(self._head.shared(Mentions).of_data(path)) if not path.endswith(".py") else set()
+            if users != self._graph.loaders(path):
+                others.append(path)
+                continue
+            for user in users:
+                if not user.endswith(".py"):
+                    pending += [user] * (user not in pending)
+                elif self._head.tree_or_empty(user).body:
+                    found[user] |= parts_naming(self._head, user, naming(path))
+                else:
+                    others.append(path)
+        return found, others
+
+    def narrowed(
+        self, entries: Sequence[PytestEntry], changed: Changed, whole: Set[str]
+    ) -> tuple[tuple[PytestEntry, ...], list[Unchecked]]:
+        """Leaves out the tests that cannot reach a changed part. Also lists the files that none reaches."""
+        due = [each for each in entries if each.path not in whole and not isinstance(each, ScriptEntry)]
+        if not due:
+            return with_known_first(self.projects, entries, changed), []
+        reach = Reach(self.projects, due, changed)
+        kept = {each.path: each for each in entries} | {each.path: reach.narrowed(each) for each in due}
+        unreached = []
+        for path in (each for each in changed if changed[each] and not reach.is_reached(each)):
+            loading = {path, *self.reaching([path])}
+            loaders = [each for each in entries if each.path in loading]
+            is_loaded = any(kept[each.path] for each in loaders)
+            if loaders and not is_loaded and runs_on_import(self._head, path, changed[path]):
+                kept[loaders[0].path] = loaders[0]
+            elif (
+                loaders
+                and {*loaders} <= {*due}
+                and not is_test_code(path)
+                and not self.scripts_reaching([path])
+            ):
+                unreached += [
+                    unchecked_file(path, "tests import it, but none calls the code in question")
+                ] * self._policy.covers(path)
+        return with_known_first(self.projects, [*filter(None, kept.values())], changed), unreached
 
     def nearest_first(
         self,

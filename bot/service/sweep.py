@@ -20,7 +20,9 @@ from bot.sandbox.outcomes import discard_outcomes, load_outcomes
 from bot.sandbox.run import SandboxUnavailable
 from bot.sandbox.settings import ReviewStopped
 from bot.service.config_choice import choose_config, commit_to_compare_with
+from bot.service.early_findings import showing_findings
 from bot.service.job import (
+    DEFAULT_BRANCH,
     Job,
     RetryableError,
     ReviewPlan,
@@ -142,10 +144,14 @@ class _SweepAttempt:
         if job.event.cause is Cause.RERUN:
             await discard_outcomes(*pull)
         # Only writers get the cache: a commit could plant a pass in it for a later one that looks innocent.
-        outcomes = await load_outcomes(*pull, checkout.root.parent) if self.plan.by_writers else None
+        others = () if job.event.cause is Cause.RERUN else (DEFAULT_BRANCH,)
+        outcomes = await load_outcomes(*pull, checkout.root.parent, others) if self.plan.by_writers else None
         seconds = 3 * policy.budget + worker.timing.overrun
         check = CheckCommand(
             checkout, self.config, worker.sandbox, seconds, worker.test_variables, outcomes, job.is_scheduled
         )
-        review = LocalReview(check, worker, self.run_tests, worker.sandboxed and self.has_sandbox)
-        return with_missing(await self.reviewer(review), missing, policy.fail_on_gaps)
+        assert job.check_id
+        async with showing_findings(self.client, job.check_id) as read:
+            check = replace(check, on_errors=read)
+            review = LocalReview(check, worker, self.run_tests, worker.sandboxed and self.has_sandbox)
+            return with_missing(await self.reviewer(review), missing, policy.fail_on_gaps)

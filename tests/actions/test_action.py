@@ -47,7 +47,7 @@ def step(tmp_path, monkeypatch, capsys):
         monkeypatch.chdir(folder)
         # The step sets it for the rest of its process.
         monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
-        for name in ("base", "paths", "counts", "python", "gpu"):
+        for name in ("base", "paths", "counts", "python", "gpu", "shard", "merge"):
             monkeypatch.setenv(f"INPUT_{name.upper()}", inputs.get(name, ""))
         for name in ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"):
             monkeypatch.setenv(name, str(tmp_path / name))
@@ -130,3 +130,15 @@ def test_the_summary_holds_the_findings_that_annotations_cannot(repo, step, tmp_
     assert len(marked) == 10 and "21 more are not marked" in marked[-1]
     summary = (tmp_path / "GITHUB_STEP_SUMMARY").read_text()
     assert all(f"`{each.path}:1`" in summary for each in findings)
+
+
+def test_the_job_that_merges_the_shards_marks_the_lines(repo, step, tmp_path):
+    base = repo.commit()
+    repo.commit({"shares.py": LOSSY})
+    assert step(repo.root, base=base, shard="1/2") == (0, [])
+    # The folder in which the first has left its report.
+    (folder,) = (each.parent for each in tmp_path.glob("*/report.json"))
+    status, marks = step(repo.root, merge=str(folder))
+    assert status == 3
+    assert "shard 2/2: its report is missing" in marks[0]
+    assert marks[1].startswith("::warning file=shares.py,line=2")

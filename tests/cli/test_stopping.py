@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from bot.cli.progress import showing_progress
+from bot.cli.progress import Progress
 
 
 def wait_for(condition):
@@ -49,7 +49,7 @@ def test_a_signal_gives_the_report_so_far(repo, tmp_path, number):
 
 def test_a_log_gets_whole_lines_of_progress():
     log = io.StringIO()
-    with showing_progress(log, every=0.01) as show:
-        show("sweeping:\n::error::")
+    with Progress(log, str, every=0.01) as progress:
+        progress.show("sweeping:\n::error::")
         wait_for(lambda: "sweeping" in log.getvalue())
     assert all(line.startswith("ranksweep: after ") for line in log.getvalue().splitlines())

@@ -42,7 +42,7 @@ def long_file(last):
     old = "".join(f"def test_{n}(): note('old'); SEEN.append(1)\n" for n in range(MIN_TESTS_TO_PUT_OFF))
     unedited = tuple(range(line, line + 1) for line in range(3, 3 + MIN_TESTS_TO_PUT_OFF))
     text = f"from notes import note\nSEEN = []\n{old}def test_new(): {last}\n"
-    return {"test_a.py": text}, [PytestEntry("test_a.py", unedited=unedited)]
+    return {"test_a.py": text}, [PytestEntry("test_a.py", later=unedited)]
 
 
 def test_the_edited_tests_of_a_long_file_run_first_and_are_reported_in_their_place(swept):

@@ -11,8 +11,8 @@ from bot.sandbox.outcomes import discard_outcomes, expire_outcomes, load_outcome
 
 @pytest.fixture
 def start(settings, tmp_path_factory):
-    async def start(pull=1, repository=1, **env):
-        return await load_outcomes(settings(**env), repository, pull, tmp_path_factory.mktemp("job"))
+    async def start(pull=1, repository=1, others=(), **env):
+        return await load_outcomes(settings(**env), repository, pull, tmp_path_factory.mktemp("job"), others)
 
     return start
 
@@ -89,3 +89,15 @@ async def test_old_caches_and_those_that_do_not_fit_are_removed(settings, start,
     await expire_outcomes(settings(), keep_days=30)
 
     assert sorted(os.listdir(cache)) == ["1-3", "1-3.lock"]
+
+
+async def test_a_first_review_starts_from_the_default_branch_s_and_leaves_that_alone(start, end):
+    await end(await start(pull=-1), "touch swept")
+    first = await start(pull=7, others=[-1])
+    await end(first, "touch own")
+
+    assert [names(first), names(await start(7, others=[-1])), names(await start(-1))] == [
+        ["swept"],
+        ["own"],
+        ["swept"],
+    ]

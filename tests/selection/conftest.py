@@ -10,11 +10,11 @@ from bot.selection.select import select_changed
 def select(repo):
     """The selection for a commit that turns the files `before` into `after`."""
 
-    def run(before, after, **policy):
+    def run(before, after, by_function=False, **policy):
         commit = repo.commit(before)
         repo.commit(after)
         head = Codebase(repo.root)
         base = BaseCodebase(head, commit, changed_files(repo.root, commit))
-        return select_changed(head, base, Policy(**policy))
+        return select_changed(head, base, Policy(**policy), by_function)
 
     return run

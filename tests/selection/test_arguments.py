@@ -29,7 +29,7 @@ def head(tree):
 
 
 def select(head, *arguments, cwd="", **policy):
-    return select_named(head, arguments, head.root / cwd, Policy(**policy))
+    return select_named(head, arguments, head.root / cwd, Policy(**policy), False)
 
 
 def test_paths_are_relative_to_the_working_folder_or_absolute(head, tmp_path):

@@ -10,7 +10,9 @@ def selected(repo, files, changed):
     base = repo.commit({changed: "x = 1\n", **files, "test_other.py": "def test_it(): ...\n"})
     repo.write({changed: "x = 2\n"})
     head = Codebase(repo.root)
-    selection = select_changed(head, BaseCodebase(head, base, changed_files(repo.root, base)), Policy())
+    selection = select_changed(
+        head, BaseCodebase(head, base, changed_files(repo.root, base)), Policy(), False
+    )
     return [entry.path for entry in selection.entries]
 
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bot.analysis.pytest_settings import Settings
-from bot.selection.narrowing import unaffected_tests
 from bot.selection.outline import Outline
+from tests.selection.reaching import running_tests
 
 SOURCE = '''"""Tests."""
 import os
@@ -50,7 +50,7 @@ class Sharding(parameterized.TestCase):
     def test_other(self):
         assert self.width
 '''
-ALL = "all"
+ALL, FIRST, METHODS = "all", {"test_first", "test_caller"}, {"test_method", "test_other"}
 SECOND = "def test_second():\n    assert only_for_second(2)\n"
 IMPORT = "from lib import build, only_for_second\n"
 NEW = "def test_new():\n    assert extra()\n"
@@ -58,13 +58,10 @@ NEW = "def test_new():\n    assert extra()\n"
 
 def affected(new, old=SOURCE, options=None):
     """The names of the tests that will run."""
-    before, after = (Outline(ast.parse(source), Settings(options or {})) for source in (old, new))
-    unaffected = unaffected_tests(before, after)
-    if unaffected is None:
-        return set()
-    nodes = [node for nodes in after.tests.values() for node in nodes]
-    running = {node.name for node in nodes if not any(node.lineno in lines for lines in unaffected)}
-    return running if unaffected else ALL
+    ini = "".join(f"{key} = {' '.join(values)}\n" for key, values in (options or {}).items())
+    running = running_tests({"test_it.py": old, "pytest.ini": f"[pytest]\n{ini}"}, {"test_it.py": new})
+    every = Outline(ast.parse(new), Settings(options or {})).tests
+    return ALL if running == {key[-1] for key in every} else running
 
 
 def edited(old, new):
@@ -77,6 +74,13 @@ def edited(old, new):
     [
         ("second(2)", "second(2.0)", {"test_second"}),
         ("== 6", "== 7", {"test_method"}),
+        ("SIZE = 8", "SIZE = 1", FIRST),
+        ("build(SIZE)", "build(1)", FIRST),
+        ("mark(30)", "mark(31)", METHODS),
+        ("width = 4", "width = 3", METHODS),
+        ("self.x = 5", "self.x = 1", METHODS),
+        (IMPORT, IMPORT + "from other import build\ndef test_new(): build()\n", {"test_new", *FIRST}),
+        (IMPORT, IMPORT + "from other import prepare\ndef test_new(): prepare()\n", {"test_new", *FIRST}),
         ("[1]", "[True]", {"test_first", "test_caller"}),
         ("    prepare()\n", "", {"test_first", "test_caller"}),
         ("def test_second", "def test_renamed", {"test_renamed"}),
@@ -88,7 +92,7 @@ def edited(old, new):
         ("self.width\n", "self.width\nclass Wide(Sharding):\n width = 8\n", {"test_method", "test_other"}),
     ],
 )
-def test_a_change_to_tests_affects_them_and_their_callers(old, new, tests):
+def test_a_change_affects_the_tests_that_use_it(old, new, tests):
     assert affected(edited(old, new)) == tests
 
 
@@ -113,16 +117,8 @@ def test_layout_and_removed_tests_affect_nothing(new):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ("SIZE = 8", "SIZE = 1"),
-        ("build(SIZE)", "build(1)"),
-        ("return 10", "return 11"),
-        ("return 20", "return 21"),
-        ("mark(30)", "mark(31)"),
-        ("width = 4", "width = 3"),
-        ("self.x = 5", "self.x = 1"),
+        ('"fast"', '"slow"'),
         (IMPORT, IMPORT + "import registers_itself\n"),
-        (IMPORT, IMPORT + "from other import build\ndef test_new(): build()\n"),
-        (IMPORT, IMPORT + "from other import prepare\ndef test_new(): prepare()\n"),
         ('os.environ["MODE"] = "fast"\n' + IMPORT, IMPORT + 'os.environ["MODE"] = "fast"\n'),
     ],
 )
@@ -130,9 +126,9 @@ def test_a_change_to_what_tests_share_affects_all(old, new):
     assert affected(edited(old, new)) == ALL
 
 
-def test_a_test_that_a_helper_calls_affects_all():
-    old = SOURCE + "def again(): test_second()\n"
-    assert affected(old.replace("second(2)", "second(3)"), old) == ALL
+def test_a_test_that_a_helper_calls_affects_the_helper_s_callers():
+    old = SOURCE + "def again(): test_second()\ndef test_again(): again()\n"
+    assert affected(old.replace("second(2)", "second(3)"), old) == {"test_second", "test_again"}
 
 
 def test_removing_an_override_runs_the_inherited_test():
@@ -146,16 +142,10 @@ def test_a_mixin_s_tests_are_narrowed_too():
 
 
 def test_the_project_s_own_test_names_are_followed():
-    old = "def check_a(): go(1)\nclass ASuite:\n def check_b(self): go(2)\ndef test_helper(): go(3)"
+    old = "def check_a(): test_helper()\nclass ASuite:\n def check_b(self): go(2)\ndef test_helper(): go(3)"
     options = {"python_functions": ("check",), "python_classes": ("*Suite",)}
     assert affected(old.replace("2", "0"), old, options) == {"check_b"}
-    assert affected(old.replace("3", "0"), old, options) == ALL
-
-
-def test_the_unaffected_lines_start_at_the_first_decorator():
-    old = "@one\n@two\ndef test_a():\n    go()\n\ndef test_b():\n    go(1)\n"
-    outlines = (Outline(ast.parse(source), Settings({})) for source in (old, old.replace("1", "2")))
-    assert unaffected_tests(*outlines) == (range(1, 5),)
+    assert affected(old.replace("3", "0"), old, options) == {"check_a"}
 
 
 @given(st.lists(st.sets(st.integers(0, 5)), min_size=6, max_size=6), st.integers(0, 5))

@@ -20,7 +20,7 @@ def distances(selection):
 
 @pytest.mark.parametrize("content", [B_EDITED, b"\xef\xbb\xbf" + B_EDITED.replace("\n", "\r\n").encode()])
 def test_a_changed_test_file_is_narrowed(select, content):
-    selection = select({"test_a.py": TWO_TESTS, "test_b.py": TWO_TESTS}, {"test_a.py": content})
+    selection = select({"test_a.py": TWO_TESTS, "test_b.py": TWO_TESTS}, {"test_a.py": content}, True)
     assert selection == Selection((PytestEntry("test_a.py", unaffected=(range(1, 3),)),))
 
 
@@ -36,7 +36,7 @@ def test_a_changed_test_file_is_narrowed(select, content):
     ],
 )
 def test_a_change_that_affects_no_test_selects_nothing(select, after):
-    assert select({"test_a.py": importing("model"), "model.py": OLD}, after) == Selection()
+    assert select({"test_a.py": importing("model"), "model.py": OLD}, after, True) == Selection()
 
 
 @pytest.mark.parametrize(
@@ -215,4 +215,4 @@ def test_a_file_that_names_what_was_edited_leads_those_that_only_load_it(select)
 )
 def test_where_a_shared_line_changes_the_unedited_tests_are_known(select, content, unedited):
     selection = select({"test_a.py": OLD + TWO_TESTS}, {"test_a.py": content})
-    assert [(entry.unaffected, entry.unedited) for entry in selection.entries] == [((), unedited)]
+    assert [(entry.unaffected, entry.later) for entry in selection.entries] == [((), unedited)]

@@ -1,6 +1,7 @@
 """What people do to pull requests, and what each pull request must show in the end."""
 
 import itertools
+import re
 
 from bot.github.comments import MARKER
 from bot.model import Report
@@ -11,6 +12,7 @@ from tests.service.projects import CONFIG
 from tests.standin.repository import MAINTAINER
 
 OUTSIDER = "outsider"
+_GIVEN_UP = re.compile(r"gave up after \d+ tries; press Re-run .* the worker died")
 # The flaw is one that a rule finds and no test reaches, so a real review of it takes no sweep.
 CANNED = Report(verdict="failed", findings=[FINDING.model_copy(update={"path": "share.py"})])
 
@@ -53,6 +55,14 @@ class People:
             lambda: self._approve(pull): 4 * (pull.author == OUTSIDER),
         }
         return self._random.choices(list(deeds), list(deeds.values()))[0]()
+
+    def rerun_given_up(self):
+        """Presses Re-run where a check asks for it because its review has lost its worker five times."""
+        open_ = (pull for pull in self.pulls if pull.state != "closed" and not pull.draft)
+        due = [pull for pull in open_ for run in pull.checks[-1:] if _GIVEN_UP.search(run.summary or "")]
+        for pull in due:
+            pull.rerun_all()
+        return len(due)
 
     def problems(self):
         for repository in self._repositories:

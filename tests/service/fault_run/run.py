@@ -61,6 +61,11 @@ def fault_run(folder, database_url, seed, deliveries, pulls, kills, reviewer, pa
             while len(waiting) > (SHUFFLED if step < deliveries - 1 else 0):
                 _deliver(github.webhooks, waiting, post, processes, counts)
         wait_until(lambda: _all_arrived(github.webhooks, processes) and not unfinished(), "the end", patience)
+        # With a kill every few seconds, some reviews are killed five times in a row, and rightly give up.
+        counts["given up and run again"] = people.rerun_given_up()
+        while waiting:
+            _deliver(github.webhooks, waiting, post, processes, counts)
+        wait_until(lambda: _all_arrived(github.webhooks, processes) and not unfinished(), "the end", patience)
         counts.update(deliveries=len(github.webhooks.sent), kills=processes.kills, calls=len(github.calls))
         counts["redelivered"] = sum(attempt.redelivery for attempt in github.webhooks.attempts)
         counts.update(

@@ -1,0 +1,86 @@
+"""Picks out, while a sweep goes on, the tests that have passed on few devices and failed on more."""
+
+import threading
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+
+from bot.model import Status
+from bot.run.requests import Budget
+from bot.run.results import Grid, Run, passing
+from bot.run.topology import Topology
+
+# A shorter sweep does better to finish first.
+QUIET_SECONDS = 10
+# Each takes a core from the sweep, and the sweep's own confirmation repeats it.
+MAX_ROUNDS = 3
+
+
+@contextmanager
+def following_failures(
+    counted: Collection[Topology], seconds: float, look_into: Callable[[Grid, Budget], None]
+) -> Iterator[Callable[[Grid], None]]:
+    """Gives the function to call with new results. `look_into` runs in a thread, and is cut off on exit."""
+    grid, budget = Grid(), Budget("", seconds)
+    failed: dict[str, None] = {}
+    news, is_over = threading.Condition(), False
+
+    def take(results: Grid) -> None:
+        with news:
+            grid.update(results)
+            failed.update(dict.fromkeys(test for test in results.tests if _cause(grid, test, counted)))
+            news.notify()
+
+    def follow() -> None:
+        tried: set[object] = set()
+
+        def due() -> dict[object, str]:
+            causes = ((_cause(grid, test, counted), test) for test in reversed(failed))
+            return {cause: test for cause, test in causes if cause not in tried}
+
+        with news:
+            news.wait_for(lambda: is_over, QUIET_SECONDS)
+        for _ in range(MAX_ROUNDS):
+            with news:
+                news.wait_for(lambda: is_over or due())
+                if is_over:
+                    return
+                tried.update(tests := due())
+                own = _only(grid, tests.values())
+            look_into(own, budget)
+
+    thread = threading.Thread(target=follow, daemon=True)
+    thread.start()
+    try:
+        yield take
+    finally:
+        with news:
+            is_over, budget.end = True, 0
+            news.notify()
+        thread.join()
+
+
+def _cause(grid: Grid, test: str, counted: Collection[Topology]) -> object:
+    """A timeout is left to the end, as the sweep may be what made the test slow."""
+    row = grid.row(test)
+    for passed in passing(row)[:1]:
+        for topology, result in row.items():
+            if (
+                topology > passed
+                and topology in counted
+                and result.status is Status.FAILED
+                and result.failure
+            ):
+                return result.failure.name, result.failure.frames[-1:]
+    return None
+
+
+def _only(grid: Grid, tests: Collection[str]) -> Grid:
+    return Grid(
+        {
+            topology: Run(
+                tests={test: run.tests[test] for test in tests if test in run.tests},
+                defined={test: run.defined[test] for test in tests if test in run.defined},
+            )
+            for topology, run in grid.runs.items()
+        }
+    )

@@ -1,0 +1,89 @@
+"""Remembers which tests ran which functions, so that a later review can run those tests first.
+
+It only orders. A record may be old, and misses what ran in another thread, so no test is left out for it.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
+
+from bot.analysis.codebase import Codebase
+from bot.analysis.projects import Projects
+from bot.analysis.syntax import span
+from bot.model import Location
+from bot.probe.names import is_test_code
+from bot.selection.entries import PytestEntry
+from bot.selection.outline import Outline
+from bot.selection.reach.parts import parts_of
+
+TESTS_PER_FUNCTION = 3
+
+
+class SeenTest(NamedTuple):
+    """These sort with the most telling first: on several devices, and then quick."""
+
+    is_on_one_device: bool
+    seconds: float
+    # Without its parameters.
+    id: str
+
+
+# By file and by the name of a part.
+_Map = dict[str, dict[str, list[SeenTest]]]
+
+
+def remember(head: Codebase, seen: Mapping[SeenTest, Iterable[Location]]) -> None:
+    """Replaces what is known of these tests with the functions that they have run now."""
+    if not head.memo.is_on or not seen:
+        return
+    found: dict[tuple[str, str], set[SeenTest]] = defaultdict(set)
+    renewed, names = {each.id for each in seen}, cache(lambda path: _names_by_line(head, path))
+    for path, parts in _read(head).items():
+        for name, tests in parts.items() if path in head.paths else ():
+            found[path, name].update(each for each in tests if each.id not in renewed)
+    for test, places in seen.items():
+        for at in (each for each in places if not is_test_code(each.path)):
+            found[at.path, names(at.path).get(at.line, "")].add(test)
+    kept: _Map = defaultdict(dict)
+    for (path, name), known in found.items():
+        if name and known:
+            kept[path][name] = sorted(known)[:TESTS_PER_FUNCTION]
+    head.memo.put(_key(head), kept)
+
+
+def with_known_first(
+    projects: Projects, entries: Sequence[PytestEntry], changed: Mapping[str, Collection[str]]
+) -> tuple[PytestEntry, ...]:
+    """In each file with a test that is known to run a changed function, marks the others as able to wait."""
+    head, first = projects.codebase, defaultdict(set)
+    known = _read(head)
+    for test in (t for path in changed for name in changed[path] for t in known.get(path, {}).get(name, ())):
+        path, *key = test.id.split("::")
+        first[path].add(tuple(key))
+
+    def marked(entry: PytestEntry) -> PytestEntry:
+        tests = Outline(head.tree_or_empty(entry.path), projects.settings(entry.path)).tests
+        others = [
+            span(node) for key, nodes in tests.items() if key not in first[entry.path] for node in nodes
+        ]
+        # Edited tests stay first.
+        return replace(entry, later=tuple(each for each in others if each in (entry.later or others)))
+
+    return tuple(marked(each) if each.path in first else each for each in entries)
+
+
+def _names_by_line(head: Codebase, path: str) -> dict[int, str]:
+    parts = parts_of(path, head.tree_or_empty(path)).items()
+    # A class comes before its methods.
+    return {line: name for name, part in parts for node in part.definitions for line in span(node)}
+
+
+def _key(head: Codebase) -> tuple[str, list[str]]:
+    """It only keeps repositories apart. The service checks one out in many places."""
+    return "tests that ran", sorted({path.partition("/")[0] for path in head.sources if "/" in path})
+
+
+def _read(head: Codebase) -> _Map:
+    return head.memo.get(_key(head), _Map) or {}

@@ -1,0 +1,159 @@
+"""What running a part of the project may run in turn. Where the code leaves a doubt, there is an edge."""
+
+import ast
+import re
+from collections.abc import Collection, Iterator
+from functools import cache
+
+from bot.analysis.codebase import Codebase
+from bot.analysis.folders import above, join
+from bot.analysis.imports import imports
+from bot.analysis.resolver import ClassRef, ModuleRef
+from bot.analysis.syntax import Def, decorators, dotted_name, last_name
+from bot.probe.names import is_test_code, words
+from bot.selection.reach.lookups import Lookups
+from bot.selection.reach.nodes import (
+    LISTS_SUBCLASSES,
+    LOOKS_UP_NAMES,
+    UNKNOWN,
+    Edge,
+    Kind,
+    Node,
+    always,
+    part,
+)
+from bot.selection.reach.parts import AS_SCRIPT, ON_IMPORT, Part, keeps_argument
+from bot.selection.reach.uses import uses_of
+
+# With any other decorator, a method may be called by something that never spells its name.
+_PLAIN_DECORATORS = {"property", "setter", "cached_property", "staticmethod", "classmethod", "abstractmethod"}
+_PLAIN_DECORATORS |= {"override", "overload", "contextmanager", "no_grad", "jit", "cache", "lru_cache"}
+_PLAIN_BASES = {"object", "ABC", "Generic", "Protocol", "Enum", "IntEnum", "NamedTuple", "TypedDict"}
+# What Python and libraries call on objects of any class.
+_PROTOCOLS = re.compile(
+    r"__\w+__|(load_)?state_dict|set_epoch|forward|backward|step|init|update|apply|tree_\w*flatten\w*"
+    r"|(?i:setup|teardown)\w*|pytest\w+|read|write|flush|close|get|keys|items|values|to|pin_memory"
+)
+_PYTEST_HOOKS = re.compile(r"pytest\w+|(?i:setup|teardown)\w*|collect_ignore\w*")
+_REGISTERING = {"register", "configurable", "op", "impl", "hook", "route", "command", "defjvp", "defvjp"}
+# JAX needs an object to use what these register, and whoever makes one names its class.
+_OF_PYTREES = {"pytree", "dataclass", "static"}
+
+
+class CallGraph:
+    """A method is reached by code that reaches both its class and an attribute of its name."""
+
+    def __init__(self, head: Codebase, lookups: Lookups, tests: Collection[Node]) -> None:
+        """Only pytest calls the `tests`, and code that names them."""
+        self._head, self._lookups, self._tests = head, lookups, tests
+        self._parts, self._resolver = lookups.parts, lookups.resolver
+        self._registers, self._keeps = cache(self._is_registering), cache(keeps_argument)
+
+    def edges(self, node: Node) -> Iterator[Edge]:
+        kind, path, name = node
+        if kind is Kind.PART:
+            yield from self._of_part(path, name)
+        elif kind is Kind.NAME:
+            yield from always(self._lookups.of_name(path, tuple(name.split("."))))
+        elif kind is Kind.MODULE:
+            yield from always(each for each in self._lookups.in_module(path) if each not in self._tests)
+        elif kind is Kind.PROGRAM:
+            yield from always(self._lookups.in_program(path))
+        elif kind is Kind.STRING:
+            yield from always(Node(each, name=name) for each in (Kind.ATTRIBUTE, Kind.FIXTURE))
+            yield Node(Kind.DEFINITION, name=name), LOOKS_UP_NAMES
+
+    def ancestry(self, path: str, name: str) -> list[ClassRef]:
+        classes = (each for each in self._parts(path)[name].definitions if isinstance(each, ast.ClassDef))
+        return [each for node in classes for each in self._resolver.ancestry(ClassRef(path, node))]
+
+    def _of_part(self, path: str, name: str) -> Iterator[Edge]:
+        if found := self._parts(path).get(name):
+            code = [*found.code, *(each for each in found.conditions if isinstance(each, ast.AST))]
+            yield from always(self._lookups.used(path, uses_of(path, code)))
+            yield from self._members(path, name)
+            if name.endswith(".__init_subclass__") and any(map(keeps_argument, found.code)):
+                yield LISTS_SUBCLASSES, None
+        if name == ON_IMPORT:
+            yield from self._on_import(path)
+
+    def _members(self, path: str, owner: str) -> Iterator[Edge]:
+        classes, parts = self.ancestry(path, owner), self._parts(path)
+        bases = (base for each in classes for base in each.node.bases)
+        names = {last_name(each.value if isinstance(each, ast.Subscript) else each) for each in bases}
+        # A library's base class may call any method.
+        has_library_base = not names <= _PLAIN_BASES | {each.node.name for each in classes}
+        for name in parts[owner].members:
+            own, node = name.rpartition(".")[2], part(path, name)
+            is_hook = (
+                has_library_base
+                or _PROTOCOLS.fullmatch(own)
+                or not all(map(_is_plain, parts[name].definitions))
+            )
+            yield node, None if is_hook and node not in self._tests else Node(Kind.ATTRIBUTE, name=own)
+        for file, cls in classes[1:] if has_library_base else ():
+            inherited = (part(file, name) for name in self._parts(file).get(cls.name, Part()).members)
+            yield from always(each for each in inherited if each not in self._tests)
+
+    def _on_import(self, path: str) -> Iterator[Edge]:
+        parts, loaded = self._parts(path), imports(self._head.read_or_empty(path))
+        files = {self._resolver.file(ModuleRef(path, *each)) for each in loaded}
+        files |= {join(folder, "__init__.py") for folder in above(path)} & self._head.paths
+        yield from always(part(each) for each in files if each)
+        yield from always([UNKNOWN] * (path in self._lookups.unreadable))
+        for name, found in parts.items():
+            node = part(path, name)
+            if name in (ON_IMPORT, AS_SCRIPT) or (found.imports and not found.code):
+                continue
+            yield from self._called_on_import(node, found)
+            if "." not in name and node not in self._tests:
+                yield node, Node(Kind.DEFINITION, name=name)
+                yield from _by_pytest(node, found)
+                if any(getattr(each, "bases", ()) for each in found.definitions):
+                    yield node, LISTS_SUBCLASSES
+
+    def _called_on_import(self, node: Node, found: Part) -> Iterator[Edge]:
+        """What a module calls as it loads runs for all that import it, and may register the part."""
+        calls = (
+            each.func for root in found.code for each in _run_at_once(root) if isinstance(each, ast.Call)
+        )
+        applied = (each for made in found.definitions for each in made.decorator_list)
+        for dotted in filter(None, map(dotted_name, (*calls, *applied))):
+            if (registers := self._registers(node.path, dotted)) is not None:
+                yield Node(Kind.NAME, node.path, ".".join(dotted)), None
+            is_named_so = _REGISTERING & {*words(dotted[-1])} and not _OF_PYTREES & {*words(dotted[-1])}
+            if (registers or is_named_so) and node not in self._tests and "." not in node.name:
+                # `@f.defjvp` and `@f.register` only extend a function.
+                extended = self._parts(node.path).get(".".join(dotted[:-1]), Part()).definitions
+                yield node, part(node.path, dotted[0]) if any(isinstance(e, Def) for e in extended) else None
+
+    def _is_registering(self, path: str, dotted: tuple[str, ...]) -> bool | None:
+        """None if it is not the project's."""
+        found = self._resolver.resolve(path, dotted)
+        # `f.defvjp(...)` does not run `f`.
+        targets = [each.node for each, rest in found if not (rest and isinstance(each.node, Def))]
+        return any(self._keeps(each) for each in targets if isinstance(each, Def)) if targets else None
+
+
+def _is_plain(member: Def | ast.ClassDef) -> bool:
+    return isinstance(member, Def) and decorators(member) <= _PLAIN_DECORATORS
+
+
+def _run_at_once(root: ast.AST) -> list[ast.AST]:
+    if isinstance(root, Def):
+        given = (*root.decorator_list, *root.args.defaults, *filter(None, root.args.kw_defaults))
+        return [each for node in given for each in ast.walk(node)]
+    return list(ast.walk(root))
+
+
+def _by_pytest(node: Node, found: Part) -> Iterator[Edge]:
+    """A hook runs unasked, and so may a fixture that is automatic or has another name."""
+    applied = [each for made in found.definitions for each in made.decorator_list]
+    options = {word.arg for each in applied if isinstance(each, ast.Call) for word in each.keywords}
+    if applied or is_test_code(node.path):
+        is_fixture = any("fixture" in last_name(each) for each in applied)
+        is_hook = is_test_code(node.path) and _PYTEST_HOOKS.fullmatch(node.name)
+        if is_hook or (is_fixture and options & {"autouse", "name"}):
+            yield node, None
+        elif is_fixture or (is_test_code(node.path) and (applied or not found.definitions)):
+            yield node, Node(Kind.FIXTURE, name=node.name)

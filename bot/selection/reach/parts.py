@@ -1,0 +1,172 @@
+"""Splits a module into the parts that selection follows, and tells which of them a change has altered."""
+
+import ast
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from bot.analysis.changes import is_inert, same_code
+from bot.analysis.resolver import Imported, imported_by
+from bot.analysis.syntax import Def, dotted_name, mentions, nodes_of
+
+# The statements that run on import for their effects, and those that run only in a script.
+ON_IMPORT, AS_SCRIPT = "<module>", "<main>"
+_OWN_VALUES = Def | ast.ClassDef | ast.Dict | ast.List | ast.Set
+# The tests of the `if` statements around a statement, and the like, each with the name of its block.
+_Conditions = tuple[ast.AST | str, ...]
+
+
+@dataclass
+class Part:
+    """All that binds one name at the top of a module, or one method or class in a class."""
+
+    code: list[ast.AST] = field(default_factory=list)
+    imports: list[Imported] = field(default_factory=list)
+    conditions: list[ast.AST | str] = field(default_factory=list)
+    # Of a class, whose `code` leaves these out: the names of its methods and classes.
+    members: list[str] = field(default_factory=list)
+    # Its `def` and `class` statements.
+    definitions: list[Def | ast.ClassDef] = field(default_factory=list)
+
+
+def parts_of(path: str, tree: ast.Module) -> dict[str, Part]:
+    """A member of a class is called `Class.member`."""
+    parts: dict[str, Part] = defaultdict(Part)
+
+    def add(name: str, code: Sequence[ast.AST], conditions: _Conditions) -> Part:
+        parts[name].code += code
+        parts[name].conditions += conditions
+        return parts[name]
+
+    def visit(body: Sequence[ast.stmt], owner: str, conditions: _Conditions) -> None:
+        for node in (each for each in body if not is_inert(each)):
+            if isinstance(node, Def | ast.ClassDef):
+                name = f"{owner}.{node.name}".lstrip(".")
+                parts[owner].members += [name] * bool(owner and name not in parts)
+                is_class = isinstance(node, ast.ClassDef)
+                code = [*node.decorator_list, *node.bases, *node.keywords] if is_class else [node]  # type: ignore[union-attr]
+                add(name, code, conditions).definitions.append(node)
+                visit(node.body if is_class else (), name, ())
+            elif isinstance(node, ast.If) and not owner and "__main__" in mentions([node.test]):
+                add(AS_SCRIPT, node.body, ())
+                visit(node.orelse, owner, conditions)
+            elif blocks := _blocks(node):
+                for label, block in blocks:
+                    visit(block, owner, (*conditions, *label))
+            elif owner:
+                add(owner, [node], conditions)
+            elif isinstance(node, ast.Import | ast.ImportFrom):
+                for name, imported in imported_by(path, node):
+                    add(name, (), conditions).imports.append(imported)
+            else:
+                for name in _assigned(node) or [_extended(node, parts)]:
+                    add(name, [node], conditions)
+
+    visit(tree.body, "", ())
+    parts.pop("", None)
+    return dict(parts)
+
+
+def _blocks(node: ast.stmt) -> list[tuple[_Conditions, Sequence[ast.stmt]]]:
+    match node:
+        case ast.If(test, body, orelse):
+            return [((test, "if"), body), ((test, "else"), orelse)]
+        case ast.Try(body, handlers, orelse, finalbody):
+            caught = (((each.type or "except",), each.body) for each in handlers)
+            return [(("try",), [*body, *orelse]), *caught, ((), finalbody)]
+        case ast.With(items, body):
+            return [(tuple(items), body)]
+    return []
+
+
+def _assigned(node: ast.stmt) -> list[str]:
+    """The names that a statement binds, if it does nothing else."""
+    match node:
+        case ast.Assign(targets):
+            pass
+        case ast.AnnAssign(target) | ast.AugAssign(target):
+            targets = [target]
+        case _:
+            return []
+    inside = [each for target in targets for each in ast.walk(target)]
+    is_plain = not any(isinstance(each, ast.Attribute | ast.Subscript) for each in inside)
+    return [each.id for each in inside if isinstance(each, ast.Name)] if is_plain else []
+
+
+def _extended(node: ast.stmt, parts: Mapping[str, Part]) -> str:
+    """`f.defvjp(...)` and `TABLE[key] = g` belong to the function or the table that the module has made."""
+    match node:
+        case ast.Expr(ast.Call(ast.Attribute(ast.Name(name)))) | ast.Assign(
+            [ast.Attribute(ast.Name(name)) | ast.Subscript(ast.Name(name))]
+        ) if name in parts:
+            values = (getattr(each, "value", each) for each in parts[name].code)
+            is_function = any(isinstance(each, Def) for each in parts[name].definitions)
+            is_table = any(isinstance(each, _OWN_VALUES) for each in values)
+            # A class's method may do anything.
+            if is_function or is_table or (parts[name].definitions and isinstance(node, ast.Assign)):
+                return name
+    return ON_IMPORT
+
+
+def altered(old: ast.Module, new: ast.Module, is_package: bool) -> set[str]:
+    """Names the parts that differ between two versions of a module, the added and removed ones included."""
+    before, after = parts_of("", old), parts_of("", new)
+
+    def behaviour(part: Part | None) -> list[object]:
+        return [part.code, sorted(set(part.imports)), part.conditions] if part else []
+
+    names = {
+        name
+        for name in before.keys() | after.keys()
+        if not same_code(behaviour(before.get(name)), behaviour(after.get(name)))
+    }
+    if not is_package and any(
+        _is_imported_for_effects(names, *side) for side in ((before, old), (after, new))
+    ):
+        names.add(ON_IMPORT)
+    return names | {ON_IMPORT} if _is_reordered(old, new) else names
+
+
+def _is_imported_for_effects(names: set[str], parts: Mapping[str, Part], tree: ast.Module) -> bool:
+    imported = {
+        name
+        for name in names & parts.keys() - {"*"}
+        for each in parts[name].imports
+        if each.module.name != "__future__"
+    }
+    return bool(imported and imported - mentions([tree]))
+
+
+def _is_reordered(old: ast.Module, new: ast.Module) -> bool:
+    """Whether an import has moved past a statement with effects, such as one that sets a variable."""
+
+    def effects_before(tree: ast.Module) -> dict[str, int]:
+        found: dict[str, int] = {}
+        effects = 0
+        for node in tree.body:
+            found |= {name: effects for name, _ in imported_by("", node)}
+            effects += isinstance(node, ast.Expr | ast.Assign) and not is_inert(node) and not _assigned(node)
+        return found
+
+    before, after = effects_before(old), effects_before(new)
+    return any(before[name] != after[name] for name in before.keys() & after.keys())
+
+
+def keeps_argument(function: ast.AST) -> bool:
+    """Whether it puts something that it is given into a container, as a registering decorator does."""
+    given = {each.arg for each in nodes_of(ast.arg, function)}
+    local = {each.id for each in nodes_of(ast.Name, function) if isinstance(each.ctx, ast.Store)}
+    for node in ast.walk(function):
+        match node:
+            case ast.Assign([ast.Subscript(container)], value):
+                values = [value]
+            case ast.Call(ast.Attribute(container, "append" | "add" | "setdefault" | "insert"), values):
+                pass
+            case _:
+                continue
+        kept = (each for value in values for each in getattr(value, "elts", [value]))
+        if local.isdisjoint(dotted_name(container)[:1]) and any(
+            isinstance(each, ast.Name) and each.id in given for each in kept
+        ):
+            return True
+    return False

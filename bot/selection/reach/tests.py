@@ -1,0 +1,161 @@
+"""Narrows the selected test files to the tests that may run a changed function, class or constant."""
+
+import ast
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from operator import or_
+
+from bot.analysis.codebase import BaseCodebase, Codebase, Unreadable
+from bot.analysis.diff import ChangedFile
+from bot.analysis.folders import basename, parent
+from bot.analysis.projects import Projects
+from bot.analysis.propagation import reaching
+from bot.analysis.resolver import ModuleRef, Resolver
+from bot.analysis.syntax import Def, span
+from bot.probe.names import is_test_code
+from bot.selection.entries import PytestEntry
+from bot.selection.outline import Key, Outline
+from bot.selection.reach.call_graph import CallGraph
+from bot.selection.reach.lookups import Lookups
+from bot.selection.reach.nodes import UNKNOWN, Kind, Node, part
+from bot.selection.reach.parts import altered, parts_of
+
+# By file, the names of the parts that have changed.
+Changed = Mapping[str, Collection[str]]
+# Stands for the tests that a file inherits, imports or generates.
+_OTHERS: Key = ()
+# `ast.unparse` puts nothing else in triple quotes at the start of a line.
+_DOCSTRING = re.compile(r"""(?ms)^ *("{3}|'{3}).*?\1$""")
+
+
+def altered_parts(base: BaseCodebase, file: ChangedFile) -> set[str] | None:
+    """None if the two versions cannot be compared."""
+    try:
+        new = base.head.exact_tree(file.path)
+        # In another folder the same code has other conftests and imports.
+        is_moved = not file.old_path or parent(file.old_path) != parent(file.path)
+        old = ast.Module([], []) if is_moved or not file.old_path else base.exact_tree(file.old_path)
+        return altered(old, new, basename(file.path) == "__init__.py")
+    except (Unreadable, RecursionError):
+        return None
+
+
+class Reach:
+    """Which tests of some files may run a changed part."""
+
+    def __init__(self, projects: Projects, entries: Sequence[PytestEntry], changed: Changed) -> None:
+        head, self._projects, self._changed = projects.codebase, projects, changed
+        self._outlines = {
+            e.path: Outline(head.tree_or_empty(e.path), projects.settings(e.path)) for e in entries
+        }
+        keys = [(path, key) for path, outline in self._outlines.items() for key in (_OTHERS, *outline.tests)]
+        self._bits, everyone = {each: 1 << at for at, each in enumerate(keys)}, (1 << len(keys)) - 1
+        self._tests = {part(path, ".".join(key)) for path, key in keys if key}
+        self._lookups = Lookups(head, changed)
+        for path in changed.keys() & self._outlines.keys():
+            is_test, present = projects.settings(path).names_test_function, all_parts(head, path)
+            gone = (name for name in changed[path] if name not in present)
+            self._tests.update(part(path, name) for name in gone if is_test(name.rpartition(".")[2]))
+        self._graph = CallGraph(head, self._lookups, self._tests)
+        starts = defaultdict(int, dict.fromkeys(self._lookups.in_configs(), everyone))
+        for node, bits in self._starts(self._lookups.resolver):
+            starts[node] |= bits
+        parts = [part(path, name) for path, names in changed.items() for name in names]
+        modules = list(map(part, changed))
+        self._reaching = reaching(starts, self._graph.edges, {*parts, *map(_owner, parts), *modules, UNKNOWN})
+        # What ties a file to the change, if that is no import, is not followed here.
+        unexplained = everyone & ~_union(self._reaching[each] for each in modules)
+        self._in_doubt = self._reaching[UNKNOWN] | unexplained
+        self._affected = _union(map(self._may_run, parts)) | self._in_doubt
+
+    def narrowed(self, entry: PytestEntry) -> PytestEntry | None:
+        """Gives the entry without the tests that cannot reach the change, or None if none can."""
+        tests = self._outlines[entry.path].tests
+        spared = [key for key in (_OTHERS, *tests) if not self._bits[entry.path, key] & self._affected]
+        if len(spared) > len(tests):
+            return None
+        lines = (span(node) for key in spared if key for node in tests[key])
+        return replace(entry, unaffected=tuple(sorted(lines, key=lambda each: each.start)))
+
+    def is_reached(self, path: str) -> bool:
+        return bool(self._in_doubt) or any(self._may_run(part(path, name)) for name in self._changed[path])
+
+    def _may_run(self, node: Node) -> int:
+        """A method that no test seems to call may be called in a way that we do not see."""
+        is_test = node.name.rpartition(".")[2].startswith("test") and is_test_code(node.path)
+        return self._reaching[node] or (0 if is_test else self._reaching[_owner(node)])
+
+    def _starts(self, resolver: Resolver) -> Iterator[tuple[Node, int]]:
+        for path, outline in self._outlines.items():
+            own = _union(self._bits[path, key] for key in (_OTHERS, *outline.tests))
+            plugins = (
+                resolver.file(ModuleRef(path, each)) for each in self._projects.settings(path).flag("-p")
+            )
+            yield from (
+                (part(each), own) for each in (path, *self._projects.conftests(path), *plugins) if each
+            )
+            heirs = {
+                key: {each.node for each in self._graph.ancestry(path, ".".join(key))}
+                for key in outline.classes
+            }
+            for key in outline.tests:
+                owners = outline.classes.get(key[:-1], ())
+                inheriting = (each for each, classes in heirs.items() if not classes.isdisjoint(owners))
+                names = {
+                    ".".join(each[: depth + 1]) for each in (key, *inheriting) for depth in range(len(each))
+                }
+                yield from ((part(path, name), self._bits[path, key]) for name in names)
+                yield Node(Kind.ATTRIBUTE, name=key[-1]), self._bits[path, key]
+            yield from ((node, self._bits[path, _OTHERS]) for node in self._of_other_tests(path))
+
+    def _of_other_tests(self, path: str) -> Iterator[Node]:
+        settings, parts = self._projects.settings(path), self._lookups.parts(path)
+        for name, found in parts.items():
+            is_named = settings.names_test_function(name) or settings.names_test_class(name) or "Test" in name
+            is_test_class = (name,) in self._outlines[path].classes
+            if name == "*":
+                yield Node(Kind.MODULE, path)
+            elif (is_named or is_test_class) and "." not in name and part(path, name) not in self._tests:
+                is_module = any(not each.member for each in found.imports)
+                yield from [Node(Kind.NAME, path, name)] * (not is_module)
+                inherited = (each for each in self._graph.ancestry(path, name) if each.path != path)
+                methods = (each.name for cls in inherited for each in cls.node.body if isinstance(each, Def))
+                yield from (
+                    Node(Kind.ATTRIBUTE, name=each)
+                    for each in methods
+                    if each.startswith("test") or settings.names_test_function(each)
+                )
+
+
+def _owner(node: Node) -> Node:
+    """The class of a method; any other part itself."""
+    return node._replace(name=node.name.rpartition(".")[0] or node.name)
+
+
+def _union(sets: Iterable[int]) -> int:
+    return reduce(or_, sets, 0)
+
+
+def parts_naming(head: Codebase, path: str, is_named_in: Callable[[str, bytes], bool]) -> set[str]:
+    """Names the parts whose code, comments and docstrings aside, names some other file."""
+    parts = parts_of(path, head.tree_or_empty(path)).items()
+    texts = ((name, _DOCSTRING.sub("", "\n".join(map(ast.unparse, found.code)))) for name, found in parts)
+    return {name for name, text in texts if is_named_in(path, text.encode(errors="replace"))}
+
+
+def all_parts(head: Codebase, path: str) -> set[str]:
+    return set(parts_of(path, head.tree_or_empty(path)))
+
+
+def runs_on_import(head: Codebase, path: str, names: Collection[str]) -> bool:
+    """Whether one of these parts does more than define a function, and so may keep the file from loading."""
+    parts = parts_of(path, head.tree_or_empty(path))
+    return any(
+        not isinstance(each, Def)
+        for name in names
+        if name in parts
+        for each in (*parts[name].code, *parts[name].imports)
+    )

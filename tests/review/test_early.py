@@ -1,0 +1,67 @@
+"""Findings are told before the review ends."""
+
+import io
+import sys
+from pathlib import Path
+
+import pytest
+
+from bot.cli import progress
+from bot.policy import Policy
+from bot.render import early
+from bot.review import review
+from bot.run import first_failures
+from bot.run.executor import LocalExecutor
+from bot.selection.change import read_change
+from tests.service.canned import FINDING
+from tests.standin import wait_until
+
+TESTS = """
+    import os, time
+    def count(): return int(os.environ["XLA_FLAGS"][-1])
+    def test_muted():
+        assert count() < 4  # ranksweep: ignore[fails-at-scale]
+    def test_bug():
+        assert count() < 4
+    def test_long():
+        while count() == 4 and not os.path.exists(os.environ["TOLD"]):
+            time.sleep(0.02)
+"""
+
+
+def test_a_confirmed_failure_is_told_while_the_sweep_goes_on(repo, tmp_path, monkeypatch):
+    monkeypatch.setattr(first_failures, "QUIET_SECONDS", 0)
+    repo.git("switch", "-qc", "change")
+    repo.commit({"test_it.py": TESTS})
+    env = {"TOLD": str(tmp_path / "told"), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    policy, told = Policy(counts=(1, 4), probe_counts=(), fix_budget=0, env=env), []
+
+    def announce(findings):
+        told.extend(findings)
+        if findings:
+            (tmp_path / "told").touch()
+
+    with LocalExecutor(Path(sys.executable), policy, len) as executor:
+        report = review(
+            read_change(repo.root, repo.root, [], "main", policy), policy, executor, announce=announce
+        )
+    assert [each.tests for each in report.findings] == [("test_it.py::test_bug",)]
+    assert told == [*report.findings] * 2
+    assert report.tests[-1].outcomes == {1: "passed", 4: "passed"}
+
+
+@pytest.mark.parametrize("worded", [early.as_text, early.as_json])
+def test_a_long_check_prints_each_finding_once_and_no_note(monkeypatch, worded):
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0.05)
+    log, note = io.StringIO(), FINDING.model_copy(update={"level": "note", "line": 99, "tests": ()})
+    with progress.Progress(log, worded) as shown:
+        shown.announce([type(note).model_validate(dict(note)), FINDING, FINDING])
+        wait_until(log.getvalue, "the finding")
+    assert log.getvalue() == worded(FINDING) + "\n"
+
+
+def test_a_short_check_prints_none():
+    log = io.StringIO()
+    with progress.Progress(log, early.as_text) as shown:
+        shown.announce([FINDING])
+    assert not log.getvalue()

@@ -1,0 +1,185 @@
+"""Each case changes one `1` to `2`. `test_hit` can then behave differently, and `test_miss` cannot."""
+
+import pytest
+
+from bot.analysis.codebase import BaseCodebase, Codebase
+from bot.analysis.diff import changed_files
+from bot.analysis.memo import Memo
+from bot.model import Location
+from bot.policy import Policy
+from bot.run.plan import MIN_TESTS_TO_PUT_OFF, telling_first
+from bot.selection.history import SeenTest, remember
+from bot.selection.select import select_changed, select_named
+from tests.selection.reaching import running_tests
+
+F = "def f(): return 1\n"
+PACKAGE = {"pkg/__init__.py": "from .ops import *\nfrom .other import g\n", "pkg/other.py": "def g(): pass\n"}
+HIT, BOTH = {"test_hit"}, {"test_hit", "test_miss"}
+
+
+def running(ops, hit, miss="pkg.g()", head="", **more):
+    tests = f"import pkg\n{head}\ndef test_hit({more.pop('fixtures', '')}): {hit}\ndef test_miss(): {miss}\n"
+    before = PACKAGE | {"pkg/ops.py": ops, "test_it.py": tests} | more.get("files", {})
+    return running_tests(
+        before, {path: text.replace("1", "2") for path, text in before.items() if "1" in text}
+    )
+
+
+@pytest.mark.parametrize(
+    ("ops", "hit"),
+    [
+        (F, "pkg.f()"),
+        (F, "pkg.ops.f()"),
+        (F, "from pkg.ops import f as h; h()"),
+        (F, "import pkg.ops as o; o.f()"),
+        (F, "run(pkg.ops)"),
+        (F, "getattr(pkg, 'f')()"),
+        (F, "getattr(pkg.ops, name)()"),
+        (F, "patch('pkg.ops.f')"),
+        (F, "import_module('pkg.ops').f()"),
+        (F, "import_module(f'pkg.o{rest}')"),
+        (F + "def get(m, name): return getattr(import_module(m), name)", "pkg.get(where, 'f')"),
+        (F + "def by(name): return globals()[name]", "pkg.by(name)"),
+        (F + "def h(): return f()", "pkg.h()"),
+        (F + "def h(call=f): return call()", "pkg.h()"),
+        (F + "alias = jax.jit(f)", "pkg.alias()"),
+        (F + "TABLE = {}\nTABLE['a'] = f", "pkg.TABLE['a']()"),
+        (F + "@jax.custom_vjp\ndef h(): pass\nh.defvjp(f, f)", "grad(pkg.h)"),
+        ("@singledispatch\ndef h(x): pass\n@h.register\ndef _(x: int): return 1", "pkg.h(3)"),
+        (F + "if __name__ == '__main__': f()", "run(['python', '-m', 'pkg.ops'])"),
+        (F + "if __name__ == '__main__': f()", "run('torchrun pkg/ops.py --fast')"),
+        ("SIZE = 1\ndef h(): return SIZE", "pkg.h()"),
+        ("if fast:\n def f(): return 1\nelse:\n def f(): pass", "pkg.f()"),
+        ("if version > 1:\n def f(): pass", "pkg.f()"),
+        ("try:\n from a1 import f\nexcept ImportError:\n f = None\nh = f", "pkg.f()"),
+        ("class A:\n size = 1", "pkg.A()"),
+        ("class A:\n def __len__(self): return 1", "len(pkg.A())"),
+        ("class A:\n def state_dict(self): return 1", "save(pkg.A())"),
+        ("class A:\n @validator\n def check(self): return 1", "pkg.A()"),
+        ("class A(Trainer):\n def on_start(self): return 1", "pkg.A().fit()"),
+        ("class A:\n def on_start(self): return 1\nclass B(A, Trainer): pass", "pkg.B().fit()"),
+        ("class A:\n def unseen(self): return 1", "library(pkg.A())"),
+        (F + "def wrap(g):\n return lambda: g() + f()\ndef h(): return wrap(h)", "pkg.h()"),
+    ],
+)
+def test_a_change_behind_a_package_runs_only_the_tests_that_reach_it(ops, hit):
+    assert running(ops, hit) == HIT
+
+
+@pytest.mark.parametrize(
+    "hit",
+    ["pkg.A().save()", "pkg.B().save()", "pkg.A().close_all()", "pkg.A().do('ave')", "call(pkg.A(), 'save')"],
+)
+def test_a_method_needs_both_its_class_and_its_name(hit):
+    ops = """
+class A:
+    def save(self): return 1
+    def close_all(self): self.save()
+    def do(self, what): getattr(self, f"s{what}")()
+    def load(self): pass
+class B(A): pass
+"""
+    assert running(ops, hit, miss="pkg.A().load()") == running(ops, hit, miss="other.save()") == HIT
+
+
+@pytest.mark.parametrize(
+    "ops",
+    [
+        "os.environ['N'] = '1'",
+        F + "f()",
+        F + "state = f()",
+        F + "register(f)",
+        "@registry.register('name')\n" + F,
+        "ALL = []\ndef listed(g):\n ALL.append(g)\n@listed\n" + F,
+        "ALL = []\nclass A:\n def __init_subclass__(cls): ALL.append(cls)\nA.x()\nclass B(A):\n size = 1",
+        "def f(:\n 1",
+    ],
+)
+def test_what_runs_or_is_registered_on_import_reaches_every_test(ops):
+    assert running(ops, "pass") == BOTH
+
+
+def test_a_function_that_a_config_names_reaches_every_test():
+    assert running(F, "pass", files={"conf.yaml": "_target_: pkg.ops.f"}) == BOTH
+
+
+@pytest.mark.parametrize(
+    ("conftest", "tests"),
+    [
+        ("@pytest.fixture\ndef data(): return pkg.f()", HIT),
+        ("@pytest.fixture\ndef data(inner): pass\n@pytest.fixture\ndef inner(): pkg.f()", HIT),
+        ("@pytest.fixture(autouse=True)\ndef always(): pkg.f()", BOTH),
+        ("def pytest_configure(config): pkg.f()", BOTH),
+    ],
+)
+def test_fixtures_and_hooks_are_followed(conftest, tests):
+    assert running(F, "pass", fixtures="data", files={"conftest.py": f"import pkg\n{conftest}"}) == tests
+
+
+def test_a_console_script_and_a_shell_script_are_followed():
+    packaging = {"pyproject.toml": '[project.scripts]\ntrain = "pkg.ops:f"'}
+    assert running(F, "run(['train'])", files=packaging) == HIT
+    assert (
+        running(F + "if __name__ == '__main__': f()", "run('go.sh')", files={"go.sh": "python pkg/ops.py"})
+        == HIT
+    )
+
+
+def test_a_data_file_reaches_the_tests_whose_code_names_it():
+    ops = "# See sizes.json.\ndef h(): return load('sizes.json')"
+    assert running(ops, "pkg.h()", files={"sizes.json": "1"}) == HIT
+
+
+@pytest.mark.parametrize("new", ["class A:\n def f(self): pass\nclass B(A): pass", "class A: pass"])
+def test_what_is_removed_reaches_its_users(new):
+    tests = "import pkg\ndef test_hit(): pkg.B().f()\ndef test_miss(): pkg.g()\n"
+    old = "class A:\n def f(self): pass\nclass B(A):\n def f(self): return 3"
+    assert running_tests(PACKAGE | {"pkg/ops.py": old, "test_it.py": tests}, {"pkg/ops.py": new}) == HIT
+
+
+def test_a_file_whose_tests_are_all_inherited_is_kept(select):
+    before = PACKAGE | {"pkg/ops.py": F, "common.py": "import pkg\nclass Cases:\n def test_f(self): pkg.f()"}
+    before |= {"test_a.py": "from common import Cases\nclass TestA(Cases): pass", "test_b.py": "import pkg"}
+    assert [each.path for each in select(before, {"pkg/ops.py": F.replace("1", "2")}, True).entries] == [
+        "test_a.py"
+    ]
+
+
+@pytest.mark.parametrize(("ops", "runs"), [(F, False), ("SIZE = 8 // count(1)", True)])
+def test_code_that_no_test_calls_is_listed_and_no_gap_but_must_load(select, ops, runs):
+    tests = dict.fromkeys(["test_a.py", "test_b.py"], "import pkg\ndef test_g(): pkg.g()")
+    selection = select(PACKAGE | tests | {"pkg/ops.py": ops}, {"pkg/ops.py": ops.replace("1", "2")}, True)
+    assert len(selection.entries) == runs
+    assert [(each.what, each.gap) for each in selection.unchecked] == [("pkg/ops.py", False)] * (not runs)
+
+
+def test_a_named_source_file_selects_the_tests_that_call_into_it(tree):
+    tests = {
+        "test_f.py": "import pkg\ndef test_f(): pkg.f()",
+        "test_g.py": "import pkg\ndef test_g(): pkg.g()",
+    }
+    head = tree(PACKAGE | tests | {"pkg/ops.py": F})
+    assert [each.path for each in select_named(head, ["pkg/ops.py"], head.root, Policy()).entries] == [
+        "test_f.py"
+    ]
+
+
+def test_a_test_that_ran_the_function_on_several_devices_goes_first(repo, tmp_path):
+    tests = "import pkg\n" + "".join(f"def test_{n}(): pkg.f()\n" for n in range(MIN_TESTS_TO_PUT_OFF + 1))
+    commit = repo.commit(
+        PACKAGE | {"pkg/ops.py": F, **dict.fromkeys([f"test_{c}.py" for c in "abcde"], tests)}
+    )
+    memo, ran = Memo({"RANKSWEEP_CACHE": str(tmp_path / "cache")}), [Location("pkg/ops.py", 1)]
+    seen = [SeenTest(c == "b", 1, f"test_{c}.py::test_3") for c in "bcde"]
+    remember(Codebase(repo.root, memo), dict.fromkeys(seen, ran))
+    # The record outlasts lines that move, and a later one replaces it.
+    remember(Codebase(repo.root, memo), {seen[1]: []})
+    repo.commit({"pkg/ops.py": "\n\n" + F.replace("1", "2")})
+    head = Codebase(repo.root, memo)
+    entries = select_changed(
+        head, BaseCodebase(head, commit, changed_files(repo.root, commit)), Policy()
+    ).entries
+    order = telling_first(entries)
+    assert [each.path[5] for each in entries] == list("abcde")
+    assert [each.path[5] for each in order] == list("dedeabc")
+    assert {each.start for each in order[0].unaffected} == set(range(2, 11)) - {5}
