@@ -7,11 +7,14 @@ from typing import TypeVar
 _Node = TypeVar("_Node", bound=Hashable)
 # An edge is its target, and perhaps a second node which the same starting point must reach too.
 Edges = Callable[[_Node], Iterable[tuple[_Node, _Node | None]]]
+# The pairs that lead to each node. That of a plain edge has one node twice.
+Sources = dict[_Node, list[tuple[_Node, _Node]]]
 
 
-def reaching(starts: Mapping[_Node, int], edges: Edges[_Node], wanted: Collection[_Node]) -> dict[_Node, int]:
+def reaching(
+    starts: Mapping[_Node, int], sources: Sources[_Node], wanted: Collection[_Node]
+) -> dict[_Node, int]:
     """Gives the starting points that reach each wanted node. A set of those is the bits of an integer."""
-    sources = _explored(starts, edges)
     # Each node comes after most of those that lead to it, so a few passes suffice.
     order, seen = [], set(wanted)
     stack = [(node, iter([each for pair in sources[node] for each in pair])) for node in wanted]
@@ -34,8 +37,8 @@ def reaching(starts: Mapping[_Node, int], edges: Edges[_Node], wanted: Collectio
     return {node: found[index[node]] for node in wanted}
 
 
-def _explored(starts: Iterable[_Node], edges: Edges[_Node]) -> dict[_Node, list[tuple[_Node, _Node]]]:
-    """Gives the pairs that lead to each node. Only the nodes that something reaches are asked for edges."""
+def explored(starts: Iterable[_Node], edges: Edges[_Node]) -> Sources[_Node]:
+    """Only the nodes that something reaches are asked for edges."""
     sources: dict[_Node, list[tuple[_Node, _Node]]] = defaultdict(list)
     waiting: dict[_Node, list[tuple[_Node, _Node]]] = defaultdict(list)
     reached = set(pending := list(starts))
@@ -52,3 +55,13 @@ def _explored(starts: Iterable[_Node], edges: Edges[_Node]) -> dict[_Node, list[
                 reached.add(target)
                 pending.append(target)
     return sources
+
+
+def steps_to(targets: Iterable[_Node], sources: Sources[_Node]) -> dict[_Node, int]:
+    """Gives the fewest edges from each node to a target, following an edge's second node if it has one."""
+    steps = dict.fromkeys(pending := list(targets), 0)
+    for node in pending:
+        for before in (other for _, other in sources[node] if other not in steps):
+            steps[before] = steps[node] + 1
+            pending.append(before)
+    return steps

@@ -192,8 +192,8 @@ def _disproved(suspicion: StaticEvidence, tests_of: set[str], grid: Grid, head: 
         passed = [result for result in on_ranks if result.status is Status.PASSED]
         clean = suspicion.shows_when_run and not any(result.status.is_failure for result in on_ranks)
         return clean and any(all(_ran(result, place, head) for place in suspicion.trail) for result in passed)
-    if suspicion.kind is Kind.FAILS_AT_SCALE:
-        # A wrong count may only scale a result, and tests seldom have a group without rank 0.
+    if suspicion.kind in (Kind.FAILS_AT_SCALE, Kind.MISMATCH):
+        # These may only scale a result or a gradient, and tests seldom have a group without rank 0.
         return False
     if suspicion.size is not None:
         return any(suspicion.size % count and result.status is Status.PASSED for count, result in results)

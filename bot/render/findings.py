@@ -17,6 +17,7 @@ _SUSPECTED = {
     Kind.INDIVISIBLE: "a fixed size may not split over every count",
     Kind.DROPPED_TOKENS: "a division by the count may drop a remainder",
     Kind.FAILS_AT_SCALE: "it may fail on several hosts",
+    Kind.MISMATCH: "a result may depend on the count",
     Kind.HANG: "only some ranks may reach a collective",
     Kind.DEVICE_BINDING: "a rank may work on the wrong CUDA device",
 }

@@ -52,14 +52,26 @@ def watched_functions(
         old_path = base.old_path(path) if base else None
         before = dict(_functions(base.tree_or_empty(old_path).body)) if base and old_path else {}
         for name, node in [(MODULE, tree), *changed_functions(head, base, path, lines)]:
-            had = (
-                _needs(base.shared(Dependence), Scope(old_path, before[name]))
-                if base and old_path and name in before
-                else []
-            )
-            if function := _watched(head.shared(Dependence), Scope(path, node), name, lines, had):
+            had, was_related = [], False
+            if base and old_path and name in before:
+                old, dependence = Scope(old_path, before[name]), base.shared(Dependence)
+                had = _needs(dependence, old)
+                was_related = bool(had) and _lost_a_related_line(dependence, old, _removed_lines(base, path))
+            if function := _watched(
+                head.shared(Dependence), Scope(path, node), name, lines, had, was_related
+            ):
                 found.append(function)
     return found
+
+
+def _removed_lines(base: BaseCodebase, path: str) -> set[int]:
+    return {line for file in base.diff if file.path == path for hunk in file.hunks for line in hunk.old}
+
+
+def _lost_a_related_line(dependence: Dependence, old: Scope, removed: set[int]) -> bool:
+    """To stop using a rank's offset is a change about the topology, although no new line shows it."""
+    lines = (getattr(node, "lineno", 0) for each in _statements(old.function) for node in _own_nodes(each))
+    return not removed.isdisjoint(lines) and not _is_unrelated(dependence, old, removed)
 
 
 def _needs(dependence: Dependence, scope: Scope) -> list[Need]:
@@ -100,7 +112,12 @@ def _behaviour(node: Def) -> list[object]:
 
 
 def _watched(
-    dependence: Dependence, scope: Scope, name: str, lines: Collection[int] | None, had: list[Need]
+    dependence: Dependence,
+    scope: Scope,
+    name: str,
+    lines: Collection[int] | None,
+    had: list[Need],
+    was_related: bool,
 ) -> WatchedFunction | None:
     """`had` holds the needs of its statements on the base. To take a collective out is a change to it too."""
     node = scope.function
@@ -127,7 +144,8 @@ def _watched(
     ]
     if isinstance(node, Def):
         need = dependence.of_function(scope).need or max(had, default=Need.NOTHING)
-        if need and len(had) <= len(_needs(dependence, scope)) and _is_unrelated(dependence, scope, lines):
+        is_as_before = len(had) <= len(_needs(dependence, scope)) and not was_related
+        if need and is_as_before and _is_unrelated(dependence, scope, lines):
             return None
         location, extent = Location(scope.path, node.lineno), span(node)
         return WatchedFunction(name, location, extent, tuple(steps), need) if need and steps else None

@@ -27,6 +27,7 @@ from bot.rules.lone_collective import lone_collective
 from bot.rules.relevance import is_relevant
 from bot.rules.rounded_to_zero import rounded_to_zero
 from bot.rules.unbound_device import unbound_device
+from bot.rules.untracked_reduction import untracked_reduction
 
 # If two rules report one line for one kind, the earlier one wins.
 RULES: tuple[Callable[[Program, Trace, Sequence[int]], Iterable[StaticEvidence]], ...] = (
@@ -39,6 +40,7 @@ RULES: tuple[Callable[[Program, Trace, Sequence[int]], Iterable[StaticEvidence]]
     lone_collective,
     host_count,
     group_root,
+    untracked_reduction,
 )
 
 

@@ -4,18 +4,15 @@ It only orders. A record may be old, and misses what ran in another thread, so n
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache
 from typing import NamedTuple
 
 from bot.analysis.codebase import Codebase
-from bot.analysis.projects import Projects
 from bot.analysis.syntax import span
 from bot.model import Location
 from bot.probe.names import is_test_code
-from bot.selection.entries import PytestEntry
-from bot.selection.outline import Outline
+from bot.selection.outline import Key
 from bot.selection.reach.parts import parts_of
 
 TESTS_PER_FUNCTION = 3
@@ -53,25 +50,10 @@ def remember(head: Codebase, seen: Mapping[SeenTest, Iterable[Location]]) -> Non
     head.memo.put(_key(head), kept)
 
 
-def with_known_first(
-    projects: Projects, entries: Sequence[PytestEntry], changed: Mapping[str, Collection[str]]
-) -> tuple[PytestEntry, ...]:
-    """In each file with a test that is known to run a changed function, marks the others as able to wait."""
-    head, first = projects.codebase, defaultdict(set)
+def known_to_run(head: Codebase, changed: Mapping[str, Collection[str]]) -> list[tuple[str, Key]]:
     known = _read(head)
-    for test in (t for path in changed for name in changed[path] for t in known.get(path, {}).get(name, ())):
-        path, *key = test.id.split("::")
-        first[path].add(tuple(key))
-
-    def marked(entry: PytestEntry) -> PytestEntry:
-        tests = Outline(head.tree_or_empty(entry.path), projects.settings(entry.path)).tests
-        others = [
-            span(node) for key, nodes in tests.items() if key not in first[entry.path] for node in nodes
-        ]
-        # Edited tests stay first.
-        return replace(entry, later=tuple(each for each in others if each in (entry.later or others)))
-
-    return tuple(marked(each) if each.path in first else each for each in entries)
+    tests = (each for path in changed for name in changed[path] for each in known.get(path, {}).get(name, ()))
+    return [(path, tuple(key)) for path, *key in (each.id.split("::") for each in tests)]
 
 
 def _names_by_line(head: Codebase, path: str) -> dict[int, str]:

@@ -14,8 +14,12 @@ from bot.analysis.modules import module_name
 
 # How many edited names are searched for in every test file.
 MAX_NAMES = 8
-_OF_DEVICES = (b"mesh", b"shard", b"pmap", b"device_count", b"world_size", b"distributed")
+_OF_DEVICES = (b"mesh", b"shard", b"pmap", b"device_count", b"world_size", b"distributed", b"ddp")
 _DEFINITION = re.compile(rb"(?:async def|def|class) (\w+)")
+
+
+def speaks_of_devices(text: bytes) -> bool:
+    return any(word in text for word in _OF_DEVICES)
 
 
 def edited_names(file: ChangedFile, source: bytes) -> Iterator[bytes]:
@@ -45,8 +49,8 @@ def by_nearness(
 
     def nearness(path: str) -> tuple[bool, int, bool, bool, int, str]:
         is_own = basename(path).removesuffix(".py").removeprefix("test_").removesuffix("_test") in modules
-        holds = sources.get(path, b"").__contains__
-        is_about, is_plain = is_own or any(map(holds, sought)), not any(map(holds, _OF_DEVICES))
+        text = sources.get(path, b"")
+        is_about, is_plain = is_own or any(each in text for each in sought), not speaks_of_devices(text)
         return not is_about, distances[path], not is_own, is_plain, folder_steps(parent(path)), path
 
     return sorted(distances, key=nearness)

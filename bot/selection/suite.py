@@ -11,6 +11,7 @@ from bot.analysis.codebase import BaseCodebase, Codebase, Unreadable
 from bot.analysis.diff import ChangedFile
 from bot.analysis.folders import basename
 from bot.analysis.projects import Projects
+from bot.analysis.syntax import span
 from bot.model import Unchecked
 from bot.policy import Policy
 from bot.probe.names import is_test_code
@@ -18,10 +19,10 @@ from bot.selection.arguments import Argument
 from bot.selection.collection import Collection
 from bot.selection.dependents import ImportGraph
 from bot.selection.entries import PytestEntry, ScriptEntry
-from bot.selection.history import with_known_first
+from bot.selection.history import known_to_run
 from bot.selection.mentions import Mentions, naming
 from bot.selection.nearness import by_nearness
-from bot.selection.outline import Outline, may_hold_tests, unedited_tests
+from bot.selection.outline import Key, Outline, may_hold_tests, unedited_tests
 from bot.selection.reach.tests import Changed, Reach, parts_naming, runs_on_import
 from bot.selection.scripts import as_script, files_given, script_entries
 
@@ -136,7 +137,7 @@ class Suite:
         """Leaves out the tests that cannot reach a changed part. Also lists the files that none reaches."""
         due = [each for each in entries if each.path not in whole and not isinstance(each, ScriptEntry)]
         if not due:
-            return with_known_first(self.projects, entries, changed), []
+            return self._with_first(entries, known_to_run(self._head, changed)), []
         reach = Reach(self.projects, due, changed)
         kept = {each.path: each for each in entries} | {each.path: reach.narrowed(each) for each in due}
         unreached = []
@@ -155,7 +156,20 @@ class Suite:
                 unreached += [
                     unchecked_file(path, "tests import it, but none calls the code in question")
                 ] * self._policy.covers(path)
-        return with_known_first(self.projects, [*filter(None, kept.values())], changed), unreached
+        first = known_to_run(self._head, changed) or reach.nearest()
+        return self._with_first([*filter(None, kept.values())], first), unreached
+
+    def _with_first(
+        self, entries: Sequence[PytestEntry], first: Sequence[tuple[str, Key]]
+    ) -> tuple[PytestEntry, ...]:
+        """In the files of these tests, marks the others as able to wait. Edited tests stay first."""
+
+        def marked(entry: PytestEntry) -> PytestEntry:
+            tests = self._outline(entry.path).tests.items()
+            others = [span(node) for key, nodes in tests if (entry.path, key) not in first for node in nodes]
+            return replace(entry, later=tuple(each for each in others if each in (entry.later or others)))
+
+        return tuple(marked(each) if each.path in dict(first) else each for each in entries)
 
     def nearest_first(
         self,

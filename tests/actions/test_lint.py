@@ -43,3 +43,11 @@ def test_actionlint_passes(lint, enterprise_server):
 
 def test_zizmor_passes(lint):
     lint("zizmor", "--offline", "--strict-collection", "action.yml", ".github/workflows/ranksweep.yml")
+
+
+def test_the_documented_matrix_of_shards_passes_actionlint(repo):
+    text = (Path(__file__).parents[2] / "docs/actions.md").read_text().partition("### A matrix of shards")[2]
+    workflow = text.split("```")[1].removeprefix("yaml\n").replace("OWNER/ranksweep@COMMIT", "./")
+    repo.write({"action.yml": ACTION, ".github/workflows/shards.yml": workflow})
+    done = subprocess.run(["actionlint"], cwd=repo.root, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr

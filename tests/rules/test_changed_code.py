@@ -100,3 +100,18 @@ def test_a_change_counts_if_it_bears_on_what_depends_on_the_topology(repo, old, 
         bool(functions_to_watch(read_change(repo.root, repo.root, [], "main", Policy()), Policy()))
         == is_watched
     )
+
+
+def test_to_stop_using_what_the_rank_decides_counts_as_a_change(repo):
+    code = """
+        import torch
+        def masked(scores):
+            offset = torch.distributed.get_rank() * 4
+            keep = {}
+            report(offset)
+            emit(keep)
+    """
+    repo.commit({"loss.py": code.format("torch.eye(4).roll(offset)")})
+    repo.write({"loss.py": code.format("torch.eye(4)")})
+    change = read_change(repo.root, repo.root, [], "main", Policy())
+    assert [each.name for each in functions_to_watch(change, Policy())] == ["masked"]

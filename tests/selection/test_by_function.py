@@ -9,6 +9,7 @@ from bot.model import Location
 from bot.policy import Policy
 from bot.run.plan import MIN_TESTS_TO_PUT_OFF, telling_first
 from bot.selection.history import SeenTest, remember
+from bot.selection.reach.tests import MIN_TESTS_TO_ORDER, NEAREST_TESTS
 from bot.selection.select import select_changed, select_named
 from tests.selection.reaching import running_tests
 
@@ -183,3 +184,18 @@ def test_a_test_that_ran_the_function_on_several_devices_goes_first(repo, tmp_pa
     assert [each.path[5] for each in entries] == list("abcde")
     assert [each.path[5] for each in order] == list("dedeabc")
     assert {each.start for each in order[0].unaffected} == set(range(2, 11)) - {5}
+
+
+def test_with_no_record_the_nearest_tests_that_speak_of_devices_go_first(select):
+    ops = F + "def far(): return near()\ndef near(): return f()\n"
+    tests = "import pkg\n" + "".join(f"def test_{n}(): pkg.far()\n" for n in range(MIN_TESTS_TO_ORDER))
+    last = tests + "def test_near(): pkg.f()\ndef test_on_mesh(): pkg.far()\n"
+    selection = select(
+        PACKAGE | {"pkg/ops.py": ops, "test_a.py": tests, "test_z.py": last},
+        {"pkg/ops.py": ops.replace("1", "2")},
+        True,
+    )
+    first = telling_first(selection.entries)[0]
+    running = set(range(2, MIN_TESTS_TO_ORDER + 4)) - {each.start for each in first.unaffected}
+    assert (first.path, len(running)) == ("test_z.py", NEAREST_TESTS)
+    assert running >= {MIN_TESTS_TO_ORDER + 2, MIN_TESTS_TO_ORDER + 3}

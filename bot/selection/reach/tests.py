@@ -1,22 +1,25 @@
 """Narrows the selected test files to the tests that may run a changed function, class or constant."""
 
 import ast
+import math
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import cache, reduce
 from operator import or_
 
 from bot.analysis.codebase import BaseCodebase, Codebase, Unreadable
 from bot.analysis.diff import ChangedFile
 from bot.analysis.folders import basename, parent
 from bot.analysis.projects import Projects
-from bot.analysis.propagation import reaching
+from bot.analysis.propagation import explored, reaching, steps_to
 from bot.analysis.resolver import ModuleRef, Resolver
 from bot.analysis.syntax import Def, span
 from bot.probe.names import is_test_code
 from bot.selection.entries import PytestEntry
+from bot.selection.nearness import speaks_of_devices
 from bot.selection.outline import Key, Outline
 from bot.selection.reach.call_graph import CallGraph
 from bot.selection.reach.lookups import Lookups
@@ -25,6 +28,10 @@ from bot.selection.reach.parts import altered, parts_of
 
 # By file, the names of the parts that have changed.
 Changed = Mapping[str, Collection[str]]
+# To run some tests first costs another import of their files.
+MIN_TESTS_TO_ORDER, NEAREST_TESTS = 50, 6
+# A test that speaks of devices goes before one that is this much nearer to the change: about three calls.
+_STEPS_FOR_DEVICES = 8
 # Stands for the tests that a file inherits, imports or generates.
 _OTHERS: Key = ()
 # `ast.unparse` puts nothing else in triple quotes at the start of a line.
@@ -65,7 +72,8 @@ class Reach:
             starts[node] |= bits
         parts = [part(path, name) for path, names in changed.items() for name in names]
         modules = list(map(part, changed))
-        self._reaching = reaching(starts, self._graph.edges, {*parts, *map(_owner, parts), *modules, UNKNOWN})
+        self._sources, self._parts = explored(starts, self._graph.edges), parts
+        self._reaching = reaching(starts, self._sources, {*parts, *map(_owner, parts), *modules, UNKNOWN})
         # What ties a file to the change, if that is no import, is not followed here.
         unexplained = everyone & ~_union(self._reaching[each] for each in modules)
         self._in_doubt = self._reaching[UNKNOWN] | unexplained
@@ -79,6 +87,25 @@ class Reach:
             return None
         lines = (span(node) for key in spared if key for node in tests[key])
         return replace(entry, unaffected=tuple(sorted(lines, key=lambda each: each.start)))
+
+    def nearest(self) -> list[tuple[str, Key]]:
+        """Gives the few tests that are likeliest to run the change on several devices, if many reach it."""
+        affected = [test for test, bit in self._bits.items() if test[1] and bit & self._affected]
+        if len(affected) < MIN_TESTS_TO_ORDER:
+            return []
+        steps = steps_to((each for each in self._parts if not is_test_code(each.path)), self._sources)
+        lines = cache(lambda path: self._projects.codebase.read_or_empty(path).splitlines())
+
+        def distance(path: str, key: Key) -> float:
+            own = span(self._outlines[path].tests[key][0])
+            text = b"".join([os.fsencode(path), *lines(path)[own.start - 1 : own.stop - 1]])
+            names = (part(path, ".".join(key[:depth])) for depth in (len(key), len(key) - 1))
+            return min(steps.get(each, math.inf) for each in names) + _STEPS_FOR_DEVICES * (
+                not speaks_of_devices(text)
+            )
+
+        ranked = sorted((distance(*each), at) for at, each in enumerate(affected))
+        return [affected[at] for far, at in ranked[:NEAREST_TESTS] if far < math.inf]
 
     def is_reached(self, path: str) -> bool:
         return bool(self._in_doubt) or any(self._may_run(part(path, name)) for name in self._changed[path])
