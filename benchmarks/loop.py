@@ -27,6 +27,7 @@ from pathlib import Path
 from benchmarks.selection import check, compile_ranksweep
 from bot.analysis.git import find_root
 from bot.policy import Policy
+from bot.render.early import from_json
 
 # How many times as fast as the loop each must be.
 TARGETS = {"jax_shares": 3, "jax_training": 3, "torch_ranks": 2}
@@ -54,6 +55,21 @@ def checked(file: Path, python: Path, *options: str) -> tuple[float, bool]:
     return cost.seconds, bool(report["findings"])
 
 
+def cold_check(file: Path, python: Path) -> dict[str, float]:
+    """The seconds to the report and, if one was told before that, to the first finding."""
+    command = [sys.executable, "-P", "-m", "bot", "check", str(file), "--python", str(python)]
+    command += ["--no-fix-search", "--format", "json"]
+    seconds, start = {}, time.perf_counter()
+    with subprocess.Popen(
+        command, cwd=find_root(file.parent), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+    ) as run:
+        for _ in filter(from_json, run.stderr):
+            seconds.setdefault("first finding", time.perf_counter() - start)
+    if run.returncode not in (0, 1):
+        sys.exit(f"the check ended with status {run.returncode}")
+    return {"check": time.perf_counter() - start, **seconds}
+
+
 @contextmanager
 def pushed(file: Path, own: bool) -> Iterator[None]:
     edited = file.with_name("model.py") if own else file
@@ -76,9 +92,9 @@ def pair(file: Path, python: Path, loop_first: bool, own: bool) -> dict[str, flo
                 seconds["loop without 3"] = loop(file, python, policy.counts)
                 seconds[name] = seconds["loop without 3"] + loop(file, python, policy.probes)
             else:
-                seconds[name], has_findings = checked(file, python, "--no-fix-search")
+                seconds |= cold_check(file, python)
         with pushed(file, own):
-            seconds["push"] = checked(file, python, "--no-fix-search")[0]
+            seconds["push"], has_findings = checked(file, python, "--no-fix-search")
             if has_findings:
                 seconds["fixes"] = checked(file, python)[0] - seconds["push"]
     return seconds
@@ -101,6 +117,9 @@ def measure(file: Path, python: Path, pairs: int, target: int | None) -> bool:
 
     first, again, _ = speed("check"), speed("push"), speed("check", "loop without 3")
     print(f"  the check costs {len(Policy().all_counts) / first:.2f} plain runs", flush=True)
+    if told := figures.get("first finding"):
+        plain = statistics.median(figures["loop"]) / len(Policy().all_counts)
+        print(f"  its first finding comes after {statistics.median(told) / plain:.2f} plain runs", flush=True)
     return not target or (first >= target and again >= PUSH_TARGET)
 
 

@@ -2,7 +2,7 @@
 
     python -m benchmarks.selection [--runs 5]
 
-Each run is a process of its own, `ranksweep check --static-only`, which selects the tests and then runs none.
+Each run is a process of its own, `ranksweep check --static-only`, which selects test files and runs none.
 The pull request is checked with an empty cache, and then with what the checks before have left in it.
 Exits with 1 if a warm check takes 2 s or more, or ten times the files cost over ten times as much.
 """

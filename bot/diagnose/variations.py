@@ -15,6 +15,7 @@ from bot.probe.frameworks import FRAMEWORKS
 from bot.probe.protocol import Point
 from bot.rules.changed_code import WatchedFunction
 from bot.rules.dependence import Need
+from bot.run.repeats import ALONE
 from bot.run.requests import Mode, RunPlan, RunRequest, requests_for
 from bot.run.results import Grid, Row, Run, RunResult, entry_id, not_run, passing, with_recording
 from bot.run.topology import Topology, layouts, on_hosts, plain, resumptions
@@ -23,7 +24,6 @@ from bot.selection.entries import Entry, PytestEntry, ScriptEntry, Variation
 
 # Hundreds of tests may run one changed line, and each variation starts processes of its own.
 TESTS_PER_POINT = 5
-_ALONE = Topology(1)
 _WANTS_PROCESSES = {name: each.wants_processes for name, each in FRAMEWORKS.items() if each.wants_processes}
 
 
@@ -96,7 +96,7 @@ class Variations:
             return (Variation(name, "processes"), self._hosts()) if is_due else None
         if loaded and (self._reaches_change(passed, Need.RANKS) or (has_group and not self._change.base)):
             several = plain(count for count in self._policy.counts if count > 1)
-            return Variation(name, "lifted" if has_group else "joined"), (_ALONE, *several) if several else ()
+            return Variation(name, "lifted" if has_group else "joined"), (ALONE, *several) if several else ()
         return None
 
     def _is_due(self, passed: Sequence[RunResult], need: Need) -> bool:
@@ -140,7 +140,7 @@ class Variations:
         return requests_for(self._entries.values(), tests, commit, Mode.TRAINING)
 
     def _failures(self, test: str, varied: Grid) -> Iterator[Topology]:
-        return (on for on, result in varied.row(test).items() if result.status.is_failure and on != _ALONE)
+        return (on for on, result in varied.row(test).items() if result.status.is_failure and on != ALONE)
 
     def _on_base(self, failed: Mapping[str, Sequence[Topology]]) -> RunPlan[Grid]:
         """A test that the change has edited may have been for any size before."""
@@ -160,7 +160,7 @@ class Variations:
             self._grid.row(test),
         )
         is_lifted = bool(variation and variation.launch in ("lifted", "joined"))
-        alone = row.pop(_ALONE, None) if is_lifted else None
+        alone = row.pop(ALONE, None) if is_lifted else None
         if alone and alone.status is not Status.PASSED and not alone.gap:
             return
         if not passing(old_row):

@@ -95,6 +95,15 @@ class Dependence:
                 yield Use(Need.COUNT)
 
     def _of_call(self, scope: Scope, call: ast.Call, depth: int) -> Use:
+        if last_name(call) == "isinstance" and call.args[1:]:
+            # Only a wrapped model takes the branch.
+            wrappers = (each for each in ast.walk(call.args[1]) if last_name(each).endswith("DataParallel"))
+            return Use(
+                max(
+                    (self._of_name(scope, each).need for each in wrappers if isinstance(each, ast.expr)),
+                    default=Need.NOTHING,
+                )
+            )
         named = call.args[0] if last_name(call) == "partial" and call.args else call.func
         if (use := self._of_name(scope, named)).need or not depth:
             return use

@@ -36,7 +36,7 @@ def global_rank_device(program: Program, trace: Trace, counts: Sequence[int]) ->
             place = next((t for t in chain[::-1] if t.site.stack == ranks[0].site.stack), chain[0]).location
             message = (
                 "The global rank is used as a device index. On every node but the first it is higher than "
-                "any device there, so CUDA refuses it. Use the local rank (`LOCAL_RANK` under torchrun)."
+                "any device there, so it is refused. Use the local rank (`LOCAL_RANK` under torchrun)."
             )
             trail = (term.location,)
             yield StaticEvidence(Kind.DEVICE_BINDING, place, message, trail=trail, by_global_rank=True)

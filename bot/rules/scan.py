@@ -14,6 +14,7 @@ from bot.analysis.resolver import Lookup, ModuleRef
 from bot.analysis.syntax import Def, span, statements_around
 from bot.model import Location
 from bot.rules.cache import BaseFileCache, FileCache, FunctionResult, digest_of
+from bot.rules.cpu_tensor_collective import cpu_tensor_collective
 from bot.rules.dropped_remainder import dropped_remainder
 from bot.rules.evidence import StaticEvidence
 from bot.rules.fixed_override import fixed_override
@@ -41,6 +42,7 @@ RULES: tuple[Callable[[Program, Trace, Sequence[int]], Iterable[StaticEvidence]]
     host_count,
     group_root,
     untracked_reduction,
+    cpu_tensor_collective,
 )
 
 

@@ -20,7 +20,7 @@ def following_failures(
     counted: Collection[Topology], seconds: float, look_into: Callable[[Grid, Budget], None]
 ) -> Iterator[Callable[[Grid], None]]:
     """Gives the function to call with new results. `look_into` runs in a thread, and is cut off on exit."""
-    grid, budget = Grid(), Budget("", seconds)
+    grid, budget = Grid(), Budget(None, seconds)
     failed: dict[str, None] = {}
     news, is_over = threading.Condition(), False
 

@@ -195,7 +195,7 @@ class PytestRunner:
 
 
 class _ProgressLine:
-    def __init__(self, title: str, total: int, show: Callable[[str], None]) -> None:
+    def __init__(self, title: str | None, total: int, show: Callable[[str], None]) -> None:
         self._title, self._total, self._show, self._lock = title, total, show, threading.Lock()
         self._tasks = self._tests = 0
         self.add()
@@ -203,5 +203,5 @@ class _ProgressLine:
     def add(self, tasks: int = 0, tests: int = 0) -> None:
         with self._lock:
             self._tasks, self._tests = self._tasks + tasks, self._tests + tests
-            if self._title:
+            if self._title is not None:
                 self._show(f"{self._title}: {self._tasks} of {self._total} runs done, {self._tests} results")

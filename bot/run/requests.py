@@ -50,8 +50,8 @@ class RunRequest:
 class Budget:
     """The time that some runs share, from the first of them on, and their title in the progress line."""
 
-    # With none, no progress is shown.
-    title: str
+    # With None, no progress is shown.
+    title: str | None
     seconds: float
     # It is called, from any thread, with each result of a survey as it comes in.
     on_result: Callable[[Grid], None] | None = None

@@ -36,7 +36,7 @@ def remember(head: Codebase, seen: Mapping[SeenTest, Iterable[Location]]) -> Non
     if not head.memo.is_on or not seen:
         return
     found: dict[tuple[str, str], set[SeenTest]] = defaultdict(set)
-    renewed, names = {each.id for each in seen}, cache(lambda path: _names_by_line(head, path))
+    renewed, names = {each.id for each in seen}, cache(lambda path: names_by_line(head, path))
     for path, parts in _read(head).items():
         for name, tests in parts.items() if path in head.paths else ():
             found[path, name].update(each for each in tests if each.id not in renewed)
@@ -56,7 +56,7 @@ def known_to_run(head: Codebase, changed: Mapping[str, Collection[str]]) -> list
     return [(path, tuple(key)) for path, *key in (each.id.split("::") for each in tests)]
 
 
-def _names_by_line(head: Codebase, path: str) -> dict[int, str]:
+def names_by_line(head: Codebase, path: str) -> dict[int, str]:
     parts = parts_of(path, head.tree_or_empty(path)).items()
     # A class comes before its methods.
     return {line: name for name, part in parts for node in part.definitions for line in span(node)}

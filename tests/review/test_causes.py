@@ -107,7 +107,7 @@ def test_a_stricter_assertion_is_not_taken_back(repo):
     assert (places(report), report.findings[0].fix) == ([(Level.ERROR, "test_it.py:4")], None)
 
 
-@pytest.mark.parametrize("start", [b"", b"\xef\xbb\xbf"])
+@pytest.mark.parametrize("start", [pytest.param(b"", marks=pytest.mark.slow), b"\xef\xbb\xbf"])
 def test_a_config_file_selects_the_test_that_reads_it_and_has_the_finding(repo, start):
     config = start + b"name: a\r\nwidth: 2\r\nbatch: 8\r\nseed: 1"
     test = """

@@ -195,7 +195,14 @@ def test_a_test_that_ends_above_one_device_is_no_pass_there(repo, how):
     assert "4 devices" not in headline(report)
 
 
-@pytest.mark.parametrize("home", ["", "src/", "python/", "packages/core/python/"])
+@pytest.mark.parametrize(
+    "home",
+    [
+        "",
+        "packages/core/python/",
+        *(pytest.param(each, marks=pytest.mark.slow) for each in ("src/", "python/")),
+    ],
+)
 def test_the_checkouts_package_runs_and_not_an_installed_copy(repo, tmp_path, home):
     for name, text in {"__init__.py": "", "limit.py": "MOST = 8", "_built.py": ""}.items():
         (tmp_path / "site/pkg").mkdir(parents=True, exist_ok=True)

@@ -34,8 +34,7 @@ def test_a_count_that_comes_through_a_fixture_a_cache_or_a_global_is_met(report)
 
 @pytest.mark.new_jax
 def test_collection_and_tests_that_never_meet_the_count_run_once(report, diary):
-    # The rerun that confirms the failures collects again.
-    assert Counter(diary.read_text().split()) == {"blind": 1, "blind-later": 1, "hidden-collected": 1 + 1}
+    assert Counter(diary.read_text().split()) == {"blind": 1, "blind-later": 1, "hidden-collected": 1}
 
 
 def test_each_fork_has_its_own_folder_for_the_temporary_files_of_absltest(repo, tmp_path):
@@ -68,7 +67,7 @@ def test_without_shortcuts_a_review_says_the_same(tmp_path, name):
     assert without_wording(report) == without_wording(Report.model_validate_json(pinned.read_text()))
     if name == "shortcuts":
         ran = Counter((tmp_path / "diary").read_text().split())
-        assert ran == {"blind": 3, "blind-later": 3, "hidden-collected": 3 + 1}
+        assert ran == {"blind": 3, "blind-later": 3, "hidden-collected": 3}
 
 
 def test_a_file_that_ends_the_first_process_is_a_gap_at_every_count(repo):

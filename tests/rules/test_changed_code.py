@@ -115,3 +115,15 @@ def test_to_stop_using_what_the_rank_decides_counts_as_a_change(repo):
     repo.write({"loss.py": code.format("torch.eye(4)")})
     change = read_change(repo.root, repo.root, [], "main", Policy())
     assert [each.name for each in functions_to_watch(change, Policy())] == ["masked"]
+
+
+def test_a_branch_for_a_wrapped_model_must_run_in_ranks(repo):
+    code = "import torch\ndef inner(m):\n return m.module if isinstance(m, {}) else m"
+    repo.write(
+        {
+            "wrapped.py": code.format("torch.nn.parallel.DistributedDataParallel"),
+            "plain.py": code.format("torch.nn.Linear"),
+        }
+    )
+    change = read_change(repo.root, repo.root, [], "main", Policy())
+    assert [each.location.path for each in functions_to_watch(change, Policy())] == ["wrapped.py"]

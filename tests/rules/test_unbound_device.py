@@ -205,6 +205,7 @@ NODES = "# torchrun --nnodes=2\n"
         + "def f(model):\n    rank = int(os.environ['RANK'])\n    model.to(rank)  # here\n    x.to(rank)",
         NODES + "def on(n):\n    return f'cuda:{n}'\ndef f():\n    return on(dist.get_rank())  # here",
         "local = os.getenv('LOCAL_RANK')\ndevice = torch.device('cuda', dist.get_rank())  # here",
+        NODES + "torch.npu.set_device(int(os.environ['RANK']))  # here",
         "def f(gpu, args):\n    torch.cuda.set_device(args.node_rank * args.gpus + gpu)  # here",
     ],
 )

@@ -8,6 +8,7 @@ import pickle
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..protocol import Location, Setup, Step, Trained
@@ -49,6 +50,14 @@ class Session:
         news = setup if setup != self._setups.get(rank) else None
         self._setups.update({rank: setup} if setup else {})
         self.instruments.channel.send(Trained(self._id, rank, self.size, step, news, rate, epoch))
+
+    def give_up(self, error: Exception, setup: Setup, rank: int | None = None) -> None:
+        """Says why the training is not followed any further. A repeat on one device ends here."""
+        is_ours = isinstance(error, CannotRepeat)
+        why = str(error) if is_ours else f"it could not be followed: {type(error).__name__}: {error}"
+        self.send(None, replace(setup, why=why.partition("\n")[0][:300]), rank)
+        if self.pace:
+            self.end()
 
     def path(self, name: str) -> str:
         """Gives a file that all topologies share. Its name must follow from its contents."""

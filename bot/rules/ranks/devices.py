@@ -8,6 +8,9 @@ from bot.rules.flow.terms import FunctionRef, Op, Term, walk
 from bot.rules.ranks.collectives import is_collective, subgroup
 
 SETTERS = ("set_device", "set_device_index", "set_device_idx")
+_ACCELERATORS = tuple(
+    f"torch.{name}." for name in ("cuda", "accelerator", "xpu", "npu", "mlu", "musa", "hpu")
+)
 _ON_CURRENT = {
     "torch.cuda.synchronize", "torch.cuda.current_stream", "torch.cuda.Stream",
     "torch.accelerator.synchronize", "torch.accelerator.current_stream",
@@ -52,7 +55,7 @@ def device_index(term: Term) -> Term | None:
     if term.dotted == "torch.device":
         kind, number = term.argument(0, "type"), term.argument(1, "index")
         return kind if number is None else number if kind and _may_be_cuda(kind) else None
-    if term.name in SETTERS and term.dotted.startswith(("torch.cuda.", "torch.accelerator.")):
+    if term.name in SETTERS and term.dotted.startswith(_ACCELERATORS):
         return term.argument(0, "device")
     named = term.keywords if term.dotted.startswith("torch.") else {}
     for listed in options(named["device_ids"]) if "device_ids" in named else ():

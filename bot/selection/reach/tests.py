@@ -77,7 +77,7 @@ class Reach:
         # What ties a file to the change, if that is no import, is not followed here.
         unexplained = everyone & ~_union(self._reaching[each] for each in modules)
         self._in_doubt = self._reaching[UNKNOWN] | unexplained
-        self._affected = _union(map(self._may_run, parts)) | self._in_doubt
+        self._affected = _union(map(self._tests_of, parts)) | self._in_doubt
 
     def narrowed(self, entry: PytestEntry) -> PytestEntry | None:
         """Gives the entry without the tests that cannot reach the change, or None if none can."""
@@ -107,10 +107,15 @@ class Reach:
         ranked = sorted((distance(*each), at) for at, each in enumerate(affected))
         return [affected[at] for far, at in ranked[:NEAREST_TESTS] if far < math.inf]
 
-    def is_reached(self, path: str) -> bool:
-        return bool(self._in_doubt) or any(self._may_run(part(path, name)) for name in self._changed[path])
+    def may_run(self, test: tuple[str, Key], path: str, name: str) -> bool:
+        """Whether a change to that part alone would select the test. An inherited one has no key."""
+        bit = self._bits.get(test) or self._bits[test[0], _OTHERS]
+        return bool(bit & (self._tests_of(part(path, name)) | self._reaching[UNKNOWN]))
 
-    def _may_run(self, node: Node) -> int:
+    def is_reached(self, path: str) -> bool:
+        return bool(self._in_doubt) or any(self._tests_of(part(path, name)) for name in self._changed[path])
+
+    def _tests_of(self, node: Node) -> int:
         """A method that no test seems to call may be called in a way that we do not see."""
         is_test = node.name.rpartition(".")[2].startswith("test") and is_test_code(node.path)
         return self._reaching[node] or (0 if is_test else self._reaching[_owner(node)])

@@ -4,15 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from bot.diagnose.judges.differences import NOISE_FACTOR
 from bot.diagnose.judges.training.evidence import Fault, TrainingEvidence, Trial
 from bot.diagnose.judges.training.replicas import DriftingReplicas
 from bot.diagnose.judges.training.steps import ComparedStep, Difference, Quantity, begin_alike, compared_steps
 from bot.run.requests import Mode
 from bot.run.topology import Topology, named
 from bot.run.training import Ranks
-
-# Several devices round many sums differently, and the run that measures the noise moves each weight once.
-NOISE_FACTOR = 10
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from bot.analysis.codebase import Codebase
 from bot.diagnose.judges.training.evidence import Fault, TrainingEvidence, Trial
 from bot.diagnose.judges.training.sketches import distance
 from bot.model import counted
+from bot.probe.names import is_test_code
 from bot.probe.protocol import Sketch
 from bot.run.results import Grid
 from bot.run.topology import Topology, named
@@ -71,7 +72,11 @@ class DriftingReplicas(TrainingEvidence):
 def is_on_purpose(training: Training | None, head: Codebase) -> bool:
     """Whether its code speaks of local steps or an ensemble; or maps over devices and keeps all results."""
     steps = training.first.steps[:1] if training else ()
-    sources = [head.read_or_empty(path) for path in {at.path for step in steps for at in step.frames}]
+    paths = {at.path for step in steps for at in step.frames}
+    sources = [head.read_or_empty(path) for path in paths]
+    # A test may give DDP a hook that only notes the call, and reduces nothing.
+    if any(b"comm_hook" in head.read_or_empty(path) for path in paths if is_test_code(path)):
+        return True
     is_unnamed_map = bool(
         training and steps and not steps[0].rates and not training.first.setup.is_replicated
     )

@@ -67,7 +67,7 @@ class TrainingHooks:
             if self._is_busy or self._tracing.open or arrays.is_tracing():
                 return self._traced(compiled, traced, args, kwargs)
             if (test := self._instruments.shared.test) != self._test:
-                self._test, self._is_off, self._calls = test, False, None
+                self._test, self._is_off, self._calls, self._repeating = test, False, None, None
             is_off = self._is_off or not self._instruments.job.training
             if is_off or (self._calls and self._calls.function.traced is not traced):
                 return self._traced(compiled, traced, args, kwargs)
@@ -153,12 +153,9 @@ class TrainingHooks:
         try:
             act()
         except Exception as error:
-            is_ours, self._is_off = isinstance(error, CannotRepeat), True
-            why = str(error) if is_ours else f"it could not be followed: {type(error).__name__}: {error}"
+            self._is_off = True
             if session := self._repeating or (self._calls and self._calls.session):
-                session.send(None, Setup(weights={}, why=why.partition("\n")[0][:300]))
-                if session.pace:
-                    session.end()
+                session.give_up(error, Setup(weights={}))
         finally:
             self._is_busy = False
 

@@ -8,14 +8,13 @@ import threading
 import traceback
 import weakref
 from collections.abc import Callable
-from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ....names import is_test_code
 from ....patching import around
 from ....project import module_of
-from ....training.session import CannotRepeat, Session
+from ....training.session import Session
 from .. import private
 from .batches import loader_name
 from .loop import Epoch, Loop
@@ -85,11 +84,7 @@ class TrainingHooks:
         except Exception as error:
             self._is_off = True
             if loop := self._loop:
-                is_ours = isinstance(error, CannotRepeat)
-                why = str(error) if is_ours else f"it could not be followed: {type(error).__name__}: {error}"
-                loop.session.send(None, replace(loop.setup, why=why[:300]), 0 if loop.session.pace else None)
-                if loop.session.pace:
-                    loop.session.end()
+                loop.session.give_up(error, loop.setup, 0 if loop.session.pace else None)
             return default
         finally:
             self._is_busy = False
