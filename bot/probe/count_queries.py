@@ -17,7 +17,7 @@ from .patching import around
 from .project import is_ours, module_of
 from .protocol import Outcome
 from .query_syntax import Learnt, learnt_at
-from .variables import on_reading, reading_frame
+from .variables import current_value, is_in_passing, on_reading, reading_frame
 
 _VARIABLES = {name: each for each in FRAMEWORKS.values() for name in each.count_variables}
 _HARMLESS_READERS = ("_pytest", "pluggy", *(name for each in FRAMEWORKS.values() for name in each.internals))
@@ -30,6 +30,8 @@ class CountQueried(BaseException):
 class CountQueryDetector:
     def __init__(self, on_learnt: Callable[[], None]) -> None:
         self._on_learnt = on_learnt
+        # Called before the count can have any effect. It may return in a fork that has another count.
+        self.before_learning: Callable[[], object] = bool
         self.is_detecting = self._testing = False
         # How often this test was stopped, and those before it.
         self._stopped = self._stopped_before = 0
@@ -65,6 +67,8 @@ class CountQueryDetector:
         learnt = learnt_at(frame.f_code.co_filename, frame.f_lineno)
         if learnt is Learnt.THE_COUNT or (learnt and self._testing):
             self._learn()
+        elif learnt:
+            self.before_learning()
         self.learnt = max(self.learnt, learnt)
 
     def give_up(self) -> None:
@@ -95,16 +99,23 @@ class CountQueryDetector:
         if self.runs_once and self._testing and threading.current_thread() is threading.main_thread():
             self._stopped += 1
             raise CountQueried
+        self.before_learning()
         self.was_asked = True
         self.give_up()
 
-    def _reading(self, name: str, value: str | None) -> None:
+    def _reading(self, name: str, value: str | None) -> str | None:
         # Before the tests, only the devices that a framework of ranks was shown are in the environment.
         owner = _VARIABLES.get(name)
         if owner and (self._testing or (value and owner.uses_ranks and owner.module)):
             frame = reading_frame()
-            if frame and not module_of(frame).startswith(_HARMLESS_READERS):
+            if (
+                frame
+                and not module_of(frame).startswith(_HARMLESS_READERS)
+                and not is_in_passing(name, frame)
+            ):
                 self._learn()
+                return current_value(name)
+        return None
 
     def _starting(self, args: tuple[Any, ...]) -> None:
         # Libraries run such programs as `uname` while they load. Later arguments hold the environment.

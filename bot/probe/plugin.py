@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 import time
 from collections.abc import Generator, Sequence
 from dataclasses import replace
@@ -26,7 +27,7 @@ from .protocol import (
     Raised,
     Started,
 )
-from .ranks.launcher import WORKER_VARIABLE
+from .ranks.launcher import EXPECTED_TO_FAIL, WORKER_VARIABLE
 from .ranks.resizing import resize_parameters
 from .session import Session
 
@@ -78,6 +79,12 @@ class Plugin:
         if outcome.excinfo:
             for path in self._job.files:
                 self._not_loaded(path, outcome.excinfo[1])
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_configure(self) -> None:
+        # It would start a thread to serve xdist's workers. There are none, and a thread rules out a fork.
+        if reruns := sys.modules.get("pytest_rerunfailures"):
+            vars(reruns)["HAS_PYTEST_HANDLECRASHITEM"] = False
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
@@ -235,7 +242,7 @@ class Plugin:
 def _skipped(report: pytest.TestReport | pytest.CollectReport) -> Outcome:
     if hasattr(report, "wasxfail"):
         return Outcome(
-            status="skipped", why=f"expected to fail: {report.wasxfail}".rstrip(": ")[:MAX_MESSAGE]
+            status="skipped", why=f"{EXPECTED_TO_FAIL}: {report.wasxfail}".rstrip(": ")[:MAX_MESSAGE]
         )
     reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
     reason = re.sub(r"^(Skipped:? ?)+", "", reason)[:MAX_MESSAGE]

@@ -1,10 +1,12 @@
 """The stages of pytest's process: it collects, perhaps forks for each count, runs the tests, and replays."""
 
+import errno
 import os
 import sys
 from dataclasses import replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
+from .audit import on_audit
 from .instruments import Instruments
 from .protocol import ForkServerReady, ProbeJob
 from .ranks.lockstep import Lockstep
@@ -22,7 +24,8 @@ class Session:
         self._server = (
             CountForkServer(instruments.seeds) if job.fork_per_count and instruments.seeds else None
         )
-        self.is_fork = False
+        self.is_fork = self._is_collected = False
+        instruments.count_queries.before_learning = self.fork_per_count
         self.recorder: Recorder | None = None
         self.lockstep = None
         if job.as_ranks:
@@ -35,18 +38,30 @@ class Session:
         return os.path.join(self.instruments.job.scratch, "tmp", f"pytest{self._rank or ''}")
 
     def fork_per_count(self) -> bool:
-        """Becomes a fork server if the process knows no count yet, and then returns True in each fork."""
+        """Becomes a fork server if the process knows no count yet. Returns True in each fork.
+
+        It is called at the last moment at which all counts are alike, so that they share what was imported.
+        """
         instruments, server, self._server = self.instruments, self._server, None
         knows_count = instruments.count_queries.learnt or instruments.has_devices or instruments.monitor.joins
         if not server or knows_count or not server.can_fork:
-            return False
+            return self.is_fork
         if request := server.serve(self._job_file, lambda: instruments.channel.send(ForkServerReady())):
             instruments.switch_to(ProbeJob.read(request["job"]))
             self._children.belong_to(request["job"])
             self.is_fork = True
+            on_audit(self._refuse_bytecode, "os.mkdir", "open")
         return self.is_fork
 
+    def _refuse_bytecode(self, args: tuple[Any, ...]) -> None:
+        """Forks that go on collecting share one tree. Python and pytest go on after this error."""
+        if not self._is_collected and "__pycache__" in (path := str(args[0])):
+            is_read = isinstance(args[1], (str, type(None))) and not args[2] & (os.O_WRONLY | os.O_RDWR)
+            if path.startswith(self.instruments.job.root) and not is_read:
+                raise PermissionError(errno.EACCES, "the tree is shared", path)
+
     def collected(self) -> None:
+        self._is_collected, self._server = True, None
         self.instruments.export_count()
         self._start_recording()
         self.instruments.collected()

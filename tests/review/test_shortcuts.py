@@ -80,3 +80,49 @@ def test_a_file_that_ends_the_first_process_is_a_gap_at_every_count(repo):
     )
     (item,) = repo.report("--counts", "1,2").unchecked
     assert (item.what, item.gap, "status 7" in item.why) == ("test_broken.py", True, True)
+
+
+@pytest.mark.parametrize(
+    ("module", "count"),
+    [
+        ("jax", "jax.device_count()"),
+        ("torch", "torch.cuda.device_count()"),
+        pytest.param("torch", "len(os.getenv('CUDA_VISIBLE_DEVICES')) // 2 + 1", marks=pytest.mark.slow),
+    ],
+)
+def test_what_is_imported_before_the_count_is_asked_for_is_imported_once(repo, tmp_path, module, count):
+    start = f"import os, {module}\nprint('loading')\n"
+    start += "def diary(what): print(what, file=open(os.environ['DIARY'], 'a'), flush=True)\n"
+    test = f"from slow import *\nCOUNT = {count}\nimport later\ndef test_it(): diary(COUNT)"
+    repo.write(
+        {
+            "slow.py": start + "diary('imported')",
+            "later.py": "",
+            "test_it.py": test,
+            "test_next.py": "def test_next(): pass",
+        }
+    )
+    report = repo.report("--counts", "1,2,4", DIARY=str(tmp_path / "diary"))
+    assert report.verdict == "passed"
+    assert sorted((tmp_path / "diary").read_text().split()) == ["1", "2", "3", "4", "imported"]
+
+
+def test_a_library_that_goes_through_all_variables_does_not_learn_the_count(repo, tmp_path):
+    # fsspec looks for its settings in this way as it loads.
+    test = "def test_it(): print(1, file=open(os.environ['DIARY'], 'a'), flush=True)"
+    repo.write({"test_it.py": f"import os, torch, fsspec\n{test}"})
+    assert repo.report("--counts", "1,2,4", DIARY=str(tmp_path / "diary")).verdict == "passed"
+    assert (tmp_path / "diary").read_text() == "1\n"
+
+
+def test_an_expected_failure_is_not_started_again_as_ranks(repo, tmp_path):
+    test = """
+        import os, pytest
+        @pytest.mark.xfail
+        def test_it():
+            print(os.getenv("RANK"), file=open(os.environ["DIARY"], "a"), flush=True)
+            assert False
+    """
+    repo.write({"test_it.py": test})
+    repo.report("--counts", "1,2", DIARY=str(tmp_path / "diary"))
+    assert set((tmp_path / "diary").read_text().split()) == {"None"}

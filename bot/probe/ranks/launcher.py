@@ -11,6 +11,7 @@ from ..variables import on_reading, reading_frame
 
 VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 WORKER_VARIABLE = "PYTEST_XDIST_WORKER"
+EXPECTED_TO_FAIL = "expected to fail"
 _NAMES_VARIABLE = re.compile(r"\b((LOCAL_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT))\b")
 
 
@@ -70,7 +71,11 @@ class LauncherDetector:
         if joined and "WORLD_SIZE" in missed:
             return True
         if outcome.status == "skipped":
-            return bool(missed or _NAMES_VARIABLE.search(outcome.why) or "torchrun" in outcome.why)
+            # An expected failure has run, and to start it as ranks would import the project in each.
+            is_skip = not outcome.why.startswith(EXPECTED_TO_FAIL)
+            return bool(
+                (missed and is_skip) or _NAMES_VARIABLE.search(outcome.why) or "torchrun" in outcome.why
+            )
         said = outcome.raised.message.partition("\n")[0] if outcome.raised else ""
         return bool(_NAMES_VARIABLE.search(said) or (missed and "group has not been initialized" in said))
 

@@ -1,4 +1,4 @@
-"""Forks pytest's process for each count once it has collected the tests, so that they are collected once."""
+"""Forks pytest's process for each count as late as it can, so that the project is imported once."""
 
 import gc
 import os
@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from .fork_server import JobRequest
 from .handover import SocketName, open_descriptors
@@ -26,7 +27,7 @@ class CountForkServer:
     @property
     def can_fork(self) -> bool:
         """Whether it has no thread or child, which forks would lack, and no file that they would share."""
-        if sys.platform != "linux" or len(os.listdir("/proc/self/task")) > 1 or has_children():
+        if sys.platform != "linux" or _threads() > 1 or has_children():
             return False
         opened = set(open_descriptors()) - self._inherited
         return all(_identity(fd) == self._log or _is_capture(fd) or _is_device(fd) for fd in opened)
@@ -64,6 +65,15 @@ class CountForkServer:
             os.close(fd)
 
 
+def _threads() -> int:
+    """Leaves out that of PyArrow's allocator, which prepares for a fork itself."""
+    try:
+        names = [each.read_bytes() for each in Path("/proc/self/task").glob("*/comm")]
+    except OSError:  # one has just ended
+        return _threads()
+    return sum(not name.startswith(b"jemalloc_bg") for name in names)
+
+
 def _move_temporary_files(folder: str) -> None:
     shared = os.environ.get("TMPDIR") or folder
     os.environ["TMPDIR"], tempfile.tempdir = folder, None
@@ -92,9 +102,10 @@ def _identity(fd: int) -> tuple[int, int]:
 
 
 def _is_capture(fd: int) -> bool:
-    """Whether it is one of the nameless, emptied files in which pytest captures output."""
+    """Whether it is one of the nameless files in which pytest captures output: in use, or emptied."""
     status = os.fstat(fd)
-    return stat.S_ISREG(status.st_mode) and not status.st_nlink and not status.st_size
+    is_pytests = not status.st_size or _identity(fd) in (_identity(1), _identity(2))
+    return stat.S_ISREG(status.st_mode) and not status.st_nlink and is_pytests
 
 
 def _is_device(fd: int) -> bool:

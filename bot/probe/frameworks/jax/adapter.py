@@ -177,6 +177,7 @@ class JaxAdapter(Adapter):
     def _starting(self, start: Any) -> Any:
         """Notes what the project has configured, and chooses the CPU, before the backends start."""
         if not self.has_devices and not self.lacks(Capability.COUNT):
+            self._detector.before_learning()
             self.collected()
             config = self.framework.module.config
             settings = config.values

@@ -96,7 +96,8 @@ class Devices:
         # A host with more devices would have the one that is missing here.
         if entries[len(found) :] and entries[len(found)].isdigit():
             self._on_count()
-        return found
+        # This may now be a fork with another count.
+        return found if len(numbers) == self.installed else self._named_by(listed)
 
     @property
     def chosen(self) -> int | None:
@@ -175,9 +176,10 @@ class Devices:
         index = _given_index(device)
         if index is None:
             return self.current
-        exists = index < len(self.visible)
         if index:
             self._on_count()
+        exists = index < len(self.visible)
+        if index:
             self.binding.indexed(device, index, exists)
         if not exists:
             raise InvalidDevice(
