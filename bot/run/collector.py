@@ -34,7 +34,7 @@ class ResultCollector:
         self._recorded, self._dependencies = _TestRecords(), Dependencies()
         self.run.dependencies = {entry.path: [self._dependencies] for entry in task.entries}
         self.capabilities: dict[str, protocol.Capabilities] = {}
-        self._collected = self._pinned = self._has_stepped = False
+        self.is_collected = self._pinned = self._has_stepped = False
         self._loading: str | None = None
         self._replay_due: set[str] = set()
         self.running: str | None = None
@@ -48,7 +48,7 @@ class ResultCollector:
         """The files with work left."""
         pending = set(map(entry_id, self._pending))
         unsettled = [entry for entry in self._task.entries if entry.path not in self.run.files]
-        return [entry for entry in unsettled if not self._collected or entry.path in pending]
+        return [entry for entry in unsettled if not self.is_collected or entry.path in pending]
 
     @property
     def _pending(self) -> set[str]:
@@ -72,7 +72,7 @@ class ResultCollector:
             case protocol.Started():
                 self.running, self._pinned = message.test, message.pinned
                 self.ranks.begin()
-            case protocol.Reached() if not self._collected or self._loading:
+            case protocol.Reached() if not self.is_collected or self._loading:
                 self._reached_on_import[message] = None
             case protocol.Stepped():
                 self._has_stepped = True
@@ -106,7 +106,7 @@ class ResultCollector:
         self.ranks.forget()
 
     def abandon(self, why: str) -> None:
-        for entry in self.open_entries if not self._collected else ():
+        for entry in self.open_entries if not self.is_collected else ():
             self.run.files[entry.path] = not_run(why)
         self.run.tests.update(dict.fromkeys(self._pending, not_run(why)))
 
@@ -144,7 +144,7 @@ class ResultCollector:
         return result
 
     def _collect(self, message: protocol.Collected) -> None:
-        if not self._collected:
+        if not self.is_collected:
             for entry in self.open_entries:
                 if entry.path not in message.files:
                     self.run.files[entry.path] = RunResult(
@@ -155,7 +155,7 @@ class ResultCollector:
         # Ids that hold a random value are gone after a restart.
         for test in self._pending - message.tests.keys():
             self.run.tests[test] = not_run("its id changes from run to run")
-        self._collected, self._loading = True, None
+        self.is_collected, self._loading = True, None
 
     def _amend(self, test: str, replays: Sequence[protocol.Replay], unrecorded: Sequence[str]) -> None:
         old = self.run.tests[test]

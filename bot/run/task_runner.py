@@ -82,7 +82,7 @@ class TaskRunner:
     def __init__(self, sweep: Sweep, task: Task, batch: BatchState, on_result: Callable[[], object]) -> None:
         self._sweep, self._task, self._batch, self._on_result = sweep, task, batch, on_result
         self._server: ForkServerClient | None = None
-        self._pause_file = Path()
+        self._pause_file, self._may_fork = Path(), True
         self._begin()
 
     def _begin(self) -> None:
@@ -187,7 +187,7 @@ class TaskRunner:
 
     def _attempt(self, preload: PreloadSpec, lease: Mapping[str, str]) -> ProbeExit:
         sweep, project = self._sweep, self._task.entries[0].project
-        server = self._server = self._batch.server_for(self._task, preload)
+        server = self._server = self._batch.server_for(self._task, preload) if self._may_fork else None
         with ExitStack() as held:
             scratch = held.enter_context(sweep.interpreter.scratch())
             root, job_file = server.root if server else scratch / "tree", scratch / "job.json"
@@ -219,6 +219,8 @@ class TaskRunner:
         never_started = not probe.has_started and ending.stop is not StopReason.BUDGET
         if server:
             server.is_spoilt |= never_started
+            # Another fork would load the file again that has ended this one.
+            self._may_fork = self._collector.is_collected
             if ending.stop is not StopReason.BUDGET and server.was_written_to(now=True):
                 return replace(ending, stop=StopReason.TREE_WRITTEN)
         elif preload.modules and never_started:

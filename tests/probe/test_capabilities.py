@@ -102,6 +102,7 @@ def test_a_hook_that_is_gone_is_a_gap_that_names_the_version(review, package, sy
     assert f"{symbol} is missing" in review(package, site, test)[1]
 
 
+@pytest.mark.slow
 def test_no_pass_is_copied_to_other_counts_or_cached_when_jaxs_bridge_has_moved(review, tmp_path):
     test = "import jax\n\ndef test_it():\n    assert jax.device_count() < 4\n"
     for _ in range(2):
