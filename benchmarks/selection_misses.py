@@ -46,7 +46,9 @@ def pytest_runtest_protocol(item):
     sys.setprofile(None)
     own = (code for code in called.copy() if code.co_flags & 1 and code.co_filename.startswith({root!r}))
     places = [(os.path.relpath(code.co_filename, {root!r}), code.co_firstlineno) for code in own]
-    test = [os.path.relpath(item.path, {root!r}), *item.nodeid.partition("[")[0].split("::")[1:]]
+    # As the probe does, it knows a test by where it is defined.
+    file, line, _ = item.reportinfo()
+    test = [os.path.relpath(item.path, {root!r}), (line or 0) + 1 if str(file) == str(item.path) else 0]
     with open({log!r}, "a") as log:
         print(json.dumps([test, places]), file=log)
     if time.monotonic() > end:
@@ -85,7 +87,7 @@ def main() -> int:
     head = Codebase(options.checkout)
     seen = calls_by_test(head.root, options.python.absolute(), options.tests, options.seconds)
     pairs = {
-        ((test[0], tuple(test[1:])), path, name)
+        ((test[0], tuple(head.shared(names_by_line, test[0]).get(test[1], "").split("."))), path, name)
         for test, places in seen
         for path, line in places
         if path in head.sources and (name := head.shared(names_by_line, path).get(line))

@@ -19,9 +19,10 @@ X64 = "os.environ['JAX_ENABLE_X64'] = '1'"
         pytest.param(f"os.environ['XLA_FLAGS'] = '{FLAG}'", Level.ERROR, marks=pytest.mark.slow),
         ("os.environ['JAX_NUM_CPU_DEVICES'] = '2'; import jax; jax.devices()", Level.ERROR),
         pytest.param("os.environ['JAX_PLATFORMS'] = 'cpu'", Level.ERROR, marks=pytest.mark.slow),
-        (
+        pytest.param(
             f"os.environ.setdefault('XLA_FLAGS', '{FLAG}'); os.environ.setdefault('JAX_PLATFORMS', 'cpu')",
             Level.NOTE,
+            marks=pytest.mark.slow,
         ),
         pytest.param(
             "import jax\nfor _ in 'ab':\n    jax.config.update('jax_num_cpu_devices', 2)\n"

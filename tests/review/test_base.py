@@ -38,7 +38,7 @@ def test_notes_alone_pass(repo):
     assert (report.verdict, levels(report)) == (Verdict.PASSED, [(Level.NOTE, False)])
 
 
-@pytest.mark.parametrize("install", ["path", "finder"])
+@pytest.mark.parametrize("install", [pytest.param("path", marks=pytest.mark.slow), "finder"])
 def test_an_editable_install_does_not_lead_the_base_run_into_the_change(repo, tmp_path, install):
     (tmp_path / "site").mkdir()
     hooks = {

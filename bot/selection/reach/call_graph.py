@@ -106,6 +106,7 @@ class CallGraph:
             if name in (ON_IMPORT, AS_SCRIPT) or (found.imports and not found.code):
                 continue
             yield from self._called_on_import(node, found)
+            yield from ((node, each) for each in self._extended_by(path, found))
             if "." not in name and node not in self._tests:
                 yield node, Node(Kind.DEFINITION, name=name)
                 yield from _by_pytest(node, found)
@@ -122,10 +123,23 @@ class CallGraph:
             if (registers := self._registers(node.path, dotted)) is not None:
                 yield Node(Kind.NAME, node.path, ".".join(dotted)), None
             is_named_so = _REGISTERING & {*words(dotted[-1])} and not _OF_PYTREES & {*words(dotted[-1])}
-            if (registers or is_named_so) and node not in self._tests and "." not in node.name:
-                # `@f.defjvp` and `@f.register` only extend a function.
-                extended = self._parts(node.path).get(".".join(dotted[:-1]), Part()).definitions
-                yield node, part(node.path, dotted[0]) if any(isinstance(e, Def) for e in extended) else None
+            is_for_all = (registers or is_named_so) and not (
+                dotted[1:] and self._is_function(node.path, dotted[:-1])
+            )
+            if is_for_all and node not in self._tests and "." not in node.name:
+                yield node, None
+
+    def _extended_by(self, path: str, found: Part) -> Iterator[Node]:
+        """Yields the project's objects whose method decorates it, as in `@f.defjvp`. They may keep it."""
+        applied = (getattr(each, "func", each) for made in found.definitions for each in made.decorator_list)
+        for dotted in (each for each in map(dotted_name, applied) if each[1:]):
+            for target, rest in self._resolver.resolve(path, dotted):
+                yield from [part(target.path, dotted[-len(rest) - 1])] if rest else ()
+
+    def _is_function(self, path: str, dotted: tuple[str, ...]) -> bool:
+        return any(
+            isinstance(each.node, Def) and not rest for each, rest in self._resolver.resolve(path, dotted)
+        )
 
     def _is_registering(self, path: str, dotted: tuple[str, ...]) -> bool | None:
         """None if it is not the project's."""
