@@ -1,6 +1,7 @@
 """Selects the tests to run for a change or for command-line arguments, without running any code."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from bot.analysis.changes import code_changed
@@ -46,14 +47,16 @@ def select_changed(head: Codebase, base: BaseCodebase, policy: Policy, by_functi
     names = {name for file in code for name in edited_names(file, head.sources.get(file.path, b""))}
     entries = suite.nearest_first(changed, distances, origins, names)
     if by_function:
-        parts, unknown = suite.parts_reading(others)
-        for file in edited:
-            parts[file.path] |= (found := altered_parts(base, file)) or set()
-            unknown += [file.path] * (found is None)
-        new = [file.path for file in edited if not suite.was_test_file(file)]
-        whole = {*suite.reaching(unknown), *unknown, *new, *reconfigured}
-        entries, unreached = suite.narrowed(entries, parts, whole)
-        unchecked += unreached
+        # Code that is nested too deeply to follow stays selected by file.
+        with suppress(RecursionError):
+            parts, unknown = suite.parts_reading(others)
+            for file in edited:
+                parts[file.path] |= (found := altered_parts(base, file)) or set()
+                unknown += [file.path] * (found is None)
+            new = [file.path for file in edited if not suite.was_test_file(file)]
+            whole = {*suite.reaching(unknown), *unknown, *new, *reconfigured}
+            entries, unreached = suite.narrowed(entries, parts, whole)
+            unchecked += unreached
     is_reconfigured = any(file.path in CONFIG_PATHS for file in base.diff)
     scripts = suite.scripts if is_reconfigured else suite.scripts_reaching(origins)
     return Selection(_with_scripts(entries, scripts), tuple(unchecked))
@@ -100,10 +103,11 @@ def select_named(
         entries.append(PytestEntry(path, suite.projects.project(path), names=() if whole else tuple(names)))
     selected = suite.nearest_first(entries, distances, sources)
     if by_function:
-        parts, unknown = suite.parts_reading(path for path in sources if not path.endswith(".py"))
-        parts |= {path: all_parts(head, path) for path in sources if path.endswith(".py")}
-        selected, unreached = suite.narrowed(selected, parts, {*named, *suite.reaching(unknown)})
-        unchecked += unreached
+        with suppress(RecursionError):
+            parts, unknown = suite.parts_reading(path for path in sources if not path.endswith(".py"))
+            parts |= {path: all_parts(head, path) for path in sources if path.endswith(".py")}
+            selected, unreached = suite.narrowed(selected, parts, {*named, *suite.reaching(unknown)})
+            unchecked += unreached
     return Selection(_with_scripts(selected, scripts), tuple(unchecked))
 
 

@@ -201,3 +201,7 @@ def test_with_no_record_the_nearest_tests_that_speak_of_devices_go_first(select)
     running = set(range(2, MIN_TESTS_TO_ORDER + 4)) - {each.start for each in first.unaffected}
     assert (first.path, len(running)) == ("test_z.py", NEAREST_TESTS)
     assert running >= {MIN_TESTS_TO_ORDER + 2, MIN_TESTS_TO_ORDER + 3}
+
+
+def test_code_that_is_nested_too_deeply_is_selected_by_file():
+    assert running(F + "def h(): return a" + ".b" * 1500, "pkg.h()") == BOTH
