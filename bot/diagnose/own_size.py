@@ -45,6 +45,9 @@ def is_projects_fault(
     testers = [each for at in failure.frames if is_test_code(at.path) and (each := _function(head, at))]
     if failure.indivisible or any(re.search("mock|patch", each, re.IGNORECASE) for each in mentions(testers)):
         return False
+    files = (head.tree_or_empty(at.path) for at in failure.frames if is_test_code(at.path))
+    if variation.launch in ("lifted", "joined") and any(map(_has_literal_mesh, files)):
+        return False
     if is_test_code(last.path):
         return (
             is_raised and failure.type == "AssertionError" and _is_wrong(failure, variation, head, is_sliced)
@@ -63,6 +66,19 @@ def is_projects_fault(
 
 def _function(head: Codebase, place: Location) -> ast.AST | None:
     return def_around(head.tree_or_empty(place.path), place.line)
+
+
+def _has_literal_mesh(tree: ast.Module) -> bool:
+    """A mesh of (1, 1) leaves out the ranks that we add, and any use of it fails there."""
+    meshes = (
+        each for each in nodes_of(ast.Call, tree) if last_name(each) in ("init_device_mesh", "DeviceMesh")
+    )
+    shapes = (
+        shape
+        for call in meshes
+        for shape in (*call.args[1:2], *(k.value for k in call.keywords if k.arg in ("mesh", "mesh_shape")))
+    )
+    return any(not nodes_of(ast.Name, each) for each in shapes)
 
 
 def _is_refusal(head: Codebase, place: Location) -> bool:
