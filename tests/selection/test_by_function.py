@@ -205,3 +205,8 @@ def test_with_no_record_the_nearest_tests_that_speak_of_devices_go_first(select)
 
 def test_code_that_is_nested_too_deeply_is_selected_by_file():
     assert running(F + "def h(): return a" + ".b" * 1500, "pkg.h()") == BOTH
+
+
+def test_an_example_in_a_docstring_calls_nothing():
+    other = {"pkg/other.py": 'def g():\n """>>> from pkg.ops import f"""'}
+    assert running(F, "pkg.f()", files=other) == HIT

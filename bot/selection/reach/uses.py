@@ -47,7 +47,12 @@ def uses_of(path: str, code: Iterable[ast.AST]) -> Uses:
         if isinstance(root, Def):
             defaults = filter(None, (*root.args.defaults, *root.args.kw_defaults))
             _add(uses, path, [*root.decorator_list, *defaults], set())
-        _add(uses, path, list(root.body) if isinstance(root, Def) else [root], own)
+        _add(
+            uses,
+            path,
+            [each for each in root.body if not is_inert(each)] if isinstance(root, Def) else [root],
+            own,
+        )
     return uses
 
 
