@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from bot.diagnose.base import compare_with_base
@@ -75,27 +75,28 @@ def review(
     tests = _examine(
         change.selection.entries if executor else (), change, policy, executor, functions, announce
     )
-    remember(head, seen_tests(tests.grid) if not gpus else {})
+    if head.memo.is_on and not gpus:
+        remember(head, seen_tests(tests.grid))
     sweeps = [tests, *(_examine([suite], change, policy, executor) for suite in suites if gpus)]
 
     # Read the code for what no test showed, and join what is suspected with what was seen.
     for_rules = SECONDS_ONCE_STOPPED if executor and executor.is_stopped else math.inf
-    rules, finder, evidence, muted, static = _placed(change, policy, tests, for_rules)
+    placed = _place(change, policy, tests, for_rules)
     if announce:
-        announce(findings_of(evidence, {}, change, gpus))
+        announce(findings_of(placed.evidence, {}, change, gpus))
 
     # Find the cause: the part of the change, or the smallest edit, without or with which the tests pass.
     # Trying edits gets only the time that the verdict has left over, so it never costs the report.
     left = min(deadline, started + BUDGETS * policy.budget) - time.time()
     seconds = min(policy.gpu.fix_budget if gpus else policy.fix_budget, left)
-    evidence = finder.with_fixes(evidence, executor, seconds)
+    evidence = placed.finder.with_fixes(placed.evidence, executor, seconds)
     evidence += [each for sweep in sweeps[1:] for each in sweep.evidence]
     comments = Suppressions(head)
-    muted += [each for each in evidence if comments.cover(each.kind, [each.location])]
+    muted = placed.muted + [each for each in evidence if comments.cover(each.kind, [each.location])]
     evidence = [each for each in evidence if each not in muted]
     causes = {place for each in (*evidence, *muted) for place in each.causes}
-    static = [each for each in static if each.location not in causes]
-    fixes = {each: finder.likely_fix(each) for each in static if not comments.silence(each)}
+    static = [each for each in placed.static if each.location not in causes]
+    fixes = {each: placed.finder.likely_fix(each) for each in static if not comments.silence(each)}
 
     # Account for the changed code, and report.
     covered = dict(
@@ -116,19 +117,28 @@ def review(
         not_run=not_run,
         shard=shard and shard.model_copy(update={"selection": digest_of(whole)}),
     )
-    return write_report(change, policy, gpus, sweeps, rules, findings, suppressed, account, not executor)
+    return write_report(
+        change, policy, gpus, sweeps, placed.rules, findings, suppressed, account, not executor
+    )
 
 
-def _placed(
-    change: Change, policy: Policy, tests: Examined, seconds: float = math.inf
-) -> tuple[RuleResults, FixFinder, list[Evidence], list[Evidence], list[StaticEvidence]]:
-    """The last three are the evidence to report, that which a comment suppresses, and what is suspected."""
+@dataclass(frozen=True)
+class _Placed:
+    rules: RuleResults
+    finder: FixFinder
+    # What runs have shown: to report, and suppressed by a comment. Then what only a rule suspects.
+    evidence: list[Evidence]
+    muted: list[Evidence]
+    static: list[StaticEvidence]
+
+
+def _place(change: Change, policy: Policy, tests: Examined, seconds: float = math.inf) -> _Placed:
     rules = apply_rules(change, tests.grid, tests.evidence, policy, seconds)
     evidence, static = place_evidence(tests.evidence, rules, tests.grid, change.head)
     evidence = without_consequences(evidence)
     comments, finder = Suppressions(change.head), FixFinder(change, policy, tests, rules)
     muted = [each for each in evidence if comments.silence(each, finder.likely_causes(each))]
-    return rules, finder, [each for each in evidence if each not in muted], muted, static
+    return _Placed(rules, finder, [each for each in evidence if each not in muted], muted, static)
 
 
 def _announce_early(
@@ -146,8 +156,8 @@ def _announce_early(
     if change.base:
         evidence = carry_out(compare_with_base(evidence, change.base), executor.run, budget)
     if evidence and time.monotonic() < budget.end:
-        placed = _placed(change, policy, Examined(entries, policy.counts, grid, evidence, (), 0))[2]
-        announce(findings_of(placed, {}, change, executor.gpus))
+        placed = _place(change, policy, Examined(entries, policy.counts, grid, evidence, (), 0))
+        announce(findings_of(placed.evidence, {}, change, executor.gpus))
 
 
 def _examine(

@@ -3,6 +3,7 @@
 import ast
 import os
 import stat
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, lru_cache
@@ -65,6 +66,18 @@ class Codebase:
             with suppress(Unreadable):
                 contents[path] = self.read(path)
         return contents
+
+    @property
+    def top_folders(self) -> list[str]:
+        """Those with Python files. They tell one repository from another, wherever it is checked out."""
+        return sorted({path.partition("/")[0] for path in self.sources if "/" in path})
+
+    @cached_property
+    def by_basename(self) -> Mapping[str, Sequence[str]]:
+        found = defaultdict(list)
+        for path in sorted(self.paths):
+            found[basename(path)].append(path)
+        return dict(found)
 
     @property
     def links(self) -> set[str]:

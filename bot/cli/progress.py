@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Self, TextIO
 
 from bot.model import Finding, Level
+from bot.render.early import MAX_FINDINGS
 from bot.render.words import one_line
 from bot.run.first_failures import QUIET_SECONDS
 
 SECONDS_BETWEEN_LINES = 20
-MAX_FINDINGS = 10
 
 
 class Progress:
@@ -23,7 +23,7 @@ class Progress:
         self._stream, self._worded, self._every = stream, worded, every
         self._latest, self._start, self._ended = "", time.monotonic(), threading.Event()
         self._lock = threading.RLock()
-        self._told: set[object] = set()
+        self._told: list[Finding] = []
         # A short check prints its findings once, in the report.
         self._held: list[Finding] | None = []
 
@@ -51,9 +51,9 @@ class Progress:
                 self._held += findings
                 return
             for each in findings:
-                is_new = self._told.isdisjoint([each.location, *each.tests])
-                if is_new and each.level is not Level.NOTE and len(self._told) < 2 * MAX_FINDINGS:
-                    self._told.update([each.location, *each.tests[:1]])
+                is_new = not any(_is_same(each, told) for told in self._told)
+                if is_new and each.level is not Level.NOTE and len(self._told) < MAX_FINDINGS:
+                    self._told.append(each)
                     self._print(self._worded(each))
 
     def _print(self, text: str) -> None:
@@ -74,3 +74,8 @@ class Progress:
         while not self._ended.wait(self._every):
             seconds = time.monotonic() - self._start
             self._print(f"ranksweep: after {seconds:.0f} s, {self._latest or 'reading the code'}")
+
+
+def _is_same(new: Finding, told: Finding) -> bool:
+    """A finding may move to another line once more of the sweep is known."""
+    return new.location == told.location or not set(new.tests).isdisjoint(told.tests[:1])

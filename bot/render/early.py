@@ -9,6 +9,7 @@ from bot.render.markdown import document, finding_section
 from bot.render.words import one_line, title
 
 # A reader drops longer lines.
+MAX_FINDINGS = 10
 MAX_LINE_BYTES = 2**16
 _MAX_TEXT = 2000
 

@@ -1,7 +1,7 @@
 """Words each cause as a finding."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from bot.analysis.codebase import Codebase
 from bot.diagnose.evidence import Evidence
@@ -120,3 +120,7 @@ def _traceback(evidence: Evidence, head: Codebase) -> str:
         return failure.log if failure else ""
     frames = (f"{at}\n    {head.line(at.path, at.line).strip()[:MAX_SOURCE_CHARS]}" for at in evidence.trail)
     return "\n".join([*frames, "" if failure.is_of_ranks else f"{failure.name}: {failure.message}"]).rstrip()
+
+
+def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple(sorted(findings, key=lambda each: (list(Level).index(each.level), each.path, each.line)))

@@ -17,6 +17,7 @@ from bot.model import (
     Verdict,
     counted,
 )
+from bot.render.findings import worst_first
 
 _T = TypeVar("_T")
 OTHER_SHARDS = Unchecked(
@@ -107,7 +108,7 @@ def _findings(found: Iterable[Finding]) -> tuple[Finding, ...]:
     joined = [_finding(each) for each in groups]
     shown = {each.location for each in joined if each.evidence is Basis.REPRODUCED}
     kept = (each for each in joined if each.evidence is Basis.REPRODUCED or each.location not in shown)
-    return tuple(sorted(kept, key=lambda each: (list(Level).index(each.level), each.path, each.line)))
+    return worst_first(kept)
 
 
 def _finding(alike: Sequence[Finding]) -> Finding:

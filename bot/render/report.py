@@ -14,7 +14,6 @@ from bot.model import (
     ChangedFunction,
     Finding,
     Fix,
-    Level,
     Override,
     Platform,
     Report,
@@ -25,7 +24,7 @@ from bot.model import (
 )
 from bot.policy import Policy
 from bot.render.failures import summary
-from bot.render.findings import reproduced, suspected
+from bot.render.findings import reproduced, suspected, worst_first
 from bot.render.merging import OTHER_SHARDS
 from bot.rules.evidence import StaticEvidence
 from bot.run.gpus import Gpus
@@ -57,7 +56,7 @@ def findings_of(
     head, options = change.head, ["--gpu"] if gpus else []
     found = [reproduced(group, head, bool(change.base), options) for group in by_cause(evidence, head)]
     found += [suspected(each, head, fix) for each, fix in static.items()]
-    return tuple(sorted(found, key=lambda each: (list(Level).index(each.level), each.path, each.line)))
+    return worst_first(found)
 
 
 def write_report(

@@ -21,21 +21,23 @@ def following_failures(
 ) -> Iterator[Callable[[Grid], None]]:
     """Gives the function to call with new results. `look_into` runs in a thread, and is cut off on exit."""
     grid, budget = Grid(), Budget(None, seconds)
-    failed: dict[str, None] = {}
+    # The first test that failed for each cause.
+    failed: dict[object, str] = {}
     news, is_over = threading.Condition(), False
 
     def take(results: Grid) -> None:
         with news:
             grid.update(results)
-            failed.update(dict.fromkeys(test for test in results.tests if _cause(grid, test, counted)))
+            for test in results.tests:
+                if cause := _cause(grid, test, counted):
+                    failed.setdefault(cause, test)
             news.notify()
 
     def follow() -> None:
         tried: set[object] = set()
 
         def due() -> dict[object, str]:
-            causes = ((_cause(grid, test, counted), test) for test in reversed(failed))
-            return {cause: test for cause, test in causes if cause not in tried}
+            return {cause: test for cause, test in failed.items() if cause not in tried}
 
         with news:
             news.wait_for(lambda: is_over, QUIET_SECONDS)

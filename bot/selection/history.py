@@ -13,7 +13,7 @@ from bot.analysis.syntax import span
 from bot.model import Location
 from bot.probe.names import is_test_code
 from bot.selection.outline import Key
-from bot.selection.reach.parts import parts_of
+from bot.selection.reach.parts import parts_in
 
 TESTS_PER_FUNCTION = 3
 
@@ -33,7 +33,7 @@ _Map = dict[str, dict[str, list[SeenTest]]]
 
 def remember(head: Codebase, seen: Mapping[SeenTest, Iterable[Location]]) -> None:
     """Replaces what is known of these tests with the functions that they have run now."""
-    if not head.memo.is_on or not seen:
+    if not seen:
         return
     found: dict[tuple[str, str], set[SeenTest]] = defaultdict(set)
     renewed, names = {each.id for each in seen}, cache(lambda path: names_by_line(head, path))
@@ -47,7 +47,7 @@ def remember(head: Codebase, seen: Mapping[SeenTest, Iterable[Location]]) -> Non
     for (path, name), known in found.items():
         if name and known:
             kept[path][name] = sorted(known)[:TESTS_PER_FUNCTION]
-    head.memo.put(_key(head), kept)
+    head.memo.put(("tests that ran", head.top_folders), kept)
 
 
 def known_to_run(head: Codebase, changed: Mapping[str, Collection[str]]) -> list[tuple[str, Key]]:
@@ -57,15 +57,10 @@ def known_to_run(head: Codebase, changed: Mapping[str, Collection[str]]) -> list
 
 
 def names_by_line(head: Codebase, path: str) -> dict[int, str]:
-    parts = parts_of(path, head.tree_or_empty(path)).items()
+    parts = parts_in(head, path).items()
     # A class comes before its methods.
     return {line: name for name, part in parts for node in part.definitions for line in span(node)}
 
 
-def _key(head: Codebase) -> tuple[str, list[str]]:
-    """It only keeps repositories apart. The service checks one out in many places."""
-    return "tests that ran", sorted({path.partition("/")[0] for path in head.sources if "/" in path})
-
-
 def _read(head: Codebase) -> _Map:
-    return head.memo.get(_key(head), _Map) or {}
+    return head.memo.get(("tests that ran", head.top_folders), _Map) or {}

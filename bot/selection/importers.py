@@ -23,8 +23,7 @@ class Importers:
         self._files: dict[str, list[str]] = defaultdict(list)
         for path in codebase.sources:
             self._files[codebase.stamp(path)].append(path)
-        # The key only keeps repositories from overwriting one another.
-        key = "imports", sorted({path.partition("/")[0] for path in codebase.sources if "/" in path})
+        key = "imports", codebase.top_folders
         kept = codebase.memo.get(key, _Index) or _Index([], {})
         unseen = [*self._files.keys() - kept.stamps]
         if len(unseen) <= _MAX_SHARE_UNSEEN * len(self._files):

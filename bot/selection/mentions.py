@@ -47,15 +47,8 @@ class Mentions:
             folder = os.fsencode(basename(parent(each)))
             return is_within(file, parent(each)) or folder in self._texts[file]
 
-        alike = self._by_name[basename(path)]
+        alike = self._codebase.by_basename.get(basename(path), ())
         return "/" in typed or is_meant(path) or not any(map(is_meant, alike))
-
-    @cached_property
-    def _by_name(self) -> dict[str, list[str]]:
-        found = defaultdict(list)
-        for path in self._codebase.sources:
-            found[basename(path)].append(path)
-        return found
 
     @cached_property
     def _texts(self) -> Mapping[str, bytes]:

@@ -9,9 +9,7 @@ from bot.github.checks import CheckProgress, show_progress
 from bot.github.client import Client
 from bot.github.transport import GitHubUnavailable, Refused
 from bot.model import Finding
-from bot.render.early import MAX_LINE_BYTES, from_json, so_far
-
-MAX_FINDINGS = 10
+from bot.render.early import MAX_FINDINGS, MAX_LINE_BYTES, from_json, so_far
 
 log = logging.getLogger(__name__)
 

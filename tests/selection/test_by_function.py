@@ -210,3 +210,17 @@ def test_code_that_is_nested_too_deeply_is_selected_by_file():
 def test_an_example_in_a_docstring_calls_nothing():
     other = {"pkg/other.py": 'def g():\n """>>> from pkg.ops import f"""'}
     assert running(F, "pkg.f()", files=other) == HIT
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [("SIZE = ROWS", "ROWS = 8"), ("SIZE = os.getenv('N')", "os.environ['N'] = '8'")]
+)
+def test_an_assignment_that_moves_past_what_it_reads_has_changed(first, second):
+    tests = "import pkg\ndef test_hit(): pkg.SIZE\ndef test_miss(): pkg.g()\n"
+    before = PACKAGE | {"pkg/ops.py": f"ROWS = 4\n{first}\n{second}", "test_it.py": tests}
+    assert running_tests(before, {"pkg/ops.py": f"ROWS = 4\n{second}\n{first}"}) == HIT
+
+
+def test_assignments_that_do_not_read_each_other_may_swap():
+    before = PACKAGE | {"pkg/ops.py": "A = 4\nB = 8", "test_it.py": "import pkg\ndef test_a(): pkg.A + pkg.B"}
+    assert running_tests(before, {"pkg/ops.py": "B = 8\nA = 4"}) == set()

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
+from dataclasses import replace
 from functools import cache, cached_property
 
 from bot.analysis.codebase import Codebase, Unreadable
@@ -11,7 +11,7 @@ from bot.analysis.folders import basename, is_within, parent
 from bot.analysis.resolver import Imported, ModuleRef, Resolver
 from bot.probe.names import is_test_code
 from bot.selection.reach.nodes import LOOKS_UP_NAMES, Kind, Node, part
-from bot.selection.reach.parts import AS_SCRIPT, Part, parts_of
+from bot.selection.reach.parts import AS_SCRIPT, Part, parts_in
 from bot.selection.reach.uses import TOKEN, Uses
 
 _CONFIGS = (".yaml", ".yml", ".gin", ".json")
@@ -91,16 +91,16 @@ class Lookups:
                     yield Node(Kind.NAME, file, name)
 
     def _read_parts(self, path: str) -> dict[str, Part]:
-        parts = None
-        with suppress(Unreadable, RecursionError):
-            parts = parts_of(path, self._head.tree(path))
-        if parts is None:
+        try:
+            self._head.tree(path)
+            parts = dict(parts_in(self._head, path))
+        except (Unreadable, RecursionError):
             self.unreadable.add(path)
             return {}
         for name in sorted(set(self._changed.get(path, ())) - parts.keys()):
             parts[name] = Part()
-            if "." in name:
-                parts[name.rpartition(".")[0]].members.append(name)
+            if owner := name.rpartition(".")[0]:
+                parts[owner] = replace(parts[owner], members=[*parts[owner].members, name])
         return parts
 
     def _imported(self, imported: Imported, dotted: tuple[str, ...]) -> Iterator[Node]:
@@ -134,7 +134,7 @@ class Lookups:
     def _named_by(self, path: str, text: str) -> list[Node]:
         """A string may name a file, a command, a module or anything in one."""
         if text.endswith((".py", ".sh", *_CONFIGS)):
-            files = (each for each in self._by_basename.get(basename(text), ()) if not _is_package(each))
+            files = (each for each in self._head.by_basename.get(basename(text), ()) if not _is_package(each))
             return [Node(Kind.PROGRAM, each) for each in files if each != path]
         is_of_test = is_test_code(path)
         target = self._commands.get(text, text) if is_of_test else text
@@ -154,16 +154,9 @@ class Lookups:
         return self._head.read_or_empty(path).decode(errors="replace")
 
     @cached_property
-    def _by_basename(self) -> dict[str, list[str]]:
-        found = defaultdict(list)
-        for path in self._head.paths:
-            found[basename(path)].append(path)
-        return found
-
-    @cached_property
     def _commands(self) -> dict[str, str]:
         """The project's console scripts."""
-        files = (each for name in _PACKAGING for each in self._by_basename.get(name, ()))
+        files = (each for name in _PACKAGING for each in self._head.by_basename.get(name, ()))
         return dict(pair for each in sorted(files) for pair in _COMMAND.findall(self._text(each)))
 
     @cached_property

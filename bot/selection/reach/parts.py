@@ -1,11 +1,12 @@
 """Splits a module into the parts that selection follows, and tells which of them a change has altered."""
 
 import ast
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bot.analysis.changes import is_inert, same_code
+from bot.analysis.codebase import Codebase
 from bot.analysis.resolver import Imported, imported_by
 from bot.analysis.syntax import Def, dotted_name, mentions, nodes_of
 
@@ -67,6 +68,15 @@ def parts_of(path: str, tree: ast.Module) -> dict[str, Part]:
     return dict(parts)
 
 
+def parts_in(codebase: Codebase, path: str) -> Mapping[str, Part]:
+    """They are shared, and must not be modified. A file that cannot be read has none."""
+    return codebase.shared(_parts_in, path)
+
+
+def _parts_in(codebase: Codebase, path: str) -> Mapping[str, Part]:
+    return parts_of(path, codebase.tree_or_empty(path))
+
+
 def _blocks(node: ast.stmt) -> list[tuple[_Conditions, Sequence[ast.stmt]]]:
     match node:
         case ast.If(test, body, orelse):
@@ -124,7 +134,9 @@ def altered(old: ast.Module, new: ast.Module, is_package: bool) -> set[str]:
         _is_imported_for_effects(names, *side) for side in ((before, old), (after, new))
     ):
         names.add(ON_IMPORT)
-    return names | {ON_IMPORT} if _is_reordered(old, new) else names
+    was, is_now = _places(old), _places(new)
+    moved = {key for key in was.keys() & is_now.keys() if was[key] != is_now[key]}
+    return names | {ON_IMPORT if is_import else name for name, is_import in moved}
 
 
 def _is_imported_for_effects(names: set[str], parts: Mapping[str, Part], tree: ast.Module) -> bool:
@@ -137,19 +149,21 @@ def _is_imported_for_effects(names: set[str], parts: Mapping[str, Part], tree: a
     return bool(imported and imported - mentions([tree]))
 
 
-def _is_reordered(old: ast.Module, new: ast.Module) -> bool:
-    """Whether an import has moved past a statement with effects, such as one that sets a variable."""
+def _places(tree: ast.Module) -> dict[tuple[str, bool], list[int]]:
+    """By name, and whether it is imported: how many statements before its own can affect its value.
 
-    def effects_before(tree: ast.Module) -> dict[str, int]:
-        found: dict[str, int] = {}
-        effects = 0
-        for node in tree.body:
-            found |= {name: effects for name, _ in imported_by("", node)}
-            effects += isinstance(node, ast.Expr | ast.Assign) and not is_inert(node) and not _assigned(node)
-        return found
-
-    before, after = effects_before(old), effects_before(new)
-    return any(before[name] != after[name] for name in before.keys() & after.keys())
+    Those are the ones with effects, such as setting a variable, and those that bind a name which it reads.
+    """
+    found: dict[tuple[str, bool], list[int]] = defaultdict(list)
+    effects, bindings = 0, Counter[str]()
+    for node in tree.body:
+        imported, assigned = [name for name, _ in imported_by("", node)], _assigned(node)
+        found |= {(name, True): [effects] for name in imported}
+        for name in assigned:
+            found[name, False] += [effects, *(bindings[each] for each in sorted(mentions([node])))]
+        bindings.update([*imported, *assigned, getattr(node, "name", "")])
+        effects += isinstance(node, ast.Expr | ast.Assign) and not is_inert(node) and not assigned
+    return found
 
 
 def keeps_argument(function: ast.AST) -> bool:

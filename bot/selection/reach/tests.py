@@ -24,7 +24,7 @@ from bot.selection.outline import Key, Outline
 from bot.selection.reach.call_graph import CallGraph
 from bot.selection.reach.lookups import Lookups
 from bot.selection.reach.nodes import UNKNOWN, Kind, Node, part
-from bot.selection.reach.parts import altered, parts_of
+from bot.selection.reach.parts import altered, parts_in
 
 # By file, the names of the parts that have changed.
 Changed = Mapping[str, Collection[str]]
@@ -173,18 +173,18 @@ def _union(sets: Iterable[int]) -> int:
 
 def parts_naming(head: Codebase, path: str, is_named_in: Callable[[str, bytes], bool]) -> set[str]:
     """Names the parts whose code, comments and docstrings aside, names some other file."""
-    parts = parts_of(path, head.tree_or_empty(path)).items()
+    parts = parts_in(head, path).items()
     texts = ((name, _DOCSTRING.sub("", "\n".join(map(ast.unparse, found.code)))) for name, found in parts)
     return {name for name, text in texts if is_named_in(path, text.encode(errors="replace"))}
 
 
 def all_parts(head: Codebase, path: str) -> set[str]:
-    return set(parts_of(path, head.tree_or_empty(path)))
+    return set(parts_in(head, path))
 
 
 def runs_on_import(head: Codebase, path: str, names: Collection[str]) -> bool:
     """Whether one of these parts does more than define a function, and so may keep the file from loading."""
-    parts = parts_of(path, head.tree_or_empty(path))
+    parts = parts_in(head, path)
     return any(
         not isinstance(each, Def)
         for name in names
