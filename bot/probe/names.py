@@ -28,6 +28,8 @@ _GROUP = "world|group|parallel|mesh|comm|cp|tp|dp|sp|pp|ep|mp|fsdp"
 _RANK = re.compile(
     rf"(.*_)?(rank|({_UNIT}|{_GROUP}|part|chunk|task|rank)_(id|idx|index))(_in_.*)?|shard|worker|me"
 )
+# The rank of a matrix, as in an adapter or a latent attention.
+_OF_A_MATRIX = re.compile(r"(.*_)?([a-z]?lora|dora|adapter|low|full|matrix|svd|dt)_rank")
 # Weak names: these mean a rank or a count only next to a name that leaves no doubt.
 _WEAK_RANK = re.compile(r"index|idx|i|r|id|pid|part|position|slot|stage|node|host|process|replica")
 _WEAK_COUNT = re.compile(
@@ -62,7 +64,8 @@ def _snake(name: str) -> str:
 
 
 def is_rank(name: str, weak: bool = False) -> bool:
-    return bool((_WEAK_RANK if weak else _RANK).fullmatch(_snake(name)))
+    said = _snake(name)
+    return bool((_WEAK_RANK if weak else _RANK).fullmatch(said)) and not _OF_A_MATRIX.fullmatch(said)
 
 
 @lru_cache(maxsize=2**16)
