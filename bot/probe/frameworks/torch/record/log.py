@@ -22,6 +22,7 @@ from ....record.bounds import (
 )
 from ....record.call import global_generators
 from ....record.contents import TooLargeToRecord, generator_state
+from ....record.functions import Function
 from .. import private
 from .contents import RankContents
 from .span import RecordedSpan, TrackedModel
@@ -38,6 +39,8 @@ class RankLog:
         # By id.
         self.models: dict[int, TrackedModel] = {}
         self.numbers: Counter[str] = Counter()
+        # Functions that are recorded no more, and that every open span knows to have run.
+        self.passed_over: set[Function] = set()
         self._thread: int | None = threading.main_thread().ident
         self._said: set[str] = set()
         self._states: list[str | None] = []
@@ -68,6 +71,7 @@ class RankLog:
 
     def begin(self, name: str, place: Location) -> RecordedSpan:
         self.numbers[name] += 1
+        self.passed_over.clear()
         codes = (frame.f_code for frame in self.project.callers())
         places = (self.project.place(code.co_filename, code.co_firstlineno) for code in codes)
         tester = next((each for each in places if each and is_test_code(each.path)), None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -129,14 +130,17 @@ class RankRecorder:
         if self._is_compiling() or self._replay.is_playing or not self._is_installed:
             return target(*args, **kwargs)
         log = self._current()
-        self._note(function.code)
-        if not log.is_listening or is_test_code(function.place.path):
+        if function in log.passed_over:
             return target(*args, **kwargs)
-        is_excused = bool(function.names & OWN_GENERATORS) or _drops_by_intent(function)
+        self._note(function.code)
+        if not log.is_listening or _is_of_tests(function):
+            return target(*args, **kwargs)
+        is_excused = _is_excused(function)
         for span in log.spans:
             span.ran.add(function)
             span.is_comparable &= not is_excused
         if log.numbers[function.name] >= log.calls_per_function:
+            log.passed_over.add(function)
             return target(*args, **kwargs)
         parent = self._open
         call = self._open = OpenCall(function, parent)
@@ -210,5 +214,13 @@ class RankRecorder:
                 log.complain("a rank's calls were not replayed: the process for it ended first")
 
 
-def _drops_by_intent(function: Function) -> bool:
-    return names.admits_loss(function.doc) or "drop" in function.name.lower().split("_")
+@cache
+def _is_of_tests(function: Function) -> bool:
+    return is_test_code(function.place.path)
+
+
+@cache
+def _is_excused(function: Function) -> bool:
+    """Whether it draws from a generator of its own, or is meant to drop data."""
+    drops = names.admits_loss(function.doc) or "drop" in function.name.lower().split("_")
+    return drops or bool(function.names & OWN_GENERATORS)
