@@ -20,6 +20,10 @@ _NEEDS_GPU = (
 )
 _UNSUPPORTED = {pattern: why for each in FRAMEWORKS.values() for pattern, why in each.unsupported.items()}
 _UNSUPPORTED["^MemoryError"] = "this host ran out of memory"
+_STARTS_PYTEST = (
+    "it starts pytest again for each further device, as Lightning's DDP does; "
+    "give it one device, or a strategy that spawns"
+)
 
 
 def interpret(result: RunResult, topology: Topology, platform: Platform) -> RunResult:
@@ -38,6 +42,8 @@ def interpret(result: RunResult, topology: Topology, platform: Platform) -> RunR
     summary = failure.summary
     if "address already in use" in failure.message.lower():
         return instead(Status.NOT_RUN, f"a port was taken: {summary}")
+    if failure.type == "StartsPytestAgain":
+        return replace(instead(Status.NOT_RUN, _STARTS_PYTEST), failure=None)
     if failure.type == "ModuleNotFoundError":
         return instead(Status.NOT_RUN, f"a dependency is missing: {failure.message}")
     # gloo names itself when it refuses sizes that NCCL refuses too.

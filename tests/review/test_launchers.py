@@ -3,7 +3,7 @@
 import pytest
 
 from bot.model import Kind, Status
-from tests.projects import outcomes
+from tests.projects import COUNT, outcomes
 
 
 @pytest.fixture(scope="module")
@@ -29,3 +29,18 @@ def test_under_torchrun_the_tests_after_a_hang_still_run(report):
 def test_a_literal_size_is_tried_at_the_others(report):
     (item,) = (each for each in report.unchecked if each.what.endswith("TestLiteralSize::test_two"))
     assert item.why == "it holds only for 2 ranks: AssertionError at peers.py:7 (on 3 devices)"
+
+
+def test_a_test_that_starts_pytest_again_for_its_other_ranks_is_a_gap_and_no_finding(repo):
+    test = """
+        import os, subprocess, sys
+        from devices import count
+
+        def test_it():
+            for _ in range(1, count()):
+                subprocess.run([sys.executable, os.path.abspath(sys.argv[0]), *sys.argv[1:]], check=True)
+    """
+    repo.write({"devices.py": COUNT, "test_it.py": test})
+    report = repo.report("--counts", "1,2")
+    (item,) = report.unchecked
+    assert (report.findings, item.gap, "starts pytest again" in item.why) == ((), True, True)
