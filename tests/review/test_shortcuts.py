@@ -32,7 +32,6 @@ def test_a_count_that_comes_through_a_fixture_a_cache_or_a_global_is_met(report)
     assert report.unchecked == ()
 
 
-@pytest.mark.new_jax
 def test_collection_and_tests_that_never_meet_the_count_run_once(report, diary):
     assert Counter(diary.read_text().split()) == {"blind": 1, "blind-later": 1, "hidden-collected": 1}
 
@@ -126,3 +125,23 @@ def test_an_expected_failure_is_not_started_again_as_ranks(repo, tmp_path):
     repo.write({"test_it.py": test})
     repo.report("--counts", "1,2", DIARY=str(tmp_path / "diary"))
     assert set((tmp_path / "diary").read_text().split()) == {"None"}
+
+
+@pytest.mark.parametrize(("shortcuts", "is_shared"), [("true", True), ("false", False)])
+def test_programs_share_an_mlir_context_unless_a_test_lowers_them_itself(repo, shortcuts, is_shared):
+    test = f"""
+        import jax
+        from jax._src.interpreters import mlir
+
+        def test_it():
+            contexts = []
+            primitive = jax._src.core.Primitive("same")
+            primitive.def_abstract_eval(lambda x: x)
+            mlir.register_lowering(primitive, lambda at, x: contexts.append(at.module_context.context) or [x])
+            assert [jax.jit(lambda x: primitive.bind(x) + n)(1) for n in (1, 2)] == [2, 3]
+            jax.jit(primitive.bind).lower(1)
+            first, second, own = contexts
+            assert (first is second, first is own) == ({is_shared}, False)
+    """
+    repo.write({"test_it.py": test, CONFIG_PATH: f"shortcuts: {shortcuts}"})
+    assert repo.report("--counts", "1,2").verdict == "passed"

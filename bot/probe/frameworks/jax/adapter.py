@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from ...patching import around
@@ -21,7 +22,7 @@ from ...record.functions import origin
 from ...record.wrapping import is_compiled
 from ..interface import Adapter, Framework
 from . import COUNT_FLAG, flags_with, private
-from .compile_cache import share_programs
+from .compile_cache import share_contexts, share_programs
 from .draws import DrawWatcher, mapped_axes
 from .hosts import join_hosts
 from .training.hooks import TrainingHooks
@@ -52,6 +53,7 @@ class JaxAdapter(Adapter):
         self._devices = jax.devices
         if self.instruments.store and self.instruments.job.on_cpu:
             share_programs(self.instruments.store)
+            share_contexts()
         if not self._sets_count:
             return
         if self.instruments.job.training and not self.lacks(Capability.VALUES):
@@ -204,6 +206,11 @@ class JaxAdapter(Adapter):
                 entry = frame.f_code.co_name if module_of(frame) == bridge else entry
                 frame = frame.f_back
             # The bridge's other functions start the backend, or count processes.
-            if entry in _QUERIES:
+            if entry in _QUERIES and not _checks_one_replica(frame):
                 self._detector.queried(frame)
         return query(*args, **kwargs)
+
+
+def _checks_one_replica(frame: FrameType) -> bool:
+    """Older versions make sure, for each program, that there is a device for each of its replicas."""
+    return module_of(frame) == private.LOWERING and frame.f_locals.get(private.REPLICAS) == 1

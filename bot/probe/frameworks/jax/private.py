@@ -19,8 +19,11 @@ TRACE_STATE_CLEAN = Symbol(Capability.VALUES, "jax._src.core:trace_state_clean")
 AXIS_ENV = Symbol(Capability.VALUES, "jax._src.core:get_axis_env")
 
 MAKE_GLOO = Symbol(None, "jaxlib._jax:make_gloo_tcp_collectives")
+MODULE_CONTEXT = Symbol(None, "jax._src.interpreters.mlir:ModuleContext.__init__")
+MAKE_IR_CONTEXT = Symbol(None, "jax._src.interpreters.mlir:make_ir_context")
 COMPILE = Symbol(None, "jax._src.compiler:backend_compile_and_load")
 
 # Modules, to tell whose frame is on the stack.
 INTERNALS, CACHES, STAGES = "jax._src", "jax._src.util", "jax._src.stages"
 PMAP, LAX, PMAP_AXIS = "jax._src.pmap", "jax._src.lax.lax", "_internal_pmap_axis_name"
+LOWERING, REPLICAS = "jax._src.interpreters.pxla", "nreps"
