@@ -85,3 +85,10 @@ def test_what_could_not_be_replayed_is_listed(report):
     assert "`removing` was not replayed: it calls os.remove" in reasons["test_effects"]
     assert "`saving` was not replayed" in reasons["test_effects"]
     assert "more than 1048576 elements" in reasons["test_too_large"]
+
+
+def test_copies_of_an_input_that_is_shorter_than_the_count_are_no_shares(repo):
+    library = "import numpy\ndef tiled(x, axis_size): return numpy.stack([x] * axis_size)"
+    test = "import numpy, library\ndef test_it(): assert library.tiled(numpy.arange(2), 5).shape == (5, 2)"
+    repo.write({"library.py": library, "test_it.py": test})
+    assert repo.report("--counts", "1,2").verdict == "passed"

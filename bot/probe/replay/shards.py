@@ -155,7 +155,7 @@ class ShardReplayer:
         shares = [ids.positions(ids.parts(result).get(member), roles.marked, size) for result in results]
         beside = not strict and member is not None and not roles.marked.by_index
         elsewhere = [ids.positions(result, roles.marked, size) for result in results] if beside else shares
-        return tally(shares, elsewhere, shape, count, self._pads)
+        return tally(shares, elsewhere, shape, count, self._pads, strict)
 
     def _describe(
         self, marked: ids.MarkedArgument, tried: ShareTally, count: int, axis: int, extra: int

@@ -23,9 +23,17 @@ class ShareTally:
 
 
 def tally(
-    shares: Sequence[Any], elsewhere: Sequence[Any], shape: tuple[int, ...], count: int, pads: bool
+    shares: Sequence[Any],
+    elsewhere: Sequence[Any],
+    shape: tuple[int, ...],
+    count: int,
+    pads: bool,
+    strict: bool = False,
 ) -> ShareTally:
-    """`elsewhere` holds what the function returned beside the shares, such as the remainder."""
+    """`elsewhere` holds what the function returned beside the shares, such as the remainder.
+
+    A `strict` tally must show that it shares out at all, which copies of a short input do not.
+    """
     size = int(numpy.prod(shape))
     # Within one rank's share a repeat is padding. A single result stands for all ranks.
     held = [numpy.unique(share) for share in shares] if len(shares) > 1 else shares
@@ -33,7 +41,7 @@ def tally(
     seen = times + numpy.bincount(numpy.concatenate(elsewhere), minlength=size)
     lost, repeated = numpy.flatnonzero(seen == 0), numpy.flatnonzero(times > 1)
     # With fewer entries than ranks, as with few key-value heads, ranks have to share.
-    scarce = shape[axis_of(shares[0], shape)] < count
+    scarce = not strict and shape[axis_of(shares[0], shape)] < count
     if repeated.size and not lost.size and (scarce or _is_padding(shares, repeated, shape, count, pads)):
         repeated = repeated[:0]
     return ShareTally(lost, repeated, shares[0])
