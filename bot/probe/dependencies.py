@@ -4,6 +4,7 @@ import inspect
 import os
 import re
 import sys
+import traceback
 from contextlib import suppress
 from types import FrameType
 from typing import Any
@@ -79,7 +80,7 @@ class DependencyTracker:
         """Another Python has the probe. Of any other program that the project starts, nothing is seen."""
         self._tell("command", "")
         has_probe = _PYTHON.search(os.fsdecode(args[0])) and not _IGNORES_PATH.search(str(args[1:2]))
-        if not has_probe and self._is_by_project():
+        if not has_probe and self._is_by_project() and not _chooses_tests_by_git(args[0]):
             self._tell("unseen", "a program")
 
     def _connecting(self, args: tuple[Any, ...]) -> None:
@@ -135,6 +136,12 @@ class DependencyTracker:
         if (kind, name) not in self._told:
             self._told.add((kind, name))
             self._channel.send(DependsOn(kind, name))
+
+
+def _chooses_tests_by_git(program: Any) -> bool:
+    """Whether a hook asks git which tests are new. That decides if a test runs, and not how it ends."""
+    names = (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe()))
+    return os.path.basename(os.fsdecode(program)) == "git" and "pytest_collection_modifyitems" in names
 
 
 def _is_by_loader(frame: FrameType) -> bool:

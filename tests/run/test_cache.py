@@ -374,3 +374,12 @@ def test_a_kept_failure_is_confirmed_by_every_check_and_forgotten_once_it_is_not
     assert "flaky" in third.unchecked[0].why
     fourth, ran = check()
     assert (sorted(ran), fourth.findings, fourth.unchecked) == (["1", "2", "3", "4"], (), ())
+
+
+@pytest.mark.parametrize(("hook", "is_reused"), [("collection_modifyitems", True), ("configure", False)])
+def test_git_may_choose_the_tests_and_do_nothing_else(repo, tmp_path, monkeypatch, hook, is_reused):
+    conftest = f"import subprocess\ndef pytest_{hook}(): subprocess.run(['git', 'version'])"
+    repo.commit({"conftest.py": conftest, "test_it.py": "def test_it(): pass"})
+    monkeypatch.setenv("RANKSWEEP_CACHE", str(tmp_path / "cache"))
+    grids = [survey(repo.root, ENTRIES[:1], Policy(counts=(1,))) for _ in range(2)]
+    assert [grid.row("test_it.py::test_it")[Topology(1)].reused for grid in grids] == [False, is_reused]
