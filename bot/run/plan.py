@@ -9,6 +9,7 @@ from bot.probe.protocol import FileSelection, Launch
 from bot.run.requests import Mode, RunRequest
 from bot.run.results import entry_id
 from bot.run.speedups import Speedup
+from bot.run.speedups.imports_ahead import asks_count_on_import
 from bot.run.topology import Topology
 from bot.selection.entries import PytestEntry, ScriptEntry
 
@@ -97,7 +98,10 @@ def plan(requests: Sequence[RunRequest]) -> list[list[Task]]:
     # An odd count is mostly a probe count, where a failure is no finding.
     order[1:-1] = sorted(order[1:-1], key=lambda each: (each.devices % 2, -each.devices))
     batches = defaultdict(list)
-    for files in batched(pytest_entries(requests)):
+    entries, commit = pytest_entries(requests), requests[0].commit
+    # Such a file would send the tests of all others in its process to every count.
+    asking = {each.path for each in entries if asks_count_on_import(commit, each.path)}
+    for files in batched(entries, asking if requests[0].mode is Mode.SURVEY else ()):
         for topology in order:
             if due := tuple(entry for entry in files if (entry, topology) in asked):
                 ids = [tests for entry in due if (tests := asked[entry, topology]) is not None]
@@ -109,14 +113,17 @@ def plan(requests: Sequence[RunRequest]) -> list[list[Task]]:
     return list(batches.values())
 
 
-def batched(entries: Sequence[PytestEntry]) -> list[list[PytestEntry]]:
-    """Groups files of one folder, which share their conftest.py and cannot clash in their module names."""
+def batched(entries: Sequence[PytestEntry], apart: Collection[str] = ()) -> list[list[PytestEntry]]:
+    """Groups files of one folder, which share their conftest.py and cannot clash in their module names.
+
+    The files in `apart` are grouped only with each other.
+    """
     batches: list[list[PytestEntry]] = []
-    filling: dict[tuple[int, bool, str], list[PytestEntry]] = {}
+    filling: dict[tuple[int, bool, str, bool], list[PytestEntry]] = {}
     for entry in entries:
         # A script has its process to itself.
         place = entry.path if isinstance(entry, ScriptEntry) else posixpath.dirname(entry.path)
-        key = (entry.distance, entry.inverted, place)
+        key = (entry.distance, entry.inverted, place, entry.path in apart)
         if key not in filling or len(filling[key]) == FILES_PER_PROCESS:
             filling[key] = []
             batches.append(filling[key])

@@ -106,3 +106,13 @@ def test_calls_are_replayed_before_the_budget_ends(repo, tmp_path, monkeypatch):
     monkeypatch.setattr(runner, "SHARE_FOR_REPLAY", 118 / 120)
     grid = survey(repo.root, [PytestEntry("test_a.py")], Policy(counts=(2,)))
     assert [replay.function for replay in grid.row("test_a.py::test_share")[Topology(2)].replays] == ["share"]
+
+
+def test_a_file_that_asks_for_the_count_on_import_does_not_send_other_files_to_every_count(swept):
+    start = "import jax\nfrom notes import note\n"
+    files = {
+        "test_a.py": f"{start}FIRST = jax.devices()[0]\ndef test_it(): note('once')",
+        "test_b.py": f"{start}first, *others = jax.devices()\ndef test_it(): note('each')",
+    }
+    _, log = swept(files, list(map(PytestEntry, files)), counts=(1, 2, 4), cores=2)
+    assert sorted(log) == ["each", "each", "each", "once"]

@@ -35,6 +35,8 @@ class Framework(ABC):
     # every fork would otherwise load on first use.
     preloads: ClassVar[Mapping[str, bytes]]
     loaded_lazily: ClassVar[tuple[str, ...]] = ()
+    # A pattern for a line at the top of a module that makes it learn the count as it is imported.
+    asks_on_import: ClassVar[bytes]
     # The environment variables that hold the count, and the modules that may read them without passing it on.
     count_variables: ClassVar[tuple[str, ...]]
     internals: ClassVar[tuple[str, ...]] = ()

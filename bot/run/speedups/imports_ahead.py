@@ -1,4 +1,4 @@
-"""Guesses which frameworks some test files will import. A wrong guess costs time, and changes no result."""
+"""Guesses what test files will do on import. A wrong guess costs time, and changes no result."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -18,6 +18,13 @@ _SIGNS = {
     for each in sorted(FRAMEWORKS.values(), key=lambda each: not each.uses_ranks)
     for module, sign in each.preloads.items()
 }
+_ASKS = re.compile(
+    rb"(?m)^(?!def )[\w(\[].*(%s)" % b"|".join(each.asks_on_import for each in FRAMEWORKS.values())
+)
+
+
+def asks_count_on_import(codebase: Codebase, path: str) -> bool:
+    return bool(_ASKS.search(codebase.read_or_empty(path)))
 
 
 def guess_imports(codebase: Codebase, paths: Sequence[str]) -> PreloadSpec:

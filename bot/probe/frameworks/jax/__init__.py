@@ -23,6 +23,7 @@ class Jax(Framework):
     name, package, array_type = "JAX", "jax", "Array"
     preloads: ClassVar = {"jax": rb"^(import|from) (jax|flax|optax)\b"}
     loaded_lazily = ("numpy.testing", "jaxlib.mlir.dialects.builtin", "jaxlib.mlir.dialects.mhlo")
+    asks_on_import = rb"jax\.(local_)?(device_count\(|devices\([^()]*\)(?!\[0]))"
     count_variables, internals = ("XLA_FLAGS",), (private.INTERNALS,)
     rank_queries: ClassVar = {
         "jax": {"process_index": "rank"}

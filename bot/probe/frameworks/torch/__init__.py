@@ -21,6 +21,7 @@ class Torch(Framework):
         rb"|torch\.testing\._internal|torch\.distributed\.(fsdp|_?tensor|checkpoint)"
         rb"|^\s*(import|from) (accelerate|lightning|deepspeed)\b",
     }
+    asks_on_import = rb"(cuda|accelerator)\.device_count\(|" + private.TEST_HELPERS.encode()
     count_variables = ("CUDA_VISIBLE_DEVICES",)
     rank_queries: ClassVar = {
         "torch.distributed": {"get_rank": "rank", "get_world_size": "count", "is_initialized": "joined"},
