@@ -64,8 +64,10 @@ class Imports:
         callbacks = list(self._named.get(name, ()))
         if self.on_project_module and file.startswith(self._root):
             callbacks.append(self.on_project_module)
-        store = self._store if file.startswith(self._root) and not self._rewriter.rewrites(file) else None
-        return _with_loader(spec, callbacks, store) if callbacks or store else spec
+        store = self._store if file.startswith(self._root) else None
+        if not callbacks and not store:
+            return spec
+        return _with_loader(spec, callbacks, store, bool(store and self._rewriter.rewrites(file)))
 
     def _in_copy(self, path: str) -> str:
         if "site-packages" in path or not os.path.isabs(path):
@@ -79,7 +81,10 @@ class Imports:
 
 
 def _with_loader(
-    spec: ModuleSpec, callbacks: Sequence[Callable[[ModuleType], object]], store: Store | None
+    spec: ModuleSpec,
+    callbacks: Sequence[Callable[[ModuleType], object]],
+    store: Store | None,
+    is_rewritten: bool,
 ) -> ModuleSpec:
     class Loader(SourceFileLoader):
         def get_code(self, fullname: str) -> CodeType | None:
@@ -87,6 +92,9 @@ def _with_loader(
             if store is None:
                 return super().get_code(fullname)
             source = self.get_data(self.path)
+            # Its bytecode is this job's alone, and Python would write it into a tree that forks share.
+            if is_rewritten:
+                return self.source_to_code(source, self.path)
             key = hashlib.sha256(b"%s%d%s" % (MAGIC_NUMBER, sys.flags.optimize, source)).hexdigest()
             if saved := store.read(key):
                 code: CodeType = marshal.loads(saved)

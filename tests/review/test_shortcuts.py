@@ -145,3 +145,20 @@ def test_programs_share_an_mlir_context_unless_a_test_lowers_them_itself(repo, s
     """
     repo.write({"test_it.py": test, CONFIG_PATH: f"shortcuts: {shortcuts}"})
     assert repo.report("--counts", "1,2").verdict == "passed"
+
+
+def test_a_changed_module_that_a_test_imports_late_does_not_end_the_shared_import(repo, tmp_path):
+    library = "import jax\ndef share(n):\n    return n {} jax.device_count()\n"
+    test = """
+        import os, jax
+        print("imported", file=open(os.environ["DIARY"], "a"), flush=True)
+
+        def test_it():
+            import library
+            assert library.share(24)
+    """
+    repo.commit({"library.py": library.format("/"), "test_it.py": test})
+    repo.write({"library.py": library.format("*")})
+    report = repo.report("--base", "HEAD", "--counts", "1,2,4", DIARY=str(tmp_path / "diary"))
+    assert [each.devices for each in report.coverage] == [4]
+    assert (tmp_path / "diary").read_text().split() == ["imported"]
