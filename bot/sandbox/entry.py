@@ -12,6 +12,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,9 +27,8 @@ _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE = 1, 4
 def main(descriptor: str, processes: str, file_size: str, function: str, *arguments: str) -> int:
     # If the host runs out of memory first, the kernel picks these processes before the service.
     Path("/proc/self/oom_score_adj").write_text("1000")
-    # With autogroups, `nice` counts only within a session. So give the session the same niceness.
     with suppress(OSError):
-        Path("/proc/self/autogroup").write_text(str(min(os.nice(0), 10)))
+        _lower_session_priority()
     _give_up_privileges()
     for kind, wanted in ((resource.RLIMIT_NPROC, processes), (resource.RLIMIT_FSIZE, file_size)):
         _, hard = resource.getrlimit(kind)
@@ -52,6 +52,17 @@ def unpack(archive: str, scratch: str) -> None:
     """Unpacks the outcome cache. Errors are ignored, as a missing file is only a cache miss."""
     command = ["tar", "--extract", "--no-same-owner", "--file", archive, "--directory", scratch]
     subprocess.run(command, env={"PATH": os.defpath}, stderr=subprocess.DEVNULL)
+
+
+def _lower_session_priority() -> None:
+    """With autogroups, `nice` counts only within a session. So this gives the session the same niceness."""
+    niceness = min(os.nice(0), 10)
+    # The kernel takes ten such changes a second, from the whole host.
+    for _ in range(20 if niceness else 0):
+        with suppress(BlockingIOError):
+            Path("/proc/self/autogroup").write_text(str(niceness))
+            return
+        time.sleep(0.1)
 
 
 def _give_up_privileges() -> None:

@@ -79,15 +79,16 @@ async def test_pages_that_forks_share_count_once(settings):
     assert done.status == 0
 
 
-async def test_task_and_its_session_run_at_low_priority(settings, monkeypatch):
+async def test_tasks_that_start_together_and_their_sessions_run_at_low_priority(settings, monkeypatch):
     monkeypatch.undo()
 
-    done = await run_sandboxed(shell("nice; cat /proc/self/autogroup"), settings())
+    tasks = (run_sandboxed(shell("nice; cat /proc/self/autogroup"), settings()) for _ in range(3))
 
-    own, *session = done.stdout.decode().splitlines()
-    assert int(own) == min(os.nice(0) + 10, 19)
-    # Only a kernel with autogroups has that file.
-    assert [line.rpartition(" ")[2] for line in session] == ["10"] * os.path.exists("/proc/self/autogroup")
+    for done in await asyncio.gather(*tasks):
+        own, *session = done.stdout.decode().splitlines()
+        assert int(own) == min(os.nice(0) + 10, 19)
+        # Only a kernel with autogroups has that file.
+        assert [line.split()[-1] for line in session] == ["10"] * os.path.exists("/proc/self/autogroup")
 
 
 async def test_time_runs_out(settings):
