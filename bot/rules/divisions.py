@@ -41,8 +41,8 @@ def divisions_by_count(trace: Trace) -> Iterator[Division]:
     for term in trace.find(_divides, Op.OPERATOR):
         length, divisor = term.args
         counts = _counts_under(term) if term in by_count else []
-        # A divisor is a count, whatever its name, if the quotient is multiplied by a rank.
-        if not counts and id(term.site) in scaled_by_rank:
+        # A divisor is a count, whatever its name, if the quotient is multiplied by a rank. Heads are not.
+        if not counts and id(term.site) in scaled_by_rank and not named_as_width(divisor):
             counts = [part for part in factors(divisor) if part.op is not Op.CONSTANT]
         if counts:
             yield Division(trace, term, length, divisor, tuple(counts))

@@ -107,6 +107,9 @@ def _is_multiple(division: Division, counts: Sequence[int]) -> bool:
     length = division.length
     if length.is_operator("neg") or division.mentions_count(length):
         return True
+    # What is divided by the count that a checkpoint was saved with was written by that many ranks.
+    if all(has_word(count, "ckpt", "checkpoint", "saved") for count in division.counts):
+        return True
     if any(map(_is_gathered, walk(length))):
         return True
     pairs = [(_length_at(length, count), number_at(division.divisor, count)) for count in counts]

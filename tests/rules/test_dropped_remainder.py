@@ -312,6 +312,18 @@ PRECAUTIONS = [
 ]
 
 SOUND = {
+    "a weight by its heads, of which a rank takes some": """
+        def share(weight, rank, world_size, num_heads):
+            assert num_heads % world_size == 0
+            each = weight.shape[0] // num_heads
+            first = rank * (num_heads // world_size)
+            return weight[first * each : (first + num_heads // world_size) * each]
+    """,
+    "files by the count that wrote them": """
+        def share(files, rank, saved_world_size):
+            each = len(files) // saved_world_size
+            return files[rank * each : (rank + 1) * each]
+    """,
     "chunk, which rounds up": """
         def share(x, rank, world_size):
             return x.chunk(world_size)[rank], x.tensor_split(world_size)[rank]
