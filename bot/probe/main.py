@@ -7,7 +7,7 @@ import importlib.util
 import os
 import resource
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .audit import on_audit
 from .instruments import Instruments
@@ -15,7 +15,7 @@ from .protocol import ProbeJob
 from .ranks.launcher import become_ranks
 from .script.runner import run_script
 from .session import Session
-from .start.children import Children
+from .start.children import Children, refuse_relaunch
 from .start.handover import JOB_VARIABLE
 from .start.run_as_python import run_as_python
 
@@ -70,16 +70,6 @@ def _run_pytest(session: Session) -> None:
     args += [f"--basetemp={session.basetemp}", *(os.path.join(job.root, path) for path in job.files)]
     # Libraries that parse flags lazily would choke on ours.
     sys.argv = ["pytest"]
-    on_audit(_refuse_relaunch, "subprocess.Popen")
+    on_audit(refuse_relaunch, "subprocess.Popen")
     pytest.main(args, plugins=[Plugin(session)])
     session.end()
-
-
-class StartsPytestAgain(Exception):
-    """Lightning starts its other ranks by repeating the running command, which here is the whole session."""
-
-
-def _refuse_relaunch(args: tuple[Any, ...]) -> None:
-    program = os.path.abspath(sys.argv[0]) if sys.argv == ["pytest"] else None
-    if program and isinstance(args[1], list) and args[1][1:] == [program] and not os.path.exists(program):
-        raise StartsPytestAgain

@@ -53,6 +53,7 @@ _TRIMS = re.compile(r"(^|_)(drop|trim|truncate)($|_)")
 _TEST_CODE = re.compile(r"(^|/)(tests?/|testing/|test_[^/]*(/|$)|[^/]*_tests?(/|\.py$)|conftest\.py$)")
 
 
+@lru_cache(maxsize=2**16)
 def is_test_code(path: str) -> bool:
     """Whether a path, relative to the repository's root, is a test or a file that supports tests."""
     return bool(_TEST_CODE.search(path))
@@ -63,6 +64,7 @@ def _snake(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|\W+", "_", name).lower().strip("_")
 
 
+@lru_cache(maxsize=2**16)
 def is_rank(name: str, weak: bool = False) -> bool:
     said = _snake(name)
     return bool((_WEAK_RANK if weak else _RANK).fullmatch(said)) and not _OF_A_MATRIX.fullmatch(said)

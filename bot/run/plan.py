@@ -9,7 +9,6 @@ from bot.probe.protocol import FileSelection, Launch
 from bot.run.requests import Mode, RunRequest
 from bot.run.results import entry_id
 from bot.run.speedups import Speedup
-from bot.run.speedups.imports_ahead import asks_count_on_import
 from bot.run.topology import Topology
 from bot.selection.entries import PytestEntry, ScriptEntry
 
@@ -89,8 +88,8 @@ def pytest_entries(requests: Iterable[RunRequest]) -> list[PytestEntry]:
     return list(dict.fromkeys(each.entry for each in requests if isinstance(each.entry, PytestEntry)))
 
 
-def plan(requests: Sequence[RunRequest]) -> list[list[Task]]:
-    """Gives batches of tasks. The tasks of a batch have the same files."""
+def plan(requests: Sequence[RunRequest], apart: Collection[str] = ()) -> list[list[Task]]:
+    """Gives batches of tasks. The tasks of a batch have the same files. `apart` is as in `batched`."""
     asked = {(each.entry, each.topology): each.tests for each in requests}
     record = requests[0].mode in (Mode.SURVEY, Mode.RECORDED, Mode.NUDGED)
     # The smallest is the baseline. The largest comes last, when it is known what the smallest skipped.
@@ -98,10 +97,7 @@ def plan(requests: Sequence[RunRequest]) -> list[list[Task]]:
     # An odd count is mostly a probe count, where a failure is no finding.
     order[1:-1] = sorted(order[1:-1], key=lambda each: (each.devices % 2, -each.devices))
     batches = defaultdict(list)
-    entries, commit = pytest_entries(requests), requests[0].commit
-    # Such a file would send the tests of all others in its process to every count.
-    asking = {each.path for each in entries if asks_count_on_import(commit, each.path)}
-    for files in batched(entries, asking if requests[0].mode is Mode.SURVEY else ()):
+    for files in batched(pytest_entries(requests), apart):
         for topology in order:
             if due := tuple(entry for entry in files if (entry, topology) in asked):
                 ids = [tests for entry in due if (tests := asked[entry, topology]) is not None]

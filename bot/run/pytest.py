@@ -29,7 +29,7 @@ from bot.run.self_tests import SelfTests
 from bot.run.speedups import Speedup
 from bot.run.speedups.batch import Batch
 from bot.run.speedups.cache.outcomes import OutcomeCache
-from bot.run.speedups.imports_ahead import guess_imports
+from bot.run.speedups.imports_ahead import asks_count_on_import, guess_imports
 from bot.run.speedups.preload import PreloadSpec
 from bot.run.task_runner import Sweep
 from bot.run.topology import Topology
@@ -136,7 +136,10 @@ class PytestRunner:
         grid = Grid({each.topology: Run() for each in requests})
         if not requests:
             return grid
-        batches, commit, preloads = plan(requests), requests[0].commit, self._interpreter.preloads
+        commit, preloads = requests[0].commit, self._interpreter.preloads
+        surveyed = pytest_entries(requests) if requests[0].mode is Mode.SURVEY else ()
+        # Such a file would send the tests of all others in its process to every count.
+        batches = plan(requests, {each.path for each in surveyed if asks_count_on_import(commit, each.path)})
         for tasks in batches if Speedup.PRELOAD in speedups else ():
             if new := {entry.path: entry.file for entry in tasks[0].entries if entry.path not in preloads}:
                 preloads.update(dict.fromkeys(new, guess_imports(commit, [*filter(None, new.values())])))

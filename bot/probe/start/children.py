@@ -33,3 +33,13 @@ class Children:
         path = [entry for entry in env.get("PYTHONPATH", "").split(os.pathsep) if entry and entry != _SITE]
         kept = {name: os.environ[name] for name in _KEPT if name in os.environ and name not in env}
         return {**self._ours, **kept, "PYTHONPATH": os.pathsep.join([_SITE, *path])}
+
+
+class StartsPytestAgain(Exception):
+    """Lightning starts its other ranks by repeating the running command, which here is the whole session."""
+
+
+def refuse_relaunch(args: tuple[Any, ...]) -> None:
+    program = os.path.abspath(sys.argv[0]) if sys.argv == ["pytest"] else None
+    if program and isinstance(args[1], list) and args[1][1:] == [program] and not os.path.exists(program):
+        raise StartsPytestAgain

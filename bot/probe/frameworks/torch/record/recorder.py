@@ -133,7 +133,7 @@ class RankRecorder:
         if function in log.passed_over:
             return target(*args, **kwargs)
         self._note(function.code)
-        if not log.is_listening or _is_of_tests(function):
+        if not log.is_listening or is_test_code(function.place.path):
             return target(*args, **kwargs)
         is_excused = _is_excused(function)
         for span in log.spans:
@@ -212,11 +212,6 @@ class RankRecorder:
                 is_done = False
             if not is_done:
                 log.complain("a rank's calls were not replayed: the process for it ended first")
-
-
-@cache
-def _is_of_tests(function: Function) -> bool:
-    return is_test_code(function.place.path)
 
 
 @cache
