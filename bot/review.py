@@ -146,6 +146,7 @@ def _announce_early(
     policy: Policy,
     executor: Executor,
     announce: Callable[[Sequence[Finding]], None],
+    confirmed: list[Evidence],
     grid: Grid,
     budget: Budget,
 ) -> None:
@@ -153,6 +154,7 @@ def _announce_early(
     entries = change.selection.entries
     failing = FailingTest.detect(grid, {each.id: each for each in entries}, plain(policy.counts))
     evidence = carry_out(confirm(list(failing), grid, change.head), executor.run, budget)[0]
+    confirmed += evidence
     if change.base:
         evidence = carry_out(compare_with_base(evidence, change.base), executor.run, budget)
     if evidence and time.monotonic() < budget.end:
@@ -177,7 +179,8 @@ def _examine(
     head, watched, end = change.head, points_of(functions), time.monotonic() + BUDGETS * policy.budget
 
     requests = requests_for(entries, dict.fromkeys(plain(policy.all_counts)), head, Mode.SURVEY)
-    early = announce and partial(_announce_early, change, policy, executor, announce)
+    confirmed: list[Evidence] = []
+    early = announce and partial(_announce_early, change, policy, executor, announce, confirmed)
     with following_failures(plain(policy.counts), policy.budget, early) if early else nullcontext() as take:
         sweeping = Budget("sweeping", policy.budget, take)
         grid = executor.run([replace(each, watched=watched) for each in requests], sweeping)
@@ -192,7 +195,7 @@ def _examine(
         carry_out(add_base_results(grid, entries, functions, detected, change.base), executor.run, asking)
         detected += UnlikeTheBase.detect(grid, {each.id: each for each in entries}, counted)
     confirming = Budget("confirming", policy.budget)
-    evidence, doubts = carry_out(confirm(detected, grid, head), executor.run, confirming)
+    evidence, doubts = carry_out(confirm(detected, grid, head, confirmed), executor.run, confirming)
     executor.discard(unconfirmed_failures(grid, counted, evidence))
     if change.base:
         comparing = Budget("comparing with the base", min(policy.budget, end - time.monotonic()))

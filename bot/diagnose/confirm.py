@@ -13,13 +13,21 @@ from bot.run.topology import named
 
 
 def confirm(
-    evidence: Sequence[Evidence], first: Grid, commit: Codebase
+    evidence: Sequence[Evidence], first: Grid, commit: Codebase, earlier: Sequence[Evidence] = ()
 ) -> RunPlan[tuple[list[Evidence], list[NotChecked]]]:
-    """Gives the evidence that every rerun confirmed, and the reasons to doubt the rest."""
+    """Gives the evidence that every rerun confirmed, and the reasons to doubt the rest.
+
+    `earlier` was confirmed beside the sweep. That will do for an indivisible size, which no load causes.
+    """
+    known = {_identity(each) for each in earlier if each.failure and each.failure.indivisible}
     standing, doubts = dict(enumerate(evidence)), []
     for judge in JUDGES:
         for round_ in count():
-            own = ((at, each) for at, each in standing.items() if type(each) is judge)
+            own = (
+                (at, each)
+                for at, each in standing.items()
+                if type(each) is judge and _identity(each) not in known
+            )
             if not (
                 due := [(at, each, rerun) for at, each in own for rerun in each.confirmations[round_:][:1]]
             ):
@@ -39,6 +47,10 @@ def confirm(
     reported = {each.test for each in standing.values() if each.failure}
     left = [doubt for each, doubt in doubts if doubt.gap or not (each.failure and each.test in reported)]
     return list(standing.values()), left
+
+
+def _identity(evidence: Evidence) -> object:
+    return type(evidence), evidence.test, evidence.kind, evidence.name, evidence.trail
 
 
 def _unfinished(evidence: Evidence, again: Grid) -> NotChecked | None:

@@ -14,6 +14,7 @@ from typing import Any
 import pytest
 
 from .errors import MAX_MESSAGE
+from .following import Follower
 from .protocol import (
     Collected,
     FileEnded,
@@ -54,7 +55,8 @@ def without_workers(args: Sequence[str]) -> list[str]:
 class Plugin:
     def __init__(self, session: Session) -> None:
         self._session, self._instruments, self._lockstep = session, session.instruments, session.lockstep
-        self._outcome, self._folders = _UNFINISHED, 0
+        self._outcome, self._folders, self._tests_run = _UNFINISHED, 0, 0
+        self._follower: Follower | None = None
         # Bound now: a fixture may have these patched when we need them.
         self._clock, self._sleep, self._access = time.monotonic, time.sleep, os.access
 
@@ -134,6 +136,16 @@ class Plugin:
         due = {item for item in wanted if self._id(item) not in done}
         items[:] = [item for item in items if item in due]
         self._session.collected()
+        self._follower = Follower(self._job.follows) if self._job.follows else None
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, Any, None]:
+        self._follow(session)
+        yield
+
+    def _follow(self, session: pytest.Session) -> None:
+        if self._follower:
+            self._follower.settle(session.items, self._tests_run, self._id)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionfinish(self) -> Generator[None, Any, None]:
@@ -197,6 +209,8 @@ class Plugin:
             os._exit(0)
         if (detector.is_detecting and detector.knows_count) or self._session.is_time_to_replay(self._clock()):
             self._session.end()
+        self._tests_run += 1
+        self._follow(item.session)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_fixture_setup(self, fixturedef: Any, request: Any) -> object:

@@ -160,6 +160,8 @@ class ProbeJob:
     fork_ranks: bool
     fork_per_count: bool
     detect_count_queries: bool
+    # The file in which a detection pass that is still running tells its results, or empty.
+    follows: str
     track_dependencies: bool
 
     @classmethod

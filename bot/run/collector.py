@@ -29,7 +29,7 @@ _FRAME = re.compile(r'^  File "(.+)", line (\d+) in ', re.MULTILINE)
 
 class ResultCollector:
     def __init__(self, task: Task, platform: Platform) -> None:
-        self._task, self._platform = task, platform
+        self._task, self._platform, self.skip = task, platform, task.skip
         self.run, self.ranks = Run(), RankTracker(task.topology.devices, task.as_ranks)
         self._recorded, self._dependencies = _TestRecords(), Dependencies()
         self.run.dependencies = {entry.path: [self._dependencies] for entry in task.entries}
@@ -52,7 +52,7 @@ class ResultCollector:
 
     @property
     def _pending(self) -> set[str]:
-        return self.run.defined.keys() - self.run.tests.keys() - self._task.skip
+        return self.run.defined.keys() - self.run.tests.keys() - self.skip
 
     @property
     def settled(self) -> int:

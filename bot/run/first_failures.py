@@ -1,8 +1,10 @@
 """Picks out, while a sweep goes on, the tests that have passed on few devices and failed on more."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from itertools import chain
 
 from bot.model import Status
 from bot.run.requests import Budget
@@ -11,8 +13,11 @@ from bot.run.topology import Topology
 
 # A shorter sweep does better to finish first.
 QUIET_SECONDS = 10
-# Each takes a core from the sweep, and the sweep's own confirmation repeats it.
+# Each takes a core from the sweep, and the sweep's own confirmation repeats it unless a size did not divide.
 MAX_ROUNDS = 3
+# Most of a round is the project's import, so it takes along the tests that fail alike soon after the first.
+GATHER_SECONDS = 2
+MAX_TESTS_PER_CAUSE = 4
 
 
 @contextmanager
@@ -21,8 +26,8 @@ def following_failures(
 ) -> Iterator[Callable[[Grid], None]]:
     """Gives the function to call with new results. `look_into` runs in a thread, and is cut off on exit."""
     grid, budget = Grid(), Budget(None, seconds)
-    # The first test that failed for each cause.
-    failed: dict[object, str] = {}
+    # The first tests that failed for each cause.
+    failed: dict[object, list[str]] = defaultdict(list)
     news, is_over = threading.Condition(), False
 
     def take(results: Grid) -> None:
@@ -30,24 +35,24 @@ def following_failures(
             grid.update(results)
             for test in results.tests:
                 if cause := _cause(grid, test, counted):
-                    failed.setdefault(cause, test)
+                    failed[cause] = [*dict.fromkeys([*failed[cause], test])][:MAX_TESTS_PER_CAUSE]
             news.notify()
 
     def follow() -> None:
         tried: set[object] = set()
 
-        def due() -> dict[object, str]:
-            return {cause: test for cause, test in failed.items() if cause not in tried}
+        def due() -> dict[object, list[str]]:
+            return {cause: tests for cause, tests in failed.items() if cause not in tried}
 
         with news:
             news.wait_for(lambda: is_over, QUIET_SECONDS)
         for _ in range(MAX_ROUNDS):
             with news:
                 news.wait_for(lambda: is_over or due())
-                if is_over:
+                if news.wait_for(lambda: is_over, GATHER_SECONDS):
                     return
                 tried.update(tests := due())
-                own = _only(grid, tests.values())
+                own = _only(grid, [*chain.from_iterable(tests.values())])
             look_into(own, budget)
 
     thread = threading.Thread(target=follow, daemon=True)

@@ -176,7 +176,7 @@ class PytestRunner:
             # A process that waits would keep its real GPUs.
             priority = None if self._gpus else Priority(scheduler, place)
             batch = Batch(sweep, tasks, partial(progress.add, tests=1), priority)
-            runs = batch.run(partial(scheduler.submit, place))
+            runs = batch.run(partial(scheduler.submit, place), is_alone=len(batches) == 1)
             progress.add(tasks=len(tasks))
             return Grid(runs)
 

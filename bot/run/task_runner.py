@@ -23,6 +23,7 @@ from bot.run.results import Grid, Run
 from bot.run.scheduler import Priority
 from bot.run.script_job import script_job
 from bot.run.speedups import Speedup
+from bot.run.speedups.detection import Detection
 from bot.run.speedups.fork_server import ForkServerClient
 from bot.run.speedups.preload import PreloadSpec
 from bot.run.topology import Topology
@@ -70,6 +71,8 @@ class BatchState:
     # The process that has collected the tests, and the task that it did so for.
     server: ForkServerClient | None = None
     task: Task | None = None
+    # It is there if the counts may run beside the detection pass.
+    detection: Detection | None = None
 
     def server_for(self, task: Task, preload: PreloadSpec) -> ForkServerClient | None:
         if not self.server or not self.task or self.server.is_spoilt or self.server.preload != preload:
@@ -83,6 +86,7 @@ class TaskRunner:
         self._sweep, self._task, self._batch, self._on_result = sweep, task, batch, on_result
         self._server: ForkServerClient | None = None
         self._pause_file, self._may_fork = Path(), True
+        self._follows: Detection | None = None
         self._begin()
 
     def _begin(self) -> None:
@@ -103,6 +107,7 @@ class TaskRunner:
         interpreter, paths = self._sweep.interpreter, [each.path for each in self._task.entries]
         # A self-test runs no conftest.py, so what it finds stale says nothing about the tests.
         preloads = dict(interpreter.preloads) if self._task.self_test else interpreter.preloads
+        self._follows = detection if (detection := self._batch.detection) and detection.is_followed else None
         while self._collector.open_entries:
             if why := self._sweep.give_up():
                 self._collector.abandon(why)
@@ -116,6 +121,9 @@ class TaskRunner:
                     f"{'it' if self._task.script else 'pytest'} could not be started: {error}"
                 )
                 break
+            if self._follows:
+                self._task = replace(self._task, skip=self._task.skip | self._follows.independent())
+                self._collector.skip, self._follows = self._task.skip, None
             if ending.stop is StopReason.TREE_WRITTEN:
                 interpreter.writers.update(paths)
                 self._begin()
@@ -148,6 +156,11 @@ class TaskRunner:
             case protocol.Finished(outcome=outcome):
                 self._on_result()
                 self._tell(message.test, outcome)
+                if self._task.detects and (detection := self._batch.detection):
+                    detection.add({message.test: self._collector.run.tests[message.test].count_independent})
+                    if self._server and self._has_started and not outcome.count_independent:
+                        detection.is_followed = True
+                        self._batch.others_may_start.set()
                 is_baseline = self._task.topology.devices == self._sweep.policy.counts[0]
                 # One rank alone says little of how long several take to start.
                 if outcome.status == "passed" and is_baseline and not outcome.wants_launcher:
@@ -175,6 +188,8 @@ class TaskRunner:
         # Else the budget could end with two batches at one count each, and nothing compared.
         if self._batch.priority and self._batch.priority.is_awaited:
             self._pause_file.touch()
+        if self._follows and not self._collector.running:
+            quiet_seconds = min(quiet_seconds, self._follows.seconds_over)
         return StopReason.TIMEOUT if quiet_seconds > self._patience() else None
 
     def _patience(self) -> float:
@@ -266,5 +281,6 @@ class TaskRunner:
             fork_ranks=Speedup.PRELOAD in task.speedups,
             fork_per_count=task.serves_forks and is_whole and not task.as_ranks and not self._batch.server,
             detect_count_queries=task.detects,
+            follows=str(self._follows.file) if self._follows and not task.as_ranks else "",
             track_dependencies=task.record and Speedup.CACHE in task.speedups,
         )

@@ -29,10 +29,11 @@ TESTS = """
 """
 
 
-def test_a_confirmed_failure_is_told_while_the_sweep_goes_on(repo, tmp_path, monkeypatch):
+def reviewed_and_told(repo, tmp_path, monkeypatch, tests):
     monkeypatch.setattr(first_failures, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(first_failures, "GATHER_SECONDS", 0)
     repo.git("switch", "-qc", "change")
-    repo.commit({"test_it.py": TESTS})
+    repo.commit({"test_it.py": tests})
     env = {"TOLD": str(tmp_path / "told"), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     policy, told = Policy(counts=(1, 4), probe_counts=(), fix_budget=0, env=env), []
 
@@ -45,9 +46,30 @@ def test_a_confirmed_failure_is_told_while_the_sweep_goes_on(repo, tmp_path, mon
         report = review(
             read_change(repo.root, repo.root, [], "main", policy), policy, executor, announce=announce
         )
+    return report, told
+
+
+def test_a_confirmed_failure_is_told_while_the_sweep_goes_on(repo, tmp_path, monkeypatch):
+    report, told = reviewed_and_told(repo, tmp_path, monkeypatch, TESTS)
     assert [each.tests for each in report.findings] == [("test_it.py::test_bug",)]
     assert told == [*report.findings] * 2
     assert report.tests[-1].outcomes == {1: "passed", 4: "passed"}
+
+
+@pytest.mark.parametrize(
+    ("error", "is_repeated"), [("size 1 is not divisible by 4", False), ("the port is in use", True)]
+)
+def test_only_a_failure_that_load_can_cause_is_confirmed_again_after_the_sweep(
+    repo, tmp_path, monkeypatch, error, is_repeated
+):
+    bug = f"""if count() == 4:
+            if os.path.exists(os.environ["TOLD"]):
+                open(os.environ["TOLD"] + "-again", "w").close()
+            raise ValueError({error!r})
+"""
+    report, _ = reviewed_and_told(repo, tmp_path, monkeypatch, TESTS.replace("assert count() < 4\n", bug))
+    assert [each.tests for each in report.findings] == [("test_it.py::test_bug",)]
+    assert (tmp_path / "told-again").exists() == is_repeated
 
 
 @pytest.mark.parametrize("worded", [early.as_text, early.as_json])

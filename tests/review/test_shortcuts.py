@@ -7,6 +7,7 @@ import pytest
 
 from bot.model import Kind, Report, Status
 from bot.policy import CONFIG_PATH
+from bot.run.pytest import cores
 from tests.conftest import CASES, case_repo, without_wording
 from tests.projects import COUNT, failing_above
 
@@ -34,6 +35,38 @@ def test_a_count_that_comes_through_a_fixture_a_cache_or_a_global_is_met(report)
 
 def test_collection_and_tests_that_never_meet_the_count_run_once(report, diary):
     assert Counter(diary.read_text().split()) == {"blind": 1, "blind-later": 1, "hidden-collected": 1}
+
+
+@pytest.mark.skipif(cores() < 2, reason="one core runs one process at a time")
+@pytest.mark.parametrize("ending", ["pass", "open('written', 'w').close()"])
+def test_the_counts_run_beside_the_detection_pass_and_leave_out_what_it_settles(repo, tmp_path, ending):
+    test = f"""
+        import os, time, pytest
+        def diary(what): print(what, file=open(os.environ["DIARY"], "a"), flush=True)
+        def meet(name): diary(name + os.environ["XLA_FLAGS"][-1])
+        @pytest.fixture(scope="class")
+        def shared(): yield
+        def test_first(): meet("first")
+        @pytest.mark.usefixtures("shared")
+        class TestMixed:
+            def test_second(self): meet("second")
+            def test_waits_for_a_count(self):
+                for _ in range(1000):
+                    if os.path.exists(os.environ["DIARY"]) and "first" in open(os.environ["DIARY"]).read():
+                        diary("blind")
+                        {ending}
+                        return
+                    time.sleep(0.02)
+                assert False
+        def test_last(): meet("last")
+    """
+    repo.write({"test_it.py": test})
+    report = repo.report("--counts", "1,2,4", DIARY=str(tmp_path / "diary"))
+    assert [each.outcomes for each in report.tests] == [dict.fromkeys((1, 2, 3, 4), Status.PASSED)] * 4
+    ran = Counter((tmp_path / "diary").read_text().split())
+    assert set(ran) == {"blind", *(f"{name}{n}" for name in ("first", "second", "last") for n in range(1, 5))}
+    if ending == "pass":
+        assert set(ran.values()) == {1}
 
 
 def test_each_fork_has_its_own_folder_for_the_temporary_files_of_absltest(repo, tmp_path):

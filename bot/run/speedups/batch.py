@@ -6,6 +6,7 @@ never learn the count. With both speed-ups off, each task simply runs by itself.
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -14,12 +15,14 @@ from bot.run.plan import Task
 from bot.run.results import Run
 from bot.run.scheduler import Priority
 from bot.run.speedups import Speedup
+from bot.run.speedups.detection import Detection
 from bot.run.task_runner import BatchState, Sweep, TaskRunner
 from bot.run.topology import Topology
 
 # With fewer, a detection pass costs what it could save.
 MIN_COUNTS_TO_DETECT = 3
 QUICK_SECONDS = 5
+Submit = Callable[[Callable[[], Run]], Future[Run]]
 
 
 class Batch:
@@ -42,21 +45,35 @@ class Batch:
         # The first task's results, if its detection pass went on as a plain run.
         self._plain: Run | None = None
 
-    def run(self, submit: Callable[[Callable[[], Run]], Future[Run]]) -> dict[Topology, Run]:
-        futures = [submit(self._run_first)]
+    def run(self, submit: Submit, is_alone: bool) -> dict[Topology, Run]:
+        """If no other batch has use for the cores, the counts need not wait for the detection pass to end."""
+        with self._sweep.interpreter.scratch() if is_alone and self._detects else nullcontext() as folder:
+            self._state.detection = Detection(folder / "detected") if folder else None
+            runs = self._run_all(submit)
+        for run in runs:
+            run.update(self._independent)
+        return {task.topology: run for task, run in zip(self._tasks, runs, strict=True)}
+
+    @property
+    def _is_followed(self) -> bool:
+        return bool(self._state.detection and self._state.detection.is_followed)
+
+    def _run_all(self, submit: Submit) -> list[Run]:
+        first = submit(self._run_first)
         if self._detects or self._forks:
             self._state.others_may_start.wait()
-        futures += [submit(partial(self._run, task)) for task in self._tasks[1:]]
+        futures = [] if self._is_followed else [first]
+        futures += [submit(partial(self._run, task)) for task in self._tasks[len(futures) :]]
         try:
             # The last run would have the machine to itself. If runs are too short to time out, it goes early.
             is_quick = self._forks and wait(futures[:1], QUICK_SECONDS).done and self._state.server
             early = self._run(self._tasks[-1]) if is_quick and futures[-1].cancel() else None
         finally:
-            wait([future for future in futures if not future.cancelled()])
+            wait([future for future in (first, *futures) if not future.cancelled()])
             if self._state.server:
                 self._state.server.close()
-        runs = (early if early and future.cancelled() else future.result() for future in futures)
-        return {task.topology: run for task, run in zip(self._tasks, runs, strict=True)}
+        first.result()
+        return [early if early and future.cancelled() else future.result() for future in futures]
 
     def _run_first(self) -> Run:
         task = self._tasks[0]
@@ -67,18 +84,27 @@ class Batch:
                     replace(task, simulate_gpus=simulate.pop(), detects=True, serves_forks=self._forks)
                 )
                 self._state.others_may_start.set()
+            if self._is_followed:
+                return Run()
             return self._run(replace(task, serves_forks=self._forks and not self._detects))
         finally:
             self._state.others_may_start.set()
 
     def _detect(self, task: Task) -> None:
         runner = TaskRunner(self._sweep, task, self._state, self._on_result)
-        run = runner.run()
-        if not runner.was_detection_pass:
-            self._plain = run
-            return
+        try:
+            run = runner.run()
+            if runner.was_detection_pass:
+                self._keep_independent(run, task, runner.is_count_unknown)
+            else:
+                self._plain = run
+        finally:
+            if self._state.detection:
+                self._state.detection.end(self._independent.tests)
+
+    def _keep_independent(self, run: Run, task: Task, is_count_unknown: bool) -> None:
         tests = {test: result for test, result in run.tests.items() if result.count_independent}
-        is_all = runner.is_count_unknown and run.defined.keys() <= tests.keys() | task.skip
+        is_all = is_count_unknown and run.defined.keys() <= tests.keys() | task.skip
         self._is_all_independent = is_all and not any(result.wants_launcher for result in run.files.values())
         self._independent = (
             run if self._is_all_independent else Run(tests, {}, run.defined, {}, run.dependencies)
@@ -90,9 +116,7 @@ class Batch:
                 return self._plain
             return TaskRunner(self._sweep, part, self._state, self._on_result).run()
 
-        run = Run()
-        if not self._is_all_independent:
-            task = replace(task, skip=task.skip | self._independent.tests.keys())
-            run = run_in_all_modes(task, self._sweep.interpreter.without_gpus, run_part)
-        run.update(self._independent)
-        return run
+        if self._is_all_independent:
+            return Run()
+        task = replace(task, skip=task.skip | self._independent.tests.keys())
+        return run_in_all_modes(task, self._sweep.interpreter.without_gpus, run_part)

@@ -68,6 +68,6 @@ def _key(module: Any, devices: Any, options: Any) -> str | None:
 def _is_within(stage: str) -> bool:
     """Whether `lower()` or `compile()` asks for it, whose caller could see what is shared."""
     frame: Any = sys._getframe()
-    while frame and (frame.f_globals.get("__name__"), frame.f_code.co_name) != (private.STAGES, stage):
+    while frame and not (frame.f_code.co_name == stage and frame.f_globals.get("__name__") == private.STAGES):
         frame = frame.f_back
     return bool(frame)
