@@ -71,6 +71,11 @@ class CountQueryDetector:
             self.before_learning()
         self.learnt = max(self.learnt, learnt)
 
+    def depended_on(self) -> None:
+        """Notes that an answer depends on the count, whatever the line that asks makes of it."""
+        if not self.was_asked:
+            self._learn()
+
     def give_up(self) -> None:
         """Takes every test from here on to depend on the count."""
         if not self.knows_count:

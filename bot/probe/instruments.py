@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 
 class Instruments:
     def __init__(self, job: ProbeJob, preloaded: Preloaded | None, is_child: bool) -> None:
-        self.job, self.is_child = job, is_child
+        self.job, self.is_child, self.is_preloaded = job, is_child, bool(preloaded)
         self._pytest_pid = None if is_child else os.getpid()
         self.project = Project(job.root, job.scratch)
         self.shared = SharedState(job.scratch)
@@ -77,14 +77,14 @@ class Instruments:
         if progress := self.progress:
             os.environ[SCRIPT_VARIABLE] = "later"
             on_audit(lambda args: progress.raised(self.describe(args[2])), "sys.excepthook")
+        # Called in a rank that is forked from the rank server, before its command runs.
+        self.on_becoming_child: list[Callable[[], None]] = []
         self.adapters = {name: each.adapter(self) for name, each in FRAMEWORKS.items()}
 
         self.seeds = Seeds(self.imports) if job.on_cpu and not is_child else None
         self._rank_server = (
             RankForkServer(self.project, self.seeds, job.files) if self.seeds and job.fork_ranks else None
         )
-        # Called in a rank that is forked from the rank server, before its command runs.
-        self.on_becoming_child: list[Callable[[], None]] = []
         watch_exits(self.project, self.monitor, lambda: os.getpid() != self._pytest_pid, self._leave)
         # Forks that are made before the tests run none of the project's code until they become children.
         os.register_at_fork(after_in_child=lambda: self._begin() if self._stubs.testing else None)

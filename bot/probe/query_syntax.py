@@ -56,7 +56,19 @@ def _name(node: ast.AST) -> str:
 def _learnt(call: ast.Call, around: tuple[ast.AST, ...]) -> Learnt:
     if _name(call) in _LISTS and _ignores_length(around):
         return Learnt.NOTHING
+    if _name(call) not in _LISTS and _asks_for_any(around[0]):
+        return Learnt.NOTHING
     return Learnt.WHETHER_TO_SKIP if any(_name(node) in _SKIPS for node in around) else Learnt.THE_COUNT
+
+
+def _asks_for_any(user: ast.AST) -> bool:
+    """Whether the count is only told from 0, as in `device_count() > 0`."""
+    match user:
+        case ast.Compare(ops=[ast.Gt() | ast.Eq() | ast.NotEq()], comparators=[ast.Constant(value=0)]):
+            return True
+        case ast.Compare(ops=[ast.GtE() | ast.Lt()], comparators=[ast.Constant(value=1)]):
+            return True
+    return isinstance(user, ast.If)
 
 
 def _ignores_length(around: tuple[ast.AST, ...]) -> bool:

@@ -139,6 +139,48 @@ def test_what_is_imported_before_the_count_is_asked_for_is_imported_once(repo, t
     assert sorted((tmp_path / "diary").read_text().split()) == ["1", "2", "3", "4", "imported"]
 
 
+ASKING_THE_GPU = """
+    import os, torch
+    print("imported", file=open(os.environ["DIARY"], "a"), flush=True)
+    IS_NEW = torch.cuda.device_count() > 0 and torch.cuda.get_device_capability() >= (8, 0)
+"""
+
+
+def test_a_module_that_asks_what_the_gpu_can_do_is_imported_once_for_all_counts_and_ranks(repo, tmp_path):
+    test = """
+        import hardware, os, torch
+        def rank_uses(rank, count):
+            os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(count)))
+            assert torch.ones(1, device=f"cuda:{count - 1}") and torch.cuda.device_count() == count
+        def test_it():
+            torch.multiprocessing.spawn(rank_uses, (torch.cuda.device_count(),), 1)
+    """
+    repo.write({"hardware.py": ASKING_THE_GPU, "test_it.py": test})
+    report = repo.report("--counts", "1,2", DIARY=str(tmp_path / "diary"))
+    assert set(report.tests[0].outcomes.values()) == {Status.PASSED}
+    assert (tmp_path / "diary").read_text().split() == ["imported"]
+
+
+def test_a_rank_whose_own_imports_would_not_start_cuda_can_still_hide_devices(repo, tmp_path):
+    worker = """
+        import os, torch
+        def hides(rank):
+            os.environ["CUDA_VISIBLE_DEVICES"] = "0"
+            assert torch.cuda.device_count() == 1
+    """
+    test = "import hardware, torch, worker\ndef test_it(): torch.multiprocessing.spawn(worker.hides, (), 1)"
+    repo.write({"hardware.py": ASKING_THE_GPU, "worker.py": worker, "test_it.py": test})
+    report = repo.report("--counts", "1,2", DIARY=str(tmp_path / "diary"))
+    assert set(report.tests[0].outcomes.values()) == {Status.PASSED}
+
+
+def test_a_line_that_only_asks_for_any_device_may_still_use_a_second_one(repo):
+    test = "import torch\ndef test_it(): torch.cuda.device_count() > 0 and torch.ones(1, device='cuda:2')"
+    repo.write({"test_it.py": test})
+    outcomes = repo.report("--counts", "1,2,4").tests[0].outcomes
+    assert outcomes[4] is Status.PASSED is not outcomes[2]
+
+
 def test_a_library_that_goes_through_all_variables_does_not_learn_the_count(repo, tmp_path):
     # fsspec looks for its settings in this way as it loads.
     test = "def test_it(): print(1, file=open(os.environ['DIARY'], 'a'), flush=True)"

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -34,14 +35,15 @@ class TorchAdapter(Adapter):
 
     def __init__(self, framework: Framework, instruments: Instruments) -> None:
         job, channel = instruments.job, instruments.channel
-        self._cuda = (
-            Cuda(job.local_count, channel, instruments.count_queries.queried) if job.simulate_gpus else None
-        )
+        self._cuda = Cuda(job.local_count, channel, instruments.count_queries) if job.simulate_gpus else None
         self._real = None if job.on_cpu else RealGpus()
         self._groups = Groups(instruments.project, instruments.monitor, instruments.ports, self._cuda)
         self._collectives = Collectives(channel, instruments.monitor, self._groups, self._cuda)
         is_lifted = job.launch in ("lifted", "joined") and not instruments.is_child
         self._lifting = Lifting(job) if is_lifted else None
+        if self._cuda:
+            start_again = partial(instruments.give_up_preload, {})
+            instruments.on_becoming_child.append(partial(self._cuda.devices.inherit, start_again))
         super().__init__(framework, instruments)
 
     def report(self, self_tested: bool = False) -> None:
@@ -129,7 +131,10 @@ class TorchAdapter(Adapter):
 
     @property
     def has_devices(self) -> bool:
-        return bool(self._cuda and self._cuda.is_in_use)
+        if not self._cuda or not self._cuda.is_in_use:
+            return False
+        # Many modules ask what the GPU can do. A rank that inherits too much gives up the preload.
+        return self._cuda.has_nccl or self._cuda.devices.is_used or not self.instruments.is_preloaded
 
     def start(self) -> None:
         if self._cuda:

@@ -8,11 +8,14 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ....project import Project, module_of
 from ....protocol import Unset
 from .binding import BindingChecker
+
+if TYPE_CHECKING:
+    from ....count_queries import CountQueryDetector
 
 # As bytes, so that our own reading is not taken for the project's.
 VISIBLE = b"CUDA_VISIBLE_DEVICES"
@@ -60,13 +63,15 @@ class Driver:
 
 class Devices:
     def __init__(
-        self, count: int, project: Project, binding: BindingChecker, on_count: Callable[[], None]
+        self, count: int, project: Project, binding: BindingChecker, detector: CountQueryDetector
     ) -> None:
-        """`on_count` is called whenever the answer may depend on the count."""
-        self.installed, self.binding, self._on_count = count, binding, on_count
+        self.installed, self.binding, self._detector = count, binding, detector
         self._driver = Driver(project)
         # The visible devices, from PyTorch's lazy start on.
         self._fixed: list[int] | None = None
+        # Whether the process has done more with a device than to ask what it can do.
+        self.is_used = False
+        self._on_other_devices: Callable[[], None] | None = None
         # Threads that Python did not start run a future's callbacks, for which PyTorch sets the device.
         self._main, self._thread = SimpleNamespace(chosen=None), threading.local()
 
@@ -75,6 +80,19 @@ class Devices:
         self.installed, self._driver.pid = count, self._driver.pid and os.getpid()
         if isinstance(vars(os.environb)["_data"].get(VISIBLE), AllDevices):
             os.environb[VISIBLE] = AllDevices(count)
+        if self._fixed is not None:
+            self._fixed = self._named_by(self._driver.listed)
+
+    def inherit(self, on_other_devices: Callable[[], None]) -> None:
+        """Begins a forked rank. Its own imports might not have started CUDA, as those of its parent did.
+
+        That makes no difference unless the rank lists other devices before it would start CUDA itself.
+        """
+        self._on_other_devices = on_other_devices if self.is_started else None
+
+    def _check_inherited(self) -> None:
+        if self._on_other_devices and self._named_by(_listed()) != self._fixed:
+            self._on_other_devices()
 
     @property
     def is_started(self) -> bool:
@@ -84,6 +102,7 @@ class Devices:
     @property
     def visible(self) -> list[int]:
         """The host's numbers of the devices."""
+        self._check_inherited()
         return self._named_by(self._driver.listed) if self._fixed is None else self._fixed
 
     def _named_by(self, listed: bytes | None) -> list[int]:
@@ -95,7 +114,7 @@ class Devices:
         found = [int(entry) for entry in itertools.takewhile(numbers.__contains__, entries)]
         # A host with more devices would have the one that is missing here.
         if entries[len(found) :] and entries[len(found)].isdigit():
-            self._on_count()
+            self._detector.depended_on()
         # This may now be a fork with another count.
         return found if len(numbers) == self.installed else self._named_by(listed)
 
@@ -130,7 +149,8 @@ class Devices:
 
     def count(self) -> int:
         """Until its lazy start PyTorch asks NVML, and applies the variable as it is now."""
-        self._on_count()
+        self._detector.queried()
+        self._check_inherited()
         return len(self._named_by(_listed()) if self._fixed is None else self._fixed)
 
     def start_driver(self) -> None:
@@ -139,6 +159,8 @@ class Devices:
 
     def start(self) -> None:
         """Does what `torch.cuda.init()` does."""
+        self._check_inherited()
+        self._on_other_devices = None
         if self._fixed is None:
             self._driver.start()
             self._fixed = self.visible
@@ -146,6 +168,7 @@ class Devices:
 
     def ask_current(self) -> int:
         self.start()
+        self.is_used = True
         if self.chosen is None:
             self.binding.asked_current()
         return self.current
@@ -168,6 +191,7 @@ class Devices:
     def index(self, device: Any = None) -> int:
         """Starts CUDA, and gives the index of a number, a string or a `torch.device`."""
         self.start()
+        self.is_used = True
         return self.checked(device)
 
     def checked(self, device: Any) -> int:
@@ -177,7 +201,7 @@ class Devices:
         if index is None:
             return self.current
         if index:
-            self._on_count()
+            self._detector.depended_on()
         exists = index < len(self.visible)
         if index:
             self.binding.indexed(device, index, exists)

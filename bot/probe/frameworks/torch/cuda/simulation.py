@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ....channel import Channel
 from ....imports import Imports
@@ -22,11 +21,14 @@ from .randomness import Randomness
 from .streams import simulate_streams
 from .tensors import Tensors
 
+if TYPE_CHECKING:
+    from ....count_queries import CountQueryDetector
+
 
 class Cuda:
-    def __init__(self, count: int, channel: Channel, on_count: Callable[[], None]) -> None:
+    def __init__(self, count: int, channel: Channel, detector: CountQueryDetector) -> None:
         self._count, self._channel = count, channel
-        self.devices = Devices(count, channel.project, BindingChecker(channel), on_count)
+        self.devices = Devices(count, channel.project, BindingChecker(channel), detector)
         # None until PyTorch is imported.
         self.placement: TensorPlacement | None = None
         self.has_nccl = False
