@@ -21,6 +21,8 @@ from .variables import current_value, is_in_passing, on_reading, reading_frame
 
 _VARIABLES = {name: each for each in FRAMEWORKS.values() for name in each.count_variables}
 _HARMLESS_READERS = ("_pytest", "pluggy", *(name for each in FRAMEWORKS.values() for name in each.internals))
+# The standard library runs `file`, `uname` and `ldconfig` in these, with a copy of the environment.
+_ASKING_THE_SYSTEM = ("platform", "ctypes.util")
 
 
 class CountQueried(BaseException):
@@ -117,6 +119,7 @@ class CountQueryDetector:
                 frame
                 and not module_of(frame).startswith(_HARMLESS_READERS)
                 and not is_in_passing(name, frame)
+                and not _is_asking_the_system()
             ):
                 self._learn()
                 return current_value(name)
@@ -124,5 +127,10 @@ class CountQueryDetector:
 
     def _starting(self, args: tuple[Any, ...]) -> None:
         # Libraries run such programs as `uname` while they load. Later arguments hold the environment.
-        if self._testing or "python" in str(args[:2]):
+        if (self._testing or "python" in str(args[:2])) and not _is_asking_the_system():
             self._learn()
+
+
+def _is_asking_the_system() -> bool:
+    frame = reading_frame(through=("subprocess",))
+    return bool(frame and module_of(frame) in _ASKING_THE_SYSTEM)

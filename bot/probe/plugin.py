@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import re
 import sys
@@ -152,6 +153,8 @@ class Plugin:
         # Plugins write their reports now, into the tree that forks share.
         if self._session.is_fork:
             self._session.end()
+        # pytest's last act is five full collections, which take seconds in a large project.
+        gc.freeze()
         yield
 
     def _is_wanted(self, item: pytest.Item) -> bool:

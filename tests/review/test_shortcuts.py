@@ -181,10 +181,10 @@ def test_a_line_that_only_asks_for_any_device_may_still_use_a_second_one(repo):
     assert outcomes[4] is Status.PASSED is not outcomes[2]
 
 
-def test_a_library_that_goes_through_all_variables_does_not_learn_the_count(repo, tmp_path):
-    # fsspec looks for its settings in this way as it loads.
+def test_libraries_that_go_through_all_variables_do_not_learn_the_count(repo, tmp_path):
+    # fsspec looks for its settings in this way as it loads, and `platform` passes them on to `file python`.
     test = "def test_it(): print(1, file=open(os.environ['DIARY'], 'a'), flush=True)"
-    repo.write({"test_it.py": f"import os, torch, fsspec\n{test}"})
+    repo.write({"test_it.py": f"import os, torch, fsspec, platform\nplatform.architecture()\n{test}"})
     assert repo.report("--counts", "1,2,4", DIARY=str(tmp_path / "diary")).verdict == "passed"
     assert (tmp_path / "diary").read_text() == "1\n"
 
