@@ -4,6 +4,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain
 
 from bot.model import Status
@@ -15,8 +16,8 @@ from bot.run.topology import Topology
 QUIET_SECONDS = 10
 # Each takes a core from the sweep, and the sweep's own confirmation repeats it unless a size did not divide.
 MAX_ROUNDS = 3
-# Most of a round is the project's import, so it takes along the tests that fail alike soon after the first.
-GATHER_SECONDS = 2
+# Most of a round is the project's import, so it takes along the tests that fail alike in close succession.
+GATHER_SECONDS = 3
 MAX_TESTS_PER_CAUSE = 4
 
 
@@ -44,12 +45,18 @@ def following_failures(
         def due() -> dict[object, list[str]]:
             return {cause: tests for cause, tests in failed.items() if cause not in tried}
 
+        def has_more_than(known: dict[object, list[str]]) -> bool:
+            return is_over or any(failed[cause] != tests for cause, tests in known.items())
+
         with news:
             news.wait_for(lambda: is_over, QUIET_SECONDS)
         for _ in range(MAX_ROUNDS):
             with news:
                 news.wait_for(lambda: is_over or due())
-                if news.wait_for(lambda: is_over, GATHER_SECONDS):
+                gathered = due()
+                while news.wait_for(partial(has_more_than, gathered), GATHER_SECONDS) and not is_over:
+                    gathered = {cause: failed[cause] for cause in gathered}
+                if is_over:
                     return
                 tried.update(tests := due())
                 own = _only(grid, [*chain.from_iterable(tests.values())])

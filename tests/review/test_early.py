@@ -2,16 +2,21 @@
 
 import io
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 from bot.cli import progress
+from bot.model import Status
 from bot.policy import Policy
 from bot.render import early
 from bot.review import review
 from bot.run import first_failures
 from bot.run.executor import LocalExecutor
+from bot.run.failure import Failure, FailureKind
+from bot.run.results import Grid, Run, RunResult
+from bot.run.topology import Topology, plain
 from bot.selection.change import read_change
 from tests.service.canned import FINDING
 from tests.standin import wait_until
@@ -87,3 +92,17 @@ def test_a_short_check_prints_none():
     with progress.Progress(log, early.as_text) as shown:
         shown.announce([FINDING])
     assert not log.getvalue()
+
+
+def test_a_round_takes_along_the_first_few_tests_that_fail_alike(monkeypatch):
+    monkeypatch.setattr(first_failures, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(first_failures, "GATHER_SECONDS", 0.5)
+    tests, rounds = [f"test_it.py::test_{n}" for n in range(first_failures.MAX_TESTS_PER_CAUSE + 1)], []
+    failed = RunResult(status=Status.FAILED, failure=Failure(FailureKind.RAISED))
+    with first_failures.following_failures(plain([1, 4]), 60, lambda grid, _: rounds.append(grid)) as take:
+        for count, result in ((1, RunResult(status=Status.PASSED)), (4, failed)):
+            for test in tests:
+                take(Grid({Topology(count): Run({test: result})}))
+                time.sleep(0.01)
+        wait_until(lambda: rounds, "the round")
+    assert [list(each.runs[Topology(4)].tests) for each in rounds] == [tests[:-1]]
