@@ -22,6 +22,8 @@ from bot.run.topology import Topology
 # With fewer, a detection pass costs what it could save.
 MIN_COUNTS_TO_DETECT = 3
 QUICK_SECONDS = 5
+# One more process at most doubles a test's time.
+SAFE_SHARE_OF_TIMEOUT = 0.25
 Submit = Callable[[Callable[[], Run]], Future[Run]]
 
 
@@ -49,7 +51,7 @@ class Batch:
         """If no other batch has use for the cores, the counts need not wait for the detection pass to end."""
         with self._sweep.interpreter.scratch() if is_alone and self._detects else nullcontext() as folder:
             self._state.detection = Detection(folder / "detected") if folder else None
-            runs = self._run_all(submit)
+            runs = self._run_all(submit, is_alone)
         for run in runs:
             run.update(self._independent)
         return {task.topology: run for task, run in zip(self._tasks, runs, strict=True)}
@@ -58,22 +60,30 @@ class Batch:
     def _is_followed(self) -> bool:
         return bool(self._state.detection and self._state.detection.is_followed)
 
-    def _run_all(self, submit: Submit) -> list[Run]:
+    def _run_all(self, submit: Submit, is_alone: bool) -> list[Run]:
         first = submit(self._run_first)
         if self._detects or self._forks:
             self._state.others_may_start.wait()
         futures = [] if self._is_followed else [first]
         futures += [submit(partial(self._run, task)) for task in self._tasks[len(futures) :]]
         try:
-            # The last run would have the machine to itself. If runs are too short to time out, it goes early.
-            is_quick = self._forks and wait(futures[:1], QUICK_SECONDS).done and self._state.server
-            early = self._run(self._tasks[-1]) if is_quick and futures[-1].cancel() else None
+            # The last run would have the machine to itself. If no test is near its timeout, it goes early.
+            is_early = self._forks and self._is_quick(futures[0], is_alone) and self._state.server
+            early = self._run(self._tasks[-1]) if is_early and futures[-1].cancel() else None
         finally:
             wait([future for future in (first, *futures) if not future.cancelled()])
             if self._state.server:
                 self._state.server.close()
         first.result()
         return [early if early and future.cancelled() else future.result() for future in futures]
+
+    def _is_quick(self, first: Future[Run], is_alone: bool) -> bool:
+        if wait([first], QUICK_SECONDS).done:
+            return True
+        if not is_alone or first.exception():
+            return False
+        slowest = max((each.seconds for each in first.result().tests.values()), default=0)
+        return slowest < SAFE_SHARE_OF_TIMEOUT * self._sweep.policy.test_timeout
 
     def _run_first(self) -> Run:
         task = self._tasks[0]
