@@ -19,7 +19,8 @@ def confirm(
 
     `earlier` was confirmed beside the sweep. That will do for an indivisible size, which no load causes.
     """
-    known = {_identity(each) for each in earlier if each.failure and each.failure.indivisible}
+    certain = (each for each in earlier if len(each.confirmations) == 1)
+    known = {_identity(each) for each in certain if each.failure and each.failure.indivisible}
     standing, doubts = dict(enumerate(evidence)), []
     for judge in JUDGES:
         for round_ in count():
