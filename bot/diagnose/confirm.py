@@ -17,10 +17,9 @@ def confirm(
 ) -> RunPlan[tuple[list[Evidence], list[NotChecked]]]:
     """Gives the evidence that every rerun confirmed, and the reasons to doubt the rest.
 
-    `earlier` was confirmed beside the sweep. That will do for an indivisible size, which no load causes.
+    `earlier` was confirmed beside the sweep.
     """
-    certain = (each for each in earlier if len(each.confirmations) == 1)
-    known = {_identity(each) for each in certain if each.failure and each.failure.indivisible}
+    known = {_identity(each) for each in earlier if each.can_be_confirmed_under_load}
     standing, doubts = dict(enumerate(evidence)), []
     for judge in JUDGES:
         for round_ in count():

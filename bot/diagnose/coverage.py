@@ -151,7 +151,9 @@ def _judges(
     own = [] if visit.test.startswith(SCRIPT_PREFIX) else [defined]
     if visit.result.status.is_failure or any(map(asserts, (*own, *testers))):
         yield "assertions"
-    if _holds(function, compared(visit.test)):
+    # Values that never depended on the count are equal whatever the function does.
+    is_compared = visit.devices > 1 or max(visit.result.ranks, default=1) > 1
+    if is_compared and _holds(function, compared(visit.test)):
         yield "values"
     if visit.replayed:
         yield "replay"

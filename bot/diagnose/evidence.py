@@ -94,6 +94,11 @@ class Evidence(ABC):
         """The reruns, one after another, in each of which it must show again."""
         return ()
 
+    @property
+    def can_be_confirmed_under_load(self) -> bool:
+        """Whether reruns beside the sweep will do, as no other process can have caused it."""
+        return False
+
     def after(self, rerun: Rerun, first: Grid, again: Grid) -> Self | NotChecked:
         """Gives the evidence with what a rerun has added, or the reason why that does not confirm it."""
         return self

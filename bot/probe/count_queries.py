@@ -7,7 +7,8 @@ count then gets into no fixture, cache or global, so a test that passes the pass
 import multiprocessing.process
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
@@ -34,9 +35,11 @@ class CountQueryDetector:
         self._on_learnt = on_learnt
         # Called before the count can have any effect. It may return in a fork that has another count.
         self.before_learning: Callable[[], object] = bool
-        self.is_detecting = self._testing = False
+        self.is_detecting = self._testing = self._has_started = False
         # How often this test was stopped, and those before it.
         self._stopped = self._stopped_before = 0
+        # Where the count was asked for on behalf of later tests.
+        self._asked_on_import, self._asking_fixtures = False, set[str]()
         self.reset()
         on_audit(self._starting, "os.fork", *COMMANDS)
         on_reading(self._reading)
@@ -47,7 +50,7 @@ class CountQueryDetector:
             start(process)
 
     def reset(self) -> None:
-        # `was_asked` stays false where the count is only assumed to be known.
+        # `was_asked` is about the running test, and stays false where the count is only assumed to be known.
         self.learnt, self.was_asked = Learnt.NOTHING, False
 
     @property
@@ -86,10 +89,24 @@ class CountQueryDetector:
 
     def start(self) -> None:
         self._stopped_before += self._stopped
-        self._testing, self._stopped = True, 0
+        self._testing = self._has_started = True
+        self._stopped, self.was_asked = 0, False
 
     def stop(self) -> None:
         self._testing = False
+
+    @contextmanager
+    def in_fixture(self, name: str) -> Iterator[None]:
+        """Surrounds the set-up of a fixture that later tests may share."""
+        before, self.was_asked = self.was_asked, False
+        yield
+        self._asking_fixtures.update([name] * self.was_asked)
+        self.was_asked |= before
+
+    def has_reached(self, fixtures: Collection[str] = ()) -> bool:
+        """Whether the last test asked for the count, or may have got it from a module or these fixtures."""
+        is_handed_on = self._asked_on_import or not self._asking_fixtures.isdisjoint(fixtures)
+        return self.was_asked or bool(self._stopped) or is_handed_on
 
     def is_count_independent(self, outcome: Outcome) -> bool:
         """Whether the test would have ended like this at every count."""
@@ -108,6 +125,7 @@ class CountQueryDetector:
             raise CountQueried
         self.before_learning()
         self.was_asked = True
+        self._asked_on_import |= not self._has_started
         self.give_up()
 
     def _reading(self, name: str, value: str | None) -> str | None:
@@ -119,7 +137,7 @@ class CountQueryDetector:
                 frame
                 and not module_of(frame).startswith(_HARMLESS_READERS)
                 and not is_in_passing(name, frame)
-                and not _is_asking_the_system()
+                and not _is_asking_the_system(frame)
             ):
                 self._learn()
                 return current_value(name)
@@ -127,10 +145,11 @@ class CountQueryDetector:
 
     def _starting(self, args: tuple[Any, ...]) -> None:
         # Libraries run such programs as `uname` while they load. Later arguments hold the environment.
-        if (self._testing or "python" in str(args[:2])) and not _is_asking_the_system():
+        if (self._testing or "python" in str(args[:2])) and not _is_asking_the_system(reading_frame()):
             self._learn()
 
 
-def _is_asking_the_system() -> bool:
-    frame = reading_frame(through=("subprocess",))
+def _is_asking_the_system(frame: FrameType | None) -> bool:
+    while frame and (is_ours(frame) or module_of(frame) in ("os", "subprocess")):
+        frame = frame.f_back
     return bool(frame and module_of(frame) in _ASKING_THE_SYSTEM)

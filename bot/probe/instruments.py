@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -133,7 +133,7 @@ class Instruments:
             self.marks.start()
         self.count_queries.start()
 
-    def finish(self, outcome: Outcome) -> Outcome:
+    def finish(self, outcome: Outcome, fixtures: Collection[str] = ()) -> Outcome:
         self.count_queries.stop()
         self._stubs.testing = False
         self._mind_real_devices()
@@ -141,7 +141,7 @@ class Instruments:
             outcome = adapter.finish(outcome)
             if adapter.is_loaded:
                 adapter.report()
-        return replace(outcome, count_was_asked=self.count_queries.was_asked or not self.job.on_cpu)
+        return replace(outcome, count_was_asked=self._was_count_asked(fixtures))
 
     def end(self) -> None:
         if self._dependencies:
@@ -158,6 +158,9 @@ class Instruments:
         self.channel.send(PreloadStale(dict(settings)))
         os._exit(0)
 
+    def _was_count_asked(self, fixtures: Collection[str] = ()) -> bool:
+        return self.count_queries.has_reached(fixtures) or not self.job.on_cpu
+
     def _mind_real_devices(self) -> None:
         # Nothing watches what is asked of a framework on real GPUs.
         if not self.job.on_cpu and sys.modules.keys() & {*FRAMEWORKS, "tensorflow"}:
@@ -168,9 +171,7 @@ class Instruments:
             self._dependencies.begin()
 
     def _look(self) -> tuple[int, Outcome]:
-        outcome = Outcome(
-            status="passed", count_was_asked=self.count_queries.was_asked or not self.job.on_cpu
-        )
+        outcome = Outcome(status="passed", count_was_asked=self._was_count_asked())
         for adapter in self.adapters.values():
             outcome = adapter.finish(outcome)
         return max(self.monitor.size, 1), outcome

@@ -8,12 +8,14 @@ import re
 import sys
 import time
 from collections.abc import Generator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from .count_queries import CountQueryDetector
 from .errors import MAX_MESSAGE
 from .following import Follower
 from .protocol import (
@@ -53,6 +55,20 @@ def without_workers(args: Sequence[str]) -> list[str]:
     return kept
 
 
+class _SharedFixtures:
+    """A plugin of its own, as one plugin can have only one `pytest_fixture_setup`."""
+
+    def __init__(self, detector: CountQueryDetector) -> None:
+        self._detector = detector
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, Any, None]:
+        with (
+            nullcontext() if fixturedef.scope == "function" else self._detector.in_fixture(fixturedef.argname)
+        ):
+            yield
+
+
 class Plugin:
     def __init__(self, session: Session) -> None:
         self._session, self._instruments, self._lockstep = session, session.instruments, session.lockstep
@@ -84,7 +100,8 @@ class Plugin:
                 self._not_loaded(path, outcome.excinfo[1])
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_configure(self) -> None:
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.pluginmanager.register(_SharedFixtures(self._instruments.count_queries))
         # It would start a thread to serve xdist's workers. There are none, and a thread rules out a fork.
         if reruns := sys.modules.get("pytest_rerunfailures"):
             vars(reruns)["HAS_PYTEST_HANDLECRASHITEM"] = False
@@ -196,10 +213,10 @@ class Plugin:
         start, joins = self._clock(), monitor.joins - monitor.is_in_group
         yield
         outcome = replace(self._outcome, seconds=self._clock() - start)
-        outcome = instruments.finish(recorder.finish(outcome) if recorder else outcome)
+        fixtures = getattr(item, "fixturenames", ())
+        outcome = instruments.finish(recorder.finish(outcome) if recorder else outcome, fixtures)
         outcome = self._with_launcher(self._path(item), outcome, monitor.joins > joins)
         if outcome.wants_launcher:
-            fixtures = getattr(item, "fixturenames", ())
             outcome = replace(
                 outcome, wants_workers=instruments.launcher_detector.wants_workers(self._path(item), fixtures)
             )

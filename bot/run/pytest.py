@@ -175,8 +175,8 @@ class PytestRunner:
             tasks = [replace(task, skip=known, speedups=own) for task in tasks]
             # A process that waits would keep its real GPUs.
             priority = None if self._gpus else Priority(scheduler, place)
-            batch = Batch(sweep, tasks, partial(progress.add, tests=1), priority)
-            runs = batch.run(partial(scheduler.submit, place), is_alone=len(batches) == 1)
+            batch = Batch(sweep, tasks, partial(progress.add, tests=1), priority, is_alone=len(batches) == 1)
+            runs = batch.run(partial(scheduler.submit, place))
             progress.add(tasks=len(tasks))
             return Grid(runs)
 

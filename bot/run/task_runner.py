@@ -87,10 +87,10 @@ class TaskRunner:
         self._server: ForkServerClient | None = None
         self._pause_file, self._may_fork = Path(), True
         self._follows: Detection | None = None
-        self._begin()
+        self._begin(task.skip)
 
-    def _begin(self) -> None:
-        self._collector = ResultCollector(self._task, self._sweep.platform)
+    def _begin(self, skip: frozenset[str]) -> None:
+        self._collector = ResultCollector(replace(self._task, skip=skip), self._sweep.platform)
         self._deadlock, self.capabilities = (
             DeadlockDetector(self._collector.ranks),
             self._collector.capabilities,
@@ -122,11 +122,11 @@ class TaskRunner:
                 )
                 break
             if self._follows:
-                self._task = replace(self._task, skip=self._task.skip | self._follows.independent())
-                self._collector.skip, self._follows = self._task.skip, None
+                self._collector.skip |= self._follows.independent()
+                self._follows = None
             if ending.stop is StopReason.TREE_WRITTEN:
                 interpreter.writers.update(paths)
-                self._begin()
+                self._begin(self._collector.skip)
             elif ending.stop is StopReason.STALE_PRELOAD and preload.modules:
                 preloads.update(dict.fromkeys(paths, preload.retried(ending.settings)))
             elif self.was_detection_pass and self._has_started:
@@ -157,9 +157,9 @@ class TaskRunner:
                 self._on_result()
                 self._tell(message.test, outcome)
                 if self._task.detects and (detection := self._batch.detection):
-                    detection.add({message.test: self._collector.run.tests[message.test].count_independent})
-                    if self._server and self._has_started and not outcome.count_independent:
-                        detection.is_followed = True
+                    is_independent = self._collector.run.tests[message.test].count_independent
+                    detection.add(message.test, is_independent, bool(self._server) and self._has_started)
+                    if detection.is_followed:
                         self._batch.others_may_start.set()
                 is_baseline = self._task.topology.devices == self._sweep.policy.counts[0]
                 # One rank alone says little of how long several take to start.
@@ -262,7 +262,7 @@ class TaskRunner:
             pytest_args=list(policy.pytest_args),
             gpu_packages=list(policy.gpu_packages),
             only=None if task.only is None else sorted(task.only),
-            done=[*self._collector.run.tests, *task.skip],
+            done=[*self._collector.run.tests, *self._collector.skip],
             record=task.record,
             watched=sweep.watched,
             nudged=sweep.nudged,

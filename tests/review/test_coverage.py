@@ -276,3 +276,30 @@ def test_a_suppression_and_a_pin_that_the_change_adds_are_shown_first(repo):
     assert (
         comment.wanted and "which hides a finding: `test_it.py:4` `` assert" in comment.text.split("\n\n")[1]
     )
+
+
+@pytest.mark.parametrize(("counts", "after_a_cache"), [("1,2", 1), ("1,2,4", 4)])
+def test_a_test_is_not_credited_with_the_devices_that_an_earlier_one_asked_for(repo, counts, after_a_cache):
+    function = "def {}(devices):\n    return jax.sharding.Mesh(devices, ('data',))\n"
+    names = ("asking", "later", "by_fixture", "after_fixture", "cached")
+    test = """
+        import functools, jax, pytest
+        from meshes import *
+        devices = functools.cache(jax.devices)
+        @pytest.fixture(scope="module")
+        def shared(): return jax.devices()
+        def test_asking(): assert asking(devices())
+        def test_later(): assert later([jax.devices()[0]])
+        def test_first_with_fixture(shared): pass
+        def test_by_fixture(shared): assert by_fixture(shared)
+        def test_after_fixture(): assert after_fixture([jax.devices()[0]])
+        def test_cached(): assert cached(devices())
+    """
+    source = "import jax\n" + "".join(map(function.format, names))
+    report = review(repo, {"test_it.py": test}, {"meshes.py": source}, counts=counts)
+    most = int(counts[-1])
+    devices = dict(zip(names, (most, 1, most, 1, after_a_cache), strict=True))
+    assert {each.name: each.devices for each in report.coverage} == devices
+    assert {each.name for each in report.coverage if each.gap} == {
+        name for name in names if devices[name] == 1
+    }

@@ -86,15 +86,6 @@ def test_each_fork_has_its_own_folder_for_the_temporary_files_of_absltest(repo, 
     assert (tmp_path / "diary").read_text().split() == ["collected"]
 
 
-def gaps_in_code(report):
-    return {each.label for each in report.coverage if each.gap}
-
-
-def without_coverage(report):
-    others = tuple(each for each in report.unchecked if each.what not in gaps_in_code(report))
-    return without_wording(report.model_copy(update={"coverage": (), "unchecked": others}))
-
-
 @pytest.mark.parametrize(
     "name", [pytest.param(n, marks=() if n == "shortcuts" else pytest.mark.slow) for n in CASES]
 )
@@ -105,10 +96,7 @@ def test_without_shortcuts_a_review_says_the_same(tmp_path, name):
     env = {"DIARY": str(tmp_path / "diary"), "OUTSIDE": str(tmp_path)}
     report = repo.report("--counts", CASES[name], "--config", str(plain), **env)
     pinned = Path(__file__).parents[1] / "reports" / f"{name}.json"
-    quick = Report.model_validate_json(pinned.read_text())
-    assert without_coverage(report) == without_coverage(quick)
-    # Only the detection pass tells a test that never learns the count from one that was handed it.
-    assert gaps_in_code(report) <= gaps_in_code(quick)
+    assert without_wording(report) == without_wording(Report.model_validate_json(pinned.read_text()))
     if name == "shortcuts":
         ran = Counter((tmp_path / "diary").read_text().split())
         assert ran == {"blind": 3, "blind-later": 3, "hidden-collected": 3}

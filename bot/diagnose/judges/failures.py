@@ -105,6 +105,10 @@ class FailingTest(Evidence):
         both = Rerun(Mode.PLAIN, (self.baseline, self.failing[0]))
         return [Rerun(Mode.ISOLATED, self.failing[:1]), *[both] * more]
 
+    @property
+    def can_be_confirmed_under_load(self) -> bool:
+        return bool(self.failure.indivisible) and len(self.confirmations) == 1
+
     def after(self, rerun: Rerun, first: Grid, again: Grid) -> Self | NotChecked:
         row, topology = again.row(self.test), self.failing[0]
         failure, is_alike = _failure_of(row.get(topology)), self._fails_alike(row.get(topology))

@@ -6,7 +6,7 @@ never learn the count. With both speed-ups off, each task simply runs by itself.
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
-from contextlib import nullcontext
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 
@@ -33,8 +33,11 @@ class Batch:
         sweep: Sweep,
         tasks: Sequence[Task],
         on_result: Callable[[], object],
-        priority: Priority | None = None,
+        priority: Priority | None,
+        is_alone: bool,
     ) -> None:
+        """`is_alone` says that no other batch has use for the cores."""
+        self._is_alone = is_alone
         self._sweep, self._tasks, self._on_result, self._state = sweep, tasks, on_result, BatchState(priority)
         speedups, writes = tasks[0].speedups, tasks[0].entries[0].path in sweep.interpreter.writers
         is_whole = all(task.only is None for task in tasks)
@@ -44,15 +47,22 @@ class Batch:
         self._forks = Speedup.FORK_PER_COUNT in speedups and len(tasks) > 1 and not writes
         # The results that stand for every count, and whether they are all there is.
         self._independent, self._is_all_independent = Run(), False
+        # The tests that the detection pass stopped as they asked for the count.
+        self._stopped: set[str] = set()
         # The first task's results, if its detection pass went on as a plain run.
         self._plain: Run | None = None
 
-    def run(self, submit: Submit, is_alone: bool) -> dict[Topology, Run]:
-        """If no other batch has use for the cores, the counts need not wait for the detection pass to end."""
-        with self._sweep.interpreter.scratch() if is_alone and self._detects else nullcontext() as folder:
-            self._state.detection = Detection(folder / "detected") if folder else None
-            runs = self._run_all(submit, is_alone)
+    def run(self, submit: Submit) -> dict[Topology, Run]:
+        with ExitStack() as held:
+            # Then the counts need not wait for the detection pass to end.
+            if self._is_alone and self._detects:
+                file = held.enter_context(self._sweep.interpreter.scratch()) / "detected"
+                self._state.detection = held.enter_context(closing(Detection(file)))
+            runs = self._run_all(submit)
         for run in runs:
+            # At a count, such a test may find in a cache or a global what an earlier one has asked for.
+            for test in self._stopped & run.tests.keys():
+                run.tests[test] = replace(run.tests[test], count_was_asked=True)
             run.update(self._independent)
         return {task.topology: run for task, run in zip(self._tasks, runs, strict=True)}
 
@@ -60,7 +70,7 @@ class Batch:
     def _is_followed(self) -> bool:
         return bool(self._state.detection and self._state.detection.is_followed)
 
-    def _run_all(self, submit: Submit, is_alone: bool) -> list[Run]:
+    def _run_all(self, submit: Submit) -> list[Run]:
         first = submit(self._run_first)
         if self._detects or self._forks:
             self._state.others_may_start.wait()
@@ -68,7 +78,7 @@ class Batch:
         futures += [submit(partial(self._run, task)) for task in self._tasks[len(futures) :]]
         try:
             # The last run would have the machine to itself. If no test is near its timeout, it goes early.
-            is_early = self._forks and self._is_quick(futures[0], is_alone) and self._state.server
+            is_early = self._forks and self._is_quick(futures[0]) and self._state.server
             early = self._run(self._tasks[-1]) if is_early and futures[-1].cancel() else None
         finally:
             wait([future for future in (first, *futures) if not future.cancelled()])
@@ -77,10 +87,10 @@ class Batch:
         first.result()
         return [early if early and future.cancelled() else future.result() for future in futures]
 
-    def _is_quick(self, first: Future[Run], is_alone: bool) -> bool:
+    def _is_quick(self, first: Future[Run]) -> bool:
         if wait([first], QUICK_SECONDS).done:
             return True
-        if not is_alone or first.exception():
+        if not self._is_alone or first.exception():
             return False
         slowest = max((each.seconds for each in first.result().tests.values()), default=0)
         return slowest < SAFE_SHARE_OF_TIMEOUT * self._sweep.policy.test_timeout
@@ -114,6 +124,7 @@ class Batch:
 
     def _keep_independent(self, run: Run, task: Task, is_count_unknown: bool) -> None:
         tests = {test: result for test, result in run.tests.items() if result.count_independent}
+        self._stopped = {test for test, result in run.tests.items() if result.count_was_asked}
         is_all = is_count_unknown and run.defined.keys() <= tests.keys() | task.skip
         self._is_all_independent = is_all and not any(result.wants_launcher for result in run.files.values())
         self._independent = (

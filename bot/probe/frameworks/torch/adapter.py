@@ -131,10 +131,10 @@ class TorchAdapter(Adapter):
 
     @property
     def has_devices(self) -> bool:
-        if not self._cuda or not self._cuda.is_in_use:
+        if not self._cuda or not self._cuda.is_started:
             return False
         # Many modules ask what the GPU can do. A rank that inherits too much gives up the preload.
-        return self._cuda.has_nccl or self._cuda.devices.is_used or not self.instruments.is_preloaded
+        return self._cuda.is_used or not self.instruments.is_preloaded
 
     def start(self) -> None:
         if self._cuda:
@@ -152,7 +152,7 @@ class TorchAdapter(Adapter):
         return replace(outcome, simulated="torch") if self._cuda and self._cuda.placement else outcome
 
     def explain(self, error: BaseException, raised: Raised) -> Raised:
-        if not self._cuda or not self._cuda.is_in_use:
+        if not self._cuda or not self._cuda.is_started:
             return raised
         return replace(
             raised, needs_gpu=why_gpu_is_needed(error, self.instruments.project, self._cuda.invented)

@@ -36,8 +36,13 @@ class Cuda:
         self.invented: str | None = None
 
     @property
-    def is_in_use(self) -> bool:
+    def is_started(self) -> bool:
         return self.devices.is_started or self.has_nccl
+
+    @property
+    def is_used(self) -> bool:
+        """Whether the process has done more than ask what a device can do."""
+        return self.devices.is_used or self.has_nccl
 
     def set_count(self, count: int) -> None:
         self._count = count
