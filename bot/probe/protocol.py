@@ -634,6 +634,11 @@ class Trained(Message):
 
 
 @dataclass(frozen=True)
+class RepeatEnded(Message):
+    """One device has repeated the steps of several, and its process ends the test or script."""
+
+
+@dataclass(frozen=True)
 class PhaseEnded(Message):
     """A script has saved a checkpoint, or resumed from it on as many devices. Another command follows."""
 

@@ -55,6 +55,10 @@ class ResultCollector:
         return self.run.defined.keys() - self.run.tests.keys() - self.skip
 
     @property
+    def has_repeat_ended(self) -> bool:
+        return self._recorded.has_repeat_ended
+
+    @property
     def settled(self) -> int:
         return len(self.run.tests) + len(self.run.files)
 
@@ -174,7 +178,7 @@ class _TestRecords:
         self._begin()
 
     def _begin(self) -> None:
-        self._training = TrainingTracker()
+        self._training, self.has_repeat_ended = TrainingTracker(), False
         self._ran: dict[Location, None] = {}
         self._reached: dict[protocol.Reached, None] = {}
         self._replays: dict[protocol.Replay, None] = {}
@@ -196,6 +200,8 @@ class _TestRecords:
                 self._training.take(message)
             case protocol.PhaseEnded():
                 self._phases.append(self._training.training())
+            case protocol.RepeatEnded():
+                self.has_repeat_ended = True
             case protocol.RankRan():
                 self._ran[message.place] = None
             case protocol.Replayed(test=""):

@@ -31,6 +31,8 @@ from bot.run.workspace import Workspace
 
 # Importing a large project on a cold disk is slow, and no test's fault.
 LOAD_SECONDS = 300
+# A repeat that ends in a child process may leave its parent waiting for a result for ever.
+SECONDS_AFTER_REPEAT = 3
 
 
 @dataclass(frozen=True)
@@ -196,6 +198,8 @@ class TaskRunner:
         running, timeout = self._collector.running, self._sweep.policy.test_timeout
         if running is None:
             return max(LOAD_SECONDS, timeout)
+        if self._collector.has_repeat_ended:
+            return SECONDS_AFTER_REPEAT
         # A rerun decides whether a test hangs, and waits the full time.
         known = self._sweep.durations.get(running) if self._task.only is None else None
         return patience(known, self._task.topology.devices, timeout)

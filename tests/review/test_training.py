@@ -167,6 +167,33 @@ def test_a_checkpoint_that_is_tied_to_its_count_is_found(repo, old, new, said):
     assert found.failing_topologies == ("1 device, resumed from 2", "2 devices, resumed from 1")
 
 
+def test_a_parent_that_waits_for_its_ranks_result_does_not_hold_up_the_repeat(repo):
+    training = """
+        import torch, torch.distributed as dist, torch.multiprocessing as mp
+
+        def train(rank, size, store, results):
+            dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=size)
+            torch.manual_seed(0)
+            rows, model = torch.randn(8, 4), torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
+            optimizer = torch.optim.SGD(model.parameters(), 0.1)
+            model(rows[2 * rank :][:2]).pow(2).mean().backward()
+            optimizer.step()
+            results.put(rank)
+
+        def fit(store):
+            size, results = torch.cuda.device_count(), mp.get_context("spawn").SimpleQueue()
+            mp.spawn(train, (size, store, results), size)
+            return results.get()
+    """
+    test = "from fitting import fit\ndef test_it(tmp_path): assert fit(tmp_path / 'store') in (0, 1)\n"
+    # The budget would end the wait before the timeout does, and the second test would not be repeated.
+    config = "budget: 100\ntest_timeout: 200"
+    tests = test + test.replace("test_it", "test_next")
+    repo.write({"fitting.py": training, "test_it.py": tests, ".github/ranksweep.yml": config})
+    report = repo.report("--counts", "1,2")
+    assert [each.judged["one device"] for each in report.training] == [True, True]
+
+
 STATISTIC = """
     import jax
 

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ..protocol import Location, Setup, Step, Trained
+from ..protocol import Location, RepeatEnded, Setup, Step, Trained
 
 if TYPE_CHECKING:
     from ..instruments import Instruments
@@ -79,6 +79,7 @@ class Session:
 
     def end(self) -> NoReturn:
         """Ends the test or script, which has nothing more to show."""
+        self.instruments.channel.send(RepeatEnded())
         if self.instruments.progress:
             sys.stdout.flush()
             os._exit(0)
