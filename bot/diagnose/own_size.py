@@ -30,6 +30,7 @@ ROUNDING = 1e-2
 _DIFFERENCE = re.compile(r"(?:absolute difference[\w ]*|Absolute difference): (\d[\d.]*(?:e[-+]\d+)?)")
 # All ranks of a lifted test write the same files at once.
 _OF_FILES = re.compile(r"\[Errno|EOFError|Unpickling|JSONDecode|PytorchStream")
+_MAKE_RANGES = {"torch", "np", "numpy", "range", "list"}
 
 
 def is_projects_fault(
@@ -46,7 +47,8 @@ def is_projects_fault(
     if failure.indivisible or any(re.search("mock|patch", each, re.IGNORECASE) for each in mentions(testers)):
         return False
     files = (head.tree_or_empty(at.path) for at in failure.frames if is_test_code(at.path))
-    if variation.launch in ("lifted", "joined") and any(map(_has_literal_mesh, files)):
+    adds_ranks = variation.resized_from or variation.launch in ("lifted", "joined")
+    if adds_ranks and any(map(_has_literal_mesh, files)):
         return False
     if is_test_code(last.path):
         return (
@@ -69,7 +71,7 @@ def _function(head: Codebase, place: Location) -> ast.AST | None:
 
 
 def _has_literal_mesh(tree: ast.Module) -> bool:
-    """A mesh of (1, 1) leaves out the ranks that we add, and any use of it fails there."""
+    """A mesh of (2, 2) leaves out the ranks that we add, and any use of it fails there."""
     meshes = (
         each for each in nodes_of(ast.Call, tree) if last_name(each) in ("init_device_mesh", "DeviceMesh")
     )
@@ -78,7 +80,14 @@ def _has_literal_mesh(tree: ast.Module) -> bool:
         for call in meshes
         for shape in (*call.args[1:2], *(k.value for k in call.keywords if k.arg in ("mesh", "mesh_shape")))
     )
-    return any(not nodes_of(ast.Name, each) for each in shapes)
+    return any(_is_literal(each, tree) for each in shapes)
+
+
+def _is_literal(shape: ast.AST, tree: ast.Module) -> bool:
+    sources = list(_sources(shape, tree))
+    names = {each.id for each in sources if isinstance(each, ast.Name)} - _MAKE_RANGES
+    is_counted = any(counts_devices(name) or name in COUNT_QUERIES for name in map(last_name, sources))
+    return not is_counted and all(assigned_to(name, tree) for name in names)
 
 
 def _is_refusal(head: Codebase, place: Location) -> bool:

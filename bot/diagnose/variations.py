@@ -15,6 +15,7 @@ from bot.probe.frameworks import FRAMEWORKS
 from bot.probe.protocol import Point
 from bot.rules.changed_code import WatchedFunction
 from bot.rules.dependence import Need
+from bot.run.failure import Failure
 from bot.run.repeats import ALONE
 from bot.run.requests import Mode, RunPlan, RunRequest, requests_for
 from bot.run.results import Grid, Row, Run, RunResult, entry_id, not_run, passing, with_recording
@@ -166,6 +167,7 @@ class Variations:
         if not passing(old_row):
             # It is written for several processes. What it did as one says nothing, unless those fail too.
             if not passing(row) and not passing(on_base):
+                self._add_why(test, old_row, row)
                 return
             for topology in old_row:
                 self._grid.runs[topology].tests.pop(test, None)
@@ -186,6 +188,14 @@ class Variations:
                 each.defined[test] for each in self._grid.runs.values() if test in each.defined
             )
             run.tests[test] = with_recording(new, old_row.get(topology))
+
+    def _add_why(self, test: str, old_row: Row, row: Row) -> None:
+        """Says that it was tried on several hosts, lest the user be told only that it needs them."""
+        for topology, failure in [(on, each.failure) for on, each in row.items() if each.failure][-1:]:
+            more = f"on {topology} it fails with {failure.summary}{_at_last_frame(failure)}"
+            for on, old in old_row.items():
+                if old.why:
+                    self._grid.runs[on].tests[test] = replace(old, why=f"{old.why.rstrip('.')}; {more}")
 
     def _is_evident(self, variation: Variation | None, result: RunResult, alone: RunResult | None) -> bool:
         if variation and self._change.base and self._change.named is None and not result.reached:
@@ -211,5 +221,9 @@ def _excused(
         why = "it holds only on other topologies"
     if failure := result.failure:
         said = failure.summary if isinstance(entry, ScriptEntry) else failure.name
-        why += f": {said}" + "".join(f" at {each}" for each in failure.frames[-1:])
+        why += f": {said}{_at_last_frame(failure)}"
     return replace(result, status=Status.NOT_RUN, why=why, failure=None)
+
+
+def _at_last_frame(failure: Failure) -> str:
+    return "".join(f" at {each}" for each in failure.frames[-1:])

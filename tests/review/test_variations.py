@@ -184,6 +184,10 @@ def test_jax_tests_run_as_one_process_for_each_host(repo):
         def test_for_several():
             jax.distributed.initialize()
             assert library.total() == jax.device_count() > jax.local_device_count()
+
+        def test_for_three():
+            jax.distributed.initialize()
+            assert jax.process_count() == 3
     """
     report = review(
         repo,
@@ -196,4 +200,7 @@ def test_jax_tests_run_as_one_process_for_each_host(repo):
         "reproduced",
         "library.py:4",
     )
-    assert [[*test.topologies.values()] for test in report.tests] == [["failed"], ["not-run"], ["passed"]]
+    assert [[*test.topologies.values()] for test in report.tests] == [["failed"], ["not-run"], ["passed"], []]
+    (why,) = (each.why for each in report.unchecked if each.what.endswith("test_for_three"))
+    assert why.startswith("it needs several JAX processes: ")
+    assert why.endswith(" 2 devices it fails with AssertionError: assert 2 == 3 at test_it.py:15")

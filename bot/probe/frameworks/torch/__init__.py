@@ -32,6 +32,11 @@ class Torch(Framework):
     size_errors, gpu_errors = errors.SIZES, errors.NEEDS_GPU
     unsupported: ClassVar = {"can't allocate memory": "this host ran out of memory"}
 
+    def prepare_environment(self, env: dict[str, str]) -> None:
+        super().prepare_environment(env)
+        # PyTorch's test classes would add a command to each error's message, and a finding has its own.
+        env["PYTORCH_PRINT_REPRO_ON_FAILURE"] = "0"
+
     def to_numpy(self, array: Any) -> Any:
         """Copies it unless it is large, as FSDP frees the storage and fills it again. Read it at once."""
         import numpy
