@@ -54,6 +54,8 @@ def is_projects_fault(
         return (
             is_raised and failure.type == "AssertionError" and _is_wrong(failure, variation, head, is_sliced)
         )
+    if result.is_size_overruled:
+        return False
     if is_raised and (_is_refusal(head, last) or _OF_FILES.search(failure.summary)):
         return False
     if variation.resized_from:

@@ -634,6 +634,11 @@ class Trained(Message):
 
 
 @dataclass(frozen=True)
+class SizeOverruled(Message):
+    """A lifted test's group has more ranks than the project's own code asked for."""
+
+
+@dataclass(frozen=True)
 class RepeatEnded(Message):
     """One device has repeated the steps of several, and its process ends the test or script."""
 

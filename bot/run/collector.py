@@ -179,6 +179,7 @@ class _TestRecords:
 
     def _begin(self) -> None:
         self._training, self.has_repeat_ended = TrainingTracker(), False
+        self._is_size_overruled = False
         self._ran: dict[Location, None] = {}
         self._reached: dict[protocol.Reached, None] = {}
         self._replays: dict[protocol.Replay, None] = {}
@@ -202,6 +203,8 @@ class _TestRecords:
                 self._phases.append(self._training.training())
             case protocol.RepeatEnded():
                 self.has_repeat_ended = True
+            case protocol.SizeOverruled():
+                self._is_size_overruled = True
             case protocol.RankRan():
                 self._ran[message.place] = None
             case protocol.Replayed(test=""):
@@ -224,7 +227,9 @@ class _TestRecords:
             training = replace(training, saved=saved, control=control)
         return replace(
             result,
-            training=training,
+            is_size_overruled=self._is_size_overruled,
+            # The project shares out the data, and scales gradients, for the size that it believes in.
+            training=None if self._is_size_overruled else training,
             ran=tuple(dict.fromkeys((*result.ran, *self._ran))),
             joint_calls=tuple(
                 joined([by_rank[rank] for rank in sorted(by_rank)], world)
@@ -249,17 +254,23 @@ def last_words(ending: ProbeExit) -> str:
     return (errors or lines or [f"pytest ended with {_exit(ending.code)} and no output"])[-1][:500]
 
 
+def _frames(dump: str, root: str) -> tuple[Location, ...]:
+    return tuple(
+        Location(path=file.removeprefix(f"{root}/"), line=int(line))
+        for file, line in reversed(_FRAME.findall(dump))
+        if file.startswith(f"{root}/") and "site-packages" not in file
+    )
+
+
 def _cut_short(ending: ProbeExit, root: str, seconds: float) -> RunResult:
     if ending.stop is StopReason.FLOOD:
         return not_run("it wrote more output than the sweep accepts")
     if ending.stop is StopReason.GARBLED:
         return not_run("the probe's messages were garbled")
     dump = ending.log.rpartition("Fatal Python error")[2]
-    frames = tuple(
-        Location(path=file.removeprefix(f"{root}/"), line=int(line))
-        for file, line in reversed(_FRAME.findall(dump))
-        if file.startswith(f"{root}/") and "site-packages" not in file
-    )
+    # The dump has all threads. A crash is that of the current one, but any may be the one that hangs.
+    crashed = "" if ending.stop else dump.partition("Current thread")[2].partition("\n\n")[0]
+    frames = _frames(crashed, root) or _frames(dump, root)
     if ending.stop is StopReason.DEADLOCK:
         return RunResult(status=Status.TIMED_OUT, failure=Failure(FailureKind.DEADLOCK, frames=frames))
     if ending.stop is StopReason.TIMEOUT:

@@ -29,6 +29,14 @@ LIBRARY = """
         return x
 
 
+    def own_item(store, size):
+        dist.init_process_group("gloo", f"file://{store}", rank=0, world_size=size)
+        try:
+            return ([1] * size)[dist.get_rank()]
+        finally:
+            dist.destroy_process_group()
+
+
     def rank_sum():
         return summed(torch.tensor(dist.get_rank())).item()
 
@@ -54,6 +62,9 @@ ONE_RANK = """
         (tmp_path / str(dist.get_rank())).touch()
         assert library.Sliced(torch.ones(4, device="cuda:0"), 0)() == 4
         assert (tmp_path / "0").exists() and len([*tmp_path.glob("?")]) == dist.get_world_size()
+
+    def test_told_its_size(tmp_path):
+        assert library.own_item(tmp_path / "store", 1) == 1
 
     def test_copies():
         assert library.summed(torch.ones(1)) == 1
@@ -139,8 +150,10 @@ def test_sound_tests_pass_on_four_ranks(report, test):
 
 
 def test_a_test_that_holds_only_at_its_own_size_is_listed(report):
-    assert {item.what.partition("::")[2]: item.why.partition(":")[0] for item in report.unchecked} == {
+    tests = (item for item in report.unchecked if "::" in item.what)
+    assert {item.what.partition("::")[2]: item.why.partition(":")[0] for item in tests} == {
         "test_copies": "it holds only for 1 rank",
+        "test_told_its_size": "it holds only for 1 rank",
         "test_for_two": "it holds only for 2 ranks",
         "test_one_rank_twice": "its ranks could not be started",
     }

@@ -13,7 +13,7 @@ from bot.model import Kind, Status, Verdict
 from tests.projects import COUNT, failing_above, outcomes
 
 ROUGH = """
-    import ctypes, os, time
+    import ctypes, os, threading, time
     import pytest
     from devices import count
 
@@ -21,7 +21,12 @@ ROUGH = """
         if count() > 1:
             os.abort()
 
+    def idle():
+        time.sleep(60)
+
     def test_segfault():
+        threading.Thread(target=idle, daemon=True).start()
+        time.sleep(0.1)
         if count() > 1:
             ctypes.string_at(0)
 

@@ -13,7 +13,7 @@ class Symbol:
     """`module:attribute.attribute`, in each spelling that the supported versions have."""
 
     def __init__(self, needed_for: Capability | None, *spellings: str, once_loaded: str = "") -> None:
-        """`needed_for` is None if only speed depends on it. `once_loaded` names a module that loads later."""
+        """`needed_for` is None if no pass rests on it. `once_loaded` names a module that loads later."""
         self.needed_for, self.spellings, self.once_loaded = needed_for, spellings, once_loaded
         self.module, self.name = spellings[0].partition(":")[0], str(self).rpartition(".")[2]
 

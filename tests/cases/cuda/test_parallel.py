@@ -8,7 +8,13 @@ import torch.distributed as dist
 from spawning import on_every_gpu
 from torch import nn
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
-from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+from torch.distributed.fsdp import (
+    CPUOffload,
+    FullStateDictConfig,
+    FullyShardedDataParallel,
+    StateDictType,
+    fully_shard,
+)
 from torch.distributed.tensor import Shard, distribute_tensor
 
 
@@ -25,12 +31,49 @@ def wrappers(rank, size, device):
     alone = trained(lambda model: model, device)
     for wrap in (
         lambda model: nn.parallel.DistributedDataParallel(model, device_ids=[rank], output_device=rank),
-        lambda model: FullyShardedDataParallel(model, device_id=rank),
+        lambda model: FullyShardedDataParallel(model, device_id=rank, sync_module_states=True),
+        lambda model: FullyShardedDataParallel(model, device_id=rank, cpu_offload=CPUOffload(True)),
         fully_shard,
     ):
         out = trained(wrap, device)
         assert out.device == device
         torch.testing.assert_close(out, alone)
+
+
+def offloaded_state(rank, size, device):
+    for use_orig_params in (False, True):
+        torch.manual_seed(0)
+        model = nn.Linear(4, 6)
+        weight = model.weight.tolist()
+        model = FullyShardedDataParallel(model, device_id=rank, use_orig_params=use_orig_params)
+        options = FullStateDictConfig(offload_to_cpu=True)
+        with FullyShardedDataParallel.state_dict_type(model, StateDictType.FULL_STATE_DICT, options):
+            assert model.state_dict()["weight"].tolist() == weight
+            optimizer = torch.optim.Adam(model.parameters())
+            model(torch.ones(1, 4, device=device)).sum().backward()
+            optimizer.step()
+            state = FullyShardedDataParallel.optim_state_dict(model, optimizer)["state"]["weight"]
+        means = [state[name].mean().item() for name in ("exp_avg", "exp_avg_sq")]
+        torch.testing.assert_close(means, [0.1, 0.001])
+
+
+def sync_batch_norm(rank, size, device):
+    """Ranks with unequal batches give what a plain layer gives for all their rows."""
+    torch.manual_seed(0)
+    rows = torch.randn(2 * size + 1, 3, 2, device=device, requires_grad=True)
+    own = slice(2 * rank, None if rank == size - 1 else 2 * rank + 2)
+    plain, synced = (kind(3, momentum=None).to(device) for kind in (nn.BatchNorm1d, nn.SyncBatchNorm))
+    wrapped = nn.parallel.DistributedDataParallel(synced, device_ids=[rank])
+    wanted, part = plain(rows), rows[own].detach().requires_grad_()
+    got = wrapped(part)
+    for result in (wanted, got):
+        result.pow(3).sum().backward()
+    torch.testing.assert_close(
+        (got, part.grad, size * synced.weight.grad, synced.state_dict()),
+        (wanted[own], rows.grad[own], plain.weight.grad, plain.state_dict()),
+        rtol=1e-4,
+        atol=1e-4,
+    )
 
 
 def dtensor(rank, size, device):
@@ -104,7 +147,7 @@ def eight_bit_floats(rank, size, device):
 
 
 def test_ddp_and_fsdp(tmp_path):
-    on_every_gpu(tmp_path, wrappers, dtensor)
+    on_every_gpu(tmp_path, wrappers, offloaded_state, sync_batch_norm, dtensor)
 
 
 def test_collectives(tmp_path):

@@ -40,7 +40,7 @@ class TorchAdapter(Adapter):
         self._groups = Groups(instruments.project, instruments.monitor, instruments.ports, self._cuda)
         self._collectives = Collectives(channel, instruments.monitor, self._groups, self._cuda)
         is_lifted = job.launch in ("lifted", "joined") and not instruments.is_child
-        self._lifting = Lifting(job) if is_lifted else None
+        self._lifting = Lifting(job, channel) if is_lifted else None
         if self._cuda:
             start_again = partial(instruments.give_up_preload, {})
             instruments.on_becoming_child.append(partial(self._cuda.devices.inherit, start_again))

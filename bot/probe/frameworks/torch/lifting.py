@@ -5,13 +5,16 @@ import random
 import sys
 from typing import Any
 
+from ...channel import Channel
+from ...names import is_test_code
 from ...patching import around
-from ...protocol import ProbeJob
+from ...protocol import ProbeJob, SizeOverruled
 from .groups import JOINING
 
 
 class Lifting:
-    def __init__(self, job: ProbeJob) -> None:
+    def __init__(self, job: ProbeJob, channel: Channel) -> None:
+        self._channel, self._is_overruled = channel, False
         self._job, self._rank, self._worlds = job, int(os.environ["RANK"]), 0
         self._torch: Any = None
         # By id, the sizes of the parameters of the modules that the test has called.
@@ -32,10 +35,17 @@ class Lifting:
             torch.manual_seed(0)
             if self._job.launch == "joined" and not torch.distributed.is_initialized():
                 torch.distributed.init_process_group("gloo")
+            elif self._is_overruled and torch.distributed.is_initialized():
+                self._channel.send(SizeOverruled())
 
     def _joining(self, join: Any, *args: Any, **kwargs: Any) -> Any:
         """Keeps the test's backend. Where it meets, and as which rank, is for one process alone."""
         given = dict(zip(JOINING, args, strict=False), **kwargs)
+        callers = self._channel.project.stack()[-1:]
+        is_projects = not any(is_test_code(at.path) for at in callers)
+        self._is_overruled = is_projects and given.get("world_size", -1) not in (-1, self._job.count)
+        if self._is_overruled:
+            self._channel.send(SizeOverruled())
         self._worlds += 1
         store = f"file://{self._job.scratch}/lifted-{self._worlds}"
         given |= {"init_method": store, "store": None, "rank": self._rank, "world_size": self._job.count}

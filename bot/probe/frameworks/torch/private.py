@@ -24,6 +24,12 @@ RNG_SUPPORTED = Symbol(
     None,
     *(f"torch.distributed.{name}:is_rng_supported_mesh" for name in ("tensor._random", "_tensor.random")),
 )
+# Without these, PyTorch's CPU paths refuse what they allow on a GPU, or overwrite what a move would copy.
+CHECK_BATCH_NORMS = Symbol(None, "torch:nn.parallel.DistributedDataParallel._passing_sync_batchnorm_handle")
+CHECK_STATES_TO_SYNC = Symbol(None, f"{_FSDP}._init_utils:_check_module_states_for_sync_module_states")
+COMPUTE_DEVICE = Symbol(None, f"{_FSDP}._init_utils:_get_compute_device")
+MOVE_FLAT_PARAMETER = Symbol(None, f"{_FSDP}._flat_param:FlatParamHandle.flat_param_to")
+FREES_AFTER_MOVE = "to_cpu"
 
 NEW_GROUP = Symbol(_RANKS, f"{_C10D}:_new_process_group_helper")
 GROUP_BACKENDS = Symbol(_RANKS, f"{_C10D}:_world.pg_map")

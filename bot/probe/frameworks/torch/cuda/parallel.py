@@ -9,6 +9,7 @@ from typing import Any
 from ....imports import Imports
 from ....patching import amending, around
 from .. import private
+from .batch_norm import simulate_sync_batch_norm
 from .devices import Devices, is_cuda
 from .placement import CPU_FOR_CUDA, TensorPlacement
 from .visibility import answer_by_caller, sees_cuda
@@ -44,6 +45,7 @@ class Parallel:
             self._c10d(module)
         self._objects(dist.distributed_c10d)
         self._ddp(self._torch.nn.parallel.DistributedDataParallel)
+        simulate_sync_batch_norm(self._torch, self._placement)
         imports.after("torch.distributed.device_mesh", self._mesh)
         for name in private.DTENSOR_MODULES:
             imports.after(name, self._dtensor)
@@ -78,6 +80,11 @@ class Parallel:
                 if is_cuda(device):
                     self._devices.index(device)
             arguments.update(device_ids=None, output_device=None)
+
+        @private.CHECK_BATCH_NORMS.around
+        def checking(check: Any, wrapper: Any, module: Any) -> None:
+            if self._placement.first(module.parameters()) is None:
+                check(wrapper, module)
 
     def _mesh(self, module: Any) -> None:
         devices, mesh_class = self._devices, module.DeviceMesh
@@ -133,3 +140,25 @@ class Parallel:
             device = arguments.get("device_id")
             if device is None or is_cuda(device):
                 arguments["device_id"] = self._placement.shadow(self._devices.index(device))
+
+        @private.CHECK_STATES_TO_SYNC.around
+        def checking(check: Any, states: Any) -> None:
+            if not self._devices.is_started:
+                check(states)
+
+        @private.COMPUTE_DEVICE.around
+        def choosing(choose: Any, module: Any, ignored: Any, device: Any, *args: Any) -> Any:
+            """Has FSDP's own buffers made on the GPU, so that their `cpu()` copies."""
+            chosen = choose(module, ignored, device, *args)
+            return chosen if self._placement.target(device) is None else device
+
+        @private.MOVE_FLAT_PARAMETER.around
+        def moving(move: Any, handle: Any, *args: Any, **kwargs: Any) -> None:
+            """To offload the full weights, FSDP moves them and frees the original. So the move must copy."""
+            if sys._getframe(2).f_code.co_name == private.FREES_AFTER_MOVE:
+                handle.flat_param.data = handle.flat_param.data.clone()
+            move(handle, *args, **kwargs)
+
+        # With parameters on the CPU, FSDP waits for its stream.
+        if not hasattr(self._torch.cpu.Stream, "synchronize"):
+            self._torch.cpu.Stream.synchronize = lambda stream: None

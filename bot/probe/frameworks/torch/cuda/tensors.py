@@ -187,8 +187,8 @@ class Tensors:
                 ((placement.cpu, *args[1:]), kwargs) if args else ((), {**kwargs, "device": placement.cpu})
             )
         moved = func(tensor, *args, **kwargs)
-        # PyTorch's own code means no move by "cpu": it has been told that all is there.
-        if target is None and not sees_cuda(caller) and not _is_module_move(caller):
+        # PyTorch's own code has been told that all is on the CPU, and means a move only by `cpu()` or "cpu".
+        if target is None and not (first is _WRITTEN_CPU or sees_cuda(caller) or _is_module_move(caller)):
             target = source
         if moved is tensor and source != target:
             moved = tensor.clone()
