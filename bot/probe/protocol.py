@@ -478,6 +478,8 @@ class Setup:
     why: str = ""
     # Only `tiled` can be compared, as each device draws its own random numbers.
     draws: bool = False
+    # The first learning rates that are compiled into its step, by the line that gives them.
+    rates: dict[str, tuple[float, ...]] = field(default_factory=dict)
     # Of one device that repeats several: how many pieces it joined into a batch, and how many times its own
     # batch that made; and whether it had to guess how the pieces or the shards of a weight fit together.
     joined: int = 1

@@ -67,6 +67,7 @@ def test_sound_training_agrees_with_one_device(reports, name):
         ("[squared-none]", "replicas drift apart"),
         ("gradients[sum]", "is 2 times one device's"),
         ("shard_map[sum]", "is 2 times one device's"),
+        ("scaled_rate[sum]", "is 4 times one device's"),
         ("shard_map[none]", "replicas drift apart"),
     ],
 )
@@ -80,6 +81,7 @@ def test_a_fault_is_one_warning_that_says_what_differs(reports, name, said):
     [
         ("[summed_loss]", "its loss grows with the batch"),
         ("[summed-mean]", "its loss grows with the batch"),
+        ("scaled_rate[mean]", "its learning rate depends on the count"),
         ("[local_negatives]", "compares the samples of one rank with each other"),
         ("[averaged_every_other_step]", "its replicas differ"),
     ],

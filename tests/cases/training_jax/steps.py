@@ -64,6 +64,22 @@ def with_shard_map(reduce):
     step(start(), jax.device_put(x, NamedSharding(mesh, P("data"))))
 
 
+def with_scaled_rate(reduce):
+    """The warm-up begins at 0, so the first step shows nothing."""
+    count = jax.device_count()
+    optimizer = optax.sgd(optax.linear_schedule(0, 0.1 * count, 10))
+
+    def step(weights, state, x):
+        updates, state = optimizer.update(reduce(jax.grad(squared)(weights, x, None), "devices"), state)
+        return optax.apply_updates(weights, updates), state
+
+    weights = start()[0]
+    state = jax.tree.map(lambda each: jnp.stack([each] * count), (weights, optimizer.init(weights)))
+    x = np.random.default_rng(0).normal(size=(count, 6, 4)).astype("float32")
+    mapped = jax.pmap(step, "devices")
+    mapped(*mapped(*state, x), x)
+
+
 def with_own_state():
     """Each device also keeps rewards of its own, which begin equal and have a bias's shape."""
 

@@ -26,3 +26,8 @@ def test_own_state():
 @pytest.mark.parametrize("name", ["sum", "none"])
 def test_gradients(name):
     steps.gradients_only(REDUCTIONS[name])
+
+
+@pytest.mark.parametrize("name", ["mean", "sum"])
+def test_scaled_rate(name):
+    steps.with_scaled_rate(REDUCTIONS[name])

@@ -8,6 +8,7 @@ from bot.diagnose.judges.differences import NOISE_FACTOR
 from bot.diagnose.judges.training.evidence import Fault, TrainingEvidence, Trial
 from bot.diagnose.judges.training.replicas import DriftingReplicas
 from bot.diagnose.judges.training.steps import ComparedStep, Difference, Quantity, begin_alike, compared_steps
+from bot.probe.protocol import Setup
 from bot.run.requests import Mode
 from bot.run.topology import Topology, named
 from bot.run.training import Ranks
@@ -40,17 +41,22 @@ def compare(trial: Trial) -> Comparison:
         )
     if not begin_alike(found.steps[0]):
         return Comparison(why="one device could not be given the ranks' first weights")
-    if not any(any(each.norms()) for each in found.steps):
+    if not _has_moved(found.steps):
         return Comparison(why="its gradient is zero")
     step = found.differing
     if step and DriftingReplicas.drift(trial):
         # That is the finding, or it is meant.
         return Comparison(found.steps, is_tiled, "its replicas differ")
     why = step and step.differing and _excuse(trial, several, step, step.differing)
-    # The steps before it stand.
+    # The steps before it stand, if they changed anything.
     if step and why:
-        return Comparison(found.steps[: step.number - 1], is_tiled, why * (step.number == 1))
+        before = found.steps[: step.number - 1]
+        return Comparison(before, is_tiled, "" if _has_moved(before) else why)
     return found
+
+
+def _has_moved(steps: Sequence[ComparedStep]) -> bool:
+    return any(any(each.norms()) for each in steps)
 
 
 def _excuse(trial: Trial, several: Ranks, step: ComparedStep, difference: Difference) -> str:
@@ -73,6 +79,8 @@ def _excuse(trial: Trial, several: Ranks, step: ComparedStep, difference: Differ
     rates = (*step.first.rates[:1], *alone.rates[:1]) if alone and not step.first.is_adaptive else ()
     if difference.factor and rates[1:] and _is_near(difference.factor * rates[0], rates[1]):
         return "its gradient is scaled by the count, and its learning rate makes up for that"
+    if _follows_rates(difference, several[min(several)].setup, setup):
+        return "its learning rate depends on the count, and is compiled into its step"
     noise = next(
         (each for each in compared_steps(training.nudged, training.repeated) if each.number == step.number),
         None,
@@ -83,6 +91,13 @@ def _excuse(trial: Trial, several: Ranks, step: ComparedStep, difference: Differ
     if not difference.factor and NOISE_FACTOR * max(shares, default=0) > difference.share:
         return "one device's own steps change as much with rounding or with other random numbers"
     return ""
+
+
+def _follows_rates(difference: Difference, several: Setup, one: Setup) -> bool:
+    """Whether their learning rates differ, and in a way that can give this difference."""
+    places = several.rates.keys() & one.rates.keys()
+    pairs = [(a, b) for at in places for a, b in zip(several.rates[at], one.rates[at], strict=True) if a != b]
+    return any(not difference.factor or _is_near(difference.factor * b, a) for a, b in pairs)
 
 
 def _is_near(a: float, b: float) -> bool:

@@ -114,6 +114,7 @@ class Calls:
             squares=squares,
             why=why,
             draws=traced.draws,
+            rates=function.rates.first(),
         )
 
     def _tiled(self, call: Any) -> Sketches:

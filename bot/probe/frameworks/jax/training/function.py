@@ -11,6 +11,7 @@ from .... import names
 from ....protocol import Locations, Sketch, Sketches, Step
 from ....training.sketch import SUMS
 from .leaves import Result, copies, is_here, leaves_of, sketch_of, sketches_of, with_leaves
+from .rates import LearningRates
 from .trace import Traced, read_program
 
 # By a leaf's number, each device's copy.
@@ -33,6 +34,7 @@ class Function:
     has_axis: bool
     # Gives, for each leaf of a call's arguments, whether it has such entries.
     stacked: Callable[[Any], list[bool]]
+    rates: LearningRates
 
     def __call__(self, call: Any, leaves: list[Any]) -> list[Any]:
         """Makes the call with other leaves, and gives those of its result."""

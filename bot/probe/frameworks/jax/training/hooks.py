@@ -22,6 +22,7 @@ from ....training.session import STEPS, CannotRepeat, Session
 from .calls import Calls
 from .function import Function
 from .leaves import SavedCall, leaves_of
+from .rates import LearningRates
 from .repeat import Repeat
 from .trace import Traced, Tracing
 
@@ -36,6 +37,7 @@ class TrainingHooks:
     def __init__(self, instruments: Instruments) -> None:
         self._instruments, self._tracing = instruments, Tracing(instruments, self._on_gradient)
         self._test, self._is_off, self._is_busy = b"", False, False
+        self._rates = LearningRates(instruments)
         self._calls: Calls | None = None
         self._repeating: Session | None = None
         # What reads the outermost call's arguments, while it is not known whether that call trains.
@@ -72,7 +74,7 @@ class TrainingHooks:
             if is_off or (self._calls and self._calls.function.traced is not traced):
                 return self._traced(compiled, traced, args, kwargs)
             return self._outermost(
-                Function(compiled, traced, name, (), is_pmap, has_axis, stacked), (args, kwargs)
+                Function(compiled, traced, name, (), is_pmap, has_axis, stacked, self._rates), (args, kwargs)
             )
 
         return WatchedJit(compiled, call)

@@ -67,7 +67,9 @@ class Repeat:
                 (new.size / own.size for new, own in pairs if own.size and not arrays.is_key(own)), default=1
             )
             squares = function.program(self._call, leaves)[0]
-            self._setup = Setup(weights={}, squares=squares, joined=record.count, growth=growth)
+            self._setup = Setup(
+                weights={}, squares=squares, joined=record.count, growth=growth, rates=function.rates.first()
+            )
         before, results = function.state(leaves, self._stacked), function(self._call, leaves)
         self.session.send(
             replace(function.step(record.results, before, function.state(results)), tiled=tiled), self._setup
