@@ -34,6 +34,7 @@ def runs(reports, name):
         "[draws_in_the_model]",
         "[gathered_negatives]",
         "[schedule_by_own_steps]",
+        "[cycled_momentum]",
         "[fsdp_and_tensor_parallel]",
         "[shards_by_hand]",
         "[dropped-mean]",

@@ -131,6 +131,13 @@ def schedule_by_own_steps():
     decaying(32 // dist.get_world_size())
 
 
+def cycled_momentum():
+    model = DistributedDataParallel(network())
+    optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
+    cycle = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=24 // dist.get_world_size())
+    fit(model, batches(3), optimizer=optimizer, after_step=cycle.step)
+
+
 def schedule_by_all_batches():
     decaying(32)
 

@@ -27,6 +27,7 @@ def work(rank, size, store, name):
         "one_shard_for_all",
         "never_reshuffled",
         "schedule_by_own_steps",
+        "cycled_momentum",
         "schedule_by_all_batches",
         "fsdp_and_tensor_parallel",
         "shards_by_hand",

@@ -51,7 +51,7 @@ def compare(trial: Trial) -> Comparison:
     # The steps before it stand, if they changed anything.
     if step and why:
         before = found.steps[: step.number - 1]
-        return Comparison(before, is_tiled, "" if _has_moved(before) else why)
+        return Comparison(before, is_tiled) if _has_moved(before) else Comparison((), is_tiled, why)
     return found
 
 

@@ -41,7 +41,8 @@ class SavedPass:
 @dataclass(frozen=True)
 class SavedStep:
     optimizer: int
-    rates: tuple[float, ...]
+    # For each group of parameters, what a schedule may have set.
+    settings: list[dict[str, object]]
     loader: str
     batches: int
     passes: list[SavedPass]
@@ -217,7 +218,7 @@ class Loop:
         step, trained, session = self.step, self._trained(optimizer), self.session
         batches, first = step.batches.get(self.setup.loader, 0), step.passes[:1]
         if session.leaves_files:
-            session.write(SavedStep(number, rates, self.setup.loader, batches, step.passes))
+            session.write(SavedStep(number, _settings(optimizer), self.setup.loader, batches, step.passes))
         weights = self.setup.weights | {name: described(each) for name, each in trained.items()}
         is_tests = any(names.is_test_code(each.path) for each in step.forward)
         is_alone = self.setup.peers is None and (self._splits_samples or not self._has_communicated)
@@ -275,3 +276,12 @@ def _gradients(tensors: Mapping[str, Any]) -> dict[str, Any]:
     found = {name: each.grad for name, each in tensors.items() if each.is_leaf and each.grad is not None}
     placed = ((name, each, getattr(each, "placements", None)) for name, each in found.items())
     return {name: each for name, each, at in placed if at == getattr(tensors[name], "placements", None)}
+
+
+def _settings(optimizer: Any) -> list[dict[str, object]]:
+    def number(value: Any) -> object:
+        return tuple(map(float, value)) if isinstance(value, (tuple, list)) else float(value)
+
+    scheduled = ("lr", "momentum", "betas", "weight_decay")
+    groups = optimizer.param_groups
+    return [{key: number(each[key]) for key in scheduled if each.get(key) is not None} for each in groups]

@@ -35,7 +35,7 @@ class Repeat(Loop):
         self._states: list[str | None] | None = None
         self._pieces: Sequence[SavedPass] = ()
         self._is_replaced = self._is_unverified = False
-        self._targets, self._rates = 0, list[Any]()
+        self._targets, self._own_settings = 0, list[dict[str, object]]()
 
     def _grouped_batches(self, ranks: Sequence[Sequence[object]]) -> list[list[Any]]:
         # The first step may have fetched ahead.
@@ -134,18 +134,19 @@ class Repeat(Loop):
         return self._shares.sketches(tensors)
 
     def before_update(self, optimizer: Any) -> None:
-        """Takes the ranks' learning rate, which may be scaled by their number on purpose."""
+        """Takes the ranks' learning rate and momentum, which may follow their number on purpose."""
         if self.updates >= len(self._steps):
             self.session.end()
-        self._rates = [group.get("lr") for group in optimizer.param_groups]
-        if len(rates := self._steps[self.updates][0].rates) == len(self._rates):
-            for group, rate in zip(optimizer.param_groups, rates, strict=True):
-                group.update({"lr": rate} if rate or group.get("lr") else {})
+        groups, settings = optimizer.param_groups, self._steps[self.updates][0].settings
+        self._own_settings = []
+        for group, theirs in zip(groups, settings, strict=True) if len(groups) == len(settings) else ():
+            self._own_settings.append({key: group[key] for key in theirs if key in group})
+            group.update(theirs)
         super().before_update(optimizer)
 
     def compare(self, optimizer: Any, number: int, rates: tuple[float, ...]) -> None:
-        for group, rate in zip(optimizer.param_groups, self._rates, strict=False):
-            group.update({"lr": rate} if "lr" in group else {})
+        for group, own_settings in zip(optimizer.param_groups, self._own_settings, strict=False):
+            group.update(own_settings)
         theirs = [each for own in self._ranks_passes(self.updates) for each in own]
         first = sum(map(len, self._ranks_passes(0)))
         if number != self._steps[self.updates][0].optimizer:
