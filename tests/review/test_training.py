@@ -59,6 +59,7 @@ def test_sound_training_agrees_with_one_device(reports, name):
             "begins in the backward pass. 2 of 5 parameters differ, first `first.",
         ),
         ("[never_reduced]", "begin equal and differ after step 1"),
+        ("[loaded_on_one_rank]", "share their gradient but begin with different values"),
         ("[one_shard_for_all]", "ranks 0 and 1 get the same samples"),
         ("[never_reshuffled]", "all 2 epochs begin with the same samples"),
         ("[schedule_by_all_batches]", "at step 16 the rate is at 53% of its peak"),

@@ -138,6 +138,13 @@ def cycled_momentum():
     fit(model, batches(3), optimizer=optimizer, after_step=cycle.step)
 
 
+def loaded_on_one_rank():
+    model = DistributedDataParallel(network())
+    if not dist.get_rank():
+        model.module.load_state_dict(network().state_dict())
+    fit(model, batches())
+
+
 def schedule_by_all_batches():
     decaying(32)
 

@@ -28,6 +28,7 @@ def work(rank, size, store, name):
         "never_reshuffled",
         "schedule_by_own_steps",
         "cycled_momentum",
+        "loaded_on_one_rank",
         "schedule_by_all_batches",
         "fsdp_and_tensor_parallel",
         "shards_by_hand",

@@ -1,4 +1,4 @@
-"""Judges by replicas: copies of a parameter that began equal must stay equal."""
+"""Judges by replicas: copies of a parameter must begin equal and stay equal."""
 
 import re
 from collections import defaultdict
@@ -29,6 +29,13 @@ class DriftingReplicas(TrainingEvidence):
     @classmethod
     def judge(cls, trial: Trial) -> Fault | bool:
         groups, training = [*_replicas(trial)], trial.training
+        if names := _begun_apart(trial):
+            detail = (
+                f"On {named([trial.topology])} the copies of {counted(len(names), 'parameter')}, first "
+                f"`{names[0]}`, share their gradient but begin with different values. Load or seed the "
+                "weights alike on every rank, or broadcast them before the first step."
+            )
+            return Fault(detail, training.first.steps[0].frames)
         if drift := cls.drift(trial):
             return not _meet_again(trial, groups, drift[0]) and drift[1]
         # JAX sends a second device only if it differs.
@@ -102,6 +109,26 @@ def _replicas(trial: Trial) -> Iterator[tuple[str, list[int]]]:
             ):
                 groups[name, weight, first[name]].append(rank)
     return ((name, members) for (name, *_), members in groups.items() if members[1:])
+
+
+def _begun_apart(trial: Trial) -> list[str]:
+    """Ranks with other data and the very same gradient have reduced it, so they are meant to be replicas."""
+    ranks = [each for each in trial.training.ranks.values() if each.steps]
+    steps, whole = [each.steps[0] for each in ranks], trial.alone.first.setup.weights if trial.alone else {}
+    # A test of the reduction alone has no need to seed its model.
+    if len({each.data for each in steps}) < 2 or any(each.setup.has_test_data for each in ranks):
+        return []
+    return [
+        name
+        for name, weight in whole.items()
+        if all(
+            name in each.setup.weights and each.setup.weights[name].shape == weight.shape for each in ranks
+        )
+        and (gradient := steps[0].gradient.get(name))
+        and gradient.norm
+        and all(each.gradient.get(name) == gradient for each in steps)
+        and len({each.before.get(name) for each in steps}) > 1
+    ]
 
 
 def _share(before: Sketch, after: Sketch, other: Sketch) -> float:
