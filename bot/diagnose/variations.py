@@ -95,6 +95,9 @@ class Variations:
         if any(each.seen for each in passed) or loaded == _WANTS_PROCESSES.keys():
             is_due = self._is_due(passed, Need.DEVICES)
             return (Variation(name, "processes"), self._hosts()) if is_due else None
+        # Lifting multiplies pytest's process, and each copy would start a world of one at the same address.
+        if has_group and all(each.stayed_outside_groups for each in passed):
+            return None
         if loaded and (self._reaches_change(passed, Need.RANKS) or (has_group and not self._change.base)):
             several = plain(count for count in self._policy.counts if count > 1)
             return Variation(name, "lifted" if has_group else "joined"), (ALONE, *several) if several else ()

@@ -222,7 +222,11 @@ class Plugin:
             )
         if monitor.joins > joins or outcome.wants_launcher:
             detector.give_up()
-        outcome = replace(outcome, count_independent=detector.is_count_independent(outcome))
+        outcome = replace(
+            outcome,
+            count_independent=detector.is_count_independent(outcome),
+            stayed_outside_groups=monitor.joins == joins,
+        )
         in_step = not self._lockstep or self._lockstep.end_test(outcome.status == "failed")
         self._send(Finished(test, outcome))
         if not in_step:

@@ -352,12 +352,14 @@ class Observations:
     pinned: bool = False
     # It ran once, in a process that never learnt the count, and stands for every count.
     count_independent: bool = False
-    # By its end, the process had asked for the devices or started another process.
+    # It asked for the devices or started another process, or a module or one of its fixtures did.
     count_was_asked: bool = False
     # The package of the framework that was shown simulated GPUs, if one was.
     simulated: str = ""
     # It looked for the variables that torchrun sets.
     wants_launcher: bool = False
+    # Any ranks that it had were child processes.
+    stayed_outside_groups: bool = False
     # It takes its rank from the name of xdist's worker.
     wants_workers: bool = False
     # In a lifted test, how many elements the first rank holds of the weights of the modules that it called.

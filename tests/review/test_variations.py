@@ -89,6 +89,9 @@ TWO_RANKS = """
     def test_left(tmp_path):
         launch(tmp_path, "left")
 
+    def test_one_child(tmp_path):
+        launch(tmp_path, "any", 1)
+
     def test_for_two(tmp_path):
         launch(tmp_path, "for_two")
 
@@ -154,6 +157,7 @@ def test_a_test_that_holds_only_at_its_own_size_is_listed(report):
     assert {item.what.partition("::")[2]: item.why.partition(":")[0] for item in tests} == {
         "test_copies": "it holds only for 1 rank",
         "test_told_its_size": "it holds only for 1 rank",
+        "test_one_child": "it always starts 1 rank, and was never tried with others (on 2 and 4 devices)",
         "test_for_two": "it holds only for 2 ranks",
         "test_one_rank_twice": "its ranks could not be started",
     }
