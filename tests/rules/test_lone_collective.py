@@ -43,6 +43,7 @@ LONE = [
     "if rank == 0:\n    dist.all_reduce(x)  # here\nelse:\n    dist.broadcast(x, 0)  # here",
     "if dist.get_rank(group) == 0:\n    dist.barrier(group)  # here",
     "if accelerator.is_main_process:\n    accelerator.gather(x)  # here",
+    "if args.is_global_zero:\n    dist.barrier()  # here",
     "if rank == 0 and args.done:\n    return\ndist.barrier()  # here",
     "for batch in x:\n    mean(batch)  # here\n    if leads():\n        if args.done:\n            break",
     "if rank == 0:\n    dist.checkpoint.save(x)  # here",
@@ -54,6 +55,7 @@ LONE = [
     "i = rank\nwhile i < len(x):\n    dist.barrier()  # here\n    i += world_size",
 ]
 MATCHED = [
+    "if args.is_zero3():\n    dist.barrier()",
     "if rank == 0:\n    print(x)\ndist.barrier()",
     "if world_size > 1:\n    dist.barrier()",
     "if world_size == 1:\n    return\nmean(x)",

@@ -41,6 +41,9 @@ def is_first_rank(term: Term) -> bool:
     """Whether it is named like `is_main_process`, `master_process`, `is_global_zero` or `is_rank0`."""
     for name in _first_names(term) if is_opaque(term) else ():
         said = set(words(name)) | ({"zero"} if name.endswith(("rank0", "rank_0")) else set())
+        # `is_zero` is about a number, and `is_zero3` about DeepSpeed's ZeRO.
+        if said == {"is", "zero"}:
+            continue
         if said & _FIRST and said & {"is", "process"} and said <= _FIRST | _BESIDE_FIRST:
             return True
     return False
