@@ -58,6 +58,8 @@ def _wrong_device(use: WrongDevice) -> str:
 
 
 def _deadlock(ranks: Sequence[RankState]) -> str:
+    if len(ranks) == 1 and not ranks[0].world:
+        return f"{rank_states(ranks)}, and no other of its {ranks[0].size} ranks has begun to join"
     held = [each.collective.held for each in ranks if each.collective and each.activity in BLOCKED]
     # Where a rank has left, its absence is the fault.
     why = _HELD.get(max(held, default=""), "") if len(held) == len(ranks) or "size" in held else ""

@@ -79,6 +79,12 @@ class RankTracker:
                 return waiting
         return []
 
+    def joins_alone(self, pid: int) -> bool:
+        """Whether this process waits for a world to form, and no other has begun to join."""
+        states = [each for each in self._states.values() if each.activity is not Activity.LEFT]
+        is_joining = all(each.pid == pid and not each.world and _waits_for_good(each) for each in states)
+        return bool(states) and is_joining and not self._as_ranks
+
     def are_gone(self, is_alive: Callable[[int], bool]) -> bool:
         """Whether all ranks have ended, some with an error. Their parent may be waiting for a result."""
         ranks = [each for each in self._states.values() if each.size > 1]
@@ -161,7 +167,11 @@ class RankTracker:
         if blocked:
             sizes, why = _unequal_shards(shown, self._count), _only_on_gloo(blocked)
             return Failure(
-                FailureKind.DEADLOCK, frames=_blamed(blocked), indivisible=sizes, ranks=shown, needs_gpu=why
+                FailureKind.DEADLOCK,
+                frames=_blamed(blocked),
+                indivisible=sizes,
+                ranks=tuple(ends),
+                needs_gpu=why,
             )
         if any(each.activity is Activity.CUT_OFF for each in ends):
             why = "gloo gave up on a rank that was slow or had finished, and NCCL would not"

@@ -89,3 +89,21 @@ def test_other_ways_to_bind_a_device_are_sound(report, case):
 
 def test_what_was_reproduced_is_not_also_suspected(report):
     assert len(report.findings) == 10
+
+
+def test_a_rank_whose_peers_nothing_starts_is_a_hang_that_needs_no_timeout(repo):
+    test = """
+        import torch, torch.distributed as dist
+
+        def test_it():
+            size = torch.cuda.device_count()
+            dist.init_process_group("gloo", "tcp://127.0.0.1:1234", rank=0, world_size=size)
+            dist.destroy_process_group()
+    """
+    # The budget would end before the timeout does.
+    repo.write(
+        {"test_it.py": test, ".github/ranksweep.yml": "budget: 100\ntest_timeout: 200\nprobe_counts: []"}
+    )
+    (found,) = repo.report("--counts", "1,2").findings
+    assert (found.kind, found.line) == (Kind.HANG, 5)
+    assert "rank 0 waits in init_process_group at test_it.py:5, and no other of its 2 ranks" in found.message
