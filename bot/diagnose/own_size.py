@@ -30,6 +30,7 @@ ROUNDING = 1e-2
 _DIFFERENCE = re.compile(r"(?:absolute difference[\w ]*|Absolute difference): (\d[\d.]*(?:e[-+]\d+)?)")
 # All ranks of a lifted test write the same files at once.
 _OF_FILES = re.compile(r"\[Errno|EOFError|Unpickling|JSONDecode|PytorchStream")
+_WRAP_A_VALUE = ("approx", "tensor", "Tensor", "Size", "array")
 _MAKE_RANGES = {"torch", "np", "numpy", "range", "list"}
 
 
@@ -51,9 +52,8 @@ def is_projects_fault(
     if adds_ranks and any(map(_has_literal_mesh, files)):
         return False
     if is_test_code(last.path):
-        return (
-            is_raised and failure.type == "AssertionError" and _is_wrong(failure, variation, head, is_sliced)
-        )
+        is_assertion = is_raised and failure.type == "AssertionError"
+        return is_assertion and _is_wrong(failure, variation, head, is_sliced, max(result.ranks, default=1))
     if result.is_size_overruled:
         return False
     if is_raised and (_is_refusal(head, last) or _OF_FILES.search(failure.summary)):
@@ -97,7 +97,7 @@ def _is_refusal(head: Codebase, place: Location) -> bool:
     return any(isinstance(each, ast.Raise | ast.Assert) for each in around[-1:])
 
 
-def _is_wrong(failure: Failure, variation: Variation, head: Codebase, is_sliced: bool) -> bool:
+def _is_wrong(failure: Failure, variation: Variation, head: Codebase, is_sliced: bool, size: int) -> bool:
     """Whether a test's failed assertion holds at every size."""
     if (difference := _DIFFERENCE.search(failure.message)) and float(difference[1]) < ROUNDING:
         return False
@@ -110,12 +110,34 @@ def _is_wrong(failure: Failure, variation: Variation, head: Codebase, is_sliced:
         return False
     checked = around[-1].test if isinstance(around[-1], ast.Assert) else around[-1]
     sources = list(_sources(checked, function))
+    if _expects_a_literal(checked) or any(_leaves_a_rest(each, function, size) for each in sources):
+        return False
     given = (each for each in nodes_of(ast.keyword, function) if counts_devices(each.arg or ""))
     counts = {last_name(each.value) for each in given} - {""}
     branches = (each for each in around if isinstance(each, ast.If) and each.orelse)
     return any(last_name(each) in counts or counts_devices(last_name(each)) for each in sources) and not (
         _is_for_size([*sources, *branches], variation.resized_from)
     )
+
+
+def _expects_a_literal(checked: ast.AST) -> bool:
+    """Whether one side is written out, as in `world_size == 2`. Only 0 and 1 may well hold at every size."""
+    calls = (each for each in nodes_of(ast.Call, checked) if re.search("[eE]qual|close", last_name(each)))
+    sides = [each for node in nodes_of(ast.Compare, checked) for each in (node.left, *node.comparators)]
+    for side in (*sides, *(each for call in calls for each in call.args[:2])):
+        while isinstance(side, ast.Call) and side.args and last_name(side) in _WRAP_A_VALUE:
+            side = side.args[0]
+        if not nodes_of(ast.Name, side) and {each.value for each in nodes_of(ast.Constant, side)} - {0, 1}:
+            return True
+    return False
+
+
+def _leaves_a_rest(node: ast.AST, function: ast.AST, size: int) -> bool:
+    """Whether the test divides a length by the count, and chose one that only fewer ranks divide."""
+    match node:
+        case ast.BinOp(left, ast.FloorDiv(), right) if counts_devices(last_name(right)):
+            return any((integer(each) or 0) % size for each in _sources(left, function))
+    return False
 
 
 def _sources(node: ast.AST, function: ast.AST) -> Iterator[ast.AST]:
@@ -138,6 +160,10 @@ def _is_for_size(nodes: Iterable[ast.AST], size: int) -> bool:
                 is_for_it = len(items) == size
             case ast.Compare(left, _, [right]):
                 is_for_it = is_rank(last_name(left)) and bool(integer(right))
+            case ast.BinOp(ast.List(), ast.Mult(), right):
+                is_for_it = integer(right) == size
+            case ast.BinOp(left, ast.Mod() | ast.BitXor(), right):
+                is_for_it = bool(integer(right)) and any(map(is_rank, mentions([left])))
             case ast.IfExp(test) | ast.If(test, _, [_, *_]):
                 is_for_it = any(map(is_rank, mentions([test])))
             case ast.BinOp(left, ast.Sub(), right):

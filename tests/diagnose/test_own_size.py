@@ -22,3 +22,27 @@ def test_a_test_whose_mesh_leaves_out_the_added_ranks_shows_no_fault(tree, varia
     failure = Failure(FailureKind.RAISED, frames=(Location("test_it.py", 2), Location("lib.py", 2)))
     result = RunResult(status=Status.FAILED, failure=failure)
     assert is_projects_fault(result, variation, head, False, False) is is_fault
+
+
+@pytest.mark.parametrize(
+    ("assertion", "is_fault"),
+    [
+        ("assert dist.get_world_size() == 2", False),
+        ("assert world_size in (1, 2)", False),
+        ("self.assertEqual(self.world_size, 2)", False),
+        ("assert total(rank + 1) / world_size == pytest.approx(1.5)", False),
+        ("assert_close(total(rank + 1) / world_size, torch.tensor([1.5]))", False),
+        ("assert swap(rank, rank ^ 1) == (rank + 1) % world_size", False),
+        ("assert len(shard(rows)) == rows // world_size", False),
+        ("assert len(shard(8)) == 8 // world_size", True),
+        ("assert total(1) / world_size == 1", True),
+        ("self.assertTrue(total(1) == world_size, 'a message')", True),
+        ("assert total(2) == 2 * world_size", True),
+        ("assert_close(total(rank), expected(world_size), atol=0.5)", True),
+    ],
+)
+def test_an_assertion_that_is_worked_out_for_two_ranks_shows_no_fault(tree, assertion, is_fault):
+    head = tree({"test_it.py": f"def work(rank, world_size):\n    rows = 6\n    {assertion}"})
+    failure = Failure(FailureKind.RAISED, "AssertionError", frames=(Location("test_it.py", 3),))
+    result = RunResult(status=Status.FAILED, failure=failure, ranks=(4,))
+    assert is_projects_fault(result, Variation("test_it", resized_from=2), head, False, False) is is_fault
