@@ -20,6 +20,7 @@ from bot.analysis.syntax import (
 )
 from bot.model import Location, Status
 from bot.probe.names import counts_devices, is_rank, is_test_code
+from bot.probe.ranks.resizing import is_size
 from bot.rules.frameworks import COUNT_QUERIES, DEVICE_LISTINGS
 from bot.run.failure import Failure, FailureKind
 from bot.run.results import RunResult
@@ -31,6 +32,7 @@ _DIFFERENCE = re.compile(r"(?:absolute difference[\w ]*|Absolute difference): (\
 # All ranks of a lifted test write the same files at once.
 _OF_FILES = re.compile(r"\[Errno|EOFError|Unpickling|JSONDecode|PytorchStream")
 _WRAP_A_VALUE = ("approx", "tensor", "Tensor", "Size", "array")
+_OF_A_SLICE = {"len", "size", "shape", "numel", "nelement", "to_local"}
 _MAKE_RANGES = {"torch", "np", "numpy", "range", "list"}
 
 
@@ -101,16 +103,17 @@ def _is_wrong(failure: Failure, variation: Variation, head: Codebase, is_sliced:
     """Whether a test's failed assertion holds at every size."""
     if (difference := _DIFFERENCE.search(failure.message)) and float(difference[1]) < ROUNDING:
         return False
-    if not variation.resized_from:
-        # Ranks that hold slices must give one rank's result. Copies that are gathered or summed may grow.
-        return is_sliced and not re.search("shape|Size", failure.message)
     place = failure.frames[-1]
     around, function = statements_around(head.tree_or_empty(place.path), place.line), _function(head, place)
     if not function or not around:
         return False
     checked = around[-1].test if isinstance(around[-1], ast.Assert) else around[-1]
+    if not variation.resized_from:
+        # Ranks that hold slices must give one rank's result. Copies that are gathered or summed may grow.
+        is_about_sizes = re.search("shape|Size", failure.message) or mentions([checked]) & _OF_A_SLICE
+        return is_sliced and not is_about_sizes
     sources = list(_sources(checked, function))
-    if _expects_a_literal(checked) or any(_leaves_a_rest(each, function, size) for each in sources):
+    if _expects_a_literal(checked, function) or any(_leaves_a_rest(each, function, size) for each in sources):
         return False
     given = (each for each in nodes_of(ast.keyword, function) if counts_devices(each.arg or ""))
     counts = {last_name(each.value) for each in given} - {""}
@@ -120,11 +123,13 @@ def _is_wrong(failure: Failure, variation: Variation, head: Codebase, is_sliced:
     )
 
 
-def _expects_a_literal(checked: ast.AST) -> bool:
+def _expects_a_literal(checked: ast.AST, function: ast.AST) -> bool:
     """Whether one side is written out, as in `world_size == 2`. Only 0 and 1 may well hold at every size."""
     calls = (each for each in nodes_of(ast.Call, checked) if re.search("[eE]qual|close", last_name(each)))
     sides = [each for node in nodes_of(ast.Compare, checked) for each in (node.left, *node.comparators)]
     for side in (*sides, *(each for call in calls for each in call.args[:2])):
+        if isinstance(side, ast.Name) and not is_size(side.id):
+            side = next(iter(assigned_to(side.id, function)[-1:]), side)
         while isinstance(side, ast.Call) and side.args and last_name(side) in _WRAP_A_VALUE:
             side = side.args[0]
         if not nodes_of(ast.Name, side) and {each.value for each in nodes_of(ast.Constant, side)} - {0, 1}:
@@ -160,8 +165,8 @@ def _is_for_size(nodes: Iterable[ast.AST], size: int) -> bool:
                 is_for_it = len(items) == size
             case ast.Compare(left, _, [right]):
                 is_for_it = is_rank(last_name(left)) and bool(integer(right))
-            case ast.BinOp(ast.List(), ast.Mult(), right):
-                is_for_it = integer(right) == size
+            case ast.BinOp(ast.List(), ast.Mult(), number) | ast.BinOp(number, ast.Div() | ast.FloorDiv(), _):
+                is_for_it = integer(number) == size
             case ast.BinOp(left, ast.Mod() | ast.BitXor(), right):
                 is_for_it = bool(integer(right)) and any(map(is_rank, mentions([left])))
             case ast.IfExp(test) | ast.If(test, _, [_, *_]):

@@ -34,6 +34,8 @@ def test_a_test_whose_mesh_leaves_out_the_added_ranks_shows_no_fault(tree, varia
         ("assert_close(total(rank + 1) / world_size, torch.tensor([1.5]))", False),
         ("assert swap(rank, rank ^ 1) == (rank + 1) % world_size", False),
         ("assert len(shard(rows)) == rows // world_size", False),
+        ("assert len(shard(rows)) * world_size == rows", False),
+        ("assert data_parallel_world_size() == 2 / tp_size", False),
         ("assert len(shard(8)) == 8 // world_size", True),
         ("assert total(1) / world_size == 1", True),
         ("self.assertTrue(total(1) == world_size, 'a message')", True),
@@ -46,3 +48,14 @@ def test_an_assertion_that_is_worked_out_for_two_ranks_shows_no_fault(tree, asse
     failure = Failure(FailureKind.RAISED, "AssertionError", frames=(Location("test_it.py", 3),))
     result = RunResult(status=Status.FAILED, failure=failure, ranks=(4,))
     assert is_projects_fault(result, Variation("test_it", resized_from=2), head, False, False) is is_fault
+
+
+@pytest.mark.parametrize(
+    ("assertion", "is_fault"),
+    [("len(layer.experts) == 4", False), ("layer.weight.numel() == 16", False), ("layer(x) == 5", True)],
+)
+def test_a_lifted_test_may_expect_the_size_of_the_whole_but_must_get_its_result(tree, assertion, is_fault):
+    head = tree({"test_it.py": f"def test_it(layer, x):\n    assert {assertion}"})
+    failure = Failure(FailureKind.RAISED, "AssertionError", frames=(Location("test_it.py", 2),))
+    result = RunResult(status=Status.FAILED, failure=failure)
+    assert is_projects_fault(result, Variation("test_it", "lifted"), head, True, False) is is_fault
