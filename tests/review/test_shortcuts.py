@@ -237,3 +237,20 @@ def test_a_changed_module_that_a_test_imports_late_does_not_end_the_shared_impor
     report = repo.report("--base", "HEAD", "--counts", "1,2,4", DIARY=str(tmp_path / "diary"))
     assert [each.devices for each in report.coverage] == [4]
     assert (tmp_path / "diary").read_text().split() == ["imported"]
+
+
+@pytest.mark.skipif(cores() != 2, reason="it keeps exactly two cores busy")
+def test_the_last_count_starts_while_the_others_hold_the_cores(repo, tmp_path):
+    test = """
+        import os, pathlib, time
+        from devices import count
+
+        def test_it():
+            started = pathlib.Path(os.environ["DIARY"])
+            if count() == 8:
+                started.touch()
+            assert count() == 1 or any(time.sleep(0.02) or started.exists() for _ in range(1000))
+    """
+    repo.write({"devices.py": COUNT, "test_it.py": test, CONFIG_PATH: "probe_counts: []"})
+    report = repo.report("--counts", "1,2,4,8", DIARY=str(tmp_path / "diary"))
+    assert report.tests[0].outcomes == dict.fromkeys((1, 2, 4, 8), Status.PASSED)
