@@ -118,17 +118,13 @@ def _begun_apart(trial: Trial) -> list[str]:
     # A test of the reduction alone has no need to seed its model.
     if len({each.data for each in steps}) < 2 or any(each.setup.has_test_data for each in ranks):
         return []
-    return [
-        name
-        for name, weight in whole.items()
-        if all(
-            name in each.setup.weights and each.setup.weights[name].shape == weight.shape for each in ranks
-        )
-        and (gradient := steps[0].gradient.get(name))
-        and gradient.norm
-        and all(each.gradient.get(name) == gradient for each in steps)
-        and len({each.before.get(name) for each in steps}) > 1
-    ]
+    # One gradient alone, such as that of the last bias under a mean, may not depend on the data.
+    gradient = steps[0].gradient
+    if not any(each.norm for each in gradient.values()) or any(each.gradient != gradient for each in steps):
+        return []
+    own = ranks[0].setup.weights
+    names = (name for name in gradient if name in whole and whole[name].shape == own[name].shape)
+    return [name for name in names if len({each.before.get(name) for each in steps}) > 1]
 
 
 def _share(before: Sketch, after: Sketch, other: Sketch) -> float:
