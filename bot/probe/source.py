@@ -3,12 +3,21 @@
 import ast
 import bisect
 import linecache
+import os
+import threading
 from functools import lru_cache
+
+# Python 3.11 raises SystemError if two threads parse at once, as those of JAX's callbacks would.
+_parsing = threading.RLock()
+os.register_at_fork(
+    before=_parsing.acquire, after_in_parent=_parsing.release, after_in_child=_parsing.release
+)
 
 
 @lru_cache(maxsize=32)
 def syntax_of(filename: str) -> ast.Module:
-    return ast.parse("".join(linecache.getlines(filename)))
+    with _parsing:
+        return ast.parse("".join(linecache.getlines(filename)))
 
 
 def around_line(filename: str, line: int) -> ast.Module:

@@ -33,12 +33,14 @@ def test_a_literal_size_is_tried_at_the_others(report):
 
 def test_a_test_that_starts_pytest_again_for_its_other_ranks_is_a_gap_and_no_finding(repo):
     test = """
-        import os, subprocess, sys
+        import os, subprocess, sys, warnings, pytest
         from devices import count
 
         def test_it():
-            for _ in range(1, count()):
-                subprocess.run([sys.executable, os.path.abspath(sys.argv[0]), *sys.argv[1:]], check=True)
+            with pytest.warns(UserWarning):
+                for _ in range(1, count()):
+                    subprocess.run([sys.executable, os.path.abspath(sys.argv[0]), *sys.argv[1:]], check=True)
+                warnings.warn("started")
     """
     repo.write({"devices.py": COUNT, "test_it.py": test})
     report = repo.report("--counts", "1,2")

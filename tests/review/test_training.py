@@ -171,6 +171,7 @@ def test_a_checkpoint_that_is_tied_to_its_count_is_found(repo, old, new, said):
     assert found.failing_topologies == ("1 device, resumed from 2", "2 devices, resumed from 1")
 
 
+@pytest.mark.slow
 def test_a_parent_that_waits_for_its_ranks_result_does_not_hold_up_the_repeat(repo):
     training = """
         import torch, torch.distributed as dist, torch.multiprocessing as mp

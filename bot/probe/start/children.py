@@ -35,8 +35,11 @@ class Children:
         return {**self._ours, **kept, "PYTHONPATH": os.pathsep.join([_SITE, *path])}
 
 
-class StartsPytestAgain(Exception):
-    """Lightning starts its other ranks by repeating the running command, which here is the whole session."""
+class StartsPytestAgain(BaseException):
+    """Lightning starts its other ranks by repeating the running command, which here is the whole session.
+
+    It is no `Exception`, which the project might handle and `pytest.warns` would replace with its own.
+    """
 
 
 def refuse_relaunch(args: tuple[Any, ...]) -> None:
