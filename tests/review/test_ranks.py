@@ -91,6 +91,7 @@ def test_what_was_reproduced_is_not_also_suspected(report):
     assert len(report.findings) == 10
 
 
+@pytest.mark.slow
 def test_a_rank_whose_peers_nothing_starts_is_a_hang_that_needs_no_timeout(repo):
     test = """
         import torch, torch.distributed as dist
