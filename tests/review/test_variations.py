@@ -153,8 +153,9 @@ def test_sound_tests_pass_on_four_ranks(report, test):
 
 
 def test_a_test_that_holds_only_at_its_own_size_is_listed(report):
-    tests = (item for item in report.unchecked if "::" in item.what)
-    assert {item.what.partition("::")[2]: item.why.partition(":")[0] for item in tests} == {
+    assert {item.what.partition("::")[2]: item.why.partition(":")[0] for item in report.unchecked} == {
+        # The gap in `own_item`, which no test runs to its end on several ranks.
+        "": "lines 24, 26 and 28 ran only on one device, as in test_one.py",
         "test_copies": "it holds only for 1 rank",
         "test_told_its_size": "it holds only for 1 rank",
         "test_one_child": "it always starts 1 rank, and was never tried with others (on 2 and 4 devices)",

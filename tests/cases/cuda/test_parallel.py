@@ -31,6 +31,7 @@ def wrappers(rank, size, device):
     alone = trained(lambda model: model, device)
     for wrap in (
         lambda model: nn.parallel.DistributedDataParallel(model, device_ids=[rank], output_device=rank),
+        lambda model: FullyShardedDataParallel(model, device_id=rank),
         lambda model: FullyShardedDataParallel(model, device_id=rank, sync_module_states=True),
         lambda model: FullyShardedDataParallel(model, device_id=rank, cpu_offload=CPUOffload(True)),
         fully_shard,
