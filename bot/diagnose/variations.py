@@ -15,7 +15,7 @@ from bot.probe.frameworks import FRAMEWORKS
 from bot.probe.protocol import Point
 from bot.rules.changed_code import WatchedFunction
 from bot.rules.dependence import Need
-from bot.run.failure import Failure
+from bot.run.failure import at_last
 from bot.run.repeats import ALONE
 from bot.run.requests import Mode, RunPlan, RunRequest, requests_for
 from bot.run.results import Grid, Row, Run, RunResult, entry_id, not_run, passing, with_recording
@@ -195,7 +195,7 @@ class Variations:
     def _add_why(self, test: str, old_row: Row, row: Row) -> None:
         """Says that it was tried on several hosts, lest the user be told only that it needs them."""
         for topology, failure in [(on, each.failure) for on, each in row.items() if each.failure][-1:]:
-            more = f"on {topology} it fails with {failure.summary}{_at_last_frame(failure)}"
+            more = f"on {topology} it fails with {failure.summary}{at_last(failure.frames)}"
             for on, old in old_row.items():
                 if old.why:
                     self._grid.runs[on].tests[test] = replace(old, why=f"{old.why.rstrip('.')}; {more}")
@@ -224,9 +224,5 @@ def _excused(
         why = "it holds only on other topologies"
     if failure := result.failure:
         said = failure.summary if isinstance(entry, ScriptEntry) else failure.name
-        why += f": {said}{_at_last_frame(failure)}"
+        why += f": {said}{at_last(failure.frames)}"
     return replace(result, status=Status.NOT_RUN, why=why, failure=None)
-
-
-def _at_last_frame(failure: Failure) -> str:
-    return "".join(f" at {each}" for each in failure.frames[-1:])

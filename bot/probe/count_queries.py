@@ -137,7 +137,7 @@ class CountQueryDetector:
                 frame
                 and not module_of(frame).startswith(_HARMLESS_READERS)
                 and not is_in_passing(name, frame)
-                and not _is_asking_the_system(frame)
+                and not _is_asking_the_system()
             ):
                 self._learn()
                 return current_value(name)
@@ -145,11 +145,10 @@ class CountQueryDetector:
 
     def _starting(self, args: tuple[Any, ...]) -> None:
         # Libraries run such programs as `uname` while they load. Later arguments hold the environment.
-        if (self._testing or "python" in str(args[:2])) and not _is_asking_the_system(reading_frame()):
+        if (self._testing or "python" in str(args[:2])) and not _is_asking_the_system():
             self._learn()
 
 
-def _is_asking_the_system(frame: FrameType | None) -> bool:
-    while frame and (is_ours(frame) or module_of(frame) in ("os", "subprocess")):
-        frame = frame.f_back
+def _is_asking_the_system() -> bool:
+    frame = reading_frame(through=("subprocess",))
     return bool(frame and module_of(frame) in _ASKING_THE_SYSTEM)

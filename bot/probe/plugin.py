@@ -215,17 +215,18 @@ class Plugin:
         outcome = replace(self._outcome, seconds=self._clock() - start)
         fixtures = getattr(item, "fixturenames", ())
         outcome = instruments.finish(recorder.finish(outcome) if recorder else outcome, fixtures)
-        outcome = self._with_launcher(self._path(item), outcome, monitor.joins > joins)
+        has_joined = monitor.joins > joins
+        outcome = self._with_launcher(self._path(item), outcome, has_joined)
         if outcome.wants_launcher:
             outcome = replace(
                 outcome, wants_workers=instruments.launcher_detector.wants_workers(self._path(item), fixtures)
             )
-        if monitor.joins > joins or outcome.wants_launcher:
+        if has_joined or outcome.wants_launcher:
             detector.give_up()
         outcome = replace(
             outcome,
             count_independent=detector.is_count_independent(outcome),
-            stayed_outside_groups=monitor.joins == joins,
+            stayed_outside_groups=not has_joined,
         )
         in_step = not self._lockstep or self._lockstep.end_test(outcome.status == "failed")
         self._send(Finished(test, outcome))

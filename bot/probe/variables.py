@@ -47,9 +47,9 @@ def _read(environ: Any, name: Any) -> Any:
     return value
 
 
-def reading_frame() -> FrameType | None:
+def reading_frame(through: tuple[str, ...] = ()) -> FrameType | None:
     frame: FrameType | None = sys._getframe()
-    while frame and (is_ours(frame) or module_of(frame) in ("os", "collections.abc")):
+    while frame and (is_ours(frame) or module_of(frame) in ("os", "collections.abc", *through)):
         frame = frame.f_back
     return frame
 

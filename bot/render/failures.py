@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from bot.model import listed
-from bot.probe.protocol import Activity, Collective, Indivisible, Locations, RankState, WrongDevice
-from bot.run.failure import Failure, FailureKind
+from bot.probe.protocol import Activity, Collective, Indivisible, RankState, WrongDevice
+from bot.run.failure import Failure, FailureKind, at_last
 from bot.run.ranks import BLOCKED
 
 _UNBOUND = (
@@ -104,19 +104,17 @@ def _doing(rank: RankState, detailed: set[str]) -> tuple[str, str]:
     """Says what a rank does, in the singular and in the plural."""
     last, ending = rank.collective, "left" if rank.activity is Activity.LEFT else "stopped"
     if rank.raised:
-        text = f"raised{_at(rank.raised.frames)}"
+        text = f"raised{at_last(rank.raised.frames)}"
     elif last and rank.activity in BLOCKED:
-        text = f"in {_detail(last) if last.op in detailed else last.op}{_at(last.frames)}"
+        text = f"in {_detail(last) if last.op in detailed else last.op}{at_last(last.frames)}"
         return f"waits {text}", f"wait {text}"
     elif last and not last.op:
         text = ending
     else:
-        text = f"{ending} after {last.op}{_at(last.frames)}" if last else f"{ending} before any collective"
+        text = (
+            f"{ending} after {last.op}{at_last(last.frames)}" if last else f"{ending} before any collective"
+        )
     return text, text
-
-
-def _at(frames: Locations) -> str:
-    return f" at {frames[-1]}" if frames else ""
 
 
 def _who(ranks: Sequence[int | None]) -> str:

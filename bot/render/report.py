@@ -27,6 +27,7 @@ from bot.render.failures import summary
 from bot.render.findings import reproduced, suspected, worst_first
 from bot.render.merging import OTHER_SHARDS
 from bot.rules.evidence import StaticEvidence
+from bot.run.failure import at_last
 from bot.run.gpus import Gpus
 from bot.run.results import entry_id
 from bot.run.topology import Topology, named
@@ -151,6 +152,6 @@ def _unchecked(sweep: Examined, gpus: Gpus | None) -> Iterator[Unchecked]:
 def _worded(item: NotChecked) -> Unchecked:
     why = item.why + (summary(item.failure) if item.failure else "")
     frames = item.failure.frames if item.failure and not item.failure.is_of_ranks else ()
-    why += f" at {frames[-1]}" if frames else ""
+    why += at_last(frames)
     why += f" (on {named(item.topologies)})" if item.topologies else ""
     return Unchecked(what=item.what, why=why, gap=item.gap, needs_gpu=item.needs_gpu)

@@ -100,3 +100,7 @@ def _indivisible(raised: Raised, count: int) -> Indivisible | None:
     # A test's own assertion may quote any word.
     said = raised.message.partition("\n")[0]
     return Indivisible() if not said.startswith("assert ") and _REFUSAL.search(said) else None
+
+
+def at_last(frames: Locations) -> str:
+    return f" at {frames[-1]}" if frames else ""
