@@ -35,8 +35,8 @@ ROUGH = """
             os._exit(0)
 
     def test_hang():
-        while count() > 1:
-            time.sleep(1)
+        if count() > 1:
+            time.sleep(600)
 
     def test_stop():
         pytest.exit("enough")
@@ -59,7 +59,7 @@ def test_the_tests_after_a_crash_or_a_timeout_still_run(repo):
     }
     assert {finding.kind for finding in report.findings} == {Kind.FAILS_AT_SCALE}
     assert [finding.source.strip() for finding in report.findings] == [
-        *("os.abort()", "ctypes.string_at(0)", "def test_exit():", "time.sleep(1)")
+        *("os.abort()", "ctypes.string_at(0)", "def test_exit():", "time.sleep(600)")
     ]
 
 
