@@ -25,10 +25,12 @@ from bot.rules.group_root import group_root
 from bot.rules.host_count import host_count
 from bot.rules.literal_on_mesh import literal_on_mesh
 from bot.rules.lone_collective import lone_collective
+from bot.rules.missing_on_ranks import missing_on_ranks
 from bot.rules.relevance import is_relevant
 from bot.rules.rounded_to_zero import rounded_to_zero
 from bot.rules.unbound_device import unbound_device
 from bot.rules.untracked_reduction import untracked_reduction
+from bot.rules.wrapped_model import wrapped_model
 
 # If two rules report one line for one kind, the earlier one wins.
 RULES: tuple[Callable[[Program, Trace, Sequence[int]], Iterable[StaticEvidence]], ...] = (
@@ -43,6 +45,8 @@ RULES: tuple[Callable[[Program, Trace, Sequence[int]], Iterable[StaticEvidence]]
     group_root,
     untracked_reduction,
     cpu_tensor_collective,
+    wrapped_model,
+    missing_on_ranks,
 )
 
 

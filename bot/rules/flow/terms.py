@@ -39,6 +39,7 @@ class Op(IntEnum):
     OVERRIDE = auto()  # args[1] took the place of the default args[0]
     TEST = auto()  # `if args[0]`
     LOOP = auto()  # `for _ in args[0]`
+    UNBOUND = auto()  # the variable `name` is read, which was assigned only if all these hold
     ASSERT = auto()
     RAISE = auto()
     RETURN = auto()

@@ -38,6 +38,8 @@ class Tracer(TermBuilder):
         self._globals: dict[tuple[str, str], Term | None] = {}
         self._pending: set[Definition] = set()
         self._entered: set[FunctionRef] = set()
+        # The values of variables that only one arm of a branch has assigned, with that arm's conditions.
+        self._assigned_if: dict[Term, tuple[Term, ...]] = {}
 
     # Expressions
 
@@ -85,7 +87,7 @@ class Tracer(TermBuilder):
             case ast.UnaryOp():
                 return self.operator(_SYMBOLS.get(type(node.op), "~"), self.read(node.operand))
             case ast.BoolOp():
-                return self.operator(_SYMBOLS[type(node.op)], *map(self.read, node.values))
+                return self.operator(_SYMBOLS[type(node.op)], *self._short_circuit(node))
             case ast.Compare():
                 sides = [self.read(side) for side in (node.left, *node.comparators)]
                 links = [self.binary(op, sides[at], sides[at + 1]) for at, op in enumerate(node.ops)]
@@ -98,6 +100,15 @@ class Tracer(TermBuilder):
                     other = self.read(node.orelse)
                 return self.either(condition, one, other)
         return None
+
+    def _short_circuit(self, node: ast.BoolOp) -> list[Term]:
+        operands = [self.read(node.values[0])]
+        with self.assuming():
+            for value in node.values[1:]:
+                last = operands[-1]
+                self.conditions += (last if isinstance(node.op, ast.And) else self.operator("not", last),)
+                operands.append(self.read(value))
+        return operands
 
     def _collection(self, node: ast.expr) -> Term | None:
         match node:
@@ -142,11 +153,13 @@ class Tracer(TermBuilder):
     def _comprehension(self, loops: list[ast.comprehension], element: ast.expr) -> Term:
         before, within = self.frame.variables, self.within
         self.frame.variables = dict(before)
-        for loop in loops:
-            self.within += (self.iterate(loop.target, loop.iter),)
-            for condition in loop.ifs:
-                self.make(Op.TEST, self.read(condition))
-        result = self.make(Op.MANY, self.read(element))
+        with self.assuming():
+            for loop in loops:
+                self.within += (self.iterate(loop.target, loop.iter),)
+                for condition in loop.ifs:
+                    self.conditions += self.make(Op.TEST, self.read(condition)).args
+            item = self.read(element)
+        result = self.make(Op.MANY, item)
         self.frame.variables, self.within = before, within
         return result
 
@@ -305,6 +318,9 @@ class Tracer(TermBuilder):
             # After an early return, the rest of the block is the other arm.
             self.frame.variables, self.fields, self.conditions = arms[0]
         elif arms:
+            for (own, _, held), (others, _, _) in (arms, arms[::-1]):
+                for value in map(own.__getitem__, own.keys() - others.keys()):
+                    self._assigned_if[value] = (held[len(before)], *self._assigned_if.get(value, ()))
             self.frame.variables = self.merged(condition, arms[0][0], arms[1][0])
             self.fields = self.merged(condition, arms[0][1], arms[1][1])
         return not arms
@@ -352,6 +368,8 @@ class Tracer(TermBuilder):
         frame: Frame | None = self.frame
         while frame:
             if name in frame.variables:
+                if conditions := self._assigned_if.get(frame.variables[name]):
+                    self.make(Op.UNBOUND, *conditions, name=name)
                 return frame.variables[name]
             frame = frame.outer
         return self.top_level(self.frame.path, name) or self.make(Op.EXTERNAL, name=name, value=name)

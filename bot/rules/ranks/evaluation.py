@@ -1,6 +1,6 @@
 """Works out values on each rank of a world of four, and so which ranks reach a line."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from bot.probe.names import words
 from bot.rules.counts import is_count
@@ -16,11 +16,13 @@ _BESIDE_SET_UP = _SET_UP | {"is", "use", "using", "dist", "avail", "available", 
 class RankEvaluator(Evaluator):
     max_depth = 23
 
-    def __init__(self, rank: int, guess: int | None = None) -> None:
+    def __init__(self, rank: int, guess: int | None = None, holding: Sequence[Term] = ()) -> None:
         super().__init__(WORLD)
-        self.rank, self.guess = rank, guess
+        self.rank, self.guess, self._truths = rank, guess, dict(_truths(holding, True))
 
     def given(self, term: Term) -> int | None:
+        if term.key in self._truths:
+            return self._truths[term.key]
         if is_own_rank(term):
             return self.rank
         if is_first_rank(term):
@@ -49,21 +51,31 @@ class RankEvaluator(Evaluator):
 
 
 class World:
-    """Tells which ranks get past some conditions."""
+    """Tells which ranks get past some conditions, if those `given` hold."""
 
-    def __init__(self) -> None:
-        self._ranks = [RankEvaluator(rank) for rank in range(WORLD)]
+    def __init__(self, given: Sequence[Term] = ()) -> None:
+        self._ranks = [RankEvaluator(rank, holding=given) for rank in range(WORLD)]
 
     def reaching(self, term: Term) -> set[int]:
         return self.singled_out(term.site.conditions)
 
     def singled_out(self, conditions: Sequence[Term]) -> set[int]:
         """The ranks for which the conditions may hold. Empty if that is all ranks."""
-        ranks = {each.rank for each in self._ranks if each.all_hold(conditions) is not False}
-        return ranks if len(ranks) < WORLD else set()
+        return ranks if len(ranks := self.possibly(conditions)) < WORLD else set()
+
+    def possibly(self, conditions: Sequence[Term]) -> set[int]:
+        return {each.rank for each in self._ranks if each.all_hold(conditions) is not False}
 
     def surely(self, conditions: Sequence[Term]) -> set[int]:
         return {each.rank for each in self._ranks if each.all_hold(conditions)}
+
+
+def _truths(conditions: Sequence[Term], truth: bool) -> Iterator[tuple[int, bool]]:
+    for each in conditions:
+        if each.is_operator("not", "and" if truth else "or"):
+            yield from _truths(each.args, truth != (each.name == "not"))
+        else:
+            yield each.key, truth
 
 
 def _says_set_up(term: Term) -> bool:

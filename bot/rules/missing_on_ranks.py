@@ -1,0 +1,88 @@
+"""Rule: a value that only some ranks have is used by the others too."""
+
+import ast
+from collections.abc import Iterator, Sequence
+
+from bot.analysis.resolver import Imported
+from bot.model import Kind
+from bot.probe.names import is_test_code
+from bot.rules.evidence import StaticEvidence
+from bot.rules.flow import Op, Program, Term, Trace, walk
+from bot.rules.ranks.evaluation import WORLD, RankEvaluator, World
+from bot.rules.ranks.identity import is_first_rank, is_own_rank
+from bot.rules.vocabulary import has_word
+
+_MESSAGE = (
+    "`{name}` {lacks} on every rank but 0, by the condition on line {line}, and those ranks get here too. "
+    "Put this under the same condition, or give all ranks a value."
+)
+
+
+def missing_on_ranks(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
+    # A function that never asks for the rank may be one that only rank 0 calls.
+    tests = [] if is_test_code(trace.path) else trace.segments[-1].find(_tests_the_rank, (Op.TEST, Op.EITHER))
+    if not any(not each.site.calls for each in tests):
+        return
+    world, reported = World(), set()
+    for use in trace.find(_may_lack_a_value, Op.UNBOUND, Op.ATTRIBUTE, Op.INDEX):
+        is_unbound = use.op is Op.UNBOUND
+        cause = _only_for_first(use.args, world) if is_unbound else _none_unless_first(use.args[0], world)
+        name = use.name if is_unbound else "".join(use.args[0].labels[-1:])
+        if not cause or not name or name in reported or not _others_get_to(trace, use):
+            continue
+        if not (is_unbound and _is_bound_elsewhere(program, use)):
+            reported.add(name)
+            lacks = "is not set" if is_unbound else "is None"
+            message = _MESSAGE.format(name=name, lacks=lacks, line=cause.site.line)
+            title = "other ranks may use a value that only rank 0 has"
+            yield StaticEvidence(Kind.FAILS_AT_SCALE, use.location, message, title=title)
+
+
+def _tests_the_rank(test: Term) -> bool:
+    return any(is_own_rank(each) or is_first_rank(each) for each in walk(test.args[0]))
+
+
+def _may_lack_a_value(use: Term) -> bool:
+    return use.op is Op.UNBOUND or use.args[0].op is Op.EITHER
+
+
+def _only_for_first(conditions: Sequence[Term], world: World) -> Term | None:
+    return next((each for each in conditions if world.singled_out([each]) == {0}), None)
+
+
+def _none_unless_first(value: Term, world: World) -> Term | None:
+    if value.op is not Op.EITHER:
+        return None
+    condition, one, other = value.args
+    is_for_first = world.singled_out([condition]) == {0} and other.is_none
+    is_for_others = world.surely([condition]) == set(range(1, WORLD)) and one.is_none
+    return condition if is_for_first or is_for_others else None
+
+
+def _others_get_to(trace: Trace, use: Term) -> bool:
+    last = RankEvaluator(WORLD - 1)
+    if last.all_hold(use.site.conditions) is False:
+        return False
+    for term in trace.terms[: trace.terms.index(use)]:
+        ends = term.is_call("exit", "quit", "_exit") and World().reaching(term)
+        if ends or (term.op is Op.ASSERT and last.truth(term.args[0]) is False):
+            return False
+    undecided = [each for each in use.site.conditions if last.truth(each) is None]
+    # A condition or a loop that differs by rank may keep the others out.
+    parts = (
+        part
+        for each in (*undecided, *(loop for loop in use.site.within if loop.op in (Op.LOOP, Op.TEST)))
+        for part in walk(each, lambda term: (*term.args, *term.keywords.values()))
+    )
+    return not any(
+        part.op is Op.TOLERATED or has_word(part, "rank", "main", "master", "primary", "chief", "zero")
+        for part in parts
+    )
+
+
+def _is_bound_elsewhere(program: Program, use: Term) -> bool:
+    if not use.site.stack:
+        found = program.resolver.top_level(use.site.path, use.name)
+        return any(isinstance(each, Imported) for each in found)
+    nodes = ast.walk(use.site.stack[-1].node)
+    return any(isinstance(each, ast.Global | ast.Nonlocal) and use.name in each.names for each in nodes)

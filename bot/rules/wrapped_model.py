@@ -1,0 +1,113 @@
+"""Rule: a model that is wrapped only on several devices is used as the plain one."""
+
+from collections.abc import Iterator, Sequence
+
+from bot.model import Kind
+from bot.probe.names import is_test_code
+from bot.rules.evidence import StaticEvidence
+from bot.rules.flow import Op, Program, Term, Trace, walk
+from bot.rules.flow.terms import CHOICES
+from bot.rules.frameworks.torch import OF_A_WRAPPER, RETURN_THE_MODULE, WRAPPERS
+from bot.rules.ranks.evaluation import World
+from bot.rules.vocabulary import has_word
+
+_OF_WRAPPING = (
+    "distributed", "dist", "ddp", "dp", "parallel", "gpu", "gpus", "ngpu", "world", "processes", "fsdp",
+    "deepspeed", "module", "wrapped",
+)  # fmt: skip
+_MESSAGE = (
+    "On several devices this is a `{wrapper}`, made at {place}, and that {lacks}. "
+    "Use {remedy}, or keep the model from before it is wrapped."
+)
+
+
+def wrapped_model(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
+    if is_test_code(trace.path) or not trace.find(_wraps, Op.CALL):
+        return
+    asked = {call.args[1].text for call in trace.find(_asks_for_an_attribute, Op.CALL)}
+    reported = set()
+    for use in trace.find(_needs_the_plain_model, Op.ATTRIBUTE, Op.INDEX, Op.LOOP):
+        for call in _wrapping_calls(trace, use.args[0]) if use.name not in asked else ():
+            if call.location not in reported and not _is_guarded(use, call):
+                reported.add(call.location)
+                yield _evidence(use, call)
+
+
+def _wraps(call: Term) -> bool:
+    if call.dotted:
+        return call.name in WRAPPERS
+    return (
+        call.name in ("prepare", "prepare_model")
+        and bool(call.args)
+        and has_word(call.args[0], "accelerator")
+    )
+
+
+def _asks_for_an_attribute(call: Term) -> bool:
+    return call.name == "hasattr" and len(call.args) == 2
+
+
+def _needs_the_plain_model(use: Term) -> bool:
+    is_shared = use.name in OF_A_WRAPPER or use.name.startswith(("_", "register_"))
+    return not is_shared and use.args[0].op in (*CHOICES, Op.CALL, Op.INDEX)
+
+
+def _wrapping_calls(trace: Trace, value: Term) -> Iterator[Term]:
+    """Yields the calls that make this value a wrapper on several devices, and not on one."""
+    options = [each for each in walk(value, _stands_for) if not _stands_for(each)]
+    # A model that is always wrapped fails at every count.
+    may_be_plain = not all(_wraps(each) or each.is_none for each in options)
+    for option in options:
+        call, position = (option.args[0], option.args[1].integer) if option.op is Op.INDEX else (option, 0)
+        if call.op is not Op.CALL or not _wraps(call) or position is None:
+            continue
+        if call.dotted:
+            yield from [call] if may_be_plain and call is option else []
+        elif (call is option) == (len(call.args) == 2) and position + 1 < len(call.args):
+            # Accelerate gives back one thing for each argument, and wraps the models that are trained.
+            yield from [call] if _is_trained(trace, call.args[position + 1], value) else []
+
+
+def _stands_for(term: Term) -> Sequence[Term]:
+    if term.op in CHOICES:
+        unwraps = any(each.name in ("module", "unwrap_model") for each in term.alternatives)
+        tests_it = any(each.is_call("hasattr", "isinstance", "type") for each in walk(term.args[0]))
+        return () if unwraps or (term.op is Op.EITHER and tests_it) else term.alternatives
+    return term.args[:1] if term.op is Op.CALL and term.name in RETURN_THE_MODULE else ()
+
+
+def _is_trained(trace: Trace, *models: Term) -> bool:
+    keys = {each.key for model in models for each in walk(model, _stands_for)}
+    return any(call.args[0].key in keys for call in trace.find(_shows_training, Op.CALL))
+
+
+def _shows_training(call: Term) -> bool:
+    return call.name in ("train", "parameters") and bool(call.args)
+
+
+def _is_guarded(use: Term, call: Term) -> bool:
+    """Whether a condition around the use may hold only where the model is not wrapped."""
+    world = World(given=call.site.conditions)
+    if not world.possibly(use.site.conditions):
+        return True
+    deciding = {part.key for each in call.site.conditions for part in walk(each) if part.op is Op.ATTRIBUTE}
+    undecided = (each for each in use.site.conditions if not world.surely([each]))
+    return any(
+        part.op is Op.TOLERATED
+        or part.key in deciding
+        or has_word(part, *_OF_WRAPPING)
+        or (part.op is Op.CALL and any(each.key == use.args[0].key for each in part.args))
+        for each in undecided
+        for part in walk(each)
+    )
+
+
+def _evidence(use: Term, call: Term) -> StaticEvidence:
+    message = _MESSAGE.format(
+        wrapper=call.name if call.dotted else "DistributedDataParallel",
+        place=call.location,
+        lacks=f"has no attribute `{use.name}`" if use.name else "cannot be indexed or iterated",
+        remedy="its `module` there" if call.dotted else "`accelerator.unwrap_model`",
+    )
+    title = "a model may be used through its data-parallel wrapper"
+    return StaticEvidence(Kind.FAILS_AT_SCALE, use.location, message, title=title)

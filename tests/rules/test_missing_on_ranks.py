@@ -1,0 +1,71 @@
+import pytest
+
+UNSET = "if rank == 0:\n    writer = open(args.log)\n"
+NONE = "writer = open(args.log) if rank == 0 else None\n"
+
+
+def code_with(sources, body):
+    return sources("def train(rank, args):\n" + "".join(f"    {line}\n" for line in body.splitlines()))
+
+
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [
+        (UNSET + "return writer  # here", "`writer` is not set"),
+        (
+            UNSET + "for step in args:\n    if step % 10 == 0: print(writer)  # here\nwriter.close()",
+            "is not set",
+        ),
+        (UNSET.replace("rank == 0", "args.logs and args.is_main_process") + "writer  # here", "is not set"),
+        (NONE + "writer.write('')  # here", "`writer` is None"),
+        ("rows = None\nif dist.get_rank() == 0: rows = args.rows\nrows[0]  # here", "`rows` is None"),
+        ("rows = None if rank else args.rows\nrows[0]  # here", "`rows` is None"),
+    ],
+)
+def test_a_use_that_other_ranks_get_to_is_suspected(sources, body, said):
+    code = code_with(sources, body)
+    assert code.suspected() == code.marked()
+    assert said in code.evidence()[0].message
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        UNSET + "if rank == 0: writer.close()",
+        UNSET + "rank == 0 and writer.close()",
+        UNSET + "rank > 0 or writer.close()",
+        UNSET + "[each for each in args if rank == 0 and writer]",
+        UNSET + "[writer for each in args if rank == 0]",
+        UNSET + "else:\n    writer = args\nwriter.close()",
+        UNSET + "if rank != 0: return\nwriter.close()",
+        UNSET + "if rank != 0: os._exit(0)\nwriter.close()",
+        UNSET + "assert rank == 0\nwriter.close()",
+        UNSET + "if args.on_main(): writer.close()",
+        UNSET + "logs = rank == 0 and args.log\nif logs: writer.close()",
+        UNSET + "try: writer.close()\nexcept NameError: pass",
+        "global writer\n" + UNSET + "writer.close()",
+        UNSET.replace("rank == 0", "args.logs") + "if rank == 0: writer.close()",
+        NONE + "print(writer)",
+        NONE + "if writer is not None: writer.close()",
+        NONE + "writer and writer.close()",
+        NONE + "box = [writer]\ndist.broadcast_object_list(box)\nbox[0].name",
+        NONE + "for each in args.rows if rank == 0 else []: writer.write(each)",
+    ],
+)
+def test_one_that_only_rank_0_may_get_to_is_not(sources, body):
+    assert code_with(sources, body).suspected() == []
+
+
+def test_only_a_method_that_asks_for_the_rank_is_known_to_run_on_all(sources):
+    code = sources("""
+        class Trainer:
+            def __init__(self, rank):
+                self.rank, self.writer = rank, open("log") if rank == 0 else None
+            def log(self):
+                self.writer.write("")
+            def step(self):
+                if self.rank == 0:
+                    self.log()
+                self.writer.flush()  # here
+    """)
+    assert code.suspected() == code.marked()
