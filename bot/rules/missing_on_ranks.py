@@ -24,7 +24,7 @@ def missing_on_ranks(program: Program, trace: Trace, counts: Sequence[int]) -> I
     if not any(not each.site.calls for each in tests):
         return
     world, reported = World(), set()
-    for use in trace.find(_may_lack_a_value, Op.UNBOUND, Op.ATTRIBUTE, Op.INDEX):
+    for use in trace.find(_may_lack_a_value, Op.UNBOUND, Op.ATTRIBUTE, Op.INDEX, Op.LOOP, Op.CALL):
         is_unbound = use.op is Op.UNBOUND
         cause = _only_for_first(use.args, world) if is_unbound else _none_unless_first(use.args[0], world)
         name = use.name if is_unbound else "".join(use.args[0].labels[-1:])
@@ -43,11 +43,15 @@ def _tests_the_rank(test: Term) -> bool:
 
 
 def _may_lack_a_value(use: Term) -> bool:
+    if use.op is Op.CALL and not (use.name == "len" and use.args):
+        return False
     return use.op is Op.UNBOUND or use.args[0].op is Op.EITHER
 
 
 def _only_for_first(conditions: Sequence[Term], world: World) -> Term | None:
-    return next((each for each in conditions if world.singled_out([each]) == {0}), None)
+    # In `for turn in range(size): if rank == turn`, every rank has its turn.
+    fixed = (each for each in conditions if not any(part.op is Op.EACH for part in walk(each)))
+    return next((each for each in fixed if world.singled_out([each]) == {0}), None)
 
 
 def _none_unless_first(value: Term, world: World) -> Term | None:
@@ -59,14 +63,17 @@ def _none_unless_first(value: Term, world: World) -> Term | None:
     return condition if is_for_first or is_for_others else None
 
 
+def _exits(call: Term) -> bool:
+    return call.name in ("exit", "quit", "_exit")
+
+
 def _others_get_to(trace: Trace, use: Term) -> bool:
     last = RankEvaluator(WORLD - 1)
-    if last.all_hold(use.site.conditions) is False:
+    exits = trace.find(_exits, Op.CALL)
+    if last.all_hold([*use.site.conditions, *trace.asserted_before(use)]) is False or any(
+        last.all_hold(each.site.conditions) for each in exits if World().reaching(each)
+    ):
         return False
-    for term in trace.terms[: trace.terms.index(use)]:
-        ends = term.is_call("exit", "quit", "_exit") and World().reaching(term)
-        if ends or (term.op is Op.ASSERT and last.truth(term.args[0]) is False):
-            return False
     undecided = [each for each in use.site.conditions if last.truth(each) is None]
     # A condition or a loop that differs by rank may keep the others out.
     parts = (

@@ -7,7 +7,7 @@ from bot.probe.names import is_test_code
 from bot.rules.evidence import StaticEvidence
 from bot.rules.flow import Op, Program, Term, Trace, walk
 from bot.rules.flow.terms import CHOICES
-from bot.rules.frameworks.torch import OF_A_WRAPPER, RETURN_THE_MODULE, WRAPPERS
+from bot.rules.frameworks.torch import RETURN_THE_MODULE, WRAPPERS
 from bot.rules.ranks.evaluation import World
 from bot.rules.vocabulary import has_word
 
@@ -15,6 +15,7 @@ _OF_WRAPPING = (
     "distributed", "dist", "ddp", "dp", "parallel", "gpu", "gpus", "ngpu", "world", "processes", "fsdp",
     "deepspeed", "module", "wrapped",
 )  # fmt: skip
+_DDP = "DistributedDataParallel"
 _MESSAGE = (
     "On several devices this is a `{wrapper}`, made at {place}, and that {lacks}. "
     "Use {remedy}, or keep the model from before it is wrapped."
@@ -26,11 +27,21 @@ def wrapped_model(program: Program, trace: Trace, counts: Sequence[int]) -> Iter
         return
     asked = {call.args[1].text for call in trace.find(_asks_for_an_attribute, Op.CALL)}
     reported = set()
-    for use in trace.find(_needs_the_plain_model, Op.ATTRIBUTE, Op.INDEX, Op.LOOP):
+    for use in trace.find(_may_need_the_plain_model, Op.ATTRIBUTE, Op.INDEX, Op.LOOP):
         for call in _wrapping_calls(trace, use.args[0]) if use.name not in asked else ():
-            if call.location not in reported and not _is_guarded(use, call):
-                reported.add(call.location)
-                yield _evidence(use, call)
+            wrapper = call.name if call.dotted else _DDP
+            # The first use is enough to show the cause.
+            if call.location in reported or use.name in WRAPPERS[wrapper] or _is_guarded(trace, use, call):
+                continue
+            reported.add(call.location)
+            message = _MESSAGE.format(
+                wrapper=wrapper,
+                place=call.location,
+                lacks=f"has no attribute `{use.name}`" if use.name else "cannot be indexed or iterated",
+                remedy="its `module` there" if call.dotted else "`accelerator.unwrap_model`",
+            )
+            title = "a model may be used through its data-parallel wrapper"
+            yield StaticEvidence(Kind.FAILS_AT_SCALE, use.location, message, title=title)
 
 
 def _wraps(call: Term) -> bool:
@@ -47,9 +58,8 @@ def _asks_for_an_attribute(call: Term) -> bool:
     return call.name == "hasattr" and len(call.args) == 2
 
 
-def _needs_the_plain_model(use: Term) -> bool:
-    is_shared = use.name in OF_A_WRAPPER or use.name.startswith(("_", "register_"))
-    return not is_shared and use.args[0].op in (*CHOICES, Op.CALL, Op.INDEX)
+def _may_need_the_plain_model(use: Term) -> bool:
+    return not use.name.startswith(("_", "register_")) and use.args[0].op in (*CHOICES, Op.CALL, Op.INDEX)
 
 
 def _wrapping_calls(trace: Trace, value: Term) -> Iterator[Term]:
@@ -85,10 +95,10 @@ def _shows_training(call: Term) -> bool:
     return call.name in ("train", "parameters") and bool(call.args)
 
 
-def _is_guarded(use: Term, call: Term) -> bool:
+def _is_guarded(trace: Trace, use: Term, call: Term) -> bool:
     """Whether a condition around the use may hold only where the model is not wrapped."""
     world = World(given=call.site.conditions)
-    if not world.possibly(use.site.conditions):
+    if not world.possibly([*use.site.conditions, *trace.asserted_before(use)]):
         return True
     deciding = {part.key for each in call.site.conditions for part in walk(each) if part.op is Op.ATTRIBUTE}
     undecided = (each for each in use.site.conditions if not world.surely([each]))
@@ -100,14 +110,3 @@ def _is_guarded(use: Term, call: Term) -> bool:
         for each in undecided
         for part in walk(each)
     )
-
-
-def _evidence(use: Term, call: Term) -> StaticEvidence:
-    message = _MESSAGE.format(
-        wrapper=call.name if call.dotted else "DistributedDataParallel",
-        place=call.location,
-        lacks=f"has no attribute `{use.name}`" if use.name else "cannot be indexed or iterated",
-        remedy="its `module` there" if call.dotted else "`accelerator.unwrap_model`",
-    )
-    title = "a model may be used through its data-parallel wrapper"
-    return StaticEvidence(Kind.FAILS_AT_SCALE, use.location, message, title=title)

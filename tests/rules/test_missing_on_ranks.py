@@ -19,6 +19,8 @@ def code_with(sources, body):
         (UNSET.replace("rank == 0", "args.logs and args.is_main_process") + "writer  # here", "is not set"),
         (NONE + "writer.write('')  # here", "`writer` is None"),
         ("rows = None\nif dist.get_rank() == 0: rows = args.rows\nrows[0]  # here", "`rows` is None"),
+        (NONE + "len(writer)  # here", "`writer` is None"),
+        (NONE + "for line in writer: pass  # here", "`writer` is None"),
         ("rows = None if rank else args.rows\nrows[0]  # here", "`rows` is None"),
     ],
 )
@@ -45,6 +47,7 @@ def test_a_use_that_other_ranks_get_to_is_suspected(sources, body, said):
         UNSET + "try: writer.close()\nexcept NameError: pass",
         "global writer\n" + UNSET + "writer.close()",
         UNSET.replace("rank == 0", "args.logs") + "if rank == 0: writer.close()",
+        "for turn in range(args.size):\n    if rank == turn: model = args.load()\nreturn model",
         NONE + "print(writer)",
         NONE + "if writer is not None: writer.close()",
         NONE + "writer and writer.close()",

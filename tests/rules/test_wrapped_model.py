@@ -34,7 +34,9 @@ def code_with(sources, start, body):
         (WRAP, "torch.compile(model.to(rank)).eval().encoder  # here"),
         (WRAP, "if rank == 0 and args.multi_scale: save(model)"),
         (WRAP.replace("args.distributed", "rank != -1"), "if rank in (-1, 0): model.config  # here"),
-        (WRAP.replace("DDP(model)", "torch.nn.DataParallel(model)"), "model.config  # here"),
+        (WRAP.replace("DDP(model)", "torch.nn.DataParallel(model)"), "model.device  # here"),
+        (WRAP, "try: model.config  # here\nexcept KeyboardInterrupt: pass\nexcept Exception: raise"),
+        (WRAP, "model.config  # here\nmodel.encoder"),
         (PREPARE, "model.config  # here"),
         (PREPARE, "frozen = accelerator.prepare(frozen)\nfrozen.train()\nfrozen.dtype  # here"),
     ],
@@ -47,10 +49,14 @@ def test_what_the_wrapper_lacks_is_suspected(sources, start, body):
 @pytest.mark.parametrize(
     ("start", "body"),
     [
-        (WRAP, "model.train(); model.state_dict(); model.no_sync(); model.module.config; model(args).loss"),
+        (
+            WRAP,
+            "model.train(); model.device; model.state_dict(); model.no_sync(); model.module.config; model(args).loss",
+        ),
         (WRAP, "(model.module if args.distributed else model).config"),
         (WRAP, "unwrapped(model).config; save"),
         (WRAP, "if not args.distributed: model.config"),
+        (WRAP, "if args.export:\n    assert args.one and not args.distributed\n    model.config"),
         (WRAP, "if args.gpus < 2: model.config"),
         (WRAP, "if not isinstance(model, DDP): model.config"),
         (WRAP, "hasattr(model, 'config') and model.config"),

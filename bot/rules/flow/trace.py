@@ -60,6 +60,11 @@ class Trace:
         """Finds the terms of these ops that pass the test. As results are cached, the test must be pure."""
         return [term for segment in self.segments for term in segment.find(test, ops)]
 
+    def asserted_before(self, term: Term) -> list[Term]:
+        """Finds what assertions have required on every way to the term."""
+        earlier = (each for each in self.terms[: self.terms.index(term)] if each.op is Op.ASSERT)
+        return [each.args[0] for each in earlier if {*each.site.conditions} <= {*term.site.conditions}]
+
     def dependents(self, term: Term) -> list[Term]:
         """Finds the terms that use this one, directly or indirectly, in the order of evaluation."""
         terms, queue, found = self.terms, [term], set()

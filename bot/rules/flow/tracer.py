@@ -348,7 +348,8 @@ class Tracer(TermBuilder):
         return False
 
     def _try(self, node: ast.Try | ast.TryStar) -> None:
-        with self.assuming(*[self.make(Op.TOLERATED) for _ in node.handlers[:1]]):
+        catching = [each for each in node.handlers if _goes_on_after_an_error(each)]
+        with self.assuming(*[self.make(Op.TOLERATED) for _ in catching[:1]]):
             self.block([*node.body, *node.orelse])
         for handler in node.handlers:
             self._fork(self.make(Op.TOLERATED), partial(self.block, handler.body), lambda: False)
@@ -597,6 +598,11 @@ class Tracer(TermBuilder):
             leaves = [self.any_of(arg.parts) if arg.op in (Op.DICT, Op.TUPLE) else arg for arg in args[1:]]
             return self.invoke(args[0], leaves if dotted else [self.each(arg) for arg in args[1:]], {})
         return self.make(Op.CALL, *args, name=name, keywords=keywords, value=dotted)
+
+
+def _goes_on_after_an_error(handler: ast.ExceptHandler) -> bool:
+    is_interrupt = isinstance(handler.type, ast.Name) and handler.type.id == "KeyboardInterrupt"
+    return not (is_interrupt or isinstance(handler.body[-1], ast.Raise))
 
 
 def _declared_fields(classes: Sequence[ClassRef]) -> list[str]:

@@ -15,18 +15,21 @@ WRAPPER_COLLECTIVES = {
     "wait_for_everyone", "gather", "gather_for_metrics", "reduce", "barrier", "all_gather", "all_reduce",
     "broadcast",
 }  # fmt: skip
-# They hold a model as `module`, and pass on none of its attributes.
-WRAPPERS = ("DistributedDataParallel", "DataParallel")
 RETURN_THE_MODULE = {"to", "cuda", "cpu", "half", "float", "bfloat16", "double", "train", "eval", "compile"}
-# What `nn.Module` and those two have themselves, apart from private names and `register_*`.
-OF_A_WRAPPER = RETURN_THE_MODULE | {
+_OF_A_WRAPPER = RETURN_THE_MODULE | {
     "module", "forward", "training", "type", "apply", "to_empty", "xpu", "npu", "zero_grad", "requires_grad_",
     "state_dict", "load_state_dict", "parameters", "named_parameters", "buffers", "named_buffers", "modules",
     "named_modules", "children", "named_children", "get_submodule", "set_submodule", "get_parameter",
-    "get_buffer", "add_module", "share_memory", "device", "device_ids", "device_type", "output_device",
-    "src_device_obj", "no_sync", "join", "process_group", "reducer", "logger", "static_graph", "scatter",
-    "gather", "replicate", "parallel_apply", "broadcast_buffers", "find_unused_parameters",
-    "require_backward_grad_sync", "require_forward_param_sync", "parameters_to_ignore",
+    "get_buffer", "add_module", "share_memory", "device_ids", "output_device", "scatter", "gather",
+}  # fmt: skip
+# They hold a model as `module`, and have only these attributes, private ones and `register_*`.
+WRAPPERS = {
+    "DataParallel": _OF_A_WRAPPER | {"src_device_obj", "replicate", "parallel_apply"},
+    "DistributedDataParallel": _OF_A_WRAPPER | {
+        "device", "device_type", "no_sync", "join", "process_group", "reducer", "logger", "static_graph",
+        "broadcast_buffers", "find_unused_parameters", "require_backward_grad_sync",
+        "require_forward_param_sync", "parameters_to_ignore",
+    },
 }  # fmt: skip
 
 API = FrameworkApi(
