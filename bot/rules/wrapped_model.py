@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from bot.model import Kind
-from bot.probe.names import is_test_code
+from bot.probe.names import is_test_code, words
 from bot.rules.evidence import StaticEvidence
 from bot.rules.flow import Op, Program, Term, Trace, walk
 from bot.rules.flow.terms import CHOICES
@@ -15,6 +15,8 @@ _OF_WRAPPING = (
     "distributed", "dist", "ddp", "dp", "parallel", "gpu", "gpus", "ngpu", "world", "processes", "fsdp",
     "deepspeed", "module", "wrapped",
 )  # fmt: skip
+# A script that is named for one of these has Accelerate use their wrappers.
+_PASS_ATTRIBUTES_ON = {"fsdp", "deepspeed", "zero"}
 _DDP = "DistributedDataParallel"
 _MESSAGE = (
     "On several devices this is a `{wrapper}`, made at {place}, and that {lacks}. "
@@ -25,10 +27,11 @@ _MESSAGE = (
 def wrapped_model(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
     if is_test_code(trace.path) or not trace.find(_wraps, Op.CALL):
         return
-    asked = {call.args[1].text for call in trace.find(_asks_for_an_attribute, Op.CALL)}
+    provided = {call.args[1].text for call in trace.find(_asks_for_an_attribute, Op.CALL)}
+    provided |= {each.name for each in trace.find(bool, Op.STORE) if _wraps(each.args[0])}
     reported = set()
     for use in trace.find(_may_need_the_plain_model, Op.ATTRIBUTE, Op.INDEX, Op.LOOP):
-        for call in _wrapping_calls(trace, use.args[0]) if use.name not in asked else ():
+        for call in _wrapping_calls(trace, use.args[0]) if use.name not in provided else ():
             wrapper = call.name if call.dotted else _DDP
             # The first use is enough to show the cause.
             if call.location in reported or use.name in WRAPPERS[wrapper] or _is_guarded(trace, use, call):
@@ -73,6 +76,8 @@ def _wrapping_calls(trace: Trace, value: Term) -> Iterator[Term]:
             continue
         if call.dotted:
             yield from [call] if may_be_plain and call is option else []
+        elif not _PASS_ATTRIBUTES_ON.isdisjoint(words(call.site.path)):
+            continue
         elif (call is option) == (len(call.args) == 2) and position + 1 < len(call.args):
             # Accelerate gives back one thing for each argument, and wraps the models that are trained.
             yield from [call] if _is_trained(trace, call.args[position + 1], value) else []

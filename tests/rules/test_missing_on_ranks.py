@@ -48,6 +48,7 @@ def test_a_use_that_other_ranks_get_to_is_suspected(sources, body, said):
         "global writer\n" + UNSET + "writer.close()",
         UNSET.replace("rank == 0", "args.logs") + "if rank == 0: writer.close()",
         "for turn in range(args.size):\n    if rank == turn: model = args.load()\nreturn model",
+        "rows = [row for row in args]\nif rank == 0:\n    for row in rows: print(row)\n[row for row in rows]",
         NONE + "print(writer)",
         NONE + "if writer is not None: writer.close()",
         NONE + "writer and writer.close()",

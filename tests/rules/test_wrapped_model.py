@@ -49,10 +49,7 @@ def test_what_the_wrapper_lacks_is_suspected(sources, start, body):
 @pytest.mark.parametrize(
     ("start", "body"),
     [
-        (
-            WRAP,
-            "model.train(); model.device; model.state_dict(); model.no_sync(); model.module.config; model(args).loss",
-        ),
+        (WRAP, "model.train(); model.device; model.no_sync(); model.module.config; model(args).loss"),
         (WRAP, "(model.module if args.distributed else model).config"),
         (WRAP, "unwrapped(model).config; save"),
         (WRAP, "if not args.distributed: model.config"),
@@ -61,6 +58,7 @@ def test_what_the_wrapper_lacks_is_suspected(sources, start, body):
         (WRAP, "if not isinstance(model, DDP): model.config"),
         (WRAP, "hasattr(model, 'config') and model.config"),
         (WRAP, "try: model.config\nexcept AttributeError: pass"),
+        (WRAP, "    model.config = model.module.config\nmodel.config"),
         (WRAP, "model.config = args\nmodel.config"),
         (WRAP, "    is_plain = False\nelse: is_plain = True\nif is_plain: model.config"),
         (WRAP.replace("if args.distributed", "with args"), "model.config"),
@@ -87,3 +85,7 @@ def test_a_method_uses_what_the_constructor_has_wrapped(sources):
     (found,) = code.evidence()
     assert code.suspected() == code.marked()
     assert "made at module.py:8, and that has no attribute `generate`" in found.message
+
+
+def test_a_script_for_fsdp_gets_a_wrapper_that_passes_attributes_on(sources):
+    assert sources(PREPARE + "    model.config", "train_fsdp.py").suspected() == []

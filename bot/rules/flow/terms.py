@@ -39,6 +39,7 @@ class Op(IntEnum):
     OVERRIDE = auto()  # args[1] took the place of the default args[0]
     TEST = auto()  # `if args[0]`
     LOOP = auto()  # `for _ in args[0]`
+    STORE = auto()  # args[0].name is assigned, where args[0] is the result of a call
     UNBOUND = auto()  # the variable `name` is read, which was assigned only if all these hold
     ASSERT = auto()
     RAISE = auto()

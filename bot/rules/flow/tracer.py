@@ -6,6 +6,7 @@ It takes both arms of a branch, goes through a loop once, and steps into the pro
 import ast
 import re
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from functools import partial
 
 from bot.analysis.resolver import ClassRef, Definition, Imported, ModuleRef, Resolver, imported_by
@@ -38,7 +39,7 @@ class Tracer(TermBuilder):
         self._globals: dict[tuple[str, str], Term | None] = {}
         self._pending: set[Definition] = set()
         self._entered: set[FunctionRef] = set()
-        # The values of variables that only one arm of a branch has assigned, with that arm's conditions.
+        # The conditions under which a variable was assigned, by a copy of its value that only it holds.
         self._assigned_if: dict[Term, tuple[Term, ...]] = {}
 
     # Expressions
@@ -213,8 +214,10 @@ class Tracer(TermBuilder):
             case ast.Name():
                 self.frame.variables[target.id] = value.labelled(target.id)
             case ast.Attribute():
-                slot = self.read(target.value).key, target.attr
-                value = value.labelled(target.attr)
+                owner = self.read(target.value)
+                slot, value = (owner.key, target.attr), value.labelled(target.attr)
+                if owner.op is Op.CALL:
+                    self.make(Op.STORE, owner, name=target.attr)
                 if slot in self.fields:
                     self.make(Op.OVERRIDE, self.fields[slot], value)
                 self.fields[slot] = value
@@ -319,8 +322,9 @@ class Tracer(TermBuilder):
             self.frame.variables, self.fields, self.conditions = arms[0]
         elif arms:
             for (own, _, held), (others, _, _) in (arms, arms[::-1]):
-                for value in map(own.__getitem__, own.keys() - others.keys()):
-                    self._assigned_if[value] = (held[len(before)], *self._assigned_if.get(value, ()))
+                for name in own.keys() - others.keys():
+                    conditions, own[name] = self._assigned_if.get(own[name], ()), copy(own[name])
+                    self._assigned_if[own[name]] = (held[len(before)], *conditions)
             self.frame.variables = self.merged(condition, arms[0][0], arms[1][0])
             self.fields = self.merged(condition, arms[0][1], arms[1][1])
         return not arms
@@ -371,6 +375,7 @@ class Tracer(TermBuilder):
             if name in frame.variables:
                 if conditions := self._assigned_if.get(frame.variables[name]):
                     self.make(Op.UNBOUND, *conditions, name=name)
+                    return copy(frame.variables[name])
                 return frame.variables[name]
             frame = frame.outer
         return self.top_level(self.frame.path, name) or self.make(Op.EXTERNAL, name=name, value=name)
@@ -589,11 +594,11 @@ class Tracer(TermBuilder):
         if dotted in ("pytest.skip", "pytest.xfail") or name == "skipTest":
             return self.make(Op.SKIP)
         if name in ("replace", "_replace") and args and args[0].op is Op.OBJECT:
-            copy = self.make(Op.OBJECT, self.unknown(), name=args[0].name, value=args[0].value)
-            self.fields |= {(copy.key, f): v for (key, f), v in self.fields.items() if key == args[0].key}
+            changed = self.make(Op.OBJECT, self.unknown(), name=args[0].name, value=args[0].value)
+            self.fields |= {(changed.key, f): v for (key, f), v in self.fields.items() if key == args[0].key}
             for field, value in keywords.items():
-                self._set(copy, field, value, default_from=args[0])
-            return copy
+                self._set(changed, field, value, default_from=args[0])
+            return changed
         if name in ("map", "tree_map") and len(args) > 1 and args[0].op is Op.FUNCTION:
             leaves = [self.any_of(arg.parts) if arg.op in (Op.DICT, Op.TUPLE) else arg for arg in args[1:]]
             return self.invoke(args[0], leaves if dotted else [self.each(arg) for arg in args[1:]], {})
