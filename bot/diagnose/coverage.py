@@ -21,7 +21,6 @@ from bot.probe.protocol import Point, Reached
 from bot.rules.changed_code import MODULE, Step, WatchedFunction
 from bot.rules.dependence import Need
 from bot.run.results import Grid, RunResult
-from bot.run.topology import Topology
 from bot.selection.entries import SCRIPT_PREFIX
 
 _ASSERTS = re.compile(r"assert|^_?(check|expect|verify)|^(raises|warns|fail)$", re.IGNORECASE)
@@ -116,12 +115,10 @@ def _visits(functions: Sequence[WatchedFunction], grid: Grid) -> dict[WatchedFun
             for number, points in reached.items():
                 own = (each for each in replays if _holds(functions[number], (each.place, *each.lines)))
                 replayed = max((count for each in own for count in each.counts), default=0)
-                found[number].append(_Visit(test, result, points, _devices(topology, result), replayed))
+                found[number].append(
+                    _Visit(test, result, points, result.devices_asked_for(topology), replayed)
+                )
     return dict(zip(functions, found, strict=True))
-
-
-def _devices(topology: Topology, result: RunResult) -> int:
-    return topology.devices if result.count_was_asked and not result.count_independent else 1
 
 
 def _holds(function: WatchedFunction, places: Collection[Location]) -> bool:

@@ -60,9 +60,7 @@ def seen_tests(grid: Grid) -> dict[SeenTest, set[Location]]:
     for topology, run in grid.runs.items():
         for test, result in run.tests.items():
             if result.status is Status.PASSED:
-                is_on_several = max(result.ranks, default=1) > 1 or (
-                    topology.devices > 1 and result.count_was_asked and not result.count_independent
-                )
+                is_on_several = max((*result.ranks, result.devices_asked_for(topology))) > 1
                 passes[test.partition("[")[0]].append((is_on_several, result))
     return {
         SeenTest(

@@ -9,7 +9,7 @@ from bot.diagnose.judges.training.evidence import Trial, trials
 from bot.diagnose.judges.training.one_device import compare
 from bot.diagnose.judges.training.steps import ComparedStep, Quantity
 from bot.model import JudgedTraining, TrainingStep
-from bot.run.results import Grid
+from bot.run.results import Grid, passing
 from bot.run.topology import named
 from bot.selection.entries import Entry, ScriptEntry
 
@@ -47,6 +47,12 @@ def unjudged_training(
                 f"it was not compared with one device: {why}",
                 topologies=(trial.topology,),
             )
+    for test in grid.defined:
+        row = grid.row(test)
+        overruled = tuple(on for on in passing(row) if row[on].is_size_overruled)
+        if overruled and any(each.training for each in row.values()):
+            why = "it was not compared with one device: the project's own code gives its group one rank"
+            yield NotChecked(f"training in {test}", why, topologies=overruled)
 
 
 def _summary(step: ComparedStep) -> TrainingStep:

@@ -7,7 +7,7 @@ from bot.analysis.syntax import span
 from bot.model import Kind, listed
 from bot.rules.evidence import StaticEvidence
 from bot.rules.flow import Op, Program, Term, Trace, walk
-from bot.rules.ranks.collectives import early_exit, is_collective, is_matched, subgroup
+from bot.rules.ranks.collectives import early_exit, is_matched, needs_all_ranks, subgroup
 from bot.rules.ranks.evaluation import WORLD, World
 from bot.rules.ranks.identity import is_first_rank, is_own_rank
 from bot.rules.ranks.loops import is_uneven
@@ -27,7 +27,7 @@ class _Mismatch(NamedTuple):
 
 def lone_collective(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
     world, reported = World(), set()
-    for collective in trace.find(is_collective, Op.CALL)[:_MAX_COLLECTIVES]:
+    for collective in trace.find(needs_all_ranks, Op.CALL)[:_MAX_COLLECTIVES]:
         chain = [*collective.site.calls, collective]
         own = [term for term in chain if _is_written_in(trace, term)]
         if not own or not _spans_the_ranks_tested(collective) or _is_expected_to_fail(collective):

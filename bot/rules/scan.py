@@ -29,6 +29,7 @@ from bot.rules.missing_on_ranks import missing_on_ranks
 from bot.rules.relevance import is_relevant
 from bot.rules.rounded_to_zero import rounded_to_zero
 from bot.rules.unbound_device import unbound_device
+from bot.rules.unshuffled_epochs import unshuffled_epochs
 from bot.rules.untracked_reduction import untracked_reduction
 from bot.rules.wrapped_model import wrapped_model
 
@@ -47,6 +48,7 @@ RULES: tuple[Callable[[Program, Trace, Sequence[int]], Iterable[StaticEvidence]]
     cpu_tensor_collective,
     wrapped_model,
     missing_on_ranks,
+    unshuffled_epochs,
 )
 
 

@@ -48,6 +48,10 @@ class RunResult(Observations):
     def wants_more_devices(self) -> bool:
         return bool(self.failure and self.failure.wants_more_devices)
 
+    def devices_asked_for(self, on: Topology) -> int:
+        """A test that never asked for the devices has run on one, however many there were."""
+        return on.devices if self.count_was_asked and not self.count_independent else 1
+
 
 Row = dict[Topology, RunResult]
 

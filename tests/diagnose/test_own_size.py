@@ -1,9 +1,12 @@
 import pytest
 
 from bot.diagnose.own_size import is_projects_fault
+from bot.diagnose.training import unjudged_training
 from bot.model import Location, Status
 from bot.run.failure import Failure, FailureKind
-from bot.run.results import RunResult
+from bot.run.results import Grid, Run, RunResult
+from bot.run.topology import Topology
+from bot.run.training import Training
 from bot.selection.entries import Variation
 
 
@@ -59,3 +62,17 @@ def test_a_lifted_test_may_expect_the_size_of_the_whole_but_must_get_its_result(
     failure = Failure(FailureKind.RAISED, "AssertionError", frames=(Location("test_it.py", 2),))
     result = RunResult(status=Status.FAILED, failure=failure)
     assert is_projects_fault(result, Variation("test_it", "lifted"), head, True, False) is is_fault
+
+
+@pytest.mark.parametrize("trains", [True, False])
+def test_training_on_ranks_that_the_project_does_not_know_of_is_listed(trains):
+    test, training = "test_it.py::test_it", Training({}, 1) if trains else None
+    results = {
+        Topology(1): RunResult(status=Status.PASSED, training=training),
+        Topology(2): RunResult(status=Status.PASSED, is_size_overruled=True),
+    }
+    grid = Grid(
+        {on: Run({test: each}, defined={test: Location("test_it.py", 1)}) for on, each in results.items()}
+    )
+    listed = [(each.what, each.topologies) for each in unjudged_training(grid, [], [])]
+    assert listed == [(f"training in {test}", (Topology(2),))] * trains

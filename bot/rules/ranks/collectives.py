@@ -4,10 +4,10 @@ from bot.rules.flow import Program, Trace
 from bot.rules.flow.terms import UNKNOWN_KEYWORDS, FunctionRef, Op, Term, exclusive
 from bot.rules.frameworks.torch import GROUP_POSITIONS, WRAPPER_COLLECTIVES
 from bot.rules.ranks.evaluation import WORLD, World
+from bot.rules.ranks.library_collectives import communicates
 from bot.rules.vocabulary import has_word
 
 _MODULES = ("torch.distributed", "torch.distributed.distributed_c10d", "deepspeed.comm")
-_CHECKPOINTS = ("torch.distributed.checkpoint.save", "torch.distributed.checkpoint.load")
 _OF_ALL_PROCESSES = ("process_allgather", "broadcast_one_to_all", "sync_global_devices", "assert_equal")
 _JUMPS = (Op.RETURN, Op.JUMP)
 _COMMUNICATES = (
@@ -20,12 +20,14 @@ def is_collective(term: Term) -> bool:
         return False
     if term.dotted.startswith("jax.experimental.multihost_utils."):
         return term.name in _OF_ALL_PROCESSES
-    if term.dotted in _CHECKPOINTS:
-        return "no_dist" not in term.keywords
     if term.dotted:
         return term.name in GROUP_POSITIONS and term.dotted.rpartition(".")[0] in _MODULES
     is_method = term.name in WRAPPER_COLLECTIVES and term.value == "" and bool(term.args)
     return is_method and has_word(term.args[0], "accelerator", "fabric")
+
+
+def needs_all_ranks(term: Term) -> bool:
+    return is_collective(term) or (term.op is Op.CALL and communicates(term))
 
 
 def subgroup(collective: Term) -> Term | None:
@@ -55,7 +57,7 @@ def _leaves_before_another(trace: Trace, collective: Term, world: World) -> bool
     """Whether its branch ends in a jump, and the other ranks make the same call further on."""
     later, held = trace.terms[trace.terms.index(collective) + 1 :], {*collective.site.conditions}
     jumps = (term for term in later if term.op in _JUMPS and world.reaching(term))
-    calls = (term for term in later if is_collective(term) and not held <= {*term.site.conditions})
+    calls = (term for term in later if needs_all_ranks(term) and not held <= {*term.site.conditions})
     leaves = any({*jump.site.conditions} <= held and jump.site.stack == (trace.function,) for jump in jumps)
     return leaves and any(_operation(call) == _operation(collective) for call in calls)
 
@@ -89,7 +91,7 @@ def _matching_ranks(trace: Trace, term: Term, collective: Term, world: World) ->
         return world.reaching(term) & world.surely(term.site.conditions[-1:])
     if term.op not in (Op.CALL, Op.APPLY) or not term.site.conditions:
         return set()
-    if is_collective(term):
+    if needs_all_ranks(term):
         return world.reaching(term) if _operation(term) == _operation(collective) else set()
     if term.is_call("init_process_group") and world.reaching(term):
         # These ranks have a world of their own.
@@ -106,7 +108,7 @@ def _matching_elsewhere(program: Program, trace: Trace, collective: Term) -> set
     """The ranks that make the call in another function of the file, as in `__enter__` and `__exit__`."""
     ranks, callers = set(), program.calling(trace.path, collective.name)
     for other in program.traces(function for function in callers if function != trace.function):
-        calls = (call for call in other.find(is_collective, Op.CALL) if call.name == collective.name)
+        calls = (call for call in other.find(needs_all_ranks, Op.CALL) if call.name == collective.name)
         # A function in which every rank makes the call has none to spare.
         if len(spare := set[int]().union(*map(World().reaching, calls))) < WORLD:
             ranks |= spare
