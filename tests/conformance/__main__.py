@@ -9,14 +9,17 @@ import sys
 
 import torch
 
-from .row import Outcome
+from .row import SHARING, Outcome
 from .rows import ROWS
 
 
-def observe(name, seconds):
+def observe(name, seconds, shares=False):
     """Gives the outcome and the error output."""
     command = [sys.executable, "-m", f"{__package__}.rows", name]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+    env = os.environ | ({SHARING: "1"} if shares else {})
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, start_new_session=True, env=env
+    ) as process:
         try:
             said = process.communicate(timeout=seconds)[1]
         except subprocess.TimeoutExpired:
@@ -43,9 +46,11 @@ def main():
     gpus = torch.cuda.device_count()
     print(f"PyTorch {torch.__version__}; GPUs: {gpus}", *([torch.cuda.get_device_name()] if gpus else ()))
     rows = {name: ROWS[name] for name in args.names or ROWS}
-    fitting, different = {name: row for name, row in rows.items() if row.gpus <= gpus}, 0
+    fitting = {name: row for name, row in rows.items() if row.gpus <= gpus or (gpus and row.can_share)}
+    different = 0
     for name, row in fitting.items():
-        seen, said = observe(name, args.seconds)
+        seen, said = observe(name, args.seconds, shares=row.gpus > gpus)
+        name += ", on one GPU" * (row.gpus > gpus)
         if differs(row, seen, said):
             different += 1
             expected = f"{row.real} {row.error}".strip()

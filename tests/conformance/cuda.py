@@ -45,14 +45,14 @@ starts_cuda("synchronize")
 starts_cuda("current_stream")
 
 
-@row("passes", f"{C10D}: init_process_group; {MESH}")
+@row("passes", f"{C10D}: init_process_group; {MESH}", gpus=2)
 def a_mesh_sets_the_device_after_device_id(rank, size):
     join(device_id=torch.device("cuda", rank))
     init_device_mesh("cuda", (size,))
     sums_on("cuda", size)
 
 
-@row("fails", MESH, error=DUPLICATE, reported='a bare "cuda"')
+@row("fails", MESH, error=DUPLICATE, reported='a bare "cuda"', gpus=2)
 def a_mesh_sets_no_device_once_cuda_has_started(rank, size):
     torch.cuda.is_bf16_supported()
     join()
@@ -72,7 +72,7 @@ def keep_own_device(rank):
     os.environ["CUDA_VISIBLE_DEVICES"] = visible[rank]
 
 
-@row("fails", f"{CUDA}: is_available calls cuInit", error=DUPLICATE, reported="set too late")
+@row("fails", f"{CUDA}: is_available calls cuInit", error=DUPLICATE, reported="set too late", gpus=2)
 def visible_devices_are_set_too_late(rank, size):
     torch.cuda.is_available()
     keep_own_device(rank)
@@ -80,7 +80,7 @@ def visible_devices_are_set_too_late(rank, size):
     sums_on("cuda", size)
 
 
-@row("passes", f"{CUDA}: device_count and _nvml_based_avail")
+@row("passes", f"{CUDA}: device_count and _nvml_based_avail", gpus=2)
 def nvml_does_not_start_the_driver(rank, size):
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     assert torch.cuda.is_available() and torch.cuda.device_count() > 1
@@ -94,6 +94,7 @@ def nvml_does_not_start_the_driver(rank, size):
     "CUDA Runtime API: cudaSetDevice is for the calling thread",
     error=DUPLICATE,
     reported="thread's own",
+    gpus=2,
 )
 def a_new_thread_is_on_the_first_device(rank, size):
     torch.cuda.set_device(rank)
@@ -117,7 +118,7 @@ def backward_runs_on_the_device_of_its_tensors(rank, size):
     assert (seen, torch.cuda.current_device()) == ([1], 0)
 
 
-@row("passes", f"{CUDA}: StreamContext")
+@row("passes", f"{CUDA}: StreamContext", gpus=2)
 def a_stream_makes_its_device_current(rank, size):
     join()
     with torch.cuda.stream(torch.cuda.Stream(rank)):

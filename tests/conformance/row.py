@@ -9,6 +9,8 @@ from enum import StrEnum
 import torch.distributed as dist
 import torch.multiprocessing as mp
 
+SHARING = "CONFORMANCE_SHARES_A_GPU"
+
 
 class Outcome(StrEnum):
     PASSES = "passes"
@@ -30,6 +32,8 @@ class Row:
     # A pattern for the error of real GPUs, and one for what ranksweep says.
     error: str
     reported: str
+    # Whether it shows the same when all ranks are on one GPU.
+    can_share: bool = False
 
     def launch(self):
         with tempfile.TemporaryDirectory() as folder:
@@ -40,9 +44,11 @@ ROWS: dict[str, Row] = {}
 
 
 def row(real, source, ranks=2, gpus=None, error="", reported=None):
+    """`gpus` is given if it matters that they are different ones."""
+
     def register(program):
         needed, said = ranks if gpus is None else gpus, error if reported is None else reported
-        ROWS[program.__name__] = Row(program, Outcome(real), source, ranks, needed, error, said)
+        ROWS[program.__name__] = Row(program, Outcome(real), source, ranks, needed, error, said, gpus is None)
         return program
 
     return register
@@ -50,6 +56,9 @@ def row(real, source, ranks=2, gpus=None, error="", reported=None):
 
 def _rank(rank, program, size, store):
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(size), STORE=store)
+    if SHARING in os.environ:
+        # NCCL refuses two ranks on one GPU only if it takes them to be on one host.
+        os.environ.update(LOCAL_RANK="0", NCCL_HOSTID=f"host{rank}", NCCL_SOCKET_IFNAME="lo")
     program(rank, size)
     if dist.is_initialized():
         dist.destroy_process_group()

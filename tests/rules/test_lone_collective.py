@@ -37,6 +37,8 @@ LONE = [
     "if args.local_rank in (-1, 0):\n    dist.barrier()  # here\ndist.barrier()",
     "if rank == args.src:\n    dist.broadcast(x, args.src)  # here",
     "if rank == world_size - 1:\n    dist.barrier()  # here\nelse:\n    print('done')",
+    "n = 0\nfor _ in x:\n    if n > 0 and rank == 0:\n        mean(x)  # here\n    n += 1",
+    "n = 0\nfor _ in x:\n    n += 1\n    if n % 10 == 0 and rank == 0:\n        mean(x)  # here",
     "if rank % 2:\n    dist.barrier()  # here",
     "if rank != 0:\n    return\ndist.barrier()  # here",
     "for batch in x:\n    if rank > 0:\n        continue\n    mean(batch)  # here",
@@ -143,5 +145,19 @@ def test_a_bug_in_a_helper_is_reported_once(sources):
                 dist.barrier()  # here
         def train():
             save(dist.get_rank())
+    """)
+    assert code.suspected() == code.marked()
+
+
+def test_a_counter_does_not_keep_the_value_that_the_constructor_gives_it(sources):
+    code = sources("""
+        class Trainer:
+            def __init__(self):
+                self.steps = 0
+            def step(self):
+                self.steps += 1
+            def report(self, rank):
+                if self.steps > 100 and rank == 0:
+                    dist.barrier()  # here
     """)
     assert code.suspected() == code.marked()

@@ -90,6 +90,10 @@ class TermBuilder:
             return terms[0]
         return self.make(Op.ANY, *terms) if terms else self.unknown()
 
+    def counting(self, first: Term, name: str) -> Term:
+        """A counter's literal is only its first value. Taken for all, it hides what `step > 0` guards."""
+        return first if first.integer is None else self.any_of([first, self.unknown()]).labelled(name)
+
     def either(self, condition: Term, one: Term, other: Term) -> Term:
         if one.site is other.site:
             return one

@@ -139,6 +139,10 @@ class Program:
                 if isinstance(node, Def):
                     closure = Closure(FunctionRef(path, node), None, cls, receiver)
                     tracer.enter(closure, (), {}, defaults=False)
+        # Other methods count on from a 0.
+        for (key, name), first in tracer.fields.items():
+            if key == receiver.key and first.integer == 0:
+                tracer.fields[key, name] = tracer.counting(first, name)
         return _Instance(receiver, Segment(tracer.terms, lookups), tracer.fields)
 
 

@@ -10,7 +10,7 @@ from copy import copy
 from functools import partial
 
 from bot.analysis.resolver import ClassRef, Definition, Imported, ModuleRef, Resolver, imported_by
-from bot.analysis.syntax import Def, constant_text, decorators, defaults_of, span
+from bot.analysis.syntax import Def, all_statements, constant_text, decorators, defaults_of, last_name, span
 from bot.rules.flow import library
 from bot.rules.flow.builder import Closure, Frame, TermBuilder
 from bot.rules.flow.terms import COLLECTIONS, UNKNOWN_KEYWORDS, FunctionRef, Op, Term
@@ -330,6 +330,10 @@ class Tracer(TermBuilder):
         return not arms
 
     def _loop(self, node: ast.For | ast.AsyncFor | ast.While, loop: Term) -> None:
+        steps = (each for each in all_statements(node) if isinstance(each, ast.AugAssign))
+        counters, variables = {last_name(each.target) for each in steps}, self.frame.variables
+        for name in sorted(counters & variables.keys()):
+            variables[name] = self.counting(variables[name], name)
         with self.assuming(), self.during(loop):
             self.block(node.body)
         with self.assuming():
