@@ -12,6 +12,7 @@ from hypothesis import settings
 
 from bot.analysis.codebase import Codebase
 from bot.model import Report
+from tests import forked
 
 # The projects in `tests/cases`, and the counts that each is reviewed at.
 CASES = {"cuda": "1,2", "fixes": "1,4", "fixes_of_ranks": "2,4", "launchers": "2,3", "loud": "1,2,4"}
@@ -59,17 +60,18 @@ class Repo:
         self.git("commit", "-q", "--allow-empty", "-m", "step")
         return self.git("rev-parse", "HEAD")
 
-    def command(self, *args):
+    def arguments(self, *args):
         """The search for fixes reruns tests, so it is on only where a test asks for it."""
         search = [] if self.searches else ["--no-fix-search"]
-        return [sys.executable, "-I", "-m", "bot", "check", "--python", PYTHON, *search, *args]
+        return ["check", "--python", PYTHON, *search, *args]
+
+    def command(self, *args):
+        return [sys.executable, "-I", "-m", "bot", *self.arguments(*args)]
 
     def check(self, *args, cwd="", **env):
         """The real command. Our own pytest plugins would only slow the project's start."""
         env = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", **self.env, **env}
-        done = subprocess.run(
-            self.command(*args), cwd=self.root / cwd, env=env, capture_output=True, text=True
-        )
+        done = forked.run(self.arguments(*map(str, args)), self.root / cwd, env)
         assert "Traceback (most recent" not in done.stderr, done.stderr
         return done
 
