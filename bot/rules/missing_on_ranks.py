@@ -8,9 +8,8 @@ from bot.model import Kind
 from bot.probe.names import is_test_code
 from bot.rules.evidence import StaticEvidence
 from bot.rules.flow import Op, Program, Term, Trace, walk
-from bot.rules.ranks.evaluation import WORLD, RankEvaluator, World
-from bot.rules.ranks.identity import is_first_rank, is_own_rank
-from bot.rules.vocabulary import has_word
+from bot.rules.ranks.evaluation import WORLD, World
+from bot.rules.ranks.reach import is_run_by_all, others_get_to
 
 _MESSAGE = (
     "`{name}` {lacks} on every rank but 0, by the condition on line {line}, and those ranks get here too. "
@@ -19,16 +18,14 @@ _MESSAGE = (
 
 
 def missing_on_ranks(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
-    # A function that never asks for the rank may be one that only rank 0 calls.
-    tests = [] if is_test_code(trace.path) else trace.segments[-1].find(_tests_the_rank, (Op.TEST, Op.EITHER))
-    if not any(not each.site.calls for each in tests):
+    if is_test_code(trace.path) or not is_run_by_all(trace):
         return
     world, reported = World(), set()
     for use in trace.find(_may_lack_a_value, Op.UNBOUND, Op.ATTRIBUTE, Op.INDEX, Op.LOOP, Op.CALL):
         is_unbound = use.op is Op.UNBOUND
         cause = _only_for_first(use.args, world) if is_unbound else _none_unless_first(use.args[0], world)
         name = use.name if is_unbound else "".join(use.args[0].labels[-1:])
-        if not cause or not name or name in reported or not _others_get_to(trace, use):
+        if not cause or not name or name in reported or not others_get_to(trace, use):
             continue
         if not (is_unbound and _is_bound_elsewhere(program, use)):
             reported.add(name)
@@ -36,10 +33,6 @@ def missing_on_ranks(program: Program, trace: Trace, counts: Sequence[int]) -> I
             message = _MESSAGE.format(name=name, lacks=lacks, line=cause.site.line)
             title = "other ranks may use a value that only rank 0 has"
             yield StaticEvidence(Kind.FAILS_AT_SCALE, use.location, message, title=title)
-
-
-def _tests_the_rank(test: Term) -> bool:
-    return any(is_own_rank(each) or is_first_rank(each) for each in walk(test.args[0]))
 
 
 def _may_lack_a_value(use: Term) -> bool:
@@ -61,30 +54,6 @@ def _none_unless_first(value: Term, world: World) -> Term | None:
     is_for_first = world.singled_out([condition]) == {0} and other.is_none
     is_for_others = world.surely([condition]) == set(range(1, WORLD)) and one.is_none
     return condition if is_for_first or is_for_others else None
-
-
-def _exits(call: Term) -> bool:
-    return call.name in ("exit", "quit", "_exit")
-
-
-def _others_get_to(trace: Trace, use: Term) -> bool:
-    last = RankEvaluator(WORLD - 1)
-    exits = trace.find(_exits, Op.CALL)
-    if last.all_hold([*use.site.conditions, *trace.asserted_before(use)]) is False or any(
-        last.all_hold(each.site.conditions) for each in exits if World().reaching(each)
-    ):
-        return False
-    undecided = [each for each in use.site.conditions if last.truth(each) is None]
-    # A condition or a loop that differs by rank may keep the others out.
-    parts = (
-        part
-        for each in (*undecided, *(loop for loop in use.site.within if loop.op in (Op.LOOP, Op.TEST)))
-        for part in walk(each, lambda term: (*term.args, *term.keywords.values()))
-    )
-    return not any(
-        part.op is Op.TOLERATED or has_word(part, "rank", "main", "master", "primary", "chief", "zero")
-        for part in parts
-    )
 
 
 def _is_bound_elsewhere(program: Program, use: Term) -> bool:

@@ -25,9 +25,11 @@ from bot.rules.group_root import group_root
 from bot.rules.host_count import host_count
 from bot.rules.literal_on_mesh import literal_on_mesh
 from bot.rules.lone_collective import lone_collective
+from bot.rules.lone_skip import lone_skip
 from bot.rules.missing_on_ranks import missing_on_ranks
 from bot.rules.relevance import is_relevant
 from bot.rules.rounded_to_zero import rounded_to_zero
+from bot.rules.shared_path import shared_path
 from bot.rules.unbound_device import unbound_device
 from bot.rules.unshuffled_epochs import unshuffled_epochs
 from bot.rules.untracked_reduction import untracked_reduction
@@ -49,6 +51,8 @@ RULES: tuple[Callable[[Program, Trace, Sequence[int]], Iterable[StaticEvidence]]
     wrapped_model,
     missing_on_ranks,
     unshuffled_epochs,
+    shared_path,
+    lone_skip,
 )
 
 

@@ -9,6 +9,7 @@ from bot.rules.flow import Op, Program, Term, Trace, walk
 from bot.rules.flow.terms import CHOICES
 from bot.rules.frameworks.torch import RETURN_THE_MODULE, WRAPPERS
 from bot.rules.ranks.evaluation import World
+from bot.rules.ranks.wrappers import wraps
 from bot.rules.vocabulary import has_word
 
 _OF_WRAPPING = (
@@ -25,10 +26,10 @@ _MESSAGE = (
 
 
 def wrapped_model(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
-    if is_test_code(trace.path) or not trace.find(_wraps, Op.CALL):
+    if is_test_code(trace.path) or not trace.find(wraps, Op.CALL):
         return
     provided = {call.args[1].text for call in trace.find(_asks_for_an_attribute, Op.CALL)}
-    provided |= {each.name for each in trace.find(bool, Op.STORE) if _wraps(each.args[0])}
+    provided |= {each.name for each in trace.find(bool, Op.STORE) if wraps(each.args[0])}
     reported = set()
     for use in trace.find(_may_need_the_plain_model, Op.ATTRIBUTE, Op.INDEX, Op.LOOP):
         for call in _wrapping_calls(trace, use.args[0]) if use.name not in provided else ():
@@ -47,16 +48,6 @@ def wrapped_model(program: Program, trace: Trace, counts: Sequence[int]) -> Iter
             yield StaticEvidence(Kind.FAILS_AT_SCALE, use.location, message, title=title)
 
 
-def _wraps(call: Term) -> bool:
-    if call.dotted:
-        return call.name in WRAPPERS
-    return (
-        call.name in ("prepare", "prepare_model")
-        and bool(call.args)
-        and has_word(call.args[0], "accelerator")
-    )
-
-
 def _asks_for_an_attribute(call: Term) -> bool:
     return call.name == "hasattr" and len(call.args) == 2
 
@@ -69,10 +60,10 @@ def _wrapping_calls(trace: Trace, value: Term) -> Iterator[Term]:
     """Yields the calls that make this value a wrapper on several devices, and not on one."""
     options = [each for each in walk(value, _stands_for) if not _stands_for(each)]
     # A model that is always wrapped fails at every count.
-    may_be_plain = not all(_wraps(each) or each.is_none for each in options)
+    may_be_plain = not all(wraps(each) or each.is_none for each in options)
     for option in options:
         call, position = (option.args[0], option.args[1].integer) if option.op is Op.INDEX else (option, 0)
-        if call.op is not Op.CALL or not _wraps(call) or position is None:
+        if call.op is not Op.CALL or not wraps(call) or position is None:
             continue
         if call.dotted:
             yield from [call] if may_be_plain and call is option else []

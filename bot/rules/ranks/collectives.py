@@ -99,9 +99,12 @@ def _matching_ranks(trace: Trace, term: Term, collective: Term, world: World) ->
     unknown = not isinstance(term.value, FunctionRef) and not term.dotted.startswith("torch.")
     unfollowed = term in trace.unfollowed
     # Deep in a helper, a call that was not followed is most often about something else.
-    is_named = (unfollowed or unknown) and has_word(term, *_COMMUNICATES)
-    may_communicate = is_named or (unfollowed and not term.site.calls)
-    return world.reaching(term) if may_communicate else set()
+    is_named = (unfollowed or unknown) and may_communicate(term)
+    return world.reaching(term) if is_named or (unfollowed and not term.site.calls) else set()
+
+
+def may_communicate(call: Term) -> bool:
+    return has_word(call, *_COMMUNICATES)
 
 
 def _matching_elsewhere(program: Program, trace: Trace, collective: Term) -> set[int]:

@@ -1,0 +1,63 @@
+"""Rule: a rank skips the backward pass when its own loss is not finite, and the others wait in theirs."""
+
+from collections.abc import Iterator, Sequence
+
+from bot.model import Kind
+from bot.probe.names import is_test_code
+from bot.rules.evidence import StaticEvidence
+from bot.rules.flow import Op, Program, Term, Trace, walk
+from bot.rules.ranks.collectives import may_communicate, needs_all_ranks
+from bot.rules.ranks.reach import is_run_by_all
+from bot.rules.ranks.wrappers import wraps
+from bot.rules.vocabulary import has_word
+
+_MESSAGE = (
+    "This tests the rank's own loss, and decides whether the rank makes the backward pass at {}. That pass "
+    "reduces the gradients, so when one rank skips it the others wait or fall out of step. Reduce the answer "
+    "over the ranks first, so that all skip together."
+)
+
+
+def lone_skip(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
+    passes = [] if is_test_code(trace.path) else trace.find(_is_backward, Op.CALL)
+    for backward in passes if passes and (trace.find(wraps, Op.CALL) or is_run_by_all(trace)) else ():
+        tested = (part for each in backward.site.conditions for part in walk(each))
+        for test in filter(_tests_a_loss, tested):
+            if not _is_agreed(trace, test, backward) and _goes_on_without(trace, test, backward):
+                title = "one rank may skip a backward pass that the others make"
+                yield StaticEvidence(
+                    Kind.HANG, test.location, _MESSAGE.format(backward.location), title=title
+                )
+                return
+
+
+def _is_backward(call: Term) -> bool:
+    return call.name == "backward" and call.value in ("", "torch.autograd.backward")
+
+
+def _tests_a_loss(term: Term) -> bool:
+    is_test = term.is_call("isnan", "isinf", "isfinite") and bool(term.args)
+    return is_test and has_word(term.args[0].unwrapped("item", "detach", "float", "cpu"), "loss")
+
+
+def _is_agreed(trace: Trace, test: Term, backward: Term) -> bool:
+    """Whether the ranks communicate anything that is made from the loss before they decide."""
+    loss, before = test.args[0].unwrapped("item", "detach", "float", "cpu"), trace.terms.index(backward)
+    made = (*walk(test, lambda term: term.parts[:2]), *trace.dependents(loss))
+    shared = (
+        each for each in made if each.op is Op.CALL and (needs_all_ranks(each) or may_communicate(each))
+    )
+    return any(each not in trace.terms[before:] for each in shared)
+
+
+def _goes_on_without(trace: Trace, test: Term, backward: Term) -> bool:
+    """A rank that raises or exits ends the job, and one that makes another backward pass keeps in step."""
+    held = {*backward.site.conditions}
+    others = [
+        each
+        for each in trace.terms
+        if any(test in walk(condition) for condition in {*each.site.conditions} - held)
+    ]
+    return not any(
+        each.op is Op.RAISE or each.is_call("exit", "_exit", "quit", "backward") for each in others
+    )

@@ -1,0 +1,46 @@
+"""Tells whether ranks other than the first run a function, and get to a place in it."""
+
+from bot.analysis.syntax import decorators
+from bot.probe.names import words
+from bot.rules.flow import Op, Term, Trace, walk
+from bot.rules.ranks.evaluation import WORLD, RankEvaluator, World
+from bot.rules.ranks.identity import is_first_rank, is_own_rank
+
+_OF_ONE_RANK = {"rank", "main", "master", "primary", "chief", "zero", "lock"}
+
+
+def is_run_by_all(trace: Trace) -> bool:
+    """A function that neither tests the rank nor joins a group may be one that only rank 0 calls."""
+    shown = trace.segments[-1].find(_is_for_ranks, (Op.TEST, Op.EITHER, Op.CALL))
+    return any(each.op is Op.CALL or not each.site.calls for each in shown)
+
+
+def _is_for_ranks(term: Term) -> bool:
+    if term.op is Op.CALL:
+        return term.dotted == "torch.distributed.init_process_group"
+    return any(is_own_rank(each) or is_first_rank(each) for each in walk(term.args[0]))
+
+
+def others_get_to(trace: Trace, term: Term) -> bool:
+    """Whether nothing that may depend on the rank keeps them away, and nothing would catch their error."""
+    last, site = RankEvaluator(WORLD - 1), term.site
+    exits = (each for each in trace.find(_exits, Op.CALL) if World().reaching(each))
+    if last.all_hold([*site.conditions, *trace.asserted_before(term)]) is False or any(
+        last.all_hold(each.site.conditions) for each in exits
+    ):
+        return False
+    undecided = (each for each in site.conditions if last.truth(each) is None)
+    blocks = (each for each in site.within if each not in site.calls)
+    parts = [part for each in (*undecided, *blocks) for part in walk(each, _operands)]
+    names = {name for part in parts for name in part.names}
+    names |= {name for function in site.stack for name in decorators(function.node)} - {"main"}
+    is_caught = any(part.op is Op.TOLERATED for part in parts)
+    return not is_caught and all(_OF_ONE_RANK.isdisjoint(words(name)) for name in names)
+
+
+def _exits(call: Term) -> bool:
+    return call.name in ("exit", "quit", "_exit")
+
+
+def _operands(term: Term) -> tuple[Term, ...]:
+    return (*term.args, *term.keywords.values())

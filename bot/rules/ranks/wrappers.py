@@ -1,0 +1,12 @@
+"""Recognises the calls that wrap a model for data parallelism."""
+
+from bot.rules.flow import Term
+from bot.rules.frameworks.torch import WRAPPERS
+from bot.rules.vocabulary import has_word
+
+
+def wraps(call: Term) -> bool:
+    if call.dotted:
+        return call.name in WRAPPERS
+    is_prepared = call.name in ("prepare", "prepare_model") and bool(call.args)
+    return is_prepared and has_word(call.args[0], "accelerator")

@@ -1,0 +1,42 @@
+import pytest
+
+WRAP = "model = torch.nn.parallel.DistributedDataParallel(model)"
+
+
+def code_with(sources, body, start=WRAP):
+    lines = "".join(f"        {line}\n" for line in body.splitlines())
+    return sources(
+        f"def train(model, data):\n    {start}\n    for x in data:\n        loss = model(x).sum()\n{lines}"
+    )
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if loss.isnan(): continue  # here\nloss.backward()",
+        "if not math.isfinite(loss.item()): break  # here\n(loss / 2).backward()\ndist.all_reduce(loss)",
+        "if torch.isfinite(loss):  # here\n    loss.backward()",
+    ],
+)
+def test_a_skip_by_the_ranks_own_loss_is_suspected(sources, body):
+    code = code_with(sources, body)
+    assert code.suspected() == code.marked()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if loss.isnan(): raise ValueError\nloss.backward()",
+        "if loss.isnan():\n    os._exit(1)\nelse:\n    loss.backward()",
+        "bad = loss.isnan().int()\ndist.all_reduce(bad)\nif bad: continue\nloss.backward()",
+        "mean_loss = data.gather(loss).mean()\nif mean_loss.isnan(): continue\nloss.backward()",
+        "if loss.isnan():\n    (0 * loss).backward()\n    continue\nloss.backward()",
+        "loss.backward()\nif loss.isnan(): continue",
+    ],
+)
+def test_one_that_all_ranks_share_or_that_ends_the_job_is_not(sources, body):
+    assert code_with(sources, body).suspected() == []
+
+
+def test_a_loop_for_one_process_may_skip(sources):
+    assert code_with(sources, "if loss.isnan(): continue\nloss.backward()", start="pass").suspected() == []
