@@ -11,6 +11,7 @@ from bot.rules.ranks.reach import is_run_by_all
 from bot.rules.ranks.wrappers import wraps
 from bot.rules.vocabulary import has_word
 
+_KEEP_THE_VALUE = ("item", "detach", "float", "cpu")
 _MESSAGE = (
     "This tests the rank's own loss, and decides whether the rank makes the backward pass at {}. That pass "
     "reduces the gradients, so when one rank skips it the others wait or fall out of step. Reduce the answer "
@@ -37,17 +38,21 @@ def _is_backward(call: Term) -> bool:
 
 def _tests_a_loss(term: Term) -> bool:
     is_test = term.is_call("isnan", "isinf", "isfinite") and bool(term.args)
-    return is_test and has_word(term.args[0].unwrapped("item", "detach", "float", "cpu"), "loss")
+    return is_test and has_word(term.args[0].unwrapped(*_KEEP_THE_VALUE), "loss")
 
 
 def _is_agreed(trace: Trace, test: Term, backward: Term) -> bool:
     """Whether the ranks communicate anything that is made from the loss before they decide."""
-    loss, before = test.args[0].unwrapped("item", "detach", "float", "cpu"), trace.terms.index(backward)
-    made = (*walk(test, lambda term: term.parts[:2]), *trace.dependents(loss))
+    loss, before = test.args[0].unwrapped(*_KEEP_THE_VALUE), trace.terms.index(backward)
+    made = (*walk(loss, _just_before), *trace.dependents(loss))
     shared = (
         each for each in made if each.op is Op.CALL and (needs_all_ranks(each) or may_communicate(each))
     )
     return any(each not in trace.terms[before:] for each in shared)
+
+
+def _just_before(term: Term) -> tuple[Term, ...]:
+    return term.args if term.op is Op.OPERATOR or term.is_call(*_KEEP_THE_VALUE, "mean", "sum") else ()
 
 
 def _goes_on_without(trace: Trace, test: Term, backward: Term) -> bool:

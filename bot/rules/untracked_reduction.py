@@ -26,7 +26,7 @@ _CUTS = {
     "int",
     "max",
 }
-# Counts and statistics are reduced to scale a loss, and are meant to have none.
+# Counts, statistics and a teacher's results are meant to have none.
 _COUNTS = (
     "n",
     "num",
@@ -40,6 +40,7 @@ _COUNTS = (
     "target",
     "targets",
     "labels",
+    "teacher",
 )
 _MESSAGE = (
     "`torch.distributed.all_reduce` changes this tensor in place, and autograd does not see that. Each rank "

@@ -102,6 +102,7 @@ def _is_guarded(trace: Trace, use: Term, call: Term) -> bool:
         part.op is Op.TOLERATED
         or part.key in deciding
         or has_word(part, *_OF_WRAPPING)
+        or (part.text or "").lower() in _OF_WRAPPING
         or (part.op is Op.CALL and any(each.key == use.args[0].key for each in part.args))
         for each in undecided
         for part in walk(each)

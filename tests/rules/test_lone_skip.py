@@ -15,6 +15,7 @@ def code_with(sources, body, start=WRAP):
     [
         "if loss.isnan(): continue  # here\nloss.backward()",
         "if not math.isfinite(loss.item()): break  # here\n(loss / 2).backward()\ndist.all_reduce(loss)",
+        "loss = data.sync_batch_norm(model)(x)\nif loss.isnan(): continue  # here\nloss.backward()",
         "if torch.isfinite(loss):  # here\n    loss.backward()",
     ],
 )

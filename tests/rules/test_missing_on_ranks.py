@@ -70,6 +70,8 @@ def test_only_a_method_that_asks_for_the_rank_is_known_to_run_on_all(sources):
             def step(self):
                 if self.rank == 0:
                     self.log()
+                if getattr(self, "writer", None):
+                    self.writer.close()
                 self.writer.flush()  # here
     """)
     assert code.suspected() == code.marked()

@@ -33,6 +33,7 @@ def test_a_loss_that_is_computed_from_a_reduced_tensor_is_suspected(sources, cha
         {"value": "(a.T @ b).detach()"},
         {"value": "(a > 0).sum()"},
         {"value": "labels.sum()"},
+        {"value": "(teacher_sum := a.exp().sum())"},
         {"value": "torch.tensor([len(a)])"},
         {"result": "a.sum(), cross.detach()"},
         {"result": "cross"},

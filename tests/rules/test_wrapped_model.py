@@ -54,6 +54,8 @@ def test_what_the_wrapper_lacks_is_suspected(sources, start, body):
         (WRAP, "unwrapped(model).config; save"),
         (WRAP, "if not args.distributed: model.config"),
         (WRAP, "if args.export:\n    assert args.one and not args.distributed\n    model.config"),
+        (WRAP, "if args['mode'] == 'fsdp': model.config"),
+        (WRAP, "getattr(model, 'config', None); getattr(model, 'module', model).config"),
         (WRAP, "if args.gpus < 2: model.config"),
         (WRAP, "if not isinstance(model, DDP): model.config"),
         (WRAP, "hasattr(model, 'config') and model.config"),

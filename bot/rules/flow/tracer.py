@@ -595,6 +595,9 @@ class Tracer(TermBuilder):
             and (cut := self._slice_in_text(args[0].text or "", [*args[1:], *keywords.values()]))
         ):
             return cut
+        if name == "getattr" and args[1:] and (attribute := args[1].text):
+            with self.assuming(*[self.make(Op.TOLERATED) for _ in args[2:]]):
+                return self.attribute(args[0], attribute)
         if dotted in ("pytest.skip", "pytest.xfail") or name == "skipTest":
             return self.make(Op.SKIP)
         if name in ("replace", "_replace") and args and args[0].op is Op.OBJECT:
