@@ -26,6 +26,8 @@ def cpu_tensor_collective(program: Program, trace: Trace, counts: Sequence[int])
     for call in () if is_test_code(trace.path) else trace.find(_takes_a_cpu_tensor, Op.CALL):
         tests = (part for each in call.site.conditions for part in walk(each))
         is_for_gloo = any(has_word(each, "backend", "gloo", "cpu", "cuda") for each in tests)
+        source = program.codebase.read(call.site.path)
+        is_for_gloo |= b"init_process_group" in source and b"gloo" in source and b"nccl" not in source.lower()
         if not is_for_gloo and program.codebase.shared(_needs_gpu_tensors):
             title = "a collective may get a tensor on the CPU"
             yield StaticEvidence(

@@ -66,8 +66,8 @@ def _same_name(divisor: Term, division: Division) -> bool:
 
 
 def _is_guard_call(call: Term, division: Division) -> bool:
-    """Whether it is a library call like `pad_to_multiple(x, n)` or `ensure_divisibility(length, n)`."""
-    if call.op is not Op.CALL or not isinstance(call.value, str):
+    """Whether it is an unread call like `pad_to_multiple(x, n)` or `ensure_divisibility(length, n)`."""
+    if call.op is not Op.CALL or not (isinstance(call.value, str) or call in division.trace.unfollowed):
         return False
     is_named = any(word in _GUARD_WORDS for word in words(call.name))
     return is_named and any(map(division.mentions_count, call.parts))
@@ -163,6 +163,10 @@ def _takes_rest(term: Term, division: Division) -> bool:
         for whole, taken in (term.args, term.args[::-1]):
             if whole.key == division.length.key and taken.key != quotient.key and contains(taken, quotient):
                 return not any(map(named_as_rank, walk(taken, carried)))
+    if term.is_call("all_gather_into_tensor", "reduce_scatter_tensor"):
+        # These raise an error unless the shares make up the whole.
+        given = (each.unwrapped("contiguous") for each in term.parts)
+        return any(each.op is Op.INDEX and carries(each.args[1], quotient) for each in given)
     if term.is_call("is_integer") and term.args and term.args[0].is_operator("/"):
         return division.mentions_count(term.args[0].args[1])
     if term.is_call("reshape", "view", "unflatten") and term.args and not contains(term.args[0], quotient):

@@ -29,3 +29,8 @@ def test_a_new_tensor_with_no_device_is_suspected_under_nccl(sources, text):
 )
 def test_one_that_is_placed_or_may_go_to_gloo_is_not(sources, body, main):
     assert sources(f"def count(n, like):\n    {body}", main=main).suspected() == []
+
+
+def test_a_file_that_starts_its_own_gloo_group_is_not(sources):
+    text = START.replace("nccl", "gloo") + "def count(n):\n    dist.all_reduce(torch.tensor(n))"
+    assert sources(text, main=START).suspected() == []

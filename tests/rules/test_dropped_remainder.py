@@ -675,3 +675,37 @@ def test_a_guard_in_a_sibling_function_is_named(sources):
     """)
     assert code.suspected() == code.marked()
     assert code.evidence()[0].sibling == "Its sibling `padded` has the guard (line 12)."
+
+
+CHECKED = """
+def ensure_divisibility(n, parts):
+    assert n % parts == 0
+def share(x, rank, world_size):
+    ensure_divisibility(len(x), world_size)
+    each = len(x) // world_size
+    return x[rank * each : (rank + 1) * each]
+"""
+
+
+@pytest.mark.parametrize(
+    "callers",
+    [
+        "".join(
+            f"def {a}(x, r, n):\n    return {b}(x, r, n)\n"
+            for a, b in zip("abcd", ["share", *"abc"], strict=True)
+        ),
+        "def a(x, n, on):\n    if on: b(x, n, on)\ndef b(x, n, on):\n    if not on: share(x, x.rank, n)",
+    ],
+    ids=["too deep to read", "on a path that no run takes"],
+)
+def test_a_check_counts_wherever_its_function_is_called_from(sources, callers):
+    assert sources(CHECKED + callers).suspected() == []
+
+
+def test_a_share_that_is_gathered_into_the_whole_must_divide(sources):
+    code = sources("""
+        def gather(x, rank, world_size):
+            each = len(x) // world_size
+            dist.all_gather_into_tensor(x, x[rank * each : (rank + 1) * each].contiguous())
+    """)
+    assert code.suspected() == []
