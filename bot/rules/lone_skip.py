@@ -6,6 +6,7 @@ from bot.model import Kind
 from bot.probe.names import is_test_code
 from bot.rules.evidence import StaticEvidence
 from bot.rules.flow import Op, Program, Term, Trace, walk
+from bot.rules.gradients import is_backward
 from bot.rules.ranks.collectives import may_communicate, needs_all_ranks
 from bot.rules.ranks.reach import is_run_by_all
 from bot.rules.ranks.wrappers import wraps
@@ -20,7 +21,7 @@ _MESSAGE = (
 
 
 def lone_skip(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
-    passes = [] if is_test_code(trace.path) else trace.find(_is_backward, Op.CALL)
+    passes = [] if is_test_code(trace.path) else trace.find(is_backward, Op.CALL)
     for backward in passes if passes and (trace.find(wraps, Op.CALL) or is_run_by_all(trace)) else ():
         tested = (part for each in backward.site.conditions for part in walk(each))
         for test in filter(_tests_a_loss, tested):
@@ -30,10 +31,6 @@ def lone_skip(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator
                     Kind.HANG, test.location, _MESSAGE.format(backward.location), title=title
                 )
                 return
-
-
-def _is_backward(call: Term) -> bool:
-    return call.name == "backward" and call.value in ("", "torch.autograd.backward")
 
 
 def _tests_a_loss(term: Term) -> bool:

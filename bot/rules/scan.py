@@ -13,6 +13,7 @@ from bot.analysis.codebase import BaseCodebase, Codebase, Unreadable
 from bot.analysis.resolver import Lookup, ModuleRef
 from bot.analysis.syntax import Def, span, statements_around
 from bot.model import Location
+from bot.rules.bypassed_wrapper import bypassed_wrapper
 from bot.rules.cache import BaseFileCache, FileCache, FunctionResult, digest_of
 from bot.rules.cpu_tensor_collective import cpu_tensor_collective
 from bot.rules.dropped_remainder import dropped_remainder
@@ -53,6 +54,7 @@ RULES: tuple[Callable[[Program, Trace, Sequence[int]], Iterable[StaticEvidence]]
     unshuffled_epochs,
     shared_removal,
     lone_skip,
+    bypassed_wrapper,
 )
 
 

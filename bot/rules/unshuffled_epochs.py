@@ -8,6 +8,7 @@ from bot.model import Kind
 from bot.probe.names import is_test_code
 from bot.rules.evidence import StaticEvidence
 from bot.rules.flow import Op, Program, Term, Trace, walk
+from bot.rules.gradients import is_backward
 from bot.rules.vocabulary import has_word
 
 _SETS_THE_EPOCH = re.compile(rb"\.set_epoch\b|[\"']set_epoch[\"']|sampler\.epoch\b")
@@ -37,11 +38,7 @@ def _is_for_training(trace: Trace, sampler: Term) -> bool:
     if any(has_word(each, "train", "trainset", "training") for each in named):
         return True
     is_for_evaluation = any(has_word(each, "val", "valid", "validation", "test", "eval") for each in named)
-    return not is_for_evaluation and bool(trace.find(_is_backward, Op.CALL))
-
-
-def _is_backward(call: Term) -> bool:
-    return call.name == "backward"
+    return not is_for_evaluation and bool(trace.find(is_backward, Op.CALL))
 
 
 def _may_set_the_epoch(codebase: Codebase) -> bool:

@@ -2,30 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from bot.analysis.syntax import decorators, last_name
+from bot.analysis.syntax import last_name
 from bot.model import Kind
 from bot.probe.names import is_test_code, words
 from bot.rules.evidence import StaticEvidence
 from bot.rules.flow import Op, Program, Term, Trace, walk
+from bot.rules.gradients import differentiable, is_without_gradients
 from bot.rules.vocabulary import has_word
 
 _OF_A_LOSS = {"loss", "criterion"}
-_NO_GRADIENT = {"no_grad", "inference_mode"}
-# What comes out of these has no gradient.
-_CUTS = {
-    "detach",
-    "data",
-    "item",
-    "tensor",
-    "as_tensor",
-    "shape",
-    "size",
-    "numel",
-    "len",
-    "long",
-    "int",
-    "max",
-}
 # Counts, statistics and a teacher's results are meant to have none.
 _COUNTS = (
     "n",
@@ -53,11 +38,7 @@ def untracked_reduction(program: Program, trace: Trace, counts: Sequence[int]) -
     for call in (
         trace.find(_is_all_reduce, Op.CALL) if trace.function and not is_test_code(trace.path) else ()
     ):
-        tensor, stack = call.argument(0, "tensor"), call.site.stack
-        is_off = any(
-            part.name in _NO_GRADIENT for each in call.site.within for part in (each, *each.args[:1])
-        )
-        if not tensor or is_off or any(decorators(each.node) & _NO_GRADIENT for each in stack):
+        if not (tensor := call.argument(0, "tensor")) or is_without_gradients(call):
             continue
         returns = (each for each in trace.find(bool, Op.RETURN) if not each.site.calls)
         is_returned = any(_carries(result, tensor) for each in returns for result in each.args)
@@ -70,23 +51,14 @@ def _is_all_reduce(term: Term) -> bool:
     return term.dotted == "torch.distributed.all_reduce"
 
 
-def _differentiable(term: Term) -> Sequence[Term]:
-    is_cut = (
-        term.name in _CUTS
-        or term.name.endswith("_like")
-        or term.is_operator("==", "!=", "<", "<=", ">", ">=")
-    )
-    return () if is_cut else term.parts
-
-
 def _carries(result: Term, tensor: Term) -> bool:
     """Whether the result is computed from it. To return the tensor itself is to report it."""
-    return result.key != tensor.key and any(each.key == tensor.key for each in walk(result, _differentiable))
+    return result.key != tensor.key and any(each.key == tensor.key for each in walk(result, differentiable))
 
 
 def _may_have_gradient(tensor: Term) -> bool:
     """Whether it is computed from an argument."""
-    parts = walk(tensor, lambda term: () if term.op is Op.ATTRIBUTE else _differentiable(term))
+    parts = walk(tensor, lambda term: () if term.op is Op.ATTRIBUTE else differentiable(term))
     is_given = any(each.op is Op.UNKNOWN and each.name and not has_word(each, *_COUNTS) for each in parts)
     return is_given and not has_word(tensor, *_COUNTS, *_OF_A_LOSS)
 

@@ -9,7 +9,7 @@ from bot.rules.flow import Op, Program, Term, Trace, walk
 from bot.rules.flow.terms import CHOICES
 from bot.rules.frameworks.torch import RETURN_THE_MODULE, WRAPPERS
 from bot.rules.ranks.evaluation import World
-from bot.rules.ranks.wrappers import wraps
+from bot.rules.ranks.wrappers import DDP, wraps
 from bot.rules.vocabulary import has_word
 
 _OF_WRAPPING = (
@@ -18,7 +18,6 @@ _OF_WRAPPING = (
 )  # fmt: skip
 # A script that is named for one of these has Accelerate use their wrappers.
 _PASS_ATTRIBUTES_ON = {"fsdp", "deepspeed", "zero"}
-_DDP = "DistributedDataParallel"
 _MESSAGE = (
     "On several devices this is a `{wrapper}`, made at {place}, and that {lacks}. "
     "Use {remedy}, or keep the model from before it is wrapped."
@@ -33,7 +32,7 @@ def wrapped_model(program: Program, trace: Trace, counts: Sequence[int]) -> Iter
     reported = set()
     for use in trace.find(_may_need_the_plain_model, Op.ATTRIBUTE, Op.INDEX, Op.LOOP):
         for call in _wrapping_calls(trace, use.args[0]) if use.name not in provided else ():
-            wrapper = call.name if call.dotted else _DDP
+            wrapper = call.name if call.dotted else DDP
             # The first use is enough to show the cause.
             if call.location in reported or use.name in WRAPPERS[wrapper] or _is_guarded(trace, use, call):
                 continue

@@ -28,7 +28,7 @@ class Op(IntEnum):
     INDEX = auto()  # args[0][args[1]]
     SLICE = auto()  # lower, upper, step
     CALL = auto()  # name(*args), a method's receiver first; `value` is the dotted name, if it is external
-    APPLY = auto()  # args[0](*args[1:]), where args[0] is itself the result of a call
+    APPLY = auto()  # args[0](*args[1:]), where args[0] is the result of a call or a choice
     OPERATOR = auto()  # `name` is the symbol
     TUPLE = auto()  # a list or tuple of exactly these
     MANY = auto()  # a collection of any number of these

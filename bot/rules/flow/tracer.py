@@ -13,7 +13,7 @@ from bot.analysis.resolver import ClassRef, Definition, Imported, ModuleRef, Res
 from bot.analysis.syntax import Def, all_statements, constant_text, decorators, defaults_of, last_name, span
 from bot.rules.flow import library
 from bot.rules.flow.builder import Closure, Frame, TermBuilder
-from bot.rules.flow.terms import COLLECTIONS, UNKNOWN_KEYWORDS, FunctionRef, Op, Term
+from bot.rules.flow.terms import CHOICES, COLLECTIONS, UNKNOWN_KEYWORDS, FunctionRef, Op, Term
 from bot.rules.frameworks import FILL_A_LIST, MAPS
 
 # Once a function has added this many terms, its calls are no longer followed.
@@ -501,6 +501,8 @@ class Tracer(TermBuilder):
             applied = self.make(Op.APPLY, callee, *args, keywords=keywords)
             wraps = callee.name not in MAPS and callee.args and callee.args[0].op in (Op.FUNCTION, Op.CALL)
             return self.invoke(callee.args[0], args, keywords) if wraps else applied
+        if callee.op in CHOICES:
+            return self.make(Op.APPLY, callee, *args, keywords=keywords)
         receiver = callee.args if callee.op is Op.ATTRIBUTE else ()
         dotted = callee.value.name if isinstance(callee.value, ModuleRef) else ""
         return self._library(callee.name, dotted, (*receiver, *args), keywords)

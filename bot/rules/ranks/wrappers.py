@@ -4,6 +4,8 @@ from bot.rules.flow import Term
 from bot.rules.frameworks.torch import WRAPPERS
 from bot.rules.vocabulary import has_word
 
+DDP = "DistributedDataParallel"
+
 
 def wraps(call: Term) -> bool:
     if call.dotted:

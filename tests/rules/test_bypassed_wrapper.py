@@ -1,0 +1,38 @@
+import pytest
+
+WRAP = "if args.distributed: model = DDP(model)"
+
+
+def code_with(sources, body, start=WRAP):
+    lines = "".join(f"    {line}\n" for line in (start, *body.splitlines()))
+    return sources(
+        f"from torch.nn.parallel import DistributedDataParallel as DDP\ndef train(model, x, args):\n{lines}"
+    )
+
+
+@pytest.mark.parametrize(
+    ("start", "body"),
+    [
+        (WRAP, "model.module(x).sum().backward()  # here"),
+        (WRAP, "loss = model.module.loss(x)  # here\nwith torch.no_grad(): model(x)\nloss.backward()"),
+        ("inner = model.module if isinstance(model, DDP) else model", "inner(x).backward()  # here"),
+    ],
+)
+def test_a_loss_from_the_inner_model_is_suspected(sources, start, body):
+    code = code_with(sources, body, start)
+    assert code.suspected() == code.marked()
+
+
+@pytest.mark.parametrize(
+    ("start", "body"),
+    [
+        (WRAP, "model.module.loss(model(x)).backward()"),
+        ("model = DDP(model)", "(model(x) + model.module.penalty(x)).backward()"),
+        (WRAP, "with torch.no_grad(): y = model.module(x)\nargs.student(y).backward()"),
+        (WRAP, "args.student(model.module(x).detach()).backward()"),
+        (WRAP, "model.module(x).backward()\nfor each in model.parameters(): dist.all_reduce(each.grad)"),
+        ("model = args.engine", "model.module(x).backward()"),
+    ],
+)
+def test_one_whose_gradients_are_reduced_or_not_wanted_is_not(sources, start, body):
+    assert code_with(sources, body, start).suspected() == []
