@@ -49,7 +49,9 @@ def _wrapper_around(call: Term) -> Term | None:
 def _is_called(trace: Trace, wrapper: Term) -> bool:
     """After the wrapper's own `forward`, the backward pass reduces all gradients."""
     keys = {each.key for each in _options(wrapper) if each is wrapper or each.name == DDP}
-    return any(each.args[0].key in keys for each in trace.find(_calls_a_model, Op.APPLY, Op.CALL))
+    callees = (_options(each.args[0]) for each in trace.find(_calls_a_model, Op.APPLY, Op.CALL))
+    wrapped = (options for options in callees if all(each.name != "module" for each in options))
+    return any(each.key in keys for options in wrapped for each in options)
 
 
 def _calls_a_model(call: Term) -> bool:

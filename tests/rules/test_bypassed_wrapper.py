@@ -31,6 +31,7 @@ def test_a_loss_from_the_inner_model_is_suspected(sources, start, body):
         (WRAP, "with torch.no_grad(): y = model.module(x)\nargs.student(y).backward()"),
         (WRAP, "args.student(model.module(x).detach()).backward()"),
         (WRAP, "model.module(x).backward()\nfor each in model.parameters(): dist.all_reduce(each.grad)"),
+        (WRAP, "model.module.loss((model if args.own else args.other)(x)).backward()"),
         ("model = args.engine", "model.module(x).backward()"),
     ],
 )
