@@ -68,7 +68,8 @@ def suspected(found: StaticEvidence, head: Codebase, fix: Fix | None) -> Finding
     place, is_old = found.location, found.introduced is False
     title = "a size may round down to 0" if found.may_be_zero else _SUSPECTED[found.kind]
     title = found.title or title
-    path = f"./{place.path}" if place.path.startswith("-") else place.path
+    path = found.traced_in or place.path
+    path = f"./{path}" if path.startswith("-") else path
     return Finding(
         kind=found.kind,
         evidence=Basis.SUSPECTED,

@@ -33,7 +33,8 @@ class StaticEvidence:
     needs_hosts: bool = False
     # In place of its kind's title.
     title: str = ""
-    # The lines of the function whose trace showed it, which may only call the one at `location`.
+    # The file and the lines of the function whose trace showed it, which may only call the one at `location`.
+    traced_in: str = ""
     traced: range = range(0)
 
     @property

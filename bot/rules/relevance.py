@@ -11,7 +11,7 @@ from bot.rules.vocabulary import is_count_name
 
 _SUBJECTS = {
     "devices", "gpus", "mesh", "rank", "ranks", "shard", "shards", "psum", "replicas", "workers", "dist",
-    "distributed", "accelerator", "fabric", "multihost",
+    "distributed", "accelerator", "fabric", "multihost", "parallel",
 }  # fmt: skip
 # How many imports away a count may be named.
 _REACH = 2

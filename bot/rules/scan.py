@@ -134,7 +134,8 @@ class CommitScan:
     def _apply(self, path: str, function: FunctionRef | None) -> FunctionResult:
         trace, watched = self.program.trace(path, function), _WatchedProgram(self.program)
         found = (each for rule in RULES for each in rule(cast(Program, watched), trace, self.counts))
-        evidence = [replace(each, traced=span(function.node)) if function else each for each in found]
+        lines = span(function.node) if function else range(0)
+        evidence = [replace(each, traced_in=path, traced=lines) for each in found]
         lookups = None if watched.was_used else [segment.lookups for segment in trace.segments]
         return FunctionResult(evidence, lookups, len(trace.segments[-1].terms))
 

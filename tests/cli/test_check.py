@@ -215,3 +215,15 @@ def test_progress_shows_on_a_terminal_only(repo):
 def test_the_bot_imports_neither_framework():
     code = "import sys, bot.cli.serve, bot.cli; sys.exit(bool({'jax', 'torch', 'pytest'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_command_of_a_suspicion_names_the_file_that_shows_it(repo):
+    training = """
+        import torch, saving
+        def train(model, size):
+            saving.save(torch.nn.DataParallel(model) if size > 1 else model)
+    """
+    repo.write({"train.py": training, "saving.py": "def save(model):\n    return model.config"})
+    (found,) = repo.report(".", "--static-only").findings
+    assert (str(found.location), found.command) == ("saving.py:2", "ranksweep check train.py --static-only")
+    assert repo.report(*found.command.split()[2:]).findings == (found,)

@@ -21,6 +21,8 @@ _OF_A_WRAPPER = RETURN_THE_MODULE | {
     "state_dict", "load_state_dict", "parameters", "named_parameters", "buffers", "named_buffers", "modules",
     "named_modules", "children", "named_children", "get_submodule", "set_submodule", "get_parameter",
     "get_buffer", "add_module", "share_memory", "device_ids", "output_device", "scatter", "gather",
+    "T_destination", "call_super_init", "dump_patches", "extra_repr", "get_extra_state", "set_extra_state",
+    "ipu", "mtia",
 }  # fmt: skip
 # They hold a model as `module`, and have only these attributes, private ones and `register_*`.
 WRAPPERS = {
@@ -28,7 +30,12 @@ WRAPPERS = {
     "DistributedDataParallel": _OF_A_WRAPPER | {
         "device", "device_type", "no_sync", "join", "process_group", "reducer", "logger", "static_graph",
         "broadcast_buffers", "find_unused_parameters", "require_backward_grad_sync",
-        "require_forward_param_sync", "parameters_to_ignore",
+        "require_forward_param_sync", "parameters_to_ignore", "batched_grad_copy", "broadcast_bucket_size",
+        "bucket_bytes_cap", "bucket_bytes_cap_default", "bucket_bytes_cap_list", "dim",
+        "forward_sync_buffers", "gradient_as_bucket_view", "is_multi_device_module", "join_device",
+        "join_hook", "join_process_group", "mixed_precision", "modules_buffers", "named_module_buffers",
+        "skip_all_reduce_unused_params", "to_kwargs", "use_side_stream_for_tensor_copies",
+        "will_sync_module_buffers",
     },
 }  # fmt: skip
 

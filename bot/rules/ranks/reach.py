@@ -11,14 +11,14 @@ _OF_ONE_RANK = {"rank", "main", "master", "primary", "chief", "zero", "lock"}
 
 def is_run_by_all(trace: Trace) -> bool:
     """A function that neither tests the rank nor joins a group may be one that only rank 0 calls."""
-    shown = trace.segments[-1].find(_is_for_ranks, (Op.TEST, Op.EITHER, Op.CALL))
-    return any(each.op is Op.CALL or not each.site.calls for each in shown)
+    return bool(trace.segments[-1].find(_is_for_ranks, (Op.TEST, Op.EITHER, Op.CALL)))
 
 
 def _is_for_ranks(term: Term) -> bool:
     if term.op is Op.CALL:
         return term.dotted == "torch.distributed.init_process_group"
-    return any(is_own_rank(each) or is_first_rank(each) for each in walk(term.args[0]))
+    tested = () if term.site.calls else walk(term.args[0])
+    return any(is_own_rank(each) or is_first_rank(each) for each in tested)
 
 
 def others_get_to(trace: Trace, term: Term) -> bool:
