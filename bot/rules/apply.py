@@ -6,13 +6,17 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
+from pathlib import PurePosixPath
 
 from bot.analysis.codebase import BaseCodebase, Codebase
 from bot.analysis.syntax import def_around, span_around
 from bot.model import Kind, Unchecked
+from bot.probe.names import is_test_code
 from bot.rules.copies import copies_of, files_that_may_copy, places_of
 from bot.rules.evidence import StaticEvidence
+from bot.rules.flow import Program
+from bot.rules.ranks.wrappers import WRAPPING_CALLS
 from bot.rules.scan import BaseScan, CommitScan
 
 # The lines to review in each file. None stands for all of them.
@@ -20,6 +24,7 @@ Scope = Mapping[str, Collection[int] | None]
 
 # Tracing this many terms takes about as long as searching a large repository for copies.
 _COSTLY_TERMS = 100_000
+_MAX_IMPORTERS = 3
 
 
 @contextmanager
@@ -44,7 +49,10 @@ def suspect(
     before = BaseScan(base, now, deadline + seconds) if base else None
     paths = sorted(path for path in scope if path.endswith(".py"))
     evidence = []
-    for path in paths:
+    # A helper gets its model from the script that wraps it, which need not have changed.
+    scripts = dict.fromkeys(_wrapping_importers(now.program, paths), ()) if base else {}
+    scope = {**scripts, **scope}
+    for path in (*paths, *scripts):
         for found in now.evidence(path):
             introduced = _is_new(found, path, now, before) if before else None
             # What the change introduced counts even if it only edited a helper or a constant.
@@ -55,6 +63,15 @@ def suspect(
             evidence = [*_unfixed_copies(path, now, before), *evidence]
     gaps = [Unchecked(what=path, why=now.gaps[path], gap=True) for path in paths if path in now.gaps]
     return _merged(evidence), gaps
+
+
+def _wrapping_importers(program: Program, paths: Sequence[str]) -> list[str]:
+    changed = {path for path in paths if not is_test_code(path)}
+    wrapping = {path for call in WRAPPING_CALLS for path in program.mentioning(call)} if changed else set()
+    names = {PurePosixPath(path).stem.encode() for path in changed}
+    due = (path for path in sorted(wrapping - {*paths}) if not is_test_code(path))
+    naming = (path for path in due if any(name in program.codebase.sources[path] for name in names))
+    return [*islice((path for path in naming if changed & {*program.imported_files(path)}), _MAX_IMPORTERS)]
 
 
 def _is_in_scope(found: StaticEvidence, path: str, scope: Scope, head: Codebase) -> bool:

@@ -118,7 +118,7 @@ def test_a_file_that_ends_the_first_process_is_a_gap_at_every_count(repo):
     ("module", "count"),
     [
         ("jax", "jax.device_count()"),
-        ("torch", "torch.cuda.device_count()"),
+        pytest.param("torch", "torch.cuda.device_count()", marks=pytest.mark.slow),
         pytest.param("torch", "len(os.getenv('CUDA_VISIBLE_DEVICES')) // 2 + 1", marks=pytest.mark.slow),
     ],
 )
@@ -161,6 +161,7 @@ def test_a_module_that_asks_what_the_gpu_can_do_is_imported_once_for_all_counts_
     assert (tmp_path / "diary").read_text().split() == ["imported"]
 
 
+@pytest.mark.slow
 def test_a_rank_whose_own_imports_would_not_start_cuda_can_still_hide_devices(repo, tmp_path):
     worker = """
         import os, torch
@@ -181,6 +182,7 @@ def test_a_line_that_only_asks_for_any_device_may_still_use_a_second_one(repo):
     assert outcomes[4] is Status.PASSED is not outcomes[2]
 
 
+@pytest.mark.slow
 def test_libraries_that_go_through_all_variables_do_not_learn_the_count(repo, tmp_path):
     # fsspec looks for its settings in this way as it loads, and `platform` passes them on to `file python`.
     test = "def test_it(): print(1, file=open(os.environ['DIARY'], 'a'), flush=True)"
@@ -202,7 +204,9 @@ def test_an_expected_failure_is_not_started_again_as_ranks(repo, tmp_path):
     assert set((tmp_path / "diary").read_text().split()) == {"None"}
 
 
-@pytest.mark.parametrize(("shortcuts", "is_shared"), [("true", True), ("false", False)])
+@pytest.mark.parametrize(
+    ("shortcuts", "is_shared"), [("true", True), pytest.param("false", False, marks=pytest.mark.slow)]
+)
 def test_programs_share_an_mlir_context_unless_a_test_lowers_them_itself(repo, shortcuts, is_shared):
     test = f"""
         import jax

@@ -9,9 +9,21 @@ from tests.projects import places, review
 
 
 @pytest.fixture(scope="module")
-def reports(tmp_path_factory):
-    names = ("training", "training_jax")
-    return [case_repo(tmp_path_factory.mktemp(each), each).report("--counts", "1,2") for each in names]
+def reports(request, tmp_path_factory):
+    """Reviews the cases that this run's tests ask about, as each takes seconds."""
+    cases = (
+        each for each in request.session.items if each.module is request.module and hasattr(each, "callspec")
+    )
+    names = {each.callspec.params.get("name") for each in cases} - {None}
+    loops = {name for name in names if name.startswith("loop")}
+    parts = ("training", "test_loops.py", loops), ("training_jax", "test_steps.py", names - loops)
+    return [
+        case_repo(tmp_path_factory.mktemp(case), case).report(
+            *(f"{file}::test_{name}" for name in sorted(own)), "--counts", "1,2"
+        )
+        for case, file, own in parts
+        if own
+    ]
 
 
 def of(name, items, tests):
@@ -29,18 +41,18 @@ def runs(reports, name):
 @pytest.mark.parametrize(
     "name",
     [
-        "[dropout_and_batch_norm]",
-        "[noise_as_target]",
-        "[draws_in_the_model]",
-        "[gathered_negatives]",
-        "[schedule_by_own_steps]",
-        "[cycled_momentum]",
-        "[fsdp_and_tensor_parallel]",
-        "[shards_by_hand]",
-        "[dropped-mean]",
-        "[noisy-mean]",
+        "loop[dropout_and_batch_norm]",
+        pytest.param("loop[noise_as_target]", marks=pytest.mark.slow),
+        "loop[draws_in_the_model]",
+        "loop[gathered_negatives]",
+        pytest.param("loop[schedule_by_own_steps]", marks=pytest.mark.slow),
+        pytest.param("loop[cycled_momentum]", marks=pytest.mark.slow),
+        "loop[fsdp_and_tensor_parallel]",
+        pytest.param("loop[shards_by_hand]", marks=pytest.mark.slow),
+        "pmap[dropped-mean]",
+        pytest.param("pmap[noisy-mean]", marks=pytest.mark.slow),
         "shard_map[mean]",
-        "test_own_state",
+        "own_state",
     ],
 )
 def test_sound_training_agrees_with_one_device(reports, name):
@@ -52,24 +64,29 @@ def test_sound_training_agrees_with_one_device(reports, name):
 @pytest.mark.parametrize(
     ("name", "said"),
     [
-        ("[sum_hidden_by_clipping]", "step 1 on 2 devices is 2 times one device's. The loss agrees"),
-        ("[gather_with_no_backward]", "is 0.5 times one device's"),
-        (
-            "[mean_in_the_backward_pass]",
+        ("loop[sum_hidden_by_clipping]", "step 1 on 2 devices is 2 times one device's. The loss agrees"),
+        ("loop[gather_with_no_backward]", "is 0.5 times one device's"),
+        pytest.param(
+            "loop[mean_in_the_backward_pass]",
             "begins in the backward pass. 2 of 5 parameters differ, first `first.",
+            marks=pytest.mark.slow,
         ),
-        ("[never_reduced]", "begin equal and differ after step 1"),
-        ("[loaded_on_one_rank]", "share their gradient but begin with different values"),
-        ("[one_shard_for_all]", "ranks 0 and 1 get the same samples"),
-        ("[never_reshuffled]", "all 2 epochs begin with the same samples"),
-        ("[schedule_by_all_batches]", "at step 16 the rate is at 53% of its peak"),
-        ("[dropped-sum]", "is 2 times one device's"),
-        ("[noisy-sum]", "is 2 times one device's"),
-        ("[masked-mean]", "differs from one device's by about"),
-        ("[squared-none]", "replicas drift apart"),
+        ("loop[never_reduced]", "begin equal and differ after step 1"),
+        pytest.param(
+            "loop[loaded_on_one_rank]",
+            "share their gradient but begin with different values",
+            marks=pytest.mark.slow,
+        ),
+        ("loop[one_shard_for_all]", "ranks 0 and 1 get the same samples"),
+        ("loop[never_reshuffled]", "all 2 epochs begin with the same samples"),
+        ("loop[schedule_by_all_batches]", "at step 16 the rate is at 53% of its peak"),
+        pytest.param("pmap[dropped-sum]", "is 2 times one device's", marks=pytest.mark.slow),
+        pytest.param("pmap[noisy-sum]", "is 2 times one device's", marks=pytest.mark.slow),
+        ("pmap[masked-mean]", "differs from one device's by about"),
+        pytest.param("pmap[squared-none]", "replicas drift apart", marks=pytest.mark.slow),
         ("gradients[sum]", "is 2 times one device's"),
         ("shard_map[sum]", "is 2 times one device's"),
-        ("scaled_rate[sum]", "is 4 times one device's"),
+        pytest.param("scaled_rate[sum]", "is 4 times one device's", marks=pytest.mark.slow),
         ("shard_map[none]", "replicas drift apart"),
     ],
 )
@@ -81,11 +98,11 @@ def test_a_fault_is_one_warning_that_says_what_differs(reports, name, said):
 @pytest.mark.parametrize(
     ("name", "why"),
     [
-        ("[summed_loss]", "its loss grows with the batch"),
-        ("[summed-mean]", "its loss grows with the batch"),
+        ("loop[summed_loss]", "its loss grows with the batch"),
+        pytest.param("pmap[summed-mean]", "its loss grows with the batch", marks=pytest.mark.slow),
         ("scaled_rate[mean]", "its learning rate depends on the count"),
-        ("[local_negatives]", "compares the samples of one rank with each other"),
-        ("[averaged_every_other_step]", "its replicas differ"),
+        ("loop[local_negatives]", "compares the samples of one rank with each other"),
+        ("loop[averaged_every_other_step]", "its replicas differ"),
     ],
 )
 def test_what_rightly_depends_on_the_count_is_listed_with_its_reason(reports, name, why):
@@ -94,11 +111,13 @@ def test_what_rightly_depends_on_the_count_is_listed_with_its_reason(reports, na
     assert not any(each.steps for each in runs(reports, name))
 
 
-def test_each_devices_own_gradient_is_no_replica(reports):
-    assert findings(reports, "gradients[none]") == runs(reports, "gradients[none]") == []
+@pytest.mark.parametrize("name", ["gradients[none]"])
+def test_each_devices_own_gradient_is_no_replica(reports, name):
+    assert findings(reports, name) == runs(reports, name) == []
 
 
-def test_the_comment_shows_the_steps_as_a_table_and_a_chart(reports):
+@pytest.mark.parametrize("name", ["loop[gather_with_no_backward]"])
+def test_the_comment_shows_the_steps_as_a_table_and_a_chart(reports, name):
     text = FORMATS["markdown"](reports[0])
     assert "| Step | `2 devices` |\n| --: | --: |\n| 1 | 0.5 ✗ |" in text
     assert '```mermaid\nxychart-beta\n  title "Gradient norm: 2 devices (bars), one device (line)"' in text

@@ -154,3 +154,25 @@ def test_a_file_that_cannot_be_read_is_unchecked_and_the_rest_goes_on(repo, cont
 )
 def test_circular_and_senseless_code_is_read_to_its_end(sources, code):
     assert sources(code, path="test_module.py").suspected() == []
+
+
+WRAPS = """
+    import torch, saving
+    def train(model, size):
+        saving.save(torch.nn.DataParallel(model) if size > 1 else model)
+"""
+SAVES = "def save(model):\n    return model.{}\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        (SAVES.format("state_dict()"), SAVES.format("config"), [("saving.py:2", True, [])]),
+        (SAVES.format("config"), SAVES.format("config.name"), [("saving.py:2", False, [])]),
+        (SAVES.format("config"), SAVES.format("config") + OTHER, []),
+    ],
+)
+def test_a_changed_helper_is_read_from_the_unchanged_script_that_wraps_its_model(
+    repo, before, after, expected
+):
+    assert summary(review(repo, {"train.py": WRAPS, "saving.py": before}, {"saving.py": after})) == expected

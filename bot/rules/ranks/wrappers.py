@@ -5,6 +5,8 @@ from bot.rules.frameworks.torch import WRAPPERS
 from bot.rules.vocabulary import has_word
 
 DDP = "DistributedDataParallel"
+# Text of which a file that wraps a model has one.
+WRAPPING_CALLS = ("DataParallel", "accelerator.prepare")
 
 
 def wraps(call: Term) -> bool:
