@@ -8,7 +8,7 @@ from bot.rules.evidence import StaticEvidence
 from bot.rules.flow import Op, Program, Term, Trace, walk
 from bot.rules.gradients import is_backward
 from bot.rules.ranks.collectives import may_communicate, needs_all_ranks
-from bot.rules.ranks.reach import is_run_by_all
+from bot.rules.ranks.reach import exits, is_run_by_all
 from bot.rules.ranks.wrappers import wraps
 from bot.rules.vocabulary import has_word
 
@@ -40,12 +40,12 @@ def _tests_a_loss(term: Term) -> bool:
 
 def _is_agreed(trace: Trace, test: Term, backward: Term) -> bool:
     """Whether the ranks communicate anything that is made from the loss before they decide."""
-    loss, before = test.args[0].unwrapped(*_KEEP_THE_VALUE), trace.terms.index(backward)
+    loss = test.args[0].unwrapped(*_KEEP_THE_VALUE)
     made = (*walk(loss, _just_before), *trace.dependents(loss))
     shared = (
         each for each in made if each.op is Op.CALL and (needs_all_ranks(each) or may_communicate(each))
     )
-    return any(each not in trace.terms[before:] for each in shared)
+    return any(trace.is_before(each, backward) for each in shared)
 
 
 def _just_before(term: Term) -> tuple[Term, ...]:
@@ -54,12 +54,10 @@ def _just_before(term: Term) -> tuple[Term, ...]:
 
 def _goes_on_without(trace: Trace, test: Term, backward: Term) -> bool:
     """A rank that raises or exits ends the job, and one that makes another backward pass keeps in step."""
-    held = {*backward.site.conditions}
-    others = [
-        each
-        for each in trace.terms
-        if any(test in walk(condition) for condition in {*each.site.conditions} - held)
-    ]
-    return not any(
-        each.op is Op.RAISE or each.is_call("exit", "_exit", "quit", "backward") for each in others
-    )
+    ends = trace.find(_ends_the_step, Op.RAISE, Op.CALL)
+    apart = {condition for each in ends for condition in each.site.conditions} - {*backward.site.conditions}
+    return not any(test in walk(condition) for condition in apart)
+
+
+def _ends_the_step(term: Term) -> bool:
+    return term.op is Op.RAISE or exits(term) or is_backward(term)

@@ -12,7 +12,7 @@ from bot.rules.ranks.evaluation import WORLD, World
 from bot.rules.ranks.reach import is_run_by_all, others_get_to
 
 _MESSAGE = (
-    "`{name}` {lacks} on every rank but 0, by the condition on line {line}, and those ranks get here too. "
+    "`{name}` {lacks}, by the condition on line {line}, and the other ranks get here too. "
     "Put this under the same condition, or give all ranks a value."
 )
 
@@ -29,7 +29,7 @@ def missing_on_ranks(program: Program, trace: Trace, counts: Sequence[int]) -> I
             continue
         if not (is_unbound and _is_bound_elsewhere(program, use)):
             reported.add(name)
-            lacks = "is not set" if is_unbound else "is None"
+            lacks = "is set only on rank 0" if is_unbound else "is None except on rank 0"
             message = _MESSAGE.format(name=name, lacks=lacks, line=cause.site.line)
             title = "other ranks may use a value that only rank 0 has"
             yield StaticEvidence(Kind.FAILS_AT_SCALE, use.location, message, title=title)

@@ -11,12 +11,15 @@ def code_with(sources, body):
 @pytest.mark.parametrize(
     ("body", "said"),
     [
-        (UNSET + "return writer  # here", "`writer` is not set"),
+        (UNSET + "return writer  # here", "`writer` is set only on rank 0"),
         (
             UNSET + "for step in args:\n    if step % 10 == 0: print(writer)  # here\nwriter.close()",
-            "is not set",
+            "is set only on rank 0",
         ),
-        (UNSET.replace("rank == 0", "args.logs and args.is_main_process") + "writer  # here", "is not set"),
+        (
+            UNSET.replace("rank == 0", "args.logs and args.is_main_process") + "writer  # here",
+            "is set only on rank 0",
+        ),
         (NONE + "writer.write('')  # here", "`writer` is None"),
         ("rows = None\nif dist.get_rank() == 0: rows = args.rows\nrows[0]  # here", "`rows` is None"),
         (NONE + "len(writer)  # here", "`writer` is None"),

@@ -19,6 +19,7 @@ def test_every_rank_removing_one_folder_is_suspected(sources, start):
     [
         "if out.exists(): shutil.rmtree(out, ignore_errors=True)",
         "shutil.rmtree(out)",
+        "if (jax.process_index() == 0 or out.is_own) and out.exists(): shutil.rmtree(out)",
         "if rank == 0 and out.exists(): shutil.rmtree(out)",
         f"with accelerator.main_process_first():\n    {REMOVE}",
         f"out = f'{{out}}/{{rank}}'\n{REMOVE}",

@@ -60,9 +60,16 @@ class Trace:
         """Finds the terms of these ops that pass the test. As results are cached, the test must be pure."""
         return [term for segment in self.segments for term in segment.find(test, ops)]
 
+    @cached_property
+    def _positions(self) -> dict[int, int]:
+        return {id(term.site): position for position, term in enumerate(self.terms)}
+
+    def is_before(self, one: Term, other: Term) -> bool:
+        return self._positions[id(one.site)] < self._positions[id(other.site)]
+
     def asserted_before(self, term: Term) -> list[Term]:
         """Finds what assertions have required on every way to the term."""
-        earlier = (each for each in self.terms[: self.terms.index(term)] if each.op is Op.ASSERT)
+        earlier = (each for each in self.find(bool, Op.ASSERT) if self.is_before(each, term))
         return [each.args[0] for each in earlier if {*each.site.conditions} <= {*term.site.conditions}]
 
     def dependents(self, term: Term) -> list[Term]:

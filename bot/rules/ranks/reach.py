@@ -17,28 +17,34 @@ def is_run_by_all(trace: Trace) -> bool:
 def _is_for_ranks(term: Term) -> bool:
     if term.op is Op.CALL:
         return term.dotted == "torch.distributed.init_process_group"
-    tested = () if term.site.calls else walk(term.args[0])
-    return any(is_own_rank(each) or is_first_rank(each) for each in tested)
+    return not term.site.calls and any(map(_is_rank, walk(term.args[0])))
 
 
 def others_get_to(trace: Trace, term: Term) -> bool:
     """Whether nothing that may depend on the rank keeps them away, and nothing would catch their error."""
     last, site = RankEvaluator(WORLD - 1), term.site
-    exits = (each for each in trace.find(_exits, Op.CALL) if World().reaching(each))
-    if last.all_hold([*site.conditions, *trace.asserted_before(term)]) is False or any(
-        last.all_hold(each.site.conditions) for each in exits
-    ):
+    if last.all_hold(site.conditions) is False:
         return False
     undecided = (each for each in site.conditions if last.truth(each) is None)
     blocks = (each for each in site.within if each not in site.calls)
     parts = [part for each in (*undecided, *blocks) for part in walk(each, _operands)]
+    if any(part.op is Op.TOLERATED or _is_rank(part) for part in parts):
+        return False
     names = {name for part in parts for name in part.names}
     names |= {name for function in site.stack for name in decorators(function.node)} - {"main"}
-    is_caught = any(part.op is Op.TOLERATED for part in parts)
-    return not is_caught and all(_OF_ONE_RANK.isdisjoint(words(name)) for name in names)
+    ends = (each for each in trace.find(exits, Op.CALL) if World().reaching(each))
+    return (
+        all(_OF_ONE_RANK.isdisjoint(words(name)) for name in names)
+        and not any(last.all_hold(each.site.conditions) for each in ends)
+        and last.all_hold(trace.asserted_before(term)) is not False
+    )
 
 
-def _exits(call: Term) -> bool:
+def _is_rank(term: Term) -> bool:
+    return is_own_rank(term) or is_first_rank(term)
+
+
+def exits(call: Term) -> bool:
     return call.name in ("exit", "quit", "_exit")
 
 
