@@ -53,6 +53,7 @@ def place_evidence(
         )
         placed.append(evidence)
         settled.update(used, _same_fault_of_ranks(evidence, of_ranks, reached))
+        settled.update(each for each in reached if each.way and each.way == evidence.name)
     return placed, [suspicion for suspicion in rules.reported if suspicion not in settled]
 
 

@@ -2,6 +2,7 @@
 
 import gc
 import math
+import os
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -68,7 +69,7 @@ def suspect(
 def _wrapping_importers(program: Program, paths: Sequence[str]) -> list[str]:
     changed = {path for path in paths if not is_test_code(path)}
     wrapping = {path for call in WRAPPING_CALLS for path in program.mentioning(call)} if changed else set()
-    names = {PurePosixPath(path).stem.encode() for path in changed}
+    names = {os.fsencode(PurePosixPath(path).stem) for path in changed}
     due = (path for path in sorted(wrapping - {*paths}) if not is_test_code(path))
     naming = (path for path in due if any(name in program.codebase.sources[path] for name in names))
     return [*islice((path for path in naming if changed & {*program.imported_files(path)}), _MAX_IMPORTERS)]

@@ -26,7 +26,7 @@ def bypassed_wrapper(program: Program, trace: Trace, counts: Sequence[int]) -> I
                     "the ranks' gradients may never be reduced",
                     _MESSAGE.format(backward.location),
                 )
-                yield StaticEvidence(Kind.MISMATCH, call.location, message, title=title)
+                yield StaticEvidence(Kind.MISMATCH, call.location, message, title=title, way="replicas")
                 return
 
 

@@ -31,6 +31,8 @@ class StaticEvidence:
     by_global_rank: bool = False
     # Only a run on several hosts can show it.
     needs_hosts: bool = False
+    # The way of judging training whose finding would be this very fault.
+    way: str = ""
     # In place of its kind's title.
     title: str = ""
     # The file and the lines of the function whose trace showed it, which may only call the one at `location`.

@@ -23,7 +23,7 @@ def unshuffled_epochs(program: Program, trace: Trace, counts: Sequence[int]) -> 
     for sampler in () if is_test_code(trace.path) else trace.find(_shuffles, Op.CALL):
         if _is_for_training(trace, sampler) and not program.codebase.shared(_may_set_the_epoch):
             title = "every epoch may have the same order"
-            yield StaticEvidence(Kind.MISMATCH, sampler.location, _MESSAGE, title=title)
+            yield StaticEvidence(Kind.MISMATCH, sampler.location, _MESSAGE, title=title, way="epochs")
 
 
 def _shuffles(call: Term) -> bool:

@@ -238,3 +238,33 @@ def test_a_change_that_only_shows_on_several_devices_is_a_warning_where_no_side_
     report = review(repo, base, {"statistic.py": STATISTIC.replace("pmean", "pmax")}, counts="1,2")
     assert places(report) == [(Level.WARNING, "statistic.py:4")]
     assert "On one device the base and the change agree." in report.findings[0].message
+
+
+UNSHUFFLED = """
+    import torch, torch.distributed as dist
+    from torch.utils.data import DataLoader, DistributedSampler
+
+    def train(rank, size, store):
+        dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=size)
+        torch.manual_seed(0)
+        rows, model = torch.randn(8, 4), torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
+        sampler = DistributedSampler(rows) if size > 1 else None
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for _ in range(2):
+            for x in DataLoader(rows, 2, shuffle=sampler is None, sampler=sampler):
+                optimizer.zero_grad()
+                model(x).pow(2).mean().backward()
+                optimizer.step()
+"""
+
+
+def test_a_reproduced_fault_replaces_the_rules_warning_of_it(repo):
+    test = """
+        import fitting, torch
+        def test_it(tmp_path):
+            size = torch.cuda.device_count()
+            torch.multiprocessing.spawn(fitting.train, (size, tmp_path / "store"), size)
+    """
+    report = review(repo, {}, {"fitting.py": UNSHUFFLED, "test_it.py": test}, counts="1,2")
+    assert [(each.evidence, each.line) for each in report.findings] == [("reproduced", 11)]
+    assert [each.line for each in repo.report("--static-only").findings] == [8]
