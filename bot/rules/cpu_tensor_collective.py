@@ -7,9 +7,10 @@ from bot.analysis.codebase import Codebase
 from bot.model import Kind
 from bot.probe.names import is_test_code
 from bot.rules.evidence import StaticEvidence
-from bot.rules.flow import Op, Program, Term, Trace, walk
+from bot.rules.flow import Op, Program, Term, Trace
 from bot.rules.flow.terms import UNKNOWN_KEYWORDS
 from bot.rules.ranks.collectives import is_collective, subgroup
+from bot.rules.relevance import sources_outside_tests
 from bot.rules.vocabulary import has_word
 
 _MAKERS = ("torch.tensor", "torch.zeros", "torch.ones", "torch.empty", "torch.full")
@@ -24,8 +25,7 @@ _MESSAGE = (
 
 def cpu_tensor_collective(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
     for call in () if is_test_code(trace.path) else trace.find(_takes_a_cpu_tensor, Op.CALL):
-        tests = (part for each in call.site.conditions for part in walk(each))
-        is_for_gloo = any(has_word(each, "backend", "gloo", "cpu", "cuda") for each in tests)
+        is_for_gloo = any(has_word(each, "backend", "gloo", "cpu", "cuda") for each in call.site.tested)
         source = program.codebase.read(call.site.path)
         is_for_gloo |= b"init_process_group" in source and b"gloo" in source and b"nccl" not in source.lower()
         if not is_for_gloo and program.codebase.shared(_needs_gpu_tensors):
@@ -44,5 +44,5 @@ def _takes_a_cpu_tensor(call: Term) -> bool:
 
 
 def _needs_gpu_tensors(codebase: Codebase) -> bool:
-    sources = [source for path, source in codebase.sources.items() if not is_test_code(path)]
+    sources = sources_outside_tests(codebase)
     return any(map(_NCCL.search, sources)) and not any(map(_CPU_WILL_DO.search, sources))

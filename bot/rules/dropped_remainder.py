@@ -62,9 +62,9 @@ def _undoes_a_gather(program: Program, division: Division) -> bool:
 def _losses(trace: Trace, counts: Sequence[int]) -> Iterator[tuple[Division, Cut]]:
     for division in [*filter(splits_data, divisions_by_count(trace))][:_MAX_DIVISIONS]:
         # No run takes a path whose conditions contradict each other.
-        cuts = (
-            [] if exclusive(division.term.site, division.term.site) else list(cuts_by(trace, division.term))
-        )
+        if exclusive(division.term.site, division.term.site):
+            continue
+        cuts = list(cuts_by(trace, division.term))
         for cut in cuts[:_MAX_CUTS]:
             is_quotient = division.term.name == "//"
             loses = leaves_a_rest(cut, division.term) if is_quotient else _trims(cut, division)

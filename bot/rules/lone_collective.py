@@ -6,10 +6,10 @@ from typing import NamedTuple
 from bot.analysis.syntax import span
 from bot.model import Kind, listed
 from bot.rules.evidence import StaticEvidence
-from bot.rules.flow import Op, Program, Term, Trace, walk
+from bot.rules.flow import Op, Program, Term, Trace
 from bot.rules.ranks.collectives import early_exit, is_matched, needs_all_ranks, subgroup
 from bot.rules.ranks.evaluation import WORLD, World
-from bot.rules.ranks.identity import is_first_rank, is_own_rank
+from bot.rules.ranks.identity import tells_the_rank
 from bot.rules.ranks.loops import is_uneven
 from bot.rules.vocabulary import has_word
 
@@ -68,8 +68,7 @@ def _spans_the_ranks_tested(collective: Term) -> bool:
     """
     if (group := subgroup(collective)) is None:
         return True
-    tested = (part for condition in collective.site.conditions for part in walk(condition))
-    ranks = [part for part in tested if is_own_rank(part) or is_first_rank(part)]
+    ranks = filter(tells_the_rank, collective.site.tested)
     return all(any(part.key == group.key for part in rank.parts) for rank in ranks)
 
 

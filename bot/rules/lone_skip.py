@@ -23,8 +23,7 @@ _MESSAGE = (
 def lone_skip(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
     passes = [] if is_test_code(trace.path) else trace.find(is_backward, Op.CALL)
     for backward in passes if passes and (trace.find(wraps, Op.CALL) or is_run_by_all(trace)) else ():
-        tested = (part for each in backward.site.conditions for part in walk(each))
-        for test in filter(_tests_a_loss, tested):
+        for test in filter(_tests_a_loss, backward.site.tested):
             if not _is_agreed(trace, test, backward) and _goes_on_without(trace, test, backward):
                 title = "one rank may skip a backward pass that the others make"
                 yield StaticEvidence(

@@ -22,6 +22,10 @@ def is_relevant(codebase: Codebase, path: str) -> bool:
     return is_test_code(path) or any(codebase.shared(_is_near, path, reach) for reach in range(_REACH + 1))
 
 
+def sources_outside_tests(codebase: Codebase) -> list[bytes]:
+    return [source for path, source in codebase.sources.items() if not is_test_code(path)]
+
+
 def _is_near(codebase: Codebase, path: str, reach: int) -> bool:
     """Whether a file that is exactly `reach` imports away speaks of devices or ranks."""
     if reach:

@@ -7,7 +7,7 @@ from bot.probe.names import words
 from bot.rules.counts import arithmetic, counts_in, is_count
 from bot.rules.evidence import StaticEvidence
 from bot.rules.flow import Program, Trace
-from bot.rules.flow.terms import COMPARISONS, Op, Term, walk
+from bot.rules.flow.terms import COMPARISONS, Op, Term, choices, walk
 
 _STEPS = frozenset({"batch", "bs", "bsz", "microbatch", "minibatch", "chunk", "block", "step", "stride"})
 _NUMBERS = frozenset({"num", "n", "number", "count", "total"})
@@ -96,4 +96,4 @@ def _looks_for_zero(term: Term, rounded: Term, size: Term) -> bool:
 
 def _may_be(term: Term, wanted: Term) -> bool:
     """Whether the term has the wanted value on some path."""
-    return any(option.key == wanted.key for option in walk(term, lambda each: each.alternatives))
+    return any(option.key == wanted.key for option in choices(term))

@@ -32,7 +32,7 @@ def shared_removal(program: Program, trace: Trace, counts: Sequence[int]) -> Ite
 def _removes_after_a_look(call: Term) -> bool:
     """With no look beforehand it would fail in every run, so it is likely not run by all."""
     is_strict = call.dotted == "shutil.rmtree" and len(call.parts) == 1
-    return is_strict and any(part.is_call(*_LOOKS) for each in call.site.conditions for part in walk(each))
+    return is_strict and any(part.is_call(*_LOOKS) for part in call.site.tested)
 
 
 def _starts_ranks(call: Term) -> bool:

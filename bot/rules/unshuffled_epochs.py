@@ -9,6 +9,7 @@ from bot.probe.names import is_test_code
 from bot.rules.evidence import StaticEvidence
 from bot.rules.flow import Op, Program, Term, Trace, walk
 from bot.rules.gradients import is_backward
+from bot.rules.relevance import sources_outside_tests
 from bot.rules.vocabulary import has_word
 
 _SETS_THE_EPOCH = re.compile(rb"\.set_epoch\b|[\"']set_epoch[\"']|sampler\.epoch\b")
@@ -42,5 +43,5 @@ def _is_for_training(trace: Trace, sampler: Term) -> bool:
 
 
 def _may_set_the_epoch(codebase: Codebase) -> bool:
-    sources = [source for path, source in codebase.sources.items() if not is_test_code(path)]
+    sources = sources_outside_tests(codebase)
     return any(_SETS_THE_EPOCH.search(each) or _LOOPS_THAT_SET_IT.search(each) for each in sources)

@@ -95,7 +95,7 @@ def _is_guarded(trace: Trace, use: Term, call: Term) -> bool:
     world = World(given=call.site.conditions)
     if not world.possibly([*use.site.conditions, *trace.asserted_before(use)]):
         return True
-    deciding = {part.key for each in call.site.conditions for part in walk(each) if part.op is Op.ATTRIBUTE}
+    deciding = {part.key for part in call.site.tested if part.op is Op.ATTRIBUTE}
     undecided = (each for each in use.site.conditions if not world.surely([each]))
     return any(
         part.op is Op.TOLERATED

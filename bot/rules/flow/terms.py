@@ -79,6 +79,11 @@ class TermSite(NamedTuple):
         return [term for term in self.within if isinstance(term.value, FunctionRef)]
 
     @property
+    def tested(self) -> Iterator["Term"]:
+        """The terms that its conditions are made from."""
+        return (part for each in self.conditions for part in walk(each))
+
+    @property
     def location(self) -> Location:
         return Location(self.path, self.line)
 
@@ -175,6 +180,11 @@ def walk(term: Term, into: Callable[[Term], Iterable[Term]] = lambda term: term.
             if id(part) not in seen and len(queue) < MAX_WALK:
                 seen.add(id(part))
                 queue.append(part)
+
+
+def choices(term: Term) -> list[Term]:
+    """The term, and each value that it may turn out to be."""
+    return [*walk(term, lambda each: each.alternatives)]
 
 
 def contains(whole: Term, part: Term) -> bool:

@@ -49,6 +49,10 @@ def is_first_rank(term: Term) -> bool:
     return False
 
 
+def tells_the_rank(term: Term) -> bool:
+    return is_own_rank(term) or is_first_rank(term)
+
+
 def _first_names(term: Term) -> tuple[str, ...]:
     """The names that a value had at its source. Later ones mislead: a helper may call any number `rank`."""
     return (term.name, *term.names[:1])

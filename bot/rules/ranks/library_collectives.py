@@ -36,5 +36,4 @@ def _made_from(term: Term) -> tuple[Term, ...]:
 
 
 def _is_lightnings_trainer(receiver: Term, call: Term) -> bool:
-    tested = (part for each in call.site.conditions for part in walk(each))
-    return any(each.name == "is_global_zero" and contains(each, receiver) for each in tested)
+    return any(each.name == "is_global_zero" and contains(each, receiver) for each in call.site.tested)

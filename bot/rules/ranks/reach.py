@@ -4,7 +4,7 @@ from bot.analysis.syntax import decorators
 from bot.probe.names import words
 from bot.rules.flow import Op, Term, Trace, walk
 from bot.rules.ranks.evaluation import WORLD, RankEvaluator, World
-from bot.rules.ranks.identity import is_first_rank, is_own_rank
+from bot.rules.ranks.identity import tells_the_rank
 
 _OF_ONE_RANK = {"rank", "main", "master", "primary", "chief", "zero", "lock"}
 
@@ -17,7 +17,7 @@ def is_run_by_all(trace: Trace) -> bool:
 def _is_for_ranks(term: Term) -> bool:
     if term.op is Op.CALL:
         return term.dotted == "torch.distributed.init_process_group"
-    return not term.site.calls and any(map(_is_rank, walk(term.args[0])))
+    return not term.site.calls and any(map(tells_the_rank, walk(term.args[0])))
 
 
 def others_get_to(trace: Trace, term: Term) -> bool:
@@ -28,7 +28,7 @@ def others_get_to(trace: Trace, term: Term) -> bool:
     undecided = (each for each in site.conditions if last.truth(each) is None)
     blocks = (each for each in site.within if each not in site.calls)
     parts = [part for each in (*undecided, *blocks) for part in walk(each, _operands)]
-    if any(part.op is Op.TOLERATED or _is_rank(part) for part in parts):
+    if any(part.op is Op.TOLERATED or tells_the_rank(part) for part in parts):
         return False
     names = {name for part in parts for name in part.names}
     names |= {name for function in site.stack for name in decorators(function.node)} - {"main"}
@@ -38,10 +38,6 @@ def others_get_to(trace: Trace, term: Term) -> bool:
         and not any(last.all_hold(each.site.conditions) for each in ends)
         and last.all_hold(trace.asserted_before(term)) is not False
     )
-
-
-def _is_rank(term: Term) -> bool:
-    return is_own_rank(term) or is_first_rank(term)
 
 
 def exits(call: Term) -> bool:
