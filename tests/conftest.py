@@ -21,6 +21,8 @@ CASES |= {"rank_values": "1,3", "ranks": "2,4", "replay": "1,2,4,8", "shortcuts"
 PYTHON = os.environ.get("PROJECT_PYTHON", sys.executable)
 # In the oldest JAX, one calls a collective that it lacks, and the other's second sum is no fault.
 NOT_PORTABLE = ("test_gpu_collective", "summed_twice") if "jax-oldest" in PYTHON else ()
+# The functions whose coverage rests on those tests.
+RUN_BY_THEM = ("exchange", "spread", "summed_twice") if NOT_PORTABLE else ()
 # No test may meet the outcomes of another, or leave any in the home folder.
 os.environ["RANKSWEEP_CACHE"] = "off"
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -124,9 +126,10 @@ def _portable(report):
         return not any(name in text for name in NOT_PORTABLE)
 
     parts = {"findings": report.findings, "tests": report.tests, "unchecked": report.unchecked}
-    return report.model_copy(
-        update={name: tuple(each for each in part if is_kept(repr(each))) for name, part in parts.items()}
-    )
+    kept = {name: tuple(each for each in part if is_kept(repr(each))) for name, part in parts.items()}
+    kept["unchecked"] = tuple(each for each in kept["unchecked"] if each.what.split()[0] not in RUN_BY_THEM)
+    kept["coverage"] = tuple(each for each in report.coverage if each.name not in RUN_BY_THEM)
+    return report.model_copy(update=kept)
 
 
 def without_wording(report):

@@ -503,8 +503,8 @@ class Collective:
     # Its group has so short a timeout that the test may be waiting for that.
     times_out: bool = False
     # Why NCCL would hold it up where gloo would not: it is the first between two ranks, it has others of its
-    # rank queued behind it, or its other end has another size.
-    held: Literal["", "first", "queue", "size"] = ""
+    # rank queued behind it, its other end has another size, or its batch is its group's first call.
+    held: Literal["", "first", "queue", "size", "batch"] = ""
     # Tells its group from the others of its world.
     group: str = ""
 

@@ -28,10 +28,13 @@ _UNSET = {
     "started the driver.",
 }
 _BATCH = "Use `batch_isend_irecv`, or have one side send first."
+# Each may bring about those after it.
 _HELD = {
-    "first": f"On NCCL the first unbatched send or receive of two ranks blocks until both make it. {_BATCH}",
-    "queue": f"NCCL runs a rank's unbatched sends and receives in order. {_BATCH}",
     "size": "NCCL ignores tags, and a receive must have the size of the next send.",
+    "batch": "On NCCL a batch of sends and receives that is its group's first call needs all of the group's "
+    "ranks. Call `barrier` first, or give the group a `device_id`.",
+    "queue": f"NCCL runs a rank's unbatched sends and receives in order. {_BATCH}",
+    "first": f"On NCCL the first unbatched send or receive of two ranks blocks until both make it. {_BATCH}",
 }
 
 
@@ -62,7 +65,8 @@ def _deadlock(ranks: Sequence[RankState]) -> str:
         return f"{rank_states(ranks)}, and no other of its {ranks[0].size} ranks has begun to join"
     held = [each.collective.held for each in ranks if each.collective and each.activity in BLOCKED]
     # Where a rank has left, its absence is the fault.
-    why = _HELD.get(max(held, default=""), "") if len(held) == len(ranks) or "size" in held else ""
+    is_cause = len(held) == len(ranks) or "size" in held or "batch" in held
+    why = next((said for reason, said in _HELD.items() if is_cause and reason in held), "")
     return ". ".join(filter(None, [rank_states(ranks), why]))
 
 

@@ -46,9 +46,7 @@ def interpret(result: RunResult, topology: Topology, platform: Platform) -> RunR
         return replace(instead(Status.NOT_RUN, _STARTS_PYTEST), failure=None)
     if failure.type == "ModuleNotFoundError":
         return instead(Status.NOT_RUN, f"a dependency is missing: {failure.message}")
-    # gloo names itself when it refuses sizes that NCCL refuses too.
-    is_of_sizes = bool(failure.indivisible and failure.indivisible.account and topology.hosts > 1)
-    if (failure.needs_gpu and not is_of_sizes) or re.search("|".join(_NEEDS_GPU), summary, re.IGNORECASE):
+    if failure.needs_gpu or re.search("|".join(_NEEDS_GPU), summary, re.IGNORECASE):
         return instead(Status.NEEDS_GPU, f"needs a GPU: {failure.needs_gpu or summary}")
     if why := next((why for pattern, why in _UNSUPPORTED.items() if re.search(pattern, summary)), None):
         return instead(Status.NOT_RUN, f"{why}: {summary}")

@@ -281,3 +281,43 @@ def a_bitwise_reduction_is_refused(rank, size):
 def one_call_takes_tensors_of_one_device(rank, size):
     bound()
     dist.all_to_all([filled(0)], [filled(1).to("cuda:1")])
+
+
+@row(
+    "fails",
+    f"{GROUP}: _allgather_base",
+    error="output tensor size must",
+    reported="room for 4 .* give 4 each",
+)
+def the_output_of_all_gather_is_too_small(rank, size):
+    bound()
+    dist.all_gather_into_tensor(filled(0), filled(1))
+
+
+@row("fails", f"{GROUP}: _reduce_scatter_base", error="same size as output", reported="size 5.* 2 ways")
+def reduce_scatter_splits_evenly(rank, size):
+    bound()
+    dist.reduce_scatter_tensor(filled(0, 6).view(2, 3), filled(1, 15).view(5, 3))
+
+
+@row("undefined", f"{GROUP}: allgather, which writes past the list", reported="1 pieces for 2 ranks")
+def the_list_of_all_gather_is_too_short(rank, size):
+    bound()
+    dist.all_gather([filled(0)], filled(1))
+
+
+@row("fails", f"{C10D}: monitored_barrier", ranks=1, error="only implemented for GLOO")
+def a_monitored_barrier_is_refused(rank, size):
+    bound()
+    dist.monitored_barrier()
+
+
+@row("passes", f"{GROUP}: ncclDataType")
+def float8_and_complex_numbers_are_copied(rank, size):
+    bound()
+    whole = filled(0, 8).to(torch.float8_e4m3fn)
+    dist.all_gather_into_tensor(whole, filled(rank + 1).to(whole.dtype))
+    model = nn.Linear(2, 2)
+    model.register_buffer("angles", torch.full((2,), rank + 1j))
+    nn.parallel.DistributedDataParallel(model.cuda())
+    assert (whole.float()[::4].tolist(), model.angles.tolist()) == ([1, 2], [1j, 1j])

@@ -2,10 +2,10 @@
 
 import sys
 
-from . import cuda, nccl
+from . import cuda, models, nccl, work
 from .row import ROWS
 
-__all__ = ["ROWS", "cuda", "nccl"]
+__all__ = ["ROWS", "cuda", "models", "nccl", "work"]
 
 if __name__ == "__main__":
     ROWS[sys.argv[1]].launch()

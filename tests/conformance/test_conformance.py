@@ -87,7 +87,8 @@ def outcome_of(result):
 def test_the_simulation_agrees(simulated, name):
     row, result = ROWS[name], simulated[f"test_rows.py::test_row[{name}]"]
     said = result.why or (describe(result.failure) if result.failure else "")
-    assert outcome_of(result) is (Outcome.HANGS if row.real is Outcome.UNDEFINED else row.real), said
+    allowed = (Outcome.HANGS, Outcome.FAILS) if row.real is Outcome.UNDEFINED else (row.real,)
+    assert outcome_of(result) in allowed, said
     assert re.search(row.reported, said)
 
 

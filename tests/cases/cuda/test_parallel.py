@@ -143,7 +143,7 @@ def mean_of_integers(rank, size, device):
 
 def eight_bit_floats(rank, size, device):
     weights = torch.full((4,), float(rank + 1), device=device).to(torch.float8_e4m3fn)
-    dist.broadcast(weights, 0)
+    dist.all_reduce(weights, dist.ReduceOp.MIN)
     assert weights.float().tolist() == [1] * 4
 
 

@@ -19,7 +19,8 @@ from .groups import Group, Groups
 from .nccl.api import simulate_nccl_api
 from .nccl.order import Order
 from .nccl.refusals import Refusals
-from .nccl.translation import as_nccl, beyond_gloo
+from .nccl.translation import as_nccl, beyond_gloo, with_gloo_types
+from .nccl.work import Works
 
 _REDUCTIONS = ("", "AVG", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR", "PREMUL_SUM")
 _LACKING = re.compile(
@@ -39,7 +40,9 @@ class Collectives:
         if self._cuda and self._cuda.placement:
             self._placement = self._cuda.placement
             self._refusals = Refusals(torch, self._placement, self._channel)
-            simulate_nccl_api(torch.distributed, self._cuda.devices, self._groups, self._order)
+            self._works = Works(torch)
+            self._works.install()
+            simulate_nccl_api(torch.distributed, self._cuda.devices, self._groups, self._order, self._works)
         # The registrations last as long as this object.
         self._library = torch.library.Library("c10d", "IMPL")
         for name in private.OPERATORS:
@@ -65,7 +68,7 @@ class Collectives:
         with private.NO_MODES():
             if group is None or keys.has(self._keys.Meta):
                 return gloo(call)
-            if self._groups.takes_nccl(group, call.values()):
+            if is_nccl := self._groups.takes_nccl(group, call.values()):
                 self._refusals.check(name, call, group, _reduction(call))
                 self._groups.use(group, None if name == "barrier" else self._placement.first(call.values()))
             # Beside a CPU backend, two ranks might differ on which of them a call goes to.
@@ -73,21 +76,26 @@ class Collectives:
                 call["tag"] = 0
             if name == "recv_any_source_":
                 return gloo(call)
-            self._enter(name, call, group, in_order)
+            step = self._enter(name, call, group, in_order)
             if not group.nccl:
                 return gloo(call)
+            call = with_gloo_types(torch, name, call)
             if lacking := beyond_gloo(torch, name, call):
                 self._channel.needs_gpu(f"gloo lacks this {private.OPERATORS[name][0]}: {lacking}")
             try:
-                return as_nccl(torch, name, call, group, gloo)
+                result = as_nccl(torch, name, call, group, gloo)
             except RuntimeError as error:
                 if _LACKING.search(str(error)):
                     self._channel.needs_gpu(
                         f"gloo lacks this {private.OPERATORS[name][0]}: {str(error).splitlines()[0]}"
                     )
                 raise
+            if is_nccl:
+                # Each operator's first argument is what it fills.
+                self._works.add(result, step, args[0])
+            return result
 
-    def _enter(self, name: str, call: dict[str, Any], group: Group, in_order: bool) -> None:
+    def _enter(self, name: str, call: dict[str, Any], group: Group, in_order: bool) -> PendingCollective:
         op, sized = private.OPERATORS[name]
         for listener in self.listeners:
             listener(op, call)
@@ -108,12 +116,13 @@ class Collectives:
         self._monitor.enter(step)
         if in_order and is_pair:
             self._order.exchanging(group, step, *ends)
-        elif in_order and op != "barrier":
-            self._order.collective(group)
+        elif group.nccl and not is_pair:
+            self._order.collective(group, compares=in_order and op != "barrier")
         # gloo would abort, or mix the two. NCCL waits for ever, or returns garbage.
         if table.disagrees(step.row) and not self._is_expected_to_raise():
             step.collective = replace(entered, times_out=False, held="size" if is_pair else "")
             self._monitor.hold(step)
+        return step
 
     def _is_expected_to_raise(self) -> bool:
         frames = self._channel.project.callers()

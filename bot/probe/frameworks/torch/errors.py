@@ -31,7 +31,14 @@ SIZES = (
     ),
     (r"invalid device ordinal|Mesh should not be bigger than default world size", too_few_devices),
 )
+# gloo, or PyTorch for its sake, says these of calls that NCCL does not take either.
+WRONG_ON_NCCL = (
+    *(pattern for pattern, _ in SIZES),
+    r"::\w+: invalid tensor type",
+    r"monitored_barrier is only implemented for GLOO",
+)
 NEEDS_GPU = (
+    r"not linked with support for cuda",
     r"not compiled with CUDA",
     r"doesn't have NCCL built in",
     r"ProcessGroupNCCL is only supported with GPUs",

@@ -30,6 +30,8 @@ CHECK_STATES_TO_SYNC = Symbol(None, f"{_FSDP}._init_utils:_check_module_states_f
 COMPUTE_DEVICE = Symbol(None, f"{_FSDP}._init_utils:_get_compute_device")
 MOVE_FLAT_PARAMETER = Symbol(None, f"{_FSDP}._flat_param:FlatParamHandle.flat_param_to")
 FREES_AFTER_MOVE = "to_cpu"
+MOVE_INPUTS = Symbol(None, "torch.distributed.utils:_recursive_to")
+FSDP2_INPUTS = Symbol(None, f"{_FSDP}._fully_shard._fsdp_state:FSDPState._root_pre_forward")
 
 NEW_GROUP = Symbol(_RANKS, f"{_C10D}:_new_process_group_helper")
 GROUP_BACKENDS = Symbol(_RANKS, f"{_C10D}:_world.pg_map")
@@ -39,7 +41,10 @@ GET_BACKEND = Symbol(_RANKS, "torch:distributed.ProcessGroup._get_backend")
 DISPATCH_KEY = Symbol(_RANKS, "torch:_C.DispatchKey")
 FUTURE_WAIT = Symbol(_RANKS, "torch:_C.Future.wait")
 TREE_LEAVES = Symbol(_RANKS, "torch.utils._pytree:tree_leaves")
+TREE_MAP = Symbol(_RANKS, "torch.utils._pytree:tree_map")
 SCHEMA = Symbol(_RANKS, "torch:ops.c10d.barrier.default._schema")
+START_COALESCING = Symbol(None, "torch:distributed.ProcessGroup._start_coalescing")
+END_COALESCING = Symbol(None, "torch:distributed.ProcessGroup._end_coalescing")
 GLOO_OPTIONS = Symbol(None, "torch:distributed.ProcessGroupGloo._Options")
 # Each operator of the dispatcher, its name for users, and the argument whose sizes all ranks must agree on.
 OPERATORS = {
@@ -70,7 +75,6 @@ MODULE_CALL = Symbol(_VALUES, "torch:nn.Module._call_impl")
 BATCH_NORM = Symbol(_VALUES, "torch.nn.modules.batchnorm:_BatchNorm")
 LOADER_ITERATOR = Symbol(_VALUES, "torch.utils.data.dataloader:_BaseDataLoaderIter")
 LOADER_NEXT_INDEX = Symbol(_VALUES, "torch.utils.data.dataloader:_BaseDataLoaderIter._next_index")
-TREE_MAP = Symbol(_VALUES, "torch.utils._pytree:tree_map")
 LOCAL_TENSOR = Symbol(
     _VALUES,
     *(f"torch.distributed.{name}:DTensor._local_tensor" for name in ("tensor", "_tensor")),
@@ -86,6 +90,8 @@ DYNAMO, TEST_HELPERS, WORKER_LOOP, FSDP_INIT = (
     "._fsdp_init",
 )
 SAVED_METADATA, PIPELINE_STAGE = "_default_meta_extractor", "torch.distributed.pipelining.stage"
+# They refuse to work without CUDA, and use none of it.
+ASKING_FOR_CUDA = ("new_subgroups", "_check_comm_hook")
 # What lies between a call of a collective and the dispatcher.
 COLLECTIVE_MODULES = (_C10D, "torch.distributed.c10d_logger", "torch.overrides", "torch.utils._device")
 DTENSOR_MODULES = (_TENSOR, "torch.distributed._tensor")
@@ -93,6 +99,10 @@ DTENSOR_MODULES = (_TENSOR, "torch.distributed._tensor")
 
 def set_gloo_options(options: Any, devices: list[object], timeout: object) -> None:
     options._devices, options._timeout = devices, timeout
+
+
+def is_root(fsdp_state: Any) -> bool:
+    return bool(fsdp_state._is_root)
 
 
 class NcclOptions:

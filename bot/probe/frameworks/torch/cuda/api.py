@@ -12,6 +12,7 @@ from ....project import module_of
 from .. import private
 from .devices import Devices, is_cuda
 from .placement import TensorPlacement
+from .precision import simulate_mixed_precision
 from .visibility import answer_by_caller, sees_cuda
 
 MEMORY = 80 * 2**30
@@ -53,7 +54,7 @@ def simulate_api(
     _queries(torch, devices)
     _current_device(torch, devices)
     _hardware(torch, devices, channel, on_invented)
-    _mixed_precision(torch, devices)
+    simulate_mixed_precision(torch, devices)
     _tensor_types(torch)
 
     @around(torch.cuda, *_STARTING)
@@ -66,7 +67,7 @@ def simulate_api(
     def load(storage: Any, location: str) -> Any:
         return placement.move(storage, devices.place(location)) if is_cuda(location) else None
 
-    torch.serialization.register_package(0, lambda storage: None, load)
+    torch.serialization.register_package(0, placement.location, load)
 
 
 def _modules(torch: Any) -> list[Any]:
@@ -189,32 +190,6 @@ def _hardware(torch: Any, devices: Devices, channel: Channel, on_invented: Calla
             channel.needs_gpu("DataParallel is not simulated")
 
 
-def _mixed_precision(torch: Any, devices: Devices) -> None:
-    @amending(torch.amp.autocast, "__init__")
-    def casting(arguments: dict[str, Any]) -> None:
-        if arguments["device_type"] == "cuda":
-            dtype = arguments.get("dtype") or torch.get_autocast_dtype("cuda")
-            # The CPU's autocast warns of float32, which changes nothing anyway.
-            enabled = arguments.get("enabled", True) and dtype != torch.float32
-            # It asks `is_bf16_supported()`.
-            if enabled and dtype == torch.bfloat16 and devices.is_available():
-                devices.start()
-            arguments.update(device_type="cpu", dtype=dtype, enabled=enabled)
-
-    @around(torch, "is_autocast_enabled")
-    def is_casting(ask: Any, device_type: str = "cuda") -> Any:
-        return ask("cpu" if device_type == "cuda" else device_type)
-
-    @around(torch, "get_autocast_dtype")
-    def cast_type(ask: Any, device_type: str) -> Any:
-        return ask("cpu" if device_type == "cuda" and torch.is_autocast_enabled("cpu") else device_type)
-
-    @amending(torch.amp.GradScaler, "__init__")
-    def scaling(arguments: dict[str, Any]) -> None:
-        if arguments.get("device", "cuda") == "cuda":
-            arguments["device"] = "cpu"
-
-
 def _tensor_types(torch: Any) -> None:
     class Legacy(type):
         on_cpu: Any
@@ -232,3 +207,15 @@ def _tensor_types(torch: Any) -> None:
             name,
             Legacy(name, (), {"on_cpu": on_cpu, "dtype": on_cpu.dtype, "__module__": "torch.cuda"}),
         )
+
+    was_on_gpu = False
+
+    @around(torch, "set_default_tensor_type")
+    def by_default(choose: Any, t: Any) -> None:
+        nonlocal was_on_gpu
+        kind = getattr(torch.cuda, t.rpartition(".")[2]) if isinstance(t, str) and ".cuda." in t else t
+        on_gpu = isinstance(kind, Legacy)
+        choose(kind.on_cpu if on_gpu else kind)
+        if on_gpu or was_on_gpu:
+            torch.set_default_device("cuda" if on_gpu else None)
+        was_on_gpu = on_gpu

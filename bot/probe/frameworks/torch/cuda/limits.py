@@ -5,6 +5,7 @@ import re
 import traceback
 
 from ....project import Project, is_ours
+from ..errors import WRONG_ON_NCCL
 from .devices import InvalidDevice
 
 _ABOUT_DEVICES = re.compile(r"cuda|\bcpu\b|\bgpus?\b|gloo|nccl|accelerator|triton|same device", re.IGNORECASE)
@@ -28,6 +29,8 @@ def why_gpu_is_needed(error: BaseException, project: Project, invented: str | No
     stack = list(traceback.walk_tb(error.__traceback__))
     said = "\n".join(str(error).splitlines()[:3])
     if not stack or isinstance(error, InvalidDevice) or _REFUSED in vars(error) or _ABOUT_SIZES.search(said):
+        return None
+    if any(re.search(pattern, said) for pattern in WRONG_ON_NCCL):
         return None
     summary = f"{type(error).__name__}: {said}".rstrip(": ").partition("\n")[0].partition(". ")[0][:300]
     frame, line = stack[-1]
@@ -53,7 +56,7 @@ def why_gpu_is_needed(error: BaseException, project: Project, invented: str | No
 
 def _is_of_the_simulation(error: BaseException, raised_here: bool) -> bool:
     owner = type(getattr(error, "obj", None))
-    names_ours = re.search(r"<lambda>|\b(Stream|Event|(Nccl)?Options|Context)\b", str(error))
+    names_ours = re.search(r"<lambda>|\b(Stream|Event|(Nccl)?Options|Context|ProcessGroupNCCL)\b", str(error))
     return (
         bool(names_ours)
         or owner.__name__ == "SimpleNamespace"

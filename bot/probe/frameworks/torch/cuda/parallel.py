@@ -45,11 +45,13 @@ class Parallel:
             self._c10d(module)
         self._objects(dist.distributed_c10d)
         self._ddp(self._torch.nn.parallel.DistributedDataParallel)
+        self._inputs()
         simulate_sync_batch_norm(self._torch, self._placement)
         imports.after("torch.distributed.device_mesh", self._mesh)
         for name in private.DTENSOR_MODULES:
             imports.after(name, self._dtensor)
         imports.after("torch.distributed.fsdp", lambda module: self._fsdp1(module.FullyShardedDataParallel))
+        imports.after(private.FSDP2_INPUTS.module, lambda module: self._fsdp2())
 
     def _c10d(self, module: Any) -> None:
         answer_by_caller(module, "is_nccl_available", lambda: True, False)
@@ -74,17 +76,47 @@ class Parallel:
             return choose(group)
 
     def _ddp(self, ddp: type) -> None:
-        @amending(ddp, "__init__")
-        def wrapping(arguments: dict[str, Any]) -> None:
-            for device in arguments.get("device_ids") or ():
-                if is_cuda(device):
-                    self._devices.index(device)
-            arguments.update(device_ids=None, output_device=None)
+        @around(ddp, "__init__")
+        def wrapping(
+            wrap: Any,
+            wrapper: Any,
+            module: Any,
+            device_ids: Any = None,
+            output_device: Any = None,
+            *args: Any,
+            **kwargs: Any,
+        ) -> None:
+            indices = [self._devices.index(each) for each in device_ids or () if is_cuda(each)]
+            wrap(wrapper, module, None, None, *args, **kwargs)
+            if indices:
+                wrapper.device_ids, wrapper.output_device = indices, indices[0]
 
         @private.CHECK_BATCH_NORMS.around
         def checking(check: Any, wrapper: Any, module: Any) -> None:
             if self._placement.first(module.parameters()) is None:
                 check(wrapper, module)
+
+    def _inputs(self) -> None:
+        """DDP with `device_ids` and FSDP move a model's inputs to its GPU."""
+
+        @private.MOVE_INPUTS.around
+        def moving(move: Any, inputs: Any, device: Any, *args: Any, **kwargs: Any) -> Any:
+            # DDP makes the device of its type, which is the CPU's here, and of its index.
+            is_of_ddp = device.type == "cpu" and device.index is not None
+            index = device.index if is_of_ddp else self._placement.target(device)
+            if index is None:
+                return move(inputs, device, *args, **kwargs)
+            return self._moved(move(inputs, self._placement.cpu, False), index)
+
+    def _moved(self, values: Any, index: int) -> Any:
+        device, is_tensor = self._placement.shadow(index), self._torch.is_tensor
+        return private.TREE_MAP(lambda each: each.to(device) if is_tensor(each) else each, values)
+
+    def _fsdp2(self) -> None:
+        @private.FSDP2_INPUTS.around
+        def moving(begin: Any, state: Any, module: Any, *inputs: Any) -> Any:
+            inputs, index = begin(state, module, *inputs), self._placement.first(module.parameters())
+            return self._moved(inputs, index) if index is not None and private.is_root(state) else inputs
 
     def _mesh(self, module: Any) -> None:
         devices, mesh_class = self._devices, module.DeviceMesh

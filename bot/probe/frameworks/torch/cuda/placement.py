@@ -71,6 +71,11 @@ class TensorPlacement:
                     setattr(storage, _MARK, index)
         return result
 
+    def location(self, storage: Any) -> str | None:
+        """Gives the device that a saved or pickled storage returns to."""
+        index = getattr(storage, _MARK, None)
+        return None if index is None else f"cuda:{index}"
+
     def move(self, storage: Any, index: int | None) -> Any:
         setattr(storage, _MARK, index)
         return storage

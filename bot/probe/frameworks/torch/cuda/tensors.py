@@ -14,6 +14,7 @@ from .. import private
 from .devices import Devices, is_cuda
 from .limits import refusal
 from .placement import CPU_FOR_CUDA, TensorPlacement
+from .precision import IN_FLOAT32, in_float32
 from .randomness import Randomness
 from .visibility import sees_cuda
 
@@ -117,14 +118,15 @@ class Tensors:
         if (device := kwargs.get("device")) is not None:
             create = partial(self._run_on_host, caller) if device is _WRITTEN_CPU else self._create
             return create(func, args, kwargs)
+        name = getattr(func, "__name__", "")
+        # Not by the tensors' devices, which a recomputation for a checkpoint may not know.
+        if name in IN_FLOAT32 and self._devices.is_used:
+            func = partial(in_float32, self._torch, func)
         given = [*args, *kwargs.values()]
         index = self._placement.first(given) if self._devices.is_started else None
         if index is None:
             return self._run_on_host(caller, func, args, kwargs)
-        if (
-            getattr(func, "__name__", "") in _ON_ONE_DEVICE
-            and len(found := self._placement.indices(given)) > 1
-        ):
+        if name in _ON_ONE_DEVICE and len(found := self._placement.indices(given)) > 1:
             self._refuse_mixing(_beyond_modes(caller), found)
         return self._run_on(index, func, args, kwargs)
 

@@ -24,9 +24,10 @@ def is_torch(frame: FrameType) -> bool:
 
 
 def sees_cuda(frame: FrameType) -> bool:
+    name = frame.f_code.co_name
     # Checkpointing compares the devices of tensors that an operation saves, before these are marked.
-    is_shown = module_of(frame).startswith(_SHOWN) and frame.f_code.co_name != private.SAVED_METADATA
-    return not is_torch(frame) or is_shown
+    is_shown = module_of(frame).startswith(_SHOWN) and name != private.SAVED_METADATA
+    return not is_torch(frame) or is_shown or name in private.ASKING_FOR_CUDA
 
 
 def is_called_directly() -> bool:

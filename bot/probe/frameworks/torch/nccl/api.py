@@ -1,21 +1,24 @@
 """The functions of `torch.distributed` that work otherwise in an NCCL group."""
 
+from contextlib import ExitStack
 from typing import Any
 
 from ....patching import amending, around
-from ....ranks.monitor import PendingCollective
+from .. import private
 from ..cuda.devices import Devices
 from ..cuda.limits import refusal
 from ..groups import Groups
 from .order import Order
+from .work import Works
 
 _REDUCTIONS = ("all_reduce", "reduce", "reduce_scatter_tensor", "reduce_scatter_single")
 
 
-def simulate_nccl_api(dist: Any, devices: Devices, groups: Groups, order: Order) -> None:
+def simulate_nccl_api(dist: Any, devices: Devices, groups: Groups, order: Order, works: Works) -> None:
+    _coalescing(groups, order, works)
     for module in (dist, dist.distributed_c10d):
         _barrier(module, devices, groups)
-        _batches(module, dist.Work, groups, order)
+        _batches(module, groups, order, works)
         _splitting(module, groups)
         for name in _REDUCTIONS:
             _premultiplied(module, name)
@@ -45,28 +48,48 @@ def _barrier(module: Any, devices: Devices, groups: Groups) -> None:
         arguments["device_ids"] = None
 
 
-def _batches(module: Any, work: type, groups: Groups, order: Order) -> None:
-    class Batch(work):  # type: ignore[misc]
-        def __init__(self, works: list[Any], steps: list[PendingCollective]) -> None:
-            super().__init__()
-            self._works, self._steps = works, steps
-
-        def wait(self, *args: Any, **kwargs: Any) -> bool:
-            # gloo would take a second wait for that of another message.
-            while self._works:
-                self._works.pop(0).wait(*args, **kwargs)
-            return True
-
-        def is_completed(self) -> bool:
-            """gloo finishes only in a wait, which is short once all peers have come."""
-            return all(step.is_met for step in self._steps) and self.wait()
-
+def _batches(module: Any, groups: Groups, order: Order, works: Works) -> None:
     @around(module, "batch_isend_irecv")
     def batching(start: Any, p2p_op_list: Any) -> Any:
-        with order.batch() as steps:
-            works = start(p2p_op_list)
-        group = groups.of(p2p_op_list[0].group)
-        return [Batch(works, steps)] if group and groups.takes_nccl(group, [p2p_op_list[0].tensor]) else works
+        group = groups.of(p2p_op_list[0].group) if p2p_op_list else None
+        is_nccl = group and groups.takes_nccl(group, [p2p_op_list[0].tensor])
+        with order.batch():
+            if not (group and is_nccl):
+                return start(p2p_op_list)
+            others = _without_own_messages(p2p_op_list, module.isend, group.ranks[group.rank])
+            return [works.joined(start(others) if others else [])]
+
+
+def _without_own_messages(operations: list[Any], isend: object, rank: int) -> list[Any]:
+    """Copies what a rank sends to itself, as a ring of one does. gloo cannot."""
+    own = [each for each in operations if each.peer == rank]
+    sent = [each.tensor for each in own if each.op is isend]
+    received = [each.tensor for each in own if each.op is not isend]
+    if [(each.shape, each.dtype) for each in sent] != [(each.shape, each.dtype) for each in received]:
+        return operations
+    for source, target in zip(sent, received, strict=True):
+        target.data.copy_(source.data)
+    return [each for each in operations if each.peer != rank]
+
+
+def _coalescing(groups: Groups, order: Order, works: Works) -> None:
+    """gloo cannot group calls, so they start one by one and end as one `Work`."""
+    batch, earlier = ExitStack(), list[Any]()
+
+    @private.START_COALESCING.around
+    def starting(start: Any, process_group: Any, *args: Any, **kwargs: Any) -> None:
+        if not ((group := groups.of(process_group)) and group.nccl):
+            start(process_group, *args, **kwargs)
+            return
+        batch.enter_context(order.batch())
+        earlier[:] = works.open
+
+    @private.END_COALESCING.around
+    def ending(end: Any, process_group: Any, *args: Any, **kwargs: Any) -> Any:
+        if not ((group := groups.of(process_group)) and group.nccl):
+            return end(process_group, *args, **kwargs)
+        batch.close()
+        return works.joined([each for each in works.open if each not in earlier])
 
 
 def _splitting(module: Any, groups: Groups) -> None:

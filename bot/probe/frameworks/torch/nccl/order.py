@@ -29,15 +29,15 @@ class Order:
         # By peer, which group each collective with it was in. Of one world.
         self._shared: dict[int, Table] = {}
         self._world = ""
+        self._connected: set[str] = set()
 
     @contextmanager
-    def batch(self) -> Iterator[list[PendingCollective]]:
-        """Gives the list that the batch's sends and receives are added to."""
-        self._thread.batch = []
+    def batch(self) -> Iterator[None]:
+        before, self._thread.is_batched = getattr(self._thread, "is_batched", False), True
         try:
-            yield self._thread.batch
+            yield
         finally:
-            del self._thread.batch
+            self._thread.is_batched = before
 
     def take_turn(self, group: Group) -> None:
         """Waits for the send or receive that the next operation would be queued behind."""
@@ -46,9 +46,8 @@ class Order:
 
     def exchanging(self, group: Group, step: PendingCollective, sender: int, receiver: int) -> None:
         """Follows a send or receive that this rank has entered."""
-        getattr(self._thread, "batch", []).append(step)
         # PyTorch's own schedules are taken to be sound.
-        is_batched = hasattr(self._thread, "batch") or not is_called_directly()
+        is_batched = getattr(self._thread, "is_batched", False) or not is_called_directly()
         if group.device is not None and self._has_one_queue:
             if not is_batched:
                 self._last[group.path] = step
@@ -61,6 +60,10 @@ class Order:
         turn = None if is_batched else replace(step, table=pair, row=pair.append(str(sender)))
         if turn and turn.row == 0:
             self._hold(turn, "first", lambda: pair.is_full(0) or ways.disagrees(way))
+        if is_batched and group.device is None and (came := self._first_use(group)) and is_called_directly():
+            self._hold(
+                replace(step, table=came, row=0), "batch", lambda: came.is_full(0) or ways.disagrees(way)
+            )
         if ways.disagrees(way):
             self._channel.needs_gpu("only one end of a send is batched, so the two may never meet on NCCL")
         if turn and pair.disagrees(turn.row):
@@ -68,7 +71,21 @@ class Order:
                 self._channel.needs_gpu("two ranks both send first, which NCCL may buffer or wait in")
             self._hold(turn, "queue")
 
-    def collective(self, group: Group) -> None:
+    def collective(self, group: Group, compares: bool) -> None:
+        self._first_use(group)
+        if compares:
+            self._compare_orders(group)
+
+    def _first_use(self, group: Group) -> Table | None:
+        """Notes a use of the whole group's communicator, which all its ranks make together at the first."""
+        if group.path in self._connected:
+            return None
+        self._connected.add(group.path)
+        table = Table(f"{group.path}-connected", group.rank, group.size)
+        table.append("")
+        return table
+
+    def _compare_orders(self, group: Group) -> None:
         """Notes two ranks that use two groups in opposite orders. NCCL may then hang, and may not."""
         if self._world != self._groups.world:
             self._world, self._shared = self._groups.world, {}
@@ -84,6 +101,9 @@ class Order:
                 self._channel.send(GpuNeeded(why, if_passed=True))
 
     def _hold(
-        self, step: PendingCollective, why: Literal["first", "queue"], until: Callable[[], bool] = bool
+        self,
+        step: PendingCollective,
+        why: Literal["first", "queue", "batch"],
+        until: Callable[[], bool] = bool,
     ) -> None:
         self._monitor.hold(replace(step, collective=replace(step.collective, held=why)), until)

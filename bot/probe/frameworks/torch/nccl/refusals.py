@@ -3,11 +3,13 @@
 from typing import Any
 
 from ....channel import Channel
+from ....errors import keep_sizes
+from ....protocol import Indivisible
 from ..cuda.limits import refusal
 from ..cuda.placement import TensorPlacement
 from ..cuda.visibility import is_called_directly
 from ..groups import Group
-from .translation import is_channels_last
+from .translation import is_channels_last, is_dense
 
 _BITWISE = ("BAND", "BOR", "BXOR")
 # The arguments whose layout it checks. It copies the others.
@@ -32,6 +34,8 @@ class Refusals:
             raise refusal(RuntimeError("ProcessGroupNCCL does not support recvAnysource"))
         if reduction in _BITWISE:
             raise refusal(ValueError(f"Cannot use ReduceOp.{reduction} with NCCL"))
+        if name in ("_allgather_base_", "_reduce_scatter_base_"):
+            _check_sizes(name, call["input_tensor"], call["output_tensor"], group.size)
         # PyTorch's own code has taken its CPU path, and would give NCCL other tensors.
         if name != "barrier" and is_called_directly():
             self._check_devices(name, call, group)
@@ -55,11 +59,30 @@ class Refusals:
     def _check_layout(self, name: str, tensor: Any) -> None:
         if tensor.is_sparse or tensor.is_contiguous() or is_channels_last(self._torch, tensor):
             return
-        in_memory_order = sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
         # CPU and CUDA kernels, such as attention's, order the axes of larger results differently.
-        if tensor.permute(in_memory_order).is_contiguous() and (tensor.dim() > 2 or name in _SENDING):
+        if is_dense(tensor) and (tensor.dim() > 2 or name in _SENDING):
             self._channel.needs_gpu("it gives NCCL a tensor whose axes are not in order in memory")
         raise refusal(ValueError("Tensors must be contiguous"))
+
+
+def _check_sizes(name: str, given: Any, output: Any, ranks: int) -> None:
+    """Only the numbers of elements must fit."""
+    has, room = given.numel(), output.numel()
+    if name == "_allgather_base_" and has * ranks != room:
+        said = "output tensor size must be equal to world_size times input tensor size"
+        sizes = Indivisible(
+            account=f"all_gather has room for {room} elements, and {ranks} ranks give {has} each"
+        )
+    elif name == "_reduce_scatter_base_" and has != room * ranks:
+        said = "input tensor must be the same size as output size times world size"
+        sizes = Indivisible(
+            account=f"reduce_scatter is given {has} elements, and {ranks} ranks take {room} each"
+        )
+        if given.dim() and len(given) % ranks:
+            sizes = Indivisible(len(given), ranks, axis=0, splitter="reduce_scatter")
+    else:
+        return
+    raise keep_sizes(refusal(ValueError(said)), sizes)
 
 
 def _is_copied(name: str) -> bool:

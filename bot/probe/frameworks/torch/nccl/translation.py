@@ -9,6 +9,20 @@ from .. import private
 from ..groups import Group
 
 _GLOO_TYPES = {"float16", "bfloat16", "float32", "float64", "int8", "uint8", "int32", "int64", "bool"}
+# Collectives that only copy.
+_COPYING = ("broadcast", "all_gather", "gather", "scatter", "all_to_all")
+_INTEGERS = {1: "uint8", 8: "int64"}
+
+
+def with_gloo_types(torch: Any, name: str, call: dict[str, Any]) -> dict[str, Any]:
+    """Has gloo copy float8 and complex numbers as integers of their size."""
+
+    def converted(value: Any) -> Any:
+        if not torch.is_tensor(value) or not str(value.dtype).startswith(("torch.float8", "torch.complex64")):
+            return value
+        return value.detach().view(getattr(torch, _INTEGERS[value.element_size()]))
+
+    return dict(private.TREE_MAP(converted, call)) if private.OPERATORS[name][0] in _COPYING else call
 
 
 def beyond_gloo(torch: Any, name: str, call: dict[str, Any]) -> str | None:
@@ -30,9 +44,7 @@ def as_nccl(
     torch: Any, name: str, call: dict[str, Any], group: Group, gloo: Callable[[dict[str, Any]], Any]
 ) -> Any:
     if name in ("send", "recv_") and is_channels_last(torch, call["tensors"][0]):
-        # NCCL copies the memory as it lies.
-        tensor = call["tensors"][0].detach()
-        return gloo({**call, "tensors": [tensor.as_strided([tensor.numel()], [1])]})
+        return gloo({**call, "tensors": [_flat(call["tensors"][0])]})
     if name in ("_allgather_base_", "_reduce_scatter_base_"):
         # NCCL asks only that the numbers of elements fit.
         flat = {key: _flat(call[key]) for key in ("output_tensor", "input_tensor")}
@@ -70,6 +82,11 @@ def is_channels_last(torch: Any, tensor: Any) -> bool:
     )
 
 
+def is_dense(tensor: Any) -> bool:
+    """Whether its elements fill one stretch of memory, in any order of the axes."""
+    return bool(tensor.permute(sorted(range(tensor.dim()), key=tensor.stride, reverse=True)).is_contiguous())
+
+
 def _backend(torch: Any, call: dict[str, Any]) -> Any:
     """Gives gloo itself, below the dispatcher."""
     return private.GET_BACKEND(
@@ -82,7 +99,8 @@ def _differ(tensors: Sequence[Any]) -> bool:
 
 
 def _flat(tensor: Any) -> Any:
-    return tensor.detach().view(-1) if tensor.is_contiguous() else tensor
+    """Gives its memory as it lies, which is what NCCL copies."""
+    return tensor.detach().as_strided([tensor.numel()], [1]) if is_dense(tensor) else tensor
 
 
 def _fill(tensor: Any, values: Any) -> None:
