@@ -1,5 +1,6 @@
 """Decides when ranks have been deadlocked for long enough to stop their test."""
 
+import math
 import time
 from contextlib import suppress
 
@@ -9,6 +10,7 @@ from bot.run.ranks import RankTracker
 
 LOOK_SECONDS = 0.5
 STUCK_SECONDS = 0.5
+WORK_SECONDS = 2
 # A test may have work left after its ranks have failed, as it meant them to.
 IDLE_SECONDS = 5
 # The share of a core that a waiting process may use, as gloo polls.
@@ -20,9 +22,12 @@ class DeadlockDetector:
         self._ranks = ranks
         self._changes, self._since, self._looked = -1, 0.0, 0.0
         self._used: float | None = None
+        # By running rank, when it was last looked at and its CPU time until then.
+        self._worked: dict[int, tuple[float, float]] = {}
 
     def is_deadlocked(self, pid: int) -> bool:
         now = time.monotonic()
+        self._note_computing(now)
         if self._ranks.changes != self._changes:
             self._changes, self._since, self._used = self._ranks.changes, now, None
         if not self._changes or now - self._since < STUCK_SECONDS or now - self._looked < LOOK_SECONDS:
@@ -41,6 +46,14 @@ class DeadlockDetector:
             self._since, self._used = now, None
             return False
         return bool(waiting) or now - self._since > IDLE_SECONDS
+
+    def _note_computing(self, now: float) -> None:
+        for pid in self._ranks.running:
+            then, before = self._worked.get(pid, (0, math.inf))
+            if now - then >= WORK_SECONDS and _is_alive(pid):
+                self._worked[pid] = now, (used := _cpu_seconds([pid]))
+                is_busy = used - before > IDLE_SHARE * (now - then)
+                self._ranks.computing = self._ranks.computing - {pid} | ({pid} if is_busy else set())
 
 
 def _is_alive(pid: int) -> bool:

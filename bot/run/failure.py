@@ -13,6 +13,7 @@ from bot.probe.size_errors import COMMON
 _REFUSAL = re.compile(
     r"divisible|multiple of|evenly|uneven shard|equal division|(not|must|to) divide\b", re.IGNORECASE
 )
+_TIME_LIMIT = re.compile(r"timed? ?out|hanged", re.IGNORECASE)
 
 
 class FailureKind(Enum):
@@ -74,6 +75,11 @@ class Failure:
     def takes_ranks(self) -> bool:
         """Whether it takes several ranks to show, also where one raised and left the others waiting."""
         return self.is_of_ranks or (self.kind is FailureKind.RAISED and bool(self.ranks))
+
+    @property
+    def is_time_limit(self) -> bool:
+        """Whether it is ours, or reads like that of a test's harness."""
+        return self.kind is FailureKind.TIMEOUT or bool(_TIME_LIMIT.search(self.summary))
 
     @property
     def wants_more_devices(self) -> bool:

@@ -47,6 +47,14 @@ class RankTracker:
         self._wrong_device: WrongDevice | None = None
         self._uses: list[DeviceUsed] = []
         self.changes = 0
+        # The running ranks that used the CPU when they were last looked at.
+        self.computing: set[int] = set()
+
+    @property
+    def running(self) -> list[int]:
+        return [
+            each.pid for each in self._states.values() if each.activity is Activity.RUNNING and each.world
+        ]
 
     def take(self, message: RankMessage) -> None:
         self.changes += 1
@@ -106,6 +114,11 @@ class RankTracker:
             why = f"its ranks could not be started: several processes took rank {rank}"
             return replace(result, status=Status.NOT_RUN, why=why, gap=True, failure=None)
         use = self._wrong_device or self._shared_device()
+        if not use and self._is_only_slow(result):
+            said = "it was stopped while a rank still computed"
+            is_timeout = result.failure and result.failure.kind is FailureKind.TIMEOUT
+            slow = result.failure if is_timeout else Failure(FailureKind.TIMEOUT, message=said)
+            return replace(result, status=Status.TIMED_OUT, failure=slow)
         failure = (
             Failure(FailureKind.WRONG_DEVICE, frames=use.frames, wrong_device=use)
             if use
@@ -114,6 +127,13 @@ class RankTracker:
         if failure:
             return replace(result, status=Status.FAILED, failure=failure)
         return _needing_gpu(result, self._doubt) if self._doubt and result.status is Status.PASSED else result
+
+    def _is_only_slow(self, result: RunResult) -> bool:
+        """Whether a time limit, ours or the test's own, found ranks waiting for one that was on its way."""
+        if self._errors or not (result.failure and result.failure.is_time_limit):
+            return False
+        is_waiting = any(each.activity is Activity.WAITING for each in self._states.values())
+        return is_waiting and not self.computing.isdisjoint(self.running)
 
     def _taken_twice(self) -> int | None:
         """Gives a rank under which two of the processes that we started tried to join."""

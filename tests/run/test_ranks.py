@@ -1,5 +1,9 @@
 """From what ranks say of themselves to a test's result. Real ranks are in tests/review."""
 
+import os
+import subprocess
+import sys
+import time
 from dataclasses import replace
 
 import pytest
@@ -7,6 +11,7 @@ import pytest
 from bot.model import Kind, Location, Status
 from bot.probe.protocol import Activity, Collective, Raised, RankState
 from bot.render.failures import describe, rank_states
+from bot.run import deadlock
 from bot.run.failure import Failure, FailureKind
 from bot.run.ranks import RankTracker
 from bot.run.results import RunResult
@@ -117,3 +122,28 @@ def test_a_deadlock_is_indivisible_only_with_the_sizes_of_a_cut(op, sizes, kind)
     )
     assert failure.finding_kind is kind
     assert describe(failure).endswith(f"ranks 2-3 wait in {op} of {sizes[-1]} float32 at a.py:20")
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [
+        Failure(FailureKind.TIMEOUT, message="it did not end within 60 s"),
+        Failure(FailureKind.RAISED, "RuntimeError", "Process 0 terminated or timed out after 300 seconds"),
+    ],
+    ids=["ours", "the harness's"],
+)
+@pytest.mark.parametrize(("work", "kind"), [("pass", "TIMEOUT"), ("time.sleep(60)", "DEADLOCK")])
+def test_ranks_that_wait_for_one_that_computes_are_only_slow(monkeypatch, limit, work, kind):
+    monkeypatch.setattr(deadlock, "WORK_SECONDS", 0.3)
+    program = f"import time\nprint(flush=True)\nwhile True: {work}"
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as other:
+        other.stdout.readline()
+        ranks = heard(
+            rank(0, "waiting", "barrier", size=2), replace(rank(1, "running", size=2), pid=other.pid)
+        )
+        detector = deadlock.DeadlockDetector(ranks)
+        for pause in (0, 0.31):
+            time.sleep(pause)
+            assert not detector.is_deadlocked(os.getpid())
+        other.kill()
+    assert ranks.judge(replace(FAILED, failure=limit)).failure.kind.name == kind
