@@ -489,6 +489,12 @@ class Setup:
     has_guessed: bool = False
 
 
+# Why NCCL would hold up a call where gloo would not: it is the first between two ranks, it has others of its
+# rank queued behind it, its other end has another size, its batch is its group's first call, or another
+# group has its group's name.
+Held = Literal["", "first", "queue", "size", "batch", "name"]
+
+
 @dataclass(frozen=True)
 class Collective:
     """A collective that a rank has entered."""
@@ -502,9 +508,7 @@ class Collective:
     reduction: str = ""
     # Its group has so short a timeout that the test may be waiting for that.
     times_out: bool = False
-    # Why NCCL would hold it up where gloo would not: it is the first between two ranks, it has others of its
-    # rank queued behind it, its other end has another size, or its batch is its group's first call.
-    held: Literal["", "first", "queue", "size", "batch"] = ""
+    held: Held = ""
     # Tells its group from the others of its world.
     group: str = ""
 

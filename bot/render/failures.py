@@ -30,6 +30,8 @@ _UNSET = {
 _BATCH = "Use `batch_isend_irecv`, or have one side send first."
 # Each may bring about those after it.
 _HELD = {
+    "name": "Ranks gave different lists to one call of `new_group`, so NCCL mixes their groups up. Have "
+    "every rank make every group, in the same order.",
     "size": "NCCL ignores tags, and a receive must have the size of the next send.",
     "batch": "On NCCL a batch of sends and receives that is its group's first call needs all of the group's "
     "ranks. Call `barrier` first, or give the group a `device_id`.",
@@ -65,7 +67,7 @@ def _deadlock(ranks: Sequence[RankState]) -> str:
         return f"{rank_states(ranks)}, and no other of its {ranks[0].size} ranks has begun to join"
     held = [each.collective.held for each in ranks if each.collective and each.activity in BLOCKED]
     # Where a rank has left, its absence is the fault.
-    is_cause = len(held) == len(ranks) or "size" in held or "batch" in held
+    is_cause = len(held) == len(ranks) or not {"name", "size", "batch"}.isdisjoint(held)
     why = next((said for reason, said in _HELD.items() if is_cause and reason in held), "")
     return ". ".join(filter(None, [rank_states(ranks), why]))
 

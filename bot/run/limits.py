@@ -19,7 +19,11 @@ _NEEDS_GPU = (
     *(pattern for each in FRAMEWORKS.values() for pattern in each.gpu_errors),
 )
 _UNSUPPORTED = {pattern: why for each in FRAMEWORKS.values() for pattern, why in each.unsupported.items()}
-_UNSUPPORTED["^MemoryError"] = "this host ran out of memory"
+_UNSUPPORTED |= {
+    "^MemoryError": "this host ran out of memory",
+    "^RuntimeError: (Resource temporarily unavailable|can't start new thread)": "this host ran out of threads",
+    "Too many open files": "this host ran out of file descriptors",
+}
 _STARTS_PYTEST = (
     "it starts pytest again for each further device, as Lightning's DDP does; "
     "give it one device, or a strategy that spawns"

@@ -321,3 +321,21 @@ def float8_and_complex_numbers_are_copied(rank, size):
     model.register_buffer("angles", torch.full((2,), rank + 1j))
     nn.parallel.DistributedDataParallel(model.cuda())
     assert (whole.float()[::4].tolist(), model.angles.tolist()) == ([1, 2], [1j, 1j])
+
+
+def own_pair(rank):
+    bound()
+    return dist.new_group([rank % 2, rank % 2 + 2])
+
+
+@row("passes", f"{GROUP}: initNCCLComm, which runs at a group's first use", ranks=4)
+def each_rank_makes_only_its_own_group(rank, size):
+    own_pair(rank)
+    sums_on("cuda", size)
+
+
+@row("undefined", f"{C10D}: new_group, _process_group_name", ranks=4, reported="every rank make every group")
+def each_rank_makes_and_uses_only_its_own_group(rank, size):
+    pair = own_pair(rank)
+    dist.all_reduce(filled(1), group=pair)
+    sums_on("cuda", size)

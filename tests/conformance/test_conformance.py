@@ -63,7 +63,7 @@ LIBRARY = """
         with torch.cuda.stream(torch.cuda.current_stream()):
             torch.ones(1, device=torch.cuda.current_device())
 """
-DEVICES = Topology(3)
+DEVICES = Topology(4)
 
 
 @pytest.fixture(scope="module")

@@ -40,6 +40,13 @@ def test_a_hosts_trouble_is_a_gap_with_what_to_do(message, advice):
     assert advice in result.why
 
 
+@pytest.mark.parametrize("message", ["Resource temporarily unavailable", "pipe: Too many open files"])
+def test_more_groups_than_the_host_has_threads_for_are_a_gap(message):
+    failed = RunResult(status=Status.FAILED, failure=Failure(FailureKind.RAISED, "RuntimeError", message))
+    result = interpret(failed, Topology(8), Platform.CPU)
+    assert (result.status, result.gap) == (Status.NOT_RUN, True)
+
+
 def test_one_ranks_trouble_explains_the_others_errors():
     rank = RankState(7, 1, 2, "w", True, Activity.RAISED, None, Raised("OutOfMemoryError", NO_MEMORY))
     assert on_gpus("remote process exited", ranks=(rank,)).status is Status.NOT_RUN

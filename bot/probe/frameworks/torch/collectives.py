@@ -117,7 +117,7 @@ class Collectives:
         if in_order and is_pair:
             self._order.exchanging(group, step, *ends)
         elif group.nccl and not is_pair:
-            self._order.collective(group, compares=in_order and op != "barrier")
+            self._order.collective(group, step, compares=in_order and op != "barrier")
         # gloo would abort, or mix the two. NCCL waits for ever, or returns garbage.
         if table.disagrees(step.row) and not self._is_expected_to_raise():
             step.collective = replace(entered, times_out=False, held="size" if is_pair else "")

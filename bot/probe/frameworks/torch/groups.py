@@ -27,6 +27,8 @@ SHORT_TIMEOUT_SECONDS = 8
 
 @dataclass
 class Group:
+    # PyTorch's, which counts the calls of `new_group`.
+    name: str
     path: str
     rank: int
     size: int
@@ -144,6 +146,11 @@ class Groups:
         # The options have another name before PyTorch 2.6.
         kwargs.update(dict.fromkeys(kwargs.keys() & {"backend_options", "pg_options", "device_id"}))
         step = self._meeting(size, rank, ranks, args[1] if args[1:] else kwargs["group_name"], times_out)
+        # Left to choose, PyTorch takes NCCL on a GPU host.
+        nccl = bool(self._cuda and ("nccl" in names or ("undefined" in names and self._cuda.devices.visible)))
+        if nccl and ranks:
+            # Groups of one name would get in each other's way now. NCCL's do only when they are used.
+            args = (self._torch.distributed.PrefixStore(str(ranks), args[0]), *args[1:])
         with self._monitor.making_group(step), private.NO_MODES():
             made, store = make(size, rank, ranks, c10d.Backend("gloo"), *args, **kwargs)
             gloo = private.GET_BACKEND(made, self._torch.device("cpu"))
@@ -151,12 +158,12 @@ class Groups:
             token = self._torch.tensor([secrets.randbits(62)])
             gloo.broadcast([token]).wait()
         private.GROUP_BACKENDS.get()[made] = backend, store
-        # Left to choose, PyTorch takes NCCL on a GPU host.
-        nccl = bool(self._cuda and ("nccl" in names or ("undefined" in names and self._cuda.devices.visible)))
         name = f"{int(token):x}"
         path = os.path.join(self._project.scratch, f"group-{name}")
         members, is_only = ranks or list(range(size)), nccl and not takes_cpu_tensors(backend)
-        group = Group(path, rank, size, members, str(backend), nccl, is_only, device, times_out)
+        group = Group(
+            made.group_name, path, rank, size, members, str(backend), nccl, is_only, device, times_out
+        )
         self.by_name[made.group_name] = group
         self._monitor.is_in_group = True
         if not ranks:

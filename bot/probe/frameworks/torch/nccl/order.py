@@ -8,10 +8,10 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 from ....channel import Channel
-from ....protocol import GpuNeeded
+from ....protocol import GpuNeeded, Held
 from ....ranks.monitor import PendingCollective, RankMonitor
 from ....ranks.table import Table
 from ..cuda.visibility import is_called_directly
@@ -60,7 +60,12 @@ class Order:
         turn = None if is_batched else replace(step, table=pair, row=pair.append(str(sender)))
         if turn and turn.row == 0:
             self._hold(turn, "first", lambda: pair.is_full(0) or ways.disagrees(way))
-        if is_batched and group.device is None and (came := self._first_use(group)) and is_called_directly():
+        if (
+            is_batched
+            and group.device is None
+            and (came := self._first_use(group, step))
+            and is_called_directly()
+        ):
             self._hold(
                 replace(step, table=came, row=0), "batch", lambda: came.is_full(0) or ways.disagrees(way)
             )
@@ -71,16 +76,20 @@ class Order:
                 self._channel.needs_gpu("two ranks both send first, which NCCL may buffer or wait in")
             self._hold(turn, "queue")
 
-    def collective(self, group: Group, compares: bool) -> None:
-        self._first_use(group)
+    def collective(self, group: Group, step: PendingCollective, compares: bool) -> None:
+        self._first_use(group, step)
         if compares:
             self._compare_orders(group)
 
-    def _first_use(self, group: Group) -> Table | None:
+    def _first_use(self, group: Group, step: PendingCollective) -> Table | None:
         """Notes a use of the whole group's communicator, which all its ranks make together at the first."""
         if group.path in self._connected:
             return None
         self._connected.add(group.path)
+        if group.device is None and group.size > 1 and (world := self._groups.of(None)):
+            named = Table(f"{world.path}-named-{group.name}", world.rank, world.size)
+            if named.disagrees(named.append(str(group.ranks))):
+                self._hold(replace(step, table=named, row=0), "name")
         table = Table(f"{group.path}-connected", group.rank, group.size)
         table.append("")
         return table
@@ -103,7 +112,7 @@ class Order:
     def _hold(
         self,
         step: PendingCollective,
-        why: Literal["first", "queue", "batch"],
+        why: Held,
         until: Callable[[], bool] = bool,
     ) -> None:
         self._monitor.hold(replace(step, collective=replace(step.collective, held=why)), until)
