@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 from bot.model import Kind
-from bot.probe.names import is_test_code
 from bot.rules.evidence import StaticEvidence
 from bot.rules.flow import Op, Program, Term, Trace, walk
 from bot.rules.flow.terms import choices
@@ -18,7 +17,7 @@ _MESSAGE = (
 
 
 def bypassed_wrapper(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
-    for backward in () if is_test_code(trace.path) else trace.find(is_backward, Op.CALL):
+    for backward in trace.find(is_backward, Op.CALL):
         calls = (each for each in walk(backward, differentiable) if each.op in (Op.CALL, Op.APPLY))
         for call in (each for each in calls if len(each.parts) > 1 and not is_without_gradients(each)):
             wrapper = _wrapper_around(call)

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 from bot.analysis.codebase import Codebase
 from bot.model import Kind
-from bot.probe.names import is_test_code
 from bot.rules.evidence import StaticEvidence
 from bot.rules.flow import Op, Program, Term, Trace
 from bot.rules.flow.terms import UNKNOWN_KEYWORDS
@@ -24,7 +23,7 @@ _MESSAGE = (
 
 
 def cpu_tensor_collective(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
-    for call in () if is_test_code(trace.path) else trace.find(_takes_a_cpu_tensor, Op.CALL):
+    for call in trace.find(_takes_a_cpu_tensor, Op.CALL):
         is_for_gloo = any(has_word(each, "backend", "gloo", "cpu", "cuda") for each in call.site.tested)
         source = program.codebase.read(call.site.path)
         is_for_gloo |= b"init_process_group" in source and b"gloo" in source and b"nccl" not in source.lower()

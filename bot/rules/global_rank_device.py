@@ -7,7 +7,6 @@ from pathlib import PurePosixPath
 from bot.analysis.codebase import Codebase
 from bot.analysis.hosts import LAUNCH_SCRIPTS, NODES
 from bot.model import Kind
-from bot.probe.names import is_test_code
 from bot.rules.evidence import StaticEvidence
 from bot.rules.flow import Op, Program, Term, Trace
 from bot.rules.ranks.devices import device_index, indexing, options
@@ -21,9 +20,6 @@ _ONE_NODE = re.compile(
 
 
 def global_rank_device(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
-    # Tests run on one machine.
-    if is_test_code(trace.path):
-        return
     for term in indexing(trace):
         number = device_index(term)
         if number is None or not (ranks := [each for each in options(number) if each.op is not Op.CONSTANT]):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from bot.analysis.syntax import last_name, nodes_of
 from bot.model import Kind
-from bot.probe.names import is_test_code, words
+from bot.probe.names import words
 from bot.rules.evidence import StaticEvidence
 from bot.rules.flow import Op, Program, Term, Trace, walk
 from bot.rules.flow.terms import FunctionRef
@@ -20,7 +20,7 @@ _CONVERSIONS = {"get_global_rank", "get_process_group_ranks", "get_group_rank"}
 
 
 def group_root(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
-    for call in trace.find(_has_a_root, Op.CALL) if trace.function and not is_test_code(trace.path) else ():
+    for call in trace.find(_has_a_root, Op.CALL) if trace.function else ():
         root, group = call.argument(_ROOTS[call.name], "src", "dst"), subgroup(call)
         if not root or not group or not trace.function or call.site.stack[-1:] != (trace.function,):
             continue

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from bot.analysis.hosts import is_for_several_hosts
 from bot.model import Kind
-from bot.probe.names import is_test_code
 from bot.rules.counts import measured
 from bot.rules.evidence import StaticEvidence
 from bot.rules.flow import Op, Program, Term, Trace, walk
@@ -17,7 +16,7 @@ _FOR_GLOBAL = "The count of this host's devices {}, which is about all hosts'. U
 
 
 def host_count(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
-    for count, message in () if is_test_code(trace.path) else _confused(trace):
+    for count, message in _confused(trace):
         if program.codebase.shared(is_for_several_hosts):
             title = "a count may be of the wrong hosts' devices"
             yield StaticEvidence(Kind.FAILS_AT_SCALE, count.location, message, title=title, needs_hosts=True)

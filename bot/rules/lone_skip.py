@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 from bot.model import Kind
-from bot.probe.names import is_test_code
 from bot.rules.evidence import StaticEvidence
 from bot.rules.flow import Op, Program, Term, Trace, walk
 from bot.rules.gradients import is_backward
@@ -21,7 +20,7 @@ _MESSAGE = (
 
 
 def lone_skip(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
-    passes = [] if is_test_code(trace.path) else trace.find(is_backward, Op.CALL)
+    passes = trace.find(is_backward, Op.CALL)
     for backward in passes if passes and (trace.find(wraps, Op.CALL) or is_run_by_all(trace)) else ():
         for test in filter(_tests_a_loss, backward.site.tested):
             if not _is_agreed(trace, test, backward) and _goes_on_without(trace, test, backward):

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 from bot.analysis.resolver import Imported
 from bot.model import Kind
-from bot.probe.names import is_test_code
 from bot.rules.evidence import StaticEvidence
 from bot.rules.flow import Op, Program, Term, Trace, walk
 from bot.rules.ranks.evaluation import WORLD, World
@@ -18,7 +17,7 @@ _MESSAGE = (
 
 
 def missing_on_ranks(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
-    if is_test_code(trace.path) or not is_run_by_all(trace):
+    if not is_run_by_all(trace):
         return
     world, reported = World(), set()
     for use in trace.find(_may_lack_a_value, Op.UNBOUND, Op.ATTRIBUTE, Op.INDEX, Op.LOOP, Op.CALL):

@@ -13,6 +13,7 @@ from bot.analysis.codebase import BaseCodebase, Codebase, Unreadable
 from bot.analysis.resolver import Lookup, ModuleRef
 from bot.analysis.syntax import Def, span, statements_around
 from bot.model import Location
+from bot.probe.names import is_test_code
 from bot.rules.bypassed_wrapper import bypassed_wrapper
 from bot.rules.cache import BaseFileCache, FileCache, FunctionResult, digest_of
 from bot.rules.cpu_tensor_collective import cpu_tensor_collective
@@ -55,6 +56,15 @@ RULES: tuple[Callable[[Program, Trace, Sequence[int]], Iterable[StaticEvidence]]
     shared_removal,
     lone_skip,
     bypassed_wrapper,
+)
+# The others look for what a test may do on purpose, or safely on its one host.
+_RULES_FOR_TESTS = (
+    dropped_remainder,
+    fixed_override,
+    literal_on_mesh,
+    rounded_to_zero,
+    unbound_device,
+    lone_collective,
 )
 
 
@@ -133,7 +143,8 @@ class CommitScan:
 
     def _apply(self, path: str, function: FunctionRef | None) -> FunctionResult:
         trace, watched = self.program.trace(path, function), _WatchedProgram(self.program)
-        found = (each for rule in RULES for each in rule(cast(Program, watched), trace, self.counts))
+        rules = _RULES_FOR_TESTS if is_test_code(path) else RULES
+        found = (each for rule in rules for each in rule(cast(Program, watched), trace, self.counts))
         lines = span(function.node) if function else range(0)
         evidence = [replace(each, traced_in=path, traced=lines) for each in found]
         lookups = None if watched.was_used else [segment.lookups for segment in trace.segments]

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Sequence
 
 from bot.model import Kind
-from bot.probe.names import is_test_code
 from bot.rules.evidence import StaticEvidence
 from bot.rules.flow import Op, Program, Term, Trace, walk
 from bot.rules.ranks.reach import is_run_by_all, others_get_to
@@ -18,7 +17,7 @@ _MESSAGE = (
 
 
 def shared_removal(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
-    calls = [] if is_test_code(trace.path) else trace.find(_removes_after_a_look, Op.CALL)
+    calls = trace.find(_removes_after_a_look, Op.CALL)
     # Whoever starts the ranks is alone until then.
     if not calls or not is_run_by_all(trace) or trace.find(_starts_ranks, Op.CALL):
         return

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 from bot.analysis.codebase import Codebase
 from bot.model import Kind
-from bot.probe.names import is_test_code
 from bot.rules.evidence import StaticEvidence
 from bot.rules.flow import Op, Program, Term, Trace, walk
 from bot.rules.gradients import is_backward
@@ -21,7 +20,7 @@ _MESSAGE = (
 
 
 def unshuffled_epochs(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
-    for sampler in () if is_test_code(trace.path) else trace.find(_shuffles, Op.CALL):
+    for sampler in trace.find(_shuffles, Op.CALL):
         if _is_for_training(trace, sampler) and not program.codebase.shared(_may_set_the_epoch):
             title = "every epoch may have the same order"
             yield StaticEvidence(Kind.MISMATCH, sampler.location, _MESSAGE, title=title, way="epochs")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from bot.analysis.syntax import last_name
 from bot.model import Kind
-from bot.probe.names import is_test_code, words
+from bot.probe.names import words
 from bot.rules.evidence import StaticEvidence
 from bot.rules.flow import Op, Program, Term, Trace, walk
 from bot.rules.gradients import differentiable, is_without_gradients
@@ -35,9 +35,7 @@ _MESSAGE = (
 
 
 def untracked_reduction(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
-    for call in (
-        trace.find(_is_all_reduce, Op.CALL) if trace.function and not is_test_code(trace.path) else ()
-    ):
+    for call in trace.find(_is_all_reduce, Op.CALL) if trace.function else ():
         if not (tensor := call.argument(0, "tensor")) or is_without_gradients(call):
             continue
         returns = (each for each in trace.find(bool, Op.RETURN) if not each.site.calls)

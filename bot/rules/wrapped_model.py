@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from bot.model import Kind
-from bot.probe.names import is_test_code, words
+from bot.probe.names import words
 from bot.rules.evidence import StaticEvidence
 from bot.rules.flow import Op, Program, Term, Trace, walk
 from bot.rules.flow.terms import CHOICES
@@ -25,7 +25,7 @@ _MESSAGE = (
 
 
 def wrapped_model(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
-    if is_test_code(trace.path) or not trace.find(wraps, Op.CALL):
+    if not trace.find(wraps, Op.CALL):
         return
     provided = {call.args[1].text for call in trace.find(_asks_for_an_attribute, Op.CALL)}
     provided |= {each.name for each in trace.find(bool, Op.STORE) if wraps(each.args[0])}

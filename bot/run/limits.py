@@ -21,7 +21,7 @@ _NEEDS_GPU = (
 _UNSUPPORTED = {pattern: why for each in FRAMEWORKS.values() for pattern, why in each.unsupported.items()}
 _UNSUPPORTED |= {
     "^MemoryError": "this host ran out of memory",
-    "^RuntimeError: (Resource temporarily unavailable|can't start new thread)": "this host ran out of threads",
+    "^RuntimeError: (Resource temporarily unavail|can't start new thread)": "this host has no more threads",
     "Too many open files": "this host ran out of file descriptors",
 }
 _STARTS_PYTEST = (
