@@ -126,6 +126,18 @@ def a_stream_makes_its_device_current(rank, size):
     assert torch.cuda.current_device() == 0
 
 
+@row("passes", f"{CUDA}: StreamContext, _lazy_call", ranks=1)
+def the_current_stream_and_random_state_are_kept(rank, size):
+    stream, state = torch.cuda.Stream(), torch.cuda.get_rng_state()
+    with torch.cuda.stream(stream):
+        assert torch.cuda.current_stream() == stream != torch.cuda.default_stream()
+    assert torch.cuda.current_stream() == torch.cuda.default_stream()
+    first = torch.cuda.FloatTensor(size=(4,)).normal_()
+    torch.cuda._lazy_call(lambda: torch.cuda.default_generators[0].set_state(state))
+    assert torch.equal(first, torch.empty_like(first).normal_())
+    assert callable(torch._C._cuda_getCurrentRawStream)
+
+
 @row("fails", "aten/src/ATen/TensorIterator.cpp: compute_types", ranks=1, gpus=2, error="on the same device")
 def arithmetic_on_two_devices(rank, size):
     join()

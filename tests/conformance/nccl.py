@@ -339,3 +339,10 @@ def each_rank_makes_and_uses_only_its_own_group(rank, size):
     pair = own_pair(rank)
     dist.all_reduce(filled(1), group=pair)
     sums_on("cuda", size)
+
+
+@row("passes", f"{GROUP}: allreduce, which autograd does not see; getBackendName")
+def a_parameter_is_averaged_in_a_group_that_is_named_nccl(rank, size):
+    bound()
+    dist.all_reduce(x := filled(rank).requires_grad_(), dist.ReduceOp.AVG)
+    assert (x[0].item(), dist.group.WORLD.name()) == (0.5, "nccl")

@@ -1,5 +1,6 @@
 """All that ranksweep uses of PyTorch beyond its public API."""
 
+import sys
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,7 +15,10 @@ GET_ACCELERATOR = Symbol(_CUDA, "torch:_C._get_accelerator")
 PARSE_TO = Symbol(_CUDA, "torch:_C._nn._parse_to")
 CUDA_LAZY_INIT = Symbol(_CUDA, "torch:cuda._lazy_init")
 CUDA_INITIALIZED = Symbol(_CUDA, "torch:cuda._initialized")
+CUDA_LAZY_CALL = Symbol(_CUDA, "torch:cuda._lazy_call")
 CUDA_SLEEP = Symbol(None, "torch:cuda._sleep")
+# A build without CUDA lacks it, and bitsandbytes reads it on import.
+RAW_STREAM = "_cuda_getCurrentRawStream"
 RUN_BACKWARD = Symbol(_CUDA, "torch:autograd._engine_run_backward")
 MAKE_WRAPPER_SUBCLASS = Symbol(_CUDA, "torch:Tensor._make_wrapper_subclass")
 DEVICE_CONTEXT = Symbol(_CUDA, "torch.utils._device:DeviceContext")
@@ -99,6 +103,10 @@ DTENSOR_MODULES = (_TENSOR, "torch.distributed._tensor")
 
 def set_gloo_options(options: Any, devices: list[object], timeout: object) -> None:
     options._devices, options._timeout = devices, timeout
+
+
+def supply_native(name: str, function: object) -> None:
+    vars(sys.modules["torch._C"]).setdefault(name, function)
 
 
 def is_root(fsdp_state: Any) -> bool:

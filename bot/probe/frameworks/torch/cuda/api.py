@@ -182,6 +182,7 @@ def _hardware(torch: Any, devices: Devices, channel: Channel, on_invented: Calla
         is_tf32_supported=lambda: True,
     )
     private.CUDA_LAZY_INIT.set(lazy_init)
+    private.supply_native(private.RAW_STREAM, lambda *args: channel.needs_gpu("it launches a CUDA kernel"))
     torch.cuda.nccl.version = lambda: (2, 27, 5)
 
     @amending(torch.nn.DataParallel, "__init__")
@@ -194,8 +195,8 @@ def _tensor_types(torch: Any) -> None:
     class Legacy(type):
         on_cpu: Any
 
-        def __call__(cls, *args: Any, device: Any = None) -> Any:
-            return cls.on_cpu(*args).cuda(device)
+        def __call__(cls, *args: Any, device: Any = None, **kwargs: Any) -> Any:
+            return cls.on_cpu(*args, **kwargs).cuda(device)
 
         def __instancecheck__(cls, instance: Any) -> bool:
             return isinstance(instance, cls.on_cpu) and instance.is_cuda

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from ....patching import replace
+from .. import private
 from .devices import Devices, is_cuda
 
 _DRAWS = re.compile(
@@ -46,6 +47,9 @@ class Randomness:
                 ],
                 set_rng_state_all=self._restore_all,
             )
+
+        # Megatron's tracker of random states, and its many copies, set the state through it.
+        private.CUDA_LAZY_CALL.set(lambda function, **options: function())
 
         class Making(type):
             def __call__(cls, device: Any = "cpu") -> Any:

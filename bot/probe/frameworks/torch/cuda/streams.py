@@ -1,5 +1,6 @@
 """Streams and events. On the CPU all work is done when its call returns, so there is nothing to wait for."""
 
+import threading
 import time
 from contextlib import nullcontext
 from functools import cache
@@ -7,6 +8,17 @@ from typing import Any, ClassVar
 
 from ....patching import replace
 from .devices import Devices
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        # Each device's current stream, unless that is its default one.
+        self.streams: dict[int, Stream] = {}
+        # The current device and streams outside each `with`.
+        self.before: list[tuple[int | None, dict[int, Stream]]] = []
+
+
+_thread = _Thread()
 
 
 class _Done:
@@ -41,7 +53,6 @@ class Stream(_Done):
     def __init__(self, device: Any = None, *args: Any, **kwargs: Any) -> None:
         self.device_index = self.devices.checked(None) if device is None else self.devices.index(device)
         self.device = self.torch.device("cuda", self.device_index)
-        self._before: list[int | None] = []
 
     def record_event(self, event: Event | None = None) -> Event:
         event = event or Event()
@@ -49,17 +60,18 @@ class Stream(_Done):
         return event
 
     def make_current(self) -> None:
+        _thread.streams[self.device_index] = self
         # A stream of the first device does not make up for a device that was never set.
         if self.devices.index() != self.device_index:
             self.devices.chosen = self.device_index
 
     def __enter__(self) -> "Stream":
-        self._before.append(self.devices.chosen)
+        _thread.before.append((self.devices.chosen, dict(_thread.streams)))
         self.make_current()
         return self
 
     def __exit__(self, *error: object) -> None:
-        self.devices.chosen = self._before.pop()
+        self.devices.chosen, _thread.streams = _thread.before.pop()
 
     @staticmethod
     def priority_range() -> tuple[int, int]:
@@ -74,14 +86,16 @@ def simulate_streams(torch: Any, devices: Devices) -> None:
     def of_device(device: Any = None) -> Any:
         return default(devices.index(device))
 
+    def current(device: Any = None) -> Any:
+        return _thread.streams.get(devices.index(device)) or of_device(device)
+
     def entering(stream: Any = None) -> Any:
-        # A copy, as two threads may be in one stream.
-        return Stream(stream.device) if isinstance(stream, Stream) else nullcontext()
+        return stream if isinstance(stream, Stream) else nullcontext()
 
     for module in filter(None, [torch.cuda, getattr(torch, "accelerator", None)]):
         replace(
             module,
-            current_stream=of_device,
+            current_stream=current,
             default_stream=of_device,
             stream=entering,
             StreamContext=entering,

@@ -1,5 +1,6 @@
 """The functions of `torch.distributed` that work otherwise in an NCCL group."""
 
+import sys
 from contextlib import ExitStack
 from typing import Any
 
@@ -7,6 +8,7 @@ from ....patching import amending, around
 from .. import private
 from ..cuda.devices import Devices
 from ..cuda.limits import refusal
+from ..cuda.visibility import sees_cuda
 from ..groups import Groups
 from .order import Order
 from .work import Works
@@ -15,6 +17,11 @@ _REDUCTIONS = ("all_reduce", "reduce", "reduce_scatter_tensor", "reduce_scatter_
 
 
 def simulate_nccl_api(dist: Any, devices: Devices, groups: Groups, order: Order, works: Works) -> None:
+    @around(dist.ProcessGroup, "name")
+    def naming(ask: Any, process_group: Any) -> Any:
+        is_nccl = (group := groups.of(process_group)) and groups.takes_nccl(group, ())
+        return "nccl" if is_nccl and sees_cuda(sys._getframe(2)) else ask(process_group)
+
     _coalescing(groups, order, works)
     for module in (dist, dist.distributed_c10d):
         _barrier(module, devices, groups)

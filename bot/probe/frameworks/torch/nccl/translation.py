@@ -54,6 +54,9 @@ def as_nccl(
         rows = len(call["input"])
         refusal = RuntimeError(f"all_to_all_single cannot split {rows} rows over {group.size} ranks evenly")
         raise keep_sizes(refusal, Indivisible(rows, group.size, axis=0))
+    if name == "allreduce_" and any(tensor.requires_grad for tensor in call["tensors"]):
+        # gloo divides for a mean in autograd's sight.
+        return call["tensors"], gloo({**call, "tensors": [tensor.data for tensor in call["tensors"]]})[1]
     if name == "reduce_" and call["root_rank"] != group.rank:
         # gloo leaves partial sums in the other ranks' tensors.
         return gloo({**call, "tensors": [tensor.clone() for tensor in call["tensors"]]})
