@@ -1,5 +1,7 @@
 """What wrappers, autocast and defaults do to a model's tensors."""
 
+import io
+
 import torch
 import torch.distributed as dist
 from torch import nn
@@ -60,3 +62,13 @@ def a_gathered_object_keeps_its_devices(rank, size):
     dist.all_gather_object(parts, filled(rank))
     assert torch.cat([part.to(own_device()) for part in parts]).sum() == 4
     torch.cat(parts)
+
+
+@row("passes", "torch/serialization.py: load", ranks=1)
+def a_checkpoint_goes_where_it_was_or_is_told(rank, size):
+    def reloaded(tensor, **options):
+        torch.save(tensor, file := io.BytesIO())
+        return torch.load(io.BytesIO(file.getvalue()), **options)
+
+    assert reloaded(filled(1)).is_cuda and not reloaded(filled(1), map_location="cpu").is_cuda
+    assert reloaded(torch.ones(1), map_location=lambda storage, location: storage.cuda(0)).is_cuda

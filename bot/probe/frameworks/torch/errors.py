@@ -39,6 +39,7 @@ WRONG_ON_NCCL = (
 )
 NEEDS_GPU = (
     r"not linked with support for cuda",
+    r"CUDA_HOME (does not exist|environment variable is not set)",
     r"not compiled with CUDA",
     r"doesn't have NCCL built in",
     r"ProcessGroupNCCL is only supported with GPUs",

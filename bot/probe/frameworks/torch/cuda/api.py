@@ -67,6 +67,10 @@ def simulate_api(
     def load(storage: Any, location: str) -> Any:
         return placement.move(storage, devices.place(location)) if is_cuda(location) else None
 
+    @around(torch.UntypedStorage, "cuda")
+    def moving(move: Any, storage: Any, device: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return placement.move(storage.clone(), devices.place("cuda" if device is None else device))
+
     torch.serialization.register_package(0, placement.location, load)
 
 
