@@ -25,6 +25,7 @@ from bot.diagnose.training import unjudged_training
 from bot.diagnose.unchecked import checked, unchecked
 from bot.diagnose.unjudged import add_base_results
 from bot.diagnose.variations import Variations
+from bot.diagnose.widening import widen_meshes
 from bot.fixes.finder import FixFinder
 from bot.model import STOPPED, Finding, Report, Shard, Unchecked
 from bot.policy import Policy
@@ -188,6 +189,8 @@ def _examine(
         varying = Budget("trying other topologies", max(sweeping.end - time.monotonic(), policy.budget / 4))
         variations = Variations(grid, change, policy, functions, bool(executor.gpus))
         entries = carry_out(variations.plan(), executor.run, varying)
+        if not executor.gpus:
+            carry_out(widen_meshes(grid, change, policy.counts, functions), executor.run, varying)
     counted = [*plain(policy.counts), *(each for each in grid.runs if not each.is_plain)]
     detected = without_repeats(detect(grid, entries, counted, head))
     if change.base and functions and not executor.gpus:

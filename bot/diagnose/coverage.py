@@ -1,6 +1,7 @@
 """Decides whether each changed function ran on several devices, and whether its results were judged."""
 
 import ast
+import math
 import re
 import shlex
 from collections import defaultdict
@@ -45,11 +46,18 @@ class _Visit:
 
     def size(self, need: Need, point: Point | None = None) -> int:
         """Gives the number of devices on which this point, or else any, ran for code with that need."""
-        ranks = [each.ranks for each in self.reached if point in (None, each.point)]
+        there = [each for each in self.reached if point in (None, each.point)]
+        ranks = [each.ranks for each in there]
+        # Code that has a mesh runs on that, however many devices there are.
+        devices = min(self.devices, _on_meshes(there) or _on_meshes(self.reached) or self.devices)
         sizes = [1, *ranks, self.replayed]
-        sizes += [self.devices] if need is not Need.RANKS and not any(ranks) else []
+        sizes += [devices] if need is not Need.RANKS and not any(ranks) else []
         sizes += [each.given for each in self.reached] if need is Need.COUNT else []
         return max(sizes) if ranks else 0
+
+
+def _on_meshes(reached: Sequence[Reached]) -> int:
+    return max((math.prod(size for _, size in each.axes) for each in reached if each.axes), default=0)
 
 
 def coverage(
@@ -199,6 +207,10 @@ def _why_missed(
         )
     if there and not any(each.result.status is Status.PASSED for each in there):
         return f"{what} ran only in tests that did not pass, such as {there[0].test}; make one of them pass"
+    on_meshes = (each for visit in there for each in visit.reached if each.point in points)
+    if axes := sorted({name for each in on_meshes for name, size in each.axes if size == 1} - {""}):
+        sizes = ", ".join(f"{name}=1" for name in axes[:_MAX_LINES])
+        return f"{what} ran only with {sizes}, as in {there[0].test}; add a test with more devices there"
     close = f"add a test that runs {'that' if visits else 'it'} {_HOW[need]}"
     close += ", or let the tests run that were not checked" * is_cut_short
     if there:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Self
 
 from bot.analysis.codebase import BaseCodebase, Codebase
 from bot.model import Fix, Kind, Level, Location
@@ -38,8 +38,9 @@ class NotChecked:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Evidence(ABC):
-    # The level of its finding, unless the base commit is known to have it too, or to be free of it.
-    level_if_new: ClassVar[Level] = Level.ERROR
+    # The level of its finding if nothing is known of the base commit, and if that is free of it.
+    level_if_new: Level = Level.ERROR
+    level_if_regression: Level = Level.ERROR
 
     entry: Entry
     test: str
@@ -148,7 +149,7 @@ class Evidence(ABC):
     def level(self) -> Level:
         if self.introduced is False or self.is_excused_by_pin:
             return Level.NOTE
-        return Level.ERROR if self.is_regression else self.level_if_new
+        return self.level_if_regression if self.is_regression else self.level_if_new
 
 
 def requests_to_rerun(reruns: Iterable[tuple[Evidence, Rerun]], commit: Codebase) -> list[RunRequest]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from bot.analysis.codebase import Codebase
 from bot.diagnose.evidence import Evidence, NotChecked
 from bot.diagnose.judges import JUDGES
+from bot.diagnose.widening import on_widened_mesh
 from bot.model import Location, Status
 from bot.run.results import Grid, passing
 from bot.run.topology import Topology
@@ -34,7 +35,8 @@ def detect(
     by_id = {entry.id: entry for entry in entries}
     found = [each for judge in JUDGES for each in judge.detect(grid, by_id, counted)]
     failing = failing_tests(found)
-    return [each for each in found if each.test in failing or not each.is_expected(grid, head)]
+    unexpected = (each for each in found if each.test in failing or not each.is_expected(grid, head))
+    return [on_widened_mesh(each, grid) for each in unexpected]
 
 
 def failing_tests(evidence: Sequence[Evidence]) -> set[str]:

@@ -5,6 +5,7 @@ When in doubt it is the test's: such a failure is still reported if the base com
 
 import ast
 import re
+from collections.abc import Sequence
 
 from bot.analysis.codebase import Codebase
 from bot.analysis.hosts import speaks_of_hosts
@@ -24,6 +25,7 @@ from bot.diagnose.fixed_sizes import (
 )
 from bot.model import Location, Status
 from bot.probe.names import counts_devices, is_test_code
+from bot.probe.ranks.resizing import is_size
 from bot.rules.frameworks import COUNT_QUERIES, DEVICE_LISTINGS
 from bot.run.failure import Failure, FailureKind
 from bot.run.results import RunResult
@@ -35,6 +37,7 @@ _DIFFERENCE = re.compile(r"(?:absolute difference[\w ]*|Absolute difference): (\
 # All ranks of a lifted test write the same files at once.
 _OF_FILES = re.compile(r"\[Errno|EOFError|Unpickling|JSONDecode|PytorchStream")
 _OF_A_SLICE = {"len", "size", "shape", "numel", "nelement", "to_local"}
+_OF_A_LAYOUT = {*_OF_A_SLICE, "sharding", "mesh", "devices", "addressable_shards", "is_fully_replicated"}
 
 
 def is_projects_fault(
@@ -71,6 +74,39 @@ def is_projects_fault(
     return True
 
 
+def is_refused(result: RunResult, head: Codebase) -> bool:
+    """Whether the framework or the project says that the test's sizes do not fit, or it did not end."""
+    failure = result.failure
+    if not failure or result.status is not Status.FAILED or not failure.frames or failure.indivisible:
+        return True
+    return not is_test_code(failure.frames[-1].path) and _is_refusal(head, failure.frames[-1])
+
+
+def holds_on_any_mesh(result: RunResult, head: Codebase) -> bool:
+    """Whether a failure on a mesh that we widened is the project's, or that of an assertion about values."""
+    assert result.failure
+    failure, last = result.failure, result.failure.frames[-1]
+    testers = [each for at in failure.frames if is_test_code(at.path) and (each := _function(head, at))]
+    # The test may tell the project the size too, or work something out from the number of devices.
+    if any(is_size(name) or name in COUNT_QUERIES for name in _names_in(testers)):
+        return False
+    if not is_test_code(last.path):
+        return True
+    checked = statements_around(head.tree_or_empty(last.path), last.line)[-1:]
+    is_about_layout = re.search("shape|Size", failure.message) or mentions(checked) & _OF_A_LAYOUT
+    return failure.type == "AssertionError" and not is_about_layout and not _is_rounding(failure)
+
+
+def _names_in(functions: Sequence[ast.AST]) -> set[str]:
+    return mentions(functions) | {
+        each.arg or "" for node in functions for each in nodes_of(ast.keyword, node)
+    }
+
+
+def _is_rounding(failure: Failure) -> bool:
+    return bool((difference := _DIFFERENCE.search(failure.message)) and float(difference[1]) < ROUNDING)
+
+
 def _function(head: Codebase, place: Location) -> ast.AST | None:
     return def_around(head.tree_or_empty(place.path), place.line)
 
@@ -82,7 +118,7 @@ def _is_refusal(head: Codebase, place: Location) -> bool:
 
 def _is_wrong(failure: Failure, variation: Variation, head: Codebase, is_sliced: bool, size: int) -> bool:
     """Whether a test's failed assertion holds at every size."""
-    if (difference := _DIFFERENCE.search(failure.message)) and float(difference[1]) < ROUNDING:
+    if _is_rounding(failure):
         return False
     place = failure.frames[-1]
     around, function = statements_around(head.tree_or_empty(place.path), place.line), _function(head, place)

@@ -49,7 +49,7 @@ def unjudged_training(
             )
     for test in grid.defined:
         row = grid.row(test)
-        overruled = tuple(on for on in passing(row) if row[on].is_size_overruled)
+        overruled = tuple(on for on in passing(row) if row[on].is_size_overruled and not on.axes)
         if overruled and any(each.training for each in row.values()):
             why = "it was not compared with one device: the project's own code gives its group one rank"
             yield NotChecked(f"training in {test}", why, topologies=overruled)

@@ -222,7 +222,10 @@ def _excused(
         why = f"it holds only for {counted(variation.resized_from or 1, 'rank')}"
     else:
         why = "it holds only on other topologies"
+    return excused(result, why, is_quoted=isinstance(entry, ScriptEntry))
+
+
+def excused(result: RunResult, why: str, is_quoted: bool = False) -> RunResult:
     if failure := result.failure:
-        said = failure.summary if isinstance(entry, ScriptEntry) else failure.name
-        why += f": {said}{at_last(failure.frames)}"
+        why += f": {failure.summary if is_quoted else failure.name}{at_last(failure.frames)}"
     return replace(result, status=Status.NOT_RUN, why=why, failure=None)

@@ -62,7 +62,7 @@ class Instruments:
         self.monitor = RankMonitor(self.channel, self.describe)
         self.ports = Ports(self.project, job.launch == "workers")
         self.marks = (
-            Marks(job.watched, self.channel, self.rewriter, lambda: self.monitor.size)
+            Marks(job.watched, self.channel, self.rewriter, lambda: self.monitor.size, self._mesh_axes)
             if job.watched
             else None
         )
@@ -160,6 +160,11 @@ class Instruments:
 
     def _was_count_asked(self, fixtures: Collection[str] = ()) -> bool:
         return self.count_queries.has_reached(fixtures) or not self.job.on_cpu
+
+    def _mesh_axes(self, values: Collection[object]) -> dict[str, int]:
+        return {
+            name: size for each in self.adapters.values() for name, size in each.mesh_axes(values).items()
+        }
 
     def _mind_real_devices(self) -> None:
         # Nothing watches what is asked of a framework on real GPUs.

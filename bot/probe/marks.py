@@ -1,4 +1,4 @@
-"""Reports which of the changed statements run, and as one of how many ranks.
+"""Reports which of the changed statements run, as one of how many ranks, and on which mesh axes.
 
 A call is compiled in before each watched statement and branch. Tracing would slow all other code, and could
 not tell the arms of `a if alone else psum(a)` apart.
@@ -9,7 +9,7 @@ import builtins
 import os
 import sys
 from collections import ChainMap, Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from types import FrameType, ModuleType
 from typing import Any
@@ -23,7 +23,7 @@ from .rewriting import Rewriter
 _NAME = "_ranksweep_reached"
 # A process without the probe may load the bytecode that this one has cached.
 _FALLBACK = f"__import__('builtins').__dict__.setdefault('{_NAME}', lambda *point: None)"
-# How often in one test a point's variables are searched for a count.
+# How often in one test a point's variables are searched for a count and for meshes.
 MAX_LOOKS = 32
 
 # A line, a column, and whether it is a branch of an expression.
@@ -37,12 +37,13 @@ class Marks:
         channel: Channel,
         rewriter: Rewriter,
         ranks: Callable[[], int],
+        mesh_axes: Callable[[Collection[object]], dict[str, int]],
     ) -> None:
-        self._channel, self._ranks = channel, ranks
+        self._channel, self._ranks, self._mesh_axes = channel, ranks, mesh_axes
         self.start()
 
-        def reached(path: str, line: int, column: int, is_branch: bool) -> None:
-            self._note((path, line, column, is_branch), sys._getframe(1))
+        def reached(path: str, line: int, column: int, is_branch: bool, *words: str) -> None:
+            self._note((path, line, column, is_branch), words, sys._getframe(1))
 
         # `torch.compile` then calls it while it traces, and leaves it out of the graph.
         vars(reached)["_dynamo_marked_constant"] = True
@@ -55,22 +56,28 @@ class Marks:
         self._looks: Counter[object] = Counter()
         self._sent: set[object] = set()
 
-    def _note(self, point: tuple[str, int, int, bool], frame: FrameType) -> None:
+    def _note(self, point: tuple[str, int, int, bool], words: Collection[str], frame: FrameType) -> None:
         key = point, self._ranks(), os.getpid()
-        if self._looks[key] < MAX_LOOKS:
-            self._looks[key] += 1
-            used = {*frame.f_code.co_names, *frame.f_locals}
-            given = _largest_count(ChainMap(frame.f_locals, frame.f_globals), used, 3)
-            if (key, given) not in self._sent:
-                self._sent.add((key, given))
-                self._channel.send(Reached(Point(Location(*point[:2]), *point[2:]), key[1], given, key[2]))
+        if self._looks[key] >= MAX_LOOKS:
+            return
+        self._looks[key] += 1
+        used = {*frame.f_code.co_names, *frame.f_locals}
+        values = list(_values(ChainMap(frame.f_locals, frame.f_globals), used, 3))
+        counts = (value for name, value in values if type(value) is int and counts_devices(name))
+        given, axes = min(max([0, *counts]), 2**20), self._mesh_axes([value for _, value in values])
+        said = {*words, *(each for name, value in values if name in words for each in _strings(value))}
+        named = tuple((name, size) for name, size in axes.items() if name in said) or tuple(axes.items())
+        if (key, given, named) not in self._sent:
+            self._sent.add((key, given, named))
+            self._channel.send(Reached(Point(Location(*point[:2]), *point[2:]), key[1], given, key[2], named))
 
 
 def _marked(tree: ast.Module, path: str, watched: Collection[object]) -> ast.Module:
     def mark(node: ast.stmt | ast.expr, is_branch: bool) -> ast.expr | None:
         if (position := (node.lineno, node.col_offset, is_branch)) not in watched:
             return None
-        call = ast.Call(ast.Name(_NAME, ast.Load()), [ast.Constant(each) for each in (path, *position)], [])
+        given: tuple[str | int, ...] = (path, *position, *dict.fromkeys(_words(node)))
+        call = ast.Call(ast.Name(_NAME, ast.Load()), [ast.Constant(each) for each in given], [])
         return ast.copy_location(call, node)
 
     def branch(node: ast.expr) -> ast.expr:
@@ -96,13 +103,24 @@ def _marked(tree: ast.Module, path: str, watched: Collection[object]) -> ast.Mod
     return ast.fix_missing_locations(tree)
 
 
-def _largest_count(variables: Mapping[str, Any], used: Collection[str], depth: int) -> int:
-    """Finds the largest count in the variables and attributes that the code names; 0 if there is none."""
-    found = [0]
+def _words(node: ast.AST) -> Iterator[str]:
+    """Yields the names and strings of a statement, without those of the statements inside it."""
+    match node:
+        case ast.Name(word) | ast.Attribute(attr=word) | ast.Constant(str(word)) if word.isidentifier():
+            yield word
+    for child in ast.iter_child_nodes(node):
+        yield from () if isinstance(child, ast.stmt) else _words(child)
+
+
+def _values(variables: Mapping[str, Any], used: Collection[str], depth: int) -> Iterator[tuple[str, object]]:
+    """Yields the variables and attributes that the code names."""
     for name in used:
-        if type(value := variables.get(name)) is int:
-            found += [value] * counts_devices(name)
-        elif depth and value is not None and not isinstance(value, (ModuleType, type)):
-            with suppress(Exception):
-                found.append(_largest_count(attributes(value), used, depth - 1))
-    return min(max(found), 2**20)
+        if (value := variables.get(name)) is not None:
+            yield name, value
+            if depth and not isinstance(value, (int, ModuleType, type)):
+                with suppress(Exception):
+                    yield from _values(attributes(value), used, depth - 1)
+
+
+def _strings(value: Any) -> list[str]:
+    return [each for each in (value if type(value) is tuple else [value]) if type(each) is str]

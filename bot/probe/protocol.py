@@ -151,6 +151,8 @@ class ProbeJob:
     launch: Launch
     # The literal number of ranks in the test code to replace with the count, or 0.
     resized_from: int
+    # The mesh axis that gets all devices wherever it is given one, or empty.
+    widened_axis: str
     # While this file exists, wait between two tests.
     pause_file: str
     # Run no test, but the self-test of the framework with this name.
@@ -643,7 +645,7 @@ class Trained(Message):
 
 @dataclass(frozen=True)
 class SizeOverruled(Message):
-    """A lifted test's group has more ranks than the project's own code asked for."""
+    """A test's group or mesh has been made larger than the project's own code asked for."""
 
 
 @dataclass(frozen=True)
@@ -725,6 +727,8 @@ class Reached(Message):
     # The largest count among its variables, such as an argument `world_size`, or 0.
     given: int
     pid: int = 0
+    # The mesh axes that the statement names or, if it names none, all in its reach; with their sizes.
+    axes: tuple[tuple[str, int], ...] = ()
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ def run_in_all_modes(task: Task, without_gpus: Collection[str], run: Callable[[T
     done, varied = Run(), _varied(task)
     ids = {test for tests in varied.values() for test in tests}
     rest = replace(task, skip=task.skip | ids) if task.only is None else task.narrowed(task.only - ids)
-    for part in _split_by_gpus(rest, without_gpus) if task.topology.is_plain else ():
+    for part in _split_by_gpus(rest, without_gpus) if task.topology.hosts == 1 else ():
         plain = run(part)
         done.update(plain)
         for as_ranks in _as_ranks(part, plain):

@@ -103,7 +103,7 @@ def plan(requests: Sequence[RunRequest], apart: Collection[str] = ()) -> list[li
                 ids = [tests for entry in due if (tests := asked[entry, topology]) is not None]
                 only, replay = (
                     frozenset().union(*ids) if ids else None,
-                    record and topology in (order[0], order[-1]),
+                    record and topology.is_plain and topology in (order[0], order[-1]),
                 )
                 batches[due].append(Task(due, topology, only, record=record, replay=replay))
     return list(batches.values())

@@ -171,6 +171,7 @@ class PytestRunner:
             known = frozenset(test for test in skip if entry_id(test) in files)
             # These two need pytest to collect the same tests, in one process, for every count.
             is_usual = not tasks[0].script and not any(each.variations for each in tasks[0].entries)
+            is_usual &= all(task.topology.is_plain for task in tasks)
             own = speedups if is_usual else speedups & ~(Speedup.FORK_PER_COUNT | Speedup.COUNT_INDEPENDENT)
             tasks = [replace(task, skip=known, speedups=own) for task in tasks]
             # A process that waits would keep its real GPUs.

@@ -30,7 +30,7 @@ class RunResult(Observations):
     launch: Launch = ""
     # It ran in a way, or on a topology, that we chose and the test did not.
     is_varied: bool = False
-    # It was lifted, though the project's own code gives the group's size and may go on believing in that.
+    # The project's own code gives a group or mesh a size that we changed, and may go on believing in that.
     is_size_overruled: bool = False
     # Of each framework that its processes had imported.
     capabilities: tuple[Capabilities, ...] = ()

@@ -35,7 +35,7 @@ class Changed:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ChangedValue(Evidence):
-    level_if_new = Level.WARNING
+    level_if_new: Level = Level.WARNING
 
     # As `ValueDifference.size`, on the topology where it is largest.
     size: float = math.inf

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from importlib import import_module
 from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -141,6 +141,10 @@ class Adapter(ABC):
 
     def start(self) -> None:  # noqa: B027
         """Is called before each test."""
+
+    def mesh_axes(self, values: Iterable[object]) -> dict[str, int]:
+        """Gives by name the sizes of the axes that the running code, which has these values, can work on."""
+        return {}
 
     def explain(self, error: BaseException, raised: Raised) -> Raised:
         """Adds what the framework can tell of an exception."""

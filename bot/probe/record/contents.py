@@ -16,6 +16,7 @@ from .. import arrays, names
 from ..frameworks import FRAMEWORKS
 from ..project import Project
 from .functions import origin
+from .wrapping import WatchedJit
 
 MAX_OBJECTS = 20_000
 MAX_DEPTH = 16
@@ -61,6 +62,9 @@ class Contents:
         self.drops = self.adaptive = False
 
     def add(self, value: Any, name: str = "", depth: int = 0) -> Contents:
+        # Which functions we have wrapped differs from one kind of run to the next.
+        while type(value) is WatchedJit:
+            value = value.__wrapped__
         self._objects += 1
         if self._objects > MAX_OBJECTS:
             raise TooLargeToRecord(f"more than {MAX_OBJECTS} objects")

@@ -48,7 +48,7 @@ def trials(row: Row, is_script: bool) -> Iterator[Trial]:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TrainingEvidence(Evidence):
-    level_if_new = Level.WARNING
+    level_if_new: Level = Level.WARNING
     # What it is called in a report's list of what was judged, and the mode in which it is confirmed.
     way: ClassVar[str]
     confirming: ClassVar[Mode] = Mode.TRAINING

@@ -8,7 +8,7 @@ import math
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -25,6 +25,7 @@ from . import COUNT_FLAG, flags_with, private
 from .compile_cache import share_contexts, share_programs
 from .draws import DrawWatcher, mapped_axes
 from .hosts import join_hosts
+from .meshes import Widening, axes_in_reach
 from .training.hooks import TrainingHooks
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ class JaxAdapter(Adapter):
         self._sets_count = instruments.job.on_cpu and (not instruments.is_child or bool(instruments.progress))
         self._count_pinned = self._platform_pinned = self._exported = self._platform_is_ours = False
         self._is_reading_back = False
+        self._widening = Widening(instruments) if instruments.job.widened_axis else None
         super().__init__(framework, instruments)
         if instruments.progress:
             instruments.imports.after("optax", self._count_updates)
@@ -68,6 +70,8 @@ class JaxAdapter(Adapter):
             self._watch_queries()
         if self.instruments.is_host:
             join_hosts(jax, self.instruments)
+        if self._widening:
+            self._widening.install(jax)
 
     def _count_updates(self, optax: Any) -> None:
         @around(optax, "apply_updates")
@@ -150,6 +154,13 @@ class JaxAdapter(Adapter):
         self.set_count(self._count)
         env["JAX_PLATFORMS"] = "cpu"
         env.pop("JAX_NUM_CPU_DEVICES", None)
+
+    def start(self) -> None:
+        if self._widening:
+            self._widening.start()
+
+    def mesh_axes(self, values: Iterable[object]) -> dict[str, int]:
+        return axes_in_reach(self.framework.module, values) if self.is_loaded else {}
 
     def finish(self, outcome: Outcome) -> Outcome:
         # A line that asks for the CPU's devices by name gets the pinned count on a GPU host too.

@@ -17,6 +17,9 @@ LOCAL_DEVICES = Symbol(Capability.COUNT_QUERIES, "jax._src.xla_bridge:local_devi
 
 TRACE_STATE_CLEAN = Symbol(Capability.VALUES, "jax._src.core:trace_state_clean")
 AXIS_ENV = Symbol(Capability.VALUES, "jax._src.core:get_axis_env")
+# The meshes of `with mesh:`, which is deprecated, and of `set_mesh`.
+ENTERED_MESHES = Symbol(None, "jax._src.mesh:thread_resources")
+ABSTRACT_MESH = Symbol(Capability.VALUES, "jax._src.mesh:get_abstract_mesh")
 
 MAKE_GLOO = Symbol(None, "jaxlib._jax:make_gloo_tcp_collectives")
 MODULE_CONTEXT = Symbol(None, "jax._src.interpreters.mlir:ModuleContext.__init__")

@@ -1,0 +1,130 @@
+"""Runs a JAX test again with all devices on a mesh axis that it leaves at size 1.
+
+Its arrays keep their global shapes, so its results must stay what they were.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from bot.analysis.codebase import Codebase
+from bot.diagnose.evidence import Evidence
+from bot.diagnose.judges.differences import changes
+from bot.diagnose.own_size import holds_on_any_mesh, is_refused
+from bot.diagnose.reach import points_of
+from bot.diagnose.variations import TESTS_PER_POINT, excused
+from bot.model import Level, Status
+from bot.probe.protocol import Point
+from bot.rules.changed_code import WatchedFunction
+from bot.run.requests import Mode, RunPlan, RunRequest, requests_for
+from bot.run.results import Grid, Row, Run, RunResult, entry_id, passing
+from bot.run.topology import Topology, telling
+from bot.selection.change import Change
+from bot.selection.entries import Entry, ScriptEntry
+
+# A statement that names no axis of a mesh with more than this gives no hint which of them matter.
+MAX_AXES = 3
+
+
+def widen_meshes(
+    grid: Grid, change: Change, counts: Sequence[int], functions: Sequence[WatchedFunction]
+) -> RunPlan[None]:
+    """Changes the grid in place."""
+    entries = {each.id: each for each in change.selection.entries if not isinstance(each, ScriptEntry)}
+    rows = {test: grid.row(test) for test in grid.defined if entry_id(test) in entries}
+    due = {test: found for test, axes in _narrow_axes(rows) if (found := _layouts(rows[test], axes, counts))}
+    if not due:
+        return
+    requests = _requests(entries, due, change.head)
+    widened = yield [replace(each, watched=points_of(functions)) for each in requests]
+    base, defined = change.base, grid.defined
+    # A test that the change has edited may have been for any mesh before.
+    kept = entries.keys() - {file.path for file in base.diff} if base else ()
+    unsound = {
+        test: [passing(rows[test])[0], *found]
+        for test in due
+        if entry_id(test) in kept
+        and (found := [on for on, new in widened.row(test).items() if _is_unsound(rows[test], on, new)])
+    }
+    on_base = (yield _requests(entries, unsound, base)) if base and unsound else Grid()
+    for test in due:
+        for on, new in widened.row(test).items():
+            has_axis = any(on.axes[0] in each.axes for each in new.reached)
+            # The axis may be one of `pmap` or `vmap`, which no mesh sizes.
+            if has_axis or new.status.is_failure:
+                run = grid.runs.setdefault(on, Run())
+                judged = _judged(rows[test], on, new, on_base.row(test), change.head)
+                run.defined[test], run.tests[test] = defined[test], replace(judged, is_varied=True)
+
+
+def on_widened_mesh(evidence: Evidence, grid: Grid) -> Evidence:
+    """Says what was done. Only the base commit can show that the test is meant to hold there."""
+    on = evidence.example
+    if not on.axes or isinstance(evidence.entry, ScriptEntry):
+        return evidence
+    is_overruled = grid.row(evidence.test)[on].is_size_overruled
+    return replace(
+        evidence,
+        hints=(*evidence.hints, f"The test's mesh has {_as_written(on)}; that axis was given all devices."),
+        level_if_new=Level.WARNING,
+        level_if_regression=Level.WARNING if is_overruled else Level.ERROR,
+    )
+
+
+def _narrow_axes(rows: Mapping[str, Row]) -> Iterator[tuple[str, list[str]]]:
+    """Gives for each test the axes that changed code has had at no size but 1, in any test."""
+    seen: dict[str, set[tuple[Point, str]]] = defaultdict(set)
+    wide = set()
+    for test, row in rows.items():
+        for reached in (each for on in passing(row) for each in row[on].reached if not each.ranks):
+            wide |= {(reached.point, name) for name, size in reached.axes if size > 1}
+            if len(reached.axes) <= MAX_AXES:
+                seen[test] |= {(reached.point, name) for name, _ in reached.axes if name}
+    taken = Counter[tuple[Point, str]]()
+    for test, own in seen.items():
+        narrow = [each for each in own - wide if taken[each] < TESTS_PER_POINT]
+        taken.update(narrow)
+        yield test, sorted({name for _, name in narrow})[:MAX_AXES]
+
+
+def _layouts(row: Row, axes: Sequence[str], counts: Sequence[int]) -> list[Topology]:
+    """Two devices divide the most sizes, and four show the most faults."""
+    several = [on.devices for on in passing(row) if on.is_plain and on.devices in counts and on.devices > 1]
+    sizes = sorted({several[0], telling(several)}) if several else []
+    return [Topology(size, axes=((name, size),)) for name in axes for size in sizes]
+
+
+def _requests(
+    entries: Mapping[str, Entry], due: Mapping[str, Sequence[Topology]], commit: Codebase
+) -> list[RunRequest]:
+    tests = defaultdict(set)
+    for test, topologies in due.items():
+        for topology in topologies:
+            tests[topology].add(test)
+    return requests_for(entries.values(), tests, commit, Mode.RECORDED)
+
+
+def _is_unsound(own: Row, on: Topology, new: RunResult) -> bool:
+    first = passing(own)[0]
+    return new.status.is_failure or any(changes(own[first], new, first, on))
+
+
+def _judged(own: Row, on: Topology, new: RunResult, on_base: Row, head: Codebase) -> RunResult:
+    """Keeps a failure or a changed value only if the test should hold on that mesh."""
+    if not _is_unsound(own, on, new):
+        return new
+    if new.status.is_failure and is_refused(new, head):
+        should_hold = False
+    elif passing(own)[0] in passing(on_base):
+        should_hold = on in passing(on_base) and not _is_unsound(on_base, on, on_base[on])
+    else:
+        is_evident = new.status is Status.PASSED or holds_on_any_mesh(new, head)
+        should_hold = is_evident and not new.is_size_overruled
+    if should_hold:
+        return new
+    why = f"it holds only for {_as_written(on)}" + ": its values change" * (not new.failure)
+    return replace(excused(new, why), calls=())
+
+
+def _as_written(on: Topology) -> str:
+    return f"{on.axes[0][0]}=1"
