@@ -100,9 +100,8 @@ def review(
     fixes = {each: placed.finder.likely_fix(each) for each in static if not comments.silence(each)}
 
     # Account for the changed code, and report.
-    covered = dict(
-        coverage(reached_functions(functions, tests.grid, change), tests.grid, tests.evidence, head)
-    )
+    reached, may_use_hosts = reached_functions(functions, tests.grid, change), policy.hosts != (1,)
+    covered = dict(coverage(reached, tests.grid, tests.evidence, head, may_use_hosts and not gpus))
     findings = findings_of(evidence, fixes, change, gpus)
     suppressed = findings_of(muted, {each: None for each in static if each not in fixes}, change, gpus)
     not_run = [

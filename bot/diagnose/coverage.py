@@ -1,8 +1,6 @@
 """Decides whether each changed function ran on several devices, and whether its results were judged."""
 
-import ast
 import math
-import re
 import shlex
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -10,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 from bot.analysis.codebase import Codebase
-from bot.analysis.syntax import def_around, last_name
+from bot.diagnose.assertions import has_assertion
 from bot.diagnose.evidence import Evidence
 from bot.diagnose.judges.differences import compared_functions
 from bot.diagnose.judges.training.evidence import trials
@@ -24,13 +22,16 @@ from bot.rules.dependence import Need
 from bot.run.results import Grid, RunResult
 from bot.selection.entries import SCRIPT_PREFIX
 
-_ASSERTS = re.compile(r"assert|^_?(check|expect|verify)|^(raises|warns|fail)$", re.IGNORECASE)
 _HOW = {
     Need.COUNT: "with a count above 1",
     Need.DEVICES: "on all the devices that there are",
     Need.RANKS: "in a process group with a rank for each device",
 }
 _MAX_LINES = 8
+_ON_ONE_HOST = (
+    "it goes by the number of hosts, and ran on one only; add a script or a test that a launcher starts, "
+    "or set `hosts: [1]`"
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class _Visit:
     # The devices that the test had asked for, and the most ranks that the function was replayed for.
     devices: int
     replayed: int
+    hosts: int
 
     def size(self, need: Need, point: Point | None = None) -> int:
         """Gives the number of devices on which this point, or else any, ran for code with that need."""
@@ -61,12 +63,16 @@ def _on_meshes(reached: Sequence[Reached]) -> int:
 
 
 def coverage(
-    functions: Sequence[WatchedFunction], grid: Grid, evidence: Sequence[Evidence], head: Codebase
+    functions: Sequence[WatchedFunction],
+    grid: Grid,
+    evidence: Sequence[Evidence],
+    head: Codebase,
+    may_use_hosts: bool,
 ) -> Iterator[tuple[ChangedFunction, Unchecked | None]]:
     visits = _visits(functions, grid)
     failing = {each.test for each in evidence if each.failure or each.level is Level.ERROR}
     asserts, compared = (
-        cache(partial(_has_assertion, head)),
+        cache(partial(has_assertion, head)),
         cache(lambda test: compared_functions(grid.row(test))),
     )
     defined, is_trained = (
@@ -92,11 +98,14 @@ def coverage(
         why += _as_a_script(function, head) if missed and not own else ""
         if several and not (judges or missed or is_reported):
             why = (
-                "it ran on several devices, but no test of it asserts anything, and its results could not be "
+                "it ran on several devices, but no test of it asserts a value, and its results could not be "
                 "compared between counts; assert its result"
             )
             if all(each.test.startswith(SCRIPT_PREFIX) for each in several):
                 why = "a script ran it on several devices, but nothing judged its results; add a test"
+        is_on_one_host = may_use_hosts and not any(each.hosts > 1 for each in ended)
+        if function.needs_hosts and is_on_one_host and not (why or is_reported):
+            why = _ON_ONE_HOST
         found = ChangedFunction(
             name=function.name,
             path=function.location.path,
@@ -124,7 +133,7 @@ def _visits(functions: Sequence[WatchedFunction], grid: Grid) -> dict[WatchedFun
                 own = (each for each in replays if _holds(functions[number], (each.place, *each.lines)))
                 replayed = max((count for each in own for count in each.counts), default=0)
                 found[number].append(
-                    _Visit(test, result, points, result.devices_asked_for(topology), replayed)
+                    _Visit(test, result, points, result.devices_asked_for(topology), replayed, topology.hosts)
                 )
     return dict(zip(functions, found, strict=True))
 
@@ -148,13 +157,15 @@ def _judges(
     function: WatchedFunction,
     visit: _Visit,
     defined: Location,
-    asserts: Callable[[Location], bool],
+    asserts: Callable[[Location, bool], bool],
     compared: Callable[[str], Collection[Location]],
 ) -> Iterator[str]:
     testers = (at for at in visit.result.ran if is_test_code(at.path))
     # Of a program that the test starts, little but its exit status is known.
     own = [] if visit.test.startswith(SCRIPT_PREFIX) else [defined]
-    if visit.result.status.is_failure or any(map(asserts, (*own, *testers))):
+    # What only computes with a count may well give a size.
+    of_values = function.need > Need.COUNT
+    if visit.result.status.is_failure or any(asserts(at, of_values) for at in (*own, *testers)):
         yield "assertions"
     # Values that never depended on the count are equal whatever the function does.
     is_compared = visit.devices > 1 or max(visit.result.ranks, default=1) > 1
@@ -162,17 +173,6 @@ def _judges(
         yield "values"
     if visit.replayed:
         yield "replay"
-
-
-def _has_assertion(head: Codebase, place: Location) -> bool:
-    function = def_around(head.tree_or_empty(place.path), place.line)
-    # A test that a library defines is taken to assert something.
-    return function is None or any(
-        isinstance(node, ast.Assert | ast.Raise)
-        or (isinstance(node, ast.Call) and _ASSERTS.search(last_name(node)))
-        or (isinstance(node, ast.keyword) and node.arg == "check")
-        for node in ast.walk(function)
-    )
 
 
 def _as_a_script(function: WatchedFunction, head: Codebase) -> str:

@@ -161,5 +161,5 @@ def requests_to_rerun(reruns: Iterable[tuple[Evidence, Rerun]], commit: Codebase
         names.add(evidence.name)
         for topology in rerun.topologies:
             tests[topology].add(evidence.test)
-    nudged = frozenset(names if mode is Mode.NUDGED else ())
+    nudged = frozenset(names if mode in (Mode.NUDGED, Mode.VARIED_NUDGED) else ())
     return [replace(each, nudged=nudged) for each in requests_for(entries, tests, commit, mode)]

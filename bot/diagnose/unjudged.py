@@ -54,7 +54,7 @@ def _unjudged(row: Row, functions: Sequence[WatchedFunction]) -> Topology | None
     ran = [each for each in functions if any(step.is_changed and step.point in points for step in each.steps)]
     if not ran or result.training:
         return on if ran and not any(map(UnlikeOneDevice.judge, trials(row, True))) else None
-    compared = compared_functions(row)
+    compared = compared_functions({each: row[each] for each in (ALONE, on)})
     is_judged = all(
         any(at.path == each.location.path and at.line in each.lines for at in compared) for each in ran
     )

@@ -36,7 +36,9 @@ class Variations:
     ) -> None:
         self._grid, self._change, self._policy, self._on_gpus = grid, change, policy, on_gpus
         self._functions, self._taken = functions, Counter[tuple[Need, Point]]()
-        self._needs = {step.point: each.need for each in functions for step in each.steps}
+        self._needs = {
+            step.point: max(each.need, each.need_of_class) for each in functions for step in each.steps
+        }
         self._entries = {each.id: each for each in change.selection.entries}
         self._variations: dict[str, Variation] = {}
 
@@ -141,7 +143,7 @@ class Variations:
         for test, topologies in due.items():
             for topology in topologies:
                 tests[topology].add(test)
-        return requests_for(self._entries.values(), tests, commit, Mode.TRAINING)
+        return requests_for(self._entries.values(), tests, commit, Mode.VARIED)
 
     def _failures(self, test: str, varied: Grid) -> Iterator[Topology]:
         return (on for on, result in varied.row(test).items() if result.status.is_failure and on != ALONE)
@@ -167,6 +169,9 @@ class Variations:
         alone = row.pop(ALONE, None) if is_lifted else None
         if alone and alone.status is not Status.PASSED and not alone.gap:
             return
+        if alone and not alone.gap and ALONE in old_row:
+            # The other counts are compared with it, so it needs their seeds and their group.
+            self._grid.runs[ALONE].tests[test] = with_recording(alone, old_row[ALONE])
         if not passing(old_row):
             # It is written for several processes. What it did as one says nothing, unless those fail too.
             if not passing(row) and not passing(on_base):

@@ -1,4 +1,4 @@
-"""Runs a JAX test again with all devices on a mesh axis that it leaves at size 1.
+"""Runs a JAX test again with all devices on a mesh axis that it keeps smaller.
 
 Its arrays keep their global shapes, so its results must stay what they were.
 """
@@ -32,7 +32,8 @@ def widen_meshes(
     """Changes the grid in place."""
     entries = {each.id: each for each in change.selection.entries if not isinstance(each, ScriptEntry)}
     rows = {test: grid.row(test) for test in grid.defined if entry_id(test) in entries}
-    due = {test: found for test, axes in _narrow_axes(rows) if (found := _layouts(rows[test], axes, counts))}
+    narrow = _narrow_axes(rows, telling(counts))
+    due = {test: found for test, axes in narrow if (found := _layouts(rows[test], axes, counts))}
     if not due:
         return
     requests = _requests(entries, due, change.head)
@@ -62,22 +63,25 @@ def on_widened_mesh(evidence: Evidence, grid: Grid) -> Evidence:
     on = evidence.example
     if not on.axes or isinstance(evidence.entry, ScriptEntry):
         return evidence
-    is_overruled = grid.row(evidence.test)[on].is_size_overruled
+    row = grid.row(evidence.test)
     return replace(
         evidence,
-        hints=(*evidence.hints, f"The test's mesh has {_as_written(on)}; that axis was given all devices."),
+        hints=(
+            *evidence.hints,
+            f"The test's mesh has {_as_written(row, on)}; that axis was given all devices.",
+        ),
         level_if_new=Level.WARNING,
-        level_if_regression=Level.WARNING if is_overruled else Level.ERROR,
+        level_if_regression=Level.WARNING if row[on].is_size_overruled else Level.ERROR,
     )
 
 
-def _narrow_axes(rows: Mapping[str, Row]) -> Iterator[tuple[str, list[str]]]:
-    """Gives for each test the axes that changed code has had at no size but 1, in any test."""
+def _narrow_axes(rows: Mapping[str, Row], enough: int) -> Iterator[tuple[str, list[str]]]:
+    """Gives for each test the axes that changed code has not had with enough devices, in any test."""
     seen: dict[str, set[tuple[Point, str]]] = defaultdict(set)
     wide = set()
     for test, row in rows.items():
         for reached in (each for on in passing(row) for each in row[on].reached if not each.ranks):
-            wide |= {(reached.point, name) for name, size in reached.axes if size > 1}
+            wide |= {(reached.point, name) for name, size in reached.axes if size >= enough}
             if len(reached.axes) <= MAX_AXES:
                 seen[test] |= {(reached.point, name) for name, _ in reached.axes if name}
     taken = Counter[tuple[Point, str]]()
@@ -91,7 +95,14 @@ def _layouts(row: Row, axes: Sequence[str], counts: Sequence[int]) -> list[Topol
     """Two devices divide the most sizes, and four show the most faults."""
     several = [on.devices for on in passing(row) if on.is_plain and on.devices in counts and on.devices > 1]
     sizes = sorted({several[0], telling(several)}) if several else []
-    return [Topology(size, axes=((name, size),)) for name in axes for size in sizes]
+    return [
+        Topology(size, axes=((name, size),)) for name in axes for size in sizes if size > _own_size(row, name)
+    ]
+
+
+def _own_size(row: Row, axis: str) -> int:
+    reached = (each for on, result in row.items() if not on.axes for each in result.reached)
+    return max((size for each in reached for name, size in each.axes if name == axis), default=1)
 
 
 def _requests(
@@ -119,12 +130,14 @@ def _judged(own: Row, on: Topology, new: RunResult, on_base: Row, head: Codebase
         should_hold = on in passing(on_base) and not _is_unsound(on_base, on, on_base[on])
     else:
         is_evident = new.status is Status.PASSED or holds_on_any_mesh(new, head)
-        should_hold = is_evident and not new.is_size_overruled
+        # A test that asks for two shards may well be about what each of them gets.
+        should_hold = is_evident and not new.is_size_overruled and _own_size(own, on.axes[0][0]) == 1
     if should_hold:
         return new
-    why = f"it holds only for {_as_written(on)}" + ": its values change" * (not new.failure)
+    why = f"it holds only for {_as_written(own, on)}" + ": its values change" * (not new.failure)
     return replace(excused(new, why), calls=())
 
 
-def _as_written(on: Topology) -> str:
-    return f"{on.axes[0][0]}=1"
+def _as_written(own: Row, on: Topology) -> str:
+    axis = on.axes[0][0]
+    return f"{axis}={_own_size(own, axis)}"

@@ -136,7 +136,7 @@ class EditRunner:
             }
             for on, run in before.runs.items()
         }
-        if requests := requests_for(entries, varied, edited, Mode.TRAINING):
+        if requests := requests_for(entries, varied, edited, Mode.VARIED):
             again = self._executor.run(requests, self._budget)
             for topology, run in again.runs.items():
                 own = grid.runs.setdefault(topology, Run()).tests

@@ -61,7 +61,8 @@ class Marks:
         if self._looks[key] >= MAX_LOOKS:
             return
         self._looks[key] += 1
-        used = {*frame.f_code.co_names, *frame.f_locals}
+        # A method may use only the sizes that its object took from its mesh.
+        used = {*frame.f_code.co_names, *frame.f_locals, "mesh"}
         values = list(_values(ChainMap(frame.f_locals, frame.f_globals), used, 3))
         counts = (value for name, value in values if type(value) is int and counts_devices(name))
         given, axes = min(max([0, *counts]), 2**20), self._mesh_axes([value for _, value in values])

@@ -151,7 +151,7 @@ class ProbeJob:
     launch: Launch
     # The literal number of ranks in the test code to replace with the count, or 0.
     resized_from: int
-    # The mesh axis that gets all devices wherever it is given one, or empty.
+    # The mesh axis that gets all devices wherever it is given fewer, or empty.
     widened_axis: str
     # While this file exists, wait between two tests.
     pause_file: str

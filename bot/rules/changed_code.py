@@ -9,7 +9,7 @@ from bot.analysis.codebase import BaseCodebase, Codebase
 from bot.analysis.syntax import Def, defaults_of, mentions, scope_statements, span, walk_except
 from bot.probe.names import counts_devices, is_rank
 from bot.probe.protocol import Location, Point
-from bot.rules.dependence import MAX_DEPTH, Dependence, Need, Scope, has_no_effect
+from bot.rules.dependence import MAX_DEPTH, Dependence, Need, Scope, computes_with_hosts, has_no_effect
 from bot.rules.influence import bearing_on, variables
 
 MODULE = "<module>"
@@ -36,6 +36,9 @@ class WatchedFunction:
     lines: range
     steps: tuple[Step, ...]
     need: Need
+    # Where it computes with a count that its constructor asked for, more ranks or hosts can change that.
+    need_of_class: Need = Need.NOTHING
+    needs_hosts: bool = False
 
     @property
     def start(self) -> Location:
@@ -143,12 +146,19 @@ def _watched(
         for part, nodes, need in parts
     ]
     if isinstance(node, Def):
-        need = dependence.of_function(scope).need or max(had, default=Need.NOTHING)
+        need = max([dependence.of_function(scope).need, *had])
         is_as_before = len(had) <= len(_needs(dependence, scope)) and not was_related
         if need and is_as_before and _is_unrelated(dependence, scope, lines):
             return None
-        location, extent = Location(scope.path, node.lineno), span(node)
-        return WatchedFunction(name, location, extent, tuple(steps), need) if need and steps else None
+        if not need or not steps:
+            return None
+        location, needs_hosts = (
+            Location(scope.path, node.lineno),
+            need > Need.COUNT and computes_with_hosts(node),
+        )
+        return WatchedFunction(
+            name, location, span(node), tuple(steps), need, dependence.of_class(scope), needs_hosts
+        )
     due = [step for step in steps if step.need and step.is_changed]
     need = max((step.need for step in due), default=Need.NOTHING)
     return WatchedFunction(name, due[0].point.place, range(1), tuple(due), need) if due else None

@@ -30,6 +30,7 @@ _REPORTS = re.compile(
     r"print|pprint|debug|info|warn(ing)?|error|log|vlog|(\w+_)?(print|log|warn)_(once|rank\w*)"
 )
 _COMMUNICATES = re.compile("gather|reduce|psum|pmean|broadcast")
+_NUMBER_OF_HOSTS = re.compile(r"(n|num)_?(nodes|hosts|machines)|(node|host)_count")
 _LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 _WRAPPERS = {"accelerator", "fabric", "strategy", "dist", "comm"}
 # These take a number of ranks as well as they find one.
@@ -61,7 +62,7 @@ class Dependence:
     def __init__(self, codebase: Codebase) -> None:
         self._codebase, self._resolver = codebase, Resolver(codebase, external=FRAMEWORKS)
         self.of_function = cache(self._of_function)
-        self._imports = cache(self._read_imports)
+        self._imports, self._attributes = cache(self._read_imports), cache(self._assigned_attributes)
         self._apis = cache(self._mentioned_apis)
 
     def need(self, scope: Scope, nodes: Iterable[ast.AST], depth: int = MAX_DEPTH) -> Need:
@@ -91,8 +92,35 @@ class Dependence:
                     yield Use(Need.DEVICES)
             elif isinstance(node, ast.Constant) and node.value in _LAUNCHER_VARIABLES:
                 yield Use(Need.COUNT)
-            if any(counts_devices(last_name(each)) for each in _computed_with(node)):
+            if any(self._is_count(scope, each, depth) for each in _computed_with(node)):
                 yield Use(Need.COUNT)
+
+    def of_class(self, scope: Scope) -> Need:
+        """Gives the need of what the class of a method keeps in its attributes."""
+        return max(self._attributes(scope.path, self._owner(scope)).values(), default=Need.NOTHING)
+
+    def _is_count(self, scope: Scope, node: ast.expr, depth: int) -> bool:
+        """Goes by its name or, as for `self.stages = mesh.shape["stage"]`, by where an attribute is from."""
+        if counts_devices(last_name(node)):
+            return True
+        is_own = depth > 0 and dotted_name(node)[:-1] == ("self",)
+        return is_own and last_name(node) in self._attributes(scope.path, self._owner(scope))
+
+    def _assigned_attributes(self, path: str, owner: ast.ClassDef | None) -> dict[str, Need]:
+        found: dict[str, Need] = {}
+        for method in (each for each in owner.body if isinstance(each, Def)) if owner else ():
+            for assignment in (each for each in all_statements(method) if isinstance(each, ast.Assign)):
+                targets = (dotted_name(each) for target in assignment.targets for each in ast.walk(target))
+                if names := [each[1] for each in targets if each[:-1] == ("self",)]:
+                    uses = self._uses(Scope(path, method), list(ast.walk(assignment.value)), 0)
+                    need = max((use.need for use in uses if not use.acts), default=Need.NOTHING)
+                    found |= {name: max(need, found.get(name, need)) for name in names if need}
+        return found
+
+    def _owner(self, scope: Scope) -> ast.ClassDef | None:
+        line = getattr(scope.function, "lineno", 0)
+        around = statements_around(self._codebase.tree_or_empty(scope.path), line)
+        return next((each for each in around[::-1] if isinstance(each, ast.ClassDef)), None)
 
     def _of_call(self, scope: Scope, call: ast.Call, depth: int) -> Use:
         if last_name(call) == "isinstance" and call.args[1:]:
@@ -137,10 +165,8 @@ class Dependence:
             for each, rest in resolver.resolve(scope.path, dotted)
             if isinstance(each, Definition)
         ]
-        if dotted[:1] in (("self",), ("cls",)) and isinstance(scope.function, Def):
-            around = statements_around(self._codebase.tree_or_empty(scope.path), scope.function.lineno)
-            owners = (each for each in around if isinstance(each, ast.ClassDef))
-            found = [(Definition(scope.path, each), dotted[1:]) for each in owners]
+        if dotted[:1] in (("self",), ("cls",)) and (owner := self._owner(scope)):
+            found = [(Definition(scope.path, owner), dotted[1:])]
         for (path, target), rest in found:
             if isinstance(target, ast.ClassDef) and len(rest) < 2:
                 # `apply` of an autograd function runs its `forward`.
@@ -175,6 +201,12 @@ def has_no_effect(node: ast.AST) -> bool:
         inside = [*node.body, *node.orelse]
         return all(has_no_effect(each) and not isinstance(each, ast.Raise) for each in inside)
     return isinstance(node, ast.Raise | ast.ExceptHandler | ast.JoinedStr | ast.arguments)
+
+
+def computes_with_hosts(function: Def) -> bool:
+    """Whether it computes with, or tests, the number of hosts."""
+    operands = (each for node in walk_except([function], has_no_effect) for each in _computed_with(node))
+    return any(_NUMBER_OF_HOSTS.fullmatch("_".join(words(last_name(each)))) for each in operands)
 
 
 def _only_reports(function: Def) -> bool:

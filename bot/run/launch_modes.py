@@ -30,9 +30,9 @@ def run_in_all_modes(task: Task, without_gpus: Collection[str], run: Callable[[T
 
 
 def _varied(task: Task) -> dict[tuple[Launch, int], list[str]]:
-    """Groups the tests that run as a variation says. What is recorded is compared, so it is never varied."""
+    """Groups the tests that run as a variation says."""
     found = defaultdict(list)
-    for entry in task.entries if not task.record else ():
+    for entry in task.entries if task.varies else ():
         for each in entry.variations:
             test, is_of_hosts = f"{entry.path}::{each.name}", each.launch in ("ranks", "processes")
             is_selected = (

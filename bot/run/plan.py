@@ -32,6 +32,8 @@ class Task:
     skip: frozenset[str] = frozenset()
     record: bool = False
     replay: bool = False
+    # Its tests run as their entries' variations say.
+    varies: bool = True
     simulate_gpus: bool = True
     launch: Launch = ""
     resized_from: int = 0
@@ -91,7 +93,8 @@ def pytest_entries(requests: Iterable[RunRequest]) -> list[PytestEntry]:
 def plan(requests: Sequence[RunRequest], apart: Collection[str] = ()) -> list[list[Task]]:
     """Gives batches of tasks. The tasks of a batch have the same files. `apart` is as in `batched`."""
     asked = {(each.entry, each.topology): each.tests for each in requests}
-    record = requests[0].mode in (Mode.SURVEY, Mode.RECORDED, Mode.NUDGED)
+    mode = requests[0].mode
+    as_written = mode in (Mode.SURVEY, Mode.RECORDED, Mode.NUDGED)
     # The smallest is the baseline. The largest comes last, when it is known what the smallest skipped.
     order = sorted({each.topology for each in requests})
     # An odd count is mostly a probe count, where a failure is no finding.
@@ -101,11 +104,13 @@ def plan(requests: Sequence[RunRequest], apart: Collection[str] = ()) -> list[li
         for topology in order:
             if due := tuple(entry for entry in files if (entry, topology) in asked):
                 ids = [tests for entry in due if (tests := asked[entry, topology]) is not None]
-                only, replay = (
-                    frozenset().union(*ids) if ids else None,
-                    record and topology.is_plain and topology in (order[0], order[-1]),
+                only = frozenset().union(*ids) if ids else None
+                is_test = topology.hosts == 1 and not isinstance(due[0], ScriptEntry)
+                record = as_written or (is_test and mode in (Mode.VARIED, Mode.VARIED_NUDGED))
+                replay = as_written and topology.is_plain and topology in (order[0], order[-1])
+                batches[due].append(
+                    Task(due, topology, only, record=record, replay=replay, varies=not as_written)
                 )
-                batches[due].append(Task(due, topology, only, record=record, replay=replay))
     return list(batches.values())
 
 

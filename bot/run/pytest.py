@@ -65,7 +65,7 @@ class PytestRunner:
         mode, commit, entries = requests[0].mode, requests[0].commit, pytest_entries(requests)
         # Tracking what results depend on is no shortcut, and the cache needs it of a retry too.
         safe, watched = self._speedups & (Speedup.PRELOAD | Speedup.CACHE), requests[0].watched
-        if mode in (Mode.TRAINING, Mode.TRAINING_NUDGED):
+        if mode in (Mode.TRAINING, Mode.TRAINING_NUDGED, Mode.VARIED):
             return self._with_training(requests, budget)
         if mode is not Mode.SURVEY:
             return self._sweep(

@@ -28,6 +28,9 @@ class Mode(Enum):
     TRAINING = auto()
     # The same, and repeated once more from weights that are moved by one rounding step.
     TRAINING_NUDGED = auto()
+    # As TRAINING, but tests on one host are recorded. The modes that are always recorded vary no test.
+    VARIED = auto()
+    VARIED_NUDGED = auto()
     PLAIN = auto()
     # Unrecorded, one process at a time and with no speed-up, so that ranksweep cannot be the cause.
     ISOLATED = auto()

@@ -61,11 +61,12 @@ def not_run(why: str) -> RunResult:
 
 
 def with_recording(new: RunResult, old: RunResult | None) -> RunResult:
-    """A variation is not recorded, and what the test's own run has shown still holds."""
+    """Of a variation only the calls that ranks make together count. The test's own run shows the rest."""
     if not old:
         return replace(new, is_varied=True)
-    recorded = {name: getattr(old, name) for name in ("ran", "calls", "joint_calls", "replays", "unrecorded")}
-    return replace(new, is_varied=True, **recorded)
+    recorded = {name: getattr(old, name) for name in ("ran", "calls", "replays", "unrecorded")}
+    joint_calls = () if new.is_size_overruled or new.status is Status.NOT_RUN else new.joint_calls
+    return replace(new, is_varied=True, joint_calls=joint_calls, **recorded)
 
 
 def entry_id(test: str) -> str:

@@ -133,7 +133,7 @@ def report(tmp_path_factory):
         ("skipped_above_one", 1, "line 19 ran only on one device, as in test_jax.py::test_skips"),
         ("expected_to_fail_above_one", 1, "line 23 ran only on one device"),
         ("needs_data", 1, "line 27 ran only in tests that did not pass, such as test_jax.py::test_lfs"),
-        ("unjudged", 2, "no test of it asserts anything"),
+        ("unjudged", 2, "no test of it asserts a value"),
         ("mean", 1, "in a process group with a rank for each device"),
         ("in_a_group_of_one", 1, "line 17 ran only on one device"),
     ],

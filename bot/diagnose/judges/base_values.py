@@ -71,8 +71,8 @@ class UnlikeTheBase(Evidence):
             pairs = {on: (each.on_base, each) for on, each in row.items() if each.on_base}
             if ALONE not in pairs or not _agree(*pairs.pop(ALONE)):
                 continue
-            judged = compared_functions(row)
             for on, (old, new) in pairs.items():
+                judged = compared_functions({each: row[each] for each in (ALONE, on)})
                 for found in [each for each in _differences(old, new, on) if not judged & {*each.trail[-1:]}][
                     :1
                 ]:

@@ -39,6 +39,8 @@ class ChangedValue(Evidence):
 
     # As `ValueDifference.size`, on the topology where it is largest.
     size: float = math.inf
+    # It was seen in ranks that we added.
+    is_varied: bool = False
 
     @classmethod
     def detect(cls, grid: Grid, entries: Entries, counted: Collection[Topology]) -> Iterator[Self]:
@@ -63,6 +65,7 @@ class ChangedValue(Evidence):
                     name=function,
                     detail=shown.detail,
                     size=max(each.size for each in differing.values()),
+                    is_varied=isinstance(shown.call, RankCall) and row[example].is_varied,
                     failing=tuple(differing),
                     passing=tuple(each for each in passes if each not in differing),
                     baseline=passes[0],
@@ -81,11 +84,15 @@ class ChangedValue(Evidence):
 
     @property
     def confirmations(self) -> Sequence[Rerun]:
-        noise = [Rerun(Mode.NUDGED, (self.baseline,))] if math.isfinite(self.size) else []
-        return [Rerun(Mode.RECORDED, (self.baseline, self.failing[0])), *noise]
+        noise = Rerun(Mode.VARIED_NUDGED if self.is_varied else Mode.NUDGED, (self.baseline,))
+        return [self.on_base, *[noise] * math.isfinite(self.size)]
+
+    @property
+    def on_base(self) -> Rerun:
+        return Rerun(Mode.VARIED if self.is_varied else Mode.RECORDED, (self.baseline, self.failing[0]))
 
     def after(self, rerun: Rerun, first: Grid, again: Grid) -> Self | NotChecked:
-        if rerun.mode is Mode.NUDGED:
+        if rerun != self.on_base:
             return self._unless_drift(
                 first.row(self.test)[self.baseline], again.row(self.test).get(self.baseline)
             )

@@ -96,12 +96,24 @@ class ShardReplayer:
             for axis, extra in [(axes[0], 0), *itertools.product(axes, (1, count))]:
                 tried = self._try(roles, member, count, axis, extra)
                 again = tried and not tried.is_whole and self._try(roles, member, count, axis, extra)
-                if tried and again and _same(tried, again):
+                if (
+                    tried
+                    and again
+                    and _same(tried, again)
+                    and not self._loses_alone(roles, member, tried, axis, extra)
+                ):
                     example = example if bad else (count, axis, extra)
                     bad.append(self._describe(roles.marked, tried, count, axis, extra))
                     break
         lines = self._caller.lines(lambda: self._play(roles, *example))
         return self._caller.replayed(roles.marked.path, counts, lines, bad)
+
+    def _loses_alone(
+        self, roles: ArgumentRoles, member: object, tried: ShareTally, axis: int, extra: int
+    ) -> bool:
+        """Whether one rank leaves out as much, as it does of an incomplete last batch."""
+        alone = None if tried.repeated.size else self._try(roles, member, 1, axis, extra)
+        return bool(alone and alone.lost.size == tried.lost.size)
 
     def _follows_count(self, roles: ArgumentRoles, split: ExactSplit) -> bool:
         """Whether the shares really follow the count, and were not whole by chance.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from bot.diagnose.judges.training.evidence import Fault, TrainingEvidence, Trial
 from bot.model import counted, listed
 from bot.run.topology import Topology, named
-from bot.run.training import Ranks
+from bot.run.training import Ranks, RankTraining
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -25,7 +25,7 @@ class SameData(TrainingEvidence):
         for members in groups:
             length, alike = min(len(ranks[rank].steps) for rank in members), defaultdict(list)
             for rank in members:
-                alike[tuple(step.data for step in ranks[rank].steps[:length])].append(rank)
+                alike[_work(ranks[rank], length)].append(rank)
             if same := next((each for each in alike.values() if each[1:]), None):
                 own = ranks[same[0]]
                 detail = (
@@ -38,6 +38,12 @@ class SameData(TrainingEvidence):
 
     def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:
         return f"ranks train on the same data on {named(failing)}"
+
+
+def _work(own: RankTraining, length: int) -> object:
+    """With no loader, ranks may sample for themselves from equal prompts. Then their losses differ."""
+    samples = own.setup.is_steady and not own.setup.loader
+    return tuple((step.data, step.losses * samples) for step in own.steps[:length])
 
 
 def _data_parallel(ranks: Ranks) -> Iterator[list[int]]:

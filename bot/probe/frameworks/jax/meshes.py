@@ -1,4 +1,4 @@
-"""Sees which mesh axes code runs with, and gives all devices to an axis that a test leaves at size 1."""
+"""Sees which mesh axes code runs with, and gives all devices to an axis on which a test puts fewer."""
 
 from __future__ import annotations
 
@@ -36,12 +36,15 @@ class Widening:
     def install(self, jax: Any) -> None:
         import numpy
 
-        axis = self._instruments.job.widened_axis
+        axis, count = self._instruments.job.widened_axis, self._instruments.job.count
 
         @around(jax.sharding.Mesh, "__new__")
         def making(new: Any, cls: type, devices: Any, axis_names: Any, *args: Any, **kwargs: Any) -> Any:
             names = (axis_names,) if isinstance(axis_names, str) else tuple(axis_names)
-            if dict(zip(names, numpy.shape(devices), strict=False)).get(axis) == 1 and _is_asked_for():
+            if (
+                dict(zip(names, numpy.shape(devices), strict=False)).get(axis, count) < count
+                and _is_asked_for()
+            ):
                 devices = numpy.reshape(jax.devices(), [-1 if name == axis else 1 for name in names])
                 self._is_overruled |= self._may_keep_its_size()
                 self.start()
