@@ -163,8 +163,8 @@ def _judges(
     testers = (at for at in visit.result.ran if is_test_code(at.path))
     # Of a program that the test starts, little but its exit status is known.
     own = [] if visit.test.startswith(SCRIPT_PREFIX) else [defined]
-    # What only computes with a count may well give a size.
-    of_values = function.need > Need.COUNT
+    # Other code may well be about sizes, and the values of one process are compared as a rule.
+    of_values = function.need is Need.RANKS
     if visit.result.status.is_failure or any(asserts(at, of_values) for at in (*own, *testers)):
         yield "assertions"
     # Values that never depended on the count are equal whatever the function does.

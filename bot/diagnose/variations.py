@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from bot.analysis.codebase import Codebase
 from bot.analysis.hosts import is_for_several_hosts
+from bot.diagnose.judges.differences import changes
 from bot.diagnose.own_size import is_projects_fault
 from bot.diagnose.reach import points_of
 from bot.model import Status, counted
@@ -195,7 +196,7 @@ class Variations:
             run.defined[test] = next(
                 each.defined[test] for each in self._grid.runs.values() if test in each.defined
             )
-            run.tests[test] = with_recording(new, old_row.get(topology))
+            run.tests[test] = with_recording(new, old_row.get(topology), _has_changed(old_row, topology))
 
     def _add_why(self, test: str, old_row: Row, row: Row) -> None:
         """Says that it was tried on several hosts, lest the user be told only that it needs them."""
@@ -210,6 +211,11 @@ class Variations:
             return False
         is_sliced = bool(alone and result.weights < alone.weights)
         return is_projects_fault(result, variation, self._change.head, is_sliced, bool(self._policy.hosts))
+
+
+def _has_changed(row: Row, on: Topology) -> bool:
+    """Whether the test's own ranks give other values there, as when they divide by the number of GPUs."""
+    return on in row and any(any(changes(row[first], row[on], first, on)) for first in passing(row)[:1])
 
 
 def _wants_processes(result: RunResult) -> bool:

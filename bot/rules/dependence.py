@@ -19,7 +19,7 @@ from bot.analysis.syntax import (
     statements_around,
     walk_except,
 )
-from bot.probe.names import counts_devices, words
+from bot.probe.names import counts_devices, is_rank, words
 from bot.rules.frameworks import FRAMEWORKS
 from bot.rules.frameworks.api import FrameworkApi
 from bot.rules.frameworks.torch import WRAPPER_COLLECTIVES
@@ -92,7 +92,9 @@ class Dependence:
                     yield Use(Need.DEVICES)
             elif isinstance(node, ast.Constant) and node.value in _LAUNCHER_VARIABLES:
                 yield Use(Need.COUNT)
-            if any(self._is_count(scope, each, depth) for each in _computed_with(node)):
+            if _goes_round_a_ring(node) or any(
+                self._is_count(scope, each, depth) for each in _computed_with(node)
+            ):
                 yield Use(Need.COUNT)
 
     def of_class(self, scope: Scope) -> Need:
@@ -223,6 +225,14 @@ def _is_among(full: str, names: Iterable[str]) -> bool:
     return any(
         full.startswith(name) if name.endswith(".") else f".{full}".endswith(f".{name}") for name in names
     )
+
+
+def _goes_round_a_ring(node: ast.AST) -> bool:
+    """In `(rank + 1) % size`, the names leave no doubt."""
+    match node:
+        case ast.BinOp(ast.BinOp(left, ast.Add() | ast.Sub(), right), ast.Mod()):
+            return is_rank(last_name(left)) or is_rank(last_name(right))
+    return False
 
 
 def _computed_with(node: ast.AST) -> list[ast.expr]:

@@ -35,6 +35,8 @@ class RunResult(Observations):
     # Of each framework that its processes had imported.
     capabilities: tuple[Capabilities, ...] = ()
     joint_calls: tuple[JointCall, ...] = ()
+    # Those are of the ranks that we chose, and not of the test's own.
+    has_varied_calls: bool = False
     replays: tuple[Replay, ...] = ()
     training: Training | None = None
     # Of a test that runs changed code: how it ended on the base commit, if that was asked.
@@ -60,13 +62,14 @@ def not_run(why: str) -> RunResult:
     return RunResult(status=Status.NOT_RUN, why=why, gap=True)
 
 
-def with_recording(new: RunResult, old: RunResult | None) -> RunResult:
+def with_recording(new: RunResult, old: RunResult | None, keeps_old: bool = False) -> RunResult:
     """Of a variation only the calls that ranks make together count. The test's own run shows the rest."""
     if not old:
         return replace(new, is_varied=True)
     recorded = {name: getattr(old, name) for name in ("ran", "calls", "replays", "unrecorded")}
-    joint_calls = () if new.is_size_overruled or new.status is Status.NOT_RUN else new.joint_calls
-    return replace(new, is_varied=True, joint_calls=joint_calls, **recorded)
+    is_new = not (keeps_old or new.is_size_overruled or new.status is Status.NOT_RUN)
+    joint_calls = (new if is_new else old).joint_calls
+    return replace(new, is_varied=True, joint_calls=joint_calls, has_varied_calls=is_new, **recorded)
 
 
 def entry_id(test: str) -> str:

@@ -92,3 +92,14 @@ def test_copies_of_an_input_that_is_shorter_than_the_count_are_no_shares(repo):
     test = "import numpy, library\ndef test_it(): assert library.tiled(numpy.arange(2), 5).shape == (5, 2)"
     repo.write({"library.py": library, "test_it.py": test})
     assert repo.report("--counts", "1,2").verdict == "passed"
+
+
+def test_what_one_rank_leaves_out_too_is_not_lost_to_the_count(repo):
+    library = """
+        def batches(items, rank, world_size):
+            return items[: len(items) // 8 * 8][rank::world_size]
+    """
+    test = "import library\ndef test_it(): assert library.batches([*range(16)], 1, 2) == [*range(1, 16, 2)]"
+    repo.write({"library.py": library, "test_it.py": test})
+    report = repo.report("--counts", "1,2")
+    assert (report.verdict, report.coverage[0].judged_by) == ("passed", ("assertions", "replay"))

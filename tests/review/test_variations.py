@@ -222,3 +222,83 @@ def test_jax_tests_run_as_one_process_for_each_host(repo):
     (why,) = (each.why for each in report.unchecked if each.what.endswith("test_for_three"))
     assert why.startswith("it needs several JAX processes: ")
     assert why.endswith(" 2 devices it fails with AssertionError: assert 2 == 3 at test_it.py:15")
+
+
+RINGS = """
+    import torch
+    import torch.distributed as dist
+
+    class Ring:
+        def __init__(self):
+            self.members = dist.get_process_group_ranks(dist.group.WORLD)
+            self.rank, self.size = dist.get_rank(), dist.get_world_size()
+
+    def mean(x, ring):
+        own = x.chunk(ring.size)[ring.rank].mean()
+        dist.all_reduce(own)
+        return own / ring.size
+
+    def total(x):
+        own = x.chunk(dist.get_world_size())[dist.get_rank()].sum()
+        dist.all_reduce(own)
+        return own
+
+    def copies(x):
+        dist.all_reduce(x)
+        return x
+
+    def across(x, num_nodes):
+        if num_nodes > 1:
+            x = x + 0
+        dist.broadcast(x, 0)
+        return x
+"""
+RING_TESTS = """
+    import torch
+    import torch.distributed as dist
+    import library
+
+    def work(rank, size, store):
+        dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=size)
+        assert library.mean(torch.arange(8.0).sqrt(), library.Ring()).shape == ()
+
+    def test_two(tmp_path, world_size=2):
+        given = world_size, tmp_path / "store"
+        torch.multiprocessing.start_processes(work, given, world_size, start_method="fork")
+
+    def test_total(group):
+        assert library.total(torch.arange(8.0)).shape == ()
+
+    def test_copies(group):
+        assert library.copies(torch.ones(2)).shape == (2,)
+
+    def test_across(group):
+        assert library.across(torch.ones(1), 1) == 1
+"""
+
+
+@pytest.fixture(scope="module")
+def of_values(tmp_path_factory):
+    changed = RINGS.replace("own / ring.size", "own / 2").replace("rank()].sum()", "rank()].sum() + 1")
+    changed = changed.replace("all_reduce(x)", "all_reduce(x, async_op=False)").replace("x, 0)", "x, src=0)")
+    base = {
+        ".github/ranksweep.yml": "probe_counts: []",
+        "conftest.py": ONE_RANK.partition("    def test_bias")[0].replace("nccl", "gloo"),
+        "library.py": RINGS,
+        "test_it.py": RING_TESTS,
+    }
+    return review(Repo(tmp_path_factory.mktemp("values") / "repo"), base, {"library.py": changed})
+
+
+def test_the_values_of_added_ranks_are_compared(of_values):
+    assert {each.tests: (each.level, each.kind, each.failing_counts) for each in of_values.findings} == {
+        ("test_it.py::test_two",): (Level.ERROR, Kind.MISMATCH, (4,)),
+        ("test_it.py::test_total",): (Level.ERROR, Kind.MISMATCH, (4,)),
+    }
+
+
+def test_neither_a_shape_nor_one_host_vouches_for_a_collective(of_values):
+    gaps = {each.name: each.gap for each in of_values.coverage if each.gap}
+    assert gaps.keys() == {"copies", "across"}
+    assert "no test of it asserts a value" in gaps["copies"]
+    assert "the number of hosts, and ran on one only" in gaps["across"]

@@ -1,4 +1,4 @@
-"""JAX tests that leave a mesh axis at size 1, run with all devices on it."""
+"""JAX tests that keep a mesh axis small, run with all devices on it."""
 
 import pytest
 
@@ -147,3 +147,27 @@ def test_sound_code_passes_on_the_widened_mesh(repo):
     base = {".github/ranksweep.yml": "probe_counts: []", "library.py": SOUND, "test_old.py": tests}
     report = review(repo, base, {"library.py": changed})
     assert (report.verdict, [each.devices for each in report.coverage]) == (Verdict.PASSED, [4])
+
+
+def test_an_axis_of_two_is_widened_where_the_base_holds(repo):
+    library = (
+        SOUND
+        + """
+    def neighbours(mesh, x):
+        size = mesh.shape["model"]
+        left = lambda own: jax.lax.ppermute(own, "model", [(n, (n - 1) % size) for n in range(size)])
+        right = lambda own: jax.lax.ppermute(own, "model", [(n, (n + 1) % size) for n in range(size)])
+        spec = P("model")
+        return jax.shard_map(lambda own: left(right(own)), mesh=mesh, in_specs=spec, out_specs=spec)(x)
+    """
+    )
+    test = """
+        import jax, library, numpy as np
+
+        def test_it():
+            assert (library.neighbours(library.create_mesh(2), np.arange(8.0)) == np.arange(8.0)).all()
+    """
+    base = {".github/ranksweep.yml": "probe_counts: []", "library.py": library, "test_it.py": test}
+    (found,) = review(repo, base, {"library.py": library.replace("n - 1", "n + 1")}).findings
+    assert (found.level, found.failing_topologies) == (Level.ERROR, ("4 devices, model=4",))
+    assert "The test's mesh has model=2" in found.message

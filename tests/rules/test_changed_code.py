@@ -3,6 +3,7 @@ import pytest
 from bot.diagnose.reach import functions_to_watch
 from bot.policy import Policy
 from bot.rules.changed_code import watched_functions
+from bot.rules.dependence import Need
 from bot.selection.change import read_change
 
 HELPERS = """
@@ -35,6 +36,7 @@ def watched(sources, body):
         "return torch.nn.parallel.DistributedDataParallel(x)",
         "return int(os.environ['LOCAL_RANK'])",
         "reduce(x)",
+        "return (config.rank + x) % config.size",
         "print(jax.lax.pmean(x, 'data'))",
     ],
 )
@@ -55,6 +57,7 @@ def test_code_that_depends_on_the_topology_is_watched(sources, body):
         "return len(x) // config.num_workers",
         "return np.linalg.matrix_rank(x) - config.lora_rank",
         "x.world_size = config.world_size",
+        "return x.shape[config.axis % x.rank]",
         "raise ValueError(f'{jax.device_count()} devices')",
     ],
 )
@@ -127,3 +130,35 @@ def test_a_branch_for_a_wrapped_model_must_run_in_ranks(repo):
     )
     change = read_change(repo.root, repo.root, [], "main", Policy())
     assert [each.location.path for each in functions_to_watch(change, Policy())] == ["wrapped.py"]
+
+
+@pytest.mark.parametrize(
+    ("source", "need"),
+    [("mesh.shape['stage']", Need.DEVICES), ("dist.get_world_size()", Need.RANKS), ("len(mesh)", None)],
+)
+def test_an_attribute_that_was_asked_of_the_topology_is_a_count(sources, source, need):
+    tree = sources(
+        "class Stack:\n"
+        f"    def __init__(self, mesh): self.parts, self.name = {source}, ''\n"
+        "    def split(self, x): return x.reshape(self.parts, -1)\n"
+        "    def double(self, x): return x * self.scale"
+    )
+    found = {
+        each.name: (each.need, each.need_of_class)
+        for each in watched_functions(tree, None, {"module.py": None})
+    }
+    assert found.get("Stack.split") == (need and (Need.COUNT, need))
+    assert "Stack.double" not in found
+
+
+@pytest.mark.parametrize(
+    ("body", "needs_hosts"),
+    [
+        ("if config.num_nodes > 1: dist.all_reduce(x)", True),
+        ("dist.all_reduce(x); print(config.num_nodes * 8)", False),
+        ("return x // (config.num_nodes * config.num_gpus)", False),
+    ],
+)
+def test_a_collective_that_goes_by_the_number_of_hosts_must_run_on_several(sources, body, needs_hosts):
+    (found,) = watched_functions(sources(f"def f(x, config):\n    {body}"), None, {"module.py": None})
+    assert found.needs_hosts is needs_hosts

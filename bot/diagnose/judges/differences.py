@@ -65,7 +65,7 @@ class ChangedValue(Evidence):
                     name=function,
                     detail=shown.detail,
                     size=max(each.size for each in differing.values()),
-                    is_varied=isinstance(shown.call, RankCall) and row[example].is_varied,
+                    is_varied=isinstance(shown.call, RankCall) and row[example].has_varied_calls,
                     failing=tuple(differing),
                     passing=tuple(each for each in passes if each not in differing),
                     baseline=passes[0],
@@ -138,7 +138,8 @@ def compared_functions(row: Row) -> set[Location]:
     found: set[Location] = set()
     for few, many in product(passing(row)[:1], passing(row)[1:]):
         counts, earlier = (few.devices, many.devices), dict(_numbered(row[few].calls))
-        for key, call in _numbered(row[many].calls):
+        # A lifted test's other calls are from its own run, which is as one rank at every count.
+        for key, call in _numbered(() if row[many].has_varied_calls else row[many].calls):
             if key in earlier and compare(earlier[key], call, counts) is not None:
                 found.update(call.ran)
         for joint in compared_jointly(row[few].joint_calls, row[many].joint_calls, counts):

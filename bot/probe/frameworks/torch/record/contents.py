@@ -66,7 +66,13 @@ class RankContents(Contents):
 
     def add(self, value: Any, name: str = "", depth: int = 0) -> RankContents:
         is_plain = value is None or isinstance(value, (int, str))
-        if not (is_plain and names.is_whereabouts(name)) and type(value).__name__ != "device":
+        # An object that wraps a group often lists its ranks.
+        is_world = bool(self._path) and type(value) is list and _are_ranks(value, self._count)
+        if (
+            not (is_plain and names.is_whereabouts(name))
+            and not is_world
+            and type(value).__name__ != "device"
+        ):
             super().add(list(value) if type(value) is range and len(value) < 2**20 else value, name, depth)
         return self
 
@@ -122,3 +128,7 @@ def drops_last(source: object) -> bool:
     held = attributes(source)
     inner = (held[name] for name in ("sampler", "batch_sampler") if name in held)
     return held.get("drop_last") is True or any(map(drops_last, inner))
+
+
+def _are_ranks(values: list[Any], size: int) -> bool:
+    return len(values) == size and all(type(each) is int and each == n for n, each in enumerate(values))
