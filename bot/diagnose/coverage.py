@@ -208,7 +208,7 @@ def _why_missed(
     if there and not any(each.result.status is Status.PASSED for each in there):
         return f"{what} ran only in tests that did not pass, such as {there[0].test}; make one of them pass"
     on_meshes = (each for visit in there for each in visit.reached if each.point in points)
-    if axes := sorted({name for each in on_meshes for name, size in each.axes if size == 1} - {""}):
+    if axes := sorted({name for each in on_meshes for name in each.axis_names if (name, 1) in each.axes}):
         sizes = ", ".join(f"{name}=1" for name in axes[:_MAX_LINES])
         return f"{what} ran only with {sizes}, as in {there[0].test}; add a test with more devices there"
     close = f"add a test that runs {'that' if visits else 'it'} {_HOW[need]}"

@@ -11,7 +11,7 @@ from bot.diagnose.judges.training.evidence import trials
 from bot.diagnose.judges.training.one_device import UnlikeOneDevice
 from bot.rules.changed_code import WatchedFunction
 from bot.run.repeats import ALONE
-from bot.run.requests import RunPlan, requests_for
+from bot.run.requests import RunPlan, requests_by_test
 from bot.run.results import Grid, Row, entry_id, passing
 from bot.run.topology import Topology, telling
 from bot.selection.entries import Entry
@@ -33,12 +33,9 @@ def add_base_results(
     due = [(test, on) for test in tests if (on := _unjudged(grid.row(test), functions))][:MAX_TESTS]
     modes = {test: mode_for(grid.row(test)[on]) for test, on in due}
     for mode in dict.fromkeys(modes.values()):
-        own = [(test, on) for test, on in due if modes[test] is mode]
-        asked = {
-            on: {test for test, each in own if on in (each, ALONE)} for on in (ALONE, *dict(own).values())
-        }
-        results = yield requests_for(kept.values(), asked, base, mode)
-        for test, _ in own:
+        own = {test: (ALONE, on) for test, on in due if modes[test] is mode}
+        results = yield requests_by_test(kept.values(), own, base, mode)
+        for test in own:
             for on in passing(row := results.row(test)):
                 grid.runs[on].tests[test] = replace(grid.runs[on].tests[test], on_base=row[on])
 

@@ -1,7 +1,7 @@
 """Takes tests and scripts where they do not go by themselves: to more ranks, to hosts and to layouts."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -18,7 +18,7 @@ from bot.rules.changed_code import WatchedFunction
 from bot.rules.dependence import Need
 from bot.run.failure import at_last
 from bot.run.repeats import ALONE
-from bot.run.requests import Mode, RunPlan, RunRequest, requests_for
+from bot.run.requests import Mode, RunPlan, RunRequest, requests_by_test
 from bot.run.results import Grid, Row, Run, RunResult, entry_id, not_run, passing, with_recording
 from bot.run.topology import Topology, layouts, on_hosts, plain, resumptions
 from bot.selection.change import Change
@@ -140,11 +140,7 @@ class Variations:
         return []
 
     def _requests(self, due: Mapping[str, Sequence[Topology]], commit: Codebase) -> list[RunRequest]:
-        tests = defaultdict(set)
-        for test, topologies in due.items():
-            for topology in topologies:
-                tests[topology].add(test)
-        return requests_for(self._entries.values(), tests, commit, Mode.VARIED)
+        return requests_by_test(self._entries.values(), due, commit, Mode.VARIED)
 
     def _failures(self, test: str, varied: Grid) -> Iterator[Topology]:
         return (on for on, result in varied.row(test).items() if result.status.is_failure and on != ALONE)

@@ -16,11 +16,11 @@ from bot.diagnose.variations import TESTS_PER_POINT, excused
 from bot.model import Level, Status
 from bot.probe.protocol import Point
 from bot.rules.changed_code import WatchedFunction
-from bot.run.requests import Mode, RunPlan, RunRequest, requests_for
+from bot.run.requests import Mode, RunPlan, requests_by_test
 from bot.run.results import Grid, Row, Run, RunResult, entry_id, passing
 from bot.run.topology import Topology, telling
 from bot.selection.change import Change
-from bot.selection.entries import Entry, ScriptEntry
+from bot.selection.entries import ScriptEntry
 
 # A statement that names no axis of a mesh with more than this gives no hint which of them matter.
 MAX_AXES = 3
@@ -36,7 +36,7 @@ def widen_meshes(
     due = {test: found for test, axes in narrow if (found := _layouts(rows[test], axes, counts))}
     if not due:
         return
-    requests = _requests(entries, due, change.head)
+    requests = requests_by_test(entries.values(), due, change.head, Mode.RECORDED)
     widened = yield [replace(each, watched=points_of(functions)) for each in requests]
     base, defined = change.base, grid.defined
     # A test that the change has edited may have been for any mesh before.
@@ -47,7 +47,8 @@ def widen_meshes(
         if entry_id(test) in kept
         and (found := [on for on, new in widened.row(test).items() if _is_unsound(rows[test], on, new)])
     }
-    on_base = (yield _requests(entries, unsound, base)) if base and unsound else Grid()
+    requests = requests_by_test(entries.values(), unsound, base, Mode.RECORDED) if base else []
+    on_base = (yield requests) if requests else Grid()
     for test in due:
         for on, new in widened.row(test).items():
             has_axis = any(on.axes[0] in each.axes for each in new.reached)
@@ -83,7 +84,7 @@ def _narrow_axes(rows: Mapping[str, Row], enough: int) -> Iterator[tuple[str, li
         for reached in (each for on in passing(row) for each in row[on].reached if not each.ranks):
             wide |= {(reached.point, name) for name, size in reached.axes if size >= enough}
             if len(reached.axes) <= MAX_AXES:
-                seen[test] |= {(reached.point, name) for name, _ in reached.axes if name}
+                seen[test] |= {(reached.point, name) for name in reached.axis_names}
     taken = Counter[tuple[Point, str]]()
     for test, own in seen.items():
         narrow = [each for each in own - wide if taken[each] < TESTS_PER_POINT]
@@ -105,16 +106,6 @@ def _own_size(row: Row, axis: str) -> int:
     return max((size for each in reached for name, size in each.axes if name == axis), default=1)
 
 
-def _requests(
-    entries: Mapping[str, Entry], due: Mapping[str, Sequence[Topology]], commit: Codebase
-) -> list[RunRequest]:
-    tests = defaultdict(set)
-    for test, topologies in due.items():
-        for topology in topologies:
-            tests[topology].add(test)
-    return requests_for(entries.values(), tests, commit, Mode.RECORDED)
-
-
 def _is_unsound(own: Row, on: Topology, new: RunResult) -> bool:
     first = passing(own)[0]
     return new.status.is_failure or any(changes(own[first], new, first, on))
@@ -134,6 +125,8 @@ def _judged(own: Row, on: Topology, new: RunResult, on_base: Row, head: Codebase
         should_hold = is_evident and not new.is_size_overruled and _own_size(own, on.axes[0][0]) == 1
     if should_hold:
         return new
+    if on in on_base and on_base[on].gap:
+        return on_base[on]
     why = f"it holds only for {_as_written(own, on)}" + ": its values change" * (not new.failure)
     return replace(excused(new, why), calls=())
 

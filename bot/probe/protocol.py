@@ -730,6 +730,11 @@ class Reached(Message):
     # The mesh axes that the statement names or, if it names none, all in its reach; with their sizes.
     axes: tuple[tuple[str, int], ...] = ()
 
+    @property
+    def axis_names(self) -> list[str]:
+        """Only plain words, as they become part of a topology's name, and so of a folder's."""
+        return [name for name, _ in self.axes if name.isidentifier() and len(name) <= 40]
+
 
 @dataclass(frozen=True)
 class RankRan(Message):

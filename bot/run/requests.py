@@ -110,3 +110,14 @@ def requests_for(
         for topology, ids in tests.items()
         if ids is None or (entry.id, topology) in by_entry
     ]
+
+
+def requests_by_test(
+    entries: Iterable[Entry], due: Mapping[str, Iterable[Topology]], commit: Codebase, mode: Mode
+) -> list[RunRequest]:
+    """Asks for each test id on its own topologies."""
+    tests: dict[Topology, set[str]] = {}
+    for test, topologies in due.items():
+        for topology in topologies:
+            tests.setdefault(topology, set()).add(test)
+    return requests_for(entries, tests, commit, mode)

@@ -3,7 +3,7 @@ import pytest
 from bot.model import Verdict
 from bot.probe.channel import Channel
 from bot.probe.project import Project
-from bot.probe.protocol import Backend, Finished, Location, Outcome, Raised
+from bot.probe.protocol import Backend, Finished, Location, Outcome, Point, Raised, Reached
 from bot.run.process import parse
 
 FINISHED = Finished(
@@ -59,3 +59,9 @@ def test_a_refused_message_is_a_gap(repo):
         Verdict.COULD_NOT_CHECK,
         "the probe's messages were garbled",
     )
+
+
+def test_only_a_plain_word_is_taken_for_the_name_of_an_axis():
+    axes = (("../model", 1), ("", 1), ("x" * 41, 1), ("data", 1))
+    reached = Reached(Point(Location("a.py", 1), 0), 0, 0, axes=axes)
+    assert reached.axis_names == ["data"]
