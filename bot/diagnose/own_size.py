@@ -50,7 +50,7 @@ def is_projects_fault(
     last, is_raised = failure.frames[-1], failure.kind is FailureKind.RAISED
     if not variation:
         return not (is_raised and _is_refusal(head, last))
-    testers = [each for at in failure.frames if is_test_code(at.path) and (each := _function(head, at))]
+    testers = _testers(failure, head)
     if failure.indivisible or any(re.search("mock|patch", each, re.IGNORECASE) for each in mentions(testers)):
         return False
     files = (head.tree_or_empty(at.path) for at in failure.frames if is_test_code(at.path))
@@ -86,7 +86,7 @@ def holds_on_any_mesh(result: RunResult, head: Codebase) -> bool:
     """Whether a failure on a mesh that we widened is the project's, or that of an assertion about values."""
     assert result.failure
     failure, last = result.failure, result.failure.frames[-1]
-    testers = [each for at in failure.frames if is_test_code(at.path) and (each := _function(head, at))]
+    testers = _testers(failure, head)
     # The test may tell the project the size too, or work something out from the number of devices.
     if any(is_size(name) or name in COUNT_QUERIES for name in _names_in(testers)):
         return False
@@ -95,6 +95,11 @@ def holds_on_any_mesh(result: RunResult, head: Codebase) -> bool:
     checked = statements_around(head.tree_or_empty(last.path), last.line)[-1:]
     is_about_layout = re.search("shape|Size", failure.message) or mentions(checked) & _OF_A_LAYOUT
     return failure.type == "AssertionError" and not is_about_layout and not _is_rounding(failure)
+
+
+def _testers(failure: Failure, head: Codebase) -> list[ast.AST]:
+    """Gives the functions of test code that its traceback passes through."""
+    return [each for at in failure.frames if is_test_code(at.path) and (each := _function(head, at))]
 
 
 def _names_in(functions: Sequence[ast.AST]) -> set[str]:

@@ -37,7 +37,8 @@ def widen_meshes(
     if not due:
         return
     requests = requests_by_test(entries.values(), due, change.head, Mode.RECORDED)
-    widened = yield [replace(each, watched=points_of(functions)) for each in requests]
+    watched = points_of(functions)
+    widened = yield [replace(each, watched=watched) for each in requests]
     base, defined = change.base, grid.defined
     # A test that the change has edited may have been for any mesh before.
     kept = entries.keys() - {file.path for file in base.diff} if base else ()

@@ -15,7 +15,7 @@ from typing import Any
 from .audit import COMMANDS, on_audit
 from .frameworks import FRAMEWORKS
 from .patching import around
-from .project import is_ours, module_of
+from .project import module_of, past_ours
 from .protocol import Outcome
 from .query_syntax import Learnt, learnt_at
 from .variables import current_value, is_in_passing, on_reading, reading_frame
@@ -66,9 +66,7 @@ class CountQueryDetector:
         """Notes that a frame asks for the devices or their number; by default, the one that called ours."""
         if self.was_asked:
             return
-        frame = frame or sys._getframe()
-        while frame.f_back and is_ours(frame):
-            frame = frame.f_back
+        frame = past_ours(frame or sys._getframe())
         learnt = learnt_at(frame.f_code.co_filename, frame.f_lineno)
         if learnt is Learnt.THE_COUNT or (learnt and self._testing):
             self._learn()

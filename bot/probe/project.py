@@ -20,6 +20,13 @@ def is_ours(frame: FrameType) -> bool:
     return module_of(frame).startswith(_PROBE)
 
 
+def past_ours(frame: FrameType) -> FrameType:
+    """Gives the innermost frame, from this one outwards, that is not the probe's."""
+    while frame.f_back and is_ours(frame):
+        frame = frame.f_back
+    return frame
+
+
 class Project:
     def __init__(self, root: str, scratch: str = "") -> None:
         self._prefix = os.path.realpath(root) + os.sep

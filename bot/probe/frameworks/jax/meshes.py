@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...names import is_test_code
 from ...patching import around
-from ...project import is_ours, module_of
+from ...project import module_of, past_ours
 from ...protocol import SizeOverruled
 from . import private
 from .draws import mapped_axes
@@ -72,7 +72,5 @@ class Widening:
 
 def _is_asked_for() -> bool:
     """JAX also makes meshes for its own use, as for `pmap` and for one host's part of another."""
-    frame = sys._getframe()
-    while frame.f_back and is_ours(frame):
-        frame = frame.f_back
+    frame = past_ours(sys._getframe())
     return not module_of(frame).startswith(private.INTERNALS) or frame.f_code.co_name == "make_mesh"

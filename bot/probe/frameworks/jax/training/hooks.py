@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from .... import arrays
 from ....patching import around
-from ....project import is_ours, module_of
+from ....project import module_of, past_ours
 from ....protocol import HOST_VARIABLE, Setup
 from ....record.wrapping import WatchedJit
 from ....training.session import STEPS, CannotRepeat, Session
@@ -48,9 +48,7 @@ class TrainingHooks:
         around(jax, "jit", "pmap", "shard_map")(self._transforming)
 
     def _transforming(self, transform: Any, *args: Any, **kwargs: Any) -> Any:
-        made, frame = transform(*args, **kwargs), sys._getframe(1)
-        while frame.f_back and is_ours(frame):
-            frame = frame.f_back
+        made, frame = transform(*args, **kwargs), past_ours(sys._getframe(1))
         if not (
             self._instruments.project.path(frame.f_code.co_filename) or module_of(frame).startswith(_WRAPPERS)
         ):
