@@ -140,7 +140,10 @@ class EditRunner:
             again = self._executor.run(requests, self._budget)
             for topology, run in again.runs.items():
                 own = grid.runs.setdefault(topology, Run()).tests
-                own.update({test: with_recording(new, own.get(test)) for test, new in run.tests.items()})
+                for test, new in run.tests.items():
+                    # The calls that the review compared must be those that show whether the edit helps.
+                    keeps_old = not before.runs[topology].tests[test].has_varied_calls
+                    own[test] = with_recording(new, own.get(test), keeps_old)
         silent = [each for each in detect(grid, entries, self._counted, edited) if not each.failure]
         silent, _ = carry_out(confirm(silent, grid, edited), self._executor.run, self._budget)
         return EditRun(before, grid, not self.has_time, silent, self._keys_before if silent else ())
