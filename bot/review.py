@@ -19,11 +19,12 @@ from bot.diagnose.overrides import added_overrides
 from bot.diagnose.placing import place_evidence
 from bot.diagnose.reach import functions_to_watch, points_of, reached_functions, with_gaps
 from bot.diagnose.settings import gaps_in_settings
+from bot.diagnose.short_scripts import lengthen_short_scripts
 from bot.diagnose.static import RuleResults, apply_rules
 from bot.diagnose.suppress import Suppressions
 from bot.diagnose.training import unjudged_training
 from bot.diagnose.unchecked import checked, unchecked
-from bot.diagnose.unjudged import add_base_results
+from bot.diagnose.unjudged import add_base_results, worth_following
 from bot.diagnose.variations import Variations
 from bot.diagnose.widening import widen_meshes
 from bot.fixes.finder import FixFinder
@@ -72,6 +73,10 @@ def review(
         change, suites = replace(change, selection=share_of(whole, head, shard)), suites * (shard.index == 1)
 
     # Run, detect, confirm, and compare with the base.
+    if executor and not gpus:
+        trial = lengthen_short_scripts(change.selection.entries, plain(policy.counts)[0], head)
+        entries = carry_out(trial, executor.run, Budget("timing scripts", policy.budget / 4))
+        change = replace(change, selection=replace(change.selection, entries=entries))
     functions = functions_to_watch(change, policy) if executor else []
     tests = _examine(
         change.selection.entries if executor else (), change, policy, executor, functions, announce
@@ -191,7 +196,7 @@ def _examine(
         if not executor.gpus:
             carry_out(widen_meshes(grid, change, policy.counts, functions), executor.run, varying)
     counted = [*plain(policy.counts), *(each for each in grid.runs if not each.is_plain)]
-    detected = without_repeats(detect(grid, entries, counted, head))
+    detected = without_repeats(worth_following(detect(grid, entries, counted, head), functions))
     if change.base and functions and not executor.gpus:
         asking = Budget("running the base", max(sweeping.end - time.monotonic(), policy.budget / 4))
         carry_out(add_base_results(grid, entries, functions, detected, change.base), executor.run, asking)

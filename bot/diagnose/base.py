@@ -62,4 +62,4 @@ def compare_with_base(evidence: Sequence[Evidence], base: BaseCodebase) -> RunPl
                 grid = yield requests_to_rerun([(old, old.on_base)], old_tests)
                 is_shown = any(old.shown_by([old], grid))
             found[at] = replace(new, is_regression=is_shown)
-    return found
+    return [each for each in found if each.is_regression or not each.needs_sound_base]

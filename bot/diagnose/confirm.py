@@ -33,12 +33,10 @@ def confirm(
             ):
                 break
             grids = {}
-            for mode in dict.fromkeys(rerun.mode for *_, rerun in due):
-                grids[mode] = yield requests_to_rerun(
-                    (each[1:] for each in due if each[2].mode is mode), commit
-                )
+            for way in dict.fromkeys(rerun.way for *_, rerun in due):
+                grids[way] = yield requests_to_rerun((each[1:] for each in due if each[2].way == way), commit)
             for at, each, rerun in due:
-                after = _unfinished(each, grids[rerun.mode]) or each.after(rerun, first, grids[rerun.mode])
+                after = _unfinished(each, grids[rerun.way]) or each.after(rerun, first, grids[rerun.way])
                 if isinstance(after, NotChecked):
                     doubts.append((standing.pop(at), after))
                 else:

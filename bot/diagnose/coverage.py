@@ -46,6 +46,12 @@ class _Visit:
     replayed: int
     hosts: int
 
+    @property
+    def has_equal_ranks(self) -> bool:
+        """Whether each rank ran the same one-rank test, and none was seen to hold a part of its own."""
+        is_lifted = self.result.launch in ("lifted", "joined")
+        return is_lifted and not any(each.combines for each in self.result.joint_calls)
+
     def size(self, need: Need, point: Point | None = None) -> int:
         """Gives the number of devices on which this point, or else any, ran for code with that need."""
         there = [each for each in self.reached if point in (None, each.point)]
@@ -97,12 +103,7 @@ def coverage(
         why = _why_missed(function, missed, own, is_cut_short) if missed else ""
         why += _as_a_script(function, head) if missed and not own else ""
         if several and not (judges or missed or is_reported):
-            why = (
-                "it ran on several devices, but no test of it asserts a value, and its results could not be "
-                "compared between counts; assert its result"
-            )
-            if all(each.test.startswith(SCRIPT_PREFIX) for each in several):
-                why = "a script ran it on several devices, but nothing judged its results; add a test"
+            why = _why_unjudged(function, several)
         is_on_one_host = may_use_hosts and not any(each.hosts > 1 for each in ended)
         if function.needs_hosts and is_on_one_host and not (why or is_reported):
             why = _ON_ONE_HOST
@@ -130,16 +131,12 @@ def _visits(functions: Sequence[WatchedFunction], grid: Grid) -> dict[WatchedFun
             for each in (each for each in result.reached if each.point in owners):
                 reached[owners[each.point]].append(each)
             for number, points in reached.items():
-                own = (each for each in replays if _holds(functions[number], (each.place, *each.lines)))
+                own = (each for each in replays if functions[number].holds((each.place, *each.lines)))
                 replayed = max((count for each in own for count in each.counts), default=0)
                 found[number].append(
                     _Visit(test, result, points, result.devices_asked_for(topology), replayed, topology.hosts)
                 )
     return dict(zip(functions, found, strict=True))
-
-
-def _holds(function: WatchedFunction, places: Collection[Location]) -> bool:
-    return any(at.path == function.location.path and at.line in function.lines for at in places)
 
 
 def _missed(function: WatchedFunction, ended: Sequence[_Visit], several: Sequence[_Visit]) -> list[Step]:
@@ -165,14 +162,30 @@ def _judges(
     own = [] if visit.test.startswith(SCRIPT_PREFIX) else [defined]
     # Other code may well be about sizes, and the values of one process are compared as a rule.
     of_values = function.need is Need.RANKS
-    if visit.result.status.is_failure or any(asserts(at, of_values) for at in (*own, *testers)):
+    can_fail = not (function.lost_a_collective and visit.has_equal_ranks)
+    is_asserted = can_fail and any(asserts(at, of_values) for at in (*own, *testers))
+    if visit.result.status.is_failure or is_asserted:
         yield "assertions"
     # Values that never depended on the count are equal whatever the function does.
     is_compared = visit.devices > 1 or max(visit.result.ranks, default=1) > 1
-    if is_compared and _holds(function, compared(visit.test)):
+    if is_compared and function.holds(compared(visit.test)):
         yield "values"
     if visit.replayed:
         yield "replay"
+
+
+def _why_unjudged(function: WatchedFunction, several: Sequence[_Visit]) -> str:
+    if all(each.test.startswith(SCRIPT_PREFIX) for each in several):
+        return "a script ran it on several devices, but nothing judged its results; add a test"
+    if function.lost_a_collective and all(each.has_equal_ranks for each in several):
+        return (
+            "it has lost a collective, and ran only on ranks with equal data, which cannot show that one is "
+            "missing; add a test that gives each rank its own"
+        )
+    return (
+        "it ran on several devices, but no test of it asserts a value, and its results could not be "
+        "compared between counts; assert its result"
+    )
 
 
 def _as_a_script(function: WatchedFunction, head: Codebase) -> str:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 from bot.analysis.codebase import BaseCodebase, Codebase
 from bot.model import Fix, Kind, Level, Location
@@ -22,6 +22,13 @@ Entries = Mapping[str, Entry]
 class Rerun:
     mode: Mode
     topologies: tuple[Topology, ...]
+    # Inputs move by one rounding step, to measure the noise.
+    is_nudged: bool = False
+
+    @property
+    def way(self) -> tuple[Mode, bool]:
+        """Reruns that agree in this can share their processes."""
+        return self.mode, self.is_nudged
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,8 @@ class NotChecked:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Evidence(ABC):
+    # It is reported only as a regression in a changed function.
+    needs_sound_base: ClassVar[bool] = False
     # The level of its finding if nothing is known of the base commit, and if that is free of it.
     level_if_new: Level = Level.ERROR
     level_if_regression: Level = Level.ERROR
@@ -153,13 +162,12 @@ class Evidence(ABC):
 
 
 def requests_to_rerun(reruns: Iterable[tuple[Evidence, Rerun]], commit: Codebase) -> list[RunRequest]:
-    """The reruns must have one mode."""
+    """The reruns must be of one way."""
     entries: dict[Entry, None] = {}
-    tests, names, mode = defaultdict(set), set(), Mode.PLAIN
+    tests, nudged, mode = defaultdict(set), set(), Mode.PLAIN
     for evidence, rerun in reruns:
         entries[evidence.entry], mode = None, rerun.mode
-        names.add(evidence.name)
+        nudged.update([evidence.name] * rerun.is_nudged)
         for topology in rerun.topologies:
             tests[topology].add(evidence.test)
-    nudged = frozenset(names if mode in (Mode.NUDGED, Mode.VARIED_NUDGED) else ())
-    return [replace(each, nudged=nudged) for each in requests_for(entries, tests, commit, mode)]
+    return [replace(each, nudged=frozenset(nudged)) for each in requests_for(entries, tests, commit, mode)]

@@ -31,7 +31,12 @@ def without_consequences(evidence: Sequence[Evidence]) -> list[Evidence]:
     by_test: dict[str, list[Evidence]] = defaultdict(list)
     for each in evidence:
         by_test[each.test].append(each)
-    return [kept for group in by_test.values() for kept in _without_consequences(group)]
+    kept = [each for group in by_test.values() for each in _without_consequences(group)]
+    # Another test may see the same value change, and assert too little to fail.
+    told = {(each.location, each.level) for each in kept if each.failure}
+    return [
+        each for each in kept if not isinstance(each, ChangedValue) or (each.location, each.level) not in told
+    ]
 
 
 def _without_consequences(group: Sequence[Evidence]) -> Iterator[Evidence]:

@@ -1,4 +1,4 @@
-"""Runs on the base commit the tests that run changed code on several devices with its values unjudged."""
+"""Chooses what to ask the base commit, where changed code ran on several devices with its values unjudged."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,6 +10,7 @@ from bot.diagnose.judges.differences import compared_functions
 from bot.diagnose.judges.training.evidence import trials
 from bot.diagnose.judges.training.one_device import UnlikeOneDevice
 from bot.rules.changed_code import WatchedFunction
+from bot.rules.dependence import Need
 from bot.run.repeats import ALONE
 from bot.run.requests import RunPlan, requests_by_test
 from bot.run.results import Grid, Row, entry_id, passing
@@ -17,6 +18,15 @@ from bot.run.topology import Topology, telling
 from bot.selection.entries import Entry
 
 MAX_TESTS = 5
+
+
+def worth_following(evidence: Sequence[Evidence], functions: Sequence[WatchedFunction]) -> list[Evidence]:
+    """Of what only the base can make a finding, keeps a few tests of edited functions that communicate."""
+    edited = [each for each in functions if each.need is Need.RANKS and not each.is_new]
+    certain = [each for each in evidence if not each.needs_sound_base]
+    reported = {each.test for each in certain}
+    open_ = (each for each in evidence if each.needs_sound_base and each.test not in reported)
+    return certain + [each for each in open_ if any(f.holds([each.location]) for f in edited)][:MAX_TESTS]
 
 
 def add_base_results(
@@ -28,7 +38,7 @@ def add_base_results(
 ) -> RunPlan[None]:
     """Sets `on_base` in the grid, for one count of each such test and for one device."""
     kept = {each.id: each for each in entries if (old := each.on_base(base)) and old.id == each.id}
-    reported = {each.test for each in known}
+    reported = {each.test for each in known if not each.needs_sound_base}
     tests = (test for test in grid.defined if entry_id(test) in kept and test not in reported)
     due = [(test, on) for test in tests if (on := _unjudged(grid.row(test), functions))][:MAX_TESTS]
     modes = {test: mode_for(grid.row(test)[on]) for test, on in due}
@@ -52,7 +62,6 @@ def _unjudged(row: Row, functions: Sequence[WatchedFunction]) -> Topology | None
     if not ran or result.training:
         return on if ran and not any(map(UnlikeOneDevice.judge, trials(row, True))) else None
     compared = compared_functions({each: row[each] for each in (ALONE, on)})
-    is_judged = all(
-        any(at.path == each.location.path and at.line in each.lines for at in compared) for each in ran
-    )
-    return on if not is_judged and not result.is_varied and (result.calls or result.joint_calls) else None
+    is_recorded = result.joint_calls if result.has_varied_calls else result.calls or result.joint_calls
+    is_alike = result.has_varied_calls == row[ALONE].has_varied_calls == result.is_varied
+    return on if is_recorded and is_alike and not all(each.holds(compared) for each in ran) else None

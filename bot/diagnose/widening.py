@@ -12,7 +12,8 @@ from bot.diagnose.evidence import Evidence
 from bot.diagnose.judges.differences import changes
 from bot.diagnose.own_size import holds_on_any_mesh, is_refused
 from bot.diagnose.reach import points_of
-from bot.diagnose.variations import TESTS_PER_POINT, excused
+from bot.diagnose.variation_choice import TESTS_PER_POINT
+from bot.diagnose.variations import excused
 from bot.model import Level, Status
 from bot.probe.protocol import Point
 from bot.rules.changed_code import WatchedFunction
@@ -63,9 +64,9 @@ def widen_meshes(
 def on_widened_mesh(evidence: Evidence, grid: Grid) -> Evidence:
     """Says what was done. Only the base commit can show that the test is meant to hold there."""
     on = evidence.example
-    if not on.axes or isinstance(evidence.entry, ScriptEntry):
+    row = grid.row(evidence.test) if on.axes else {}
+    if not row or row[on].ranks or isinstance(evidence.entry, ScriptEntry):
         return evidence
-    row = grid.row(evidence.test)
     return replace(
         evidence,
         hints=(

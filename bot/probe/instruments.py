@@ -36,6 +36,9 @@ from .store import Store
 if TYPE_CHECKING:
     from .start.preload import Preloaded
 
+# Loaded with this module, so that a fork server does it once for all of its jobs and ranks.
+_ADAPTERS = {name: each.adapter_class() for name, each in FRAMEWORKS.items()}
+
 
 class Instruments:
     def __init__(self, job: ProbeJob, preloaded: Preloaded | None, is_child: bool) -> None:
@@ -48,7 +51,9 @@ class Instruments:
         self.store = Store(job.store) if job.store else None
         self.rewriter = Rewriter(self.project)
         if job.resized_from:
-            self.rewriter.add(is_test_code, lambda tree, path: resized(tree, job.resized_from, job.count))
+            self.rewriter.add(
+                is_test_code, lambda tree, path: resized(tree, job.resized_from, job.count, bool(job.axis))
+            )
         self.imports = Imports(job, self.store, self.rewriter)
         if preloaded:
             preloaded.install(self.imports.announce, self.give_up_preload)
@@ -79,7 +84,7 @@ class Instruments:
             on_audit(lambda args: progress.raised(self.describe(args[2])), "sys.excepthook")
         # Called in a rank that is forked from the rank server, before its command runs.
         self.on_becoming_child: list[Callable[[], None]] = []
-        self.adapters = {name: each.adapter(self) for name, each in FRAMEWORKS.items()}
+        self.adapters = {name: adapter(FRAMEWORKS[name], self) for name, adapter in _ADAPTERS.items()}
 
         self.seeds = Seeds(self.imports) if job.on_cpu and not is_child else None
         self._rank_server = (

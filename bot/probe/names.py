@@ -13,14 +13,14 @@ _COUNTED = UNITS | {"partition", "stage", "peer"}
 _PLURALS = {f"{unit}es" if unit.endswith("s") else f"{unit}s" for unit in _COUNTED}
 _NOT_ONLY_DEVICES = {"worker", "node", "core", "proc", "partition", "stage", "peer", "w", "parallelism"}
 _NUMBER_OF = {"n", "nb", "nr", "num", "number", "total"}
-_SCHEMES = {"cp", "tp", "dp", "sp", "pp", "ep", "mp", "fsdp", "ddp", "ulysses"}
-_GROUPS = _SCHEMES | {"world", "parallel", "mesh", "comm", "pg"}
+SCHEMES = {"cp", "tp", "dp", "sp", "pp", "ep", "mp", "fsdp", "ddp", "ulysses"}
+_GROUPS = SCHEMES | {"world", "parallel", "mesh", "comm", "pg"}
 # Counts that are written as one word, such as `ngpus`.
 _JOINED = {"parallelism", *(f"{group}size" for group in _GROUPS)} | {
     prefix + unit for prefix in ("n", "num") for unit in _COUNTED | _PLURALS
 }
 _SIZED_GROUPS = (["axis"], ["get", "axis"], ["process", "group"])
-_ABBREVIATIONS = _SCHEMES | {"world", "ws"}
+_ABBREVIATIONS = SCHEMES | {"world", "ws"}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 _UNIT = "rank|device|gpu|tpu|shard|worker|process|proc|host|replica|node|partition|stage|peer|dev"

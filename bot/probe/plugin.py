@@ -32,7 +32,7 @@ from .protocol import (
     Started,
 )
 from .ranks.launcher import EXPECTED_TO_FAIL, WORKER_VARIABLE
-from .ranks.resizing import resize_parameters
+from .ranks.resizing import resize_parameters, size_parameters
 from .session import Session
 
 PAUSE_SECONDS = 0.02
@@ -212,7 +212,8 @@ class Plugin:
         instruments.start()
         start, joins = self._clock(), monitor.joins - monitor.is_in_group
         yield
-        outcome = replace(self._outcome, seconds=self._clock() - start)
+        size = max(size_parameters(item).values(), default=0)
+        outcome = replace(self._outcome, seconds=self._clock() - start, size_parameter=size)
         fixtures = getattr(item, "fixturenames", ())
         outcome = instruments.finish(recorder.finish(outcome) if recorder else outcome, fixtures)
         has_joined = monitor.joins > joins

@@ -83,6 +83,8 @@ class ScriptJob:
     # Stop after this many updates of the weights, or with 0 never; and whether the user expects any.
     steps: int
     expects_steps: bool
+    # Give up so long after the first update, or with 0 never.
+    seconds: float
     # If `commands` resume from a checkpoint: the number of devices that save it, and the commands that save
     # and resume on those.
     saved_on: int
@@ -151,8 +153,8 @@ class ProbeJob:
     launch: Launch
     # The literal number of ranks in the test code to replace with the count, or 0.
     resized_from: int
-    # The mesh axis that gets all devices wherever it is given fewer, or empty.
-    widened_axis: str
+    # A test's axis, or empty. In a JAX mesh it gets all devices. With `resized_from`, it keeps its size.
+    axis: str
     # While this file exists, wait between two tests.
     pause_file: str
     # Run no test, but the self-test of the framework with this name.
@@ -348,6 +350,8 @@ class Observations:
     why: str = ""
     skip_reason: str = ""
     seconds: float = 0
+    # The most updates of the weights that a script's process made.
+    steps: int = 0
     # Of each framework whose devices the process had used by the end of the test.
     backends: tuple[Backend, ...] = ()
     # The project fixes both the CPU platform and a count, so no host has another.
@@ -358,6 +362,8 @@ class Observations:
     count_was_asked: bool = False
     # The package of the framework that was shown simulated GPUs, if one was.
     simulated: str = ""
+    # The largest of its parameters that may be a number of ranks, or 0.
+    size_parameter: int = 0
     # It looked for the variables that torchrun sets.
     wants_launcher: bool = False
     # Any ranks that it had were child processes.
@@ -480,8 +486,8 @@ class Setup:
     squares: frozenset[int] = frozenset()
     # Why one device cannot repeat it, or has stopped repeating it.
     why: str = ""
-    # Only `tiled` can be compared, as each device draws its own random numbers.
-    draws: bool = False
+    # The sizes of the random arrays that each device draws. With any, only `tiled` can be compared.
+    draws: frozenset[int] = frozenset()
     # The first learning rates that are compiled into its step, by the line that gives them.
     rates: dict[str, tuple[float, ...]] = field(default_factory=dict)
     # Of one device that repeats several: how many pieces it joined into a batch, and how many times its own

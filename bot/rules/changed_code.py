@@ -1,19 +1,29 @@
 """Lists the changed functions that depend on the topology, and the points in them that a test must reach."""
 
 import ast
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from bot.analysis.changes import is_inert, same_code
 from bot.analysis.codebase import BaseCodebase, Codebase
-from bot.analysis.syntax import Def, defaults_of, mentions, scope_statements, span, walk_except
-from bot.probe.names import counts_devices, is_rank
+from bot.analysis.syntax import Def, defaults_of, last_name, mentions, scope_statements, span, walk_except
+from bot.probe.names import counts_devices, is_rank, words
 from bot.probe.protocol import Location, Point
-from bot.rules.dependence import MAX_DEPTH, Dependence, Need, Scope, computes_with_hosts, has_no_effect
+from bot.rules.dependence import (
+    MAX_DEPTH,
+    Dependence,
+    Need,
+    Scope,
+    computes_with_hosts,
+    has_no_effect,
+    operands_in,
+)
 from bot.rules.influence import bearing_on, variables
 
 MODULE = "<module>"
 _DO_NOTHING = ast.Import | ast.ImportFrom | ast.Global | ast.Nonlocal
+_ON_ITS_HOST = re.compile(r"local_(rank|world_size|process_index)|is_local_main|per_node")
 _COMPUTES = ast.Call | ast.BinOp | ast.AugAssign | ast.Subscript
 
 
@@ -39,10 +49,16 @@ class WatchedFunction:
     # Where it computes with a count that its constructor asked for, more ranks or hosts can change that.
     need_of_class: Need = Need.NOTHING
     needs_hosts: bool = False
+    # The base has no such function; the change has taken a collective out of it.
+    is_new: bool = True
+    lost_a_collective: bool = False
 
     @property
     def start(self) -> Location:
         return Location(self.location.path, self.lines.start)
+
+    def holds(self, places: Iterable[Location]) -> bool:
+        return any(at.path == self.location.path and at.line in self.lines for at in places)
 
 
 def watched_functions(
@@ -55,16 +71,32 @@ def watched_functions(
         old_path = base.old_path(path) if base else None
         before = dict(_functions(base.tree_or_empty(old_path).body)) if base and old_path else {}
         for name, node in [(MODULE, tree), *changed_functions(head, base, path, lines)]:
-            had, was_related = [], False
+            had, was_related, collectives, own = [], False, None, Scope(path, node)
             if base and old_path and name in before:
                 old, dependence = Scope(old_path, before[name]), base.shared(Dependence)
                 had = _needs(dependence, old)
                 was_related = bool(had) and _lost_a_related_line(dependence, old, _removed_lines(base, path))
-            if function := _watched(
-                head.shared(Dependence), Scope(path, node), name, lines, had, was_related
-            ):
+                collectives = _collectives(dependence, old)
+            if function := _watched(head.shared(Dependence), own, name, lines, had, was_related):
+                if collectives is not None:
+                    function = replace(
+                        function,
+                        is_new=False,
+                        lost_a_collective=collectives > _collectives(head.shared(Dependence), own),
+                        needs_hosts=function.needs_hosts or _changes_a_local_role(node, lines or ()),
+                    )
                 found.append(function)
     return found
+
+
+def _collectives(dependence: Dependence, scope: Scope) -> int:
+    return sum(dependence.communicates(scope, _own_nodes(each)) for each in _statements(scope.function))
+
+
+def _changes_a_local_role(function: ast.AST, lines: Collection[int]) -> bool:
+    """On one host, a rank's place on its host is its place in the job."""
+    operands = (each for each in operands_in(function) if each.lineno in lines)
+    return any(_ON_ITS_HOST.search("_".join(words(last_name(each)))) for each in operands)
 
 
 def _removed_lines(base: BaseCodebase, path: str) -> set[int]:
@@ -174,9 +206,10 @@ def _is_unrelated(dependence: Dependence, scope: Scope, lines: Collection[int] |
     }
     dependent = {each for each, nodes in own.items() if dependence.need(scope, nodes)}
     # Alone, such a name may be a matrix's rank. Beside what depends on the topology it is a process's.
-    simple = (each for each in own if not hasattr(each, "body"))
+    said: dict[ast.stmt, list[ast.AST]] = {each: [each] for each in own if not hasattr(each, "body")}
+    said |= {each: [each.test] for each in own if isinstance(each, ast.If | ast.While)}
     named = {
-        each for each in simple if any(is_rank(name) or counts_devices(name) for name in mentions([each]))
+        each for each in said if any(is_rank(name) or counts_devices(name) for name in mentions(said[each]))
     }
     return bool(changed and dependent) and changed.isdisjoint(bearing_on(dependent | named, own))
 

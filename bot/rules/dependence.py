@@ -69,6 +69,9 @@ class Dependence:
         """`nodes` are expressions and statements of the scope. What lies inside them is not looked at."""
         return max((use.need for use in self._uses(scope, list(nodes), depth)), default=Need.NOTHING)
 
+    def communicates(self, scope: Scope, nodes: Iterable[ast.AST]) -> bool:
+        return Use(Need.RANKS, acts=True) in self._uses(scope, list(nodes), MAX_DEPTH)
+
     def _of_function(self, scope: Scope, depth: int = MAX_DEPTH) -> Use:
         uses = list(self._uses(scope, walk_except([scope.function], has_no_effect), depth))
         acts = any(use.acts for use in uses)
@@ -207,8 +210,11 @@ def has_no_effect(node: ast.AST) -> bool:
 
 def computes_with_hosts(function: Def) -> bool:
     """Whether it computes with, or tests, the number of hosts."""
-    operands = (each for node in walk_except([function], has_no_effect) for each in _computed_with(node))
-    return any(_NUMBER_OF_HOSTS.fullmatch("_".join(words(last_name(each)))) for each in operands)
+    return any(_NUMBER_OF_HOSTS.fullmatch("_".join(words(last_name(each)))) for each in operands_in(function))
+
+
+def operands_in(function: ast.AST) -> Iterator[ast.expr]:
+    return (each for node in walk_except([function], has_no_effect) for each in _computed_with(node))
 
 
 def _only_reports(function: Def) -> bool:
@@ -243,8 +249,9 @@ def _computed_with(node: ast.AST) -> list[ast.expr]:
         case ast.AugAssign(value=value):
             return [value]
         case ast.Compare(left, [operator, *_], others) if not isinstance(operator, ast.Is | ast.IsNot):
-            # Every count is above 0.
-            return [] if any(integer(each) == 0 for each in (left, *others)) else [left, *others]
+            # Every count is above 0, and not every rank.
+            is_with_zero = any(integer(each) == 0 for each in (left, *others))
+            return [each for each in (left, *others) if not is_with_zero or is_rank(last_name(each))]
         case ast.Slice(lower, upper, step):
             return [each for each in (lower, upper, step) if each]
         case ast.Call(args=args) if last_name(node) in (

@@ -135,7 +135,7 @@ class ResultCollector:
         ran = (Location(*each) for each in sorted(self._dependencies.ran))
         result = replace(result, ran=tuple(dict.fromkeys((*result.ran, *ran))))
         steps = self._task.script.script.stops_after if self._task.script else 0
-        if (training := result.training) and 0 < steps <= len(training.first.rates):
+        if (training := result.training) and 0 < steps <= result.steps:
             result = replace(result, training=replace(training, is_stopped=True))
         is_told = bool(self._task.script and "{count}" in self._task.script.script.run)
         is_alone = not (result.ranks or result.seen or result.count_was_asked or is_told)

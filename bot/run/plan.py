@@ -94,7 +94,7 @@ def plan(requests: Sequence[RunRequest], apart: Collection[str] = ()) -> list[li
     """Gives batches of tasks. The tasks of a batch have the same files. `apart` is as in `batched`."""
     asked = {(each.entry, each.topology): each.tests for each in requests}
     mode = requests[0].mode
-    as_written = mode in (Mode.SURVEY, Mode.RECORDED, Mode.NUDGED)
+    as_written = mode in (Mode.SURVEY, Mode.RECORDED)
     # The smallest is the baseline. The largest comes last, when it is known what the smallest skipped.
     order = sorted({each.topology for each in requests})
     # An odd count is mostly a probe count, where a failure is no finding.
@@ -106,7 +106,7 @@ def plan(requests: Sequence[RunRequest], apart: Collection[str] = ()) -> list[li
                 ids = [tests for entry in due if (tests := asked[entry, topology]) is not None]
                 only = frozenset().union(*ids) if ids else None
                 is_test = topology.hosts == 1 and not isinstance(due[0], ScriptEntry)
-                record = as_written or (is_test and mode in (Mode.VARIED, Mode.VARIED_NUDGED))
+                record = as_written or (is_test and mode is Mode.VARIED)
                 replay = as_written and topology.is_plain and topology in (order[0], order[-1])
                 batches[due].append(
                     Task(due, topology, only, record=record, replay=replay, varies=not as_written)

@@ -65,7 +65,7 @@ class PytestRunner:
         mode, commit, entries = requests[0].mode, requests[0].commit, pytest_entries(requests)
         # Tracking what results depend on is no shortcut, and the cache needs it of a retry too.
         safe, watched = self._speedups & (Speedup.PRELOAD | Speedup.CACHE), requests[0].watched
-        if mode in (Mode.TRAINING, Mode.TRAINING_NUDGED, Mode.VARIED):
+        if mode is Mode.TRAINING or (mode is Mode.VARIED and not requests[0].nudged):
             return self._with_training(requests, budget)
         if mode is not Mode.SURVEY:
             return self._sweep(
@@ -93,7 +93,7 @@ class PytestRunner:
         self, requests: Sequence[RunRequest], budget: Budget, skip: Set[str] = frozenset()
     ) -> Grid:
         """Sweeps, and has one device repeat the training that was seen. Real GPUs are not spent on that."""
-        mode, commit, watched = requests[0].mode, requests[0].commit, requests[0].watched
+        commit, watched, with_noise = requests[0].commit, requests[0].watched, bool(requests[0].nudged)
         if self._gpus or not self._policy.compare_training:
             return self._sweep(requests, budget, self._speedups, skip, watched)
         entries = {each.id: each for each in pytest_entries(requests)}.values()
@@ -107,9 +107,7 @@ class PytestRunner:
                 requests, budget, self._speedups, skip, watched, lambda on: TrainingJob(folder_of(kept, on))
             )
             scripts = frozenset(each.test for each in entries if isinstance(each, ScriptEntry))
-            Repeats(grid, scripts, kept, sweep, self._alone[commit], mode is Mode.TRAINING_NUDGED).run(
-                cores()
-            )
+            Repeats(grid, scripts, kept, sweep, self._alone[commit], with_noise).run(cores())
         return grid
 
     def discard(self, tests: Collection[str]) -> None:

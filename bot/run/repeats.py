@@ -91,7 +91,8 @@ class Repeats:
     def _why_not(self, test: str, training: Training) -> str:
         alone = self.alone.get(test)
         # Only an optimizer has rates. A compiled step needs nothing from a run of its own.
-        size = alone.training.size if alone and alone.training else int(not training.first.rates)
+        is_compiled = not any(each.rates for each in training.first.steps)
+        size = alone.training.size if alone and alone.training else int(is_compiled)
         if not alone or alone.status is not Status.PASSED or size != 1:
             return "it does not train on one device"
         return _why(training.ranks)

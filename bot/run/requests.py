@@ -22,15 +22,10 @@ class Mode(Enum):
     # A first run: recorded, and repeated in other ways if the recording or the simulation stops a test.
     SURVEY = auto()
     RECORDED = auto()
-    # Recorded, with the arguments of the functions in `nudged` moved by one rounding step.
-    NUDGED = auto()
     # Unrecorded, but training is watched and repeated on one device, as it is in a survey.
     TRAINING = auto()
-    # The same, and repeated once more from weights that are moved by one rounding step.
-    TRAINING_NUDGED = auto()
     # As TRAINING, but tests on one host are recorded. The modes that are always recorded vary no test.
     VARIED = auto()
-    VARIED_NUDGED = auto()
     PLAIN = auto()
     # Unrecorded, one process at a time and with no speed-up, so that ranksweep cannot be the cause.
     ISOLATED = auto()
@@ -44,6 +39,8 @@ class RunRequest:
     mode: Mode = Mode.PLAIN
     # The ids of the entry's tests to run, or None for all that it selects.
     tests: frozenset[str] | None = None
+    # To measure the noise: the functions whose arguments move by one rounding step. With any, one device
+    # also repeats training from weights that are so moved.
     nudged: frozenset[str] = frozenset()
     # By the first line of their function, the points of which a survey reports whether they ran.
     watched: Watched = field(default_factory=dict)

@@ -36,6 +36,7 @@ def script_job(
         env={name: filled(value, values) for name, value in {**line.env, **resume.env}.items()},
         steps=steps,
         expects_steps=bool(script.steps),
+        seconds=entry.seconds,
         saved_on=saved_on,
         save=commands(line, saved_on)[0] if saved_on else [],
         control=commands(resume, saved_on)[0] if saved_on else [],

@@ -279,7 +279,7 @@ class TaskRunner:
             simulate_gpus=task.simulate_gpus and on_cpu,
             launch=task.launch,
             resized_from=task.resized_from,
-            widened_axis="" if task.script else next(iter(dict(task.topology.axes)), ""),
+            axis="" if task.script else next(iter(dict(task.topology.axes)), ""),
             pause_file="" if task.as_ranks else str(self._pause_file),
             self_test=task.self_test,
             store=str(sweep.interpreter.store) if Speedup.COMPILED_CODE in task.speedups else "",

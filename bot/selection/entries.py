@@ -61,6 +61,8 @@ class Variation:
     launch: Launch = ""
     # The literal number of ranks to replace with the count.
     resized_from: int = 0
+    # The test starts no ranks, and only tells the project that number.
+    is_mocked: bool = False
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,8 @@ class ScriptEntry(PytestEntry):
     main: str
     # It comes from the command line, so a finding's command must repeat it.
     is_typed: bool = False
+    # For how long it may train, or 0 for any time.
+    seconds: float = 0
 
     @property
     def file(self) -> str:

@@ -2,6 +2,7 @@
 
 import ssl
 from collections.abc import Sequence
+from functools import cache
 
 import aiohttp
 
@@ -23,11 +24,17 @@ def client_session(
             raise ProxyRefused(f"the proxy answered {error.status}") from None
 
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(ssl=ssl.create_default_context(cadata=network.bundle())),
+        connector=aiohttp.TCPConnector(ssl=_trusting(network.bundle())),
         timeout=aiohttp.ClientTimeout(total=timeout),
         middlewares=[route],
         trace_configs=list(tracing),
     )
+
+
+@cache
+def _trusting(bundle: str) -> ssl.SSLContext:
+    """Reading a system's authorities takes a tenth of a second."""
+    return ssl.create_default_context(cadata=bundle)
 
 
 class ProxyRefused(aiohttp.ClientError):

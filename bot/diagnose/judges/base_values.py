@@ -5,11 +5,13 @@ of the two is right, and the finding is never more than a warning.
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Self
 
 from bot.diagnose.evidence import Entries, Evidence, NotChecked, Rerun
 from bot.diagnose.judges.differences import changes, compared_functions
+from bot.diagnose.judges.joint_values import compared_jointly
 from bot.diagnose.judges.training.steps import ComparedStep, begin_alike, compared_steps
 from bot.model import Kind, Level, Location
 from bot.run.repeats import ALONE
@@ -31,24 +33,29 @@ class _Difference:
 
 def mode_for(result: RunResult) -> Mode:
     """Gives the mode in which a run shows what is compared of this result."""
-    return Mode.TRAINING if result.training else Mode.RECORDED
+    if result.training:
+        return Mode.TRAINING
+    return Mode.VARIED if result.is_varied else Mode.RECORDED
 
 
-def _first_step(old: RunResult, new: RunResult) -> ComparedStep | None:
-    """Gives it only if both had the same weights and data."""
-    steps = (
-        compared_steps(new.training.ranks, old.training.ranks) if old.training and new.training else iter(())
+def _steps(old: RunResult, new: RunResult) -> Iterator[ComparedStep]:
+    """Yields them while both have the same weights and data."""
+    steps = compared_steps(new.training.ranks, old.training.ranks) if old.training and new.training else ()
+    return takewhile(
+        lambda step: (
+            begin_alike(step) and all(each.data == step.one[rank].data for rank, each in step.several.items())
+        ),
+        steps,
     )
-    step = next(steps, None)
-    is_fed_alike = step and all(each.data == step.one[rank].data for rank, each in step.several.items())
-    return step if step and is_fed_alike and begin_alike(step) else None
 
 
 def _differences(old: RunResult, new: RunResult, on: Topology) -> Iterator[_Difference]:
     if new.training:
-        if (step := _first_step(old, new)) and (found := step.differing) and found.share > SMALLEST:
+        step = next((each for each in _steps(old, new) if each.differing), None)
+        if step and (found := step.differing) and found.share > SMALLEST:
             how = f"is {found.factor:.3g} times" if found.factor else f"differs by {found.share:.0%} from"
-            yield _Difference(_TRAINING, step.first.frames, f"the first {found.quantity} {how} the base's")
+            text = f"the {found.quantity} of step {step.number} {how} the base's"
+            yield _Difference(_TRAINING, step.first.frames, text)
         return
     for each in (each for each in changes(old, new, on, on) if each.size > SMALLEST):
         text = f"the result of `{each.call.function}`, beside the base's, {each.how}"
@@ -56,8 +63,13 @@ def _differences(old: RunResult, new: RunResult, on: Topology) -> Iterator[_Diff
 
 
 def _agree(old: RunResult, new: RunResult) -> bool:
-    is_comparable = _first_step(old, new) if new.training else old.calls or old.joint_calls
-    return bool(is_comparable) and not any(_differences(old, new, ALONE))
+    if new.training:
+        is_comparable = len([*_steps(old, new)]) == len(new.training.first.steps)
+    elif old.joint_calls:
+        is_comparable = any(compared_jointly(old.joint_calls, new.joint_calls, (1, 1)))
+    else:
+        is_comparable = bool(old.calls)
+    return is_comparable and not any(_differences(old, new, ALONE))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -92,7 +104,7 @@ class UnlikeTheBase(Evidence):
                         baseline=ALONE,
                         example=on,
                         trail=tuple(found.trail),
-                        on_the_base=old,
+                        on_the_base=replace(old, is_varied=new.is_varied),
                     )
 
     def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:

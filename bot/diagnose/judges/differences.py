@@ -84,7 +84,7 @@ class ChangedValue(Evidence):
 
     @property
     def confirmations(self) -> Sequence[Rerun]:
-        noise = Rerun(Mode.VARIED_NUDGED if self.is_varied else Mode.NUDGED, (self.baseline,))
+        noise = Rerun(self.on_base.mode, (self.baseline,), is_nudged=True)
         return [self.on_base, *[noise] * math.isfinite(self.size)]
 
     @property

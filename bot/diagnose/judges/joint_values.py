@@ -47,7 +47,8 @@ def _by_key(calls: Sequence[JointCall]) -> dict[_Key, JointCall]:
 
 def _compare(old: JointCall, new: JointCall, counts: tuple[int, int]) -> list[ValueDifference] | None:
     # A sum of what all ranks gave alike grows with their number, as it should.
-    if old.first.settings is None or old.first.settings != new.first.settings or not new.combines:
+    may_grow = not new.combines and (counts[0], old.size) != (counts[1], new.size)
+    if old.first.settings is None or old.first.settings != new.first.settings or may_grow:
         return None
     if not _same_inputs(old, new) or len(old.results) != len(new.results):
         return None

@@ -54,11 +54,11 @@ class Framework(ABC):
     # Only if it has a process for each host: the pattern of a test that asks for several.
     wants_processes: ClassVar[str] = ""
 
-    def adapter(self, instruments: Instruments) -> Adapter:
-        """Makes its adapter, from the module `adapter` beside it, which the parent has no need to import."""
+    def adapter_class(self) -> type[Adapter]:
+        """Loads it from the module `adapter` beside it, which the parent has no need to import."""
         module = import_module(f"{type(self).__module__}.adapter")
-        adapter: Adapter = getattr(module, f"{type(self).__name__}Adapter")(self, instruments)
-        return adapter
+        found: type[Adapter] = getattr(module, f"{type(self).__name__}Adapter")
+        return found
 
     @abstractmethod
     def to_numpy(self, array: Any) -> Any: ...

@@ -5,7 +5,7 @@ import re
 from itertools import pairwise
 from typing import Any
 
-from ..names import counts_devices, words
+from ..names import SCHEMES, counts_devices, words
 
 _IN_COMMAND = r"((?:nproc.per.node|num.processes|num.gpus)[= ]+){}\b"
 
@@ -18,46 +18,64 @@ def is_size(name: str) -> bool:
     )
 
 
-def resized(tree: ast.Module, old: int, new: int) -> ast.Module:
+def is_size_of_group(name: str) -> bool:
+    """Whether it names the size of one kind of parallelism, which may be less than the world's."""
+    return is_size(name) and not {*SCHEMES, "parallel"}.isdisjoint(words(name))
+
+
+def literal_sizes(tree: ast.Module, size: int) -> list[tuple[str, ast.Constant]]:
+    """Gives the places that write out this number of ranks, with their names."""
+    found = (each for node in ast.walk(tree) for each in _sizes_in(node) if is_size(each[0]))
+    literals = ((name, at) for name, at in found if isinstance(at, ast.Constant))
+    return [(name, at) for name, at in literals if at.value in (size, str(size))]
+
+
+def resized(tree: ast.Module, old: int, new: int, keeps_groups: bool) -> ast.Module:
+    for name, value in literal_sizes(tree, old):
+        if not (keeps_groups and is_size_of_group(name)):
+            value.value = str(new) if isinstance(value.value, str) else new
     for node in ast.walk(tree):
-        for value in _sizes_in(node):
-            if isinstance(value, ast.Constant) and value.value in (old, str(old)):
-                value.value = str(new) if isinstance(value.value, str) else new
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
             node.value = re.sub(_IN_COMMAND.format(old), rf"\g<1>{new}", node.value)
     return tree
 
 
+def size_parameters(item: Any) -> dict[str, int]:
+    given = _parameters(item).items()
+    return {name: value for name, value in given if (is_size(name) or name == "size") and type(value) is int}
+
+
 def resize_parameters(item: Any, old: int, new: int) -> None:
     """A parameter is changed after collection, so that the test keeps its id."""
-    given = getattr(getattr(item, "callspec", None), "params", {})
-    given.update(
-        {name: new for name, value in given.items() if is_size(name) and type(value) is int and value == old}
-    )
+    found = [name for name, value in size_parameters(item).items() if value == old]
+    _parameters(item).update(dict.fromkeys([*filter(is_size, found)] or found, new))
 
 
-def _sizes_in(node: ast.AST) -> list[ast.AST | None]:
+def _parameters(item: Any) -> dict[str, Any]:
+    return getattr(getattr(item, "callspec", None), "params", {})
+
+
+def _sizes_in(node: ast.AST) -> list[tuple[str, ast.AST | None]]:
+    """Gives the values that it names."""
     match node:
-        case ast.Assign([target], value) | ast.AnnAssign(target, _, value) if is_size(_name(target)):
-            return [value]
-        case ast.keyword(str(name), value) if is_size(name):
-            return [value]
+        case ast.Assign([ast.Attribute(target, "return_value")], value):
+            return [(_name(target), value)]
+        case ast.Assign([target], value) | ast.AnnAssign(target, _, value):
+            return [(_name(target), value)]
+        case ast.keyword(str(name), value) | ast.FunctionDef(name, body=[*_, ast.Return(value)]):
+            return [(name, value)]
         case ast.arguments():
             positional = zip([*node.posonlyargs, *node.args][::-1], node.defaults[::-1], strict=False)
             pairs = (*positional, *zip(node.kwonlyargs, node.kw_defaults, strict=True))
-            return [default for each, default in pairs if is_size(each.arg)]
-        case ast.FunctionDef(name, body=[*_, ast.Return(value)]) if is_size(name):
-            return [value]
-        case ast.Call(keywords=keywords) if any(each.arg == "nprocs" for each in keywords):
-            # `spawn(work, args=(2,), nprocs=2)` tells its ranks their number.
-            given = (each.value for each in keywords if each.arg == "args")
-            is_literal = any(
-                each.arg == "nprocs" and isinstance(each.value, ast.Constant) for each in keywords
-            )
-            return [first for each in given for first in getattr(each, "elts", [])[:1] if is_literal]
+            return [(each.arg, default) for each, default in pairs]
+        case ast.Call(args=args, keywords=keywords):
+            given = {each.arg: each.value for each in keywords}
+            if isinstance(given.get("nprocs"), ast.Constant):
+                # `spawn(work, args=(2,), nprocs=2)` tells its ranks their number.
+                return [("nprocs", first) for first in getattr(given.get("args"), "elts", [])[:1]]
+            return [(_name(patched).rpartition(".")[2], given.get("return_value")) for patched in args[-1:]]
         case ast.List(items) | ast.Tuple(items):
-            flags = pairwise(items)
-            return [value for flag, value in flags if _name(flag).startswith("--") and is_size(_name(flag))]
+            return [(_name(flag), value) for flag, value in pairwise(items) if _name(flag).startswith("--")]
     return []
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import inspect
 import weakref
 from collections import defaultdict
@@ -33,6 +34,8 @@ class ReplayQueue:
         self._constructed: dict[int, Composite] = {}
         # What their constructors ask the framework or the environment.
         self._asked: dict[int, frozenset[str]] = {}
+        # The classes whose constructors may refuse a count.
+        self._refusing: set[type] = set()
         self._bytes = 0
 
     def note(
@@ -57,10 +60,15 @@ class ReplayQueue:
             # A subclass's constructor is called first, and is the one to repeat.
             if not known:
                 self._note_construction(bound, words)
+            if any(each.opname == "RAISE_VARARGS" for each in dis.get_instructions(function.code)):
+                self._refusing.update(map(type, args[:1]))
         elif not is_guarded(call, test.partition("::")[0]):
             within = next((self._noted[outer] for outer in call.callers if outer in self._noted), None)
-            # A sampler learns its rank as it is made.
-            asked = self._asked[id(args[0])] if known and function.code.co_name == "__iter__" else frozenset()
+            # A sampler learns its rank as it is made. To patch a count in would get round a refusal.
+            is_remade = known and (
+                function.code.co_name == "__iter__" or (type(args[0]) in self._refusing and counted())
+            )
+            asked = self._asked[id(args[0])] if is_remade else frozenset()
             arguments = call_node(target, bound, self._copy(bound.arguments, self._constructed))
             recording = recording_of(function, arguments, words | asked, within)
             # An object that was not given its count may hold it all the same, as a singleton does.

@@ -167,7 +167,10 @@ class ShardReplayer:
         shares = [ids.positions(ids.parts(result).get(member), roles.marked, size) for result in results]
         beside = not strict and member is not None and not roles.marked.by_index
         elsewhere = [ids.positions(result, roles.marked, size) for result in results] if beside else shares
-        return tally(shares, elsewhere, shape, count, self._pads, strict)
+        found = tally(shares, elsewhere, shape, count, self._pads, strict)
+        # A sampler repeats samples, so that all ranks make as many steps.
+        is_padded = self._recording.is_epoch and not strict and not found.lost.size
+        return replace(found, repeated=found.repeated[:0]) if is_padded else found
 
     def _describe(
         self, marked: ids.MarkedArgument, tried: ShareTally, count: int, axis: int, extra: int

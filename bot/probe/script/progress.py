@@ -20,7 +20,7 @@ MAX_EXTRA_STEPS = 1000
 @dataclass(frozen=True)
 class ProcessState:
     steps: int
-    # How many processes it trains with, itself included.
+    # How many processes count the steps that it makes, itself included.
     size: int
     # What was seen of the frameworks, and the exception that ended it.
     seen: Outcome
@@ -42,6 +42,8 @@ class Progress:
         self._lock, self._steps = threading.Lock(), 0
         self._may_stop = self._is_counting = True
         self._raised: Raised | None = None
+        # The other processes make its steps too, and cannot count them.
+        self.counts_for_all = False
 
     def stepped(self, optimizer: Hashable, calls_per_step: int = 1) -> None:
         with self._lock:
@@ -92,7 +94,10 @@ class Progress:
     def save(self) -> None:
         size, seen = self._look()
         draft = self._folder.with_name(f"{FOLDER}-{os.getpid()}")
-        draft.write_bytes(pickle.dumps(ProcessState(self._steps, size, replace(seen, raised=self._raised))))
+        state = ProcessState(
+            self._steps, 1 if self.counts_for_all else size, replace(seen, raised=self._raised)
+        )
+        draft.write_bytes(pickle.dumps(state))
         draft.replace(self._folder / str(os.getpid()))
 
 

@@ -1,6 +1,7 @@
 """In the probe's process: starts a launch line once for each host, and reports it as one test."""
 
 import json
+import math
 import os
 import shutil
 import signal
@@ -119,12 +120,13 @@ def _launch(instruments: Instruments, script: ScriptJob, ends_all: bool = False)
         hosts.append(
             subprocess.Popen([sys.executable if program == "python" else program, *arguments], env=env)
         )
-    steps, deadline = 0, float("inf")
-    while time.monotonic() < deadline:
+    steps, deadline, limit = 0, math.inf, math.inf
+    while time.monotonic() < min(deadline, limit):
         time.sleep(POLL_SECONDS)
         statuses, known = [each.poll() for each in hosts], states(job)
         if (made := sum(each.steps for each in known)) > steps:
-            steps, deadline = made, float("inf")
+            steps, deadline = made, math.inf
+            limit = min(limit, time.monotonic() + (script.seconds or math.inf))
             instruments.channel.send(Stepped())
         stopped = [each for each in known if script.steps and each.steps >= script.steps]
         if None not in statuses or (stopped and len(stopped) >= stopped[0].size):
@@ -136,6 +138,8 @@ def _launch(instruments: Instruments, script: ScriptJob, ends_all: bool = False)
         _end_all(job, hosts)
     if outcome.raised:
         return outcome
+    if None in statuses and time.monotonic() > limit:
+        return replace(outcome, status="not-run", why=f"it trains for more than {script.seconds:g} s")
     if stopped and None in statuses and (late := behind(known, script.steps)):
         return replace(outcome, status="not-run", why=f"{late} of its processes did not get to the last step")
     return replace(outcome, unrecorded=(_NO_STEP,)) if script.expects_steps and not steps else outcome
@@ -144,6 +148,7 @@ def _launch(instruments: Instruments, script: ScriptJob, ends_all: bool = False)
 def _outcome(known: Sequence[ProcessState], status: int, instruments: Instruments) -> Outcome:
     seen = Outcome(
         status="passed",
+        steps=max((each.steps for each in known), default=0),
         backends=tuple({backend: None for each in known for backend in each.seen.backends}),
         count_was_asked=any(each.seen.count_was_asked for each in known),
         pinned=any(each.seen.pinned for each in known),

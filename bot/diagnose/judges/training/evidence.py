@@ -49,9 +49,9 @@ def trials(row: Row, is_script: bool) -> Iterator[Trial]:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TrainingEvidence(Evidence):
     level_if_new: Level = Level.WARNING
-    # What it is called in a report's list of what was judged, and the mode in which it is confirmed.
+    # What it is called in a report's list of what was judged, and whether confirming it measures the noise.
     way: ClassVar[str]
-    confirming: ClassVar[Mode] = Mode.TRAINING
+    needs_noise: ClassVar[bool] = False
 
     is_multiple: bool
 
@@ -98,7 +98,7 @@ class TrainingEvidence(Evidence):
 
     @property
     def confirmations(self) -> Sequence[Rerun]:
-        return [replace(self.on_base, mode=self.confirming)]
+        return [replace(self.on_base, is_nudged=self.needs_noise)]
 
     def _verdict(self, grid: Grid) -> Fault | bool:
         found = (

@@ -9,7 +9,6 @@ from bot.diagnose.judges.training.evidence import Fault, TrainingEvidence, Trial
 from bot.diagnose.judges.training.replicas import DriftingReplicas
 from bot.diagnose.judges.training.steps import ComparedStep, Difference, Quantity, begin_alike, compared_steps
 from bot.probe.protocol import Setup
-from bot.run.requests import Mode
 from bot.run.topology import Topology, named
 from bot.run.training import Ranks
 
@@ -63,6 +62,8 @@ def _excuse(trial: Trial, several: Ranks, step: ComparedStep, difference: Differ
     """Says why a difference may be meant, or be of our own making."""
     training = trial.training
     setup, squares = training.repeated[min(training.repeated)].setup, several[min(several)].setup.squares
+    if setup.draws != several[min(several)].setup.draws:
+        return "how many random numbers a device draws depends on the count, and is compiled into its step"
     if any(size * setup.joined in setup.squares - squares for size in squares):
         return "its loss compares the samples of one rank with each other, so it rightly depends on the count"
     is_forward_right = difference.agrees_in_part or (step.losses_agree and step.first.epsilon < 1e-6)
@@ -106,7 +107,7 @@ def _is_near(a: float, b: float) -> bool:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class UnlikeOneDevice(TrainingEvidence):
-    way, confirming = "one device", Mode.TRAINING_NUDGED
+    way, needs_noise = "one device", True
 
     @classmethod
     def judge(cls, trial: Trial) -> Fault | bool:

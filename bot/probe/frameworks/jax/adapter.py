@@ -45,7 +45,7 @@ class JaxAdapter(Adapter):
         self._sets_count = instruments.job.on_cpu and (not instruments.is_child or bool(instruments.progress))
         self._count_pinned = self._platform_pinned = self._exported = self._platform_is_ours = False
         self._is_reading_back = False
-        self._widening = Widening(instruments) if instruments.job.widened_axis else None
+        self._widening = Widening(instruments) if instruments.job.axis else None
         super().__init__(framework, instruments)
         if instruments.progress:
             instruments.imports.after("optax", self._count_updates)
@@ -79,10 +79,15 @@ class JaxAdapter(Adapter):
             """Under `jit` this runs only once, so the compiled program calls back, on each device."""
             progress = self.instruments.progress
             assert progress
-            devices = max(1, math.prod(mapped_axes().values()) // self.instruments.job.hosts)
+            jax, axes = self.framework.module, mapped_axes()
+            devices = max(1, math.prod(axes.values()) // self.instruments.job.hosts)
             stepped = partial(progress.stepped, self.instruments.project.stack(), devices)
             if self.framework.is_tracing():
-                self.framework.module.debug.callback(stepped)
+                # With no mapped axis, a program of several hosts calls back only on the first.
+                progress.counts_for_all |= not axes and not all(
+                    each.is_fully_addressable for each in jax.live_arrays()
+                )
+                jax.debug.callback(stepped)
             else:
                 stepped()
             return apply(*args, **kwargs)

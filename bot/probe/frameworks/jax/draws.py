@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...protocol import Location
 from . import private
+from .callbacks import call_back
 
 if TYPE_CHECKING:
     from ...record.recorder import Recorder
@@ -88,14 +89,13 @@ class DrawWatcher:
             report = functools.partial(self._report, MappedDraw(place, tuple(result.shape)))
             # One array, which varies by device: outside `jit`, a callback on a shared value fires only once.
             device = jax.lax.axis_index(tuple(axes)).astype("uint32")
-            jax.debug.callback(report, jax.numpy.append(jax.random.key_data(arguments[0]), device))
+            call_back(report, jax.numpy.append(jax.random.key_data(arguments[0]), device)[None])
             self._reporting = True
 
-    def _report(self, draw: MappedDraw, key_and_device: Any) -> None:
-        *key, device = key_and_device.tolist()
-        keys = draw.keys[device]
-        if len(keys) < MAX_KEYS_PER_DEVICE:
-            keys.add(tuple(key))
+    def _report(self, draw: MappedDraw, keys_and_devices: Any) -> None:
+        for *key, device in keys_and_devices.tolist():
+            if len(draw.keys[device]) < MAX_KEYS_PER_DEVICE:
+                draw.keys[device].add(tuple(key))
         self._fired.add(draw)
 
 

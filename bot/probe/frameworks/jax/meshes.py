@@ -36,7 +36,7 @@ class Widening:
     def install(self, jax: Any) -> None:
         import numpy
 
-        axis, count = self._instruments.job.widened_axis, self._instruments.job.count
+        axis, count = self._instruments.job.axis, self._instruments.job.count
 
         @around(jax.sharding.Mesh, "__new__")
         def making(new: Any, cls: type, devices: Any, axis_names: Any, *args: Any, **kwargs: Any) -> Any:

@@ -81,7 +81,7 @@ class Calls:
             count = len(results[self._results[0].number]) if function.is_stacked else session.size
             session.write(
                 SavedCall(
-                    function.name, function.frames[-1:], count, self._results, bool(tiled), traced.draws
+                    function.name, function.frames[-1:], count, self._results, bool(tiled), bool(traced.draws)
                 )
             )
         # One device that differs from the first shows that the replicas do.

@@ -37,7 +37,7 @@ class TrainingHooks:
     def __init__(self, instruments: Instruments) -> None:
         self._instruments, self._tracing = instruments, Tracing(instruments, self._on_gradient)
         self._test, self._is_off, self._is_busy = b"", False, False
-        self._rates = LearningRates(instruments)
+        self._rates = LearningRates(instruments, self._on_update)
         self._calls: Calls | None = None
         self._repeating: Session | None = None
         # What reads the outermost call's arguments, while it is not known whether that call trains.
@@ -84,6 +84,10 @@ class TrainingHooks:
         finally:
             self._tracing.open.pop()
             self._tracing.note(traced)
+
+    def _on_update(self, rate: float) -> None:
+        if self._calls:
+            self._calls.session.send(None, None, rate=rate)
 
     def _on_gradient(self) -> None:
         # Only the outermost function's arguments have values, and only it knows of all that is within.

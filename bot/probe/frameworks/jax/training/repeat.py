@@ -68,7 +68,12 @@ class Repeat:
             )
             squares = function.program(self._call, leaves)[0]
             self._setup = Setup(
-                weights={}, squares=squares, joined=record.count, growth=growth, rates=function.rates.first()
+                weights={},
+                squares=squares,
+                draws=function.traced.draws,
+                joined=record.count,
+                growth=growth,
+                rates=function.rates.first(),
             )
         before, results = function.state(leaves, self._stacked), function(self._call, leaves)
         self.session.send(

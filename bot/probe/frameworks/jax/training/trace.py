@@ -32,16 +32,16 @@ class Traced:
     # It has code that each device runs by itself; what that code does.
     is_mapped: bool = False
     is_unsteady: bool = False
-    draws: bool = False
+    # How many random numbers each device draws at each place.
+    draws: frozenset[int] = frozenset()
     asks_for_index: bool = False
     # The last test in which it turned out not to train on several devices.
     passed_over: bytes | None = None
 
     def add(self, inner: Traced) -> None:
         self.gradients, self.frames = self.gradients or [*inner.gradients], self.frames or inner.frames
-        self.paths |= inner.paths
-        for name in ("is_mapped", "is_unsteady", "draws", "asks_for_index"):
-            setattr(self, name, getattr(self, name) or getattr(inner, name))
+        for name in ("paths", "is_mapped", "is_unsteady", "draws", "asks_for_index"):
+            setattr(self, name, getattr(self, name) | getattr(inner, name))
 
 
 class Tracing:
@@ -102,7 +102,7 @@ class Tracing:
         if not self.open or not mapped_axes() or "eval_shape" in _callers():
             return drawn
         if sample.__name__ != "bernoulli":
-            self.note(Traced(draws=True))
+            self.note(Traced(draws=frozenset([getattr(drawn, "size", 1)])))
         elif self._is_steady:
             return sys.modules["jax"].numpy.ones_like(drawn)
         else:

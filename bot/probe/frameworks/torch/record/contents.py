@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
+from inspect import GEN_CREATED, getgeneratorlocals, getgeneratorstate, isgenerator
 from typing import Any
 
 from .... import arrays, names
@@ -94,6 +95,15 @@ class RankContents(Contents):
             self.terms.add(len(self.data))
             array = term
         super()._add_array(local_part(array))
+
+    def _add_composite(self, value: Any, depth: int) -> None:
+        """Reads what `model.parameters()` will yield, and leaves the generator for the call."""
+        module = sys.modules["torch"].nn.Module
+        is_of_model = isgenerator(value) and value.gi_code is module.parameters.__code__
+        if is_of_model and getgeneratorstate(value) == GEN_CREATED:
+            given = getgeneratorlocals(value)
+            value = [(each, each.grad) for each in module.parameters(given["self"], given["recurse"])]
+        super()._add_composite(value, depth)
 
     def _add_object(self, value: Any, depth: int) -> None:
         torch, start = sys.modules["torch"], len(self.data)

@@ -197,10 +197,14 @@ class RankRecorder:
                 if span.gathers and is_brief and call.function.names & _OVER_RANKS:
                     for each in log.calls:
                         each.is_comparable = False
-        # With several ranks, what took none of the others is this rank's own.
-        if span.communicates or (outputs and (outputs.terms or log.size == 1)):
+        # With several ranks, what took none of the others is this rank's own. A change may have made it so.
+        if span.communicates or (outputs and (outputs.terms or log.size == 1 or self._is_changed(call))):
             with log.unobserved(span.name):
                 log.send(span, outputs)
+
+    def _is_changed(self, call: OpenCall) -> bool:
+        lines = {line for line, *_ in self._job.watched.get(call.function.place.path, ())}
+        return bool(lines) and any(line in lines for *_, line in call.function.code.co_lines())
 
     def _conclude(self, log: RankLog) -> None:
         """Sends gradients and replays calls, once the test's own code has control again."""

@@ -1,0 +1,163 @@
+"""Chooses for each test the topologies that it does not take by itself, and how to take it there."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from bot.analysis.hosts import is_for_several_hosts
+from bot.model import Status
+from bot.policy import Policy
+from bot.probe.frameworks import FRAMEWORKS
+from bot.probe.protocol import Point
+from bot.probe.ranks.resizing import is_size_of_group, literal_sizes
+from bot.rules.changed_code import WatchedFunction
+from bot.rules.dependence import Need
+from bot.run.repeats import ALONE
+from bot.run.results import Grid, Row, RunResult, entry_id, passing
+from bot.run.topology import Topology, layouts, on_hosts, plain, resumptions
+from bot.selection.change import Change
+from bot.selection.entries import ScriptEntry, Variation
+
+# Hundreds of tests may run one changed line, and each variation starts processes of its own.
+TESTS_PER_POINT = 5
+_WANTS_PROCESSES = {name: each.wants_processes for name, each in FRAMEWORKS.items() if each.wants_processes}
+
+
+class Choice(NamedTuple):
+    topologies: Sequence[Topology]
+    # A script needs none, as its launch line is filled in for each topology.
+    variation: Variation | None = None
+
+
+class Chooser:
+    def __init__(
+        self, grid: Grid, change: Change, policy: Policy, functions: Sequence[WatchedFunction], on_gpus: bool
+    ) -> None:
+        self._grid, self._change, self._policy, self._on_gpus = grid, change, policy, on_gpus
+        self._entries = {each.id: each for each in change.selection.entries}
+        self._taken = Counter[tuple[Need, Point]]()
+        self._needs = {
+            step.point: max(each.need, each.need_of_class) for each in functions for step in each.steps
+        }
+        self._changes_hosts = any(each.needs_hosts and not each.is_new for each in functions)
+
+    def choose(self, test: str) -> Choice | None:
+        entry, counts = self._entries[entry_id(test)], self._policy.counts
+        row = {on: result for on, result in self._grid.row(test).items() if on.devices in counts}
+        if isinstance(entry, ScriptEntry):
+            return self._of_script(entry, row) if passing(row) else None
+        return None if self._on_gpus else self._of_test(test, row)
+
+    def is_on_base(self, test: str) -> bool:
+        """A test that the change has edited may have been for any size before."""
+        base = self._change.base
+        is_kept = base and all(file.path != entry_id(test) for file in base.diff)
+        return bool(base and is_kept and self._entries[entry_id(test)].on_base(base))
+
+    def _of_script(self, entry: ScriptEntry, row: Row) -> Choice:
+        found = layouts(self._policy.counts, entry.script.axes)
+        if not self._on_gpus:
+            found += resumptions(self._policy.counts) if entry.script.resume else []
+            found += self._hosts() if can_use_hosts(entry, row) else []
+        return Choice(found)
+
+    def _of_test(self, test: str, row: Row) -> Choice | None:
+        passed, name = [row[each] for each in passing(row)], _name(test)
+        sizes = {size for each in row.values() for size in each.ranks}
+        if not passed:
+            return self._only_on_hosts(name) if any(map(_wants_processes, row.values())) else None
+        if any(each.launch == "ranks" for each in passed):
+            return (
+                Choice(self._hosts(), Variation(name, "ranks")) if self._is_due(passed, Need.COUNT) else None
+            )
+        if len(sizes) == 1 and min(sizes) > 1 and not any(each.seen or each.launch for each in passed):
+            return self._resized(test, row, min(sizes))
+        if sizes - {1} or any(each.status not in (Status.PASSED, Status.NOT_RUN) for each in row.values()):
+            return None
+        # A count among its variables may be any setting, but one that it is run with in turn is the ranks'.
+        given = max((each.given for each in row[ALONE].reached), default=0) if ALONE in row else 0
+        return (
+            self._mocked(test, passed, 0 if passed[0].seen else passed[0].size_parameter)
+            or self._of_one_process(name, passed, bool(sizes))
+            or self._mocked(test, passed, given)
+        )
+
+    def _only_on_hosts(self, name: str) -> Choice:
+        several, most = self._hosts(is_certain=True), self._policy.counts[-1]
+        largest = (each._replace(devices=most) for each in several if not most % each.hosts)
+        return Choice(sorted({*several, *largest}), Variation(name, "processes"))
+
+    def _resized(self, test: str, row: Row, size: int) -> Choice | None:
+        larger = [
+            count for count in self._policy.counts if count > size and not self._has_case_at(test, count)
+        ]
+        if any(row[each].status.is_failure for each in plain(larger) if each in row):
+            return None
+        # With `tp_size=2` in a world of 2, the one group is the world. A larger world has several.
+        sizes = literal_sizes(self._change.head.tree_or_empty(entry_id(test)), size)
+        groups = [name for name, _ in sizes if is_size_of_group(name) and name.isidentifier()]
+        grouped = [Topology(n, axes=((name, size),)) for name in groups for n in larger if not n % size][:1]
+        passed = [row[each] for each in passing(row)]
+        is_due = bool(grouped) and self.is_on_base(test) and self._reaches_change(passed, Need.RANKS)
+        return Choice([*plain(larger), *grouped * is_due], Variation(_name(test), resized_from=size))
+
+    def _mocked(self, test: str, passed: Sequence[RunResult], size: int) -> Choice | None:
+        larger = plain(count for count in self._policy.counts if count > size > 1)
+        if not larger or not self.is_on_base(test) or not self._reaches_change(passed, Need.COUNT):
+            return None
+        return Choice(larger, Variation(_name(test), resized_from=size, is_mocked=True))
+
+    def _of_one_process(self, name: str, passed: Sequence[RunResult], has_group: bool) -> Choice | None:
+        loaded = {each.framework for result in passed for each in result.capabilities}
+        if any(each.seen for each in passed) or loaded == _WANTS_PROCESSES.keys():
+            hosts = self._hosts() if self._is_due(passed, Need.DEVICES) else []
+            return Choice(hosts, Variation(name, "processes")) if hosts else None
+        # Lifting multiplies pytest's process, and each copy would start a world of one at the same address.
+        if has_group and all(each.stayed_outside_groups for each in passed):
+            return None
+        if loaded and (self._reaches_change(passed, Need.RANKS) or (has_group and not self._change.base)):
+            several = plain(count for count in self._policy.counts if count > 1)
+            variation = Variation(name, "lifted" if has_group else "joined")
+            return Choice((ALONE, *several), variation) if several else None
+        return None
+
+    def _is_due(self, passed: Sequence[RunResult], need: Need) -> bool:
+        """Whether to try it on several hosts: it runs changed code, or the user names it and hosts."""
+        is_named = self._change.named is not None and bool(self._policy.hosts)
+        return is_named or self._reaches_change(passed, need)
+
+    def _reaches_change(self, passed: Sequence[RunResult], need: Need) -> bool:
+        points = {each.point for result in passed for each in result.reached}
+        keys = [(need, point) for point in points if self._needs.get(point, Need.NOTHING) >= need]
+        if not any(self._taken[key] < TESTS_PER_POINT for key in keys):
+            return False
+        self._taken.update(keys)
+        return True
+
+    def _has_case_at(self, test: str, count: int) -> bool:
+        """Whether the same function has a parameter for that many ranks."""
+        function, results = test.partition("[")[0] + "[", self._grid.runs[Topology(count)].tests
+        return any(count in each.ranks for other, each in results.items() if other.startswith(function))
+
+    def _hosts(self, is_certain: bool = False) -> list[Topology]:
+        hosts = self._policy.hosts
+        if not hosts and (
+            is_certain or self._changes_hosts or self._change.head.shared(is_for_several_hosts)
+        ):
+            hosts = (2,)
+        return on_hosts(self._policy.counts, hosts)
+
+
+def can_use_hosts(entry: ScriptEntry, row: Row) -> bool:
+    line = entry.script.line
+    return bool(line.launcher) or (line.is_python and any(row[on].seen for on in passing(row)))
+
+
+def _name(test: str) -> str:
+    return test.partition("::")[2]
+
+
+def _wants_processes(result: RunResult) -> bool:
+    said = result.failure.summary if result.failure else result.skip_reason
+    return any(re.search(_WANTS_PROCESSES.get(each.framework, "(?!)"), said) for each in result.capabilities)
