@@ -106,6 +106,47 @@ def test_a_jax_script_is_stopped_under_jit_and_its_hang_on_two_hosts_is_shown(re
     assert not [each for each in psutil.process_iter(["cmdline"]) if "a b" in (each.info["cmdline"] or ())]
 
 
+SCHEDULED = """
+    import jax, numpy, optax
+    from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+    spread = NamedSharding(Mesh(jax.devices(), ("d",)), PartitionSpec("d"))
+    steps = 32 // jax.device_count()
+    optimizer = optax.sgd(optax.linear_schedule(0.1, 0, 32 // jax.device_count()))
+
+    @jax.jit
+    def step(weights, state, x):
+        updates, state = optimizer.update(jax.grad(lambda w: ((x @ w) ** 2).mean())(weights), state)
+        return optax.apply_updates(weights, updates), state
+
+    weights = numpy.ones(3, "float32")
+    state, rows = optimizer.init(weights), numpy.arange(3.0 * jax.device_count()).reshape(-1, 3) / 20
+    for _ in range(steps):
+        x = jax.make_array_from_callback(rows.shape, spread, rows.__getitem__)
+        weights, state = jax.block_until_ready(step(weights, state, x))
+"""
+ON_HOSTS = ("--counts", "1,4", "--hosts", "1,2", "--no-fix-search")
+
+
+def test_a_short_script_runs_to_its_end_where_its_schedule_can_be_judged(repo):
+    repo.commit({"fit.py": SCHEDULED.replace("0, 32 // jax.", "0, 32 // jax.local_")})
+    report = Report.model_validate_json(run(repo, *ON_HOSTS, "--", "python fit.py").stdout)
+    (found,) = report.findings
+    assert (found.level, found.failing_topologies) == (Level.WARNING, (HOSTS,))
+    assert [each.judged["learning rate"] for each in report.training] == [True, False]
+    assert "the run has 8 steps, and at step 8 the rate is at 56% of its peak" in found.message
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pause", [0, 1])
+def test_a_long_script_is_stopped_although_only_the_first_host_can_count_its_steps(repo, pause):
+    endless = SCHEDULED.replace("range(steps):", f"range(10**9):\n        __import__('time').sleep({pause})")
+    repo.commit({"fit.py": endless})
+    report = Report.model_validate_json(run(repo, *ON_HOSTS, "--", "python fit.py").stdout)
+    assert (report.findings, report.tests[0].topologies) == ((), {HOSTS: "passed"})
+    assert not any("learning rate" in each.judged for each in report.training)
+
+
 @pytest.mark.parametrize(
     ("script", "args", "said"),
     [

@@ -101,6 +101,7 @@ def test_a_fault_is_one_warning_that_says_what_differs(reports, name, said):
         ("loop[summed_loss]", "its loss grows with the batch"),
         pytest.param("pmap[summed-mean]", "its loss grows with the batch", marks=pytest.mark.slow),
         ("scaled_rate[mean]", "its learning rate depends on the count"),
+        ("shared_out_draws", "how many random numbers a device draws depends on the count"),
         ("loop[local_negatives]", "compares the samples of one rank with each other"),
         ("loop[averaged_every_other_step]", "its replicas differ"),
     ],
@@ -238,6 +239,29 @@ def test_a_change_that_only_shows_on_several_devices_is_a_warning_where_no_side_
     report = review(repo, base, {"statistic.py": STATISTIC.replace("pmean", "pmax")}, counts="1,2")
     assert places(report) == [(Level.WARNING, "statistic.py:4")]
     assert "On one device the base and the change agree." in report.findings[0].message
+
+
+RUNNING_MEAN = """
+    import jax, numpy
+
+    def step(weights, mean, x):
+        gradient = jax.grad(lambda w: ((x - mean) @ w).var() + (mean * w).sum())(weights)
+        drawn = jax.random.normal(jax.random.key(0), (8 // jax.device_count(),)).mean()
+        return weights - jax.lax.pmean(gradient + drawn, "i"), jax.lax.pmean(x.mean(), "i")
+
+    count, mapped = jax.device_count(), jax.pmap(step, "i")
+    state = numpy.ones((count, 3), "float32"), numpy.zeros(count, "float32")
+    for _ in range(2):
+        state = mapped(*state, numpy.arange(24, dtype="float32").reshape(count, -1, 3) / 24)
+"""
+
+
+@pytest.mark.slow
+def test_a_change_that_only_shows_in_a_later_step_is_compared_with_the_base(repo):
+    base = {"train.py": RUNNING_MEAN, ".github/ranksweep.yml": "scripts: [{run: python train.py}]"}
+    change = {"train.py": RUNNING_MEAN.replace("pmean(x.mean", "psum(x.mean")}
+    (found,) = review(repo, base, change, counts="1,2").findings
+    assert (found.level, "of step 2" in found.message) == (Level.WARNING, True), found.message
 
 
 UNSHUFFLED = """

@@ -23,6 +23,7 @@ def report(reviewed):
         ("padded_mean", Kind.MISMATCH, "instead of"),
         ("accuracy", Kind.DROPPED_TOKENS, "is 0.604167 instead of 0.6"),
         ("noise_from_one_key", Kind.MISMATCH, "the same random key"),
+        ("many_draws_from_one_key", Kind.MISMATCH, "the same random key"),
         ("dropout_from_copied_keys", Kind.MISMATCH, "the same random key"),
     ],
 )

@@ -162,3 +162,28 @@ def test_an_attribute_that_was_asked_of_the_topology_is_a_count(sources, source,
 def test_a_collective_that_goes_by_the_number_of_hosts_must_run_on_several(sources, body, needs_hosts):
     (found,) = watched_functions(sources(f"def f(x, config):\n    {body}"), None, {"module.py": None})
     assert found.needs_hosts is needs_hosts
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "found"),
+    [
+        ("env.rank", "env.local_rank", (True, False)),
+        ("== 0", "== 1", (False, False)),
+        ("dist.barrier()", "pass", (False, True)),
+        ("dist.barrier()", "wait()", (False, False)),
+    ],
+)
+def test_an_edit_may_need_hosts_or_take_a_collective_out(repo, old, new, found):
+    code = """
+        import torch.distributed as dist
+        def save(env, state):
+            if env.rank == 0:
+                state.write()
+            dist.barrier()
+        def wait():
+            dist.monitored_barrier()
+    """
+    repo.commit({"saving.py": code})
+    repo.write({"saving.py": code.replace(old, new)})
+    (function,) = functions_to_watch(read_change(repo.root, repo.root, [], "main", Policy()), Policy())
+    assert (function.needs_hosts, function.lost_a_collective) == found

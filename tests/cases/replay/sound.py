@@ -188,3 +188,30 @@ def lent(items, rank, world_size):
 def by_document(tokens, starts, rank, world_size):
     documents = [tokens[low:high] for low, high in itertools.pairwise(starts)]
     return np.concatenate([each[rank::world_size] for each in documents]), starts // world_size
+
+
+class Grouped:
+    def __init__(self, groups, rank, world_size):
+        self.groups, self.rank, self.world_size = groups, rank, world_size
+
+    def __iter__(self):
+        order = []
+        for group in self.groups:
+            mixed = random.Random(0).sample(group, len(group))
+            order += (mixed * self.world_size)[: math.ceil(len(group) / self.world_size) * self.world_size]
+        return iter(order[::-1][self.rank :: self.world_size])
+
+
+class Checked:
+    def __init__(self, rows):
+        self.rows, self.rank, self.world_size = (
+            rows,
+            torch.distributed.get_rank(),
+            torch.distributed.get_world_size(),
+        )
+        if rows % self.world_size:
+            raise ValueError("the rows do not divide")
+
+    def own(self):
+        each = self.rows // self.world_size
+        return list(range(self.rank * each, (self.rank + 1) * each))

@@ -132,3 +132,13 @@ def test_too_large():
 
 def test_offsets_are_no_data():
     assert len(sound.by_document(np.arange(16.0), np.array([0, 8, 12]), 0, 2)[0]) == 6
+
+
+def test_a_sampler_pads_each_group():
+    assert len([*sound.Grouped([[*range(11)], [11, 12, 13]], 0, 2)]) == 8
+
+
+def test_the_constructor_refuses():
+    with mock.patch.multiple("torch.distributed", get_rank=lambda: 0, get_world_size=lambda: 2):
+        checked = sound.Checked(8)
+    assert checked.own() == [0, 1, 2, 3]

@@ -99,3 +99,15 @@ def gradients_only(reduce):
     x = np.random.default_rng(0).normal(size=(count, 6, 4)).astype("float32")
     mapped = jax.pmap(lambda w, x: reduce(jax.grad(squared)(w, x, None) / 1e5, "devices"), "devices")
     return mapped(np.stack([start()[0]] * count), x).mean(0)
+
+
+def with_shared_out_draws():
+    """The devices share out the episodes, which each draws for itself."""
+    count = jax.device_count()
+
+    def step(state, key):
+        gradient = jax.grad(squared)(state[0], jax.random.normal(key, (8 // count, 4)), None)
+        return updated(state, jax.lax.pmean(gradient, "devices"))
+
+    state = jax.tree.map(lambda each: jnp.stack([each] * count), start())
+    jax.pmap(step, "devices")(state, jax.random.split(jax.random.key(0), count))

@@ -31,3 +31,7 @@ def test_gradients(name):
 @pytest.mark.parametrize("name", ["mean", "sum"])
 def test_scaled_rate(name):
     steps.with_scaled_rate(REDUCTIONS[name])
+
+
+def test_shared_out_draws():
+    steps.with_shared_out_draws()

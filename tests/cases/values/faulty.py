@@ -77,3 +77,10 @@ def flax_step(state, rows):
 def predict(x):
     dealt = x.reshape(-1, jax.device_count()).T
     return jax.pmap(lambda rows: rows * 2)(dealt).ravel()
+
+
+def many_draws_from_one_key(x, key):
+    def local(rows):
+        return jax.vmap(lambda own: rows + jax.random.normal(own, rows.shape))(jax.random.split(key, 5000))
+
+    return jax.jit(spread(local, P("d"), P(None, "d")))(x)

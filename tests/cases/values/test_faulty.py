@@ -48,6 +48,10 @@ def test_noise_from_one_key():
     assert faulty.noise_from_one_key(uniform(24, 2), jax.random.key(0)).shape == (24, 2)
 
 
+def test_many_draws_from_one_key():
+    assert faulty.many_draws_from_one_key(uniform(24, 2), jax.random.key(0)).shape == (5000, 24, 2)
+
+
 def test_dropout_from_copied_keys():
     x = uniform(jax.device_count(), 16)
     assert faulty.dropout_from_copied_keys(x, jax.random.PRNGKey(0)).shape == x.shape

@@ -1,0 +1,130 @@
+"""Faults that only the base commit can tell from what is meant, with real PyTorch ranks."""
+
+import pytest
+
+from bot.model import Level
+from tests.conftest import Repo
+from tests.projects import review
+
+LIBRARY = """
+    import torch
+    import torch.distributed as dist
+
+    def mean_loss(losses):
+        total = losses.sum()
+        dist.all_reduce(total)
+        return total / dist.get_world_size()
+
+    def own_loss(losses):
+        dist.barrier()
+        return losses.sum()
+
+    def from_first(x, tp_size):
+        group = dist.new_subgroups(tp_size)[0]
+        dist.broadcast(x, group_src=0, group=group)
+        return x
+
+    def norm(parameters):
+        square = sum(each.grad.square().sum() for each in parameters) * (dist.get_rank() == 0)
+        dist.all_reduce(square)
+        return square.sqrt()
+
+    def redraw(codes):
+        fresh = torch.randn(2)
+        dist.broadcast(fresh, 0)
+        codes.copy_(fresh)
+        return len(codes)
+
+    def head_of(rank, world_size):
+        return rank * 2 // world_size
+
+    def is_last(rank, world_size):
+        return rank + 1 == world_size
+"""
+EDITS = {
+    "    dist.all_reduce(total)\n    ": "",
+    "barrier()": "barrier(None)",
+    "group_src=0": "src=0",
+    " * (dist.get_rank() == 0)": "",
+    "dist.broadcast(fresh, 0)": "fresh += 0",
+    "rank * 2 // world_size": "rank % min(2, world_size)",
+    "rank + 1 == world_size": "rank == world_size - 1",
+}
+TESTS = """
+    import library, pytest, torch
+    import torch.distributed as dist
+
+    def work(rank, size, store, case):
+        dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=size)
+        if case == "groups":
+            got = library.from_first(torch.ones(1), tp_size=2)
+            assert got == 1
+        else:
+            assert library.mean_loss(torch.ones(2) + rank) > 0 < library.own_loss(torch.ones(2) + rank)
+
+    @pytest.mark.parametrize("case", ["losses", "groups"])
+    def test_ranks(tmp_path, case, world_size=2):
+        given = world_size, tmp_path / "store", case
+        torch.multiprocessing.start_processes(work, given, world_size, start_method="fork")
+
+    @pytest.fixture
+    def group(tmp_path):
+        dist.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+        yield
+        dist.destroy_process_group()
+
+    def test_norm(group):
+        torch.manual_seed(0)
+        model = torch.nn.Linear(2, 2)
+        model(torch.ones(2)).sum().backward()
+        assert library.norm(model.parameters()) > 0
+
+    def test_redraw(group):
+        assert library.redraw(torch.zeros(2)) == 2
+
+    @pytest.mark.parametrize("size", [2])
+    def test_heads(size):
+        heads = [library.head_of(rank, size) for rank in range(size)]
+        assert heads == sorted(heads)
+
+    def test_last():
+        world_size = 2
+        assert library.is_last(1, world_size)
+"""
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    changed = LIBRARY
+    for old, new in EDITS.items():
+        changed = changed.replace(old, new)
+    base = {".github/ranksweep.yml": "probe_counts: []", "library.py": LIBRARY, "test_it.py": TESTS}
+    return review(Repo(tmp_path_factory.mktemp("regressions") / "repo"), base, {"library.py": changed})
+
+
+@pytest.mark.parametrize(
+    ("test", "level", "said"),
+    [
+        ("test_ranks[losses]", Level.WARNING, "the ranks get different results from `mean_loss`"),
+        ("test_ranks[groups]", Level.ERROR, "fails on 4 devices, tp_size=2"),
+        (
+            "test_norm",
+            Level.WARNING,
+            "the result of `norm`, beside the base's, is 4.89898 instead of 2.44949",
+        ),
+        ("test_heads[2]", Level.ERROR, "fails on 4"),
+    ],
+)
+def test_what_was_sound_on_the_base_is_a_finding(report, test, level, said):
+    (found,) = (each for each in report.findings if each.tests == (f"test_it.py::{test}",))
+    assert (found.level, said in found.message) == (level, True), found.message
+
+
+def test_what_the_base_does_too_is_neither_reported_nor_listed(report):
+    assert len([each for each in report.findings if each.evidence == "reproduced"]) == 4
+    assert [each.what for each in report.unchecked if "::" in each.what] == []
+
+
+def test_ranks_with_equal_data_do_not_vouch_for_a_lost_collective(report):
+    (gap,) = (each.gap for each in report.coverage if each.name == "redraw")
+    assert gap.startswith("it has lost a collective, and ran only on ranks with equal data")
