@@ -51,6 +51,8 @@ def is_projects_fault(
     if not variation:
         return not (is_raised and _is_refusal(head, last))
     testers = _testers(failure, head)
+    if result.overwrites_files and not failure.is_of_ranks:
+        return False
     if failure.indivisible or any(re.search("mock|patch", each, re.IGNORECASE) for each in mentions(testers)):
         return False
     files = (head.tree_or_empty(at.path) for at in failure.frames if is_test_code(at.path))

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from bot.analysis.codebase import BaseCodebase
+from bot.analysis.codebase import BaseCodebase, Codebase
 from bot.analysis.diff import changed_scope
 from bot.analysis.projects import Projects
 from bot.analysis.syntax import def_around, span
@@ -12,7 +12,7 @@ from bot.model import Location
 from bot.policy import Policy
 from bot.probe.names import is_test_code
 from bot.rules.changed_code import WatchedFunction, watched_functions
-from bot.rules.dependence import Dependence, Scope
+from bot.rules.dependence import Dependence, Need, Scope, Use
 from bot.run.requests import Watched
 from bot.run.results import Grid, entry_id, passing
 from bot.selection.change import Change
@@ -33,12 +33,10 @@ def points_of(functions: Iterable[WatchedFunction]) -> Watched:
     return {each.start: [step.point for step in each.steps] for each in functions}
 
 
-def is_edited(change: Change, test: Location) -> bool:
+def is_edited(change: Change, place: Location) -> bool:
     """Whether the change touches the function that is defined there."""
-    lines, function = (
-        _scope(change).get(test.path, ()),
-        def_around(change.head.tree_or_empty(test.path), test.line),
-    )
+    lines = _scope(change).get(place.path, ())
+    function = def_around(change.head.tree_or_empty(place.path), place.line) if lines else None
     return lines is None or (function is not None and any(line in lines for line in span(function)))
 
 
@@ -64,15 +62,16 @@ def with_gaps(items: Iterable[NotChecked], grid: Grid, change: Change) -> Iterat
             is_named = change.named is not None and not entry.distance
             is_due = is_named or is_edited(change, place) or (is_broken and entry.distance <= 1)
             is_gap = (is_all_on_one and bool(passing(row))) or (
-                is_due and _depends_on_topology(change, place)
+                is_due and bool(use_at(change.head, place).need)
             )
             item = replace(item, gap=is_gap)
         yield item
 
 
-def _depends_on_topology(change: Change, test: Location) -> bool:
-    function = def_around(change.head.tree_or_empty(test.path), test.line)
-    return bool(function and change.head.shared(Dependence).of_function(Scope(test.path, function)).need)
+def use_at(head: Codebase, place: Location) -> Use:
+    """Tells how the function that is defined there depends on the topology."""
+    function = def_around(head.tree_or_empty(place.path), place.line)
+    return head.shared(Dependence).of_function(Scope(place.path, function)) if function else Use(Need.NOTHING)
 
 
 def reached_functions(

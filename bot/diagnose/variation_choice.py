@@ -3,19 +3,22 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from bot.analysis.hosts import is_for_several_hosts
+from bot.diagnose.reach import is_edited, use_at
 from bot.model import Status
 from bot.policy import Policy
 from bot.probe.frameworks import FRAMEWORKS
+from bot.probe.names import is_test_code
 from bot.probe.protocol import Point
 from bot.probe.ranks.resizing import is_size_of_group, literal_sizes
 from bot.rules.changed_code import WatchedFunction
-from bot.rules.dependence import Need
+from bot.rules.dependence import Need, Use
 from bot.run.repeats import ALONE
 from bot.run.results import Grid, Row, RunResult, entry_id, passing
-from bot.run.topology import Topology, layouts, on_hosts, plain, resumptions
+from bot.run.topology import Topology, layouts, on_hosts, plain, resumptions, telling
 from bot.selection.change import Change
 from bot.selection.entries import ScriptEntry, Variation
 
@@ -36,7 +39,7 @@ class Chooser:
     ) -> None:
         self._grid, self._change, self._policy, self._on_gpus = grid, change, policy, on_gpus
         self._entries = {each.id: each for each in change.selection.entries}
-        self._taken = Counter[tuple[Need, Point]]()
+        self._taken, self._guesses = Counter[tuple[Need, Point]](), 0
         self._needs = {
             step.point: max(each.need, each.need_of_class) for each in functions for step in each.steps
         }
@@ -79,7 +82,7 @@ class Chooser:
         given = max((each.given for each in row[ALONE].reached), default=0) if ALONE in row else 0
         return (
             self._mocked(test, passed, 0 if passed[0].seen else passed[0].size_parameter)
-            or self._of_one_process(name, passed, bool(sizes))
+            or self._of_one_process(test, passed, bool(sizes))
             or self._mocked(test, passed, given)
         )
 
@@ -106,21 +109,31 @@ class Chooser:
         larger = plain(count for count in self._policy.counts if count > size > 1)
         if not larger or not self.is_on_base(test) or not self._reaches_change(passed, Need.COUNT):
             return None
-        return Choice(larger, Variation(_name(test), resized_from=size, is_mocked=True))
+        return Choice(larger, Variation(_name(test), resized_from=size, is_guess=True))
 
-    def _of_one_process(self, name: str, passed: Sequence[RunResult], has_group: bool) -> Choice | None:
+    def _of_one_process(self, test: str, passed: Sequence[RunResult], has_group: bool) -> Choice | None:
+        name, several = _name(test), [count for count in self._policy.counts if count > 1]
         loaded = {each.framework for result in passed for each in result.capabilities}
         if any(each.seen for each in passed) or loaded == _WANTS_PROCESSES.keys():
             hosts = self._hosts() if self._is_due(passed, Need.DEVICES) else []
             return Choice(hosts, Variation(name, "processes")) if hosts else None
         # Lifting multiplies pytest's process, and each copy would start a world of one at the same address.
-        if has_group and all(each.stayed_outside_groups for each in passed):
+        if not loaded or not several or (has_group and all(each.stayed_outside_groups for each in passed)):
             return None
-        if loaded and (self._reaches_change(passed, Need.RANKS) or (has_group and not self._change.base)):
-            several = plain(count for count in self._policy.counts if count > 1)
-            variation = Variation(name, "lifted" if has_group else "joined")
-            return Choice((ALONE, *several), variation) if several else None
+        variation = Variation(name, "lifted" if has_group else "joined")
+        if self._reaches_change(passed, Need.RANKS) or (has_group and not self._change.base):
+            return Choice((ALONE, *plain(several)), variation)
+        if self._guesses < TESTS_PER_POINT and self.is_on_base(test) and self._feeds_a_collective(passed[0]):
+            self._guesses += 1
+            return Choice(plain([telling(several)]), replace(variation, is_guess=True))
         return None
+
+    def _feeds_a_collective(self, result: RunResult) -> bool:
+        """Whether it ran an edited function, which need not look distributed, and one that communicates."""
+        own = [at for at in result.ran if not is_test_code(at.path)]
+        return any(is_edited(self._change, at) for at in own) and any(
+            use_at(self._change.head, at) == Use(Need.RANKS, acts=True) for at in own
+        )
 
     def _is_due(self, passed: Sequence[RunResult], need: Need) -> bool:
         """Whether to try it on several hosts: it runs changed code, or the user names it and hosts."""

@@ -64,10 +64,8 @@ class Variations:
         return (on for on, result in varied.row(test).items() if result.status.is_failure and on != ALONE)
 
     def _on_base(self, failed: Mapping[str, Sequence[Topology]]) -> RunPlan[Grid]:
-        base, due = (
-            self._change.base,
-            {test: each for test, each in failed.items() if self._chooser.is_on_base(test)},
-        )
+        base = self._change.base
+        due = {test: each for test, each in failed.items() if self._chooser.is_on_base(test)}
         return (yield self._requests(due, base)) if base and due else Grid()
 
     def _take(self, test: str, variation: Variation | None, row: Row, on_base: Row) -> None:
@@ -90,16 +88,12 @@ class Variations:
             # These only say that it was never tried at another size.
             for topology in (on for on, old in old_row.items() if old.status is Status.NOT_RUN and old.ranks):
                 self._grid.runs[topology].tests[test] = replace(old_row[topology], why="")
-        is_mocked = bool(variation and variation.is_mocked)
         for topology, new in row.items():
-            needs_ranks = topology.is_plain and not is_mocked
+            is_guess = bool(variation and (variation.is_guess or topology.axes))
+            needs_ranks = topology.is_plain and not is_guess
             if needs_ranks and topology.devices not in new.ranks and not new.gap:
                 continue
-            is_regression = topology in passing(on_base) and (
-                not needs_ranks or topology.devices in on_base[topology].ranks
-            )
-            # Such a size is a guess, so only the base can show that the test holds for it.
-            is_guess = variation and (is_mocked or topology.axes)
+            is_regression = _holds_on_base(on_base.get(topology), topology, needs_ranks)
             if is_guess and not (is_regression and _fails_anew(row, topology)):
                 continue
             if new.status.is_failure and not is_regression and not self._is_evident(variation, new, alone):
@@ -123,6 +117,12 @@ class Variations:
             return False
         is_sliced = bool(alone and result.weights < alone.weights)
         return is_projects_fault(result, variation, self._change.head, is_sliced, bool(self._policy.hosts))
+
+
+def _holds_on_base(old: RunResult | None, on: Topology, needs_ranks: bool) -> bool:
+    if not old or old.status is not Status.PASSED or old.overwrites_files:
+        return False
+    return not needs_ranks or on.devices in old.ranks
 
 
 def _fails_anew(row: Row, on: Topology) -> bool:

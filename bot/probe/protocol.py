@@ -278,7 +278,7 @@ class CallInputs:
     # The same with per-device stacking undone.
     unstacked: str | None = None
     shapes: tuple[tuple[int, ...], ...] = ()
-    # Like `Value.contents`, of each array.
+    # Like `Value.contents`, of each array and of a few together.
     contents: frozenset[str] = frozenset()
     # The norm of the largest float array.
     norm: float = 0.0
@@ -473,6 +473,8 @@ class Setup:
     """How one rank trains."""
 
     weights: dict[str, Weight]
+    # The whole parameters that its first step used and did not train, such as a teacher's, with their norms.
+    frozen: dict[str, tuple[tuple[int, ...], float]] = field(default_factory=dict)
     loader: str = ""
     # It has no dropout and no BatchNorm, or they are taken out.
     is_steady: bool = True
@@ -652,6 +654,11 @@ class Trained(Message):
 @dataclass(frozen=True)
 class SizeOverruled(Message):
     """A test's group or mesh has been made larger than the project's own code asked for."""
+
+
+@dataclass(frozen=True)
+class FileOverwritten(Message):
+    """Two ranks of a lifted test have written one file, so another may have read it half written."""
 
 
 @dataclass(frozen=True)

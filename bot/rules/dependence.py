@@ -209,7 +209,9 @@ def has_no_effect(node: ast.AST) -> bool:
 
 
 def computes_with_hosts(function: Def) -> bool:
-    """Whether it computes with, or tests, the number of hosts."""
+    """Whether it computes with, or tests, the number of hosts, or reads how many ranks each has."""
+    if any(each.value == "LOCAL_WORLD_SIZE" for each in nodes_of(ast.Constant, function)):
+        return True
     return any(_NUMBER_OF_HOSTS.fullmatch("_".join(words(last_name(each)))) for each in operands_in(function))
 
 

@@ -39,7 +39,10 @@ def _tests_a_loss(term: Term) -> bool:
 def _is_agreed(trace: Trace, test: Term, backward: Term) -> bool:
     """Whether the ranks communicate anything that is made from the loss before they decide."""
     loss = test.args[0].unwrapped(*_KEEP_THE_VALUE)
-    made = (*walk(loss, _just_before), *trace.dependents(loss))
+    made = [
+        *walk(loss, _just_before),
+        *(each for own in walk(loss, _undivided) for each in trace.dependents(own)),
+    ]
     shared = (
         each for each in made if each.op is Op.CALL and (needs_all_ranks(each) or may_communicate(each))
     )
@@ -48,6 +51,11 @@ def _is_agreed(trace: Trace, test: Term, backward: Term) -> bool:
 
 def _just_before(term: Term) -> tuple[Term, ...]:
     return term.args if term.op is Op.OPERATOR or term.is_call(*_KEEP_THE_VALUE, "mean", "sum") else ()
+
+
+def _undivided(term: Term) -> tuple[Term, ...]:
+    """A sum may be reduced in place before it is divided. That the divisor is reduced says nothing."""
+    return term.args[:1] if term.is_operator("/") else term.alternatives
 
 
 def _goes_on_without(trace: Trace, test: Term, backward: Term) -> bool:

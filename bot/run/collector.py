@@ -56,7 +56,7 @@ class ResultCollector:
 
     @property
     def has_repeat_ended(self) -> bool:
-        return self._recorded.has_repeat_ended
+        return protocol.RepeatEnded() in self._recorded.signals
 
     @property
     def settled(self) -> int:
@@ -178,8 +178,9 @@ class _TestRecords:
         self._begin()
 
     def _begin(self) -> None:
-        self._training, self.has_repeat_ended = TrainingTracker(), False
-        self._is_size_overruled = False
+        self._training = TrainingTracker()
+        # The messages that have no fields.
+        self.signals: set[protocol.Message] = set()
         self._ran: dict[Location, None] = {}
         self._reached: dict[protocol.Reached, None] = {}
         self._replays: dict[protocol.Replay, None] = {}
@@ -201,10 +202,8 @@ class _TestRecords:
                 self._training.take(message)
             case protocol.PhaseEnded():
                 self._phases.append(self._training.training())
-            case protocol.RepeatEnded():
-                self.has_repeat_ended = True
-            case protocol.SizeOverruled():
-                self._is_size_overruled = True
+            case protocol.RepeatEnded() | protocol.SizeOverruled() | protocol.FileOverwritten():
+                self.signals.add(message)
             case protocol.RankRan():
                 self._ran[message.place] = None
             case protocol.Replayed(test=""):
@@ -221,15 +220,16 @@ class _TestRecords:
 
     def added_to(self, result: RunResult) -> RunResult:
         worlds = [(size, calls) for (_, size), calls in self._worlds.items() if calls]
-        training = self._training.training()
+        training, is_size_overruled = self._training.training(), protocol.SizeOverruled() in self.signals
         if training and len(self._phases) == 2:
             saved, control = (each.ranks if each else {} for each in self._phases)
             training = replace(training, saved=saved, control=control)
         return replace(
             result,
-            is_size_overruled=self._is_size_overruled,
+            is_size_overruled=is_size_overruled,
+            overwrites_files=protocol.FileOverwritten() in self.signals,
             # The project shares out the data, and scales gradients, for the size that it believes in.
-            training=None if self._is_size_overruled else training,
+            training=None if is_size_overruled else training,
             ran=tuple(dict.fromkeys((*result.ran, *self._ran))),
             joint_calls=tuple(
                 joined([by_rank[rank] for rank in sorted(by_rank)], world)

@@ -32,6 +32,8 @@ class RunResult(Observations):
     is_varied: bool = False
     # The project's own code gives a group or mesh a size that we changed, and may go on believing in that.
     is_size_overruled: bool = False
+    # Its lifted ranks wrote the same file, so it may pass or fail by chance.
+    overwrites_files: bool = False
     # Of each framework that its processes had imported.
     capabilities: tuple[Capabilities, ...] = ()
     joint_calls: tuple[JointCall, ...] = ()

@@ -61,8 +61,8 @@ class Variation:
     launch: Launch = ""
     # The literal number of ranks to replace with the count.
     resized_from: int = 0
-    # The test starts no ranks, and only tells the project that number.
-    is_mocked: bool = False
+    # Nothing says that the test should hold so. It counts only if it fails where the base passes.
+    is_guess: bool = False
 
 
 @dataclass(frozen=True)

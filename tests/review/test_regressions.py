@@ -40,6 +40,21 @@ LIBRARY = """
 
     def is_last(rank, world_size):
         return rank + 1 == world_size
+
+    def own_rows(rows, parts):
+        return rows.chunk(parts)
+
+    def total(rows):
+        rank, size = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+        own = own_rows(rows, size)[rank].sum()
+        if dist.is_initialized():
+            dist.all_reduce(own)
+        return own
+
+    def saved(file):
+        file.write_text("1")
+        dist.barrier()
+        return dist.get_world_size() * 0 + 1
 """
 EDITS = {
     "    dist.all_reduce(total)\n    ": "",
@@ -49,6 +64,8 @@ EDITS = {
     "dist.broadcast(fresh, 0)": "fresh += 0",
     "rank * 2 // world_size": "rank % min(2, world_size)",
     "rank + 1 == world_size": "rank == world_size - 1",
+    "rows.chunk(parts)": "[rows[:8]] * parts",
+    "* 0 + 1": "* 1 + 0",
 }
 TESTS = """
     import library, pytest, torch
@@ -62,10 +79,12 @@ TESTS = """
         else:
             assert library.mean_loss(torch.ones(2) + rank) > 0 < library.own_loss(torch.ones(2) + rank)
 
+    STAGES = 2
+
     @pytest.mark.parametrize("case", ["losses", "groups"])
-    def test_ranks(tmp_path, case, world_size=2):
-        given = world_size, tmp_path / "store", case
-        torch.multiprocessing.start_processes(work, given, world_size, start_method="fork")
+    def test_ranks(tmp_path, case):
+        given = STAGES, tmp_path / "store", case
+        torch.multiprocessing.start_processes(work, given, nprocs=STAGES, start_method="fork")
 
     @pytest.fixture
     def group(tmp_path):
@@ -86,6 +105,12 @@ TESTS = """
     def test_heads(size):
         heads = [library.head_of(rank, size) for rank in range(size)]
         assert heads == sorted(heads)
+
+    def test_total():
+        assert library.total(torch.arange(8.0)) == 28
+
+    def test_saved(group, tmp_path):
+        assert library.saved(tmp_path / "file") == 1
 
     def test_last():
         world_size = 2
@@ -113,6 +138,7 @@ def report(tmp_path_factory):
             "the result of `norm`, beside the base's, is 4.89898 instead of 2.44949",
         ),
         ("test_heads[2]", Level.ERROR, "fails on 4"),
+        ("test_total", Level.ERROR, "fails on 4"),
     ],
 )
 def test_what_was_sound_on_the_base_is_a_finding(report, test, level, said):
@@ -120,9 +146,14 @@ def test_what_was_sound_on_the_base_is_a_finding(report, test, level, said):
     assert (found.level, said in found.message) == (level, True), found.message
 
 
-def test_what_the_base_does_too_is_neither_reported_nor_listed(report):
-    assert len([each for each in report.findings if each.evidence == "reproduced"]) == 4
-    assert [each.what for each in report.unchecked if "::" in each.what] == []
+def test_what_the_base_does_too_is_not_reported_and_a_guess_that_fails_is_not_listed(report):
+    assert len([each for each in report.findings if each.evidence == "reproduced"]) == 5
+    assert not [each for each in report.unchecked if "test_last" in each.what]
+
+
+def test_lifted_ranks_that_write_one_file_may_fail_by_chance_whatever_the_base_does(report):
+    (item,) = (each for each in report.unchecked if each.what.endswith("test_saved"))
+    assert item.why.startswith("it holds only for 1 rank")
 
 
 def test_ranks_with_equal_data_do_not_vouch_for_a_lost_collective(report):

@@ -88,6 +88,11 @@ def test_sound_training_agrees_with_one_device(reports, name):
         ("shard_map[sum]", "is 2 times one device's"),
         pytest.param("scaled_rate[sum]", "is 4 times one device's", marks=pytest.mark.slow),
         ("shard_map[none]", "replicas drift apart"),
+        ("learners[none]", "replicas drift apart"),
+        (
+            "loop[teacher_of_each_rank]",
+            "also use a model whose weights differ between them, first `0.weight`",
+        ),
     ],
 )
 def test_a_fault_is_one_warning_that_says_what_differs(reports, name, said):
@@ -110,6 +115,14 @@ def test_what_rightly_depends_on_the_count_is_listed_with_its_reason(reports, na
     (item,) = of(name, (each for report in reports for each in report.unchecked), lambda each: [each.what])
     assert (findings(reports, name), why in item.why, item.gap) == ([], True, False)
     assert not any(each.steps for each in runs(reports, name))
+
+
+@pytest.mark.parametrize(
+    "name", ["learners[mean]", pytest.param("loop[one_teacher]", marks=pytest.mark.slow)]
+)
+def test_sound_replicas_are_judged_and_pass(reports, name):
+    (run,) = runs(reports, name)
+    assert (findings(reports, name), run.judged["replicas"]) == ([], True)
 
 
 @pytest.mark.parametrize("name", ["gradients[none]"])

@@ -155,6 +155,7 @@ def test_an_attribute_that_was_asked_of_the_topology_is_a_count(sources, source,
     ("body", "needs_hosts"),
     [
         ("if config.num_nodes > 1: dist.all_reduce(x)", True),
+        ("return dist.new_subgroups(int(os.environ['LOCAL_WORLD_SIZE']))", True),
         ("dist.all_reduce(x); print(config.num_nodes * 8)", False),
         ("return x // (config.num_nodes * config.num_gpus)", False),
     ],

@@ -16,6 +16,7 @@ def code_with(sources, body, start=WRAP):
         "if loss.isnan(): continue  # here\nloss.backward()",
         "if not math.isfinite(loss.item()): break  # here\n(loss / 2).backward()\ndist.all_reduce(loss)",
         "loss = data.sync_batch_norm(model)(x)\nif loss.isnan(): continue  # here\nloss.backward()",
+        "dist.all_reduce(x)\nloss = loss / x\nif loss.isnan(): continue  # here\nloss.backward()",
         "if torch.isfinite(loss):  # here\n    loss.backward()",
     ],
 )
@@ -33,6 +34,7 @@ def test_a_skip_by_the_ranks_own_loss_is_suspected(sources, body):
         "mean_loss = data.gather(loss).mean()\nif mean_loss.isnan(): continue\nloss.backward()",
         "if loss.isnan():\n    (0 * loss).backward()\n    continue\nloss.backward()",
         "loss.backward()\nif loss.isnan(): continue",
+        "y = loss.clone()\ndist.all_reduce(y)\na_loss = y / 2\nif a_loss.isnan(): continue\nloss.backward()",
     ],
 )
 def test_one_that_all_ranks_share_or_that_ends_the_job_is_not(sources, body):

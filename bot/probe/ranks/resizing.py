@@ -25,8 +25,12 @@ def is_size_of_group(name: str) -> bool:
 
 def literal_sizes(tree: ast.Module, size: int) -> list[tuple[str, ast.Constant]]:
     """Gives the places that write out this number of ranks, with their names."""
-    found = (each for node in ast.walk(tree) for each in _sizes_in(node) if is_size(each[0]))
-    literals = ((name, at) for name, at in found if isinstance(at, ast.Constant))
+    named = [each for node in ast.walk(tree) for each in _sizes_in(node)]
+    # With `nprocs=STAGES`, that is a size too.
+    given = {at.id for name, at in named if isinstance(at, ast.Name) and is_size(name)}
+    literals = (
+        (name, at) for name, at in named if isinstance(at, ast.Constant) and (is_size(name) or name in given)
+    )
     return [(name, at) for name, at in literals if at.value in (size, str(size))]
 
 

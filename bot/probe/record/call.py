@@ -16,11 +16,11 @@ from .functions import Function
 from .summary import (
     MAX_OUTPUTS,
     differs_by_device,
+    fused_digests,
     input_digest,
     is_repeated,
     largest_norm,
     summarise,
-    unordered_digest,
     unstacked_digest,
 )
 
@@ -61,7 +61,7 @@ class OpenCall:
             input_digest(inputs),
             unstacked_digest(inputs, count) if self.has_data else None,
             tuple(array.shape for array in inputs.data[:MAX_OUTPUTS]),
-            frozenset(map(unordered_digest, inputs.data[:MAX_OUTPUTS])),
+            fused_digests(inputs.data[:MAX_OUTPUTS]),
             largest_norm(inputs.data) if self.has_data else 0.0,
         )
         self._roundoff, self._drops = inputs.roundoff, inputs.drops

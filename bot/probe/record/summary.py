@@ -4,6 +4,7 @@ import math
 import zlib
 from collections.abc import Iterator, Sequence
 from functools import reduce
+from itertools import combinations
 from typing import Any
 
 from ..protocol import Value
@@ -11,6 +12,7 @@ from .contents import Contents, digest
 
 SAMPLE = 256
 MAX_OUTPUTS = 64
+MAX_FUSED = 6
 # Elements that are read at once, so that memory does not grow with the array.
 CHUNK = 2**16
 
@@ -81,6 +83,13 @@ def unordered_digest(array: Any) -> str:
     # JAX rounds a float64 input to float32, and it is still that input.
     bits = ((each.astype("float32") + 0).view("uint32").astype("uint64") for each in _floats(array))
     return f"{sum(int(_scrambled(each).sum()) for each in bits) % 2**64:x}"
+
+
+def fused_digests(arrays: Sequence[Any]) -> frozenset[str]:
+    """Gives the `unordered_digest` of each array, and of any two or three of the first few when joined."""
+    own = [int(unordered_digest(each), 16) for each in arrays]
+    joined = (sum(parts) for size in (2, 3) for parts in combinations(own[:MAX_FUSED], size))
+    return frozenset(f"{each % 2**64:x}" for each in (*own, *joined))
 
 
 def placed_digest(array: Any) -> int:

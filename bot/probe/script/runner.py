@@ -114,9 +114,12 @@ def _end_all(job: ProbeJob, hosts: Sequence[subprocess.Popen[bytes]]) -> None:
 
 
 def _launch(instruments: Instruments, script: ScriptJob, ends_all: bool = False) -> Outcome:
-    job, hosts = instruments.job, []
+    job, hosts, prepared = instruments.job, [], os.environ["TMPDIR"]
+    # Each host has a temporary folder of its own.
+    folders = [prepared, *(shutil.copytree(prepared, f"{prepared}{n}", True) for n in range(1, job.hosts))]
     for host, (program, *arguments) in enumerate(script.commands):
-        env = {**os.environ, **script.env, HOST_VARIABLE: str(host), SCRIPT_VARIABLE: "first"}
+        env = {**os.environ, "TMPDIR": folders[host], **script.env}
+        env |= {HOST_VARIABLE: str(host), SCRIPT_VARIABLE: "first"}
         hosts.append(
             subprocess.Popen([sys.executable if program == "python" else program, *arguments], env=env)
         )

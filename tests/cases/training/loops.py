@@ -1,5 +1,7 @@
 """Training loops. Each is sound unless it is told a fault."""
 
+import copy
+
 import torch
 import torch.distributed as dist
 import torch.distributed.nn.functional as with_gradient
@@ -192,3 +194,21 @@ def shards_by_hand():
 
 def mean_in_the_backward_pass():
     fit(Shards(dist.ReduceOp.AVG).cuda(), batches(shards=(1, 0)))
+
+
+def with_teacher(is_copied_first):
+    torch.manual_seed(dist.get_rank())
+    model = network()
+    teacher = copy.deepcopy(model).requires_grad_(False)
+    student = DistributedDataParallel(model)
+    if not is_copied_first:
+        teacher.load_state_dict(model.state_dict())
+    fit(student, ((x, y + teacher(x)) for x, y in batches()))
+
+
+def teacher_of_each_rank():
+    with_teacher(is_copied_first=True)
+
+
+def one_teacher():
+    with_teacher(is_copied_first=False)

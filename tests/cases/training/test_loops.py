@@ -32,6 +32,8 @@ def work(rank, size, store, name):
         "schedule_by_all_batches",
         "fsdp_and_tensor_parallel",
         "shards_by_hand",
+        "teacher_of_each_rank",
+        "one_teacher",
         "mean_in_the_backward_pass",
     ],
 )

@@ -111,3 +111,13 @@ def with_shared_out_draws():
 
     state = jax.tree.map(lambda each: jnp.stack([each] * count), start())
     jax.pmap(step, "devices")(state, jax.random.split(jax.random.key(0), count))
+
+
+def with_learners_on_each_device(reduce):
+    def step(state, x):
+        return updated(state, reduce(jax.lax.pmean(jax.grad(squared)(state[0], x, None), "own"), "devices"))
+
+    lead = jax.device_count(), 5
+    state = jax.tree.map(lambda each: jnp.broadcast_to(each, lead + each.shape), start())
+    x = np.random.default_rng(0).normal(size=(*lead, 6, 4)).astype("float32")
+    jax.pmap(jax.vmap(step, axis_name="own"), "devices")(state, x)

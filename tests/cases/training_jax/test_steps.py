@@ -35,3 +35,8 @@ def test_scaled_rate(name):
 
 def test_shared_out_draws():
     steps.with_shared_out_draws()
+
+
+@pytest.mark.parametrize("name", ["mean", "none"])
+def test_learners(name):
+    steps.with_learners_on_each_device(REDUCTIONS[name])

@@ -36,6 +36,14 @@ class DriftingReplicas(TrainingEvidence):
                 "weights alike on every rank, or broadcast them before the first step."
             )
             return Fault(detail, training.first.steps[0].frames)
+        if names := _frozen_apart(trial):
+            name = names[0].rstrip("'")
+            detail = (
+                f"On {named([trial.topology])} the ranks share the weights that they train, but also use a "
+                f"model whose weights differ between them, first `{name}`. Copy it after "
+                "DDP has broadcast the weights, or seed it alike on every rank."
+            )
+            return Fault(detail, training.first.steps[0].frames)
         if drift := cls.drift(trial):
             return not _meet_again(trial, groups, drift[0]) and drift[1]
         # JAX sends a second device only if it differs.
@@ -125,6 +133,19 @@ def _begun_apart(trial: Trial) -> list[str]:
     own = ranks[0].setup.weights
     names = (name for name in gradient if name in whole and whole[name].shape == own[name].shape)
     return [name for name in names if len({each.before.get(name) for each in steps}) > 1]
+
+
+def _frozen_apart(trial: Trial) -> list[str]:
+    """Gives the untrained parameters that differ by rank, where all trained ones are replicas."""
+    ranks = [each for each in trial.training.ranks.values() if each.steps]
+    are_replicas = all(each.steps[0].before == ranks[0].steps[0].before for each in ranks)
+    if not trial.alone or not are_replicas or any(each.setup.has_test_data for each in ranks):
+        return []
+    found = []
+    for name, (shape, _) in trial.alone.first.setup.frozen.items():
+        copies = {each.setup.frozen.get(name) for each in ranks}
+        found += [name] * (len(copies) > 1 and all(each and each[0] == shape for each in copies))
+    return found
 
 
 def _share(before: Sketch, after: Sketch, other: Sketch) -> float:

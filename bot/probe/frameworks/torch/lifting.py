@@ -5,10 +5,12 @@ import random
 import sys
 from typing import Any
 
+from ...audit import on_audit
 from ...channel import Channel
 from ...names import is_test_code
 from ...patching import around
-from ...protocol import ProbeJob, SizeOverruled
+from ...protocol import FileOverwritten, ProbeJob, SizeOverruled
+from ...record.contents import digest
 from .groups import JOINING
 
 
@@ -19,6 +21,10 @@ class Lifting:
         self._torch: Any = None
         # By id, the sizes of the parameters of the modules that the test has called.
         self.weights: dict[int, int] = {}
+        # The files that this rank has written in this test, and the tests so far.
+        self._written: set[str] = set()
+        self._tests = 0
+        on_audit(self._opening, "open")
 
     def install(self, torch: Any) -> None:
         self._torch = torch
@@ -27,7 +33,7 @@ class Lifting:
             around(module, "init_process_group")(self._joining)
 
     def start(self) -> None:
-        self.weights = {}
+        self.weights, self._written, self._tests = {}, set(), self._tests + 1
         random.seed(0)
         if numpy := sys.modules.get("numpy.random"):
             numpy.seed(0)
@@ -50,6 +56,18 @@ class Lifting:
         store = f"file://{self._job.scratch}/lifted-{self._worlds}"
         given |= {"init_method": store, "store": None, "rank": self._rank, "world_size": self._job.count}
         return join(**given)
+
+    def _opening(self, args: tuple[Any, ...]) -> None:
+        path, _, flags = args
+        if isinstance(path, int) or not flags & os.O_TRUNC or not self._tests:
+            return
+        path = os.path.abspath(os.fsdecode(path))
+        if path.startswith((self._job.scratch, self._job.root)) and path not in self._written:
+            self._written.add(path)
+            try:
+                os.mkdir(f"{self._job.scratch}/written-{digest([self._tests, path])}")
+            except FileExistsError:
+                self._channel.send(FileOverwritten())
 
     def _weigh(self, module: Any, inputs: object) -> None:
         for each in module.parameters(recurse=False):

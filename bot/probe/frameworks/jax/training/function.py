@@ -42,7 +42,9 @@ class Function:
         return leaves_of(self.compiled(*args, **kwargs))
 
     def is_state(self, leaf: Any, is_stacked: bool) -> bool:
-        shape = tuple(leaf.shape[is_stacked:])
+        shape, batch = tuple(leaf.shape[is_stacked:]), self.traced.batch
+        if shape[: len(batch)] == batch and shape[len(batch) :] in self.traced.gradients:
+            shape = shape[len(batch) :]
         return "float" in str(leaf.dtype) and math.prod(shape) > 1 and shape in self.traced.gradients
 
     def state(self, leaves: Sequence[Any], stacked: Sequence[bool] = ()) -> Copies:

@@ -27,6 +27,8 @@ class Traced:
     # The shapes of the gradients that it takes, and the project's lines that led there.
     gradients: list[tuple[int, ...]] = field(default_factory=list)
     frames: Locations = ()
+    # The sizes of the named axes of `vmap` around them. Each entry may have a copy of the weights.
+    batch: tuple[int, ...] = ()
     # Where each array is in its gradient, as `['dense']['bias']`.
     paths: frozenset[str] = frozenset()
     # It has code that each device runs by itself; what that code does.
@@ -40,6 +42,7 @@ class Traced:
 
     def add(self, inner: Traced) -> None:
         self.gradients, self.frames = self.gradients or [*inner.gradients], self.frames or inner.frames
+        self.batch = self.batch or inner.batch
         for name in ("paths", "is_mapped", "is_unsteady", "draws", "asks_for_index"):
             setattr(self, name, getattr(self, name) | getattr(inner, name))
 
@@ -49,9 +52,11 @@ class Tracing:
         self._instruments, self._on_gradient = instruments, on_gradient
         # The functions that are being called, outermost first.
         self.open: list[Traced] = []
+        self._batch_axes: set[object] = set()
 
     def install(self, jax: Any) -> None:
         around(jax, "grad", "value_and_grad")(self._differentiating)
+        around(jax, "vmap")(self._batching)
         around(jax.lax, "axis_index")(self._indexing)
         known = (*KEY_MAKERS, *NOT_DRAWS)
         samplers = (name for name, each in vars(jax.random).items() if inspect.isfunction(each))
@@ -87,10 +92,16 @@ class Tracing:
                 self.open[-1].gradients += [each for each in shapes if each not in self.open[-1].gradients]
                 tree = sys.modules["jax"].tree_util
                 paths = frozenset(tree.keystr(path) for path, _ in tree.tree_flatten_with_path(gradient)[0])
-                self.note(Traced(shapes, self._instruments.project.stack(), paths, bool(mapped_axes())))
+                axes = mapped_axes()
+                batch = tuple(size for name, size in axes.items() if name in self._batch_axes)
+                self.note(Traced(shapes, self._instruments.project.stack(), batch, paths, bool(axes)))
             return result
 
         return differentiated
+
+    def _batching(self, transform: Any, *args: Any, **kwargs: Any) -> Any:
+        self._batch_axes.add(kwargs.get("axis_name"))
+        return transform(*args, **kwargs)
 
     def _indexing(self, index: Any, *args: Any, **kwargs: Any) -> Any:
         self.note(Traced(asks_for_index=not is_ours(sys._getframe(2))))

@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 from .... import arrays, names
@@ -18,6 +19,7 @@ from .steady import unsteady_modules
 from .tensors import copy_of, elements, is_data, sketch_of
 from .weights import Weights, described, save
 
+MAX_FROZEN = 8
 DRAWS = re.compile(r"rand|bernoulli|multinomial|poisson|gumbel|^(normal|uniform|exponential)_?$")
 _PRODUCTS = re.compile(r"matmul|mm$|einsum|cdist|cosine_similarity")
 
@@ -225,6 +227,7 @@ class Loop:
         self.setup = replace(
             self.setup,
             weights=weights,
+            frozen=self.setup.frozen if self.updates else _frozen(self.weights.tensors),
             has_test_data=self._epoch.is_tests if self._epoch and self.setup.loader else is_tests,
         )
         gradient, after = self.sketches(_gradients(trained)), self.sketches(trained)
@@ -269,6 +272,13 @@ class Loop:
 
 def _parameters(optimizer: Any) -> list[Any]:
     return [each for group in optimizer.param_groups for each in group["params"]]
+
+
+def _frozen(tensors: Mapping[str, Any]) -> dict[str, tuple[tuple[int, ...], float]]:
+    """Two ranks that made a model with other seeds differ in its first parameters already."""
+    parameter = sys.modules["torch"].nn.Parameter
+    found = (pair for pair in tensors.items() if type(pair[1]) is parameter and pair[1].grad is None)
+    return {name: (tuple(each.shape), sketch_of(each).norm) for name, each in islice(found, MAX_FROZEN)}
 
 
 def _gradients(tensors: Mapping[str, Any]) -> dict[str, Any]:
