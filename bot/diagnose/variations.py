@@ -46,7 +46,10 @@ class Variations:
             failed = {test: found for test in due if (found := [*self._failures(test, varied)])}
             on_base = yield from self._on_base(failed)
             for test, (_, variation) in chosen.items():
-                self._take(test, variation, varied.row(test), on_base.row(test))
+                if variation and variation.is_guess:
+                    self._take_guess(test, variation, varied.row(test), on_base.row(test))
+                else:
+                    self._take(test, variation, varied.row(test), on_base.row(test))
         return list(self._entries.values())
 
     def _note_hosts_left_out(self) -> None:
@@ -89,20 +92,33 @@ class Variations:
             for topology in (on for on, old in old_row.items() if old.status is Status.NOT_RUN and old.ranks):
                 self._grid.runs[topology].tests[test] = replace(old_row[topology], why="")
         for topology, new in row.items():
-            is_guess = bool(variation and (variation.is_guess or topology.axes))
-            needs_ranks = topology.is_plain and not is_guess
-            if needs_ranks and topology.devices not in new.ranks and not new.gap:
+            if topology.is_plain and topology.devices not in new.ranks and not new.gap:
                 continue
-            is_regression = _holds_on_base(on_base.get(topology), topology, needs_ranks)
-            if is_guess and not (is_regression and _fails_anew(row, topology)):
+            is_regression = _is_sound(on_base.get(topology)) and (
+                not topology.is_plain or topology.devices in on_base[topology].ranks
+            )
+            # Groups within a larger world are a guess too, and say nothing new if the plain count fails.
+            if variation and topology.axes and not (is_regression and _fails_anew(row, topology)):
                 continue
             if new.status.is_failure and not is_regression and not self._is_evident(variation, new, alone):
                 new = _excused(new, entry, topology, variation)
-            run = self._grid.runs.setdefault(topology, Run())
-            run.defined[test] = next(
-                each.defined[test] for each in self._grid.runs.values() if test in each.defined
+            self._put(
+                test, topology, with_recording(new, old_row.get(topology), _has_changed(old_row, topology))
             )
-            run.tests[test] = with_recording(new, old_row.get(topology), _has_changed(old_row, topology))
+
+    def _take_guess(self, test: str, variation: Variation, row: Row, on_base: Row) -> None:
+        broken = {on for on, new in row.items() if new.status.is_failure and _is_sound(on_base.get(on))}
+        for on, old in self._grid.row(test).items() if broken else ():
+            if on in broken:
+                self._put(test, on, with_recording(row[on], old, keeps_old=True))
+            elif on.devices > max(1, variation.resized_from) and on not in passing(row):
+                # Its pass there was at its own size.
+                self._put(test, on, replace(old, status=Status.NOT_RUN, why=""))
+
+    def _put(self, test: str, on: Topology, result: RunResult) -> None:
+        defined = next(each.defined[test] for each in self._grid.runs.values() if test in each.defined)
+        run = self._grid.runs.setdefault(on, Run())
+        run.defined[test], run.tests[test] = defined, result
 
     def _add_why(self, test: str, old_row: Row, row: Row) -> None:
         """Says that it was tried on several hosts, lest the user be told only that it needs them."""
@@ -119,15 +135,13 @@ class Variations:
         return is_projects_fault(result, variation, self._change.head, is_sliced, bool(self._policy.hosts))
 
 
-def _holds_on_base(old: RunResult | None, on: Topology, needs_ranks: bool) -> bool:
-    if not old or old.status is not Status.PASSED or old.overwrites_files:
-        return False
-    return not needs_ranks or on.devices in old.ranks
+def _is_sound(on_base: RunResult | None) -> bool:
+    return bool(on_base and on_base.status is Status.PASSED and not on_base.overwrites_files)
 
 
 def _fails_anew(row: Row, on: Topology) -> bool:
-    same_count = row.get(Topology(on.devices)) if on.axes else None
-    return row[on].status.is_failure and not (same_count and same_count.status.is_failure)
+    failed = {each for each, result in row.items() if result.status.is_failure}
+    return on in failed and Topology(on.devices) not in failed
 
 
 def _has_changed(row: Row, on: Topology) -> bool:

@@ -137,6 +137,44 @@ def test_a_short_script_runs_to_its_end_where_its_schedule_can_be_judged(repo):
     assert "the run has 8 steps, and at step 8 the rate is at 56% of its peak" in found.message
 
 
+SEEDED_BY_HOST = """
+    import jax, numpy, optax
+
+    adam, local = optax.adam(0.1), jax.local_device_count()
+
+    def step(weights, state, x):
+        gradient = jax.lax.pmean(jax.grad(lambda w: ((x @ w) ** 2).mean())(weights), "i")
+        updates, state = adam.update(gradient, state)
+        return optax.apply_updates(weights, updates), state
+
+    draw = numpy.random.default_rng(jax.process_index()).normal
+    weights = draw(size=3).astype("float32")
+    state = jax.tree.map(lambda each: numpy.stack([each] * local), (weights, adam.init(weights)))
+    jax.block_until_ready(jax.pmap(step, "i")(*state, draw(size=(local, 4, 3)).astype("float32")))
+"""
+
+
+@pytest.mark.slow
+def test_hosts_that_begin_with_other_weights_are_found(repo):
+    repo.commit({"fit.py": SEEDED_BY_HOST})
+    (found,) = Report.model_validate_json(run(repo, *ON_HOSTS, "--", "python fit.py").stdout).findings
+    assert (found.failing_topologies, "begin with different values" in found.message) == ((HOSTS,), True)
+
+
+def test_each_host_has_a_temporary_folder_of_its_own(repo):
+    script = """
+        import jax, pathlib, tempfile
+
+        folder = pathlib.Path(tempfile.gettempdir())
+        (folder / "prepared").read_text()
+        (folder / "cache").mkdir()
+        jax.devices()
+    """
+    repo.commit({"fit.py": script})
+    done = run(repo, *ON_HOSTS, "--prepare", 'touch "$TMPDIR/prepared"', "--", "python fit.py")
+    assert Report.model_validate_json(done.stdout).tests[0].topologies == {HOSTS: "passed"}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("pause", [0, 1])
 def test_a_long_script_is_stopped_although_only_the_first_host_can_count_its_steps(repo, pause):

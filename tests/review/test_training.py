@@ -107,6 +107,7 @@ def test_a_fault_is_one_warning_that_says_what_differs(reports, name, said):
         pytest.param("pmap[summed-mean]", "its loss grows with the batch", marks=pytest.mark.slow),
         ("scaled_rate[mean]", "its learning rate depends on the count"),
         ("shared_out_draws", "how many random numbers a device draws depends on the count"),
+        pytest.param("loop[two_views]", "were joined wrongly", marks=pytest.mark.slow),
         ("loop[local_negatives]", "compares the samples of one rank with each other"),
         ("loop[averaged_every_other_step]", "its replicas differ"),
     ],

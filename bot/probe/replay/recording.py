@@ -55,6 +55,9 @@ def recording_of(
     unset = [path for path, value in named.items() if value is None]
     counts = counts or [path for path in unset if names.is_count(path[-1])]
     ranks = ranks or [path for path in unset if names.is_rank(path[-1])]
+    # An autograd function's gradient has the length of what its forward pass gathered.
+    if function.code.co_name == "backward" and function.code.co_varnames[:1] == ("ctx",):
+        return None
     if not (counts or asks_count) or _drops_by_intent(function, named):
         return None
     return Recording(

@@ -116,7 +116,10 @@ def _end_all(job: ProbeJob, hosts: Sequence[subprocess.Popen[bytes]]) -> None:
 def _launch(instruments: Instruments, script: ScriptJob, ends_all: bool = False) -> Outcome:
     job, hosts, prepared = instruments.job, [], os.environ["TMPDIR"]
     # Each host has a temporary folder of its own.
-    folders = [prepared, *(shutil.copytree(prepared, f"{prepared}{n}", True) for n in range(1, job.hosts))]
+    copies = (
+        shutil.copytree(prepared, f"{prepared}-of-host-{n}", symlinks=True) for n in range(1, job.hosts)
+    )
+    folders = [prepared, *copies]
     for host, (program, *arguments) in enumerate(script.commands):
         env = {**os.environ, "TMPDIR": folders[host], **script.env}
         env |= {HOST_VARIABLE: str(host), SCRIPT_VARIABLE: "first"}

@@ -215,3 +215,14 @@ class Checked:
     def own(self):
         each = self.rows // self.world_size
         return list(range(self.rank * each, (self.rank + 1) * each))
+
+
+class Gather:
+    @staticmethod
+    def backward(ctx, gradient):
+        rows = len(gradient) // ctx.world_size
+        return gradient[ctx.rank * rows : (ctx.rank + 1) * rows]
+
+    @staticmethod
+    def forward(ctx, x):
+        return torch.distributed.all_gather(x)

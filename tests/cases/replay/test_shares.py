@@ -142,3 +142,7 @@ def test_the_constructor_refuses():
     with mock.patch.multiple("torch.distributed", get_rank=lambda: 0, get_world_size=lambda: 2):
         checked = sound.Checked(8)
     assert checked.own() == [0, 1, 2, 3]
+
+
+def test_a_gathers_gradient_divides():
+    assert len(sound.Gather.backward(SimpleNamespace(rank=0, world_size=2), torch.ones(8))) == 4

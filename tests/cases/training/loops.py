@@ -212,3 +212,13 @@ def teacher_of_each_rank():
 
 def one_teacher():
     with_teacher(is_copied_first=False)
+
+
+def two_views():
+    def loss(out, y):
+        first, second = out.chunk(2)
+        return (first - second).square().mean()
+
+    torch.manual_seed(0)
+    views = ((torch.cat([x, x + torch.randn_like(x)]), y) for x, y in batches())
+    fit(DistributedDataParallel(network()), views, loss)

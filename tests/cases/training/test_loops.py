@@ -34,6 +34,7 @@ def work(rank, size, store, name):
         "shards_by_hand",
         "teacher_of_each_rank",
         "one_teacher",
+        "two_views",
         "mean_in_the_backward_pass",
     ],
 )

@@ -136,3 +136,8 @@ def total_of(batch):
 def chaotic(x):
     start = total(x) / 100 + 0.5
     return jax.lax.fori_loop(0, 200, lambda _, state: 4 * state * (1 - state), start)
+
+
+def fused_by_shard(gate, up):
+    parts = [each.reshape(jax.device_count(), -1) for each in (gate, up)]
+    return np.concatenate(parts, axis=1).ravel()

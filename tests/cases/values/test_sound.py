@@ -110,3 +110,7 @@ def test_not_a_number():
 
 def test_chaos_amplifies_rounding():
     assert (sound.chaotic(normal(96, 64)) >= 0).all()
+
+
+def test_two_weights_that_are_fused_shard_by_shard():
+    assert sound.fused_by_shard(normal(24), 1 + normal(24)).shape == (48,)

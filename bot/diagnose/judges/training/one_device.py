@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from bot.diagnose.judges.differences import NOISE_FACTOR
 from bot.diagnose.judges.training.evidence import Fault, TrainingEvidence, Trial
-from bot.diagnose.judges.training.replicas import DriftingReplicas
+from bot.diagnose.judges.training.replicas import DriftingReplicas, frozen_apart
 from bot.diagnose.judges.training.steps import ComparedStep, Difference, Quantity, begin_alike, compared_steps
 from bot.probe.protocol import Setup
 from bot.run.topology import Topology, named
@@ -43,7 +43,7 @@ def compare(trial: Trial) -> Comparison:
     if not _has_moved(found.steps):
         return Comparison(why="its gradient is zero")
     step = found.differing
-    if step and DriftingReplicas.drift(trial):
+    if step and (DriftingReplicas.drift(trial) or frozen_apart(trial)):
         # That is the finding, or it is meant.
         return Comparison(found.steps, is_tiled, "its replicas differ")
     why = step and step.differing and _excuse(trial, several, step, step.differing)

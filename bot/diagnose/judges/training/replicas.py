@@ -36,7 +36,7 @@ class DriftingReplicas(TrainingEvidence):
                 "weights alike on every rank, or broadcast them before the first step."
             )
             return Fault(detail, training.first.steps[0].frames)
-        if names := _frozen_apart(trial):
+        if names := frozen_apart(trial):
             name = names[0].rstrip("'")
             detail = (
                 f"On {named([trial.topology])} the ranks share the weights that they train, but also use a "
@@ -131,11 +131,13 @@ def _begun_apart(trial: Trial) -> list[str]:
     if not any(each.norm for each in gradient.values()) or any(each.gradient != gradient for each in steps):
         return []
     own = ranks[0].setup.weights
-    names = (name for name in gradient if name in whole and whole[name].shape == own[name].shape)
+    # Of JAX's step, the results that are the weights are others than those that show the gradient.
+    trained = gradient if steps[0].rates else own
+    names = (name for name in trained if name in whole and whole[name].shape == own[name].shape)
     return [name for name in names if len({each.before.get(name) for each in steps}) > 1]
 
 
-def _frozen_apart(trial: Trial) -> list[str]:
+def frozen_apart(trial: Trial) -> list[str]:
     """Gives the untrained parameters that differ by rank, where all trained ones are replicas."""
     ranks = [each for each in trial.training.ranks.values() if each.steps]
     are_replicas = all(each.steps[0].before == ranks[0].steps[0].before for each in ranks)

@@ -150,6 +150,8 @@ class TrainingHooks:
             return run(func, args, kwargs)
         if not self._depth and name != "backward":
             args, kwargs = self._tell(lambda loop: _with_targets(loop, args, kwargs), (args, kwargs))
+        if not self._depth and _cuts_the_batch(name, args, kwargs):
+            self._tell(lambda loop: loop.cut())
         result = run(func, args, kwargs)
         # Trainers divide the loss by the number of passes, even if that is 1.
         if isinstance(result, tensor) and not ("div" in name and type(args[-1]) is int and args[-1] == 1):
@@ -193,6 +195,14 @@ def _with_targets(loop: Loop, args: Any, kwargs: dict[str, Any]) -> tuple[Any, d
         return loop.target(value) if type(value) is tensor and not value.requires_grad else value
 
     return tuple(map(seen, args)), {name: seen(each) for name, each in kwargs.items()}
+
+
+def _cuts_the_batch(name: str, args: Any, kwargs: dict[str, Any]) -> bool:
+    if not args[1:] or not getattr(args[0], "requires_grad", False):
+        return False
+    if name == "__getitem__":
+        return isinstance(args[1], slice) and args[1] != slice(None)
+    return name in ("chunk", "split", "tensor_split") and (*args[2:], kwargs.get("dim", 0))[0] == 0
 
 
 def _is_dry_run() -> bool:

@@ -134,6 +134,9 @@ class Loop:
             self.open_pass.targets.append(copy_of(tensor))
         return tensor
 
+    def cut(self) -> None:
+        """Is called when the project takes a model's result apart along the batch."""
+
     def computed(self, name: str, reduction: object, result: Any, in_model: bool) -> None:
         if result.requires_grad:
             if not result.ndim and (found := re.search("sum|mean|div", f"{name} {reduction}")):

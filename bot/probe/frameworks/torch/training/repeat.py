@@ -113,6 +113,10 @@ class Repeat(Loop):
             raise CannotRepeat(_OTHER_DATA)
         return self._like(joined[0], tensor)
 
+    def cut(self) -> None:
+        # Each rank's batch may hold two views of its samples, one after the other.
+        self._joiner.has_guessed |= self._is_replaced
+
     def drawn(self, tensor: Any) -> None:
         at = len(self.step.passes[-1].draws)
         super().drawn(tensor)
