@@ -18,6 +18,7 @@ scripts:
 #    name: pretrain                          # optional, as are the rest
 #    prepare: python make_toy_data.py {out}  # for a shell, before each run
 #    steps: 5                                # updates of the weights to stop after; 0 lets it end by itself
+#                                            # (unset: 5, or to its end if it is short)
 #    axes: [tp]                              # tried at sizes whose product divides the count
 #    resume: torchrun train.py --tp {tp} --resume {out}/model.pt  # tried on another number of devices
 

@@ -59,7 +59,9 @@ def configure_run(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("line", nargs="+", metavar="LAUNCH LINE", help="after `--`; its size is replaced")
     parser.add_argument(
-        "--steps", metavar="N", help=f"stop after N updates (default {DEFAULT_STEPS}); 0: never"
+        "--steps",
+        metavar="N",
+        help=f"stop after N updates (default {DEFAULT_STEPS}, unless it is short); 0: never",
     )
     parser.add_argument("--prepare", metavar="COMMAND", help="run first, to make data in {out}")
     parser.add_argument(

@@ -87,6 +87,7 @@ def coverage(
     )
     drifting = {each.test for each in evidence if isinstance(each, DriftingReplicas)}
     is_cut_short = any(each.gap for each in grid.results)
+    scripts = {at.path for test, at in defined.items() if test.startswith(SCRIPT_PREFIX)}
     for function in functions:
         own = visits[function]
         ended = [each for each in own if each.result.status is Status.PASSED or each.test in failing]
@@ -101,7 +102,7 @@ def coverage(
         }
         judges |= {"training" for each in several if each.test in drifting or is_trained(each.test)}
         why = _why_missed(function, missed, own, is_cut_short) if missed else ""
-        why += _as_a_script(function, head) if missed and not own else ""
+        why += _as_a_script(function, head, scripts) if missed and not own else ""
         if several and not (judges or missed or is_reported):
             why = _why_unjudged(function, several)
         is_on_one_host = may_use_hosts and not any(each.hosts > 1 for each in ended)
@@ -188,8 +189,10 @@ def _why_unjudged(function: WatchedFunction, several: Sequence[_Visit]) -> str:
     )
 
 
-def _as_a_script(function: WatchedFunction, head: Codebase) -> str:
+def _as_a_script(function: WatchedFunction, head: Codebase, scripts: Collection[str]) -> str:
     path = function.location.path
+    if path in scripts:
+        return ", or give the script the arguments and `steps` to get there"
     source = head.read_or_empty(path)
     if b"__main__" not in source and function.name != MODULE:
         return ""

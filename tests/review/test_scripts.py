@@ -217,6 +217,13 @@ def test_a_script_runs_only_for_what_it_reads_and_only_if_it_is_configured(repo)
     )
 
 
+def test_a_gap_on_a_configured_script_does_not_ask_for_it_again(repo):
+    script = "import os, sys\nif __name__ == '__main__' and sys.argv[2:]:\n    x = os.environ['RANK']"
+    config = "scripts: [{run: 'python train.py {count}', steps: 0}]"
+    report = review(repo, {".github/ranksweep.yml": config}, {"train.py": script}, counts="1,2")
+    assert report.coverage[0].gap.endswith("or give the script the arguments and `steps` to get there")
+
+
 def test_a_gap_on_a_script_says_what_to_add(repo):
     report = review(repo, {}, {"train.py": TRAIN})
     assert report.verdict is Verdict.PARTLY_CHECKED
