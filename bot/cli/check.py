@@ -61,7 +61,7 @@ def configure_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--steps",
         metavar="N",
-        help=f"stop after N updates (default {DEFAULT_STEPS}, unless it is short); 0: never",
+        help=f"updates to stop after ({DEFAULT_STEPS}, unless short); 0: never",
     )
     parser.add_argument("--prepare", metavar="COMMAND", help="run first, to make data in {out}")
     parser.add_argument(

@@ -11,6 +11,7 @@ from bot.run.training import TrainingTracker
     ("setup", "losses", "is_fault"),
     [
         ({}, (1.0, 1.0), True),
+        ({}, (float("nan"), float("nan")), True),
         ({}, (1.0, 2.0), False),
         ({"loader": "Images"}, (1.0, 2.0), True),
         ({"is_steady": False}, (1.0, 2.0), True),

@@ -43,7 +43,8 @@ class SameData(TrainingEvidence):
 def _work(own: RankTraining, length: int) -> object:
     """With no loader, ranks may sample for themselves from equal prompts. Then their losses differ."""
     samples = own.setup.is_steady and not own.setup.loader
-    return tuple((step.data, step.losses * samples) for step in own.steps[:length])
+    # As text, since NaN equals nothing.
+    return tuple((step.data, str(step.losses * samples)) for step in own.steps[:length])
 
 
 def _data_parallel(ranks: Ranks) -> Iterator[list[int]]:
