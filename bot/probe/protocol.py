@@ -473,8 +473,8 @@ class Setup:
     """How one rank trains."""
 
     weights: dict[str, Weight]
-    # The whole parameters that its first step used and did not train, such as a teacher's, with their norms.
-    frozen: dict[str, tuple[tuple[int, ...], float]] = field(default_factory=dict)
+    # The parameters that its first step used and did not train, such as a teacher's, as shape and digest.
+    frozen: dict[str, tuple[tuple[int, ...], str]] = field(default_factory=dict)
     loader: str = ""
     # It has no dropout and no BatchNorm, or they are taken out.
     is_steady: bool = True

@@ -29,6 +29,7 @@ class _Difference:
     name: str
     trail: Sequence[Location]
     text: str
+    step: int = 1
 
 
 def mode_for(result: RunResult) -> Mode:
@@ -51,25 +52,27 @@ def _steps(old: RunResult, new: RunResult) -> Iterator[ComparedStep]:
 
 def _differences(old: RunResult, new: RunResult, on: Topology) -> Iterator[_Difference]:
     if new.training:
-        step = next((each for each in _steps(old, new) if each.differing), None)
-        if step and (found := step.differing) and found.share > SMALLEST:
+        step = next(filter(_is_large, _steps(old, new)), None)
+        if step and (found := step.differing):
             how = f"is {found.factor:.3g} times" if found.factor else f"differs by {found.share:.0%} from"
             text = f"the {found.quantity} of step {step.number} {how} the base's"
-            yield _Difference(_TRAINING, step.first.frames, text)
+            yield _Difference(_TRAINING, step.first.frames, text, step.number)
         return
     for each in (each for each in changes(old, new, on, on) if each.size > SMALLEST):
         text = f"the result of `{each.call.function}`, beside the base's, {each.how}"
         yield _Difference(each.call.function, (*each.call.ran, each.place), text)
 
 
-def _agree(old: RunResult, new: RunResult) -> bool:
+def _agreed_steps(old: RunResult, new: RunResult) -> int:
+    """Counts the steps in which two results on one device agree. All values of a test are one step."""
     if new.training:
-        is_comparable = len([*_steps(old, new)]) == len(new.training.first.steps)
-    elif old.joint_calls:
-        is_comparable = any(compared_jointly(old.joint_calls, new.joint_calls, (1, 1)))
-    else:
-        is_comparable = bool(old.calls)
-    return is_comparable and not any(_differences(old, new, ALONE))
+        return len([*takewhile(lambda step: not _is_large(step), _steps(old, new))])
+    is_comparable = old.calls or any(compared_jointly(old.joint_calls, new.joint_calls, ALONE, ALONE))
+    return int(bool(is_comparable) and not any(_differences(old, new, ALONE)))
+
+
+def _is_large(step: ComparedStep) -> bool:
+    return bool(step.differing and step.differing.share > SMALLEST)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -81,13 +84,11 @@ class UnlikeTheBase(Evidence):
         for test, defined in grid.defined.items():
             row = grid.row(test)
             pairs = {on: (each.on_base, each) for on, each in row.items() if each.on_base}
-            if ALONE not in pairs or not _agree(*pairs.pop(ALONE)):
-                continue
+            agreed = _agreed_steps(*pairs.pop(ALONE)) if ALONE in pairs else 0
             for on, (old, new) in pairs.items():
                 judged = compared_functions({each: row[each] for each in (ALONE, on)})
-                for found in [each for each in _differences(old, new, on) if not judged & {*each.trail[-1:]}][
-                    :1
-                ]:
+                unjudged = (each for each in _differences(old, new, on) if not judged & {*each.trail[-1:]})
+                if (found := next(unjudged, None)) and found.step <= agreed:
                     yield cls(
                         entry=entries[entry_id(test)],
                         test=test,

@@ -142,14 +142,14 @@ def compared_functions(row: Row) -> set[Location]:
         for key, call in _numbered(() if row[many].has_varied_calls else row[many].calls):
             if key in earlier and compare(earlier[key], call, counts) is not None:
                 found.update(call.ran)
-        for joint in compared_jointly(row[few].joint_calls, row[many].joint_calls, counts):
+        for joint in compared_jointly(row[few].joint_calls, row[many].joint_calls, few, many):
             found.update([joint.place, *joint.ran])
     return found
 
 
 def changes(before: RunResult, after: RunResult, few: Topology, many: Topology) -> Iterator[Changed]:
     counts, on_few, on_many = (few.devices, many.devices), named([few]), named([many])
-    for call, found in joint_differences(before.joint_calls, after.joint_calls, counts):
+    for call, found in joint_differences(before.joint_calls, after.joint_calls, few, many):
         detail = f"With the same weights and global batch as on {on_few}, on {on_many} the gradient"
         if not call.is_gradient:
             shared = f"the result of `{call.function}` that all ranks share"

@@ -8,16 +8,17 @@ from bot.diagnose.judges.values import MIN_TOLERANCE, ValueDifference, cut, diff
 from bot.probe.names import is_bookkeeping
 from bot.probe.protocol import RankCall, Value
 from bot.run.joint_calls import JointCall, JointInput
+from bot.run.topology import Topology
 
 _Key = tuple[int, str, int]
 
 
 def joint_differences(
-    before: Sequence[JointCall], after: Sequence[JointCall], counts: tuple[int, int]
+    before: Sequence[JointCall], after: Sequence[JointCall], few: Topology, many: Topology
 ) -> Iterator[tuple[RankCall, ValueDifference]]:
     """Gives the innermost calls whose difference their callers pass on."""
     earlier, calls = _by_key(before), _by_key(after)
-    verdicts = {key: _compare(earlier[key], calls[key], counts) for key in calls if key in earlier}
+    verdicts = {key: _compare(earlier[key], calls[key], few, many) for key in calls if key in earlier}
 
     def callers(call: JointCall) -> list[_Key]:
         return [key for outer in call.first.within if (key := (call.world, *outer)) in calls]
@@ -33,11 +34,11 @@ def joint_differences(
 
 
 def compared_jointly(
-    before: Sequence[JointCall], after: Sequence[JointCall], counts: tuple[int, int]
+    before: Sequence[JointCall], after: Sequence[JointCall], few: Topology, many: Topology
 ) -> Iterator[RankCall]:
     earlier = _by_key(before)
     for key, call in _by_key(after).items():
-        if key in earlier and _compare(earlier[key], call, counts) is not None:
+        if key in earlier and _compare(earlier[key], call, few, many) is not None:
             yield call.first
 
 
@@ -45,13 +46,14 @@ def _by_key(calls: Sequence[JointCall]) -> dict[_Key, JointCall]:
     return {(call.world, call.first.function, call.first.number): call for call in calls}
 
 
-def _compare(old: JointCall, new: JointCall, counts: tuple[int, int]) -> list[ValueDifference] | None:
+def _compare(old: JointCall, new: JointCall, few: Topology, many: Topology) -> list[ValueDifference] | None:
     # A sum of what all ranks gave alike grows with their number, as it should.
-    may_grow = not new.combines and (counts[0], old.size) != (counts[1], new.size)
+    may_grow = not new.combines and few != many
     if old.first.settings is None or old.first.settings != new.first.settings or may_grow:
         return None
     if not _same_inputs(old, new) or len(old.results) != len(new.results):
         return None
+    counts = few.devices, many.devices
     sizes, epsilon = (old.size, new.size), max(old.first.epsilon, new.first.epsilon)
     # Worlds of one size differ by which process became which rank, unless the devices scale the result.
     is_fixed = old.size == new.size and counts[0] != counts[1]

@@ -42,7 +42,9 @@ class LearningRates:
         """Goes by Optax's own count, as a step may accumulate gradients or loop over many updates."""
         rate, self._followed = schedule(count), self._followed or schedule
         if schedule is self._followed and getattr(rate, "ndim", 0) == 0:
-            call_back(self._used, sys.modules["jax"].numpy.array([[count, rate]], "float32"))
+            jax = sys.modules["jax"]
+            # A rate may be learnt, and a callback has no gradient.
+            call_back(self._used, jax.lax.stop_gradient(jax.numpy.array([[count, rate]], "float32")))
         return rate
 
     def _used(self, rows: Any) -> None:

@@ -11,7 +11,7 @@ from .... import arrays, names
 from ....protocol import Location, Locations, Setup, Sketches, Step
 from ....record.contents import digest
 from ....training.session import MAX_UPDATES, STEPS, Session
-from ....training.sketch import row_digests
+from ....training.sketch import name_of, row_digests
 from .. import private
 from ..record.shards import is_dtensor
 from .batches import arrays_in, plain
@@ -277,11 +277,13 @@ def _parameters(optimizer: Any) -> list[Any]:
     return [each for group in optimizer.param_groups for each in group["params"]]
 
 
-def _frozen(tensors: Mapping[str, Any]) -> dict[str, tuple[tuple[int, ...], float]]:
+def _frozen(tensors: Mapping[str, Any]) -> dict[str, tuple[tuple[int, ...], str]]:
     """Two ranks that made a model with other seeds differ in its first parameters already."""
     parameter = sys.modules["torch"].nn.Parameter
-    found = (pair for pair in tensors.items() if type(pair[1]) is parameter and pair[1].grad is None)
-    return {name: (tuple(each.shape), sketch_of(each).norm) for name, each in islice(found, MAX_FROZEN)}
+    whole = ((name, each) for name, each in tensors.items() if type(each) is parameter and not each.is_meta)
+    # FSDP frees the storage of what it has gathered.
+    found = ((name, each) for name, each in whole if each.grad is None and each.untyped_storage().size())
+    return {name: (tuple(each.shape), name_of(sketch_of(each))) for name, each in islice(found, MAX_FROZEN)}
 
 
 def _gradients(tensors: Mapping[str, Any]) -> dict[str, Any]:

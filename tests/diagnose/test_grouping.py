@@ -1,0 +1,31 @@
+from bot.diagnose.grouping import without_consequences
+from bot.diagnose.judges.differences import ChangedValue
+from bot.diagnose.judges.failures import FailingTest
+from bot.model import Kind, Location
+from bot.run.failure import Failure, FailureKind
+from bot.run.topology import Topology
+from bot.selection.entries import PytestEntry
+
+ONE, FOUR = Topology(1), Topology(4)
+COMMON = {"entry": PytestEntry("test_it.py"), "defined": Location("test_it.py", 1), "is_regression": True}
+COMMON |= {"failing": (FOUR,), "passing": (ONE,), "baseline": ONE, "example": FOUR}
+
+
+def changed(test, line):
+    return ChangedValue(test=test, location=Location("ring.py", line), kind=Kind.MISMATCH, name="f", **COMMON)
+
+
+def test_a_value_that_fails_one_test_is_not_reported_again_for_a_test_that_passes():
+    failed = FailingTest(
+        test="strict",
+        location=Location("test_it.py", 3),
+        kind=Kind.FAILS_AT_SCALE,
+        name="AssertionError",
+        failure=Failure(FailureKind.RAISED),
+        **COMMON,
+    )
+    kept = without_consequences([failed, changed("strict", 5), changed("lax", 5), changed("other", 9)])
+    assert [(each.test, str(each.location)) for each in kept] == [
+        ("strict", "ring.py:5"),
+        ("other", "ring.py:9"),
+    ]
