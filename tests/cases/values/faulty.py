@@ -79,8 +79,8 @@ def predict(x):
     return jax.pmap(lambda rows: rows * 2)(dealt).ravel()
 
 
-def many_draws_from_one_key(x, key):
+def many_draws_from_one_key(x, key, draws):
     def local(rows):
-        return jax.vmap(lambda own: rows + jax.random.normal(own, rows.shape))(jax.random.split(key, 5000))
+        return jax.vmap(lambda own: rows + jax.random.normal(own, rows.shape))(jax.random.split(key, draws))
 
     return jax.jit(spread(local, P("d"), P(None, "d")))(x)

@@ -49,7 +49,8 @@ def test_noise_from_one_key():
 
 
 def test_many_draws_from_one_key():
-    assert faulty.many_draws_from_one_key(uniform(24, 2), jax.random.key(0)).shape == (5000, 24, 2)
+    draws = 5000 if jax.__version_info__ >= (0, 10) else 2
+    assert faulty.many_draws_from_one_key(uniform(24, 2), jax.random.key(0), draws).shape == (draws, 24, 2)
 
 
 def test_dropout_from_copied_keys():

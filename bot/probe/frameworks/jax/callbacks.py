@@ -2,23 +2,18 @@
 
 import sys
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-MAX_ROWS = 64
 
-
-def call_back(report: Callable[[Any], None], rows: Any) -> None:
-    """Under `vmap`, reports the first entries' rows together.
+def call_back(report: Callable[[Any], None], array: Any) -> None:
+    """Under `vmap`, reports the first entry alone.
 
     JAX would compile a callback for each entry, which for thousands takes many minutes.
     """
     jax = sys.modules["jax"]
-    send = jax.custom_batching.custom_vmap(partial(jax.debug.callback, report))
-
-    def send_batch(size: int, is_batched: object, batch: Any) -> tuple[None, None]:
-        send(batch.reshape(-1, batch.shape[-1])[:MAX_ROWS])
-        return None, None
-
-    send.def_vmap(send_batch)
-    send(rows)
+    # In older versions `shard_map` may refuse `custom_vmap`.
+    if jax.__version_info__ >= (0, 10):
+        first = jax.custom_batching.custom_vmap(lambda own: own)
+        first.def_vmap(lambda size, is_batched, batch: (first(batch[0] if is_batched[0] else batch), False))
+        array = first(array)
+    jax.debug.callback(report, array)

@@ -89,13 +89,14 @@ class DrawWatcher:
             report = functools.partial(self._report, MappedDraw(place, tuple(result.shape)))
             # One array, which varies by device: outside `jit`, a callback on a shared value fires only once.
             device = jax.lax.axis_index(tuple(axes)).astype("uint32")
-            call_back(report, jax.numpy.append(jax.random.key_data(arguments[0]), device)[None])
+            call_back(report, jax.numpy.append(jax.random.key_data(arguments[0]), device))
             self._reporting = True
 
-    def _report(self, draw: MappedDraw, keys_and_devices: Any) -> None:
-        for *key, device in keys_and_devices.tolist():
-            if len(draw.keys[device]) < MAX_KEYS_PER_DEVICE:
-                draw.keys[device].add(tuple(key))
+    def _report(self, draw: MappedDraw, key_and_device: Any) -> None:
+        *key, device = key_and_device.tolist()
+        keys = draw.keys[device]
+        if len(keys) < MAX_KEYS_PER_DEVICE:
+            keys.add(tuple(key))
         self._fired.add(draw)
 
 

@@ -44,11 +44,11 @@ class LearningRates:
         if schedule is self._followed and getattr(rate, "ndim", 0) == 0:
             jax = sys.modules["jax"]
             # A rate may be learnt, and a callback has no gradient.
-            call_back(self._used, jax.lax.stop_gradient(jax.numpy.array([[count, rate]], "float32")))
+            call_back(self._used, jax.lax.stop_gradient(jax.numpy.array([count, rate], "float32")))
         return rate
 
-    def _used(self, rows: Any) -> None:
-        count, rate = rows.tolist()[0]
+    def _used(self, count_and_rate: Any) -> None:
+        count, rate = count_and_rate.tolist()
         # Each device calls back.
         with self._lock:
             if count == self._updates < MAX_UPDATES:
