@@ -67,6 +67,7 @@ def test_a_forks_commit_is_checked_under_the_bases_config_and_reported(repo, tmp
     assert not list(tmp_path.rglob("pwned"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("enterprise_server", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_review_in_a_container_with_no_setup(repo, tmp_path, bare_runner, enterprise_server):
     """The checkout is another user's, and has two commits and a submodule."""

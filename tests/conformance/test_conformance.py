@@ -67,12 +67,17 @@ DEVICES = Topology(4)
 
 
 @pytest.fixture(scope="module")
-def simulated(tmp_path_factory):
+def simulated(request, tmp_path_factory):
+    """Runs the rows that this run's tests ask about, as each starts ranks."""
+    own = (each for each in request.session.items if each.module is request.module)
+    names = [each.callspec.params["name"] for each in own if hasattr(each, "callspec")]
     repo = Repo(tmp_path_factory.mktemp("conformance") / "repo")
     ours = shutil.ignore_patterns("test_*", "__pycache__")
     shutil.copytree(Path(__file__).parent, repo.root / "conformance", ignore=ours)
     repo.commit({**FILES, "library.py": LIBRARY})
-    requests = requests_for(map(PytestEntry, FILES), {DEVICES: None}, Codebase(repo.root), Mode.PLAIN)
+    rows = PytestEntry("test_rows.py", names=tuple(f"test_row[{name}]" for name in names))
+    entries = [rows] * bool(names) + [PytestEntry("test_spawning.py")]
+    requests = requests_for(entries, {DEVICES: None}, Codebase(repo.root), Mode.PLAIN)
     with LocalExecutor(Path(PYTHON), Policy(env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}), bool) as executor:
         return executor.run(requests, Budget("", 600)).runs[DEVICES].tests
 
@@ -83,7 +88,9 @@ def outcome_of(result):
     return {Status.PASSED: Outcome.PASSES, Status.NEEDS_GPU: Outcome.UNKNOWN}.get(result.status)
 
 
-@pytest.mark.parametrize("name", ROWS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * bool(at % 3)) for at, name in enumerate(ROWS)]
+)
 def test_the_simulation_agrees(simulated, name):
     row, result = ROWS[name], simulated[f"test_rows.py::test_row[{name}]"]
     said = result.why or (describe(result.failure) if result.failure else "")

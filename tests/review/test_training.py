@@ -43,8 +43,8 @@ def runs(reports, name):
     [
         "loop[dropout_and_batch_norm]",
         pytest.param("loop[noise_as_target]", marks=pytest.mark.slow),
-        "loop[draws_in_the_model]",
-        "loop[gathered_negatives]",
+        pytest.param("loop[draws_in_the_model]", marks=pytest.mark.slow),
+        pytest.param("loop[gathered_negatives]", marks=pytest.mark.slow),
         pytest.param("loop[schedule_by_own_steps]", marks=pytest.mark.slow),
         pytest.param("loop[cycled_momentum]", marks=pytest.mark.slow),
         "loop[fsdp_and_tensor_parallel]",
@@ -71,21 +71,23 @@ def test_sound_training_agrees_with_one_device(reports, name):
             "begins in the backward pass. 2 of 5 parameters differ, first `first.",
             marks=pytest.mark.slow,
         ),
-        ("loop[never_reduced]", "begin equal and differ after step 1"),
+        pytest.param("loop[never_reduced]", "begin equal and differ after step 1", marks=pytest.mark.slow),
         pytest.param(
             "loop[loaded_on_one_rank]",
             "share their gradient but begin with different values",
             marks=pytest.mark.slow,
         ),
         ("loop[one_shard_for_all]", "ranks 0 and 1 get the same samples"),
-        ("loop[never_reshuffled]", "all 2 epochs begin with the same samples"),
+        pytest.param(
+            "loop[never_reshuffled]", "all 2 epochs begin with the same samples", marks=pytest.mark.slow
+        ),
         ("loop[schedule_by_all_batches]", "at step 16 the rate is at 53% of its peak"),
         pytest.param("pmap[dropped-sum]", "is 2 times one device's", marks=pytest.mark.slow),
         pytest.param("pmap[noisy-sum]", "is 2 times one device's", marks=pytest.mark.slow),
         ("pmap[masked-mean]", "differs from one device's by about"),
         pytest.param("pmap[squared-none]", "replicas drift apart", marks=pytest.mark.slow),
         ("gradients[sum]", "is 2 times one device's"),
-        ("shard_map[sum]", "is 2 times one device's"),
+        pytest.param("shard_map[sum]", "is 2 times one device's", marks=pytest.mark.slow),
         pytest.param("scaled_rate[sum]", "is 4 times one device's", marks=pytest.mark.slow),
         ("shard_map[none]", "replicas drift apart"),
         ("learners[none]", "replicas drift apart"),
@@ -108,8 +110,12 @@ def test_a_fault_is_one_warning_that_says_what_differs(reports, name, said):
         ("scaled_rate[mean]", "its learning rate depends on the count"),
         ("shared_out_draws", "how many random numbers a device draws depends on the count"),
         pytest.param("loop[two_views]", "were joined wrongly", marks=pytest.mark.slow),
-        ("loop[local_negatives]", "compares the samples of one rank with each other"),
-        ("loop[averaged_every_other_step]", "its replicas differ"),
+        pytest.param(
+            "loop[local_negatives]",
+            "compares the samples of one rank with each other",
+            marks=pytest.mark.slow,
+        ),
+        pytest.param("loop[averaged_every_other_step]", "its replicas differ", marks=pytest.mark.slow),
     ],
 )
 def test_what_rightly_depends_on_the_count_is_listed_with_its_reason(reports, name, why):

@@ -149,6 +149,7 @@ def test_sound_code_passes_on_the_widened_mesh(repo):
     assert (report.verdict, [each.devices for each in report.coverage]) == (Verdict.PASSED, [4])
 
 
+@pytest.mark.slow
 def test_an_axis_of_two_is_widened_where_the_base_holds(repo):
     library = (
         SOUND

@@ -48,6 +48,7 @@ def company(tmp_path, monkeypatch):
     assert github.violations == []
 
 
+@pytest.mark.slow
 def test_review_completes_with_the_api_git_and_uv_all_behind_the_proxy(company, repo):
     github, settings = company
     hosted = github.add_repository(

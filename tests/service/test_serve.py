@@ -38,6 +38,7 @@ async def test_port_in_use_is_a_clear_error(github, queue):
         await run_service(queue, taken, None, asyncio.Event())
 
 
+@pytest.mark.slow
 def test_demo_shows_a_jax_pull_request_fail_then_pass_and_run_on_simulated_gpus():
     demo = [sys.executable, "-m", "examples.demo"]
 
