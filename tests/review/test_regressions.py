@@ -68,7 +68,7 @@ EDITS = {
     "* 0 + 1": "* 1 + 0",
 }
 TESTS = """
-    import library, pytest, torch
+    import library, pytest, time, torch
     import torch.distributed as dist
 
     def work(rank, size, store, case):
@@ -107,7 +107,10 @@ TESTS = """
         assert heads == sorted(heads)
 
     def test_total():
-        assert library.total(torch.arange(8.0)) == 28
+        found = library.total(torch.arange(8.0))
+        # The other ranks end their sessions meanwhile.
+        time.sleep(dist.is_initialized() and not dist.get_rank() and found == 28)
+        assert found == 28
 
     def test_saved(group, tmp_path):
         assert library.saved(tmp_path / "file") == 1

@@ -146,6 +146,7 @@ class TorchAdapter(Adapter):
 
     def finish(self, outcome: Outcome) -> Outcome:
         if self._lifting:
+            self._lifting.finish()
             outcome = replace(outcome, weights=sum(self._lifting.weights.values()))
         if self._real and (backend := self._real.backend(beside_another=bool(outcome.backends))):
             return replace(outcome, backends=(*outcome.backends, backend))

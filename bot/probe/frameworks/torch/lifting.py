@@ -23,7 +23,7 @@ class Lifting:
         self.weights: dict[int, int] = {}
         # The files that this rank has written in this test, and the tests so far.
         self._written: set[str] = set()
-        self._tests = 0
+        self._tests, self._is_testing = 0, False
         on_audit(self._opening, "open")
 
     def install(self, torch: Any) -> None:
@@ -34,6 +34,7 @@ class Lifting:
 
     def start(self) -> None:
         self.weights, self._written, self._tests = {}, set(), self._tests + 1
+        self._is_testing = True
         random.seed(0)
         if numpy := sys.modules.get("numpy.random"):
             numpy.seed(0)
@@ -43,6 +44,10 @@ class Lifting:
                 torch.distributed.init_process_group("gloo")
             elif self._is_overruled and torch.distributed.is_initialized():
                 self._channel.send(SizeOverruled())
+
+    def finish(self) -> None:
+        """Each rank's pytest writes its cache at the end, while the first rank may still be in the test."""
+        self._is_testing = False
 
     def _joining(self, join: Any, *args: Any, **kwargs: Any) -> Any:
         """Keeps the test's backend. Where it meets, and as which rank, is for one process alone."""
@@ -59,7 +64,7 @@ class Lifting:
 
     def _opening(self, args: tuple[Any, ...]) -> None:
         path, _, flags = args
-        if isinstance(path, int) or not flags & os.O_TRUNC or not self._tests:
+        if isinstance(path, int) or not flags & os.O_TRUNC or not self._is_testing:
             return
         path = os.path.abspath(os.fsdecode(path))
         if path.startswith((self._job.scratch, self._job.root)) and path not in self._written:
