@@ -16,7 +16,7 @@ from bot.diagnose.judges.training.one_device import UnlikeOneDevice
 from bot.diagnose.judges.training.replicas import DriftingReplicas
 from bot.model import ChangedFunction, Level, Location, Status, Unchecked, listed
 from bot.probe.names import is_test_code
-from bot.probe.protocol import Point, Reached
+from bot.probe.protocol import LIFTED, Point, Reached
 from bot.rules.changed_code import MODULE, Step, WatchedFunction
 from bot.rules.dependence import Need
 from bot.run.results import Grid, RunResult
@@ -49,7 +49,7 @@ class _Visit:
     @property
     def has_equal_ranks(self) -> bool:
         """Whether each rank ran the same one-rank test, and none was seen to hold a part of its own."""
-        is_lifted = self.result.launch in ("lifted", "joined")
+        is_lifted = self.result.launch in LIFTED
         return is_lifted and not any(each.combines for each in self.result.joint_calls)
 
     def size(self, need: Need, point: Point | None = None) -> int:

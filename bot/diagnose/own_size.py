@@ -25,6 +25,7 @@ from bot.diagnose.fixed_sizes import (
 )
 from bot.model import Location, Status
 from bot.probe.names import counts_devices, is_test_code
+from bot.probe.protocol import LIFTED
 from bot.probe.ranks.resizing import is_size
 from bot.rules.frameworks import COUNT_QUERIES, DEVICE_LISTINGS
 from bot.run.failure import Failure, FailureKind
@@ -56,7 +57,7 @@ def is_projects_fault(
     if failure.indivisible or any(re.search("mock|patch", each, re.IGNORECASE) for each in mentions(testers)):
         return False
     files = (head.tree_or_empty(at.path) for at in failure.frames if is_test_code(at.path))
-    adds_ranks = variation.resized_from or variation.launch in ("lifted", "joined")
+    adds_ranks = variation.resized_from or variation.launch in LIFTED
     if adds_ranks and any(map(has_literal_mesh, files)):
         return False
     if is_test_code(last.path):

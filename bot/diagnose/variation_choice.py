@@ -15,7 +15,7 @@ from bot.probe.names import is_test_code
 from bot.probe.protocol import Point
 from bot.probe.ranks.resizing import is_size_of_group, literal_sizes
 from bot.rules.changed_code import WatchedFunction
-from bot.rules.dependence import Need, Use
+from bot.rules.dependence import COLLECTIVE, Need
 from bot.run.repeats import ALONE
 from bot.run.results import Grid, Row, RunResult, entry_id, passing
 from bot.run.topology import Topology, layouts, on_hosts, plain, resumptions, telling
@@ -132,7 +132,7 @@ class Chooser:
         """Whether it ran an edited function, which need not look distributed, and one that communicates."""
         own = [at for at in result.ran if not is_test_code(at.path)]
         return any(is_edited(self._change, at) for at in own) and any(
-            use_at(self._change.head, at) == Use(Need.RANKS, acts=True) for at in own
+            use_at(self._change.head, at) == COLLECTIVE for at in own
         )
 
     def _is_due(self, passed: Sequence[RunResult], need: Need) -> bool:

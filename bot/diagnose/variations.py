@@ -10,6 +10,7 @@ from bot.diagnose.reach import points_of
 from bot.diagnose.variation_choice import Chooser, can_use_hosts
 from bot.model import Status, counted
 from bot.policy import Policy
+from bot.probe.protocol import LIFTED
 from bot.rules.changed_code import WatchedFunction
 from bot.run.failure import at_last
 from bot.run.repeats import ALONE
@@ -73,7 +74,7 @@ class Variations:
 
     def _take(self, test: str, variation: Variation | None, row: Row, on_base: Row) -> None:
         entry, old_row = self._entries[entry_id(test)], self._grid.row(test)
-        is_lifted = bool(variation and variation.launch in ("lifted", "joined"))
+        is_lifted = bool(variation and variation.launch in LIFTED)
         alone = row.pop(ALONE, None) if is_lifted else None
         if alone and alone.status is not Status.PASSED and not alone.gap:
             return

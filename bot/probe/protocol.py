@@ -65,6 +65,8 @@ class OwnPackage:
 # How pytest itself is started several times. As every rank: with torchrun's variables; as xdist's workers;
 # with a test's group of one made larger; or in a group that the test does not make. Or once for each host.
 Launch = Literal["", "ranks", "workers", "lifted", "joined", "processes"]
+# In these, every rank runs a test that is written for one.
+LIFTED = ("lifted", "joined")
 HOST_VARIABLE = "RANKSWEEP_HOST"
 
 

@@ -71,25 +71,26 @@ def watched_functions(
         old_path = base.old_path(path) if base else None
         before = dict(_functions(base.tree_or_empty(old_path).body)) if base and old_path else {}
         for name, node in [(MODULE, tree), *changed_functions(head, base, path, lines)]:
-            had, was_related, collectives, own = [], False, None, Scope(path, node)
-            if base and old_path and name in before:
-                old, dependence = Scope(old_path, before[name]), base.shared(Dependence)
-                had = _needs(dependence, old)
+            had, was_related, own = [], False, Scope(path, node)
+            old = Scope(old_path, before[name]) if old_path and name in before else None
+            if base and old:
+                had = _needs(dependence := base.shared(Dependence), old)
                 was_related = bool(had) and _lost_a_related_line(dependence, old, _removed_lines(base, path))
-                collectives = _collectives(dependence, old)
-            if function := _watched(head.shared(Dependence), own, name, lines, had, was_related):
-                if collectives is not None:
-                    function = replace(
-                        function,
-                        is_new=False,
-                        lost_a_collective=collectives > _collectives(head.shared(Dependence), own),
-                        needs_hosts=function.needs_hosts or _changes_a_local_role(node, lines or ()),
-                    )
+            function = _watched(head.shared(Dependence), own, name, lines, had, was_related)
+            if function and base and old:
+                function = replace(
+                    function,
+                    is_new=False,
+                    lost_a_collective=_collectives(base, old) > _collectives(head, own),
+                    needs_hosts=function.needs_hosts or _changes_a_local_role(node, lines or ()),
+                )
+            if function:
                 found.append(function)
     return found
 
 
-def _collectives(dependence: Dependence, scope: Scope) -> int:
+def _collectives(commit: Codebase, scope: Scope) -> int:
+    dependence = commit.shared(Dependence)
     return sum(dependence.communicates(scope, _own_nodes(each)) for each in _statements(scope.function))
 
 

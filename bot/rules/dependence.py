@@ -53,6 +53,9 @@ class Use(NamedTuple):
     acts: bool = False
 
 
+COLLECTIVE = Use(Need.RANKS, acts=True)
+
+
 class Scope(NamedTuple):
     path: str
     function: Def | ast.Module
@@ -70,7 +73,7 @@ class Dependence:
         return max((use.need for use in self._uses(scope, list(nodes), depth)), default=Need.NOTHING)
 
     def communicates(self, scope: Scope, nodes: Iterable[ast.AST]) -> bool:
-        return Use(Need.RANKS, acts=True) in self._uses(scope, list(nodes), MAX_DEPTH)
+        return COLLECTIVE in self._uses(scope, list(nodes), MAX_DEPTH)
 
     def _of_function(self, scope: Scope, depth: int = MAX_DEPTH) -> Use:
         uses = list(self._uses(scope, walk_except([scope.function], has_no_effect), depth))

@@ -30,6 +30,11 @@ class Mode(Enum):
     # Unrecorded, one process at a time and with no speed-up, so that ranksweep cannot be the cause.
     ISOLATED = auto()
 
+    @classmethod
+    def recording(cls, is_varied: bool) -> "Mode":
+        """Gives the mode that records the calls of the test's own ranks, or else of those that we chose."""
+        return cls.VARIED if is_varied else cls.RECORDED
+
 
 @dataclass(frozen=True)
 class RunRequest:

@@ -63,7 +63,7 @@ class UnsharedResult(Evidence):
 
     @property
     def on_base(self) -> Rerun:
-        return Rerun(Mode.VARIED if self.is_varied else Mode.RECORDED, (self.example,))
+        return Rerun(Mode.recording(self.is_varied), (self.example,))
 
     def _has(self, grid: Grid, are_shared: bool) -> bool:
         result = grid.row(self.test).get(self.example)

@@ -34,9 +34,7 @@ class _Difference:
 
 def mode_for(result: RunResult) -> Mode:
     """Gives the mode in which a run shows what is compared of this result."""
-    if result.training:
-        return Mode.TRAINING
-    return Mode.VARIED if result.is_varied else Mode.RECORDED
+    return Mode.TRAINING if result.training else Mode.recording(result.is_varied)
 
 
 def _steps(old: RunResult, new: RunResult) -> Iterator[ComparedStep]:

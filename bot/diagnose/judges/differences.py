@@ -89,7 +89,7 @@ class ChangedValue(Evidence):
 
     @property
     def on_base(self) -> Rerun:
-        return Rerun(Mode.VARIED if self.is_varied else Mode.RECORDED, (self.baseline, self.failing[0]))
+        return Rerun(Mode.recording(self.is_varied), (self.baseline, self.failing[0]))
 
     def after(self, rerun: Rerun, first: Grid, again: Grid) -> Self | NotChecked:
         if rerun != self.on_base:

@@ -50,6 +50,11 @@ class Function:
         self.traced_functions: set[Function] = set()
 
     @cached_property
+    def may_raise(self) -> bool:
+        """Whether it has a `raise` or an `assert` of its own."""
+        return any(each.opname == "RAISE_VARARGS" for each in dis.get_instructions(self.code))
+
+    @cached_property
     def names(self) -> frozenset[str]:
         """The globals and attributes that it uses."""
         return frozenset(name for code in nested(self.code) for name in code.co_names)

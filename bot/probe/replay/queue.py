@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dis
 import inspect
 import weakref
 from collections import defaultdict
@@ -60,7 +59,7 @@ class ReplayQueue:
             # A subclass's constructor is called first, and is the one to repeat.
             if not known:
                 self._note_construction(bound, words)
-            if any(each.opname == "RAISE_VARARGS" for each in dis.get_instructions(function.code)):
+            if function.may_raise:
                 self._refusing.update(map(type, args[:1]))
         elif not is_guarded(call, test.partition("::")[0]):
             within = next((self._noted[outer] for outer in call.callers if outer in self._noted), None)

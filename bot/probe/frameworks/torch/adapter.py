@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...errors import keep_sizes, sizes_in_frames
 from ...patching import around
-from ...protocol import Capability, Outcome, Raised
+from ...protocol import LIFTED, Capability, Outcome, Raised
 from ..interface import Adapter, Framework
 from . import private
 from .collectives import Collectives
@@ -39,7 +39,7 @@ class TorchAdapter(Adapter):
         self._real = None if job.on_cpu else RealGpus()
         self._groups = Groups(instruments.project, instruments.monitor, instruments.ports, self._cuda)
         self._collectives = Collectives(channel, instruments.monitor, self._groups, self._cuda)
-        is_lifted = job.launch in ("lifted", "joined") and not instruments.is_child
+        is_lifted = job.launch in LIFTED and not instruments.is_child
         self._lifting = Lifting(job, channel) if is_lifted else None
         if self._cuda:
             start_again = partial(instruments.give_up_preload, {})

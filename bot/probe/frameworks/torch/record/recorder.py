@@ -39,7 +39,7 @@ class RankRecorder:
         self._shared, self._recorder = instruments.shared, recorder
         self._wrapping = None if recorder else Wrapping(self._project, self.around)
         self._training = Training(self._current)
-        self._is_compiling = bool
+        self._is_compiling, self._is_changed = bool, cache(self._has_watched_line)
         self._is_watching = self._is_installed = self.is_in_charge = False
         self._replay = ForkedReplay(self._job, self._project)
         self._forget()
@@ -198,13 +198,15 @@ class RankRecorder:
                     for each in log.calls:
                         each.is_comparable = False
         # With several ranks, what took none of the others is this rank's own. A change may have made it so.
-        if span.communicates or (outputs and (outputs.terms or log.size == 1 or self._is_changed(call))):
+        if span.communicates or (
+            outputs and (outputs.terms or log.size == 1 or self._is_changed(call.function))
+        ):
             with log.unobserved(span.name):
                 log.send(span, outputs)
 
-    def _is_changed(self, call: OpenCall) -> bool:
-        lines = {line for line, *_ in self._job.watched.get(call.function.place.path, ())}
-        return bool(lines) and any(line in lines for *_, line in call.function.code.co_lines())
+    def _has_watched_line(self, function: Function) -> bool:
+        lines = {line for line, *_ in self._job.watched.get(function.place.path, ())}
+        return any(line in lines for *_, line in function.code.co_lines())
 
     def _conclude(self, log: RankLog) -> None:
         """Sends gradients and replays calls, once the test's own code has control again."""
