@@ -13,6 +13,7 @@ from bot.diagnose.coverage import coverage
 from bot.diagnose.evidence import Evidence
 from bot.diagnose.examine import Examined, detect, failing_tests, seen_tests, unconfirmed_failures
 from bot.diagnose.grouping import without_consequences, without_repeats
+from bot.diagnose.hash_seeds import vary_hash_seeds
 from bot.diagnose.judges.base_values import UnlikeTheBase
 from bot.diagnose.judges.failures import FailingTest
 from bot.diagnose.overrides import added_overrides
@@ -30,6 +31,7 @@ from bot.diagnose.widening import widen_meshes
 from bot.fixes.finder import FixFinder
 from bot.model import STOPPED, Finding, Report, Shard, Unchecked
 from bot.policy import Policy
+from bot.probe.start.handover import SEED_VARIABLE
 from bot.render.report import Account, findings_of, write_report
 from bot.rules.changed_code import WatchedFunction
 from bot.rules.evidence import StaticEvidence
@@ -195,6 +197,8 @@ def _examine(
         entries = carry_out(variations.plan(), executor.run, varying)
         if not executor.gpus:
             carry_out(widen_meshes(grid, change, policy.counts, functions), executor.run, varying)
+        if SEED_VARIABLE not in policy.env:
+            carry_out(vary_hash_seeds(grid, entries, change), executor.run, varying)
     counted = [*plain(policy.counts), *(each for each in grid.runs if not each.is_plain)]
     detected = without_repeats(worth_following(detect(grid, entries, counted, head), functions))
     if change.base and functions and not executor.gpus:

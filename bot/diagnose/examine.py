@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from bot.analysis.codebase import Codebase
 from bot.diagnose.evidence import Evidence, NotChecked
+from bot.diagnose.hash_seeds import with_hint_on_sets
 from bot.diagnose.judges import JUDGES
 from bot.diagnose.widening import on_widened_mesh
 from bot.model import Location, Status
@@ -36,7 +37,7 @@ def detect(
     found = [each for judge in JUDGES for each in judge.detect(grid, by_id, counted)]
     failing = failing_tests(found)
     unexpected = (each for each in found if each.test in failing or not each.is_expected(grid, head))
-    return [on_widened_mesh(each, grid) for each in unexpected]
+    return [with_hint_on_sets(on_widened_mesh(each, grid)) for each in unexpected]
 
 
 def failing_tests(evidence: Sequence[Evidence]) -> set[str]:

@@ -23,7 +23,7 @@ def functions_to_watch(change: Change, policy: Policy) -> list[WatchedFunction]:
     projects = change.head.shared(Projects, *policy.pytest_args)
     scope = {
         path: lines
-        for path, lines in _scope(change).items()
+        for path, lines in edited_lines(change).items()
         if policy.covers(path) and not is_test_code(path) and not projects.is_test_file(path)
     }
     return watched_functions(change.head, change.base, scope)
@@ -35,12 +35,13 @@ def points_of(functions: Iterable[WatchedFunction]) -> Watched:
 
 def is_edited(change: Change, place: Location) -> bool:
     """Whether the change touches the function that is defined there."""
-    lines = _scope(change).get(place.path, ())
+    lines = edited_lines(change).get(place.path, ())
     function = def_around(change.head.tree_or_empty(place.path), place.line) if lines else None
     return lines is None or (function is not None and any(line in lines for line in span(function)))
 
 
-def _scope(change: Change) -> Mapping[str, Collection[int] | None]:
+def edited_lines(change: Change) -> Mapping[str, Collection[int] | None]:
+    """Gives them by file, where None stands for a whole file."""
     if change.base:
         return change.base.shared(_changed_lines)
     return dict.fromkeys(change.named or ())

@@ -16,7 +16,7 @@ from .ranks.launcher import become_ranks
 from .script.runner import run_script
 from .session import Session
 from .start.children import Children, refuse_relaunch
-from .start.handover import JOB_VARIABLE
+from .start.handover import ANY_SEED, JOB_VARIABLE, SEED_VARIABLE
 from .start.run_as_python import run_as_python
 
 if TYPE_CHECKING:
@@ -31,6 +31,8 @@ def probe(job_file: str, preloaded: Preloaded) -> None:
         sys.exit(
             f"pytest is not installed for {sys.executable}; name the project's interpreter with --python"
         )
+    if job.own_hash_seeds:
+        os.environ[SEED_VARIABLE] = ANY_SEED
     rank = become_ranks(job) if job.as_ranks else 0
     instruments = Instruments(job, preloaded, is_child=False)
     folders = [os.getcwd(), *(entry for entry in sys.path if entry.startswith(job.root))]

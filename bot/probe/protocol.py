@@ -157,6 +157,8 @@ class ProbeJob:
     resized_from: int
     # A test's axis, or empty. In a JAX mesh it gets all devices. With `resized_from`, it keeps its size.
     axis: str
+    # Each Python process that a test starts gets a hash seed of its own.
+    own_hash_seeds: bool
     # While this file exists, wait between two tests.
     pause_file: str
     # Run no test, but the self-test of the framework with this name.
@@ -456,9 +458,8 @@ class Step:
     is_summed: bool = False
     batches: int = 0
     passes: int = 0
-    # Digests of what the models were given: of all of it, and of its first samples.
+    # A digest of what the models were given.
     data: str = ""
-    rows: frozenset[int] = frozenset()
     before: Sketches
     # The gradient before clipping, if there was any, and as the optimizer got it.
     unclipped: Sketches = field(default_factory=dict)
@@ -651,6 +652,9 @@ class Trained(Message):
     rate: float | None = None
     # If it has begun another pass over its loader: a digest of the first batch, and the line that began it.
     epoch: tuple[str, Location] | None = None
+    # In a script, a digest of each of its samples; and whether those of later updates are left out.
+    samples: tuple[int, ...] = ()
+    is_last_told: bool = False
 
 
 @dataclass(frozen=True)

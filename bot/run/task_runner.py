@@ -280,6 +280,7 @@ class TaskRunner:
             launch=task.launch,
             resized_from=task.resized_from,
             axis="" if task.script else next(iter(dict(task.topology.axes)), ""),
+            own_hash_seeds=task.topology.own_hash_seeds,
             pause_file="" if task.as_ranks else str(self._pause_file),
             self_test=task.self_test,
             store=str(sweep.interpreter.store) if Speedup.COMPILED_CODE in task.speedups else "",

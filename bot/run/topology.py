@@ -20,10 +20,12 @@ class Topology(NamedTuple):
     axes: tuple[tuple[str, int], ...] = ()
     # For a script that resumes: the number of devices that saved the checkpoint.
     saved_on: int = 0
+    # Each process hashes strings in its own way, as in a real job. Otherwise all share one seed.
+    own_hash_seeds: bool = False
 
     @property
     def is_plain(self) -> bool:
-        return self.hosts == 1 and not self.axes and not self.saved_on
+        return self == Topology(self.devices)
 
     def __str__(self) -> str:
         if self.is_plain:
@@ -31,7 +33,8 @@ class Topology(NamedTuple):
         hosts = f"{self.hosts} hosts \N{MULTIPLICATION SIGN} " if self.hosts > 1 else ""
         axes = "".join(f", {name}={size}" for name, size in self.axes)
         resumed = f", resumed from {self.saved_on}" * bool(self.saved_on)
-        return f"{hosts}{counted(self.devices // self.hosts, 'device')}{axes}{resumed}"
+        seeds = " with unequal hash seeds" * self.own_hash_seeds
+        return f"{hosts}{counted(self.devices // self.hosts, 'device')}{axes}{resumed}{seeds}"
 
 
 def plain(counts: Iterable[int]) -> tuple[Topology, ...]:

@@ -12,6 +12,9 @@ class RankTraining:
     steps: tuple[Step, ...] = ()
     rates: tuple[float, ...] = ()
     epochs: tuple[tuple[str, Location], ...] = ()
+    # Of a script: the digests of each update's samples, and whether some updates are missing from them.
+    samples: tuple[tuple[int, ...], ...] = ()
+    lacks_samples: bool = False
 
 
 Ranks = dict[int, RankTraining]
@@ -57,6 +60,8 @@ class TrainingTracker:
                 steps=(*own.steps, message.step) if message.step else own.steps,
                 rates=own.rates if message.rate is None else (*own.rates, message.rate),
                 epochs=(*own.epochs, message.epoch) if message.epoch else own.epochs,
+                samples=(*own.samples, message.samples) if message.samples else own.samples,
+                lacks_samples=own.lacks_samples or message.is_last_told,
             ),
         )
 

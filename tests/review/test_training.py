@@ -196,19 +196,62 @@ def test_a_script_that_agrees_says_how_closely(repo):
     ("old", "new", "said"),
     [
         ('saved["seen"]', 'saved["seen"] // saved["size"] * size', "at another place in the data"),
-        pytest.param(
+        (
             "optimizer.load",
             'size == saved["size"] and optimizer.load',
             "`step of weight` has norm 0; resumed on 2 it has 2",
-            marks=pytest.mark.slow,
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_checkpoint_that_is_tied_to_its_count_is_found(repo, old, new, said):
     files = {"train.py": SCRIPT.replace(old, new), ".github/ranksweep.yml": RESUMING}
     (found,) = review(repo, {}, files, counts="1,2").findings
     assert said in found.message
     assert found.failing_topologies == ("1 device, resumed from 2", "2 devices, resumed from 1")
+
+
+SHUFFLING = {
+    "torchrun": """
+        import torch
+        import torch.distributed as dist
+
+        dist.init_process_group("gloo")
+        rank, size = dist.get_rank(), dist.get_world_size()
+        torch.manual_seed(0)
+        rows, model = torch.randn(64, 4), torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for epoch in range(2):
+            order = torch.randperm(64, generator=torch.Generator().manual_seed(epoch + 2 * rank))
+            for batch in order[rank::size].split(8):
+                model(rows[batch]).pow(2).mean().backward()
+                optimizer.step()
+                optimizer.zero_grad()
+        dist.destroy_process_group()
+    """,
+    "python": """
+        import jax
+        import numpy
+
+        rank, size = jax.process_index(), jax.process_count()
+        by_row = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "data"), jax.P("data"))
+        rows, weights = numpy.random.default_rng(0).random((64, 4), "float32"), numpy.ones(4, "float32")
+        step = jax.jit(lambda weights, batch: weights - jax.grad(lambda w: (batch @ w).mean())(weights))
+        for epoch in range(2):
+            order = numpy.random.default_rng([epoch, rank]).permutation(64)
+            for batch in order[rank::size].reshape(8, -1):
+                weights = step(weights, jax.make_array_from_process_local_data(by_row, rows[batch]))
+        weights.block_until_ready()
+    """,
+}
+
+
+@pytest.mark.parametrize("launcher", ["torchrun", pytest.param("python", marks=pytest.mark.slow)])
+def test_shares_of_different_shuffles_leave_samples_out(repo, launcher):
+    config = f"scripts: [{{run: {launcher} train.py, steps: 40}}]"
+    files = {"train.py": SHUFFLING[launcher], ".github/ranksweep.yml": config}
+    (found,) = review(repo, {}, files, counts="1,2").findings
+    assert "of the first 64 are ones that another rank has too" in found.message
 
 
 @pytest.mark.slow

@@ -2,13 +2,14 @@
 
 from bot.diagnose.evidence import Evidence
 from bot.diagnose.judges import agreement, base_values, differences, failures, losses
-from bot.diagnose.judges.training import epochs, one_device, replicas, resume, same_data, schedule
+from bot.diagnose.judges.training import epochs, one_device, replicas, resume, same_data, samples, schedule
 from bot.diagnose.judges.training.evidence import TrainingEvidence
 
 OF_TRAINING: tuple[type[TrainingEvidence], ...] = (
     replicas.DriftingReplicas,
     one_device.UnlikeOneDevice,
     same_data.SameData,
+    samples.LostSamples,
     epochs.SameOrder,
     schedule.OtherSchedule,
     resume.OtherResumption,

@@ -16,6 +16,8 @@ from enum import Enum
 JOB_VARIABLE = "RANKSWEEP_JOB"
 # Set in the processes of a launch line: to "first" in those that the probe itself starts.
 SCRIPT_VARIABLE = "RANKSWEEP_SCRIPT"
+SEED_VARIABLE, ANY_SEED = "PYTHONHASHSEED", "random"
+_HAS_SEED = "RANKSWEEP_HAS_SEED"
 MAX_FDS = 64
 _LAUNCHER = re.compile(r"torchrun|torch\.distributed|accelerate|deepspeed")
 _HARMLESS_FLAGS = ("-u", "-B")
@@ -38,6 +40,11 @@ class SocketName(Enum):
 
 def hand_over(prefix: str) -> None:
     """Returns only if this process must run its command itself."""
+    if os.environ.pop(_HAS_SEED, ""):
+        os.environ[SEED_VARIABLE] = ANY_SEED
+        return
+    if os.environ.get(SEED_VARIABLE) == ANY_SEED:
+        _start_with_own_seed()
     argv = sys.orig_argv[1:]
     while argv and argv[0] in _HARMLESS_FLAGS:
         del argv[0]
@@ -53,6 +60,14 @@ def hand_over(prefix: str) -> None:
             with socket.socket(socket.AF_UNIX) as line, suppress(OSError):
                 line.connect(listener.path(os.environ[JOB_VARIABLE]))
                 _ask(line, argv, fds)
+
+
+def _start_with_own_seed() -> None:
+    """A fork would share its server's seed. Numbers in turn, unlike random ones, give the same run again."""
+    with open(os.path.join(os.path.dirname(os.environ[JOB_VARIABLE]), "hash-seeds"), "ab", 0) as taken:
+        taken.write(b".")
+        seed = taken.tell()
+    os.execve(sys.executable, sys.orig_argv, {**os.environ, SEED_VARIABLE: str(seed), _HAS_SEED: "1"})
 
 
 def _ask(line: socket.socket, argv: list[str], fds: list[int]) -> None:

@@ -6,12 +6,13 @@ import glob
 import os
 import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..protocol import Location, RepeatEnded, Setup, Step, Trained
+from .sketch import row_digests
 
 if TYPE_CHECKING:
     from ..instruments import Instruments
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 # How many updates are compared, and of how many the learning rate and the epoch are noted.
 STEPS = 5
 MAX_UPDATES = 20_000
+# A rank tells its samples apart until it has seen so many, or so many bytes of them.
+MAX_SAMPLES, MAX_SAMPLE_BYTES = 2**14, 2**26
 
 
 class Session:
@@ -37,6 +40,7 @@ class Session:
             size > 1 and job.paces is None and instruments.job.hosts == 1 and not self.is_resumed
         )
         self._has_written, self._setups = False, dict[int, Setup]()
+        self._tells_samples, self._samples, self._bytes = bool(script) and not self.pace, 0, 0
 
     def send(
         self,
@@ -50,6 +54,23 @@ class Session:
         news = setup if setup != self._setups.get(rank) else None
         self._setups.update({rank: setup} if setup else {})
         self.instruments.channel.send(Trained(self._id, rank, self.size, step, news, rate, epoch))
+
+    def digests(self, read: Callable[[], Any]) -> list[int]:
+        """`read` gives a batch as a NumPy array."""
+        if not self._tells_samples:
+            return []
+        batch = read()
+        self._samples, self._bytes = self._samples + len(batch), self._bytes + batch.nbytes
+        return row_digests(batch)
+
+    def send_samples(self, digests: Sequence[int]) -> None:
+        """Is called for each update."""
+        if digests and self._tells_samples:
+            self._tells_samples = self._samples < MAX_SAMPLES and self._bytes < MAX_SAMPLE_BYTES
+            told = Trained(
+                self._id, self.rank, self.size, samples=(*digests,), is_last_told=not self._tells_samples
+            )
+            self.instruments.channel.send(told)
 
     def give_up(self, error: Exception, setup: Setup, rank: int | None = None) -> None:
         """Says why the training is not followed any further. A repeat on one device ends here."""

@@ -1,5 +1,6 @@
 """Reduces an array of any size to a `Sketch`, a piece at a time."""
 
+import hashlib
 import math
 from collections.abc import Iterable
 from functools import cache
@@ -43,6 +44,5 @@ def name_of(values: Sketch) -> str:
     return digest([values])
 
 
-def row_digests(array: Any) -> frozenset[int]:
-    """Digests the first samples of a batch."""
-    return frozenset(int(digest([row.tobytes()])[:12], 16) for row in array[:64])
+def row_digests(batch: Any) -> list[int]:
+    return [int(hashlib.blake2b(row.tobytes(), digest_size=6).hexdigest(), 16) for row in batch]

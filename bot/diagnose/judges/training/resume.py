@@ -5,8 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from bot.diagnose.evidence import Rerun
 from bot.diagnose.judges.training.evidence import Fault, TrainingEvidence, Trial
 from bot.probe.protocol import Sketches, Step
+from bot.run.requests import Mode
 from bot.run.topology import Topology, named
 from bot.run.training import Ranks
 
@@ -38,12 +40,13 @@ class OtherResumption(TrainingEvidence):
                     return Fault(
                         f"{opening} {seen}; resumed on {on.saved_on} it has {same[name]:.6g}.", frames
                     )
-        fresh = trial.row.get(Topology(on.devices))
-        has_one_order = fresh and fresh.training and _rows(fresh.training.ranks) & _rows(training.saved)
-        if has_one_order and not _rows(training.ranks) & _rows(training.control):
-            detail = f"it goes on at another place in the data than on {on.saved_on}"
+        if detail := _other_place(trial):
             return Fault(f"{opening} {detail}, so samples are skipped or repeated.", frames)
         return True
+
+    @property
+    def on_base(self) -> Rerun:
+        return Rerun(Mode.TRAINING, (self.baseline, self.example, _reversed(self.example)))
 
     def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:
         return f"a checkpoint gives another state on {named(failing)}"
@@ -61,5 +64,23 @@ def _norms(ranks: Ranks, read: Callable[[Step], Sketches]) -> dict[str, float]:
     return {name: math.hypot(*sorted(sketch.norm for _, sketch in each)) for name, each in parts.items()}
 
 
-def _rows(ranks: Ranks) -> set[int]:
-    return {row for own in ranks.values() for step in own.steps[:1] for row in step.rows}
+def _reversed(on: Topology) -> Topology:
+    return Topology(on.saved_on, saved_on=on.devices)
+
+
+def _other_place(trial: Trial) -> str:
+    training, on = trial.training, trial.topology
+    if not (result := trial.row.get(_reversed(on))) or not (other := result.training):
+        return ""
+    begun, resumed = _first_samples(training.saved), _first_samples(training.ranks)
+    if begun & _first_samples(other.saved) and not resumed & _first_samples(training.control):
+        return f"it goes on at another place in the data than on {on.saved_on}"
+    # With the same batches, both counts have saved at one place. The smaller is taken to be right.
+    is_due = on.saved_on > on.devices and begun and begun == _first_samples(other.saved)
+    if is_due and not resumed & _first_samples(other.control):
+        return f"it goes on at another place in the data than if it had been saved on {on.devices}"
+    return ""
+
+
+def _first_samples(ranks: Ranks) -> set[int]:
+    return {sample for own in ranks.values() for update in own.samples[:1] for sample in update}

@@ -31,6 +31,8 @@ class Lifting:
         torch.nn.modules.module.register_module_forward_pre_hook(self._weigh)
         for module in (torch.distributed, torch.distributed.distributed_c10d):
             around(module, "init_process_group")(self._joining)
+        # It opens its file natively.
+        around(torch, "save")(self._saving)
 
     def start(self) -> None:
         self.weights, self._written, self._tests = {}, set(), self._tests + 1
@@ -64,7 +66,15 @@ class Lifting:
 
     def _opening(self, args: tuple[Any, ...]) -> None:
         path, _, flags = args
-        if isinstance(path, int) or not flags & os.O_TRUNC or not self._is_testing:
+        if flags & os.O_TRUNC:
+            self._writing(path)
+
+    def _saving(self, save: Any, obj: object, f: object, *args: Any, **kwargs: Any) -> None:
+        self._writing(f)
+        save(obj, f, *args, **kwargs)
+
+    def _writing(self, path: object) -> None:
+        if not isinstance(path, (str, bytes, os.PathLike)) or not self._is_testing:
             return
         path = os.path.abspath(os.fsdecode(path))
         if path.startswith((self._job.scratch, self._job.root)) and path not in self._written:

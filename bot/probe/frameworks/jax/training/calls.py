@@ -9,7 +9,6 @@ from ....protocol import Setup, Sketches, Weight
 from ....record.contents import digest
 from ....record.summary import is_repeated
 from ....training.session import Session
-from ....training.sketch import row_digests
 from .function import Copies, Function
 from .leaves import Result, SavedCall, SavedLeaf, is_here, leaves_of, like
 
@@ -24,7 +23,7 @@ class Calls:
         self._last: tuple[list[Any], list[Any]] = [], []
         self._before: Copies = {}
         self._saved: list[SavedLeaf] = []
-        self._data: tuple[str, frozenset[int]] = "", frozenset()
+        self._data = ""
 
     def begin(self, call: Any) -> None:
         """Reads the arguments before the call, which may donate them."""
@@ -32,15 +31,18 @@ class Calls:
         self._before = self.function.state(leaves, stacked)
         pairs = [*zip(leaves, stacked, strict=True)]
         if data := [_samples(*each) for each in pairs if self._is_data(*each)]:
-            self._data = (
-                digest(each.tobytes() for each in data),
-                row_digests(data[0][: 0 if self.number else None]),
-            )
+            self._data = digest(each.tobytes() for each in data)
         if self.session.leaves_files and not self._setup.why:
             self._saved = [self._saved_leaf(*each) for each in pairs]
             for each in self._saved:
                 self.session.write(each)
         self._last = leaves, []
+
+    def tell_samples(self, call: Any) -> None:
+        """Goes by the largest array, as labels are not unique."""
+        pairs = zip(leaves_of(call), self.function.stacked(call), strict=True)
+        if data := sorted((each for each in pairs if self._is_data(*each)), key=lambda each: -each[0].size):
+            self.session.send_samples(self.session.digests(lambda: _samples(*data[0])))
 
     def _is_data(self, leaf: Any, is_stacked: bool) -> bool:
         # Hosts may each pass the whole batch, for `jit` to take their part of.
@@ -88,7 +90,7 @@ class Calls:
         other = next((at for each in after.values() for at, own in enumerate(each) if own != each[0]), 0)
         for device in sorted({0, other * (self._hosts == 1)}):
             step = replace(function.step(self._results, self._before, after, device), epsilon=self._epsilon)
-            step = step if device else replace(step, data=self._data[0], rows=self._data[1], tiled=tiled)
+            step = step if device else replace(step, data=self._data, tiled=tiled)
             session.send(step, self._setup, session.rank + device)
         self._last, self._saved, self.number = (self._last[0], results), [], self.number + 1
         return True

@@ -127,6 +127,8 @@ class TrainingHooks:
             # JAX may be tracing in this thread, where a key's data would have no values.
             with ThreadPoolExecutor(1) as pool:
                 pool.submit(self._calls.begin, call).result()
+        if self._calls and job.script:
+            self._calls.tell_samples(call)
 
     def _end(self, calls: Calls, call: Any, result: Any) -> None:
         if calls.number < STEPS and not calls.end(call, result):

@@ -11,7 +11,7 @@ from .... import arrays, names
 from ....protocol import Location, Locations, Setup, Sketches, Step
 from ....record.contents import digest
 from ....training.session import MAX_UPDATES, STEPS, Session
-from ....training.sketch import name_of, row_digests
+from ....training.sketch import name_of
 from .. import private
 from ..record.shards import is_dtensor
 from .batches import arrays_in, plain
@@ -56,6 +56,7 @@ class OpenStep:
 
     passes: list[SavedPass] = field(default_factory=list)
     losses: list[float] = field(default_factory=list)
+    samples: list[int] = field(default_factory=list)
     is_summed: bool = False
     batches: dict[str, int] = field(default_factory=dict)
     frames: Locations = ()
@@ -89,6 +90,8 @@ class Loop:
         self._models: dict[int, tuple[Any, list[Any]]] = {}
         self._optimizers: list[int] = []
         self._epoch: Epoch | None = None
+        # Those of the last forward pass. They count once a backward pass follows.
+        self._samples: list[int] = []
         self._has_communicated = self._splits_samples = False
 
     @property
@@ -113,7 +116,10 @@ class Loop:
             module.training &= not self.session.job.is_steady
             self.note_unsteady(module.training)
         inputs = [each for each in private.TREE_LEAVES(call) if is_data(each)]
-        if not (inputs and self.is_comparing and sys.modules["torch"].is_grad_enabled()):
+        if not (inputs and sys.modules["torch"].is_grad_enabled()):
+            return call
+        self._samples = self.session.digests(lambda: copy_of(inputs[0]))
+        if not self.is_comparing:
             return call
         self.open_pass = SavedPass([*map(copy_of, inputs)])
         self.step.passes.append(self.open_pass)
@@ -162,7 +168,8 @@ class Loop:
         self._splits_samples |= in_model and op not in ("broadcast", "barrier")
 
     def backward(self, roots: list[Any]) -> None:
-        self.open_pass = None
+        self.step.samples += self._samples
+        self.open_pass, self._samples = None, []
         if not self.is_comparing:
             return
         self.step.losses += [copy_of(each).item() for each in roots if each.numel() == 1]
@@ -217,6 +224,7 @@ class Loop:
             self.session.send(None, None, rate=rates[0] if is_first else None, epoch=begun)
         if epoch:
             epoch.has_trained = True
+        self.session.send_samples(self.step.samples)
         self.step, self.updates = OpenStep(), self.updates + 1
 
     def compare(self, optimizer: Any, number: int, rates: tuple[float, ...]) -> None:
@@ -248,7 +256,6 @@ class Loop:
                 batches=batches,
                 passes=len(step.passes),
                 data=digest(elements(each.inputs) for each in step.passes) if first else "",
-                rows=row_digests(first[0].inputs[0]) if first and not self.updates else frozenset(),
                 before=before,
                 unclipped={
                     name: each for name, each in step.unclipped.get(rank, {}).items() if name in before

@@ -1,0 +1,78 @@
+"""Ranks that go through a set, each in the order that its own hash seed gives."""
+
+import pytest
+
+from bot.diagnose.hash_seeds import edited_files_with_sets
+from bot.model import Level
+from bot.policy import Policy
+from bot.selection.change import read_change
+from tests.projects import places, review
+
+METRICS = """
+    import torch
+    import torch.distributed as dist
+
+    def summed(first, second):
+        totals = {}
+        for name in sorted({*first, *second}):
+            totals[name] = torch.tensor(first.get(name, 0) + second.get(name, 0))
+            dist.all_reduce(totals[name])
+        return totals
+"""
+TEST = """
+    import torch.distributed as dist
+    import torch.multiprocessing as mp
+    from metrics import summed
+
+    def check(rank, store):
+        dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
+        values = {name: at for at, name in enumerate("abcdefgh")}
+        assert summed(values, {}) == {name: 2 * each for name, each in values.items()}
+
+    def test_summed(tmp_path):
+        mp.spawn(check, (tmp_path / "store",), 2)
+"""
+
+
+@pytest.mark.slow
+def test_collectives_in_the_order_of_a_set_are_an_error_on_the_changed_line(repo):
+    change = {"metrics.py": METRICS.replace("sorted({*first, *second})", "{*first, *second}")}
+    report = review(repo, {"metrics.py": METRICS, "test_metrics.py": TEST}, change, counts="2")
+    assert places(report) == [(Level.ERROR, "metrics.py:6")]
+    assert report.findings[0].failing_topologies == ("2 devices with unequal hash seeds",)
+    assert "go through a set in different orders" in report.findings[0].message
+
+
+def test_each_process_that_a_test_starts_can_have_its_own_seed_and_the_same_in_every_run(repo):
+    test = """
+        import subprocess, sys
+
+        def hashed(**env):
+            command = [sys.executable, "-c", "print(hash('a'))"]
+            return subprocess.check_output(command, **env)
+
+        def test_seeds():
+            assert [hashed(), hashed()] == [hashed(env={"PYTHONHASHSEED": seed}) for seed in "12"]
+    """
+    repo.write({"test_seeds.py": test, ".github/ranksweep.yml": "env: {PYTHONHASHSEED: random}"})
+    assert [*repo.report("--counts", "1").tests[0].outcomes.values()] == ["passed"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_due"),
+    [
+        ("list(a)", "list(set(a))", True),
+        ("list(a)", "[*{each for each in a}]", True),
+        ("list(a)", "a.keys() - b", True),
+        ("sorted(a)", "list(a)", True),
+        ("list(a)", "sorted(a)", False),
+        ("list(a)", "a in {1, 2} or set(a) <= b", False),
+    ],
+)
+def test_only_a_change_that_may_go_through_a_set_is_tried_so(repo, old, new, is_due):
+    text = "def other(a):\n    return set(a)\n\n\ndef edited(a, b):\n    return %s\n"
+    repo.commit({"keys.py": text % old})
+    repo.git("switch", "-qc", "change")
+    repo.commit({"keys.py": text % new})
+    change = read_change(repo.root, repo.root, (), None, Policy())
+    assert edited_files_with_sets(change) == ({"keys.py"} if is_due else set())
