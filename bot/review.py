@@ -200,7 +200,8 @@ def _examine(
         if SEED_VARIABLE not in policy.env:
             carry_out(vary_hash_seeds(grid, entries, change), executor.run, varying)
     counted = [*plain(policy.counts), *(each for each in grid.runs if not each.is_plain)]
-    detected = without_repeats(worth_following(detect(grid, entries, counted, head), functions))
+    detected = detect(grid, entries, counted, head)
+    detected = without_repeats(worth_following(detected, functions, bool(change.base)))
     if change.base and functions and not executor.gpus:
         asking = Budget("running the base", max(sweeping.end - time.monotonic(), policy.budget / 4))
         carry_out(add_base_results(grid, entries, functions, detected, change.base), executor.run, asking)

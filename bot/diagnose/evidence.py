@@ -9,6 +9,7 @@ from typing import ClassVar, Self
 from bot.analysis.codebase import BaseCodebase, Codebase
 from bot.model import Fix, Kind, Level, Location
 from bot.rules import copies_of
+from bot.rules.changed_code import WatchedFunction
 from bot.run.failure import Failure
 from bot.run.requests import Mode, RunRequest, requests_for
 from bot.run.results import Grid, passing
@@ -45,7 +46,7 @@ class NotChecked:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Evidence(ABC):
-    # It is reported only as a regression in a changed function.
+    # It is reported only as a regression.
     needs_sound_base: ClassVar[bool] = False
     # The level of its finding if nothing is known of the base commit, and if that is free of it.
     level_if_new: Level = Level.ERROR
@@ -98,6 +99,10 @@ class Evidence(ABC):
     def is_expected(self, grid: Grid, head: Codebase) -> bool:
         """Whether the test, which passes, says that this is as it should be."""
         return False
+
+    def may_come_from(self, changed: Sequence[WatchedFunction]) -> bool:
+        """With `needs_sound_base`: whether it is worth a run of the base."""
+        return True
 
     @property
     def confirmations(self) -> Sequence[Rerun]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from bot.analysis.codebase import Codebase
 from bot.diagnose.evidence import Evidence
+from bot.diagnose.judges.base_values import UnlikeTheBase
 from bot.diagnose.judges.differences import ChangedValue
 from bot.diagnose.judges.failures import FailingTest
 from bot.diagnose.judges.losses import LostData
@@ -34,8 +35,13 @@ def without_consequences(evidence: Sequence[Evidence]) -> list[Evidence]:
     kept = [each for group in by_test.values() for each in _without_consequences(group)]
     # Another test may see the same value change, and assert too little to fail.
     told = {(each.location, each.level) for each in kept if each.failure}
+    # That the base differs adds nothing where a run shows which of the two is wrong.
+    judged = {each.location for each in kept if not isinstance(each, UnlikeTheBase) and each.introduced}
     return [
-        each for each in kept if not isinstance(each, ChangedValue) or (each.location, each.level) not in told
+        each
+        for each in kept
+        if not (isinstance(each, ChangedValue) and (each.location, each.level) in told)
+        and not (isinstance(each, UnlikeTheBase) and each.location in judged)
     ]
 
 

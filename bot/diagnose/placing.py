@@ -12,6 +12,7 @@ from bot.analysis.codebase import Codebase, Unreadable
 from bot.analysis.syntax import def_around, span, statements_around
 from bot.diagnose.evidence import Evidence
 from bot.diagnose.judges.losses import LostData
+from bot.diagnose.judges.training.evidence import TrainingEvidence
 from bot.diagnose.static import RuleResults
 from bot.model import Kind, Location, Status
 from bot.probe.names import is_test_code
@@ -128,7 +129,8 @@ def _place_silent(
             return replace(evidence, location=line or _past_decorators(evidence.location, head)), []
     else:
         used = [suspicion for suspicion in divisions if _within(suspicion, evidence.trail)][:1]
-        if not used:
+        # One device is given the samples that the ranks had, so a lost remainder makes no difference there.
+        if not used or isinstance(evidence, TrainingEvidence):
             return replace(evidence, location=_past_decorators(evidence.location, head)), []
     cause = used[0]
     line = next(

@@ -51,7 +51,7 @@ def unjudged_training(
         row = grid.row(test)
         overruled = tuple(on for on in passing(row) if row[on].is_size_overruled and not on.axes)
         if overruled and any(each.training for each in row.values()):
-            why = "it was not compared with one device: the project's own code gives its group one rank"
+            why = "it was not compared with one device: its code gives its group or mesh one rank"
             yield NotChecked(f"training in {test}", why, topologies=overruled)
 
 

@@ -7,26 +7,27 @@ from bot.analysis.codebase import BaseCodebase
 from bot.diagnose.evidence import Evidence
 from bot.diagnose.judges.base_values import mode_for
 from bot.diagnose.judges.differences import compared_functions
+from bot.diagnose.judges.replication import most_replicated
 from bot.diagnose.judges.training.evidence import trials
 from bot.diagnose.judges.training.one_device import UnlikeOneDevice
 from bot.rules.changed_code import WatchedFunction
-from bot.rules.dependence import Need
 from bot.run.repeats import ALONE
 from bot.run.requests import RunPlan, requests_by_test
-from bot.run.results import Grid, Row, entry_id, passing
+from bot.run.results import Grid, Row, RunResult, entry_id, passing
 from bot.run.topology import Topology, telling
 from bot.selection.entries import Entry
 
 MAX_TESTS = 5
 
 
-def worth_following(evidence: Sequence[Evidence], functions: Sequence[WatchedFunction]) -> list[Evidence]:
-    """Of what only the base can make a finding, keeps a few tests of edited functions that communicate."""
-    edited = [each for each in functions if each.need is Need.RANKS and not each.is_new]
+def worth_following(
+    evidence: Sequence[Evidence], functions: Sequence[WatchedFunction], has_base: bool
+) -> list[Evidence]:
+    """Of what only the base can make a finding, keeps a few tests."""
     certain = [each for each in evidence if not each.needs_sound_base]
     reported = {each.test for each in certain}
     open_ = (each for each in evidence if each.needs_sound_base and each.test not in reported)
-    return certain + [each for each in open_ if any(f.holds([each.location]) for f in edited)][:MAX_TESTS]
+    return certain + [each for each in open_ if has_base and each.may_come_from(functions)][:MAX_TESTS]
 
 
 def add_base_results(
@@ -40,7 +41,12 @@ def add_base_results(
     kept = {each.id: each for each in entries if (old := each.on_base(base)) and old.id == each.id}
     reported = {each.test for each in known if not each.needs_sound_base}
     tests = (test for test in grid.defined if entry_id(test) in kept and test not in reported)
-    due = [(test, on) for test in tests if (on := _unjudged(grid.row(test), functions))][:MAX_TESTS]
+    reaching = [(test, on) for test in tests if (on := _reaching(grid.row(test), functions))]
+    due = [(test, on) for test, on in reaching if _is_unjudged(grid.row(test), on, functions)][:MAX_TESTS]
+    # One test is enough to show that weights or their like are no longer sharded.
+    replicated = {(test, on): most_replicated(grid.row(test)[on].calls) for test, on in reaching}
+    if any(replicated.values()):
+        due.append(max(replicated, key=replicated.__getitem__))
     modes = {test: mode_for(grid.row(test)[on]) for test, on in due}
     for mode in dict.fromkeys(modes.values()):
         own = {test: (ALONE, on) for test, on in due if modes[test] is mode}
@@ -50,18 +56,26 @@ def add_base_results(
                 grid.runs[on].tests[test] = replace(grid.runs[on].tests[test], on_base=row[on])
 
 
-def _unjudged(row: Row, functions: Sequence[WatchedFunction]) -> Topology | None:
+def _reaching(row: Row, functions: Sequence[WatchedFunction]) -> Topology | None:
+    """Gives the count to ask about, if the test runs changed code there."""
     counts = [
         on.devices for on in passing(row) if on.is_plain and on != ALONE and not row[on].count_independent
     ]
-    if not counts or ALONE not in passing(row):
-        return None
-    result = row[on := Topology(telling(counts))]
+    on = Topology(telling(counts)) if counts and ALONE in passing(row) else None
+    return on if on and _changes_run(row[on], functions) else None
+
+
+def _changes_run(result: RunResult, functions: Sequence[WatchedFunction]) -> list[WatchedFunction]:
     points = {each.point for each in result.reached}
-    ran = [each for each in functions if any(step.is_changed and step.point in points for step in each.steps)]
-    if not ran or result.training:
-        return on if ran and not any(map(UnlikeOneDevice.judge, trials(row, True))) else None
+    return [each for each in functions if points & {step.point for step in each.steps if step.is_changed}]
+
+
+def _is_unjudged(row: Row, on: Topology, functions: Sequence[WatchedFunction]) -> bool:
+    result = row[on]
+    if result.training:
+        return not any(map(UnlikeOneDevice.judge, trials(row, True)))
     compared = compared_functions({each: row[each] for each in (ALONE, on)})
     is_recorded = result.joint_calls if result.has_varied_calls else result.calls or result.joint_calls
     is_alike = result.has_varied_calls == row[ALONE].has_varied_calls == result.is_varied
-    return on if is_recorded and is_alike and not all(each.holds(compared) for each in ran) else None
+    ran = _changes_run(result, functions)
+    return bool(is_recorded) and is_alike and not all(each.holds(compared) for each in ran)

@@ -77,3 +77,8 @@ def nudged(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ..
         return value
 
     return tuple(map(moved, args)), {name: moved(value) for name, value in kwargs.items()}
+
+
+def shards(array: Any) -> int:
+    owner = FRAMEWORKS.get(framework(array) or "")
+    return owner.shards(array) if owner else 0

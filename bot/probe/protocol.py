@@ -262,6 +262,8 @@ class Value:
     entry: Value | None = None
     # Where it is in the result, as `params.dense.bias`.
     label: str = ""
+    # Into how many shards it is cut: 1 if several devices each hold all of it, and 0 if only one has it.
+    shards: int = 0
 
 
 @dataclass(frozen=True)
@@ -665,6 +667,14 @@ class SizeOverruled(Message):
 @dataclass(frozen=True)
 class FileOverwritten(Message):
     """Two ranks of a lifted test have written one file, so another may have read it half written."""
+
+
+@dataclass(frozen=True)
+class WrapperSaved(Message):
+    """`torch.save` was given the weights of a wrapper such as DDP, and not those of its model."""
+
+    frames: Locations
+    key: str
 
 
 @dataclass(frozen=True)

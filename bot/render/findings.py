@@ -32,6 +32,8 @@ def reproduced(group: Sequence[Evidence], head: Codebase, has_base: bool, option
     # A parameter that exists only at the larger count cannot be named at the smaller.
     test = first.test if first.exists_at_baseline else first.test.partition("[")[0]
     example = first.example
+    # The title speaks of tests or of scripts.
+    alike = {each.test for each in group if type(each.entry) is type(first.entry)}
     sizes = [
         "--counts",
         ",".join(map(str, sorted({*device_counts([first.baseline, example]), example.saved_on} - {0}))),
@@ -49,7 +51,7 @@ def reproduced(group: Sequence[Evidence], head: Codebase, has_base: bool, option
         path=first.location.path,
         line=first.location.line,
         message="\n".join(
-            filter(None, [first.title(len(tests), failing, passing), *_details(first, has_base)])
+            filter(None, [first.title(len(alike), failing, passing), *_details(first, has_base)])
         ),
         tests=tests,
         failing_counts=device_counts(failing),

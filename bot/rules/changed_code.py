@@ -4,10 +4,20 @@ import ast
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import starmap
 
 from bot.analysis.changes import is_inert, same_code
 from bot.analysis.codebase import BaseCodebase, Codebase
-from bot.analysis.syntax import Def, defaults_of, last_name, mentions, scope_statements, span, walk_except
+from bot.analysis.syntax import (
+    Def,
+    defaults_of,
+    last_name,
+    mentions,
+    nodes_of,
+    scope_statements,
+    span,
+    walk_except,
+)
 from bot.probe.names import counts_devices, is_rank, words
 from bot.probe.protocol import Location, Point
 from bot.rules.dependence import (
@@ -78,11 +88,12 @@ def watched_functions(
                 was_related = bool(had) and _lost_a_related_line(dependence, old, _removed_lines(base, path))
             function = _watched(head.shared(Dependence), own, name, lines, had, was_related)
             if function and base and old:
+                edits = (node, lines or ()), (old.function, _removed_lines(base, path))
                 function = replace(
                     function,
                     is_new=False,
                     lost_a_collective=_collectives(base, old) > _collectives(head, own),
-                    needs_hosts=function.needs_hosts or _changes_a_local_role(node, lines or ()),
+                    needs_hosts=function.needs_hosts or any(starmap(_changes_a_local_role, edits)),
                 )
             if function:
                 found.append(function)
@@ -96,8 +107,9 @@ def _collectives(commit: Codebase, scope: Scope) -> int:
 
 def _changes_a_local_role(function: ast.AST, lines: Collection[int]) -> bool:
     """On one host, a rank's place on its host is its place in the job."""
-    operands = (each for each in operands_in(function) if each.lineno in lines)
-    return any(_ON_ITS_HOST.search("_".join(words(last_name(each)))) for each in operands)
+    names = {last_name(each) for each in operands_in(function) if each.lineno in lines}
+    tests = (each for each in nodes_of(ast.Compare, function) if each.lineno in lines)
+    return "LOCAL_RANK" in mentions(tests) or any(_ON_ITS_HOST.search("_".join(words(n))) for n in names)
 
 
 def _removed_lines(base: BaseCodebase, path: str) -> set[int]:

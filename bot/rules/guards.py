@@ -42,6 +42,7 @@ def is_guarded(division: Division, cuts: Sequence[Cut], cut: Cut, counts: Sequen
         return True
     return (
         (not own and _is_multiple(division, counts))
+        or any(contains(size, division.term) for size in shape_of(cut.source, 1)[:1])
         or any(_declares_loss(term, cut) for term in division.trace.terms)
         or any(on_path(term) and _takes_rest(term, division) for term in division.trace.terms)
         or any(map(_announces_loss, division.term.site.stack))

@@ -181,6 +181,7 @@ class _TestRecords:
         self._training = TrainingTracker()
         # The messages that have no fields.
         self.signals: set[protocol.Message] = set()
+        self._saved_wrapper: protocol.WrapperSaved | None = None
         self._ran: dict[Location, None] = {}
         self._reached: dict[protocol.Reached, None] = {}
         self._replays: dict[protocol.Replay, None] = {}
@@ -204,6 +205,8 @@ class _TestRecords:
                 self._phases.append(self._training.training())
             case protocol.RepeatEnded() | protocol.SizeOverruled() | protocol.FileOverwritten():
                 self.signals.add(message)
+            case protocol.WrapperSaved():
+                self._saved_wrapper = self._saved_wrapper or message
             case protocol.RankRan():
                 self._ran[message.place] = None
             case protocol.Replayed(test=""):
@@ -228,6 +231,7 @@ class _TestRecords:
             result,
             is_size_overruled=is_size_overruled,
             overwrites_files=protocol.FileOverwritten() in self.signals,
+            saved_wrapper=self._saved_wrapper,
             # The project shares out the data, and scales gradients, for the size that it believes in.
             training=None if is_size_overruled else training,
             ran=tuple(dict.fromkeys((*result.ran, *self._ran))),

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from bot.model import Location, Status
-from bot.probe.protocol import Capabilities, Launch, Observations, Reached, Replay
+from bot.probe.protocol import Capabilities, Launch, Observations, Reached, Replay, WrapperSaved
 from bot.run.failure import Failure
 from bot.run.joint_calls import JointCall
 from bot.run.speedups.dependencies import Dependencies
@@ -41,6 +41,7 @@ class RunResult(Observations):
     has_varied_calls: bool = False
     replays: tuple[Replay, ...] = ()
     training: Training | None = None
+    saved_wrapper: WrapperSaved | None = None
     # Of a test that runs changed code: how it ended on the base commit, if that was asked.
     on_base: "RunResult | None" = None
     # The watched points that ran in it, or while its file was loaded.

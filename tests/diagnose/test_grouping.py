@@ -1,4 +1,7 @@
+from dataclasses import replace
+
 from bot.diagnose.grouping import without_consequences
+from bot.diagnose.judges.base_values import UnlikeTheBase
 from bot.diagnose.judges.differences import ChangedValue
 from bot.diagnose.judges.failures import FailingTest
 from bot.model import Kind, Location
@@ -29,3 +32,12 @@ def test_a_value_that_fails_one_test_is_not_reported_again_for_a_test_that_passe
         ("strict", "ring.py:5"),
         ("other", "ring.py:9"),
     ]
+
+
+def test_a_difference_from_the_base_is_not_reported_beside_one_from_one_device():
+    def unlike(line):
+        own = {"location": Location("ring.py", line), "on_the_base": None}
+        return UnlikeTheBase(test="a", kind=Kind.MISMATCH, name="f", **own, **COMMON)
+
+    same, other, judged = unlike(5), unlike(9), replace(changed("b", 5), introduced=True)
+    assert without_consequences([same, other, judged]) == [other, judged]

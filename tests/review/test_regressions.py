@@ -55,6 +55,12 @@ LIBRARY = """
         file.write_text("1")
         dist.barrier()
         return dist.get_world_size() * 0 + 1
+
+    def checkpoint(model, file):
+        wrapped = torch.nn.parallel.DistributedDataParallel(model) if dist.get_world_size() > 1 else model
+        torch.save({"weights": model.state_dict()}, file)
+        dist.barrier()
+        return dist.get_world_size() * 0 + 1
 """
 EDITS = {
     "    dist.all_reduce(total)\n    ": "",
@@ -66,6 +72,7 @@ EDITS = {
     "rank + 1 == world_size": "rank == world_size - 1",
     "rows.chunk(parts)": "[rows[:8]] * parts",
     "* 0 + 1": "* 1 + 0",
+    "model.state_dict()": "wrapped.state_dict()",
 }
 TESTS = """
     import library, pytest, time, torch
@@ -115,6 +122,12 @@ TESTS = """
     def test_saved(group, tmp_path):
         assert library.saved(tmp_path / "file") == 1
 
+    def test_keys(group, tmp_path):
+        assert library.checkpoint(torch.nn.Linear(1, 1), tmp_path / str(dist.get_rank()))
+
+    def test_saved_by_torch(group, tmp_path):
+        assert library.checkpoint(torch.nn.Linear(1, 1), tmp_path / "file") == 1
+
     def test_last():
         world_size = 2
         assert library.is_last(1, world_size)
@@ -142,6 +155,7 @@ def report(tmp_path_factory):
         ),
         ("test_heads[2]", Level.ERROR, "fails on 4"),
         ("test_total", Level.ERROR, "fails on 4"),
+        ("test_keys", Level.WARNING, "keys begin with `module.`, as in `module.weight`"),
     ],
 )
 def test_what_was_sound_on_the_base_is_a_finding(report, test, level, said):
@@ -150,12 +164,13 @@ def test_what_was_sound_on_the_base_is_a_finding(report, test, level, said):
 
 
 def test_what_the_base_does_too_is_not_reported_and_a_guess_that_fails_is_not_listed(report):
-    assert len([each for each in report.findings if each.evidence == "reproduced"]) == 5
+    assert len([each for each in report.findings if each.evidence == "reproduced"]) == 6
     assert not [each for each in report.unchecked if "test_last" in each.what]
 
 
-def test_lifted_ranks_that_write_one_file_may_fail_by_chance_whatever_the_base_does(report):
-    (item,) = (each for each in report.unchecked if each.what.endswith("test_saved"))
+@pytest.mark.parametrize("test", ["test_saved", "test_saved_by_torch"])
+def test_lifted_ranks_that_write_one_file_may_fail_by_chance_whatever_the_base_does(report, test):
+    (item,) = (each for each in report.unchecked if each.what.endswith(test))
     assert item.why.startswith("it holds only for 1 rank")
 
 

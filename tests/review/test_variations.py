@@ -7,7 +7,7 @@ from tests.conftest import Repo
 from tests.projects import outcomes, places, review
 
 LIBRARY = """
-    import torch
+    import os, torch
     import torch.distributed as dist
 
 
@@ -35,6 +35,16 @@ LIBRARY = """
             return ([1] * size)[dist.get_rank()]
         finally:
             dist.destroy_process_group()
+
+
+    def place_in_mesh(size):
+        return [0][dist.device_mesh.init_device_mesh("cpu", (size,)).get_coordinate()[0]]
+
+
+    def joined_if_launched():
+        if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            dist.init_process_group("gloo")
+        return summed(torch.zeros(1))
 
 
     def rank_sum():
@@ -65,6 +75,12 @@ ONE_RANK = """
 
     def test_told_its_size(tmp_path):
         assert library.own_item(tmp_path / "store", 1) == 1
+
+    def test_told_its_mesh(group):
+        assert library.place_in_mesh(1) == 0
+
+    def test_own_group():
+        assert library.joined_if_launched() == 0
 
     def test_copies():
         assert library.summed(torch.ones(1)) == 1
@@ -147,17 +163,19 @@ def test_only_an_assertion_that_must_hold_at_every_size_is_a_finding(report):
     }
 
 
-@pytest.mark.parametrize("test", ["test_no_bias", "test_any[2]", "test_workers"])
+@pytest.mark.parametrize("test", ["test_no_bias", "test_own_group", "test_any[2]", "test_workers"])
 def test_sound_tests_pass_on_four_ranks(report, test):
     assert outcomes(report)[test][4] is Status.PASSED
 
 
 def test_a_test_that_holds_only_at_its_own_size_is_listed(report):
-    assert {item.what.partition("::")[2]: item.why.partition(":")[0] for item in report.unchecked} == {
-        # The gap in `own_item`, which no test runs to its end on several ranks.
-        "": "lines 24, 26 and 28 ran only on one device, as in test_one.py",
+    assert {item.what.rpartition("::")[2]: item.why.partition(":")[0] for item in report.unchecked} == {
+        # No test runs these to their end on several ranks.
+        "own_item at library.py:23": "lines 24, 26 and 28 ran only on one device, as in test_one.py",
+        "place_in_mesh at library.py:31": "line 32 ran only on one device, as in test_one.py",
         "test_copies": "it holds only for 1 rank",
         "test_told_its_size": "it holds only for 1 rank",
+        "test_told_its_mesh": "it holds only for 1 rank",
         "test_one_child": "it always starts 1 rank, and was never tried with others (on 2 and 4 devices)",
         "test_for_two": "it holds only for 2 ranks",
         "test_one_rank_twice": "its ranks could not be started",

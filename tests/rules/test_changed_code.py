@@ -188,3 +188,12 @@ def test_an_edit_may_need_hosts_or_take_a_collective_out(repo, old, new, found):
     repo.write({"saving.py": code.replace(old, new)})
     (function,) = functions_to_watch(read_change(repo.root, repo.root, [], "main", Policy()), Policy())
     assert (function.needs_hosts, function.lost_a_collective) == found
+
+
+@pytest.mark.parametrize("local", ["env.local_rank", "int(os.environ.get('LOCAL_RANK', 0))"])
+def test_an_edit_that_stops_going_by_the_local_rank_needs_hosts(repo, local):
+    code = "import torch.distributed as dist\ndef save(env):\n    if %s == 0: write()\n    dist.barrier()\n"
+    repo.commit({"saving.py": code % local})
+    repo.write({"saving.py": code % "dist.get_rank()"})
+    (function,) = functions_to_watch(read_change(repo.root, repo.root, [], "main", Policy()), Policy())
+    assert function.needs_hosts

@@ -312,6 +312,11 @@ PRECAUTIONS = [
 ]
 
 SOUND = {
+    "data that is made as long as the shares": """
+        def share(total, rank, world_size):
+            each = total // world_size
+            return torch.randn(world_size * each, 20)[rank * each : (rank + 1) * each]
+    """,
     "a weight by its heads, of which a rank takes some": """
         def share(weight, rank, world_size, num_heads):
             assert num_heads % world_size == 0

@@ -11,6 +11,8 @@ from typing import Self
 from bot.diagnose.evidence import Entries, Evidence, Rerun
 from bot.model import Kind, Level
 from bot.probe.protocol import RankCall
+from bot.rules.changed_code import WatchedFunction
+from bot.rules.dependence import Need
 from bot.run.requests import Mode
 from bot.run.results import Grid, RunResult, entry_id, passing
 from bot.run.topology import Topology, named
@@ -60,6 +62,10 @@ class UnsharedResult(Evidence):
 
     def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:
         return f"the ranks no longer agree on a result on {named(failing)}"
+
+    def may_come_from(self, changed: Sequence[WatchedFunction]) -> bool:
+        edited = (each for each in changed if each.need is Need.RANKS and not each.is_new)
+        return any(each.holds([self.location]) for each in edited)
 
     @property
     def on_base(self) -> Rerun:

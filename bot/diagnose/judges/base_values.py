@@ -1,7 +1,7 @@
 """Judges by the base commit: it and the change agree on one device, and differ on several.
 
-It is asked only where the change's own results cannot be compared with one device's. So nothing shows which
-of the two is right, and the finding is never more than a warning.
+It is asked only about what one device cannot judge: results that are not comparable with its own, and how
+they are sharded. So nothing shows which of the two is right, and the finding is never more than a warning.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -12,6 +12,7 @@ from typing import Self
 from bot.diagnose.evidence import Entries, Evidence, NotChecked, Rerun
 from bot.diagnose.judges.differences import changes, compared_functions
 from bot.diagnose.judges.joint_values import compared_jointly
+from bot.diagnose.judges.replication import newly_replicated
 from bot.diagnose.judges.training.steps import ComparedStep, begin_alike, compared_steps
 from bot.model import Kind, Level, Location
 from bot.run.repeats import ALONE
@@ -30,6 +31,7 @@ class _Difference:
     trail: Sequence[Location]
     text: str
     step: int = 1
+    is_of_values: bool = True
 
 
 def mode_for(result: RunResult) -> Mode:
@@ -59,6 +61,9 @@ def _differences(old: RunResult, new: RunResult, on: Topology) -> Iterator[_Diff
     for each in (each for each in changes(old, new, on, on) if each.size > SMALLEST):
         text = f"the result of `{each.call.function}`, beside the base's, {each.how}"
         yield _Difference(each.call.function, (*each.call.ran, each.place), text)
+    for call, how in newly_replicated(old.calls, new.calls):
+        text = f"the result of `{call.function}`, beside the base's, {how}"
+        yield _Difference(call.function, (*call.ran, call.place), text, is_of_values=False)
 
 
 def _agreed_steps(old: RunResult, new: RunResult) -> int:
@@ -85,7 +90,11 @@ class UnlikeTheBase(Evidence):
             agreed = _agreed_steps(*pairs.pop(ALONE)) if ALONE in pairs else 0
             for on, (old, new) in pairs.items():
                 judged = compared_functions({each: row[each] for each in (ALONE, on)})
-                unjudged = (each for each in _differences(old, new, on) if not judged & {*each.trail[-1:]})
+                unjudged = (
+                    each
+                    for each in _differences(old, new, on)
+                    if not (each.is_of_values and judged & {*each.trail[-1:]})
+                )
                 if (found := next(unjudged, None)) and found.step <= agreed:
                     yield cls(
                         entry=entries[entry_id(test)],

@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product, starmap
+from itertools import starmap
 from typing import Self
 
 from bot.analysis.codebase import Codebase
@@ -46,10 +46,12 @@ class ChangedValue(Evidence):
     def detect(cls, grid: Grid, entries: Entries, counted: Collection[Topology]) -> Iterator[Self]:
         for test, defined in grid.defined.items():
             row = grid.row(test)
-            passes = passing(row)
+            if not (passes := passing(row)):
+                continue
             found: dict[str, dict[Topology, Changed]] = defaultdict(dict)
-            for topology in (each for each in row if passes and each > passes[0]):
-                for change in changes(row[passes[0]], row[topology], passes[0], topology):
+            baseline = _baseline(row)
+            for topology in (each for each in row if each > baseline):
+                for change in changes(row[baseline], row[topology], baseline, topology):
                     found[change.call.function].setdefault(topology, change)
             for function, differing in found.items():
                 # A probe count is the less convincing example.
@@ -68,7 +70,7 @@ class ChangedValue(Evidence):
                     is_varied=isinstance(shown.call, RankCall) and row[example].has_varied_calls,
                     failing=tuple(differing),
                     passing=tuple(each for each in passes if each not in differing),
-                    baseline=passes[0],
+                    baseline=baseline,
                     example=example,
                     trail=(*shown.call.ran, *(call.place for call in callers)),
                 )
@@ -128,6 +130,12 @@ class ChangedValue(Evidence):
         )
 
 
+def _baseline(row: Row) -> Topology:
+    """Code that joins a group only if there are several ranks is not recorded on one."""
+    passes = passing(row)
+    return next((each for each in passes if row[each].calls or row[each].joint_calls), passes[0])
+
+
 def _results(result: RunResult, function: str) -> list[Sequence[Value | None]]:
     joint = (call.results for call in result.joint_calls if call.first.function == function)
     return [*(call.outputs for call in result.calls if call.function == function), *joint]
@@ -136,10 +144,10 @@ def _results(result: RunResult, function: str) -> list[Sequence[Value | None]]:
 def compared_functions(row: Row) -> set[Location]:
     """Gives the functions that ran within a call whose results could be compared between counts."""
     found: set[Location] = set()
-    for few, many in product(passing(row)[:1], passing(row)[1:]):
-        counts, earlier = (few.devices, many.devices), dict(_numbered(row[few].calls))
+    for few, many in ((_baseline(row), each) for each in passing(row) if each > _baseline(row)):
+        counts, earlier = (few.devices, many.devices), dict(numbered(row[few].calls))
         # A lifted test's other calls are from its own run, which is as one rank at every count.
-        for key, call in _numbered(() if row[many].has_varied_calls else row[many].calls):
+        for key, call in numbered(() if row[many].has_varied_calls else row[many].calls):
             if key in earlier and compare(earlier[key], call, counts) is not None:
                 found.update(call.ran)
         for joint in compared_jointly(row[few].joint_calls, row[many].joint_calls, few, many):
@@ -161,9 +169,9 @@ def changes(before: RunResult, after: RunResult, few: Topology, many: Topology) 
 def _changes_in_one_process(
     before: RunResult, after: RunResult, counts: tuple[int, int]
 ) -> Iterator[Changed]:
-    earlier = dict(_numbered(before.calls))
+    earlier = dict(numbered(before.calls))
     verdicts: dict[int, list[ValueDifference] | None] = {}
-    for key, call in _numbered(after.calls):
+    for key, call in numbered(after.calls):
         same = earlier.get(key)
         verdicts[id(call)] = compare(same, call, counts) if same else None
         if same and counts[0] != counts[1]:
@@ -206,7 +214,7 @@ def _shared_keys(before: Call, after: Call, count: int) -> Iterator[Changed]:
             yield Changed(after, draw.place, Kind.MISMATCH, detail)
 
 
-def _numbered(calls: Sequence[Call]) -> Iterator[tuple[tuple[str, int], Call]]:
+def numbered(calls: Sequence[Call]) -> Iterator[tuple[tuple[str, int], Call]]:
     seen: Counter[str] = Counter()
     for call in calls:
         seen[call.function] += 1

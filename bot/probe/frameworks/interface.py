@@ -83,6 +83,10 @@ class Framework(ABC):
         """Reads what the message does not tell. `is_projects` says that the project's own code raised."""
         return None
 
+    def shards(self, array: Any) -> int:
+        """Gives `Value.shards`."""
+        return 0
+
     def is_tracing(self) -> bool:
         """Whether a compiler is tracing the running function, so that its arrays have no values."""
         return False

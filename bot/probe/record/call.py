@@ -6,6 +6,7 @@ import math
 import random
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from .. import names
@@ -76,16 +77,19 @@ class OpenCall:
         import numpy
 
         self._roundoff = max(self._roundoff, outputs.roundoff)
-        values = list(zip(outputs.labels, outputs.data, strict=True))
+        values = list(zip(outputs.labels, outputs.data, outputs.shards, strict=True))
         if any(function.names & _REDUCTIONS for function in self.ran):
             values += [
-                ("", numpy.asarray(number))
+                ("", numpy.asarray(number), 0)
                 for number in outputs.numbers
                 if isinstance(number, float) or abs(number) < 2**63
             ]
         # Where all devices get the same data, equal results do not show that they were reduced.
         devices = count if self._varied else None
-        self.outputs = [summarise(array, devices, label) for label, array in values[:MAX_OUTPUTS]]
+        self.outputs = [
+            replace(summarise(array, devices, label), shards=shards)
+            for label, array, shards in values[:MAX_OUTPUTS]
+        ]
 
     def end(self, count: int) -> None:
         """Passes on to the caller what is also true of it."""

@@ -52,8 +52,9 @@ class Contents:
         self._visited: set[int] = set()
         self._objects = self.bytes = 0
         self.data: list[Any] = []
-        # Where each of `data` is, as `params.dense.bias`.
+        # Where each of `data` is, as `params.dense.bias`, and its `Value.shards`.
         self.labels: list[str] = []
+        self.shards: list[int] = []
         self.keys: list[Any] = []
         self.numbers: list[int | float] = []
         self.generators: list[Any] = []
@@ -110,6 +111,7 @@ class Contents:
         else:
             self.data.append(values)
             self.labels.append(".".join(self._path))
+            self.shards.append(arrays.shards(array))
 
     def _add_composite(self, value: Any, depth: int) -> None:
         numpy = sys.modules.get("numpy")

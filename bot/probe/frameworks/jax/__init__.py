@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -38,6 +39,11 @@ class Jax(Framework):
         return numpy.asarray(
             self.module.random.key_data(array) if str(array.dtype).startswith("key<") else array
         )
+
+    def shards(self, array: Any) -> int:
+        if len(array.sharding.device_set) == 1 or not array.size:
+            return 0
+        return int(array.size // math.prod(array.sharding.shard_shape(array.shape)))
 
     def from_numpy(self, array: Any, dtype: Any) -> Any:
         return self.module.device_put(array)

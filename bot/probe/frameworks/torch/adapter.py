@@ -22,6 +22,7 @@ from .groups import Groups
 from .lifting import Lifting
 from .real_gpus import RealGpus
 from .record.recorder import RankRecorder
+from .saving import watch_saving
 from .training.hooks import TrainingHooks
 
 if TYPE_CHECKING:
@@ -61,6 +62,7 @@ class TorchAdapter(Adapter):
         self._groups.install(torch)
         if self.instruments.job.on_cpu:
             self._collectives.install(torch)
+        watch_saving(torch, self.instruments.channel)
         if self._lifting:
             self._lifting.install(torch)
         if self._cuda and self.instruments.job.training and not self.lacks(Capability.VALUES):

@@ -3,6 +3,7 @@
 import os
 import random
 import sys
+from importlib import import_module
 from typing import Any
 
 from ...audit import on_audit
@@ -19,6 +20,8 @@ class Lifting:
         self._channel, self._is_overruled = channel, False
         self._job, self._rank, self._worlds = job, int(os.environ["RANK"]), 0
         self._torch: Any = None
+        # Of the present world: whether we made it, and whether it has a mesh.
+        self._is_ours = self._has_mesh = False
         # By id, the sizes of the parameters of the modules that the test has called.
         self.weights: dict[int, int] = {}
         # The files that this rank has written in this test, and the tests so far.
@@ -31,6 +34,7 @@ class Lifting:
         torch.nn.modules.module.register_module_forward_pre_hook(self._weigh)
         for module in (torch.distributed, torch.distributed.distributed_c10d):
             around(module, "init_process_group")(self._joining)
+        around(import_module("torch.distributed.device_mesh").DeviceMesh, "__init__")(self._making_mesh)
         # It opens its file natively.
         around(torch, "save")(self._saving)
 
@@ -44,6 +48,7 @@ class Lifting:
             torch.manual_seed(0)
             if self._job.launch == "joined" and not torch.distributed.is_initialized():
                 torch.distributed.init_process_group("gloo")
+                self._is_ours = True
             elif self._is_overruled and torch.distributed.is_initialized():
                 self._channel.send(SizeOverruled())
 
@@ -53,6 +58,10 @@ class Lifting:
 
     def _joining(self, join: Any, *args: Any, **kwargs: Any) -> Any:
         """Keeps the test's backend. Where it meets, and as which rank, is for one process alone."""
+        # The project has seen the launcher's variables, and makes the world itself.
+        if self._is_ours and self._torch.distributed.is_initialized():
+            self._torch.distributed.destroy_process_group()
+        self._is_ours = self._has_mesh = False
         given = dict(zip(JOINING, args, strict=False), **kwargs)
         callers = self._channel.project.stack()[-1:]
         is_projects = not any(is_test_code(at.path) for at in callers)
@@ -63,6 +72,14 @@ class Lifting:
         store = f"file://{self._job.scratch}/lifted-{self._worlds}"
         given |= {"init_method": store, "store": None, "rank": self._rank, "world_size": self._job.count}
         return join(**given)
+
+    def _making_mesh(self, make: Any, mesh: Any, *args: Any, **kwargs: Any) -> None:
+        """A first mesh that leaves ranks out was sized for one. Later ones may be its slices."""
+        make(mesh, *args, **kwargs)
+        if not self._has_mesh and mesh.size() < self._job.count:
+            self._is_overruled = True
+            self._channel.send(SizeOverruled())
+        self._has_mesh = True
 
     def _opening(self, args: tuple[Any, ...]) -> None:
         path, _, flags = args
