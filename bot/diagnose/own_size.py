@@ -52,7 +52,7 @@ def is_projects_fault(
     if not variation:
         return not (is_raised and _is_refusal(head, last))
     testers = _testers(failure, head)
-    if result.overwrites_files and not failure.is_of_ranks:
+    if result.is_by_chance and not failure.is_of_ranks:
         return False
     if failure.indivisible or any(re.search("mock|patch", each, re.IGNORECASE) for each in mentions(testers)):
         return False

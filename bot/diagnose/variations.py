@@ -137,7 +137,7 @@ class Variations:
 
 
 def _is_sound(on_base: RunResult | None) -> bool:
-    return bool(on_base and on_base.status is Status.PASSED and not on_base.overwrites_files)
+    return bool(on_base and on_base.status is Status.PASSED and not on_base.is_by_chance)
 
 
 def _fails_anew(row: Row, on: Topology) -> bool:

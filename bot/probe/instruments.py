@@ -21,6 +21,7 @@ from .names import is_test_code
 from .project import Project
 from .protocol import CountLearnt, Outcome, PreloadStale, ProbeJob, Raised
 from .ranks.exits import watch_exits
+from .ranks.files import WrittenFiles
 from .ranks.launcher import LauncherDetector
 from .ranks.monitor import RankMonitor
 from .ranks.ports import Ports
@@ -65,6 +66,7 @@ class Instruments:
         self._stubs = GpuStubs(job.gpu_packages if job.on_cpu else (), self.channel, testing=is_child)
         self.launcher_detector = LauncherDetector(self.project, job.files)
         self.monitor = RankMonitor(self.channel, self.describe)
+        self.written = WrittenFiles(self)
         self.ports = Ports(self.project, job.launch == "workers")
         self.marks = (
             Marks(job.watched, self.channel, self.rewriter, lambda: self.monitor.size, self._mesh_axes)

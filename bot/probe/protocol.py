@@ -666,7 +666,10 @@ class SizeOverruled(Message):
 
 @dataclass(frozen=True)
 class FileOverwritten(Message):
-    """Two ranks of a lifted test have written one file, so another may have read it half written."""
+    """A second rank writes a file that another has written."""
+
+    frames: Locations
+    name: str
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import signal
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import fields, replace
+from typing import Any
 
 from bot.model import Location, Platform, Status
 from bot.probe import protocol
@@ -22,6 +23,7 @@ from bot.run.training import Training, TrainingTracker
 from bot.selection.entries import PytestEntry
 
 OUT_OF_TIME = "the time budget ran out"
+_SIGNALS = (protocol.RepeatEnded, protocol.SizeOverruled, protocol.FileOverwritten, protocol.WrapperSaved)
 _NO_STEP = "and made no update of the weights; have it do less before its first step, or raise `test_timeout`"
 _COMPLAINT = re.compile(r"(error|exception|warning):", re.IGNORECASE)
 _FRAME = re.compile(r'^  File "(.+)", line (\d+) in ', re.MULTILINE)
@@ -56,7 +58,7 @@ class ResultCollector:
 
     @property
     def has_repeat_ended(self) -> bool:
-        return protocol.RepeatEnded() in self._recorded.signals
+        return protocol.RepeatEnded in self._recorded.signals
 
     @property
     def settled(self) -> int:
@@ -179,9 +181,8 @@ class _TestRecords:
 
     def _begin(self) -> None:
         self._training = TrainingTracker()
-        # The messages that have no fields.
-        self.signals: set[protocol.Message] = set()
-        self._saved_wrapper: protocol.WrapperSaved | None = None
+        # Of the messages that only say that something has happened, the first of each kind.
+        self.signals: dict[type[protocol.Message], Any] = {}
         self._ran: dict[Location, None] = {}
         self._reached: dict[protocol.Reached, None] = {}
         self._replays: dict[protocol.Replay, None] = {}
@@ -203,10 +204,8 @@ class _TestRecords:
                 self._training.take(message)
             case protocol.PhaseEnded():
                 self._phases.append(self._training.training())
-            case protocol.RepeatEnded() | protocol.SizeOverruled() | protocol.FileOverwritten():
-                self.signals.add(message)
-            case protocol.WrapperSaved():
-                self._saved_wrapper = self._saved_wrapper or message
+            case _ if isinstance(message, _SIGNALS):
+                self.signals.setdefault(type(message), message)
             case protocol.RankRan():
                 self._ran[message.place] = None
             case protocol.Replayed(test=""):
@@ -223,15 +222,15 @@ class _TestRecords:
 
     def added_to(self, result: RunResult) -> RunResult:
         worlds = [(size, calls) for (_, size), calls in self._worlds.items() if calls]
-        training, is_size_overruled = self._training.training(), protocol.SizeOverruled() in self.signals
+        training, is_size_overruled = self._training.training(), protocol.SizeOverruled in self.signals
         if training and len(self._phases) == 2:
             saved, control = (each.ranks if each else {} for each in self._phases)
             training = replace(training, saved=saved, control=control)
         return replace(
             result,
             is_size_overruled=is_size_overruled,
-            overwrites_files=protocol.FileOverwritten() in self.signals,
-            saved_wrapper=self._saved_wrapper,
+            overwritten=self.signals.get(protocol.FileOverwritten),
+            saved_wrapper=self.signals.get(protocol.WrapperSaved),
             # The project shares out the data, and scales gradients, for the size that it believes in.
             training=None if is_size_overruled else training,
             ran=tuple(dict.fromkeys((*result.ran, *self._ran))),

@@ -5,7 +5,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from bot.model import Location, Status
-from bot.probe.protocol import Capabilities, Launch, Observations, Reached, Replay, WrapperSaved
+from bot.probe.protocol import (
+    LIFTED,
+    Capabilities,
+    FileOverwritten,
+    Launch,
+    Observations,
+    Reached,
+    Replay,
+    WrapperSaved,
+)
 from bot.run.failure import Failure
 from bot.run.joint_calls import JointCall
 from bot.run.speedups.dependencies import Dependencies
@@ -32,8 +41,8 @@ class RunResult(Observations):
     is_varied: bool = False
     # The project's own code gives a group or mesh a size that we changed, and may go on believing in that.
     is_size_overruled: bool = False
-    # Its lifted ranks wrote the same file, so it may pass or fail by chance.
-    overwrites_files: bool = False
+    # The first file that several of its ranks wrote.
+    overwritten: FileOverwritten | None = None
     # Of each framework that its processes had imported.
     capabilities: tuple[Capabilities, ...] = ()
     joint_calls: tuple[JointCall, ...] = ()
@@ -52,6 +61,11 @@ class RunResult(Observations):
     @property
     def wants_more_devices(self) -> bool:
         return bool(self.failure and self.failure.wants_more_devices)
+
+    @property
+    def is_by_chance(self) -> bool:
+        """Whether it is a test for one rank whose copies raced to write a file."""
+        return bool(self.overwritten) and self.launch in LIFTED
 
     def devices_asked_for(self, on: Topology) -> int:
         """A test that never asked for the devices has run on one, however many there were."""

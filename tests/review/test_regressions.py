@@ -56,6 +56,11 @@ LIBRARY = """
         dist.barrier()
         return dist.get_world_size() * 0 + 1
 
+    def logged(file):
+        if not dist.get_rank():
+            file.write_text("loss")
+        dist.barrier()
+
     def checkpoint(model, file):
         wrapped = torch.nn.parallel.DistributedDataParallel(model) if dist.get_world_size() > 1 else model
         torch.save({"weights": model.state_dict()}, file)
@@ -72,6 +77,7 @@ EDITS = {
     "rank + 1 == world_size": "rank == world_size - 1",
     "rows.chunk(parts)": "[rows[:8]] * parts",
     "* 0 + 1": "* 1 + 0",
+    "if not dist.get_rank():": "if dist.is_initialized():",
     "model.state_dict()": "wrapped.state_dict()",
 }
 TESTS = """
@@ -83,12 +89,14 @@ TESTS = """
         if case == "groups":
             got = library.from_first(torch.ones(1), tp_size=2)
             assert got == 1
+        elif case == "files":
+            library.logged(store.with_name("log"))
         else:
             assert library.mean_loss(torch.ones(2) + rank) > 0 < library.own_loss(torch.ones(2) + rank)
 
     STAGES = 2
 
-    @pytest.mark.parametrize("case", ["losses", "groups"])
+    @pytest.mark.parametrize("case", ["losses", "groups", "files"])
     def test_ranks(tmp_path, case):
         given = STAGES, tmp_path / "store", case
         torch.multiprocessing.start_processes(work, given, nprocs=STAGES, start_method="fork")
@@ -155,6 +163,7 @@ def report(tmp_path_factory):
         ),
         ("test_heads[2]", Level.ERROR, "fails on 4"),
         ("test_total", Level.ERROR, "fails on 4"),
+        ("test_ranks[files]", Level.WARNING, "several ranks write `log`"),
         ("test_keys", Level.WARNING, "keys begin with `module.`, as in `module.weight`"),
     ],
 )
@@ -164,7 +173,7 @@ def test_what_was_sound_on_the_base_is_a_finding(report, test, level, said):
 
 
 def test_what_the_base_does_too_is_not_reported_and_a_guess_that_fails_is_not_listed(report):
-    assert len([each for each in report.findings if each.evidence == "reproduced"]) == 6
+    assert len([each for each in report.findings if each.evidence == "reproduced"]) == 7
     assert not [each for each in report.unchecked if "test_last" in each.what]
 
 

@@ -197,3 +197,12 @@ def test_an_edit_that_stops_going_by_the_local_rank_needs_hosts(repo, local):
     repo.write({"saving.py": code % "dist.get_rank()"})
     (function,) = functions_to_watch(read_change(repo.root, repo.root, [], "main", Policy()), Policy())
     assert function.needs_hosts
+
+
+@pytest.mark.parametrize(("name", "needs_hosts"), [("part-{local_rank}", True), ("cuda:{local_rank}", False)])
+def test_a_name_made_from_the_local_rank_needs_hosts_unless_it_is_a_devices(repo, name, needs_hosts):
+    code = "import torch.distributed as dist\ndef save(local_rank):\n    dist.broadcast(load(f'%s'), 0)\n"
+    repo.commit({"saving.py": code % "part"})
+    repo.write({"saving.py": code % name})
+    (function,) = functions_to_watch(read_change(repo.root, repo.root, [], "main", Policy()), Policy())
+    assert function.needs_hosts is needs_hosts

@@ -1,7 +1,15 @@
 """The ways of judging results. To add one, subclass `Evidence` in a file here, and list it."""
 
 from bot.diagnose.evidence import Evidence
-from bot.diagnose.judges import agreement, base_values, differences, failures, losses, saved_keys
+from bot.diagnose.judges import (
+    agreement,
+    base_values,
+    differences,
+    failures,
+    losses,
+    saved_keys,
+    shared_files,
+)
 from bot.diagnose.judges.training import epochs, one_device, replicas, resume, same_data, samples, schedule
 from bot.diagnose.judges.training.evidence import TrainingEvidence
 
@@ -22,4 +30,5 @@ JUDGES: tuple[type[Evidence], ...] = (
     base_values.UnlikeTheBase,
     agreement.UnsharedResult,
     saved_keys.WrapperInKeys,
+    shared_files.SharedFile,
 )

@@ -62,7 +62,7 @@ class TorchAdapter(Adapter):
         self._groups.install(torch)
         if self.instruments.job.on_cpu:
             self._collectives.install(torch)
-        watch_saving(torch, self.instruments.channel)
+        watch_saving(torch, self.instruments.channel, self.instruments.written)
         if self._lifting:
             self._lifting.install(torch)
         if self._cuda and self.instruments.job.training and not self.lacks(Capability.VALUES):
@@ -148,7 +148,6 @@ class TorchAdapter(Adapter):
 
     def finish(self, outcome: Outcome) -> Outcome:
         if self._lifting:
-            self._lifting.finish()
             outcome = replace(outcome, weights=sum(self._lifting.weights.values()))
         if self._real and (backend := self._real.backend(beside_another=bool(outcome.backends))):
             return replace(outcome, backends=(*outcome.backends, backend))

@@ -6,12 +6,10 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from ...audit import on_audit
 from ...channel import Channel
 from ...names import is_test_code
 from ...patching import around
-from ...protocol import FileOverwritten, ProbeJob, SizeOverruled
-from ...record.contents import digest
+from ...protocol import ProbeJob, SizeOverruled
 from .groups import JOINING
 
 
@@ -24,10 +22,6 @@ class Lifting:
         self._is_ours = self._has_mesh = False
         # By id, the sizes of the parameters of the modules that the test has called.
         self.weights: dict[int, int] = {}
-        # The files that this rank has written in this test, and the tests so far.
-        self._written: set[str] = set()
-        self._tests, self._is_testing = 0, False
-        on_audit(self._opening, "open")
 
     def install(self, torch: Any) -> None:
         self._torch = torch
@@ -35,12 +29,9 @@ class Lifting:
         for module in (torch.distributed, torch.distributed.distributed_c10d):
             around(module, "init_process_group")(self._joining)
         around(import_module("torch.distributed.device_mesh").DeviceMesh, "__init__")(self._making_mesh)
-        # It opens its file natively.
-        around(torch, "save")(self._saving)
 
     def start(self) -> None:
-        self.weights, self._written, self._tests = {}, set(), self._tests + 1
-        self._is_testing = True
+        self.weights = {}
         random.seed(0)
         if numpy := sys.modules.get("numpy.random"):
             numpy.seed(0)
@@ -51,10 +42,6 @@ class Lifting:
                 self._is_ours = True
             elif self._is_overruled and torch.distributed.is_initialized():
                 self._channel.send(SizeOverruled())
-
-    def finish(self) -> None:
-        """Each rank's pytest writes its cache at the end, while the first rank may still be in the test."""
-        self._is_testing = False
 
     def _joining(self, join: Any, *args: Any, **kwargs: Any) -> Any:
         """Keeps the test's backend. Where it meets, and as which rank, is for one process alone."""
@@ -80,26 +67,6 @@ class Lifting:
             self._is_overruled = True
             self._channel.send(SizeOverruled())
         self._has_mesh = True
-
-    def _opening(self, args: tuple[Any, ...]) -> None:
-        path, _, flags = args
-        if flags & os.O_TRUNC:
-            self._writing(path)
-
-    def _saving(self, save: Any, obj: object, f: object, *args: Any, **kwargs: Any) -> None:
-        self._writing(f)
-        save(obj, f, *args, **kwargs)
-
-    def _writing(self, path: object) -> None:
-        if not isinstance(path, (str, bytes, os.PathLike)) or not self._is_testing:
-            return
-        path = os.path.abspath(os.fsdecode(path))
-        if path.startswith((self._job.scratch, self._job.root)) and path not in self._written:
-            self._written.add(path)
-            try:
-                os.mkdir(f"{self._job.scratch}/written-{digest([self._tests, path])}")
-            except FileExistsError:
-                self._channel.send(FileOverwritten())
 
     def _weigh(self, module: Any, inputs: object) -> None:
         for each in module.parameters(recurse=False):

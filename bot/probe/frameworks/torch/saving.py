@@ -1,4 +1,4 @@
-"""Notices a checkpoint whose keys hold the name under which a wrapper keeps its model."""
+"""Watches `torch.save`: which file it writes, and whether the keys are those of a wrapper such as DDP."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,15 +6,18 @@ from typing import Any
 from ...channel import Channel
 from ...patching import around
 from ...protocol import WrapperSaved
+from ...ranks.files import WrittenFiles
 
 
-def watch_saving(torch: Any, channel: Channel) -> None:
+def watch_saving(torch: Any, channel: Channel, written: WrittenFiles) -> None:
     @around(torch, "save")
-    def saving(save: Any, obj: object, *args: Any, **kwargs: Any) -> Any:
+    def saving(save: Any, obj: object, f: object, *args: Any, **kwargs: Any) -> Any:
+        # It opens the file natively.
+        written.note(f)
         key = next(_wrapped_keys(obj), "")
         if key and (frames := channel.project.stack()):
             channel.send(WrapperSaved(frames, key))
-        return save(obj, *args, **kwargs)
+        return save(obj, f, *args, **kwargs)
 
 
 def _wrapped_keys(saved: object) -> Iterator[str]:
