@@ -142,7 +142,7 @@ class _Placed:
 def _place(change: Change, policy: Policy, tests: Examined, seconds: float = math.inf) -> _Placed:
     rules = apply_rules(change, tests.grid, tests.evidence, policy, seconds)
     evidence, static = place_evidence(tests.evidence, rules, tests.grid, change.head)
-    evidence = without_consequences(evidence)
+    evidence = without_consequences(evidence, tests.grid)
     comments, finder = Suppressions(change.head), FixFinder(change, policy, tests, rules)
     muted = [each for each in evidence if comments.silence(each, finder.likely_causes(each))]
     return _Placed(rules, finder, [each for each in evidence if each not in muted], muted, static)

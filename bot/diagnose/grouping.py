@@ -14,6 +14,7 @@ from bot.diagnose.judges.training.evidence import TrainingEvidence
 from bot.diagnose.judges.training.one_device import UnlikeOneDevice
 from bot.diagnose.judges.training.replicas import DriftingReplicas
 from bot.model import Kind, Level, listed
+from bot.run.results import Grid
 from bot.selection.entries import ScriptEntry
 
 
@@ -27,7 +28,7 @@ def without_repeats(evidence: Sequence[Evidence]) -> list[Evidence]:
     return [each for each in evidence if each.test not in both or each not in repeats]
 
 
-def without_consequences(evidence: Sequence[Evidence]) -> list[Evidence]:
+def without_consequences(evidence: Sequence[Evidence], grid: Grid) -> list[Evidence]:
     """Keeps what says most: lost data changes a value, and a changed value fails an assertion."""
     by_test: dict[str, list[Evidence]] = defaultdict(list)
     for each in evidence:
@@ -36,7 +37,9 @@ def without_consequences(evidence: Sequence[Evidence]) -> list[Evidence]:
     # Another test may see the same value change, and assert too little to fail.
     told = {(each.location, each.level) for each in kept if each.failure}
     # That the base differs adds nothing where a run shows which of the two is wrong.
-    judged = {each.location for each in kept if not isinstance(each, UnlikeTheBase) and each.introduced}
+    new = [each for each in kept if not isinstance(each, UnlikeTheBase) and each.introduced]
+    failed = (result for each in new if each.failure for result in grid.row(each.test).values())
+    judged = {*(each.location for each in new), *(at for result in failed for at in result.ran)}
     return [
         each
         for each in kept

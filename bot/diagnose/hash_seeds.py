@@ -39,7 +39,7 @@ def vary_hash_seeds(grid: Grid, entries: Sequence[Entry], change: Change) -> Run
             return True
         return change.named is not None and any(_makes_a_set(change.head, *each) for each in ran.items())
 
-    found = ((test, _topology(grid.row(test), entry_id(test) in scripts)) for test in grid.defined)
+    found = ((test, _topology(grid.row(test))) for test in grid.defined)
     if due := dict(islice(((test, [on]) for test, on in found if on and meets_a_set(test)), MAX_TESTS)):
         grid.update((yield requests_by_test(entries, due, change.head, Mode.VARIED)))
 
@@ -60,9 +60,9 @@ def edited_files_with_sets(change: Change) -> set[str]:
     return {path for path, lines in files if _makes_a_set(head, path, lines) or sorts_less(path)}
 
 
-def _topology(row: Row, is_script: bool) -> Topology | None:
-    """Chooses one on which the test starts several processes. Those that we start are forks of one."""
-    own = [on for on in passing(row) if is_script or not row[on].launch]
+def _topology(row: Row) -> Topology | None:
+    """Chooses one on which the test has passed in several processes."""
+    own = [on for on in passing(row) if not row[on].is_by_chance]
     if counts := [on.devices for on in own if on.is_plain and on.devices in row[on].ranks and on.devices > 1]:
         return Topology(telling(counts), own_hash_seeds=True)
     return next((on._replace(own_hash_seeds=True) for on in own if on.hosts > 1), None)

@@ -1,4 +1,7 @@
-"""The script that the project's interpreter starts. Its arguments are those of `start.server.serve`."""
+"""The script that the project's interpreter starts.
+
+Its arguments are those of `start.server.serve`; or, for a rank that cannot be a fork, its job and its number.
+"""
 
 import sys
 
@@ -25,7 +28,10 @@ def boot() -> None:
         del sys.path[0]
     if sys.hexversion < 0x030A0000:
         sys.exit("the project's interpreter must be Python 3.10 or newer, not " + sys.version.split()[0])
-    vars(load("start.server"))["serve"](int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])
+    if sys.argv[1].isdigit():
+        vars(load("start.server"))["serve"](int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])
+    else:
+        vars(load("main"))["run_job"](sys.argv[1], int(sys.argv[2]), None)
 
 
 if __name__ == "__main__":

@@ -26,14 +26,23 @@ if TYPE_CHECKING:
 def probe(job_file: str, preloaded: Preloaded) -> None:
     job = ProbeJob.read(job_file)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    faulthandler.enable()
     if not (job.script or job.self_test) and importlib.util.find_spec("pytest") is None:
         sys.exit(
             f"pytest is not installed for {sys.executable}; name the project's interpreter with --python"
         )
+    rank = become_ranks(job) if job.as_ranks else 0
+    if job.as_ranks and job.own_hash_seeds:
+        # Only a new interpreter takes a new seed.
+        command = [sys.executable, os.path.join(os.path.dirname(__file__), "boot.py"), job_file, str(rank)]
+        os.execve(sys.executable, command, {**os.environ, SEED_VARIABLE: str(rank + 1)})
+    run_job(job_file, rank, preloaded)
+
+
+def run_job(job_file: str, rank: int, preloaded: Preloaded | None) -> None:
+    job = ProbeJob.read(job_file)
+    faulthandler.enable()
     if job.own_hash_seeds:
         os.environ[SEED_VARIABLE] = ANY_SEED
-    rank = become_ranks(job) if job.as_ranks else 0
     instruments = Instruments(job, preloaded, is_child=False)
     folders = [os.getcwd(), *(entry for entry in sys.path if entry.startswith(job.root))]
     if preloaded and preloaded.is_shadowed(folders, job.origin):

@@ -487,6 +487,8 @@ class Setup:
     is_replicated: bool = False
     # The ranks that are meant to have other data, if that does not follow from their holding equal weights.
     peers: tuple[int, ...] | None = None
+    # A metric sets its learning rate, as with `ReduceLROnPlateau`.
+    follows_a_metric: bool = False
     # Test code chose its data.
     has_test_data: bool = False
     # The sizes of the square matrices that it computed, such as the scores of all pairs of samples.

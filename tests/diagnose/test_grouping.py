@@ -4,14 +4,23 @@ from bot.diagnose.grouping import without_consequences
 from bot.diagnose.judges.base_values import UnlikeTheBase
 from bot.diagnose.judges.differences import ChangedValue
 from bot.diagnose.judges.failures import FailingTest
-from bot.model import Kind, Location
+from bot.model import Kind, Location, Status
 from bot.run.failure import Failure, FailureKind
+from bot.run.results import Grid, Run, RunResult
 from bot.run.topology import Topology
 from bot.selection.entries import PytestEntry
 
 ONE, FOUR = Topology(1), Topology(4)
 COMMON = {"entry": PytestEntry("test_it.py"), "defined": Location("test_it.py", 1), "is_regression": True}
 COMMON |= {"failing": (FOUR,), "passing": (ONE,), "baseline": ONE, "example": FOUR}
+FAILED = FailingTest(
+    test="strict",
+    location=Location("test_it.py", 3),
+    kind=Kind.FAILS_AT_SCALE,
+    name="AssertionError",
+    failure=Failure(FailureKind.RAISED),
+    **COMMON,
+)
 
 
 def changed(test, line):
@@ -19,15 +28,9 @@ def changed(test, line):
 
 
 def test_a_value_that_fails_one_test_is_not_reported_again_for_a_test_that_passes():
-    failed = FailingTest(
-        test="strict",
-        location=Location("test_it.py", 3),
-        kind=Kind.FAILS_AT_SCALE,
-        name="AssertionError",
-        failure=Failure(FailureKind.RAISED),
-        **COMMON,
+    kept = without_consequences(
+        [FAILED, changed("strict", 5), changed("lax", 5), changed("other", 9)], Grid()
     )
-    kept = without_consequences([failed, changed("strict", 5), changed("lax", 5), changed("other", 9)])
     assert [(each.test, str(each.location)) for each in kept] == [
         ("strict", "ring.py:5"),
         ("other", "ring.py:9"),
@@ -40,4 +43,7 @@ def test_a_difference_from_the_base_is_not_reported_beside_one_from_one_device()
         return UnlikeTheBase(test="a", kind=Kind.MISMATCH, name="f", **own, **COMMON)
 
     same, other, judged = unlike(5), unlike(9), replace(changed("b", 5), introduced=True)
-    assert without_consequences([same, other, judged]) == [other, judged]
+    assert without_consequences([same, other, judged], Grid()) == [other, judged]
+    failed = replace(FAILED, introduced=True)
+    grid = Grid({FOUR: Run({"strict": RunResult(status=Status.FAILED, ran=(same.location,))})})
+    assert without_consequences([same, other, failed], grid) == [other, failed]

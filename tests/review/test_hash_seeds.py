@@ -34,10 +34,22 @@ TEST = """
 """
 
 
+ONE_RANK = """
+    import torch.distributed as dist
+    from metrics import summed
+
+    def test_summed():
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        values, size = {name: at for at, name in enumerate("abcdefgh")}, dist.get_world_size()
+        assert summed(values, {}) == {name: size * each for name, each in values.items()}
+"""
+
+
 @pytest.mark.slow
-def test_collectives_in_the_order_of_a_set_are_an_error_on_the_changed_line(repo):
+@pytest.mark.parametrize("test", [TEST, ONE_RANK], ids=["spawned", "lifted"])
+def test_collectives_in_the_order_of_a_set_are_an_error(repo, test):
     change = {"metrics.py": METRICS.replace("sorted({*first, *second})", "{*first, *second}")}
-    report = review(repo, {"metrics.py": METRICS, "test_metrics.py": TEST}, change, counts="2")
+    report = review(repo, {"metrics.py": METRICS, "test_metrics.py": test}, change, counts="1,2")
     assert places(report) == [(Level.ERROR, "metrics.py:6")]
     assert report.findings[0].failing_topologies == ("2 devices with unequal hash seeds",)
     assert "go through a set in different orders" in report.findings[0].message

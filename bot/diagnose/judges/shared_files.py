@@ -26,9 +26,7 @@ class SharedFile(Evidence):
             row = grid.row(test)
             # A lifted test calls on every rank what the project may leave to one.
             seen = {on: row[on].overwritten for on in passing(row) if not row[on].is_by_chance}
-            shared = {
-                on: each for on, each in seen.items() if each and not is_test_code(each.frames[-1].path)
-            }
+            own = {on: each for on, each in seen.items() if each and not is_test_code(each.frames[-1].path)}
             if example := min(own, default=None):
                 yield cls(
                     entry=entries[entry_id(test)],

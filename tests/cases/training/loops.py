@@ -133,6 +133,23 @@ def schedule_by_own_steps():
     decaying(32 // dist.get_world_size())
 
 
+def on_a_plateau(stalls):
+    """`stalls` says whether this rank's metric stops improving, from its seventh step on."""
+    model = DistributedDataParallel(network())
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=0)
+    metrics = (max(100 - step, 94 * stalls) for step in range(100))
+    fit(model, batches(4), optimizer=optimizer, after_step=lambda: schedule.step(next(metrics)))
+
+
+def plateau_of_all_ranks():
+    on_a_plateau(stalls=True)
+
+
+def plateau_of_one_rank():
+    on_a_plateau(stalls=dist.get_rank() == 1)
+
+
 def cycled_momentum():
     model = DistributedDataParallel(network())
     optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)

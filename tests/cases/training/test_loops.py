@@ -28,6 +28,8 @@ def work(rank, size, store, name):
         "never_reshuffled",
         "schedule_by_own_steps",
         "cycled_momentum",
+        "plateau_of_all_ranks",
+        "plateau_of_one_rank",
         "loaded_on_one_rank",
         "schedule_by_all_batches",
         "fsdp_and_tensor_parallel",

@@ -1,10 +1,13 @@
-"""Judges by the learning rate: over a whole run it must follow one device's curve, whatever its scale."""
+"""Judges by the learning rate: replicas share it, and it follows one device's curve, whatever its scale."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bot.diagnose.judges.training.evidence import Fault, TrainingEvidence, Trial
+from bot.diagnose.judges.training.replicas import DriftingReplicas
 from bot.run.topology import Topology, named
+from bot.run.training import Ranks
 
 MIN_STEPS = 4
 # As a share of the peak.
@@ -18,7 +21,14 @@ class OtherSchedule(TrainingEvidence):
     @classmethod
     def judge(cls, trial: Trial) -> Fault | bool:
         own, alone = trial.training, trial.alone
-        if not alone or own.is_stopped or alone.is_stopped or trial.topology.saved_on:
+        frames = own.first.steps[0].frames if own.first.steps else ()
+        if apart := _apart(own.ranks):
+            is_reported = DriftingReplicas.drift(trial)
+            return not is_reported and Fault(f"On {named([trial.topology])} {apart}", frames)
+        # When a metric stops improving is a matter of chance and of the batch.
+        if own.first.setup.follows_a_metric or trial.topology.saved_on:
+            return False
+        if not alone or own.is_stopped or alone.is_stopped:
             return False
         several, one = _curve(own.first.rates), _curve(alone.first.rates)
         if not several or not one:
@@ -34,10 +44,23 @@ class OtherSchedule(TrainingEvidence):
             f"is at {several[at]:.0%} of its peak. As far into one device's {len(one)} steps it is at "
             f"{expected:.0%}. Work the schedule's length out from the steps that one rank makes."
         )
-        return Fault(detail, own.first.steps[0].frames if own.first.steps else ())
+        return Fault(detail, frames)
 
     def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:
         return f"the learning rate follows another curve on {named(failing)}"
+
+
+def _apart(ranks: Ranks) -> str:
+    """Describes the first step in which replicas that began with one rate have two."""
+    replicas = (each.rates for each in ranks.values() if each.setup.is_replicated and each.rates)
+    ranges = [(min(each), max(each)) for each in zip(*replicas, strict=False)]
+    at = next((at for at, each in enumerate(ranges) if not math.isclose(*each, rel_tol=1e-3)), 0)
+    if not at:
+        return ""
+    return (
+        f"one rank makes step {at + 1} with a rate of {ranges[at][0]:.3g} and another with "
+        f"{ranges[at][1]:.3g}, so their weights drift apart. Step the scheduler alike on every rank."
+    )
 
 
 def _curve(rates: Sequence[float]) -> list[float]:

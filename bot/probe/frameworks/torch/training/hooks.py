@@ -35,7 +35,7 @@ class TrainingHooks:
         self._instruments, self._cuda, self._parents = instruments, cuda, Parents()
         self._loop: Loop | None = None
         self._key: object = None
-        self._is_armed = self._is_busy = self._is_off = False
+        self._is_armed = self._is_busy = self._is_off = self._has_plateau = False
         # How deep it is in calls of modules, and in backward passes; the optimizers that are stepping.
         self._depth = self._backwards = 0
         self._stepping: list[Any] = []
@@ -50,6 +50,7 @@ class TrainingHooks:
         for owner in (torch.nn.utils, torch.nn.utils.clip_grad):
             around(owner, *_CLIPS)(self._clipping)
         around(torch.optim.Optimizer, "__init__")(self._making_optimizer)
+        around(torch.optim.lr_scheduler.ReduceLROnPlateau, "__init__")(self._making_plateau)
         around(torch.utils.data.DataLoader, "__init__")(self._making_loader)
         around(private.LOADER_ITERATOR.get(), "__init__")(self._opening)
         private.LOADER_NEXT_INDEX.around(self._sampling)
@@ -65,6 +66,11 @@ class TrainingHooks:
             around(private.LOADER_ITERATOR.get(), "__next__")(self._fetching)
         if (key := self._test_and_process) != self._key:
             self._key, self._loop, self._is_off, self._stepping = key, None, False, []
+            self._has_plateau = False
+        make(*args, **kwargs)
+
+    def _making_plateau(self, make: Any, *args: Any, **kwargs: Any) -> None:
+        self._has_plateau = True
         make(*args, **kwargs)
 
     @property
@@ -183,7 +189,7 @@ class TrainingHooks:
     def _after_step(self, optimizer: Any, args: object, kwargs: object) -> None:
         del self._stepping[-1:]
         if not self._stepping:
-            self._tell(lambda loop: loop.after_update(optimizer))
+            self._tell(lambda loop: loop.after_update(optimizer, self._has_plateau))
 
 
 def _with_targets(loop: Loop, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

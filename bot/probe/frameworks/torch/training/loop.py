@@ -211,17 +211,17 @@ class Loop:
     def _trained(self, optimizer: Any) -> dict[str, Any]:
         return {self.weights.name(each): each for each in _parameters(optimizer) if each.requires_grad}
 
-    def after_update(self, optimizer: Any) -> None:
+    def after_update(self, optimizer: Any, follows_a_metric: bool) -> None:
         number, epoch = self._optimizers.index(id(optimizer)), self._epoch
         rates = tuple(float(group.get("lr") or 0) for group in optimizer.param_groups)
         if self.is_comparing and self.step.before:
+            self.setup = replace(self.setup, follows_a_metric=follows_a_metric)
             self.compare(optimizer, number, rates)
         is_new = epoch and epoch.place and epoch.loader == self.setup.loader and not epoch.has_trained
-        is_first = not self.session.rank
         # Another optimizer may belong to another run.
-        if (is_first or is_new) and not number and self.updates < MAX_UPDATES and not self.session.pace:
+        if not number and self.updates < MAX_UPDATES and not self.session.pace:
             begun = (epoch.first, epoch.place) if is_new and epoch and epoch.place else None
-            self.session.send(None, None, rate=rates[0] if is_first else None, epoch=begun)
+            self.session.send(None, None, rate=rates[0], epoch=begun)
         if epoch:
             epoch.has_trained = True
         self.session.send_samples(self.step.samples)
