@@ -85,7 +85,7 @@ class ScriptJob:
     # Stop after this many updates of the weights, or with 0 never; and whether the user expects any.
     steps: int
     expects_steps: bool
-    # Give up so long after the first update, or with 0 never.
+    # Give up after so much CPU time from the first update on, or with 0 never.
     seconds: float
     # If `commands` resume from a checkpoint: the number of devices that save it, and the commands that save
     # and resume on those.
@@ -667,19 +667,21 @@ class SizeOverruled(Message):
 
 
 @dataclass(frozen=True)
-class FileOverwritten(Message):
-    """A second rank writes a file that another has written."""
+class Written:
+    """Something about a file that these lines of the project's write."""
 
     frames: Locations
     name: str
 
 
 @dataclass(frozen=True)
-class WrapperSaved(Message):
-    """`torch.save` was given the weights of a wrapper such as DDP, and not those of its model."""
+class FileOverwritten(Written, Message):
+    """A second rank writes the file of this name."""
 
-    frames: Locations
-    key: str
+
+@dataclass(frozen=True)
+class WrapperSaved(Written, Message):
+    """`torch.save` is given the weights of a wrapper such as DDP. The name is their first key."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from tests.conftest import Repo
 from tests.projects import outcomes, places, review
 
 LIBRARY = """
-    import os, torch
+    import os, time, torch
     import torch.distributed as dist
 
 
@@ -47,6 +47,13 @@ LIBRARY = """
         return summed(torch.zeros(1))
 
 
+    def log(file):
+        dist.barrier()
+        if not dist.get_rank():
+            time.sleep(0.3)
+            file.write_text("done")
+
+
     def rank_sum():
         return summed(torch.tensor(dist.get_rank())).item()
 
@@ -78,6 +85,10 @@ ONE_RANK = """
 
     def test_told_its_mesh(group):
         assert library.place_in_mesh(1) == 0
+
+    def test_reads_the_log(group, tmp_path):
+        library.log(tmp_path / "log")
+        assert (tmp_path / "log").read_text() == "done"
 
     def test_own_group():
         assert library.joined_if_launched() == 0
@@ -163,7 +174,9 @@ def test_only_an_assertion_that_must_hold_at_every_size_is_a_finding(report):
     }
 
 
-@pytest.mark.parametrize("test", ["test_no_bias", "test_own_group", "test_any[2]", "test_workers"])
+@pytest.mark.parametrize(
+    "test", ["test_no_bias", "test_own_group", "test_reads_the_log", "test_any[2]", "test_workers"]
+)
 def test_sound_tests_pass_on_four_ranks(report, test):
     assert outcomes(report)[test][4] is Status.PASSED
 

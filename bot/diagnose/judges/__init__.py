@@ -7,8 +7,7 @@ from bot.diagnose.judges import (
     differences,
     failures,
     losses,
-    saved_keys,
-    shared_files,
+    written_files,
 )
 from bot.diagnose.judges.training import epochs, one_device, replicas, resume, same_data, samples, schedule
 from bot.diagnose.judges.training.evidence import TrainingEvidence
@@ -29,6 +28,6 @@ JUDGES: tuple[type[Evidence], ...] = (
     *OF_TRAINING,
     base_values.UnlikeTheBase,
     agreement.UnsharedResult,
-    saved_keys.WrapperInKeys,
-    shared_files.SharedFile,
+    written_files.WrapperInKeys,
+    written_files.SharedFile,
 )

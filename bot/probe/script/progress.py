@@ -24,6 +24,8 @@ class ProcessState:
     size: int
     # What was seen of the frameworks, and the exception that ended it.
     seen: Outcome
+    # The CPU time since its first step.
+    seconds: float
 
 
 class Progress:
@@ -40,6 +42,7 @@ class Progress:
         self._wanted = job.script.steps if job.script else 0
         self._calls: Counter[Hashable] = Counter()
         self._lock, self._steps = threading.Lock(), 0
+        self._cpu_at_first_step = 0.0
         self._may_stop = self._is_counting = True
         self._raised: Raised | None = None
         # The other processes make its steps too, and cannot count them.
@@ -51,7 +54,7 @@ class Progress:
             steps = self._calls[optimizer] // calls_per_step
             if steps <= self._steps:
                 return
-            self._steps = steps
+            self._steps, self._cpu_at_first_step = steps, self._cpu_at_first_step or time.process_time()
         if self._may_stop or steps > self._wanted + MAX_EXTRA_STEPS:
             self._stop_if_due()
 
@@ -94,8 +97,9 @@ class Progress:
     def save(self) -> None:
         size, seen = self._look()
         draft = self._folder.with_name(f"{FOLDER}-{os.getpid()}")
+        seconds = time.process_time() - self._cpu_at_first_step if self._steps else 0
         state = ProcessState(
-            self._steps, 1 if self.counts_for_all else size, replace(seen, raised=self._raised)
+            self._steps, 1 if self.counts_for_all else size, replace(seen, raised=self._raised), seconds
         )
         draft.write_bytes(pickle.dumps(state))
         draft.replace(self._folder / str(os.getpid()))

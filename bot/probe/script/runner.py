@@ -34,6 +34,8 @@ from .progress import FOLDER, ProcessState, behind, states
 POLL_SECONDS = 0.02
 # Once one rank has made its last step, or one host has failed, the others get this long to do so too.
 GRACE_SECONDS = 10
+# A script's `seconds` are CPU time, so that other work on the machine changes no result, within this factor.
+MAX_SLOWDOWN = 4
 _NO_STEP = "it ended before any update of the weights; if it is meant to, set `steps: 0`"
 
 
@@ -126,14 +128,16 @@ def _launch(instruments: Instruments, script: ScriptJob, ends_all: bool = False)
         hosts.append(
             subprocess.Popen([sys.executable if program == "python" else program, *arguments], env=env)
         )
-    steps, deadline, limit = 0, math.inf, math.inf
-    while time.monotonic() < min(deadline, limit):
+    steps, deadline, began, is_too_long = 0, math.inf, math.inf, False
+    while time.monotonic() < deadline and not is_too_long:
         time.sleep(POLL_SECONDS)
         statuses, known = [each.poll() for each in hosts], states(job)
         if (made := sum(each.steps for each in known)) > steps:
-            steps, deadline = made, math.inf
-            limit = min(limit, time.monotonic() + (script.seconds or math.inf))
+            steps, deadline, began = made, math.inf, min(began, time.monotonic())
             instruments.channel.send(Stepped())
+        taken = time.monotonic() - began
+        used = min(taken, max([taken / MAX_SLOWDOWN, *(each.seconds for each in known)]))
+        is_too_long = used > (script.seconds or math.inf)
         stopped = [each for each in known if script.steps and each.steps >= script.steps]
         if None not in statuses or (stopped and len(stopped) >= stopped[0].size):
             break
@@ -144,7 +148,7 @@ def _launch(instruments: Instruments, script: ScriptJob, ends_all: bool = False)
         _end_all(job, hosts)
     if outcome.raised:
         return outcome
-    if None in statuses and time.monotonic() > limit:
+    if is_too_long:
         return replace(outcome, status="not-run", why=f"it trains for more than {script.seconds:g} s")
     if stopped and None in statuses and (late := behind(known, script.steps)):
         return replace(outcome, status="not-run", why=f"{late} of its processes did not get to the last step")

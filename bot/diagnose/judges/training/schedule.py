@@ -26,9 +26,9 @@ class OtherSchedule(TrainingEvidence):
             is_reported = DriftingReplicas.drift(trial)
             return not is_reported and Fault(f"On {named([trial.topology])} {apart}", frames)
         # When a metric stops improving is a matter of chance and of the batch.
-        if own.first.setup.follows_a_metric or trial.topology.saved_on:
-            return False
-        if not alone or own.is_stopped or alone.is_stopped:
+        if own.first.setup.follows_a_metric:
+            return own.first.setup.is_replicated
+        if not alone or own.is_stopped or alone.is_stopped or trial.topology.saved_on:
             return False
         several, one = _curve(own.first.rates), _curve(alone.first.rates)
         if not several or not one:

@@ -3,14 +3,21 @@
 import os
 import random
 import sys
+import time
 from importlib import import_module
 from typing import Any
 
+from ...audit import on_audit
 from ...channel import Channel
 from ...names import is_test_code
 from ...patching import around
 from ...protocol import ProbeJob, SizeOverruled
+from ...ranks.lockstep import POLL_SECONDS
+from ...record.contents import digest
 from .groups import JOINING
+
+# The first rank may never read a file that another does.
+MAX_LAG_SECONDS = 3
 
 
 class Lifting:
@@ -22,6 +29,8 @@ class Lifting:
         self._is_ours = self._has_mesh = False
         # By id, the sizes of the parameters of the modules that the test has called.
         self.weights: dict[int, int] = {}
+        self._tests = 0
+        on_audit(self._opening, "open")
 
     def install(self, torch: Any) -> None:
         self._torch = torch
@@ -31,7 +40,7 @@ class Lifting:
         around(import_module("torch.distributed.device_mesh").DeviceMesh, "__init__")(self._making_mesh)
 
     def start(self) -> None:
-        self.weights = {}
+        self.weights, self._tests = {}, self._tests + 1
         random.seed(0)
         if numpy := sys.modules.get("numpy.random"):
             numpy.seed(0)
@@ -67,6 +76,19 @@ class Lifting:
             self._is_overruled = True
             self._channel.send(SizeOverruled())
         self._has_mesh = True
+
+    def _opening(self, args: tuple[Any, ...]) -> None:
+        """The test may read what only the first rank writes, so the others let that one read it first."""
+        file, _, flags = args
+        if flags & os.O_ACCMODE != os.O_RDONLY or not str(file).startswith(self._job.scratch):
+            return
+        if any(is_test_code(at.path) for at in self._channel.project.stack()[-1:]):
+            mark = f"{self._job.scratch}/read-{digest([self._tests, str(file)])}"
+            deadline = time.monotonic() + MAX_LAG_SECONDS
+            if not self._rank:
+                os.makedirs(mark, exist_ok=True)
+            while not os.path.exists(mark) and time.monotonic() < deadline:
+                time.sleep(POLL_SECONDS)
 
     def _weigh(self, module: Any, inputs: object) -> None:
         for each in module.parameters(recurse=False):
