@@ -13,6 +13,7 @@ from bot.analysis.syntax import last_name, nodes_of, span_around
 from bot.diagnose.evidence import Evidence
 from bot.diagnose.reach import edited_lines
 from bot.probe.names import is_test_code
+from bot.probe.protocol import LIFTED
 from bot.run.requests import Mode, RunPlan, requests_by_test
 from bot.run.results import Grid, Row, entry_id, passing
 from bot.run.topology import Topology, telling
@@ -32,6 +33,9 @@ def vary_hash_seeds(grid: Grid, entries: Sequence[Entry], change: Change) -> Run
     scripts = {each.id for each in entries if isinstance(each, ScriptEntry)}
     edited = edited_files_with_sets(change)
 
+    def is_lifted(test: str) -> bool:
+        return any(each.launch in LIFTED for each in grid.row(test).values())
+
     def meets_a_set(test: str) -> bool:
         ran = {path: lines for path, lines in grid.code_run_by([test]).items() if not is_test_code(path)}
         # What a script runs before it joins a group is not recorded.
@@ -39,7 +43,9 @@ def vary_hash_seeds(grid: Grid, entries: Sequence[Entry], change: Change) -> Run
             return True
         return change.named is not None and any(_makes_a_set(change.head, *each) for each in ran.items())
 
-    found = ((test, _topology(grid.row(test))) for test in grid.defined)
+    # A test that was written for several ranks is likelier to give them different data.
+    tests = sorted(grid.defined, key=is_lifted)
+    found = ((test, _topology(grid.row(test))) for test in tests)
     if due := dict(islice(((test, [on]) for test, on in found if on and meets_a_set(test)), MAX_TESTS)):
         grid.update((yield requests_by_test(entries, due, change.head, Mode.VARIED)))
 

@@ -67,7 +67,7 @@ class Instruments:
         self.launcher_detector = LauncherDetector(self.project, job.files)
         self.monitor = RankMonitor(self.channel, self.describe)
         self.written = WrittenFiles(self)
-        self.ports = Ports(self.project, job.launch == "workers")
+        self.ports = Ports(self.project, (lambda: self.shared.test) if job.launch == "workers" else None)
         self.marks = (
             Marks(job.watched, self.channel, self.rewriter, lambda: self.monitor.size, self._mesh_axes)
             if job.watched

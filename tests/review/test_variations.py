@@ -127,12 +127,23 @@ TWO_RANKS = """
         launch(tmp_path, "any", num_gpus)
 """
 WORKERS = """
-    import os, torch
+    import os, pytest, torch
     import torch.distributed as dist
 
     def test_workers(worker_id):
         rank, size = int(worker_id.replace("master", "gw0")[2:]), int(os.environ.get("WORLD_SIZE", 1))
         dist.init_process_group("gloo", "tcp://127.0.0.1:1234", rank=rank, world_size=size)
+        dist.barrier()
+        dist.destroy_process_group()
+
+    STORES = []
+
+    @pytest.mark.parametrize("port", [1235, 1236])
+    def test_own_store(worker_id, port):
+        rank, size = int(worker_id.replace("master", "gw0")[2:]), int(os.environ.get("WORLD_SIZE", 1))
+        STORES.append(dist.TCPStore("127.0.0.1", port, size, not rank, multi_tenant=True))
+        dist.init_process_group("gloo", store=STORES[-1], rank=rank, world_size=size)
+        assert STORES[-1].add(f"visits of {rank}", 1) == 1
         dist.barrier()
         dist.destroy_process_group()
 
@@ -175,7 +186,15 @@ def test_only_an_assertion_that_must_hold_at_every_size_is_a_finding(report):
 
 
 @pytest.mark.parametrize(
-    "test", ["test_no_bias", "test_own_group", "test_reads_the_log", "test_any[2]", "test_workers"]
+    "test",
+    [
+        "test_no_bias",
+        "test_own_group",
+        "test_reads_the_log",
+        "test_any[2]",
+        "test_own_store[1236]",
+        "test_workers",
+    ],
 )
 def test_sound_tests_pass_on_four_ranks(report, test):
     assert outcomes(report)[test][4] is Status.PASSED

@@ -4,6 +4,7 @@ import errno
 import hashlib
 import os
 import socket
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -14,9 +15,13 @@ _THIS_HOST = ("", "localhost", "127.0.0.1", "0.0.0.0", "::", "::1")
 
 
 class Ports:
-    def __init__(self, project: Project, has_one_store: bool) -> None:
-        """Workers pass their port on in a file that other jobs write too, so any port means the one store."""
-        self._project, self._has_one_store = project, has_one_store
+    def __init__(self, project: Project, workers_test: Callable[[], bytes] | None) -> None:
+        """`workers_test` gives the present test, if the ranks are xdist's workers.
+
+        These pass their port on in a file that other jobs write too, so any port means that test's store. An
+        earlier test's may still be open, with the addresses of its ranks in it.
+        """
+        self._project, self._workers_test = project, workers_test
         self._reserved: list[socket.socket] = []
 
         # A test's own server moves only if its port is taken, as programs that we cannot see may call it.
@@ -63,7 +68,7 @@ class Ports:
 
     def own_port(self, port: int) -> int:
         """Gives the job's own port in the place of a store's, the same in all its processes."""
-        port = 1 if self._has_one_store else port
+        port = -int.from_bytes(self._workers_test(), "big") if self._workers_test else port
         if not self._known(port):
             # Bound and not listening, it keeps the port from others and lets the store have it.
             self._reserved.append(holder := _bound(0))
