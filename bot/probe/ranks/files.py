@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
+
+# Bound now: a test may have them patched.
+from os import listdir, mkdir
 from typing import TYPE_CHECKING, Any
 
 from ..audit import on_audit
@@ -24,16 +28,25 @@ class WrittenFiles:
             self.note(path)
 
     def note(self, file: object) -> None:
-        job, monitor = self._instruments.job, self._instruments.monitor
-        # As bytes, so that our own reading is not taken for the project's.
-        rank = str(monitor.rank).encode() if monitor.is_rank else os.environb.get(b"RANK")
-        # Each host may have that folder on a disk of its own.
-        is_hosts_first = job.hosts > 1 and os.environb.get(b"LOCAL_RANK") == b"0"
-        if rank is None or is_hosts_first or not isinstance(file, (str, bytes, os.PathLike)):
+        job, rank = self._instruments.job, self._rank()
+        if rank is None or not isinstance(file, (str, bytes, os.PathLike)):
             return
         path, frames = os.path.abspath(os.fsdecode(file)), self._instruments.project.stack()
         if frames and path.startswith((job.scratch, job.root)) and not path.endswith(".lock"):
-            writers = os.fsencode(f"{job.scratch}/written-{digest([self._instruments.shared.test, path])}")
-            os.makedirs(os.path.join(writers, rank), exist_ok=True)
-            if os.listdir(writers)[1:]:
+            writers = f"{job.scratch}/written-{digest([self._instruments.shared.test, path])}"
+            mark(writers)
+            mark(f"{writers}/{rank}")
+            if listdir(writers)[1:]:
                 self._instruments.channel.send(FileOverwritten(frames, os.path.basename(path)))
+
+    def _rank(self) -> int | None:
+        """Gives None for a host's first rank too, since each host may have a disk of its own."""
+        monitor = self._instruments.monitor
+        # As bytes, so that our own reading is not taken for the project's.
+        is_hosts_first = self._instruments.job.hosts > 1 and os.environb.get(b"LOCAL_RANK") == b"0"
+        return monitor.rank if monitor.is_rank and not is_hosts_first else None
+
+
+def mark(path: str) -> None:
+    with suppress(FileExistsError):
+        mkdir(path)

@@ -12,6 +12,7 @@ from ...channel import Channel
 from ...names import is_test_code
 from ...patching import around
 from ...protocol import ProbeJob, SizeOverruled
+from ...ranks.files import mark
 from ...ranks.lockstep import POLL_SECONDS
 from ...record.contents import digest
 from .groups import JOINING
@@ -83,11 +84,11 @@ class Lifting:
         if flags & os.O_ACCMODE != os.O_RDONLY or not str(file).startswith(self._job.scratch):
             return
         if any(is_test_code(at.path) for at in self._channel.project.stack()[-1:]):
-            mark = f"{self._job.scratch}/read-{digest([self._tests, str(file)])}"
+            read = f"{self._job.scratch}/read-{digest([self._tests, str(file)])}"
             deadline = time.monotonic() + MAX_LAG_SECONDS
             if not self._rank:
-                os.makedirs(mark, exist_ok=True)
-            while not os.path.exists(mark) and time.monotonic() < deadline:
+                mark(read)
+            while not os.path.exists(read) and time.monotonic() < deadline:
                 time.sleep(POLL_SECONDS)
 
     def _weigh(self, module: Any, inputs: object) -> None:
