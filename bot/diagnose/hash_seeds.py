@@ -30,11 +30,12 @@ _HINT = (
 
 def vary_hash_seeds(grid: Grid, entries: Sequence[Entry], change: Change) -> RunPlan[None]:
     """Changes the grid in place."""
+    rows = {test: grid.row(test) for test in grid.defined}
+    chosen = {test: on for test, row in rows.items() if (on := _topology(row))}
+    edited = edited_files_with_sets(change) if chosen else set()
+    if not edited and change.named is None:
+        return
     scripts = {each.id for each in entries if isinstance(each, ScriptEntry)}
-    edited = edited_files_with_sets(change)
-
-    def is_lifted(test: str) -> bool:
-        return any(each.launch in LIFTED for each in grid.row(test).values())
 
     def meets_a_set(test: str) -> bool:
         ran = {path: lines for path, lines in grid.code_run_by([test]).items() if not is_test_code(path)}
@@ -44,9 +45,8 @@ def vary_hash_seeds(grid: Grid, entries: Sequence[Entry], change: Change) -> Run
         return change.named is not None and any(_makes_a_set(change.head, *each) for each in ran.items())
 
     # A test that was written for several ranks is likelier to give them different data.
-    tests = sorted(grid.defined, key=is_lifted)
-    found = ((test, _topology(grid.row(test))) for test in tests)
-    if due := dict(islice(((test, [on]) for test, on in found if on and meets_a_set(test)), MAX_TESTS)):
+    tests = sorted(chosen, key=lambda test: any(each.launch in LIFTED for each in rows[test].values()))
+    if due := {test: [chosen[test]] for test in islice(filter(meets_a_set, tests), MAX_TESTS)}:
         grid.update((yield requests_by_test(entries, due, change.head, Mode.VARIED)))
 
 

@@ -16,6 +16,11 @@ class RankTraining:
     samples: tuple[tuple[int, ...], ...] = ()
     lacks_samples: bool = False
 
+    @property
+    def data_frames(self) -> list[Location]:
+        """The project's lines that led to its first forward pass, and then the one that began its loader."""
+        return [*self.steps[0].forward, *(at for _, at in self.epochs[:1])]
+
 
 Ranks = dict[int, RankTraining]
 

@@ -144,7 +144,10 @@ def _results(result: RunResult, function: str) -> list[Sequence[Value | None]]:
 def compared_functions(row: Row) -> set[Location]:
     """Gives the functions that ran within a call whose results could be compared between counts."""
     found: set[Location] = set()
-    for few, many in ((_baseline(row), each) for each in passing(row) if each > _baseline(row)):
+    if not (passes := passing(row)):
+        return found
+    few = _baseline(row)
+    for many in (each for each in passes if each > few):
         counts, earlier = (few.devices, many.devices), dict(numbered(row[few].calls))
         # A lifted test's other calls are from its own run, which is as one rank at every count.
         for key, call in numbered(() if row[many].has_varied_calls else row[many].calls):

@@ -72,11 +72,11 @@ def _other_place(trial: Trial) -> str:
     training, on = trial.training, trial.topology
     if not (result := trial.row.get(_reversed(on))) or not (other := result.training):
         return ""
-    begun, resumed = _first_samples(training.saved), _first_samples(training.ranks)
-    if begun & _first_samples(other.saved) and not resumed & _first_samples(training.control):
+    begun, other_begun, resumed = map(_first_samples, (training.saved, other.saved, training.ranks))
+    if begun & other_begun and not resumed & _first_samples(training.control):
         return f"it goes on at another place in the data than on {on.saved_on}"
     # With the same batches, both counts have saved at one place. The smaller is taken to be right.
-    is_due = on.saved_on > on.devices and begun and begun == _first_samples(other.saved)
+    is_due = on.saved_on > on.devices and begun and begun == other_begun
     if is_due and not resumed & _first_samples(other.control):
         return f"it goes on at another place in the data than if it had been saved on {on.devices}"
     return ""

@@ -27,13 +27,12 @@ class SameData(TrainingEvidence):
             for rank in members:
                 alike[_work(ranks[rank], length)].append(rank)
             if same := next((each for each in alike.values() if each[1:]), None):
-                own = ranks[same[0]]
                 detail = (
                     f"On {named([trial.topology])}, ranks {listed(same)} get the same samples in "
                     f"{counted(length, 'step')} out of {length}, so they repeat each other's work. "
                     "Seed or shard the data by the global rank."
                 )
-                return Fault(detail, [*own.steps[0].forward, *(at for _, at in own.epochs[:1])])
+                return Fault(detail, ranks[same[0]].data_frames)
         return bool(groups)
 
     def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:

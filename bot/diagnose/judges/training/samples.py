@@ -39,9 +39,9 @@ class LostSamples(TrainingEvidence):
         seen = (is_whole and _unused(ranks, known - several, len(known))) or _shared(ranks, epoch)
         if not seen:
             return True
-        frames = [*own.first.steps[0].forward, *(at for _, at in own.first.epochs[:1])]
+        frames = own.first.data_frames or own.first.steps[0].frames
         opening = f"One device goes through {epoch} samples before it repeats one."
-        return Fault(f"{opening} On {named([trial.topology])} {seen}", frames or own.first.steps[0].frames)
+        return Fault(f"{opening} On {named([trial.topology])} {seen}", frames)
 
     def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:
         return f"training leaves out samples on {named(failing)}"
