@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -39,7 +39,9 @@ class Chooser:
     ) -> None:
         self._grid, self._change, self._policy, self._on_gpus = grid, change, policy, on_gpus
         self._entries = {each.id: each for each in change.selection.entries}
-        self._taken, self._guesses = Counter[tuple[Need, Point]](), 0
+        self._taken, self._guesses = Counter[tuple[Hashable, Point]](), 0
+        # By test, the literal number of ranks that is replaced.
+        self._sizes: dict[str, int] = {}
         self._needs = {
             step.point: max(each.need, each.need_of_class) for each in functions for step in each.steps
         }
@@ -51,6 +53,40 @@ class Chooser:
         if isinstance(entry, ScriptEntry):
             return self._of_script(entry, row) if passing(row) else None
         return None if self._on_gpus else self._of_test(test, row)
+
+    def in_groups(self, test: str) -> Choice | None:
+        """With `tp_size=2` in a world of 2, the one group is the world. A larger world has several."""
+        if not (size := self._sizes.get(test)) or not self.is_on_base(test):
+            return None
+        sizes = literal_sizes(self._change.head.tree_or_empty(entry_id(test)), size)
+        groups = [name for name, _ in sizes if is_size_of_group(name) and name.isidentifier()]
+        worlds = {
+            count: each for count, each in self._own_worlds(test).items() if count > size and not count % size
+        }
+        if not groups or not worlds or not self._reaches_change([*worlds.values()], Need.RANKS, "groups"):
+            return None
+        grouped = Topology(min(worlds), axes=((groups[0], size),))
+        return Choice([grouped], Variation(_name(test), resized_from=size, is_guess=True))
+
+    def spawned_on_hosts(self, test: str) -> Choice | None:
+        worlds = {count: each for count, each in self._own_worlds(test).items() if each.host_was_asked}
+        if not worlds:
+            return None
+        ran = {at.path for each in worlds.values() for at in each.ran if not is_test_code(at.path)}
+        is_meant = any(b"LOCAL_WORLD_SIZE" in self._change.head.read_or_empty(path) for path in ran)
+        found = [on for on in self._hosts(is_meant, [*worlds]) if on.devices in worlds]
+        if not found or not self._is_due([*worlds.values()], Need.COUNT, "hosts"):
+            return None
+        size = self._sizes.get(test, 0)
+        return Choice(
+            found, Variation(_name(test), resized_from=size * (found[0].devices > size), is_on_hosts=True)
+        )
+
+    def _own_worlds(self, test: str) -> dict[int, RunResult]:
+        """Gives by count the passes in which the test has started a rank for each of several devices."""
+        row, counts = self._grid.row(test), plain(each for each in self._policy.counts if each > 1)
+        passed = (on for on in passing(row) if on in counts and not row[on].launch)
+        return {on.devices: row[on] for on in passed if on.devices in row[on].ranks}
 
     def is_on_base(self, test: str) -> bool:
         """A test that the change has edited may have been for any size before."""
@@ -72,7 +108,9 @@ class Chooser:
             return self._only_on_hosts(name) if any(map(_wants_processes, row.values())) else None
         if any(each.launch == "ranks" for each in passed):
             return (
-                Choice(self._hosts(), Variation(name, "ranks")) if self._is_due(passed, Need.COUNT) else None
+                Choice(self._hosts(), Variation(name, "ranks", is_on_hosts=True))
+                if self._is_due(passed, Need.COUNT)
+                else None
             )
         if len(sizes) == 1 and min(sizes) > 1 and not any(each.seen or each.launch for each in passed):
             return self._resized(test, row, min(sizes))
@@ -89,7 +127,7 @@ class Chooser:
     def _only_on_hosts(self, name: str) -> Choice:
         several, most = self._hosts(is_certain=True), self._policy.counts[-1]
         largest = (each._replace(devices=most) for each in several if not most % each.hosts)
-        return Choice(sorted({*several, *largest}), Variation(name, "processes"))
+        return Choice(sorted({*several, *largest}), Variation(name, "processes", is_on_hosts=True))
 
     def _resized(self, test: str, row: Row, size: int) -> Choice | None:
         larger = [
@@ -97,13 +135,8 @@ class Chooser:
         ]
         if any(row[each].status.is_failure for each in plain(larger) if each in row):
             return None
-        # With `tp_size=2` in a world of 2, the one group is the world. A larger world has several.
-        sizes = literal_sizes(self._change.head.tree_or_empty(entry_id(test)), size)
-        groups = [name for name, _ in sizes if is_size_of_group(name) and name.isidentifier()]
-        grouped = [Topology(n, axes=((name, size),)) for name in groups for n in larger if not n % size][:1]
-        passed = [row[each] for each in passing(row)]
-        is_due = bool(grouped) and self.is_on_base(test) and self._reaches_change(passed, Need.RANKS)
-        return Choice([*plain(larger), *grouped * is_due], Variation(_name(test), resized_from=size))
+        self._sizes[test] = size
+        return Choice(plain(larger), Variation(_name(test), resized_from=size))
 
     def _mocked(self, test: str, passed: Sequence[RunResult], size: int) -> Choice | None:
         larger = plain(count for count in self._policy.counts if count > size > 1)
@@ -116,7 +149,7 @@ class Chooser:
         loaded = {each.framework for result in passed for each in result.capabilities}
         if any(each.seen for each in passed) or loaded == _WANTS_PROCESSES.keys():
             hosts = self._hosts() if self._is_due(passed, Need.DEVICES) else []
-            return Choice(hosts, Variation(name, "processes")) if hosts else None
+            return Choice(hosts, Variation(name, "processes", is_on_hosts=True)) if hosts else None
         # Lifting multiplies pytest's process, and each copy would start a world of one at the same address.
         if not loaded or not several or (has_group and all(each.stayed_outside_groups for each in passed)):
             return None
@@ -135,14 +168,14 @@ class Chooser:
             use_at(self._change.head, at) == COLLECTIVE for at in own
         )
 
-    def _is_due(self, passed: Sequence[RunResult], need: Need) -> bool:
+    def _is_due(self, passed: Sequence[RunResult], need: Need, way: str = "") -> bool:
         """Whether to try it on several hosts: it runs changed code, or the user names it and hosts."""
         is_named = self._change.named is not None and bool(self._policy.hosts)
-        return is_named or self._reaches_change(passed, need)
+        return is_named or self._reaches_change(passed, need, way)
 
-    def _reaches_change(self, passed: Sequence[RunResult], need: Need) -> bool:
+    def _reaches_change(self, passed: Sequence[RunResult], need: Need, way: str = "") -> bool:
         points = {each.point for result in passed for each in result.reached}
-        keys = [(need, point) for point in points if self._needs.get(point, Need.NOTHING) >= need]
+        keys = [(way or need, point) for point in points if self._needs.get(point, Need.NOTHING) >= need]
         if not any(self._taken[key] < TESTS_PER_POINT for key in keys):
             return False
         self._taken.update(keys)
@@ -153,13 +186,13 @@ class Chooser:
         function, results = test.partition("[")[0] + "[", self._grid.runs[Topology(count)].tests
         return any(count in each.ranks for other, each in results.items() if other.startswith(function))
 
-    def _hosts(self, is_certain: bool = False) -> list[Topology]:
+    def _hosts(self, is_certain: bool = False, counts: Sequence[int] = ()) -> list[Topology]:
         hosts = self._policy.hosts
         if not hosts and (
             is_certain or self._changes_hosts or self._change.head.shared(is_for_several_hosts)
         ):
             hosts = (2,)
-        return on_hosts(self._policy.counts, hosts)
+        return on_hosts(counts or self._policy.counts, hosts)
 
 
 def can_use_hosts(entry: ScriptEntry, row: Row) -> bool:

@@ -4,12 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from bot.analysis.codebase import Codebase
+from bot.diagnose.evidence import Evidence
 from bot.diagnose.judges.differences import changes
 from bot.diagnose.own_size import is_projects_fault
 from bot.diagnose.reach import points_of
-from bot.diagnose.variation_choice import Chooser, can_use_hosts
-from bot.model import Status, counted
+from bot.diagnose.variation_choice import Choice, Chooser, can_use_hosts
+from bot.model import Level, Status, counted
 from bot.policy import Policy
+from bot.probe.names import is_test_code
 from bot.probe.protocol import LIFTED
 from bot.rules.changed_code import WatchedFunction
 from bot.run.failure import at_last
@@ -19,6 +21,8 @@ from bot.run.results import Grid, Row, Run, RunResult, entry_id, not_run, passin
 from bot.run.topology import Topology, on_hosts
 from bot.selection.change import Change
 from bot.selection.entries import Entry, PytestEntry, ScriptEntry, Variation
+
+_SPAWNED = "The test starts its ranks on one host. They were given the local ranks and sizes of several."
 
 
 class Variations:
@@ -33,25 +37,31 @@ class Variations:
 
     def plan(self) -> RunPlan[list[Entry]]:
         """Gives the entries, which now know how their tests were varied."""
-        choices = ((test, self._chooser.choose(test)) for test in self._grid.defined)
-        chosen = {test: each for test, each in choices if each and each.topologies}
+        self._note_hosts_left_out()
+        # The later ones go by the sizes at which a test has then passed.
+        for choose in (self._chooser.choose, self._chooser.in_groups, self._chooser.spawned_on_hosts):
+            choices = ((test, choose(test)) for test in self._grid.defined)
+            if chosen := {test: each for test, each in choices if each and each.topologies}:
+                yield from self._try(chosen)
+        return list(self._entries.values())
+
+    def _try(self, chosen: Mapping[str, Choice]) -> RunPlan[None]:
         for test, (_, variation) in chosen.items():
             entry = self._entries[entry_id(test)]
             self._entries[entry.id] = replace(
                 entry, variations=(*entry.variations, *filter(None, [variation]))
             )
-        self._note_hosts_left_out()
-        if due := {test: each.topologies for test, each in chosen.items()}:
-            watched = points_of(self._functions)
-            varied = yield [replace(each, watched=watched) for each in self._requests(due, self._change.head)]
-            failed = {test: found for test in due if (found := [*self._failures(test, varied)])}
-            on_base = yield from self._on_base(failed)
-            for test, (_, variation) in chosen.items():
-                if variation and variation.is_guess:
-                    self._take_guess(test, variation, varied.row(test), on_base.row(test))
-                else:
-                    self._take(test, variation, varied.row(test), on_base.row(test))
-        return list(self._entries.values())
+        due, watched = {test: each.topologies for test, each in chosen.items()}, points_of(self._functions)
+        varied = yield [replace(each, watched=watched) for each in self._requests(due, self._change.head)]
+        failed = {test: found for test in due if (found := [*self._failures(test, varied)])}
+        on_base = yield from self._on_base(failed)
+        for test, (_, variation) in chosen.items():
+            if variation and variation.is_guess:
+                self._take_guess(test, variation, varied.row(test), on_base.row(test))
+            elif variation and variation.is_on_hosts and not variation.launch:
+                self._take_spawned(test, varied.row(test), on_base.row(test))
+            else:
+                self._take(test, variation, varied.row(test), on_base.row(test))
 
     def _note_hosts_left_out(self) -> None:
         why = "several hosts need torchrun, accelerate launch, deepspeed, or python with JAX"
@@ -98,9 +108,6 @@ class Variations:
             is_regression = _is_sound(on_base.get(topology)) and (
                 not topology.is_plain or topology.devices in on_base[topology].ranks
             )
-            # Groups within a larger world are a guess too, and say nothing new if the plain count fails.
-            if variation and topology.axes and not (is_regression and _fails_anew(row, topology)):
-                continue
             if new.status.is_failure and not is_regression and not self._is_evident(variation, new, alone):
                 new = _excused(new, entry, topology, variation)
             self._put(
@@ -108,13 +115,26 @@ class Variations:
             )
 
     def _take_guess(self, test: str, variation: Variation, row: Row, on_base: Row) -> None:
-        broken = {on for on, new in row.items() if new.status.is_failure and _is_sound(on_base.get(on))}
-        for on, old in self._grid.row(test).items() if broken else ():
-            if on in broken:
-                self._put(test, on, with_recording(row[on], old, keeps_old=True))
-            elif on.devices > max(1, variation.resized_from) and on not in passing(row):
-                # Its pass there was at its own size.
+        old_row = self._grid.row(test)
+        broken = [on for on, new in row.items() if new.status.is_failure and _is_sound(on_base.get(on))]
+        for on, old in old_row.items() if broken else ():
+            # Its pass there was at its own size.
+            if on.devices > max(1, variation.resized_from) and not old.is_varied and on not in passing(row):
                 self._put(test, on, replace(old, status=Status.NOT_RUN, why=""))
+        for on in broken:
+            self._put(test, on, with_recording(row[on], old_row.get(on), keeps_old=True))
+
+    def _take_spawned(self, test: str, row: Row, on_base: Row) -> None:
+        """The test may tell its ranks of one host in other ways too, so only the base can judge a failure."""
+        for on, new in row.items():
+            old = on_base.get(on)
+            # Code that has only now come to look for its host rightly fails a test that is written for one.
+            if new.status.is_failure and not (
+                old and _is_sound(old) and (old.host_was_asked or not _fails_in_test(new))
+            ):
+                new = excused(new, "it may hold only on one host")
+            if on.devices in new.ranks or new.status is not Status.PASSED:
+                self._put(test, on, with_recording(new, None))
 
     def _put(self, test: str, on: Topology, result: RunResult) -> None:
         defined = next(each.defined[test] for each in self._grid.runs.values() if test in each.defined)
@@ -136,13 +156,21 @@ class Variations:
         return is_projects_fault(result, variation, self._change.head, is_sliced, bool(self._policy.hosts))
 
 
+def on_spawned_hosts(evidence: Evidence, grid: Grid) -> Evidence:
+    """Says what was done. The test's own assertions may be about one host."""
+    result = grid.row(evidence.test).get(evidence.example) if evidence.example.hosts > 1 else None
+    if not result or result.launch or not result.is_varied or isinstance(evidence.entry, ScriptEntry):
+        return evidence
+    level = Level.WARNING if _fails_in_test(result) else evidence.level_if_regression
+    return replace(evidence, hints=(*evidence.hints, _SPAWNED), level_if_regression=level)
+
+
+def _fails_in_test(result: RunResult) -> bool:
+    return bool(result.failure and all(is_test_code(at.path) for at in result.failure.frames[-1:]))
+
+
 def _is_sound(on_base: RunResult | None) -> bool:
     return bool(on_base and on_base.status is Status.PASSED and not on_base.is_by_chance)
-
-
-def _fails_anew(row: Row, on: Topology) -> bool:
-    failed = {each for each, result in row.items() if result.status.is_failure}
-    return on in failed and Topology(on.devices) not in failed
 
 
 def _has_changed(row: Row, on: Topology) -> bool:

@@ -26,6 +26,7 @@ from .ranks.launcher import LauncherDetector
 from .ranks.monitor import RankMonitor
 from .ranks.ports import Ports
 from .ranks.resizing import resized
+from .ranks.spawned import SpawnedRanks
 from .record.board import SharedState
 from .rewriting import Rewriter
 from .script.progress import Progress
@@ -67,6 +68,7 @@ class Instruments:
         self.launcher_detector = LauncherDetector(self.project, job.files)
         self.monitor = RankMonitor(self.channel, self.describe)
         self.written = WrittenFiles(self)
+        self.spawned = None if job.launch or job.script or not job.on_cpu else SpawnedRanks(self)
         self.ports = Ports(self.project, (lambda: self.shared.test) if job.launch == "workers" else None)
         self.marks = (
             Marks(job.watched, self.channel, self.rewriter, lambda: self.monitor.size, self._mesh_axes)

@@ -667,6 +667,11 @@ class SizeOverruled(Message):
 
 
 @dataclass(frozen=True)
+class HostAsked(Message):
+    """A rank that the test started has looked for its host or its place there."""
+
+
+@dataclass(frozen=True)
 class Written:
     """Something about a file that these lines of the project's write."""
 

@@ -39,11 +39,11 @@ def _read(environ: Any, name: Any) -> Any:
     try:
         value = _lookup(environ, name)
     except KeyError:
-        for listener in _listeners:
-            listener(name, None)
-        raise
+        value = None
     for listener in _listeners:
         value = listener(name, value) or value
+    if value is None:
+        raise KeyError(name)
     return value
 
 

@@ -30,7 +30,7 @@ _UNSET = {
 _BATCH = "Use `batch_isend_irecv`, or have one side send first."
 # Each may bring about those after it.
 _HELD = {
-    "name": "Ranks gave different lists to one call of `new_group`, so NCCL mixes their groups up. Have "
+    "name": "Ranks gave different lists to one call of `new_group`, so their groups are mixed up. Have "
     "every rank make every group, in the same order.",
     "size": "NCCL ignores tags, and a receive must have the size of the next send.",
     "batch": "On NCCL a batch of sends and receives that is its group's first call needs all of the group's "

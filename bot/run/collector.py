@@ -23,7 +23,13 @@ from bot.run.training import Training, TrainingTracker
 from bot.selection.entries import PytestEntry
 
 OUT_OF_TIME = "the time budget ran out"
-_SIGNALS = (protocol.RepeatEnded, protocol.SizeOverruled, protocol.FileOverwritten, protocol.WrapperSaved)
+_SIGNALS = (
+    protocol.RepeatEnded,
+    protocol.SizeOverruled,
+    protocol.FileOverwritten,
+    protocol.WrapperSaved,
+    protocol.HostAsked,
+)
 _NO_STEP = "and made no update of the weights; have it do less before its first step, or raise `test_timeout`"
 _COMPLAINT = re.compile(r"(error|exception|warning):", re.IGNORECASE)
 _FRAME = re.compile(r'^  File "(.+)", line (\d+) in ', re.MULTILINE)
@@ -229,6 +235,7 @@ class _TestRecords:
         return replace(
             result,
             is_size_overruled=is_size_overruled,
+            host_was_asked=protocol.HostAsked in self.signals,
             overwritten=self.signals.get(protocol.FileOverwritten),
             saved_wrapper=self.signals.get(protocol.WrapperSaved),
             # The project shares out the data, and scales gradients, for the size that it believes in.

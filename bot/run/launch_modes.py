@@ -34,7 +34,7 @@ def _varied(task: Task) -> dict[tuple[Launch, int], list[str]]:
     found = defaultdict(list)
     for entry in task.entries if task.varies else ():
         for each in entry.variations:
-            test, is_of_hosts = f"{entry.path}::{each.name}", each.launch in ("ranks", "processes")
+            test = f"{entry.path}::{each.name}"
             is_selected = (
                 file_selection(entry).selects(test, Location("", 0))
                 if task.only is None
@@ -42,7 +42,7 @@ def _varied(task: Task) -> dict[tuple[Launch, int], list[str]]:
             )
             if (
                 is_selected
-                and is_of_hosts == (task.topology.hosts > 1)
+                and each.is_on_hosts == (task.topology.hosts > 1)
                 and task.topology.devices > each.resized_from
             ):
                 found[each.launch, each.resized_from].append(test)

@@ -41,6 +41,8 @@ class RunResult(Observations):
     is_varied: bool = False
     # The project's own code gives a group or mesh a size that we changed, and may go on believing in that.
     is_size_overruled: bool = False
+    # Ranks that it started itself looked for their host.
+    host_was_asked: bool = False
     # The first file that several of its ranks wrote.
     overwritten: FileOverwritten | None = None
     # Of each framework that its processes had imported.

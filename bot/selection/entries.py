@@ -63,6 +63,7 @@ class Variation:
     resized_from: int = 0
     # Nothing says that the test should hold so. It counts only if it fails where the base passes.
     is_guess: bool = False
+    is_on_hosts: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,31 @@
 
 import pytest
 
-from bot.model import Level
+from bot.model import Level, Status
 from tests.conftest import Repo
 from tests.projects import review
 
 LIBRARY = """
+    import os
     import torch
     import torch.distributed as dist
+
+    def host_group():
+        each = int(os.environ.get("LOCAL_WORLD_SIZE", dist.get_world_size()))
+        members = [[*range(first, first + each)] for first in range(0, dist.get_world_size(), each)]
+        return [dist.new_group(ranks) for ranks in members][dist.get_rank() // each]
+
+    def per_device(rate):
+        each = int(os.environ.get("LOCAL_WORLD_SIZE", dist.get_world_size()))
+        return rate / dist.get_world_size() if each else 0
+
+    def local_rank():
+        return dist.get_rank()
+
+    def own_device():
+        local = int(os.environ["LOCAL_RANK"])
+        dist.all_reduce(torch.ones(1, device=local))
+        return local // int(os.environ.get("LOCAL_WORLD_SIZE", torch.cuda.device_count()))
 
     def mean_loss(losses):
         total = losses.sum()
@@ -68,6 +86,12 @@ LIBRARY = """
         return dist.get_world_size() * 0 + 1
 """
 EDITS = {
+    "[dist.new_group(ranks) for ranks in members][dist.get_rank() // each]": (
+        "dist.new_group(members[dist.get_rank() // each])"
+    ),
+    "rate / dist.get_world_size()": "rate / each",
+    "return dist.get_rank()\n": 'return int(os.environ["LOCAL_RANK"])\n',
+    "return local // int(": "return abs(local) // int(",
     "    dist.all_reduce(total)\n    ": "",
     "barrier()": "barrier(None)",
     "group_src=0": "src=0",
@@ -81,7 +105,7 @@ EDITS = {
     "model.state_dict()": "wrapped.state_dict()",
 }
 TESTS = """
-    import library, pytest, time, torch
+    import library, os, pytest, time, torch
     import torch.distributed as dist
 
     def work(rank, size, store, case):
@@ -93,6 +117,26 @@ TESTS = """
             library.logged(store.with_name("log"))
         else:
             assert library.mean_loss(torch.ones(2) + rank) > 0 < library.own_loss(torch.ones(2) + rank)
+
+    def on_hosts(rank, size, store, case):
+        os.environ["LOCAL_RANK"] = str(rank)
+        if case == "device":
+            torch.cuda.set_device(rank)
+        backend = "nccl" if case == "device" else "gloo"
+        dist.init_process_group(backend, f"file://{store}", rank=rank, world_size=size)
+        if case == "group":
+            dist.barrier(library.host_group())
+        elif case == "rate":
+            assert library.per_device(size) == 1
+        elif case == "device":
+            assert library.own_device() == 0
+        else:
+            assert library.local_rank() == rank
+
+    @pytest.mark.parametrize("case", ["group", "rate", "device", "local"])
+    def test_hosts(tmp_path, case):
+        given = torch.cuda.device_count(), tmp_path / "store", case
+        torch.multiprocessing.start_processes(on_hosts, given, nprocs=given[0], start_method="fork")
 
     STAGES = 2
 
@@ -161,6 +205,8 @@ def report(tmp_path_factory):
             Level.WARNING,
             "the result of `norm`, beside the base's, is 4.89898 instead of 2.44949",
         ),
+        ("test_hosts[group]", Level.ERROR, "Ranks gave different lists to one call of `new_group`"),
+        ("test_hosts[rate]", Level.WARNING, "fails on 2 hosts \N{MULTIPLICATION SIGN} 2 devices"),
         ("test_heads[2]", Level.ERROR, "fails on 4"),
         ("test_total", Level.ERROR, "fails on 4"),
         ("test_ranks[files]", Level.WARNING, "several ranks write `log`"),
@@ -173,7 +219,7 @@ def test_what_was_sound_on_the_base_is_a_finding(report, test, level, said):
 
 
 def test_what_the_base_does_too_is_not_reported_and_a_guess_that_fails_is_not_listed(report):
-    assert len([each for each in report.findings if each.evidence == "reproduced"]) == 7
+    assert len([each for each in report.findings if each.evidence == "reproduced"]) == 9
     assert not [each for each in report.unchecked if "test_last" in each.what]
 
 
@@ -186,3 +232,14 @@ def test_lifted_ranks_that_write_one_file_may_fail_by_chance_whatever_the_base_d
 def test_ranks_with_equal_data_do_not_vouch_for_a_lost_collective(report):
     (gap,) = (each.gap for each in report.coverage if each.name == "redraw")
     assert gap.startswith("it has lost a collective, and ran only on ranks with equal data")
+
+
+def test_spawned_ranks_that_pass_on_hosts_close_the_gap_of_code_that_goes_by_them(report):
+    (test,) = (each for each in report.tests if each.id.endswith("test_hosts[device]"))
+    assert [*test.topologies.values()] == [Status.PASSED]
+    assert [each.gap for each in report.coverage if each.name == "own_device"] == [""]
+
+
+def test_code_that_only_now_looks_for_its_host_is_not_blamed_for_a_test_that_knows_one(report):
+    (item,) = (each for each in report.unchecked if each.what.endswith("test_hosts[local]"))
+    assert item.why.startswith("it may hold only on one host")

@@ -36,7 +36,11 @@ class TorchAdapter(Adapter):
 
     def __init__(self, framework: Framework, instruments: Instruments) -> None:
         job, channel = instruments.job, instruments.channel
-        self._cuda = Cuda(job.local_count, channel, instruments.count_queries) if job.simulate_gpus else None
+        # A test that starts its own ranks is shown the devices of all hosts, so that it starts enough.
+        count = job.count if instruments.spawned else job.local_count
+        self._cuda = Cuda(count, channel, instruments.count_queries) if job.simulate_gpus else None
+        if self._cuda and (spawned := instruments.spawned) and job.hosts > 1:
+            self._cuda.devices.on_own_host = lambda: None if spawned.rank is None else job.local_count
         self._real = None if job.on_cpu else RealGpus()
         self._groups = Groups(instruments.project, instruments.monitor, instruments.ports, self._cuda)
         self._collectives = Collectives(channel, instruments.monitor, self._groups, self._cuda)

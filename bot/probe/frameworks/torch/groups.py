@@ -4,7 +4,7 @@ import hashlib
 import os
 import secrets
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -145,12 +145,16 @@ class Groups:
         device = self._bound(kwargs) if self._device is None else self._device
         # The options have another name before PyTorch 2.6.
         kwargs.update(dict.fromkeys(kwargs.keys() & {"backend_options", "pg_options", "device_id"}))
-        step = self._meeting(size, rank, ranks, args[1] if args[1:] else kwargs["group_name"], times_out)
+        group_name = args[1] if args[1:] else kwargs["group_name"]
         # Left to choose, PyTorch takes NCCL on a GPU host.
         nccl = bool(self._cuda and ("nccl" in names or ("undefined" in names and self._cuda.devices.visible)))
         if nccl and ranks:
             # Groups of one name would get in each other's way now. NCCL's do only when they are used.
             args = (self._torch.distributed.PrefixStore(str(ranks), args[0]), *args[1:])
+        elif not times_out:
+            # gloo's would read each other's addresses, and then fail or wait in a way that varies.
+            self.hold_if_name_is_taken(group_name, ranks, self._pending("new_group", times_out))
+        step = self._meeting(size, rank, ranks, group_name, times_out)
         with self._monitor.making_group(step), private.NO_MODES():
             made, store = make(size, rank, ranks, c10d.Backend("gloo"), *args, **kwargs)
             gloo = private.GET_BACKEND(made, self._torch.device("cpu"))
@@ -174,6 +178,14 @@ class Groups:
             # With a device it connects at once.
             self.use(group, device)
         return made, store
+
+    def hold_if_name_is_taken(self, name: str, ranks: list[int], step: PendingCollective) -> None:
+        """Waits for ever if other ranks have made a group of this name with other members."""
+        if len(ranks) > 1 and (world := self.of(None)):
+            named = Table(f"{world.path}-named-{name}", world.rank, world.size)
+            if named.disagrees(named.append(str(ranks))):
+                held = replace(step.collective, held="name")
+                self._monitor.hold(replace(step, collective=held, table=named, row=0))
 
     def takes_nccl(self, group: Group, arguments: Iterable[Any]) -> bool:
         """Whether a call with these would surely go to NCCL."""

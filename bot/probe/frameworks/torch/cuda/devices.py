@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from ....names import is_test_code
 from ....project import Project, module_of
 from ....protocol import Unset
 from .binding import BindingChecker
@@ -66,12 +67,14 @@ class Devices:
         self, count: int, project: Project, binding: BindingChecker, detector: CountQueryDetector
     ) -> None:
         self.installed, self.binding, self._detector = count, binding, detector
-        self._driver = Driver(project)
+        self._project, self._driver = project, Driver(project)
         # The visible devices, from PyTorch's lazy start on.
         self._fixed: list[int] | None = None
         # Whether the process has done more with a device than to ask what it can do.
         self.is_used = False
         self._on_other_devices: Callable[[], None] | None = None
+        # In a rank of a test that numbers the devices of all hosts through: how many its own host has.
+        self.on_own_host: Callable[[], int | None] = lambda: None
         # Threads that Python did not start run a future's callbacks, for which PyTorch sets the device.
         self._main, self._thread = SimpleNamespace(chosen=None), threading.local()
 
@@ -151,6 +154,9 @@ class Devices:
         """Until its lazy start PyTorch asks NVML, and applies the variable as it is now."""
         self._detector.queried()
         self._check_inherited()
+        own = self.on_own_host()
+        if own and any(not is_test_code(at.path) for at in self._project.stack()[-1:]):
+            return own
         return len(self._named_by(_listed()) if self._fixed is None else self._fixed)
 
     def start_driver(self) -> None:
@@ -210,7 +216,7 @@ class Devices:
                 f"CUDA error: invalid device ordinal ({index}, of {len(self.visible)} devices)"
             )
         # A rank's mark has been judged here, and must not come back as the current device.
-        return index + 0
+        return index % (self.on_own_host() or len(self.visible))
 
     def place(self, device: Any) -> int:
         """Gives the index of a device that something is about to be put on."""

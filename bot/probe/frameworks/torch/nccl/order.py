@@ -86,10 +86,8 @@ class Order:
         if group.path in self._connected:
             return None
         self._connected.add(group.path)
-        if group.device is None and group.size > 1 and (world := self._groups.of(None)):
-            named = Table(f"{world.path}-named-{group.name}", world.rank, world.size)
-            if named.disagrees(named.append(str(group.ranks))):
-                self._hold(replace(step, table=named, row=0), "name")
+        if group.device is None:
+            self._groups.hold_if_name_is_taken(group.name, group.ranks, step)
         table = Table(f"{group.path}-connected", group.rank, group.size)
         table.append("")
         return table
