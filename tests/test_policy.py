@@ -98,6 +98,13 @@ def test_any_text_is_a_policy_or_a_config_error(words):
         assert parse_policy("".join(words).encode()).counts
 
 
+@pytest.mark.parametrize("null", ["null", "Null", "NULL", "~"])
+def test_a_key_that_is_null_keeps_its_default(null):
+    keys = "".join(f"{key}: {null}\n" for key in Policy.model_fields.keys() - {"runner", "env"})
+    content = f"{keys}runner: {{container: {null}}}\nenv: {{Flag: {null}}}"
+    assert parse_policy(content.encode()) == Policy(env={"Flag": null})
+
+
 def test_nested_keys_are_read_as_people_type_them():
     gpu = parse_policy(
         b"GPU:\n  Workflow: .github/workflows/gpu.yaml\n  label:\n"

@@ -10,6 +10,8 @@ from bot.model import Frozen
 from bot.policy.patterns import matcher
 
 MAX_COUNT = 64
+# YAML's ways to give no value. The config's loader leaves them as text.
+_NULL = ("", "~", "null", "Null", "NULL")
 
 
 def plain_key(typed: str) -> str:
@@ -63,7 +65,9 @@ class Section(Frozen):
         if not isinstance(typed, dict):
             return typed
         given = {plain_key(key): value for key, value in typed.items()}
-        return {key: value for key, value in given.items() if value != "" or key not in cls.model_fields}
+        return {
+            key: value for key, value in given.items() if value not in _NULL or key not in cls.model_fields
+        }
 
 
 class Named(Section):
