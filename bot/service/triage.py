@@ -20,6 +20,7 @@ from bot.service.trust import Contributors, why_withheld
 
 # A group's branch may appear a moment after its webhook, and a group with no check blocks the whole queue.
 BRANCH_LOOKUPS = 3
+_ASKED_FOR = (Cause.RERUN, Cause.APPROVE)
 
 
 async def triage(job: Job, client: Client, queue: Queue, sandboxed: bool) -> Transition:
@@ -30,7 +31,7 @@ async def triage(job: Job, client: Client, queue: Queue, sandboxed: bool) -> Tra
 
 
 async def _review_or_not(job: Job, pull: Pull, client: Client, queue: Queue, sandboxed: bool) -> Transition:
-    asked = job.event.cause in (Cause.RERUN, Cause.APPROVE) and job.event.head == pull.head
+    asked = job.event.cause in _ASKED_FOR and job.event.head == pull.head
     rerun = asked and job.event.cause == Cause.RERUN
     if why := why_not_reviewed(pull, asked):
         return job.done(supersede=why)
@@ -40,15 +41,19 @@ async def _review_or_not(job: Job, pull: Pull, client: Client, queue: Queue, san
     else:
         # Outside the sandbox a test can read the App's key, so there the config cannot widen who is trusted.
         plan = await _plan(job, pull, client, queue, policy if sandboxed else Policy(), rerun)
-    current = await asyncio.to_thread(queue.current_plan, job)
-    if plan.is_same_review_as(current) and not rerun:
-        return job.done()
     review = accepted(job, plan)
     if pull.changed_files > MAX_FILES and not skipped:
         why = f"it changes {pull.changed_files:,} files, and the limit is {MAX_FILES:,}. Split it up"
         review = review.at(Stage.PUBLISH, outcome=ReviewResult(report=review.not_checked(why)))
     on_gpus = None if asked else automatic_run(review, policy)
-    return Transition(job=review, supersede=why_replaced(current, plan), follow_up=on_gpus)
+    current = await asyncio.to_thread(queue.latest, job, Lane.CPU)
+    if current and plan.is_same_review_as(current.plan) and not rerun:
+        # A review that a person asked for, as on a draft, has not offered the commit to the GPUs.
+        was_offered = current.event.cause not in _ASKED_FOR
+        return Transition(job=job.at(Stage.DONE), follow_up=None if was_offered else on_gpus)
+    return Transition(
+        job=review, supersede=why_replaced(current.plan if current else None, plan), follow_up=on_gpus
+    )
 
 
 async def _plan(

@@ -38,6 +38,20 @@ def test_each_push_of_a_writer_runs_once_and_cancels_the_last(service, site, act
     )
 
 
+def test_a_commit_that_was_reviewed_as_a_draft_runs_once_it_is_ready(service, site, actions):
+    site.configure(gpu={"auto": True})
+    pull = opened(site, draft=True)
+    pull.say("/ranksweep rerun")
+    service.settle()
+    assert (len(pull.checks), pull.gpu_checks) == (1, [])
+
+    pull.mark_ready()
+
+    finish(actions.wait_for_run())
+    service.settle()
+    assert [run.conclusion for run in pull.checks + pull.gpu_checks] == ["success", "success"]
+
+
 def test_the_queue_names_no_approver(service, site, actions):
     site.configure(gpu={"auto": True})
     opened(site)
