@@ -1,20 +1,15 @@
 """A report as people and programs read it. Everything in a report may come from the pull request."""
 
-import json
 from collections.abc import Callable
+from functools import partial
 
 from bot.model import Report
 from bot.render import markdown, sarif, terminal
-
-
-def _json(report: Report) -> str:
-    # A file name that is not UTF-8 has no spelling in JSON.
-    return json.dumps(report.model_dump(), indent=2, ensure_ascii=False).encode(errors="replace").decode()
-
+from bot.render.words import json_text
 
 FORMATS: dict[str, Callable[[Report], str]] = {
     "text": terminal.text,
-    "json": _json,
+    "json": partial(json_text, indent=2),
     "markdown": markdown.markdown,
     "sarif": sarif.sarif,
 }

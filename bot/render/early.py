@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from bot.model import Finding, Frozen, counted
 from bot.render.markdown import document, finding_section
-from bot.render.words import one_line, title
+from bot.render.words import json_text, one_line, title
 
 # A reader drops longer lines.
 MAX_FINDINGS = 10
@@ -28,7 +28,7 @@ def as_text(finding: Finding) -> str:
 
 def as_json(finding: Finding) -> str:
     short = {"traceback": "", "tests": finding.tests[:5], "message": finding.message[:_MAX_TEXT]}
-    return _Line(found=finding.model_copy(update=short)).model_dump_json()
+    return json_text(_Line(found=finding.model_copy(update=short)))
 
 
 def from_json(line: bytes) -> Finding | None:

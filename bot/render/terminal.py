@@ -6,6 +6,7 @@ from bot.fixes.worktree import FixOutcome
 from bot.model import Finding, JudgedTraining, Report, counted
 from bot.render import training
 from bot.render.words import (
+    MAX_LISTED,
     added,
     capped,
     details,
@@ -23,8 +24,11 @@ MAX_DIFF_LINES = 40
 def text(report: Report) -> str:
     blocks = [[f"{added(each)}:", f"  {each.path}:{each.line}: {each.source}"] for each in report.overrides]
     blocks += [list(_finding(finding)) for finding in report.findings]
-    for test in capped([*dict.fromkeys(each.test for each in report.training if _is_shown(each, report))]):
+    trained = [*dict.fromkeys(each.test for each in report.training if _is_shown(each, report))]
+    for test in trained[:MAX_LISTED]:
         blocks.append(list(_training(test, [each for each in report.training if each.test == test])))
+    if left_out := trained[MAX_LISTED:]:
+        blocks.append([f"and training in {len(left_out)} more"])
     for why, names in unchecked_by_reason(report).items():
         blocks.append([f"not checked: {why}", *(f"  {name}" for name in capped(names))])
     muted = f" ({counted(len(report.suppressed), 'finding')} suppressed)" if report.suppressed else ""

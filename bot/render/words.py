@@ -1,5 +1,6 @@
 """The sentences that all formats share."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from typing import NamedTuple
 from bot.model import (
     Finding,
     Fix,
+    Frozen,
     Level,
     Override,
     Platform,
@@ -23,6 +25,8 @@ from bot.render.training import agreement
 # Control characters, and those that reorder text, could disguise output or drive a terminal.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+# A topology's name is the report's text, so a headline shows only those that cannot be markup.
+_PLAIN_NAME = re.compile(r"[\w ,=\N{MULTIPLICATION SIGN}]{1,100}")
 MAX_LISTED = 10
 _HARDWARE = {
     Platform.CPU: "",
@@ -38,6 +42,11 @@ def printable(text: str) -> str:
 
 def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n")
+
+
+def json_text(model: Frozen, indent: int | None = None) -> str:
+    # A file name that is not UTF-8 has no spelling in JSON.
+    return json.dumps(model.model_dump(), indent=indent, ensure_ascii=False).encode(errors="replace").decode()
 
 
 def headline(report: Report) -> str:
@@ -78,9 +87,8 @@ def _extent(report: Report) -> str:
     outcomes = (each for test in ran for each in test.outcomes.items())
     counts = {count for count, status in outcomes if status is Status.PASSED or status.is_failure}
     cached = f" ({number} cached)" if (number := sum(test.cached for test in ran)) else ""
-    others = {
-        name: None for test in ran for name, status in test.topologies.items() if status is Status.PASSED
-    }
+    passed = (name for test in ran for name, status in test.topologies.items() if status is Status.PASSED)
+    others = dict.fromkeys(filter(_PLAIN_NAME.fullmatch, passed))
     scripts = sum(test.id.startswith("script:") for test in ran)
     kinds = [counted(len(ran) - scripts, "test")] * (not scripts or scripts < len(ran))
     what = listed([*kinds, *[counted(scripts, "script")] * bool(scripts)])

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from bot.model import Finding, Fix, Report, SweptTest, Unchecked, Verdict
-from bot.render import FORMATS
+from bot.model import Finding, Fix, JudgedTraining, Report, SweptTest, Unchecked, Verdict
+from bot.render import FORMATS, early
 from bot.render.markdown import MAX_BYTES, markdown
 from bot.render.terminal import text
 from bot.render.words import headline
@@ -163,6 +163,25 @@ def test_the_text_of_a_pull_request_stays_text(words):
     assert {token.type for token in tokens if "EVIL" in token.content} == {"code_inline", "fence"}
     assert tokens[-1].type == "paragraph_close"
     assert not set(text(report)) & set("\x1b\r")
+
+
+def test_the_headline_names_only_topologies_that_hold_no_markup():
+    names = dict.fromkeys(["2 hosts \N{MULTIPLICATION SIGN} 2 devices, tp=2", "@EVIL [a](b)"], "passed")
+    tests = [SweptTest(id=TEST, outcomes={1: "passed"}, topologies=names)]
+    line = headline(Report(verdict="passed", counts=[1], tests=tests))
+    assert line == "No findings in 1 test on 1 device, and on 2 hosts \N{MULTIPLICATION SIGN} 2 devices, tp=2"
+
+
+def test_the_terminal_counts_the_training_that_it_leaves_out():
+    runs = [JudgedTraining(test=f"script:{n}", topology="2", judged={"replicas": True}) for n in range(12)]
+    blocks = text(Report(verdict="passed", training=runs)).split("\n\n")
+    assert blocks[9:11] == ["training in script:9, judged by: replicas", "and training in 2 more"]
+
+
+def test_an_early_finding_survives_text_that_is_not_utf8():
+    finding = FINDING.model_copy(update={"path": "s\udcff.py", "message": "no file \udcff\nhere"})
+    (line,) = early.as_json(finding).encode().splitlines()
+    assert (early.from_json(line).path, early.from_json(line).message) == ("s?.py", "no file ?\nhere")
 
 
 def test_a_huge_report_fits_a_comment_and_says_what_was_left_out():
