@@ -59,3 +59,13 @@ def test_what_is_absent_and_when_it_matters(repo):
     }
     assert absent(submodules=[], lfs=["*.bin"]) == {"a.bin": GapWhen.TESTS_ARE_DUE}
     assert absent(submodules=[], lfs=[]) == {}
+
+
+def test_a_new_submodule_is_seen_with_no_history_and_whatever_gitmodules_says(repo):
+    base = repo.commit()
+    add_submodule(repo, "new")
+    head = repo.commit({".gitmodules": '[submodule "new"]\npath = new\nurl = ../new\nignore = all'})
+    # The workflow fetches these two commits alone.
+    (repo.root / ".git/shallow").write_text(f"{base}\n{head}\n")
+
+    assert [each.gap_when for each in absent_files(repo.root, base, Policy())] == [GapWhen.ALWAYS]
