@@ -6,11 +6,13 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from bot.actions.absent_files import absent_files
 from bot.actions.check import NoReport, run_check
 from bot.actions.checkout import accept_any_owner, base_to_compare, is_shallow, lacks_base
 from bot.actions.environment import Environment, NotBuilt
+from bot.diagnose.missing_files import GapWhen, with_missing
 from bot.model import Report, UsageError
-from bot.policy import config_path, parse_policy
+from bot.policy import Policy, config_path, parse_policy
 from bot.render import FORMATS
 from bot.render.annotations import annotations, inert
 from bot.render.markdown import markdown
@@ -28,9 +30,7 @@ def main(env: Mapping[str, str]) -> int:
         os.environ |= (variables := accept_any_owner(folder, env))
         env = {**env, **variables}
         reports = env.get("INPUT_MERGE", "").strip()
-        report = (
-            merge_files([Path(reports)]) if reports else run_check(_options(env, Path.cwd(), folder), env)
-        )
+        report = merge_files([Path(reports)]) if reports else _check(env, Path.cwd(), folder)
     except (NoReport, NotBuilt, UsageError) as error:
         report = Report.could_not_check(
             error.what if isinstance(error, NotBuilt) else "the change", str(error)
@@ -45,7 +45,18 @@ def main(env: Mapping[str, str]) -> int:
     return report.verdict.exit_status
 
 
-def _options(env: Mapping[str, str], root: Path, folder: Path) -> list[str]:
+def _check(env: Mapping[str, str], root: Path, folder: Path) -> Report:
+    config = root / config_path(root)
+    policy = parse_policy(config.read_bytes() if config.is_file() else b"", config_path(root))
+    report = run_check(_options(env, root, folder, policy), env)
+    missing = list(absent_files(root, report.base or "HEAD", policy, "for actions/checkout"))
+    if report.shard and not report.tests:
+        # Its gap for the other shards does not mean that tests were due.
+        missing = [each for each in missing if each.gap_when is GapWhen.ALWAYS]
+    return with_missing(report, missing, policy.fail_on_gaps and not report.shard)
+
+
+def _options(env: Mapping[str, str], root: Path, folder: Path, policy: Policy) -> list[str]:
     given = {
         name: env.get(f"INPUT_{name.upper()}", "").strip() for name in ("base", "counts", "python", "shard")
     }
@@ -63,16 +74,10 @@ def _options(env: Mapping[str, str], root: Path, folder: Path) -> list[str]:
         raise lacks_base()
     else:
         given["base"] = ""
-    given["python"] = given["python"] or _built_python(root, folder, gpu == "true", env)
+    environment = Environment(root, folder / "env", policy, gpu == "true", env, BUILD_SECONDS)
+    given["python"] = given["python"] or str(environment.python() or "")
     options = [f"--{name}={value}" for name, value in given.items() if value]
     return [*options, *(["--gpu"] if gpu == "true" else []), *(["--", *paths] if paths else [])]
-
-
-def _built_python(root: Path, folder: Path, on_gpus: bool, env: Mapping[str, str]) -> str:
-    """Builds the project's environment, unless an earlier step of the job has installed it."""
-    config = root / config_path(root)
-    policy = parse_policy(config.read_bytes() if config.is_file() else b"", config_path(root))
-    return str(Environment(root, folder / "env", policy, on_gpus, env, BUILD_SECONDS).python() or "")
 
 
 def _append(path: str, text: str) -> None:

@@ -43,6 +43,11 @@ def base_to_compare(root: Path, given: str, pull_base: str, pull_head: str) -> s
     # GitHub merges into the branch as it is now, and the event's base may be older.
     if is_of_pull and parents[1:] == [pull_head]:
         given, is_of_pull = parents[0], False
+    # `pull_request_target` checks out the base branch, in which there would be nothing to find.
+    if is_of_pull and pull_head and git_line(root, "merge-base", pull_head, "HEAD") != pull_head:
+        raise NoReport(
+            "the checkout does not hold the pull request's head. Run on `pull_request`, or give `base`"
+        )
     if not is_shallow(root):
         return given
     if not is_of_pull and not commit(root, given) and re.fullmatch("[0-9a-f]{40,64}", given):

@@ -2,12 +2,14 @@
 
 import os
 import re
+import sys
 from pathlib import Path
 
 import pytest
 
 from bot.actions import action
 from bot.model import Finding, Report
+from tests.actions.test_whole_checkout import add_submodule
 from tests.projects import LOSSY
 from tests.standin.runner import hand_to_another_user, local_requirement, run_action
 
@@ -110,6 +112,28 @@ def test_a_shallow_checkout_of_the_head_itself_has_no_fork_point(merged, step):
     assert step(clone, base=old)[0] == 3
 
 
+@pytest.mark.parametrize("options", [[], ["--depth=1"]], ids=["whole", "shallow"])
+def test_a_checkout_of_the_base_branch_is_not_taken_for_the_pull_request(merged, repo, step, options):
+    """As `pull_request_target` gives by default."""
+    repo.git("branch", "base", os.environ["PULL_BASE"])
+    clone, old, _ = merged("--branch=base", *options)
+
+    status, marks = step(clone, base=old)
+
+    assert status == 3 and "does not hold the pull request" in marks[0]
+
+
+def test_a_submodule_that_the_change_adds_and_the_runner_lacks_is_a_gap(repo, step, tmp_path):
+    base = repo.commit()
+    add_submodule(repo, "kernels")
+    repo.commit()
+
+    assert step(repo.root, base=base, python=sys.executable)[0] == 0
+    report = written(tmp_path)
+    assert (report.verdict, report.unchecked[0].what) == ("partly-checked", "kernels")
+    assert "`submodules: true` for actions/checkout" in report.unchecked[0].why
+
+
 def test_a_runner_with_nothing_installed_gets_an_environment(repo, step, tmp_path, monkeypatch, bare_runner):
     base = repo.commit({"requirements.txt": "checker"})
     repo.commit({"test_it.py": "import checker\ndef test_it(): pass"})
@@ -142,3 +166,12 @@ def test_the_job_that_merges_the_shards_marks_the_lines(repo, step, tmp_path):
     assert status == 3
     assert "shard 2/2: its report is missing" in marks[0]
     assert marks[1].startswith("::warning file=shares.py,line=2")
+
+
+def test_a_shard_with_no_test_to_run_does_not_miss_an_unchanged_submodule(repo, step, tmp_path):
+    add_submodule(repo, "kernels")
+    base = repo.commit()
+    repo.commit({"README": "hello"})
+
+    assert step(repo.root, base=base, shard="1/1", python=sys.executable) == (0, [])
+    assert [item.what for item in written(tmp_path).unchecked] == ["the other shards"]
