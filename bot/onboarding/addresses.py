@@ -30,7 +30,9 @@ def github_host(web_url: str, api_url: str = "") -> GitHubHost:
     if url.host in ("github.com", "www.github.com", "api.github.com"):
         return GitHubHost(GITHUB, api_url.strip().rstrip("/") or GITHUB_API)
     root = url.origin()
-    usual = root.with_host(f"api.{root.host}") if str(root).endswith(".ghe.com") else root / "api/v3"
+    usual = root / "api/v3"
+    if tenant := re.fullmatch(r"(?:api\.)?(.+\.ghe\.com)", root.host or ""):
+        root, usual = root.with_host(tenant[1]), root.with_host(f"api.{tenant[1]}")
     return GitHubHost(str(root), api_url.strip().rstrip("/") or str(usual))
 
 

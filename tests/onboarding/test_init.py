@@ -217,3 +217,11 @@ def test_the_workflow_is_for_the_server_that_hosts_the_repository(init, repo, or
     assert (
         "self-hosted" in parse_policy((repo.root / CONFIG_PATH).read_bytes()).runs_on
     ) is enterprise_server
+
+
+def test_invalid_config_is_named_by_its_own_path(init, repo):
+    repo.commit({".github/ranksweep.yaml": "cuonts: [1]"})
+
+    status, said = init()
+
+    assert status == 2 and ".github/ranksweep.yaml:1: unknown key" in said

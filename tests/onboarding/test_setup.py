@@ -193,6 +193,7 @@ async def test_page_says_what_keeps_the_service_from_starting(offered, tmp_path)
         ("GitHub.com/", "https://github.com", "https://api.github.com"),
         ("https://git.corp:8443/acme", "https://git.corp:8443", "https://git.corp:8443/api/v3"),
         ("acme.ghe.com", "https://acme.ghe.com", "https://api.acme.ghe.com"),
+        ("https://api.acme.ghe.com", "https://acme.ghe.com", "https://api.acme.ghe.com"),
     ],
 )
 def test_addresses_as_people_type_them(typed, page, api):

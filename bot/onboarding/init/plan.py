@@ -49,7 +49,7 @@ def plan(
     text = config_text(inspect_project(codebase, runners), enterprise_server)
     config = _file(codebase, "config", config_path(root), text, forced)
     content = codebase.read(config.path) if config.action is FileAction.KEPT else config.text.encode()
-    policy = parse_policy(content)
+    policy = parse_policy(content, config.path)
     workflow = _file(codebase, "workflow", workflow_path(policy), workflow_text(enterprise_server), forced)
     return InitPlan((config, workflow), policy)
 
