@@ -14,7 +14,7 @@ from bot.policy.gpu import Pool, which_runners
 from bot.render.joining import Standing, join, left_by_cpu
 from bot.render.markdown import block, code, markdown
 from bot.render.side_by_side import side_by_side
-from bot.render.words import Notice, capped, explanation, headline, notices
+from bot.render.words import Notice, capped, explanation, fails_for_gaps, headline, notices
 
 # GitHub's limits are in characters, but it may count bytes.
 MAX_BODY_BYTES = 65_000
@@ -189,9 +189,8 @@ def _resolved(notes_fail: bool, has_gaps: bool) -> str:
 
 def _has_problems(report: Report) -> bool:
     """Whether it is worth a comment. A gap is, only where the config makes it fail the check."""
-    fails_for_gaps = report.verdict is Verdict.FAILED and not report.findings
     is_hidden = any(each.hides for each in report.overrides)
-    return fails_for_gaps or is_hidden or any(finding.level != Level.NOTE for finding in report.findings)
+    return fails_for_gaps(report) or is_hidden or any(each.level != Level.NOTE for each in report.findings)
 
 
 def _approval_advice(offer: GpuOffer, check: str = "the `ranksweep` check") -> str:
@@ -288,11 +287,11 @@ def comment_for_both(cpu: ReviewResult | None, gpu: ReviewResult) -> Comment:
     on_cpu = cpu.report if cpu else None
     parts = [*(_notices(cpu, ran_on_gpus=True) if cpu else ()), side_by_side(on_cpu, gpu.report)]
     standing = [each.finding for each in join(on_cpu, gpu.report) if each.standing is not Standing.CLEARED]
-    if any(each.hides for each in (on_cpu or gpu.report).overrides) or any(
-        finding.level is not Level.NOTE for finding in standing
-    ):
+    reports = [report for report in (on_cpu, gpu.report) if report]
+    is_hidden = any(each.hides for each in reports[0].overrides)
+    if is_hidden or any(map(fails_for_gaps, reports)) or any(each.level != Level.NOTE for each in standing):
         return Comment(text=_join(*parts), wanted=True)
-    verdicts = {report.verdict for report in (on_cpu, gpu.report) if report}
+    verdicts = {report.verdict for report in reports}
     if on_cpu is None or on_cpu.static_only or Verdict.COULD_NOT_CHECK in verdicts:
         lead = f"**Not rechecked in full.** {_MAY_REMAIN}"
     else:

@@ -3,7 +3,16 @@
 import secrets
 
 from bot.model import Finding, Level, Report, Verdict
-from bot.render.words import capped, explanation, headline, notices, one_line, printable, unchecked_by_reason
+from bot.render.words import (
+    capped,
+    explanation,
+    fails_for_gaps,
+    headline,
+    notices,
+    one_line,
+    printable,
+    unchecked_by_reason,
+)
 
 # What a step may show.
 MAX_OF_A_LEVEL = 10
@@ -18,8 +27,7 @@ def annotations(report: Report) -> str:
         _command("notice", text, file=path, line=str(line), endLine=str(last), title=title)
         for path, line, last, title, text in notices(report)
     ]
-    fails_for_gaps = report.verdict is Verdict.FAILED and not report.findings
-    if fails_for_gaps or report.verdict in (Verdict.COULD_NOT_CHECK, Verdict.PARTLY_CHECKED):
+    if fails_for_gaps(report) or report.verdict in (Verdict.COULD_NOT_CHECK, Verdict.PARTLY_CHECKED):
         reasons = [f"{one_line(names[0])}: {why}" for why, names in unchecked_by_reason(report).items()]
         level = Level.WARNING if report.verdict is Verdict.PARTLY_CHECKED else Level.ERROR
         said = "\n".join([headline(report), *capped(reasons)])

@@ -54,12 +54,18 @@ def headline(report: Report) -> str:
     return _verdict(report) + _HARDWARE[report.platform]
 
 
+def fails_for_gaps(report: Report) -> bool:
+    """Whether `fail_on_gaps` is the cause. A report lacks `fail_on`, which is taken to leave notes out."""
+    only_notes = all(finding.level is Level.NOTE for finding in report.findings)
+    return report.verdict is Verdict.FAILED and only_notes and any(item.gap for item in report.unchecked)
+
+
 def _verdict(report: Report) -> str:
     levels = [(level, sum(finding.level is level for finding in report.findings)) for level in Level]
     found = ", ".join(counted(number, level) for level, number in levels if number)
     rest = f"; {len(report.unchecked)} not checked" if report.unchecked else ""
-    reach, has_gaps = _reach(report), any(item.gap for item in report.unchecked)
-    if report.verdict is Verdict.FAILED and (found or not has_gaps):
+    reach = _reach(report)
+    if report.verdict is Verdict.FAILED and not fails_for_gaps(report):
         return f"Depends on the device count: {found}{f'; {reach}' if reach else ''}{rest}"
     if report.verdict is Verdict.COULD_NOT_CHECK:
         return "; ".join(filter(None, ["Could not check", reach, found]))

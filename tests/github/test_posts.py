@@ -1,8 +1,9 @@
 import pytest
 from markdown_it import MarkdownIt
 
-from bot.github.posts import ReviewResult, check_result, comment_for, refusal_note
-from bot.model import Finding, Report, Verdict
+from bot.github.posts import ReviewResult, check_result, comment_for, comment_for_both, refusal_note
+from bot.model import Finding, Report, Unchecked, Verdict
+from bot.render.annotations import annotations
 
 
 def finding(level="error", **changes):
@@ -48,6 +49,19 @@ def test_only_errors_and_warnings_are_worth_a_comment(level, wanted):
 )
 def test_earlier_comment_is_called_resolved_only_if_the_tests_ran(review, lead):
     assert comment_for(review).text.startswith(lead)
+
+
+@pytest.mark.parametrize("findings", [[], [finding("note")]], ids=["alone", "beside a note"])
+def test_gap_that_fails_the_check_is_named_and_gets_a_comment_in_either_lane(findings):
+    gap = Unchecked(what="split at a.py:1", why="no test runs it", gap=True)
+    failed = ReviewResult(report=Report(verdict="failed", findings=findings, unchecked=[gap]))
+    passed = outcome("passed")
+
+    comments = [comment_for(failed), comment_for_both(failed, passed), comment_for_both(passed, failed)]
+
+    assert [each.wanted and "Resolved" not in each.text for each in comments] == [True] * 3
+    assert check_result(failed).title.startswith("Failed for gaps")
+    assert annotations(failed.report).startswith("::error title=ranksweep::Failed for gaps")
 
 
 def test_annotations_put_errors_first_and_need_a_real_place():

@@ -14,7 +14,8 @@ from bot.github.runs import (
     read_run,
 )
 from bot.model import Platform, Report, Unchecked, Verdict
-from bot.policy.gpu import Pool, which_runners
+from bot.policy import parse_policy
+from bot.policy.gpu import which_runners
 from bot.service.job import Job, Stage, Transition, WorkflowRequest
 from bot.service.settings import Timing
 from bot.service.staleness import withdrawal
@@ -82,15 +83,18 @@ async def cancel_abandoned_run(job: Job, client: Client, timing: Timing, now: fl
     )
 
 
-def checked_against_pool(report: Report, pool: Pool) -> Report:
-    """Adds a gap to a report that comes from other hardware than the pool declares."""
-    if report.verdict is Verdict.COULD_NOT_CHECK or report.platform in (pool.platform, Platform.SIMULATED):
+def checked_against_pool(report: Report, request: WorkflowRequest) -> Report:
+    """Adds a gap to a report that comes from other hardware than the request's pool declares."""
+    if not (pool := request.pool) or report.platform in (pool.platform, Platform.SIMULATED):
+        return report
+    if report.verdict is Verdict.COULD_NOT_CHECK:
         return report
     if report.platform is Platform.CPU:
         raise BadArtifact("the tests ran on CPU, not on GPUs. Renew the workflow with `ranksweep init`")
     why = f"the runner has {report.platform}. Mend the pool's `platform` or its `runs_on`"
     gap = Unchecked(what=f"{pool.platform}, the platform of pool {pool.name}", why=why, gap=True)
-    verdict = Verdict.PARTLY_CHECKED if report.verdict is Verdict.PASSED else report.verdict
+    fails = report.verdict is Verdict.FAILED or parse_policy(request.config.encode()).fail_on_gaps
+    verdict = Verdict.FAILED if fails else Verdict.PARTLY_CHECKED
     return report.model_copy(update={"verdict": verdict, "unchecked": (*report.unchecked, gap)})
 
 
@@ -135,7 +139,7 @@ async def _collect(job: Job, client: Client, run: WorkflowRun) -> Transition:
         if report is None:
             step = await failed_step(client, run.id) if run.conclusion == "failure" else None
             return job.failure(why_no_report(run.conclusion, step, job.request))
-        return job.result(checked_against_pool(report, job.request.pool) if job.request.pool else report)
+        return job.result(checked_against_pool(report, job.request))
     except BadArtifact as error:
         return job.failure(str(error))
 

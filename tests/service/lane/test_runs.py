@@ -254,13 +254,15 @@ def test_each_way_to_end_without_a_report_says_what_to_do(service, site, actions
         assert words in cause(pull)
 
 
-def test_runner_of_another_platform_is_not_green(service, pull, actions):
+@pytest.mark.parametrize(("fail_on_gaps", "conclusion"), [(False, "neutral"), (True, "failure")])
+def test_runner_of_another_platform_is_not_green(site, pull, actions, fail_on_gaps, conclusion):
+    site.configure(fail_on_gaps=fail_on_gaps)
     pull.label()
 
     finish(actions.wait_for_run(), platform="rocm")
 
     check = pull.wait_for_check(gpu=True)
-    assert check.conclusion == "neutral"
+    assert check.conclusion == conclusion
     assert "the runner has rocm" in check.summary
 
 
