@@ -44,23 +44,23 @@ _MARKS = {
 
 
 def code(text: str) -> str:
-    text = _cut(one_line(text), MAX_SPAN_CHARS)
-    ticks = _ticks(text, 1)
+    text = shortened(one_line(text), MAX_SPAN_CHARS)
+    ticks = backticks(text, 1)
     padding = " " if len(ticks) > 1 or not text.strip() else ""
     return f"{ticks}{padding}{text}{padding}{ticks}"
 
 
 def block(text: str, language: str = "text") -> str:
-    text = _cut(printable(text), MAX_BLOCK_CHARS)
-    fence = _ticks(text, 3)
+    text = shortened(printable(text), MAX_BLOCK_CHARS)
+    fence = backticks(text, 3)
     return f"{fence}{language}\n{text}\n{fence}"
 
 
-def _ticks(text: str, least: int) -> str:
+def backticks(text: str, least: int) -> str:
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
-def _cut(text: str, most: int) -> str:
+def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most // 2]} … {text[-most // 2 :]}"
 
 

@@ -1,11 +1,10 @@
 """Writes a suggestion's text. The report's own text goes only into code spans and fenced blocks."""
 
-import re
 from collections.abc import Sequence
 
 from bot.github.suggestions.finding_key import MAX_COUNTS, FindingKey
 from bot.model import Finding, Fix, counted, on_devices
-from bot.render.markdown import code
+from bot.render.markdown import backticks, code
 from bot.render.words import title
 
 
@@ -14,7 +13,7 @@ def review_text(suggestions: int) -> str:
 
 
 def suggestion_text(finding: Finding, fix: Fix, lines: Sequence[str]) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for line in lines for run in re.findall("`+", line))])
+    fence = backticks("\n".join(lines), 3)
     parts = [
         _heading(finding),
         "\n".join([f"{fence}suggestion", *lines, fence]),

@@ -3,12 +3,11 @@
 import re
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from bot.analysis.codebase import Codebase, Unreadable
+from bot.analysis.codebase import Codebase
 from bot.analysis.folders import parent
 from bot.analysis.imports import imports
 from bot.analysis.projects import Projects
@@ -42,12 +41,7 @@ class InstallAdvice:
 
 def find_dependencies(codebase: Codebase) -> InstallAdvice | None:
     """Looks where the service would and, if nothing is there, in every folder below the root."""
-
-    def read(path: str) -> bytes:
-        with suppress(Unreadable):
-            return codebase.read(path)
-        return b""
-
+    read = codebase.read_or_empty
     if at_root := _install(find_declared(codebase.paths, read), ""):
         return InstallAdvice(*at_root, DependencyLocation.ROOT)
     folders = defaultdict(list)
@@ -96,10 +90,11 @@ class ProjectFacts:
 
 def inspect_project(codebase: Codebase, runners: Iterable[Labels] = ()) -> ProjectFacts:
     sources = [path for path in codebase.paths if path.endswith(".py")]
-    imported = {each.name for text in _read(codebase, sources) for each in imports(text) if not each.level}
+    read = codebase.read_or_empty
+    imported = {each.name for path in sources for each in imports(read(path)) if not each.level}
     own = {part.removesuffix(".py") for path in sources for part in path.split("/")}
     workflows = sorted(p for p in codebase.paths if parent(p) == WORKFLOWS and p.endswith((".yml", ".yaml")))
-    in_workflows = [labels for text in _read(codebase, workflows) for labels in labels_in(text)]
+    in_workflows = [labels for path in workflows for labels in labels_in(read(path))]
     compiled = set(filter(_GPU_ONLY.fullmatch, imported - own))
     return ProjectFacts(
         frameworks=tuple(name for module, name in _FRAMEWORKS.items() if module in imported),
@@ -110,12 +105,6 @@ def inspect_project(codebase: Codebase, runners: Iterable[Labels] = ()) -> Proje
         pools=tuple(candidates(in_workflows) or candidates(runners)),
         launch_lines=tuple(launch_lines(codebase)),
     )
-
-
-def _read(codebase: Codebase, paths: Iterable[str]) -> Iterator[bytes]:
-    for path in paths:
-        with suppress(Unreadable):
-            yield codebase.read(path)
 
 
 def _test_folders(codebase: Codebase) -> tuple[str, ...]:

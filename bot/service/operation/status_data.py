@@ -8,6 +8,7 @@ from bot.github.checks import CheckResult
 from bot.github.events import NO_COMMIT, Lane, PullEvent
 from bot.github.posts import ReviewResult, check_result
 from bot.model import Frozen, Report, Status
+from bot.render.markdown import shortened
 from bot.render.words import printable
 from bot.service.database import UNFINISHED, jobs
 from bot.service.job import DEFAULT_BRANCH, MERGE_GROUP, OPEN_PULLS, Stage
@@ -162,9 +163,7 @@ def result_table(report: Report) -> ResultTable:
 
 
 def clip(text: str, max_length: int = 300) -> str:
-    return printable(
-        text if len(text) <= max_length else f"{text[: max_length // 2]} … {text[-max_length // 2 :]}"
-    )
+    return printable(shortened(text, max_length))
 
 
 def age(seconds: float) -> str:
