@@ -34,16 +34,12 @@ HeadCheck = Callable[[CommentTiming], str | None]
 _PUSHED = "the head commit was pushed just before the comment, or after it"
 
 
-def _always_accept(when: CommentTiming) -> None:
-    return None
-
-
-def _refuse_if_pushed_since(when: CommentTiming) -> str | None:
+def _if_pushed_since(when: CommentTiming) -> str | None:
     since = _head_since(when)
     return _PUSHED if since and since > when.written_at + _ROUNDING else None
 
 
-def _refuse_unless_settled(when: CommentTiming) -> str | None:
+def _unless_settled(when: CommentTiming) -> str | None:
     """Accepts only a head that was known well before the comment, so a late or lost webhook refuses."""
     since = _head_since(when)
     if since is None:
@@ -66,24 +62,16 @@ def _head_since(when: CommentTiming) -> float | None:
 class CommandSpec:
     # The event that the command queues. None for `help`.
     cause: Cause | None
-    check_head: HeadCheck
     effect: str
+    refuse: HeadCheck = lambda _: None
 
 
 COMMANDS = {
-    "rerun": CommandSpec(
-        Cause.RERUN, _always_accept, "Reviews the head commit again on CPU. It approves nothing"
-    ),
-    "approve": CommandSpec(
-        Cause.APPROVE, _refuse_unless_settled, "Lets one commit's tests run, whoever wrote it"
-    ),
-    "gpu": CommandSpec(
-        Cause.GPU, _refuse_unless_settled, "Approves one commit for the GPU runners, and queues it"
-    ),
-    "cancel": CommandSpec(
-        Cause.CANCEL, _refuse_if_pushed_since, "Stops what waits or runs, on CPU and on GPUs"
-    ),
-    "help": CommandSpec(None, _always_accept, "Shows this list"),
+    "rerun": CommandSpec(Cause.RERUN, "Reviews the head commit again on CPU. It approves nothing"),
+    "approve": CommandSpec(Cause.APPROVE, "Lets one commit's tests run, whoever wrote it", _unless_settled),
+    "gpu": CommandSpec(Cause.GPU, "Approves one commit for the GPU runners, and queues it", _unless_settled),
+    "cancel": CommandSpec(Cause.CANCEL, "Stops what waits or runs, on CPU and on GPUs", _if_pushed_since),
+    "help": CommandSpec(None, "Shows this list"),
 }
 
 
@@ -110,6 +98,6 @@ def why_command_refused(command: SlashCommand, pull: Pull, when: CommentTiming) 
         why = f"{code(command.argument)} is not the head commit"
     else:
         # A short hash is not enough: an author can make a second commit that shares it.
-        why = None if command.argument == pull.head else spec.check_head(when)
+        why = None if command.argument == pull.head else spec.refuse(when)
     retry = f"{COMMAND_PREFIX} {command.name} {pull.head}"
     return why and f"{why}. If you mean {pull.head}, comment:\n\n```\n{retry}\n```"

@@ -178,14 +178,6 @@ class Queue:
         """The newest other review of this job's pull request that has a result. Refusals do not count."""
         return self._newest(*_other_reviews(job, lane), has_result(lane))
 
-    def pushers(self, job: Job, head: str) -> frozenset[str]:
-        """Who pushed this commit to the pull request, or opened the pull request with it."""
-        return self._senders(job, head, Cause.PUSHED)
-
-    def approvers(self, job: Job, head: str) -> frozenset[str]:
-        """Who has asked for this commit's tests to run, with write access or without."""
-        return self._senders(job, head, Cause.APPROVE)
-
     def events(self, job: Job, *causes: Cause, head: str | None = None) -> list[StoredEvent]:
         """The pull request's events with these causes, oldest first."""
         which = (*_same_pull(job), jobs.c.head == head if head else sa.true(), CAUSE.in_(causes))
@@ -193,7 +185,8 @@ class Queue:
             rows = db.execute(sa.select(jobs.c.event, jobs.c.created_at).where(*which).order_by(jobs.c.id))
             return [StoredEvent(PullEvent.model_validate(event), at) for event, at in rows]
 
-    def _senders(self, job: Job, head: str, cause: Cause) -> frozenset[str]:
+    def senders(self, job: Job, head: str, cause: Cause) -> frozenset[str]:
+        """Who pushed or approved this commit in the pull request, with write access or without."""
         # Compare the event's own head: triage moves a late delivery's job to the newest commit.
         events = (record.event for record in self.events(job, cause, head=head))
         return frozenset(event.sender for event in events if event.head == head and event.sender)

@@ -4,6 +4,7 @@ Webhooks come late, twice and out of order, so the decision rests on what GitHub
 """
 
 import asyncio
+from functools import partial
 
 from bot.github.checks import post_completed
 from bot.github.client import Client
@@ -59,11 +60,12 @@ async def _review_or_not(job: Job, pull: Pull, client: Client, queue: Queue, san
 async def _plan(
     job: Job, pull: Pull, client: Client, queue: Queue, policy: Policy, rerun: bool
 ) -> ReviewPlan:
+    senders = partial(queue.senders, job, pull.head)
     people = Contributors(
         author=pull.author,
-        fork_pushers=await asyncio.to_thread(queue.pushers, job, pull.head) if pull.from_fork else None,
+        fork_pushers=await asyncio.to_thread(senders, Cause.PUSHED) if pull.from_fork else None,
         requester=job.event.sender if rerun else None,
-        approvers=await asyncio.to_thread(queue.approvers, job, pull.head),
+        approvers=await asyncio.to_thread(senders, Cause.APPROVE),
     )
     writers = {login for login in sorted(people.logins) if await can_write(client, login)}
     is_open_to_all = policy.run_tests_for is RunTestsFor.EVERYONE

@@ -49,12 +49,10 @@ async def _triage_pull(job: Job, pull: Pull, client: Client, queue: Queue) -> Jo
     if await _is_trusted(job, pull, auto, client, queue):
         plan = ReviewPlan(head=pull.head, base_branch=pull.base_branch)
         return await queued(job, client, plan, policy, changed)
-    # Otherwise there is no check until someone approves the commit.
-    return (
-        await _passed_over(job, client, "it will run in the merge queue")
-        if auto.merge_queue
-        else job.at(Stage.DONE)
-    )
+    if auto.merge_queue:
+        return await _passed_over(job, client, "it will run in the merge queue")
+    # There is no check until someone approves the commit.
+    return job.at(Stage.DONE)
 
 
 async def _triage_group(job: Job, group: MergeGroup, client: Client) -> Transition:
@@ -82,7 +80,7 @@ async def _is_trusted(job: Job, pull: Pull, auto: Automatic, client: Client, que
         return False
     if not pull.from_fork:
         return True
-    pushers = await asyncio.to_thread(queue.pushers, job, pull.head)
+    pushers = await asyncio.to_thread(queue.senders, job, pull.head, Cause.PUSHED)
     return True in [await is_named(login) for login in sorted(pushers)]
 
 
