@@ -32,9 +32,8 @@ def main(env: Mapping[str, str]) -> int:
         reports = env.get("INPUT_MERGE", "").strip()
         report = merge_files([Path(reports)]) if reports else _check(env, Path.cwd(), folder)
     except (NoReport, NotBuilt, UsageError) as error:
-        report = Report.could_not_check(
-            error.what if isinstance(error, NotBuilt) else "the change", str(error)
-        )
+        what = error.what if isinstance(error, NotBuilt) else "the change"
+        report = Report.could_not_check(what, str(error))
     file = folder / "report.json"
     file.write_text(FORMATS["json"](report), encoding="utf-8")
     print(inert(FORMATS["text"](report)))

@@ -22,10 +22,8 @@ class NoReport(Exception):
 
 def run_check(options: Sequence[str], env: Mapping[str, str], seconds: float | None = None) -> Report:
     """Prints to the job's log each finding that is confirmed before the end."""
-    command, said = (
-        [sys.executable, "-I", "-m", "bot", "check", "--format=json", *options],
-        deque[bytes](maxlen=50),
-    )
+    command = [sys.executable, "-I", "-m", "bot", "check", "--format=json", *options]
+    said = deque[bytes](maxlen=50)
 
     def follow(lines: Iterable[bytes]) -> None:
         for line in lines:

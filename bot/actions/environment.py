@@ -117,9 +117,7 @@ def _required(codebase: Codebase, gpu_packages: Sequence[str]) -> set[str]:
     lines = codebase.read_or_empty("requirements.txt").decode("utf-8-sig", "replace").splitlines()
     # The build says what is wrong with such a file.
     with suppress(ValueError, AttributeError, TypeError):
-        lines += map(
-            str,
-            parse_toml(codebase.read_or_empty("pyproject.toml")).get("project", {}).get("dependencies", ()),
-        )
+        project = parse_toml(codebase.read_or_empty("pyproject.toml")).get("project", {})
+        lines += map(str, project.get("dependencies", ()))
     names = (match[1] for line in lines if (match := _REQUIREMENT.match(line)))
     return {normal_name(name) for name in names if not is_gpu_only(name, gpu_packages)}

@@ -113,11 +113,8 @@ def run(options: argparse.Namespace) -> int:
         policy = _policy(root, options.config, {"counts": options.counts, "hosts": options.hosts})
         policy = policy.model_copy(update={"fix_budget": 0}) if options.no_fix_search else policy
         python = None if options.static_only else find_python(options.python, root, os.environ)
-        with (
-            nullcontext()
-            if options.paths or options.line
-            else applying_rules_ahead(root, options.base, policy)
-        ):
+        is_named = options.paths or options.line
+        with nullcontext() if is_named else applying_rules_ahead(root, options.base, policy):
             if options.line:
                 # A refusal at a probe count is no finding, and replays have counts of their own.
                 policy = policy.model_copy(update={"probe_counts": ()})

@@ -22,11 +22,7 @@ from gidgethub.apps import get_jwt
 from pydantic import BaseModel
 
 from bot.github.events import Repository
-from bot.github.transport import (
-    RateLimiter,
-    Refused,
-    Transport,
-)
+from bot.github.transport import RateLimiter, Refused, Transport
 from bot.model import Frozen
 
 T = TypeVar("T", bound=BaseModel)
@@ -129,12 +125,9 @@ class App:
 
     async def reading_token(self, installation: int, permission: str, repository: str | None = None) -> str:
         """A token that can only read this, in one repository (named without its owner) or in all."""
-        scope = {
-            "permissions": {permission: "read"},
-            **({"repositories": [repository]} if repository else {}),
-        }
+        where = {"repositories": [repository]} if repository else {}
         async with self._limiters[installation].call():
-            return (await self.new_token(installation, scope)).token
+            return (await self.new_token(installation, {"permissions": {permission: "read"}, **where})).token
 
     async def new_token(self, installation: int, scope: Mapping[str, object]) -> _InstallationToken:
         path = f"/app/installations/{installation}/access_tokens"

@@ -50,11 +50,8 @@ async def download_objects(
                         failures.pop(each.oid, None)
     except (aiohttp.ClientError, TimeoutError, ValidationError) as error:
         # Not its message, which may quote a signed address.
-        cause = (
-            f"status {error.status}"
-            if isinstance(error, aiohttp.ClientResponseError)
-            else type(error).__name__
-        )
+        status = error.status if isinstance(error, aiohttp.ClientResponseError) else None
+        cause = f"status {status}" if status else type(error).__name__
         return dict.fromkeys(failures, f"the download from GitHub failed ({cause}). Press Re-run")
     return failures
 

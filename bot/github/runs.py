@@ -112,7 +112,7 @@ async def failed_step(client: Client, run: int) -> str | None:
 
 async def cancel_run(client: Client, run: int, force: bool) -> None:
     # A conflict means that the run has just ended. One that we may not cancel ends at its timeout.
-    with ignore_refusal(HTTPStatus.CONFLICT), ignore_refusal(HTTPStatus.FORBIDDEN):
+    with ignore_refusal(HTTPStatus.CONFLICT, HTTPStatus.FORBIDDEN):
         await client.post(f"actions/runs/{run}/{'force-cancel' if force else 'cancel'}")
 
 

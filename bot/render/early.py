@@ -8,8 +8,8 @@ from bot.model import Finding, Frozen, counted
 from bot.render.markdown import document, finding_section
 from bot.render.words import json_text, one_line, title
 
-# A reader drops longer lines.
 MAX_FINDINGS = 10
+# A reader drops longer lines.
 MAX_LINE_BYTES = 2**16
 _MAX_TEXT = 2000
 

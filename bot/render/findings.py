@@ -34,10 +34,8 @@ def reproduced(group: Sequence[Evidence], head: Codebase, has_base: bool, option
     example = first.example
     # The title speaks of tests or of scripts.
     alike = {each.test for each in group if type(each.entry) is type(first.entry)}
-    sizes = [
-        "--counts",
-        ",".join(map(str, sorted({*device_counts([first.baseline, example]), example.saved_on} - {0}))),
-    ]
+    counts = sorted({*device_counts([first.baseline, example]), example.saved_on} - {0})
+    sizes = ["--counts", ",".join(map(str, counts))]
     sizes += ["--hosts", f"1,{example.hosts}"] * (example.hosts > 1)
     # `run` ends with the launch line.
     command, *arguments = first.entry.arguments(

@@ -13,9 +13,8 @@ MAX_REPORT_BYTES = 64 * 2**20
 def merge_files(paths: Sequence[Path]) -> Report:
     """A folder stands for the JSON files below it. A file that cannot be read is a lost shard."""
     reports, lost = [], []
-    for file in (
-        each for path in paths for each in (sorted(path.rglob("*.json")) if path.is_dir() else [path])
-    ):
+    files = (each for path in paths for each in (sorted(path.rglob("*.json")) if path.is_dir() else [path]))
+    for file in files:
         try:
             if file.stat().st_size > MAX_REPORT_BYTES:
                 raise OSError(0, f"it is larger than {MAX_REPORT_BYTES >> 20} MiB")

@@ -22,11 +22,7 @@ class Chart:
 def agreement(report: Report) -> str:
     """`training agrees with one device to 6e-08`, if all that was compared does."""
     steps = [step for each in report.training for step in each.steps]
-    if (
-        not steps
-        or not all(step.agrees for step in steps)
-        or not all(all(each.judged.values()) for each in report.training)
-    ):
+    if not steps or not all(agrees(run) and all(run.judged.values()) for run in report.training):
         return ""
     largest = max(step.difference for step in steps)
     return f"training agrees with one device {f'to {largest:.1g}' if largest else 'exactly'}"

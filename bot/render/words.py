@@ -128,10 +128,8 @@ def notices(report: Report) -> list[Notice]:
 def added(override: Override) -> str:
     """Says what the line does, with no text of the pull request's in it."""
     if override.kind == "pin":
-        return (
-            "This change pins the devices that tests see"
-            + ", which makes a note of a failure" * override.hides
-        )
+        effect = ", which makes a note of a failure" * override.hides
+        return f"This change pins the devices that tests see{effect}"
     return "This change adds a suppression" + ", which hides a finding" * override.hides
 
 

@@ -104,12 +104,8 @@ class LfsFetcher:
         if self._taken < MAX_FILES and (size := sum(file.sizes.values())) <= self._room:
             self._room, self._taken = self._room - size, self._taken + 1
             return True
-        too_large = over_limit(Limit.LFS, self._settings.limits[Limit.LFS])
-        why = (
-            f"with it the checkout {too_large}"
-            if self._taken < MAX_FILES
-            else f"the limit is {MAX_FILES} files"
-        )
+        too_large = f"with it the checkout {over_limit(Limit.LFS, self._settings.limits[Limit.LFS])}"
+        why = too_large if self._taken < MAX_FILES else f"the limit is {MAX_FILES} files"
         self._leave_out(tree, file, f"{why}. The config's `lfs` can choose fewer")
         return False
 

@@ -50,17 +50,13 @@ async def run_review(review: LocalReview) -> Report:
 
 @asynccontextmanager
 async def _project_python(review: LocalReview) -> AsyncIterator[ProjectPython | None]:
-    checkout, policy, settings = (
-        review.check.checkout,
-        parse_policy(review.check.config),
-        review.check.settings,
-    )
+    check, policy = review.check, parse_policy(review.check.config)
     if not review.run_tests:
         yield None
     elif review.worker.python:
         yield await operator_python(review.worker.python)
-    elif await is_built(checkout, policy, settings) or await review.check.reaches_tests():
-        async with built_python(checkout, policy, settings) as python:
+    elif await is_built(check.checkout, policy, check.settings) or await check.reaches_tests():
+        async with built_python(check.checkout, policy, check.settings) as python:
             yield python
     else:
         # With no test to run, any interpreter gives the same report.

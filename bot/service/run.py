@@ -7,7 +7,6 @@ from contextlib import AsyncExitStack
 import aiohttp
 
 from bot.github.client import App
-from bot.sandbox.network import Network
 from bot.service.connections import listening
 from bot.service.http_client import client_session
 from bot.service.local import Reviewer, run_review
@@ -36,9 +35,7 @@ async def run_service(
             port = await stack.enter_async_context(listening(site, webhook, shutdown_timeout=10))
             log.info("listening on http://%s:%d%s", webhook.host, port, WEBHOOK_PATH)
         if worker:
-            session = await stack.enter_async_context(
-                _session(worker.sandbox.network, worker.timing.api_timeout)
-            )
+            session = await stack.enter_async_context(_session(worker))
             where = f"in {worker.python or 'environments that it builds'}"
             log.info("reviewing as App %d, %s", worker.credentials.app_id, where)
             app = App(session, worker.credentials, worker.timing.write_gap)
@@ -46,10 +43,10 @@ async def run_service(
         await stopping.wait()
 
 
-def _session(network: Network, timeout: float) -> aiohttp.ClientSession:
+def _session(worker: WorkerSettings) -> aiohttp.ClientSession:
     async def hide(_session: object, _context: object, request: aiohttp.TraceRequestStartParams) -> None:
         hide_token(request.headers.get("Authorization", "").rpartition(" ")[2])
 
     tracing = aiohttp.TraceConfig()
     tracing.on_request_start.append(hide)
-    return client_session(network, timeout, [tracing])
+    return client_session(worker.sandbox.network, worker.timing.api_timeout, [tracing])

@@ -53,9 +53,8 @@ async def suggest(client: Client, number: int, pull: Pull, report: Report, offer
     # In a thread, as webhooks must be answered however large the report is.
     steps = await asyncio.to_thread(plan, report, pull.head, patches, posted)
     # Patches and comments come with no commit, so check that the head has not moved meanwhile.
-    if (steps.new or steps.reworded or steps.resolved) and (
-        await read_pull(client, number)
-    ).head == pull.head:
+    has_work = steps.new or steps.reworded or steps.resolved
+    if has_work and (await read_pull(client, number)).head == pull.head:
         await _apply_plan(steps, client, number, pull.head)
 
 

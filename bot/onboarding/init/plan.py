@@ -64,12 +64,8 @@ def _file(codebase: Codebase, role: str, path: str, text: str, forced: Collectio
         same = same_text(codebase.read(path), text)
     except Unreadable as error:
         raise UsageError(f"{path} cannot be read: {error}") from None
-    return PlannedFile(
-        role,
-        path,
-        text,
-        FileAction.SAME if same else FileAction.REPLACED if role in forced else FileAction.KEPT,
-    )
+    if_different = FileAction.REPLACED if role in forced else FileAction.KEPT
+    return PlannedFile(role, path, text, FileAction.SAME if same else if_different)
 
 
 def write(root: Path, file: PlannedFile) -> None:

@@ -139,8 +139,8 @@ async def why_unreachable(network: Network, public_url: str, greeting: str) -> s
         ):
             if reply.status != 200:
                 return f"it answered {reply.status}"
-            same_secret = await reply.content.read(len(greeting)) == greeting.encode()
-            return None if same_secret else "another server answered"
+            is_ours = await reply.content.read(len(greeting)) == greeting.encode()
+            return None if is_ours else "another server answered"
     except (aiohttp.ClientError, TimeoutError) as error:
         return _plain_cause(error)
 

@@ -203,11 +203,8 @@ async def offer_setup(
         wizard.auth.announce()
         while not stopping.is_set() and not _is_over(wizard, env):
             await asyncio.sleep(_POLL)
-    ready = (
-        credentials.with_defaults(env, wizard.registered.variables)
-        if wizard.registered
-        else credentials.with_stored(env)
-    )
+    new = wizard.registered
+    ready = credentials.with_defaults(env, new.variables) if new else credentials.with_stored(env)
     # With PORT=0 the service would otherwise move to another port than GitHub was told of.
     return {**ready, "RANKSWEEP_HOST": place.host, "PORT": str(port)}
 

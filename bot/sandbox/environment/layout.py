@@ -42,9 +42,8 @@ def find_layout(folder: Path, name: str, pyproject: dict[str, Any]) -> Layout:
     """`name` is the distribution's, which helps where the settings say nothing or are computed."""
     declared = [*_in_pyproject(pyproject.get("tool")), *_in_setup_cfg(folder), *_in_setup_py(folder)]
     roots, renamed = [], {}
-    for package, place in (
-        (package, folder / path) for package, path in declared if (folder / path).is_dir()
-    ):
+    places = ((package, folder / path) for package, path in declared if (folder / path).is_dir())
+    for package, place in places:
         parts = tuple(package.split(".")) if package else ()
         if not parts or place.parts[-len(parts) :] == parts:
             roots.append(Path(*place.parts[: len(place.parts) - len(parts)]))

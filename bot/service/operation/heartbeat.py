@@ -69,10 +69,8 @@ async def _try_sandbox(settings: WorkerSettings) -> WorkerState:
     if not settings.has_git:
         state, why = SandboxState.UNAVAILABLE, f"only `executor: actions` can run, as {NO_GIT}"
     elif not settings.sandboxed:
-        state, why = (
-            SandboxState.OFF,
-            f"{SANDBOX} is off: tests run as the service's user, and can read its key",
-        )
+        state = SandboxState.OFF
+        why = f"{SANDBOX} is off: tests run as the service's user, and can read its key"
     elif cause := await why_unavailable(settings.sandbox):
         state, why = SandboxState.UNAVAILABLE, f"only the rules and `executor: actions` can run, as {cause}"
     else:
