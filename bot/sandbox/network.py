@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
@@ -38,8 +39,7 @@ class Network:
         return None if is_direct else self.proxies.get(url.scheme)
 
     def bundle(self) -> str:
-        found = (each for place in self.authorities if place.exists() for each in _certificates(place))
-        return "\n".join(dict.fromkeys(found)) + "\n"
+        return _bundle(self.authorities)
 
     def write_bundle(self, folder: Path) -> Path:
         file = folder / BUNDLE
@@ -103,6 +103,13 @@ def _refuse_unusable(name: str, place: Path) -> None:
         raise UsageError(f"{name}: {place} holds no certificates in PEM format") from None
     except OSError as error:
         raise UsageError(f"{name}: {place} cannot be read: {error.strerror}") from None
+
+
+@cache
+def _bundle(places: tuple[Path, ...]) -> str:
+    """Every checkout needs it, and a system has hundreds of such files."""
+    found = (each for place in places if place.exists() for each in _certificates(place))
+    return "\n".join(dict.fromkeys(found)) + "\n"
 
 
 def _certificates(place: Path) -> list[str]:
