@@ -24,7 +24,7 @@ from tests.standin.serving import own_folders
 
 # ruff: noqa: F811
 
-FAST = Timing(poll=0.03, heartbeat=0.05, first_retry=0.01, longest_retry=0.05, write_gap=0, backlog=0.3)
+FAST = Timing(poll=0.03, heartbeat=0.05, first_retry=0.01, longest_retry=0.05, write_gap=0)
 # A real review takes seconds, and polling through them would cost as much as the review.
 FOR_REAL_REVIEWS = replace(FAST, poll=0.1, heartbeat=0.2)
 REQUIREMENT = "https://files.example/ranksweep-1.0-py3-none-any.whl"

@@ -9,8 +9,9 @@ import sqlalchemy as sa
 from bot.github.events import Cause, Delivery, PullEvent, Repository
 from bot.policy import parse_policy
 from bot.service import backlog
-from bot.service.database import jobs
+from bot.service.database import jobs, periodic_tasks
 from tests.service.canned import FAILING, SLOW
+from tests.service.conftest import FAST
 from tests.service.projects import CONFIG, DOCS
 from tests.standin.administration import install
 from tests.standin.merge_queue import MergeGroup
@@ -24,6 +25,10 @@ def configure(hosted, repo, text):
 def test_pull_requests_that_are_open_at_installation_get_one_check(
     github, service, hosted, repo, is_added_later
 ):
+    service.restart(timing=replace(FAST, backlog=0.2))
+    with service.queue.writing() as db:
+        # The next round was planned by the usual interval.
+        db.execute(periodic_tasks.delete())
     with github.webhooks.held():
         old, draft, closed = (
             hosted.open_pull(repo.commit(DOCS), draft=each) for each in (False, True, False)

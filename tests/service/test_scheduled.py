@@ -1,5 +1,6 @@
 """The scheduled sweep of the default branch, and its issue."""
 
+import asyncio
 import time
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ import pytest
 from bot.github.breakage import follow
 from bot.model import Report, SweptTest, Unchecked
 from bot.policy import parse_policy
+from bot.service.backlog import release_backlog
 from bot.service.local import run_review
 from tests.service.canned import FINDING, reporting
 from tests.service.conftest import FAST, FOR_REAL_REVIEWS, Service
@@ -47,6 +49,7 @@ class Days:
         wait_until(
             lambda: {job.key for job in self.service.jobs} - before, "the day's look at the repository"
         )
+        asyncio.run(release_backlog(self.service.queue, 0))
 
 
 @pytest.fixture
