@@ -133,7 +133,7 @@ class Resolver:
                 for path, node in found:
                     lookups.add((path, node.name))
                     for base in node.bases:
-                        parent = self._class(path, base.value if isinstance(base, ast.Subscript) else base)
+                        parent = self.base_class(path, base)
                         if parent and parent not in found and len(found) < _MAX_BASES:
                             found.append(parent)
             self._ancestries[cls] = found, lookups
@@ -154,7 +154,8 @@ class Resolver:
         self._lookups.add((path, name))
         return self.names_in(path).get(name, [])
 
-    def _class(self, path: str, name: ast.expr) -> ClassRef | None:
+    def base_class(self, path: str, base: ast.expr) -> ClassRef | None:
+        name = base.value if isinstance(base, ast.Subscript) else base
         match next(self.resolve(path, dotted_name(name)), None):
             case Definition(file, ast.ClassDef() as node), ():
                 return ClassRef(file, node)

@@ -41,6 +41,10 @@ def decorators(node: ast.AST) -> set[str]:
     return set(map(last_name, getattr(node, "decorator_list", ())))
 
 
+def is_fixture(node: ast.AST) -> bool:
+    return any("fixture" in name for name in decorators(node))
+
+
 def nodes_of(kind: type[_Node], root: ast.AST) -> list[_Node]:
     return [node for node in ast.walk(root) if isinstance(node, kind)]
 

@@ -138,7 +138,7 @@ class Suite:
         due = [each for each in entries if each.path not in whole and not isinstance(each, ScriptEntry)]
         if not due:
             return self._with_first(entries, known_to_run(self._head, changed)), []
-        reach = Reach(self.projects, due, changed)
+        reach = Reach(self.projects, due, changed, lambda path: self.reaching([path]))
         kept = {each.path: each for each in entries} | {each.path: reach.narrowed(each) for each in due}
         unreached = []
         for path in (each for each in changed if changed[each] and not reach.is_reached(each)):

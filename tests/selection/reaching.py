@@ -28,16 +28,25 @@ class _Base(_Files, BaseCodebase):
     pass
 
 
-def running_tests(before, after):
-    """The names of the test functions that a change from `before` to `after` runs. No file is deleted."""
+def _selected(before, after):
     head = _Head(Path(__file__).with_name("nowhere"))
     head.files = before | after
     head.paths = frozenset(head.files)
     base = _Base(head, "base", [ChangedFile(path, path if path in before else None) for path in after])
     base.files = before
+    return head, select_changed(head, base, Policy()).entries
+
+
+def running_files(before, after):
+    return [entry.path for entry in _selected(before, after)[1]]
+
+
+def running_tests(before, after):
+    """The names of the test functions that a change from `before` to `after` runs. No file is deleted."""
+    head, entries = _selected(before, after)
     return {
         key[-1]
-        for entry in select_changed(head, base, Policy()).entries
+        for entry in entries
         for key, nodes in Outline(
             head.tree(entry.path), head.shared(Projects).settings(entry.path)
         ).tests.items()

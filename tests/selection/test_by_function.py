@@ -11,7 +11,7 @@ from bot.run.plan import MIN_TESTS_TO_PUT_OFF, telling_first
 from bot.selection.history import SeenTest, remember
 from bot.selection.reach.tests import MIN_TESTS_TO_ORDER, NEAREST_TESTS
 from bot.selection.select import select_changed, select_named
-from tests.selection.reaching import running_tests
+from tests.selection.reaching import running_files, running_tests
 
 F = "def f(): return 1\n"
 PACKAGE = {"pkg/__init__.py": "from .ops import *\nfrom .other import g\n", "pkg/other.py": "def g(): pass\n"}
@@ -224,3 +224,136 @@ def test_an_assignment_that_moves_past_what_it_reads_has_changed(first, second):
 def test_assignments_that_do_not_read_each_other_may_swap():
     before = PACKAGE | {"pkg/ops.py": "A = 4\nB = 8", "test_it.py": "import pkg\ndef test_a(): pkg.A + pkg.B"}
     assert running_tests(before, {"pkg/ops.py": "B = 8\nA = 4"}) == set()
+
+
+@pytest.mark.parametrize(
+    "ops",
+    [
+        "with open('sizes.json') as file:\n SIZES = load(file)",
+        "if exists('sizes.json'):\n SIZES = 3",
+    ],
+)
+def test_a_data_file_may_be_named_in_the_head_of_a_block(ops):
+    assert running(ops, "pkg.SIZES", files={"sizes.json": "1"}) == HIT
+
+
+def files_running(changed, tests="import pkg\ndef test_g(): pkg.g()", **files):
+    """With two test files, as the nearest may run only to show that the change loads."""
+    before = PACKAGE | changed | {f"{name}.py": text for name, text in files.items()}
+    before |= dict.fromkeys(["test_a.py", "test_b.py"], tests)
+    return len(running_files(before, {path: text.replace("1", "2") for path, text in changed.items()}))
+
+
+@pytest.mark.parametrize(
+    "ops",
+    [
+        F + "if f():\n import fast",
+        F + "if f():\n READY = True",
+        F + "with f():\n READY = True",
+        "if __name__ != '__main__':\n os.environ['N'] = '1'",
+        "if __name__ == '__main__' or in_a_worker:\n os.environ['N'] = '1'",
+    ],
+)
+def test_the_head_of_a_block_runs_on_import_and_so_may_its_body(ops):
+    assert files_running({"pkg/ops.py": ops}) == 2
+
+
+@pytest.mark.parametrize(
+    ("members", "hit"),
+    [
+        ("__call__ = _run", "pkg.A()()"),
+        ("size = property(_run)", "pkg.A().size"),
+        ("def go(self, how=_run): how(self)", "pkg.A().go()"),
+        ("@_run\n def go(self): pass", "pkg.A().go()"),
+    ],
+)
+def test_a_class_body_names_its_methods_with_no_dot(members, hit):
+    assert "test_hit" in running(f"{F}class A:\n def _run(self): f()\n {members}", hit)
+
+
+@pytest.mark.parametrize("base", ["lightning.Callback", "Callback", "lightning.Callback[int]"])
+def test_a_class_may_have_the_name_of_its_base_in_a_library(base):
+    ops = f"{F}from lightning import Callback\nclass Callback({base}):\n def on_start(self): f()"
+    assert running(ops, "fit(pkg.Callback())") == HIT
+
+
+@pytest.mark.parametrize(
+    ("plugin", "tests"),
+    [
+        ("@pytest.fixture\ndef data(inner): pass\n@pytest.fixture\ndef inner(): pkg.f()", HIT),
+        ("def pytest_runtest_setup(item): pkg.f()", BOTH),
+    ],
+)
+def test_a_plugin_need_not_lie_among_the_tests(plugin, tests):
+    files = {"conftest.py": "pytest_plugins = ['plugin']", "plugin.py": f"import pkg\n{plugin}"}
+    assert running(F, "pass", fixtures="data", files=files) == tests
+
+
+def test_a_fixture_that_the_settings_ask_for_reaches_every_test():
+    files = {"conftest.py": "import pkg\n@pytest.fixture\ndef data(): pkg.f()"}
+    assert running(F, "pass", files=files | {"pytest.ini": "[pytest]\nusefixtures = data"}) == BOTH
+
+
+FIXTURES = {
+    "few.py": "@pytest.fixture\ndef data(): pass",
+    "many.py": "import pkg\n@pytest.fixture\ndef data(): pass\n@pytest.fixture\ndef rows(): pkg.f()",
+}
+
+
+def test_a_fixture_may_be_imported_under_another_name():
+    assert running(F, "pass", head="from many import rows as batch", fixtures="batch", files=FIXTURES) == HIT
+
+
+def test_a_fixture_that_is_now_imported_from_elsewhere_has_changed():
+    tests = "from {} import data\ndef test_hit(data): pass\ndef test_miss(): pass\n"
+    before = FIXTURES | {"test_it.py": tests.format("few")}
+    assert running_tests(before, {"test_it.py": tests.format("many")}) == HIT
+
+
+@pytest.mark.parametrize(
+    "tests",
+    [
+        "from cases import TestCases",
+        "from cases import *",
+        "from cases import Base\nclass Sharding(Base):\n def test_f(self): pkg.f()",
+        "if has_mesh:\n class TestA:\n  def test_f(self): pkg.f()",
+        "class TestA:\n if has_mesh:\n  def test_f(self): pkg.f()",
+    ],
+)
+def test_a_file_is_kept_for_tests_that_it_does_not_plainly_define(tests):
+    cases = "import pkg\nclass Base(unittest.TestCase): pass\nclass TestCases:\n def test_g(self): pkg.f()"
+    before = PACKAGE | {"pkg/ops.py": F, "cases.py": cases, "test_it.py": f"import pkg\n{tests}"}
+    assert running_files(before, {"pkg/ops.py": F.replace("1", "2")}) == ["test_it.py"]
+
+
+def test_a_class_under_a_condition_runs_the_tests_that_it_inherits():
+    head = "class TestA:\n def test_a(self): self.make()\nif has_mesh:\n class TestB(TestA):\n"
+    assert running(F, "pass", head=head + "  def make(self): pkg.f()") == {"test_a"}
+
+
+EITHER = "if fast:\n from {} import h\nelse:\n from {} import h\nk = h"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "tests"),
+    [
+        (EITHER.format("a", "b"), EITHER.format("b", "a"), HIT),
+        ("if fast:\n k = 3\nk = 4", "k = 3\nif fast:\n k = 4", HIT),
+        ("import lib.gloo\nk = lib.k", "import lib.nccl\nk = lib.k", BOTH),
+        ("import lib\nk = lib.k", "import lib, lib.patches\nk = lib.k", BOTH),
+        ("import lib\nk = lib.k", "import lib, lib.ops\nk = lib.ops.k", HIT),
+    ],
+)
+def test_which_import_or_assignment_takes_effect_is_compared(old, new, tests):
+    before = PACKAGE | {
+        "pkg/ops.py": old,
+        "test_it.py": "import pkg\ndef test_hit(): pkg.k\ndef test_miss(): pass",
+    }
+    assert running_tests(before, {"pkg/ops.py": new}) == tests
+
+
+@pytest.mark.parametrize("other", [{}, {"pkg/ops.py": F}])
+def test_a_second_changed_file_takes_no_test_away(other):
+    tests = "import pkg, starts\ndef test_go(): starts.go()"
+    starts = "def go(): run([python, '-m', 'tool'])"
+    assert files_running({"tool.py": "print(1)", **other}, tests, starts=starts) == 2

@@ -2,14 +2,14 @@
 
 import ast
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 
 from bot.analysis.codebase import Codebase
 from bot.analysis.folders import above, join
 from bot.analysis.imports import imports
-from bot.analysis.resolver import ClassRef, ModuleRef
-from bot.analysis.syntax import Def, decorators, dotted_name, last_name
+from bot.analysis.resolver import ClassRef, Definition, ModuleRef
+from bot.analysis.syntax import Def, decorators, dotted_name, is_fixture, last_name
 from bot.probe.names import is_test_code, words
 from bot.selection.reach.lookups import Lookups
 from bot.selection.reach.nodes import (
@@ -23,7 +23,7 @@ from bot.selection.reach.nodes import (
     part,
 )
 from bot.selection.reach.parts import AS_SCRIPT, ON_IMPORT, Part, keeps_argument
-from bot.selection.reach.uses import uses_of
+from bot.selection.reach.uses import head_of, uses_of
 
 # With any other decorator, a method may be called by something that never spells its name.
 _PLAIN_DECORATORS = {"property", "setter", "cached_property", "staticmethod", "classmethod", "abstractmethod"}
@@ -34,7 +34,7 @@ _PROTOCOLS = re.compile(
     r"__\w+__|(load_)?state_dict|set_epoch|forward|backward|step|init|update|apply|tree_\w*flatten\w*"
     r"|(?i:setup|teardown)\w*|pytest\w+|read|write|flush|close|get|keys|items|values|to|pin_memory"
 )
-_PYTEST_HOOKS = re.compile(r"pytest\w+|(?i:setup|teardown)\w*|collect_ignore\w*")
+_PYTEST_HOOKS = re.compile(r"(?i:setup|teardown)\w*|collect_ignore\w*")
 _REGISTERING = {"register", "configurable", "op", "impl", "hook", "route", "command", "defjvp", "defvjp"}
 # JAX needs an object to use what these register, and whoever makes one names its class.
 _OF_PYTREES = {"pytree", "dataclass", "static"}
@@ -64,14 +64,17 @@ class CallGraph:
             yield Node(Kind.DEFINITION, name=name), LOOKS_UP_NAMES
 
     def ancestry(self, path: str, name: str) -> list[ClassRef]:
-        classes = (each for each in self._parts(path)[name].definitions if isinstance(each, ast.ClassDef))
-        return [each for node in classes for each in self._resolver.ancestry(ClassRef(path, node))]
+        """The class that a file defines or imports by this name, and the project's classes above it."""
+        own = [Definition(path, each) for each in self._parts(path).get(name, Part()).definitions]
+        found = own or self._definitions(path, (name,))
+        classes = (ClassRef(file, node) for file, node in found if isinstance(node, ast.ClassDef))
+        return [each for cls in classes for each in self._resolver.ancestry(cls)]
 
     def _of_part(self, path: str, name: str) -> Iterator[Edge]:
         if found := self._parts(path).get(name):
-            code = [*found.code, *(each for each in found.conditions if isinstance(each, ast.AST))]
-            yield from always(self._lookups.used(path, uses_of(path, code)))
-            yield from self._members(path, name)
+            yield from always(self._lookups.used(path, uses_of(path, [*found.code, *found.heads])))
+            if found.members or found.has_bases:
+                yield from self._members(path, name)
             if name.endswith(".__init_subclass__") and any(map(keeps_argument, found.code)):
                 yield LISTS_SUBCLASSES, None
         if name == ON_IMPORT:
@@ -79,21 +82,31 @@ class CallGraph:
 
     def _members(self, path: str, owner: str) -> Iterator[Edge]:
         classes, parts = self.ancestry(path, owner), self._parts(path)
-        bases = (base for each in classes for base in each.node.bases)
-        names = {last_name(each.value if isinstance(each, ast.Subscript) else each) for each in bases}
         # A library's base class may call any method.
-        has_library_base = not names <= _PLAIN_BASES | {each.node.name for each in classes}
+        has_library_base = any(
+            self._is_foreign(base, cls, classes) for cls in classes for base in cls.node.bases
+        )
+        # As in `__call__ = run` and `size = property(get_size)`.
+        passed_on = {
+            each.id
+            for name in (owner, *parts[owner].members)
+            for each in _run_at_once(parts[name].code)
+            if isinstance(each, ast.Name) and name != f"{owner}.{each.id}"
+        }
         for name in parts[owner].members:
             own, node = name.rpartition(".")[2], part(path, name)
-            is_hook = (
-                has_library_base
-                or _PROTOCOLS.fullmatch(own)
-                or not all(map(_is_plain, parts[name].definitions))
-            )
+            is_plain = own not in passed_on and all(map(_is_plain, parts[name].definitions))
+            is_hook = has_library_base or _PROTOCOLS.fullmatch(own) or not is_plain
             yield node, None if is_hook and node not in self._tests else Node(Kind.ATTRIBUTE, name=own)
         for file, cls in classes[1:] if has_library_base else ():
             inherited = (part(file, name) for name in self._parts(file).get(cls.name, Part()).members)
             yield from always(each for each in inherited if each not in self._tests)
+
+    def _is_foreign(self, base: ast.expr, cls: ClassRef, known: Collection[ClassRef]) -> bool:
+        """A class may have the name of the library's class that it extends."""
+        if last_name(base.value if isinstance(base, ast.Subscript) else base) in _PLAIN_BASES:
+            return False
+        return (found := self._resolver.base_class(cls.path, base)) == cls or found not in known
 
     def _on_import(self, path: str) -> Iterator[Edge]:
         parts, loaded = self._parts(path), imports(self._head.read_or_empty(path))
@@ -103,28 +116,34 @@ class CallGraph:
         yield from always([UNKNOWN] * (path in self._lookups.unreadable))
         for name, found in parts.items():
             node = part(path, name)
-            if name in (ON_IMPORT, AS_SCRIPT) or (found.imports and not found.code):
+            if name in (ON_IMPORT, AS_SCRIPT):
                 continue
             yield from self._called_on_import(node, found)
+            if found.imports and not found.code:
+                if is_test_code(path) and any(
+                    is_fixture(each) for _, each in self._definitions(path, (name,))
+                ):
+                    yield Node(Kind.NAME, path, name), Node(Kind.FIXTURE, name=name)
+                continue
             yield from ((node, each) for each in self._extended_by(path, found))
             if "." not in name and node not in self._tests:
                 yield node, Node(Kind.DEFINITION, name=name)
                 yield from _by_pytest(node, found)
-                if any(getattr(each, "bases", ()) for each in found.definitions):
+                if found.has_bases:
                     yield node, LISTS_SUBCLASSES
 
     def _called_on_import(self, node: Node, found: Part) -> Iterator[Edge]:
         """What a module calls as it loads runs for all that import it, and may register the part."""
-        calls = (
-            each.func for root in found.code for each in _run_at_once(root) if isinstance(each, ast.Call)
-        )
-        applied = (each for made in found.definitions for each in made.decorator_list)
-        for dotted in filter(None, map(dotted_name, (*calls, *applied))):
-            if (registers := self._registers(node.path, dotted)) is not None:
+        applied = (dotted_name(each) for made in found.definitions for each in made.decorator_list)
+        own = [*filter(None, (*_called(found.code), *applied))]
+        for dotted in (*own, *_called(found.heads)):
+            if self._registers(node.path, dotted) is not None:
                 yield Node(Kind.NAME, node.path, ".".join(dotted)), None
+        for dotted in own:
             is_named_so = _REGISTERING & {*words(dotted[-1])} and not _OF_PYTREES & {*words(dotted[-1])}
-            is_for_all = (registers or is_named_so) and not (
-                dotted[1:] and self._is_function(node.path, dotted[:-1])
+            owners = self._definitions(node.path, dotted[:-1])
+            is_for_all = (self._registers(node.path, dotted) or is_named_so) and not any(
+                isinstance(each, Def) for _, each in owners
             )
             if is_for_all and node not in self._tests and "." not in node.name:
                 yield node, None
@@ -136,10 +155,9 @@ class CallGraph:
             for target, rest in self._resolver.resolve(path, dotted):
                 yield from [part(target.path, dotted[-len(rest) - 1])] if rest else ()
 
-    def _is_function(self, path: str, dotted: tuple[str, ...]) -> bool:
-        return any(
-            isinstance(each.node, Def) and not rest for each, rest in self._resolver.resolve(path, dotted)
-        )
+    def _definitions(self, path: str, dotted: tuple[str, ...]) -> Iterator[Definition]:
+        found = self._resolver.resolve(path, dotted)
+        return (each for each, rest in found if isinstance(each, Definition) and not rest)
 
     def _is_registering(self, path: str, dotted: tuple[str, ...]) -> bool | None:
         """None if it is not the project's."""
@@ -153,21 +171,24 @@ def _is_plain(member: Def | ast.ClassDef) -> bool:
     return isinstance(member, Def) and decorators(member) <= _PLAIN_DECORATORS
 
 
-def _run_at_once(root: ast.AST) -> list[ast.AST]:
-    if isinstance(root, Def):
-        given = (*root.decorator_list, *root.args.defaults, *filter(None, root.args.kw_defaults))
-        return [each for node in given for each in ast.walk(node)]
-    return list(ast.walk(root))
+def _run_at_once(code: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    for root in code:
+        for node in head_of(root) if isinstance(root, Def) else [root]:
+            yield from ast.walk(node)
+
+
+def _called(code: Iterable[ast.AST]) -> Iterator[tuple[str, ...]]:
+    return (dotted_name(each.func) for each in _run_at_once(code) if isinstance(each, ast.Call))
 
 
 def _by_pytest(node: Node, found: Part) -> Iterator[Edge]:
     """A hook runs unasked, and so may a fixture that is automatic or has another name."""
     applied = [each for made in found.definitions for each in made.decorator_list]
     options = {word.arg for each in applied if isinstance(each, ast.Call) for word in each.keywords}
-    if applied or is_test_code(node.path):
-        is_fixture = any("fixture" in last_name(each) for each in applied)
-        is_hook = is_test_code(node.path) and _PYTEST_HOOKS.fullmatch(node.name)
-        if is_hook or (is_fixture and options & {"autouse", "name"}):
-            yield node, None
-        elif is_fixture or (is_test_code(node.path) and (applied or not found.definitions)):
-            yield node, Node(Kind.FIXTURE, name=node.name)
+    has_fixture, in_tests = any(map(is_fixture, found.definitions)), is_test_code(node.path)
+    # A plugin may lie anywhere.
+    is_hook = node.name.startswith("pytest") or (in_tests and _PYTEST_HOOKS.fullmatch(node.name))
+    if is_hook or (has_fixture and options & {"autouse", "name"}):
+        yield node, None
+    elif has_fixture or (in_tests and (applied or not found.definitions)):
+        yield node, Node(Kind.FIXTURE, name=node.name)

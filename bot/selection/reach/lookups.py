@@ -44,8 +44,8 @@ class Lookups:
         yield from (Node(Kind.MODULE, each) for start in uses.modules for each in self._modules(path, start))
         yield from [LOOKS_UP_NAMES] * (uses.gets_any_module and uses.gets_any_attribute)
         yield from [Node(Kind.MODULE, path)] * uses.reads_globals
+        yield from (Node(Kind.FIXTURE, name=name) for name in uses.fixtures)
         if is_test_code(path):
-            yield from (Node(Kind.FIXTURE, name=name) for name in uses.parameters)
             # A test may start its own file, to run it as every rank.
             starts_itself = not uses.names.isdisjoint([("__file__",), ("inspect", "getfile")])
             yield from [part(path, AS_SCRIPT)] * starts_itself

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from bot.analysis.changes import is_inert, same_code
 from bot.analysis.codebase import Codebase
 from bot.analysis.resolver import Imported, imported_by
-from bot.analysis.syntax import Def, dotted_name, mentions, nodes_of
+from bot.analysis.syntax import Def, dotted_name, mentions, nodes_of, scope_statements
 
 # The statements that run on import for their effects, and those that run only in a script.
 ON_IMPORT, AS_SCRIPT = "<module>", "<main>"
@@ -29,6 +29,15 @@ class Part:
     # Its `def` and `class` statements.
     definitions: list[Def | ast.ClassDef] = field(default_factory=list)
 
+    @property
+    def has_bases(self) -> bool:
+        return any(isinstance(each, ast.ClassDef) and each.bases for each in self.definitions)
+
+    @property
+    def heads(self) -> list[ast.AST]:
+        """The code in its conditions, such as the `open(...)` of a `with`."""
+        return [each for each in dict.fromkeys(self.conditions) if isinstance(each, ast.AST)]
+
 
 def parts_of(path: str, tree: ast.Module) -> dict[str, Part]:
     """A member of a class is called `Class.member`."""
@@ -36,7 +45,8 @@ def parts_of(path: str, tree: ast.Module) -> dict[str, Part]:
 
     def add(name: str, code: Sequence[ast.AST], conditions: _Conditions) -> Part:
         parts[name].code += code
-        parts[name].conditions += conditions
+        # The mark tells which of several statements a condition is around.
+        parts[name].conditions += (*conditions, ";") if code else conditions
         return parts[name]
 
     def visit(body: Sequence[ast.stmt], owner: str, conditions: _Conditions) -> None:
@@ -44,12 +54,13 @@ def parts_of(path: str, tree: ast.Module) -> dict[str, Part]:
             if isinstance(node, Def | ast.ClassDef):
                 name = f"{owner}.{node.name}".lstrip(".")
                 parts[owner].members += [name] * bool(owner and name not in parts)
-                is_class = isinstance(node, ast.ClassDef)
-                code = [*node.decorator_list, *node.bases, *node.keywords] if is_class else [node]  # type: ignore[union-attr]
+                code = (
+                    [node] if isinstance(node, Def) else [*node.decorator_list, *node.bases, *node.keywords]
+                )
                 add(name, code, conditions).definitions.append(node)
-                visit(node.body if is_class else (), name, ())
-            elif isinstance(node, ast.If) and not owner and "__main__" in mentions([node.test]):
-                add(AS_SCRIPT, node.body, ())
+                visit(() if isinstance(node, Def) else node.body, name, ())
+            elif isinstance(node, ast.If) and not owner and _only_in_a_script(node.test):
+                add(AS_SCRIPT, [node.test, *node.body], ())
                 visit(node.orelse, owner, conditions)
             elif blocks := _blocks(node):
                 for label, block in blocks:
@@ -75,6 +86,15 @@ def parts_in(codebase: Codebase, path: str) -> Mapping[str, Part]:
 
 def _parts_in(codebase: Codebase, path: str) -> Mapping[str, Part]:
     return parts_of(path, codebase.tree_or_empty(path))
+
+
+def _only_in_a_script(test: ast.expr) -> bool:
+    match test:
+        case ast.BoolOp(ast.And(), values):
+            return any(map(_only_in_a_script, values))
+        case ast.Compare(_, [ast.Eq()]):
+            return "__main__" in mentions([test])
+    return False
 
 
 def _blocks(node: ast.stmt) -> list[tuple[_Conditions, Sequence[ast.stmt]]]:
@@ -123,30 +143,33 @@ def altered(old: ast.Module, new: ast.Module, is_package: bool) -> set[str]:
     before, after = parts_of("", old), parts_of("", new)
 
     def behaviour(part: Part | None) -> list[object]:
-        return [part.code, sorted(set(part.imports)), part.conditions] if part else []
+        return [part.code, [*dict.fromkeys(part.imports)], part.conditions] if part else []
 
     names = {
         name
         for name in before.keys() | after.keys()
         if not same_code(behaviour(before.get(name)), behaviour(after.get(name)))
     }
-    if not is_package and any(
-        _is_imported_for_effects(names, *side) for side in ((before, old), (after, new))
-    ):
-        names.add(ON_IMPORT)
+    for parts, tree, other in ((before, old, new), (after, new, old)):
+        imported = set() if is_package else _imported_among(names, parts)
+        imported |= {each.rpartition(".")[2] for each in _submodules(tree) - _submodules(other)}
+        # What is imported and never used is there for its effects.
+        if imported and imported - mentions([tree]):
+            names.add(ON_IMPORT)
     was, is_now = _places(old), _places(new)
     moved = {key for key in was.keys() & is_now.keys() if was[key] != is_now[key]}
     return names | {ON_IMPORT if is_import else name for name, is_import in moved}
 
 
-def _is_imported_for_effects(names: set[str], parts: Mapping[str, Part], tree: ast.Module) -> bool:
-    imported = {
-        name
-        for name in names & parts.keys() - {"*"}
-        for each in parts[name].imports
-        if each.module.name != "__future__"
-    }
-    return bool(imported and imported - mentions([tree]))
+def _imported_among(names: set[str], parts: Mapping[str, Part]) -> set[str]:
+    known = names & parts.keys() - {"*"}
+    return {name for name in known for each in parts[name].imports if each.module.name != "__future__"}
+
+
+def _submodules(tree: ast.Module) -> set[str]:
+    """`import a.b` and `import a.c` bind the same name, so no part tells them apart."""
+    statements = (each for each in scope_statements(tree.body) if isinstance(each, ast.Import))
+    return {each.name for node in statements for each in node.names if "." in each.name and not each.asname}
 
 
 def _places(tree: ast.Module) -> dict[tuple[str, bool], list[int]]:

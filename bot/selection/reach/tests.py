@@ -15,8 +15,8 @@ from bot.analysis.diff import ChangedFile
 from bot.analysis.folders import basename, parent
 from bot.analysis.projects import Projects
 from bot.analysis.propagation import explored, reaching, steps_to
-from bot.analysis.resolver import ModuleRef, Resolver
-from bot.analysis.syntax import Def, span
+from bot.analysis.resolver import ClassRef, ModuleRef
+from bot.analysis.syntax import Def, last_name, scope_statements, span
 from bot.probe.names import is_test_code
 from bot.selection.entries import PytestEntry
 from bot.selection.nearness import speaks_of_devices
@@ -24,7 +24,7 @@ from bot.selection.outline import Key, Outline
 from bot.selection.reach.call_graph import CallGraph
 from bot.selection.reach.lookups import Lookups
 from bot.selection.reach.nodes import UNKNOWN, Kind, Node, part
-from bot.selection.reach.parts import altered, parts_in
+from bot.selection.reach.parts import Part, altered, parts_in
 
 # By file, the names of the parts that have changed.
 Changed = Mapping[str, Collection[str]]
@@ -43,8 +43,8 @@ def altered_parts(base: BaseCodebase, file: ChangedFile) -> set[str] | None:
     try:
         new = base.head.exact_tree(file.path)
         # In another folder the same code has other conftests and imports.
-        is_moved = not file.old_path or parent(file.old_path) != parent(file.path)
-        old = ast.Module([], []) if is_moved or not file.old_path else base.exact_tree(file.old_path)
+        was = file.old_path
+        old = base.exact_tree(was) if was and parent(was) == parent(file.path) else ast.Module([], [])
         return altered(old, new, basename(file.path) == "__init__.py")
     except (Unreadable, RecursionError):
         return None
@@ -53,13 +53,23 @@ def altered_parts(base: BaseCodebase, file: ChangedFile) -> set[str] | None:
 class Reach:
     """Which tests of some files may run a changed part."""
 
-    def __init__(self, projects: Projects, entries: Sequence[PytestEntry], changed: Changed) -> None:
+    def __init__(
+        self,
+        projects: Projects,
+        entries: Sequence[PytestEntry],
+        changed: Changed,
+        loading: Callable[[str], Iterable[str]] = lambda path: (),
+    ) -> None:
+        """`loading` gives the test files that load a file in any way."""
         head, self._projects, self._changed = projects.codebase, projects, changed
         self._outlines = {
             e.path: Outline(head.tree_or_empty(e.path), projects.settings(e.path)) for e in entries
         }
         keys = [(path, key) for path, outline in self._outlines.items() for key in (_OTHERS, *outline.tests)]
         self._bits, everyone = {each: 1 << at for at, each in enumerate(keys)}, (1 << len(keys)) - 1
+        self._of_file: dict[str, int] = defaultdict(int)
+        for (path, _), bit in self._bits.items():
+            self._of_file[path] |= bit
         self._tests = {part(path, ".".join(key)) for path, key in keys if key}
         self._lookups = Lookups(head, changed)
         for path in changed.keys() & self._outlines.keys():
@@ -68,15 +78,18 @@ class Reach:
             self._tests.update(part(path, name) for name in gone if is_test(name.rpartition(".")[2]))
         self._graph = CallGraph(head, self._lookups, self._tests)
         starts = defaultdict(int, dict.fromkeys(self._lookups.in_configs(), everyone))
-        for node, bits in self._starts(self._lookups.resolver):
+        for node, bits in self._starts():
             starts[node] |= bits
         parts = [part(path, name) for path, names in changed.items() for name in names]
         modules = list(map(part, changed))
         self._sources, self._parts = explored(starts, self._graph.edges), parts
         self._reaching = reaching(starts, self._sources, {*parts, *map(_owner, parts), *modules, UNKNOWN})
         # What ties a file to the change, if that is no import, is not followed here.
-        unexplained = everyone & ~_union(self._reaching[each] for each in modules)
-        self._in_doubt = self._reaching[UNKNOWN] | unexplained
+        self._in_doubt = self._reaching[UNKNOWN]
+        for module in (each for each in modules if self._reaching[each] != everyone):
+            self._in_doubt |= (
+                _union(self._of_file[each] for each in loading(module.path)) & ~self._reaching[module]
+            )
         self._affected = _union(map(self._tests_of, parts)) | self._in_doubt
 
     def narrowed(self, entry: PytestEntry) -> PytestEntry | None:
@@ -100,9 +113,8 @@ class Reach:
             own = span(self._outlines[path].tests[key][0])
             text = b"".join([os.fsencode(path), *lines(path)[own.start - 1 : own.stop - 1]])
             names = (part(path, ".".join(key[:depth])) for depth in (len(key), len(key) - 1))
-            return min(steps.get(each, math.inf) for each in names) + _STEPS_FOR_DEVICES * (
-                not speaks_of_devices(text)
-            )
+            penalty = 0 if speaks_of_devices(text) else _STEPS_FOR_DEVICES
+            return min(steps.get(each, math.inf) for each in names) + penalty
 
         ranked = sorted((distance(*each), at) for at, each in enumerate(affected))
         return [affected[at] for far, at in ranked[:NEAREST_TESTS] if far < math.inf]
@@ -120,22 +132,16 @@ class Reach:
         is_test = node.name.rpartition(".")[2].startswith("test") and is_test_code(node.path)
         return self._reaching[node] or (0 if is_test else self._reaching[_owner(node)])
 
-    def _starts(self, resolver: Resolver) -> Iterator[tuple[Node, int]]:
+    def _starts(self) -> Iterator[tuple[Node, int]]:
         for path, outline in self._outlines.items():
-            own = _union(self._bits[path, key] for key in (_OTHERS, *outline.tests))
-            plugins = (
-                resolver.file(ModuleRef(path, each)) for each in self._projects.settings(path).flag("-p")
-            )
-            yield from (
-                (part(each), own) for each in (path, *self._projects.conftests(path), *plugins) if each
-            )
-            heirs = {
-                key: {each.node for each in self._graph.ancestry(path, ".".join(key))}
-                for key in outline.classes
-            }
+            yield from ((node, self._of_file[path]) for node in self._of_all_tests(path))
+            classes = (name for name, found in self._lookups.parts(path).items() if found.has_bases)
+            heirs = {name: {each.node for each in self._graph.ancestry(path, name)} for name in classes}
             for key in outline.tests:
                 owners = outline.classes.get(key[:-1], ())
-                inheriting = (each for each, classes in heirs.items() if not classes.isdisjoint(owners))
+                inheriting = (
+                    name.split(".") for name, above in heirs.items() if not above.isdisjoint(owners)
+                )
                 names = {
                     ".".join(each[: depth + 1]) for each in (key, *inheriting) for depth in range(len(each))
                 }
@@ -143,23 +149,41 @@ class Reach:
                 yield Node(Kind.ATTRIBUTE, name=key[-1]), self._bits[path, key]
             yield from ((node, self._bits[path, _OTHERS]) for node in self._of_other_tests(path))
 
+    def _of_all_tests(self, path: str) -> Iterator[Node]:
+        settings = self._projects.settings(path)
+        plugins = (self._lookups.resolver.file(ModuleRef(path, each)) for each in settings.flag("-p"))
+        yield from (part(each) for each in (path, *self._projects.conftests(path), *plugins) if each)
+        yield from (Node(Kind.FIXTURE, name=name) for name in settings.option("usefixtures"))
+
     def _of_other_tests(self, path: str) -> Iterator[Node]:
         settings, parts = self._projects.settings(path), self._lookups.parts(path)
+        if "*" in parts:
+            yield Node(Kind.MODULE, path)
+            files = (self._lookups.resolver.file(each.module) for each in parts["*"].imports)
+            parts = {name: Part() for file in files if file for name in self._lookups.parts(file)} | parts
         for name, found in parts.items():
+            if (
+                "." in name
+                or part(path, name) in self._tests
+                or any(not each.member for each in found.imports)
+            ):
+                continue
+            classes = self._graph.ancestry(path, name)
             is_named = settings.names_test_function(name) or settings.names_test_class(name) or "Test" in name
-            is_test_class = (name,) in self._outlines[path].classes
-            if name == "*":
-                yield Node(Kind.MODULE, path)
-            elif (is_named or is_test_class) and "." not in name and part(path, name) not in self._tests:
-                is_module = any(not each.member for each in found.imports)
-                yield from [Node(Kind.NAME, path, name)] * (not is_module)
-                inherited = (each for each in self._graph.ancestry(path, name) if each.path != path)
-                methods = (each.name for cls in inherited for each in cls.node.body if isinstance(each, Def))
-                yield from (
-                    Node(Kind.ATTRIBUTE, name=each)
-                    for each in methods
-                    if each.startswith("test") or settings.names_test_function(each)
-                )
+            # unittest goes by the bases, which may be in other files.
+            is_case = any("Test" in last_name(base) for each in classes for base in each.node.bases)
+            if is_named or is_case or (name,) in self._outlines[path].classes:
+                yield Node(Kind.NAME, path, name)
+                yield from self._unlisted_methods(path, classes)
+
+    def _unlisted_methods(self, path: str, classes: Sequence[ClassRef]) -> Iterator[Node]:
+        """Yields the names of the test methods that the file's outline lacks."""
+        is_test = self._projects.settings(path).names_test_function
+        for file, cls in classes:
+            for name in (each.name for each in scope_statements(cls.body) if isinstance(each, Def)):
+                is_listed = file == path and (cls.name, name) in self._outlines[path].tests
+                if not is_listed and (name.startswith("test") or is_test(name)):
+                    yield Node(Kind.ATTRIBUTE, name=name)
 
 
 def _owner(node: Node) -> Node:
@@ -174,8 +198,10 @@ def _union(sets: Iterable[int]) -> int:
 def parts_naming(head: Codebase, path: str, is_named_in: Callable[[str, bytes], bool]) -> set[str]:
     """Names the parts whose code, comments and docstrings aside, names some other file."""
     parts = parts_in(head, path).items()
-    texts = ((name, _DOCSTRING.sub("", "\n".join(map(ast.unparse, found.code)))) for name, found in parts)
-    return {name for name, text in texts if is_named_in(path, text.encode(errors="replace"))}
+    texts = ((name, "\n".join(map(ast.unparse, (*found.heads, *found.code)))) for name, found in parts)
+    return {
+        name for name, text in texts if is_named_in(path, _DOCSTRING.sub("", text).encode(errors="replace"))
+    }
 
 
 def all_parts(head: Codebase, path: str) -> set[str]:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 from bot.analysis.changes import is_inert
 from bot.analysis.resolver import Imported, imported_by
-from bot.analysis.syntax import Def, dotted_name, last_name
+from bot.analysis.syntax import Def, defaults_of, dotted_name, is_fixture, last_name, nodes_of
+from bot.probe.names import is_test_code
 
 _IMPORTS = ("import_module", "importorskip", "__import__", "run_module")
 _LOOKS_AT_OWN_MODULE = ("globals", "eval", "exec")
@@ -23,9 +24,9 @@ class Uses:
     names: set[tuple[str, ...]] = field(default_factory=set)
     imports: list[tuple[str, Imported]] = field(default_factory=list)
     attributes: set[str] = field(default_factory=set)
-    # Strings, which may be names or paths; and parameters, which may ask for fixtures.
+    # Strings, which may be names or paths; and the parameters that pytest may fill.
     strings: set[str] = field(default_factory=set)
-    parameters: set[str] = field(default_factory=set)
+    fixtures: set[str] = field(default_factory=set)
     # Patterns for the attributes, and beginnings of the modules, whose names it puts together.
     patterns: set[str] = field(default_factory=set)
     modules: set[str] = field(default_factory=set)
@@ -38,22 +39,20 @@ class Uses:
 def uses_of(path: str, code: Iterable[ast.AST]) -> Uses:
     uses = Uses()
     for root in code:
-        own = (
-            {each.arg for each in ast.walk(root.args) if isinstance(each, ast.arg)}
-            if isinstance(root, Def)
-            else set()
-        )
-        uses.parameters |= own
-        if isinstance(root, Def):
-            defaults = filter(None, (*root.args.defaults, *root.args.kw_defaults))
-            _add(uses, path, [*root.decorator_list, *defaults], set())
-        _add(
-            uses,
-            path,
-            [each for each in root.body if not is_inert(each)] if isinstance(root, Def) else [root],
-            own,
-        )
+        if not isinstance(root, Def):
+            _add(uses, path, [root], set())
+            continue
+        own = {each.arg for each in nodes_of(ast.arg, root.args)}
+        if is_test_code(path) or is_fixture(root) or root.name.startswith("test"):
+            uses.fixtures |= own
+        _add(uses, path, head_of(root), set())
+        _add(uses, path, [each for each in root.body if not is_inert(each)], own)
     return uses
+
+
+def head_of(function: Def) -> list[ast.AST]:
+    """What runs where a function is defined: its decorators and defaults."""
+    return [*function.decorator_list, *filter(None, defaults_of(function.args).values())]
 
 
 def _add(uses: Uses, path: str, pending: list[ast.AST], hidden: set[str]) -> None:
