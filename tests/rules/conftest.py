@@ -47,3 +47,14 @@ def sources(tmp_path):
     return lambda text, path="module.py", **others: Sources(
         tmp_path, {path: text, **{f"{name}.py": other for name, other in others.items()}}
     )
+
+
+@pytest.fixture
+def code_with(sources):
+    """One file, whose text `start` goes on with these pieces of a body, `depth` levels in."""
+
+    def code(start, *body, depth=1, end=""):
+        lines = "".join(textwrap.indent(f"{each}\n", "    " * depth) for each in body)
+        return sources(start + lines + end)
+
+    return code

@@ -1,13 +1,7 @@
 import pytest
 
 WRAP = "if args.distributed: model = DDP(model)"
-
-
-def code_with(sources, body, start=WRAP):
-    lines = "".join(f"    {line}\n" for line in (start, *body.splitlines()))
-    return sources(
-        f"from torch.nn.parallel import DistributedDataParallel as DDP\ndef train(model, x, args):\n{lines}"
-    )
+TRAIN = "from torch.nn.parallel import DistributedDataParallel as DDP\ndef train(model, x, args):\n"
 
 
 @pytest.mark.parametrize(
@@ -18,8 +12,8 @@ def code_with(sources, body, start=WRAP):
         ("inner = model.module if isinstance(model, DDP) else model", "inner(x).backward()  # here"),
     ],
 )
-def test_a_loss_from_the_inner_model_is_suspected(sources, start, body):
-    code = code_with(sources, body, start)
+def test_a_loss_from_the_inner_model_is_suspected(code_with, start, body):
+    code = code_with(TRAIN, start, body)
     assert code.suspected() == code.marked()
 
 
@@ -35,5 +29,5 @@ def test_a_loss_from_the_inner_model_is_suspected(sources, start, body):
         ("model = args.engine", "model.module(x).backward()"),
     ],
 )
-def test_one_whose_gradients_are_reduced_or_not_wanted_is_not(sources, start, body):
-    assert code_with(sources, body, start).suspected() == []
+def test_one_whose_gradients_are_reduced_or_not_wanted_is_not(code_with, start, body):
+    assert code_with(TRAIN, start, body).suspected() == []

@@ -1,13 +1,7 @@
 import pytest
 
 WRAP = "model = torch.nn.parallel.DistributedDataParallel(model)"
-
-
-def code_with(sources, body, start=WRAP):
-    lines = "".join(f"        {line}\n" for line in body.splitlines())
-    return sources(
-        f"def train(model, data):\n    {start}\n    for x in data:\n        loss = model(x).sum()\n{lines}"
-    )
+LOOP = "def train(model, data):\n    {}\n    for x in data:\n        loss = model(x).sum()\n"
 
 
 @pytest.mark.parametrize(
@@ -20,8 +14,8 @@ def code_with(sources, body, start=WRAP):
         "if torch.isfinite(loss):  # here\n    loss.backward()",
     ],
 )
-def test_a_skip_by_the_ranks_own_loss_is_suspected(sources, body):
-    code = code_with(sources, body)
+def test_a_skip_by_the_ranks_own_loss_is_suspected(code_with, body):
+    code = code_with(LOOP.format(WRAP), body, depth=2)
     assert code.suspected() == code.marked()
 
 
@@ -37,9 +31,12 @@ def test_a_skip_by_the_ranks_own_loss_is_suspected(sources, body):
         "y = loss.clone()\ndist.all_reduce(y)\na_loss = y / 2\nif a_loss.isnan(): continue\nloss.backward()",
     ],
 )
-def test_one_that_all_ranks_share_or_that_ends_the_job_is_not(sources, body):
-    assert code_with(sources, body).suspected() == []
+def test_one_that_all_ranks_share_or_that_ends_the_job_is_not(code_with, body):
+    assert code_with(LOOP.format(WRAP), body, depth=2).suspected() == []
 
 
-def test_a_loop_for_one_process_may_skip(sources):
-    assert code_with(sources, "if loss.isnan(): continue\nloss.backward()", start="pass").suspected() == []
+def test_a_loop_for_one_process_may_skip(code_with):
+    assert (
+        code_with(LOOP.format("pass"), "if loss.isnan(): continue\nloss.backward()", depth=2).suspected()
+        == []
+    )

@@ -2,10 +2,7 @@ import pytest
 
 UNSET = "if rank == 0:\n    writer = open(args.log)\n"
 NONE = "writer = open(args.log) if rank == 0 else None\n"
-
-
-def code_with(sources, body):
-    return sources("def train(rank, args):\n" + "".join(f"    {line}\n" for line in body.splitlines()))
+TRAIN = "def train(rank, args):\n"
 
 
 @pytest.mark.parametrize(
@@ -27,8 +24,8 @@ def code_with(sources, body):
         ("rows = None if rank else args.rows\nrows[0]  # here", "`rows` is None"),
     ],
 )
-def test_a_use_that_other_ranks_get_to_is_suspected(sources, body, said):
-    code = code_with(sources, body)
+def test_a_use_that_other_ranks_get_to_is_suspected(code_with, body, said):
+    code = code_with(TRAIN, body)
     assert code.suspected() == code.marked()
     assert said in code.evidence()[0].message
 
@@ -59,8 +56,8 @@ def test_a_use_that_other_ranks_get_to_is_suspected(sources, body, said):
         NONE + "for each in args.rows if rank == 0 else []: writer.write(each)",
     ],
 )
-def test_one_that_only_rank_0_may_get_to_is_not(sources, body):
-    assert code_with(sources, body).suspected() == []
+def test_one_that_only_rank_0_may_get_to_is_not(code_with, body):
+    assert code_with(TRAIN, body).suspected() == []
 
 
 def test_only_a_method_that_asks_for_the_rank_is_known_to_run_on_all(sources):

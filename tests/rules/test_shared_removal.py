@@ -1,16 +1,12 @@
 import pytest
 
 REMOVE = "if os.path.exists(out): shutil.rmtree(out)"
-
-
-def code_with(sources, body, start="dist.init_process_group()"):
-    lines = "".join(f"    {line}\n" for line in (start, *body.splitlines()))
-    return sources(f"import shutil\ndef train(out, rank, accelerator):\n{lines}")
+TRAIN = "import shutil\ndef train(out, rank, accelerator):\n"
 
 
 @pytest.mark.parametrize("start", ["dist.init_process_group()", "if rank == 0: print(out)"])
-def test_every_rank_removing_one_folder_is_suspected(sources, start):
-    code = code_with(sources, f"{REMOVE}  # here\n{REMOVE}", start)
+def test_every_rank_removing_one_folder_is_suspected(code_with, start):
+    code = code_with(TRAIN, start, f"{REMOVE}  # here", REMOVE)
     assert code.suspected() == code.marked()
 
 
@@ -28,9 +24,9 @@ def test_every_rank_removing_one_folder_is_suspected(sources, start):
         f"@rank_zero_only\ndef clear():\n    {REMOVE}\nclear()",
     ],
 )
-def test_a_folder_of_ones_own_or_a_guarded_call_is_not(sources, body):
-    assert code_with(sources, body).suspected() == []
+def test_a_folder_of_ones_own_or_a_guarded_call_is_not(code_with, body):
+    assert code_with(TRAIN, "dist.init_process_group()", body).suspected() == []
 
 
-def test_a_function_that_may_run_in_one_process_is_not(sources):
-    assert code_with(sources, REMOVE, start="pass").suspected() == []
+def test_a_function_that_may_run_in_one_process_is_not(code_with):
+    assert code_with(TRAIN, REMOVE).suspected() == []

@@ -19,12 +19,6 @@ def save(model):
 """
 
 
-def code_with(sources, start, body):
-    return sources(
-        start + "".join(f"    {line}\n" for line in body.splitlines()) + HELPERS * ("save" in body)
-    )
-
-
 @pytest.mark.parametrize(
     ("start", "body"),
     [
@@ -41,8 +35,8 @@ def code_with(sources, start, body):
         (PREPARE, "frozen = accelerator.prepare(frozen)\nfrozen.train()\nfrozen.dtype  # here"),
     ],
 )
-def test_what_the_wrapper_lacks_is_suspected(sources, start, body):
-    code = code_with(sources, start, body)
+def test_what_the_wrapper_lacks_is_suspected(code_with, start, body):
+    code = code_with(start, body, end=HELPERS * ("save" in body))
     assert code.suspected() == code.marked() != []
 
 
@@ -72,8 +66,8 @@ def test_what_the_wrapper_lacks_is_suspected(sources, start, body):
         ),
     ],
 )
-def test_an_unwrapped_or_guarded_use_is_not(sources, start, body):
-    assert code_with(sources, start, body).suspected() == []
+def test_an_unwrapped_or_guarded_use_is_not(code_with, start, body):
+    assert code_with(start, body, end=HELPERS * ("save" in body)).suspected() == []
 
 
 def test_a_method_uses_what_the_constructor_has_wrapped(sources):
