@@ -85,3 +85,24 @@ def test_a_method_uses_what_the_constructor_has_wrapped(sources):
 
 def test_a_script_for_fsdp_gets_a_wrapper_that_passes_attributes_on(sources):
     assert sources(PREPARE + "    model.config", "train_fsdp.py").suspected() == []
+
+
+def test_a_large_model_does_not_use_up_the_calls_that_are_followed(sources):
+    layers = "".join(f"        self.layer_{n} = Layer(size, {n})\n" for n in range(400))
+    code = sources(f"""
+class Layer:
+    def __init__(self, size, n): self.weight = torch.ones(size, size * n)
+class Net:
+    def __init__(self, size):
+{layers}
+def build(args):
+    return Net(args.size)
+def train(model):
+    model.generate()  # here
+def main(args):
+    model = build(args)
+    if args.distributed:
+        model = torch.nn.parallel.DistributedDataParallel(model)
+    train(model)
+""")
+    assert code.suspected() == code.marked()

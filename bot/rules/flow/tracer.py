@@ -4,17 +4,20 @@ This part makes calls, and steps into the project's own functions.
 """
 
 import ast
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from bot.analysis.resolver import ClassRef, ModuleRef, Resolver
 from bot.analysis.syntax import defaults_of, span
+from bot.probe.names import is_test_code
 from bot.rules.flow import library
 from bot.rules.flow.builder import Closure, Frame
 from bot.rules.flow.names import NameReader, declared_fields
 from bot.rules.flow.terms import CHOICES, UNKNOWN_KEYWORDS, FunctionRef, Op, Term
 from bot.rules.frameworks import FILL_A_LIST, MAPS
 
-# Once a function has added this many terms, its calls are no longer followed.
+# Once a function has added this many terms, its calls are no longer followed. A script builds its models
+# before it trains them, so outside the tests its constructors may add as many again.
 FOLLOWED_TERMS = 3000
 MAX_DEPTH = 5
 # A long function is followed only from nearby. Far off, it is seldom a helper and uses up the terms.
@@ -25,6 +28,8 @@ class Tracer(NameReader):
     def __init__(self, resolver: Resolver, path: str) -> None:
         super().__init__(resolver, path)
         self.follows_until = FOLLOWED_TERMS
+        self._for_constructors = 0 if is_test_code(path) else FOLLOWED_TERMS
+        self._in_constructors, self._is_constructing = 0, False
         self._entered: set[FunctionRef] = set()
 
     def call(self, node: ast.Call) -> Term:
@@ -55,7 +60,8 @@ class Tracer(NameReader):
                 result = self.follow(callee.value, args, keywords)
             return result.returned_by(call) if result else call
         if callee.op is Op.CLASS and isinstance(callee.value, ClassRef):
-            return self._construct(callee.value, args, keywords)
+            with self._constructing():
+                return self._construct(callee.value, args, keywords)
         if callee.is_call("partial") and callee.args:
             return self.invoke(callee.args[0], (*callee.args[1:], *args), {**callee.keywords, **keywords})
         if callee.op is Op.OBJECT and isinstance(callee.value, ClassRef):
@@ -75,7 +81,9 @@ class Tracer(NameReader):
     def follow(self, closure: Closure, args: Sequence[Term], keywords: Mapping[str, Term]) -> Term | None:
         """Steps into a function and returns its result. None if it is recursive, too deep or too costly."""
         depth = _LONG_DEPTH if len(span(closure.function.node)) > _LONG_LINES else MAX_DEPTH
-        if closure.function in self.stack or len(self.stack) >= depth or len(self.terms) > self.follows_until:
+        spared = 0 if self._is_constructing else min(self._in_constructors, self._for_constructors)
+        is_costly = len(self.terms) - spared > self.follows_until
+        if closure.function in self.stack or len(self.stack) >= depth or is_costly:
             return None
         return self.enter(closure, args, keywords)
 
@@ -134,6 +142,13 @@ class Tracer(NameReader):
             condition = self.operator("and", *returned.site.conditions[known:] or [self.unknown()])
             result = self.either(condition, returned.args[0], result)
         return result
+
+    @contextmanager
+    def _constructing(self) -> Iterator[None]:
+        is_inner, self._is_constructing, before = self._is_constructing, True, len(self.terms)
+        yield
+        self._is_constructing = is_inner
+        self._in_constructors += 0 if is_inner else len(self.terms) - before
 
     def _construct(self, cls: ClassRef, args: Sequence[Term], keywords: Mapping[str, Term]) -> Term:
         built = self.make(Op.OBJECT, self.unknown(), name=cls.node.name, value=cls)
