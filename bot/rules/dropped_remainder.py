@@ -25,7 +25,7 @@ _MAX_CUTS = 12
 
 def dropped_remainder(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
     for division, cut in _losses(trace, counts):
-        if _is_in_a_test(division) or _belongs_to_a_callee(program, division, cut, counts):
+        if _is_in_a_test(program, division) or _belongs_to_a_callee(program, division, cut, counts):
             continue
         if _undoes_a_gather(program, division) or _is_guarded_by_callers(program, division, counts):
             continue
@@ -38,11 +38,17 @@ def dropped_remainder(program: Program, trace: Trace, counts: Sequence[int]) -> 
         yield StaticEvidence(Kind.DROPPED_TOKENS, division.term.location, message, sibling=sibling)
 
 
-def _is_in_a_test(division: Division) -> bool:
+def _is_in_a_test(program: Program, division: Division) -> bool:
     """Whether a test or its helper divides its own data. It chose that length, so no user's data is lost."""
-    is_chosen = not any(part.op is Op.UNKNOWN for part in walk(division.length))
-    inner = division.term.site.stack[-1:]
-    return any(is_test_code(each.path) and (is_chosen or each.name.startswith("test")) for each in inner)
+    stack = division.term.site.stack
+    if not stack or not is_test_code(stack[-1].path):
+        return False
+    if stack[-1].name.startswith("test") or not any(part.op is Op.UNKNOWN for part in walk(division.length)):
+        return True
+    # A script such as `test_net.py` has the name of a test file, but no test calls its functions.
+    files = filter(is_test_code, program.mentioning(stack[0].name)) if is_test_code(stack[0].path) else ()
+    is_for_tests = any(name.startswith("test") for path in files for name in program.defs(path))
+    return is_for_tests and not any(_reaches(each, division) for each in program.callers(stack[0]))
 
 
 def _undoes_a_gather(program: Program, division: Division) -> bool:

@@ -627,6 +627,20 @@ def test_a_tests_helper_may_divide_a_length_of_its_own(sources):
     assert [len(sources(helper, path).evidence((1, 3))) for path in ("test_it.py", "module.py")] == [0, 1]
 
 
+@pytest.mark.parametrize(
+    ("caller", "suspected"),
+    [
+        ({"test_it": "test_share"}, 0),
+        ({"test_it": "main"}, 1),
+        ({"test_it": "test_share", "train": "main"}, 1),
+    ],
+)
+def test_a_helper_that_only_tests_call_divides_data_of_their_choice(sources, caller, suspected):
+    call = "from tests.helpers import share\ndef {}(x): share(x, dist.get_rank(), dist.get_world_size())"
+    files = {path: call.format(name) for path, name in caller.items()}
+    assert len(sources(LOSSY["a list"], "tests/helpers.py", **files).evidence()) == suspected
+
+
 def test_a_test_that_passes_round_numbers_is_no_guard(sources):
     code = sources(
         LOSSY["a list"],
