@@ -39,7 +39,14 @@ def _takes_a_cpu_tensor(call: Term) -> bool:
         return False
     made = call.args[0]
     is_placed = {"device", UNKNOWN_KEYWORDS} & made.keywords.keys()
-    return made.dotted in _MAKERS and not is_placed and is_collective(call) and not subgroup(call)
+    if is_placed or made.dotted not in _MAKERS or any(map(_is_a_device, made.site.contexts)):
+        return False
+    return is_collective(call) and not subgroup(call)
+
+
+def _is_a_device(context: Term) -> bool:
+    """`with torch.device(...)` places new tensors, and `with torch.cuda.device(...)` does not."""
+    return has_word(context, "device") and not context.dotted.startswith("torch.cuda.")
 
 
 def _needs_gpu_tensors(codebase: Codebase) -> bool:

@@ -57,7 +57,7 @@ def _is_written_in(trace: Trace, term: Term) -> bool:
 
 
 def _is_expected_to_fail(collective: Term) -> bool:
-    entered = (outer.args[0] for outer in collective.site.within if outer.is_call("__enter__"))
+    entered = collective.site.contexts
     return any(has_word(each, "raises") for context in entered for each in (context, *context.alternatives))
 
 
@@ -96,8 +96,8 @@ def _after_exit(trace: Trace, call: Term, world: World) -> _Mismatch | None:
 
 
 def _in_uneven_loop(trace: Trace, call: Term) -> _Mismatch | None:
-    for loop in call.site.within:
-        if loop.op in (Op.LOOP, Op.TEST) and is_uneven(trace, loop):
+    for loop in call.site.loops:
+        if is_uneven(trace, loop):
             message = (
                 f"is in a loop (line {loop.site.line}) that some ranks go through more often than others, so "
                 "they wait for ranks that have left it. Give every rank the same number of steps, or "

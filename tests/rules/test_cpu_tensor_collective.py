@@ -22,6 +22,8 @@ def test_a_new_tensor_with_no_device_is_suspected_under_nccl(sources, text):
         ("dist.all_reduce(torch.tensor(n, device=like.device))", START),
         ("dist.all_reduce(torch.tensor(n).to(like.device))", START),
         ("dist.all_reduce(torch.tensor(n), group=like)", START),
+        ("with torch.device('cuda'): total = torch.tensor(n)\n    dist.all_reduce(total)", START),
+        ("with like.device: dist.all_reduce(torch.tensor(n))", START),
         ("if dist.get_backend() != 'nccl': dist.all_reduce(torch.tensor(n))", START),
         ("dist.all_reduce(torch.tensor(n))", START.replace("nccl", "gloo")),
         ("dist.all_reduce(torch.tensor(n))", START + "torch.set_default_device(device)"),

@@ -161,3 +161,33 @@ def test_a_counter_does_not_keep_the_value_that_the_constructor_gives_it(sources
                     dist.barrier()  # here
     """)
     assert code.suspected() == code.marked()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "match rank:\n case 0: dist.barrier()\n case _: dist.barrier()",
+        "match rank:\n case 0: dist.barrier()\n case 1 | 2 | 3 as other: dist.barrier()",
+        "match rank:\n case 0: dist.barrier()  # here\n case _: pass",
+        "match mode:\n case _ if rank == 0: dist.barrier()  # here",
+        "try:\n if rank == 0: return\nfinally: dist.barrier()",
+        "for x in mode:\n try:\n  if rank: continue\n finally: dist.barrier()",
+        "if rank == 0: return\ntry: pass\nfinally: dist.barrier()  # here",
+        "try:\n if rank == 0: return\nfinally: pass\ndist.barrier()  # here",
+    ],
+)
+def test_every_case_and_a_finally_block_are_read_as_python_runs_them(code_with, body):
+    code = code_with("def run(rank, mode):\n", body)
+    assert code.suspected() == code.marked()
+
+
+def test_a_context_that_is_entered_by_a_call_may_hold_a_collective(sources):
+    code = sources("""
+        class Together:
+            def __enter__(self):
+                dist.barrier()
+        def run(rank):
+            if rank == 0:
+                Together().__enter__()  # here
+    """)
+    assert code.suspected() == code.marked()

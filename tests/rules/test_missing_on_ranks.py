@@ -75,3 +75,8 @@ def test_only_a_method_that_asks_for_the_rank_is_known_to_run_on_all(sources):
                 self.writer.flush()  # here
     """)
     assert code.suspected() == code.marked()
+
+
+@pytest.mark.parametrize("case", ["_ if rank == 0", "[writer]", "{'log': 1, **writer}", "[*writer]"])
+def test_a_case_may_guard_the_value_or_bind_it_anew(code_with, case):
+    assert code_with(TRAIN, UNSET, f"match args:\n case {case}: writer.flush()").suspected() == []

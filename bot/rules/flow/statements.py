@@ -183,19 +183,36 @@ class StatementReader(ExpressionReader):
 
     def _try(self, node: ast.Try | ast.TryStar) -> None:
         catching = [each for each in node.handlers if _goes_on_after_an_error(each)]
-        with self.assuming(*[self.make(Op.TOLERATED) for _ in catching[:1]]):
-            self.block([*node.body, *node.orelse])
-        for handler in node.handlers:
-            self._fork(self.make(Op.TOLERATED), partial(self.block, handler.body), lambda: False)
-        self.block(node.finalbody)
+        covered = [self.make(Op.FINALLY)] if node.finalbody else []
+        with self.during(*covered):
+            with self.assuming(*[self.make(Op.TOLERATED) for _ in catching[:1]]):
+                self.block([*node.body, *node.orelse])
+            for handler in node.handlers:
+                self._fork(self.make(Op.TOLERATED), partial(self.block, handler.body), lambda: False)
+        with self.during(*[self.make(Op.FINALLY, each) for each in covered]):
+            self.block(node.finalbody)
 
     def _cases(self, subject: Term, cases: Sequence[ast.match_case]) -> bool:
         if not cases:
             return False
-        pattern = cases[0].pattern
-        wanted = self.read(pattern.value) if isinstance(pattern, ast.MatchValue) else self.unknown()
-        matched, unmatched = partial(self.block, cases[0].body), partial(self._cases, subject, cases[1:])
-        return self._fork(self.operator("==", subject, wanted), matched, unmatched)
+        first, *rest = cases
+        tests = [self._matches(subject, first.pattern), *([self.read(first.guard)] if first.guard else [])]
+        condition = self.operator("and", *tests) if first.guard else tests[0]
+        return self._fork(condition, partial(self.block, first.body), partial(self._cases, subject, rest))
+
+    def _matches(self, subject: Term, pattern: ast.pattern) -> Term:
+        """Gives the condition that the subject fits the pattern, and binds the names in it."""
+        match pattern:
+            case ast.MatchValue(value):
+                return self.operator("==", subject, self.read(value))
+            case ast.MatchOr(patterns):
+                return self.operator("or", *(self._matches(subject, each) for each in patterns))
+            case ast.MatchAs(inner, name):
+                self.frame.variables |= {name: subject.labelled(name)} if name else {}
+                return self._matches(subject, inner) if inner else self.constant(True)
+        names = (getattr(each, field, None) for each in ast.walk(pattern) for field in ("name", "rest"))
+        self.frame.variables |= {name: self.unknown(name) for name in names if name}
+        return self.operator("==", subject, self.unknown())
 
 
 def _goes_on_after_an_error(handler: ast.ExceptHandler) -> bool:

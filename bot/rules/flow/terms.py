@@ -46,6 +46,7 @@ class Op(IntEnum):
     RETURN = auto()
     JUMP = auto()  # `name` is "break" or "continue"
     SKIP = auto()  # the test is skipped from here on
+    FINALLY = auto()  # a `try` that has such a block; or that block, with the first as args[0]
     TOLERATED = auto()  # a condition: an error here is expected or caught, or the code may never be called
 
 
@@ -71,12 +72,21 @@ class TermSite(NamedTuple):
     conditions: tuple["Term", ...]
     # The calls that led here, outermost first.
     stack: tuple[FunctionRef, ...]
-    # The calls, loops and `with` blocks that are under way, outermost first. A `while` is its TEST.
+    # The calls, loops, `with` and FINALLY blocks that are under way, outermost first. A `while` is its TEST.
     within: tuple["Term", ...] = ()
 
     @property
     def calls(self) -> list["Term"]:
         return [term for term in self.within if isinstance(term.value, FunctionRef)]
+
+    @property
+    def contexts(self) -> list["Term"]:
+        """What the `with` blocks around it have entered."""
+        return [term.args[0] for term in self.within if term.is_call("__enter__") and term.value is None]
+
+    @property
+    def loops(self) -> list["Term"]:
+        return [term for term in self.within if term.op in (Op.LOOP, Op.TEST)]
 
     @property
     def tested(self) -> Iterator["Term"]:

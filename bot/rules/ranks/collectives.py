@@ -78,10 +78,13 @@ def early_exit(trace: Trace, call: Term, world: World) -> Term | None:
 def _leaves(jump: Term, call: Term) -> bool:
     if (jump.site.stack, jump.site.calls) != (call.site.stack, call.site.calls):
         return False
-    loops = [outer for outer in jump.site.within if outer.op in (Op.LOOP, Op.TEST)]
+    if any(
+        tried in jump.site.within for each in call.site.within if each.op is Op.FINALLY for tried in each.args
+    ):
+        return False
     # Code after an `if` that ends in a jump has the opposite condition, so that condition is left out.
     before = jump.site._replace(conditions=jump.site.conditions[:-1])
-    skips_call = jump.op is Op.RETURN or any(loop in call.site.within for loop in loops[-1:])
+    skips_call = jump.op is Op.RETURN or any(loop in call.site.within for loop in jump.site.loops[-1:])
     return skips_call and not exclusive(before, call.site)
 
 
