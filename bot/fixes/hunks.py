@@ -66,10 +66,9 @@ class ChangeParts:
         """Cuts a file into hunks, and a hunk into lines. What cannot be cut is given back."""
         file, base = part.file, self._base
         if not part.hunk:
-            is_text = {file.old_mode, file.mode}.isdisjoint((LINK, SUBMODULE)) and file.old_path == file.path
-            is_text = (
-                is_text and bool(self._project.source(file.path).content) and self._old_text(file) is not None
-            )
+            if file.old_path != file.path or {file.old_mode, file.mode} & {LINK, SUBMODULE}:
+                return [part]
+            is_text = self._project.source(file.path).content and self._old_text(file) is not None
             hunks = hunks_of(base.root, base.commit, file) if is_text else ()
             return [ChangePart(file, each) for each in hunks] or [part]
         if max(map(len, part.hunk)) > MAX_LINES:
@@ -91,10 +90,8 @@ class ChangeParts:
         if not all(each.hunk for each in parts):
             return None
         splices, source = self._splices(parts), self._project.source
-        is_one_line = len(parts) == 1 and all(max(map(len, each.hunk or ())) == 1 for each in parts)
-        summary = (
-            "take back the change to this line" if is_one_line else "take back these lines of the change"
-        )
+        is_one_line = [max(map(len, each.hunk or ())) for each in parts] == [1]
+        summary = f"take back {'the change to this line' if is_one_line else 'these lines of the change'}"
         at_import = not all(def_around(source(each.path).tree, each.line) for each in splices)
         return EditStep(place, tuple(splices), summary, at_import=at_import)
 
@@ -105,10 +102,14 @@ class ChangeParts:
         return any(line in part.lines for each in tests for line in span(each))
 
     def _old_text(self, file: ChangedFile) -> str | None:
+        source = self._project.source(file.path)
         try:
-            return self._base.read(file.path).decode(self._project.source(file.path).encoding)
+            text = self._base.read(file.path).decode(source.encoding)
         except (Unreadable, UnicodeError):
             return None
+        # Git may store LF, and check out CRLF.
+        is_converted = "\r" not in text and source.text.count("\r\n") == source.text.count("\n") > 0
+        return text.replace("\n", "\r\n") if is_converted else text
 
     def _splices(self, parts: Collection[ChangePart]) -> list[Splice]:
         """Joins parts that touch, as two splices at one offset would have no order."""
