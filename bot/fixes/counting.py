@@ -5,10 +5,11 @@ import math
 import re
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 
 from bot.analysis.folders import above, join, parent
 from bot.analysis.resolver import imported_by
-from bot.analysis.syntax import def_around, last_name, nodes_of, scope_statements, span
+from bot.analysis.syntax import def_around, last_name, mentions, nodes_of, scope_statements, span
 from bot.fixes.context import EditContext
 from bot.fixes.project import ProjectFiles
 from bot.fixes.source import SourceFile, Splice
@@ -64,9 +65,11 @@ def module_at(source: SourceFile, node: ast.expr | ast.stmt, module: str) -> Spe
     """Returns the name that a module has at this node, with the import to add if there is none."""
     function = source.function_of(node)
     body = function.body if function else ()
-    local = [each for each in scope_statements(body) if each.lineno < node.lineno]
+    own = [each for each in scope_statements(body) if each.lineno < node.lineno]
+    local = [each for each in own if _branches(source, each) <= _branches(source, node)]
     earlier = [each for each in source.preamble if function or each.lineno < node.lineno]
-    imports = [each for each in (*local, *scope_statements(earlier)) if isinstance(each, ast.Import)]
+    loaded = scope_statements([each for each in earlier if not _is_skipped(each, node)])
+    imports = [each for each in (*local, *loaded) if isinstance(each, ast.Import)]
     for alias in (alias for each in imports for alias in each.names):
         if alias.name == module or (not alias.asname and alias.name.startswith(f"{module}.")):
             return Spelling(alias.asname or module)
@@ -74,8 +77,9 @@ def module_at(source: SourceFile, node: ast.expr | ast.stmt, module: str) -> Spe
     line, alone = f"import {module}", [each for each in (*earlier, *local) if source.stands_alone(each)]
     if beside := next((each for each in alone if _imports_from(each, module)), None):
         return Spelling(module, (source.before(beside, line),))
-    if _setting_lines(source):
-        # JAX reads some variables as it is imported, so it is imported as late as can be.
+    # JAX reads some variables as it is imported, so it is imported as late as can be. And an import in
+    # another branch of the function would hide one at the top of the file.
+    if _setting_lines(source) or any(_imports_from(each, module) for each in own):
         around = (each for each in (node, *source.ancestors(node)) if each in (function or source.tree).body)
         statement = next(each for each in around if isinstance(each, ast.stmt))
         if source.stands_alone(statement):
@@ -85,6 +89,17 @@ def module_at(source: SourceFile, node: ast.expr | ast.stmt, module: str) -> Spe
         return Spelling(module, (source.after(others[-1], line),))
     first = source.tree.body[ast.get_docstring(source.tree) is not None]
     return Spelling(module, (source.before(first, line),))
+
+
+def _branches(source: SourceFile, node: ast.AST) -> set[tuple[ast.AST, bool]]:
+    steps = pairwise([node, *source.ancestors(node)])
+    return {(outer, inner in outer.body) for inner, outer in steps if isinstance(outer, ast.If)}
+
+
+def _is_skipped(statement: ast.stmt, node: ast.expr | ast.stmt) -> bool:
+    """Whether it is a block that does not run on import. Other conditions ask if a package is there."""
+    names = mentions([statement.test]) if isinstance(statement, ast.If) else set()
+    return bool(names & {"TYPE_CHECKING", "__main__"}) and node.lineno not in span(statement)
 
 
 def _imports_from(node: ast.stmt, package: str) -> bool:

@@ -12,7 +12,7 @@ from functools import cached_property
 from itertools import pairwise
 
 from bot.analysis.codebase import Codebase, Unreadable
-from bot.analysis.syntax import Def, span
+from bot.analysis.syntax import Def, span, statements_around
 from bot.model import Location
 
 Placed = ast.expr | ast.stmt | ast.keyword
@@ -116,10 +116,15 @@ class SourceFile:
         """Inserts lines before a statement. A leading tab stands for one level of the file's indentation."""
         first = span(statement).start
         # A comment stays with its statement. Those that open the file may name its encoding.
-        while first > 3 and self.line(first - 1).lstrip().startswith("#"):
+        while first > 3 and self._is_comment(first - 1, statement):
             first -= 1
         at = self.line_start(first)
         return Splice(self.path, at, at, self._block(statement, lines), statement.lineno)
+
+    def _is_comment(self, line: int, above: ast.stmt) -> bool:
+        """A line that belongs to an earlier statement is the end of a string."""
+        is_free = {*statements_around(self.tree, line)} <= {*self.ancestors(above)}
+        return is_free and self.line(line).lstrip().startswith("#")
 
     def after(self, statement: ast.stmt, *lines: str) -> Splice:
         at, text = self.line_start(span(statement).stop), self._block(statement, lines)

@@ -1,3 +1,6 @@
+import sys
+from types import SimpleNamespace
+
 import pytest
 
 from bot.model import Kind
@@ -235,3 +238,34 @@ def test_syntax_that_we_cannot_read_gets_no_edit(changes):
         changes("from sizes import ROWS\n" + body("ones(ROWS)"), {"sizes.py": "ROWS = 6\nfuture ? syntax"})
         == []
     )
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        "if TYPE_CHECKING:\n    import jax\n" + body("ones(6)"),
+        "if __name__ == '__main__':\n    import jax\n" + body("ones(6)"),
+        body("if False:", "    import jax", "ones(6)"),
+        body("if False:", "    import os", "ones(6)"),
+        body("if False:", "    import jax.numpy as jnp", "ones(6)"),
+        body("if True:", "    import jax", "    ones(6)"),
+    ],
+)
+def test_an_import_that_may_not_run_is_not_relied_on(propose, monkeypatch, test):
+    monkeypatch.setitem(sys.modules, "jax", SimpleNamespace(device_count=lambda: 4))
+    sizes = []
+    names = {"__name__": "test_it", "TYPE_CHECKING": False, "ones": sizes.append}
+    exec(propose(test)[0]["test_it.py"], names)
+    names["test_it"]()
+    assert sizes == [24]
+
+
+def test_a_line_is_never_added_inside_a_string(propose):
+    head = 'import os\nos.environ["JAX_PLATFORMS"] = "cpu"\n'
+    text = ['notes = """', '# Sizes"""']
+    edited = propose(head + body(*text, "ones(6)"))[0]["test_it.py"].decode()
+    assert edited == head + body(*text, "import jax", f"ones(6 * {N})")
+
+
+def test_an_override_in_brackets_leaves_no_empty_tuple(changes):
+    assert "build(3, ())" not in changes(BUILD + body("build(3, (6))"))

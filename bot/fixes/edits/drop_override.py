@@ -101,10 +101,12 @@ def _removal(source: SourceFile, call: ast.Call, argument: ast.keyword | ast.exp
         return Splice(source.path, start, end + comma.end(), "", line)
     if comma := re.search(r",[ \t]*$", before):
         return Splice(source.path, opening + comma.start(), end, "", line)
-    if before.rstrip().endswith("(") and (rest := re.match(r"[ \t]*,?", after)):
+    # An argument may have brackets of its own.
+    callee = source.span(call.func)[1]
+    if source.text[callee:start].strip() == "(" and (rest := re.match(r"[ \t]*,?", after)):
         return Splice(source.path, start, end + rest.end(), "", line)
     # The last argument, first on its line, with the closing bracket behind it.
     spans = [*map(source.span, call.args), *map(source.span, call.keywords)]
-    previous = max((stop for _, stop in spans if stop <= start), default=start)
-    is_adjacent = source.text[previous:start].strip() in (",", "")
+    previous = max((stop for _, stop in spans if stop <= start), default=callee)
+    is_adjacent = source.text[previous:start].strip() == ","
     return Splice(source.path, previous, end, "", line) if is_adjacent else None
