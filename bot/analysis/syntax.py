@@ -42,7 +42,7 @@ def decorators(node: ast.AST) -> set[str]:
 
 
 def is_fixture(node: ast.AST) -> bool:
-    return any("fixture" in name for name in decorators(node))
+    return any("fixture" in name for name in decorators(node) - {"usefixtures"})
 
 
 def nodes_of(kind: type[_Node], root: ast.AST) -> list[_Node]:

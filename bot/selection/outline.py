@@ -4,7 +4,7 @@ import ast
 from collections.abc import Sequence
 
 from bot.analysis.pytest_settings import Settings
-from bot.analysis.syntax import Def, mentions, span
+from bot.analysis.syntax import Def, is_fixture, mentions, span
 
 # The classes around a definition, then its name.
 Key = tuple[str, ...]
@@ -36,7 +36,7 @@ class Outline:
         # unittest finds `test*` methods whatever `python_functions` says.
         by_unittest = in_class and function.name.startswith("test")
         named = by_unittest or self._settings.names_test_function(function.name)
-        return named and not any("fixture" in name for name in mentions(function.decorator_list))
+        return named and not is_fixture(function)
 
     def _test_classes(self, classes: list[ast.ClassDef]) -> set[str]:
         """Names the classes that pytest or unittest collects, with their subclasses and mixins."""

@@ -161,3 +161,8 @@ def test_exactly_the_tests_that_lead_to_an_edited_one_are_affected(calls, change
     for _ in calls:
         expected |= {number for number, called in enumerate(calls) if called & expected}
     assert affected(source(changed), source(None)) == {f"test_{number}" for number in expected}
+
+
+def test_a_test_that_asks_for_a_fixture_by_a_mark_is_no_fixture():
+    old = "class TestA:\n @mark.usefixtures('a')\n def test_a(self): go(1)\n def test_b(self): go(2)"
+    assert affected(old.replace("1", "3"), old) == {"test_a"}
