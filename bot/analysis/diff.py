@@ -34,18 +34,8 @@ def changed_files(root: Path, base: str, untracked: Sequence[str] | None = None)
 
 
 def _tracked(root: Path, base: str, index: Path) -> Iterator[ChangedFile]:
-    names = git_names(
-        root,
-        "--literal-pathspecs",
-        *_DIFF,
-        "-z",
-        "--raw",
-        "--no-abbrev",
-        "--ignore-submodules=untracked",
-        base,
-        "--",
-        index=index,
-    )
+    listing = ("-z", "--raw", "--no-abbrev", "--ignore-submodules=untracked")
+    names = git_names(root, *_DIFF, *listing, base, "--", index=index)
     patches = _patches(root, base, index) if any(name.endswith(".py") for name in names) else {}
     fields = iter(names)
     for old_mode, mode, old_id, _, status in (each.lstrip(":").split() for each in fields):

@@ -148,15 +148,11 @@ class FixFinder:
     def _keep_to_the_change(self, case: FixCase, found: Sequence[tuple[Evidence, Regression]]) -> None:
         parts = tuple(dict.fromkeys(part for _, each in found for part in each.parts))
         whole = Regression(parts, tuple({part for _, each in found for part in each.culprits}))
-        case.reversal = (
-            reversal(whole, self._located(*found[0])[0].location, self._parts) if case.required else None
-        )
+        if case.required:
+            case.reversal = reversal(whole, self._located(*found[0])[0].location, self._parts)
         if not whole.is_in_tests:
-            changed = {
-                **self._changed,
-                **{each.file.path: each.lines for each in parts if not each.file.hunks},
-            }
-            case.context = replace(case.context, is_regression=True, changed=changed)
+            changed = {each.file.path: each.lines for each in parts if not each.file.hunks}
+            case.context = replace(case.context, is_regression=True, changed={**self._changed, **changed})
         # No edit of ours mends two causes.
         edits = candidates(case.context) if case.required and len(whole.culprits) == 1 else []
         edits.sort(key=lambda edit: not any(part.holds(edit.location) for part in parts))

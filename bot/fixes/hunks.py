@@ -115,9 +115,7 @@ class ChangeParts:
         """Joins parts that touch, as two splices at one offset would have no order."""
         found: list[Splice] = []
         hunks = ((each.file, each.hunk) for each in parts if each.hunk)
-        for file, hunk in sorted(
-            hunks, key=lambda each: (each[0].path, each[1].new.start, each[1].old.start)
-        ):
+        for file, hunk in sorted(hunks, key=lambda at: (at[0].path, at[1].new.start, at[1].old.start)):
             old, new = _lines(self._old_text(file) or ""), _lines(self._project.source(file.path).text)
             start, end = (sum(map(len, new[: at - 1])) for at in (hunk.new.start, hunk.new.stop))
             text, line = "".join(old[hunk.old.start - 1 : hunk.old.stop - 1]), min(hunk.new.start, len(new))

@@ -33,11 +33,8 @@ def placed(evidence: Evidence, case: FixCase) -> Evidence:
     if partial and partial.edit is case.reversal:
         return replace(evidence, why_no_fix=f"No fix is offered: with that taken back, {partial.why_not}.")
     if partial and evidence.failure and evidence.kind is not Kind.FAILS_AT_SCALE:
-        moved = _moved(evidence, partial.edit, case.context)
-        told = (
-            f"No fix is offered: to {_summary(partial.edit)} gets past this failure, but {partial.why_not}."
-        )
-        return replace(moved, why_no_fix=told)
+        told = f"to {_summary(partial.edit)} gets past this failure, but {partial.why_not}"
+        return replace(_moved(evidence, partial.edit, case.context), why_no_fix=f"No fix is offered: {told}.")
     if tried := sum(not passed for passed in case.tried.values()):
         places = sorted(case.refuted, key=lambda each: (each.path, each.line))
         told = f"No fix is offered: {counted(tried, 'edit')} did not mend it, at {listed(places[:5])}."

@@ -87,9 +87,8 @@ class EditRun:
     def harm(self, tests: Collection[str], counts: Collection[int]) -> str | None:
         """Says what is worse for these tests than it was."""
         for test in sorted(tests):
-            if self.fails_on(
-                test, (each for each in passing(self.before.row(test)) if each.devices in counts)
-            ):
+            passed = (each for each in passing(self.before.row(test)) if each.devices in counts)
+            if self.fails_on(test, passed):
                 return f"breaks {test}"
         new = filter(None, map(self._brought.get, map(family, sorted(tests))))
         return next((f"brings a {each.kind} finding in `{each.name}`" for each in new), None)
@@ -118,9 +117,8 @@ class EditRunner:
         edited, grid = self._edited(edits), Grid()
         for topology in sorted(set(tests.values())):
             entries = self._entries(edits, [test for test in tests if tests[test] == topology])
-            grid.update(
-                self._executor.run([RunRequest(each, topology, edited) for each in entries], self._budget)
-            )
+            requests = [RunRequest(each, topology, edited) for each in entries]
+            grid.update(self._executor.run(requests, self._budget))
         return EditRun(self._before.grid, grid, not self.has_time)
 
     def fully(self, edits: Sequence[Edit], tests: Collection[str]) -> EditRun:

@@ -94,7 +94,7 @@ class FileCache:
     def _own_lookups(self, function: FunctionRef | None) -> set[Lookup]:
         if function is None:
             return set()
-        owner = self._codebase.shared(Program).functions(self._path)[function]
+        owner = self._codebase.shared(Program).owner(function)
         return {(self._path, function.name), (self._path, owner.node.name if owner else function.name)}
 
     def _is_unchanged(self, path: str) -> bool:
@@ -105,9 +105,8 @@ class FileCache:
         valid = {}
         for at, (path, name, level, old) in enumerate(self._stored.digests):
             lookup: Lookup = (path, name) if level is None else ModuleRef(path, name, level)
-            if (level is None and self._is_unchanged(path)) or self._codebase.shared(
-                digest_of, lookup
-            ) == old:
+            is_untouched = level is None and self._is_unchanged(path)
+            if is_untouched or self._codebase.shared(digest_of, lookup) == old:
                 valid[at] = lookup
         return valid
 

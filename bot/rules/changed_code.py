@@ -122,17 +122,19 @@ def _removed_lines(base: BaseCodebase, path: str) -> set[int]:
 
 def _lost_a_related_line(dependence: Dependence, old: Scope, removed: set[int]) -> bool:
     """To stop using a rank's offset is a change about the topology, although no new line shows it."""
-    lines = (getattr(node, "lineno", 0) for each in _statements(old.function) for node in _own_nodes(each))
-    return not removed.isdisjoint(lines) and not _is_unrelated(dependence, old, removed)
+    is_touched = any(_touches(_own_nodes(each), removed) for each in _statements(old.function))
+    return is_touched and not _is_unrelated(dependence, old, removed)
+
+
+def _touches(nodes: Iterable[ast.AST], lines: Collection[int]) -> bool:
+    return any(getattr(each, "lineno", 0) in lines for each in nodes)
 
 
 def _needs(dependence: Dependence, scope: Scope) -> list[Need]:
     """Gives the need of each statement that has one."""
     if not dependence.of_function(scope).need:
         return []
-    return [
-        need for each in _statements(scope.function) if (need := dependence.need(scope, _own_nodes(each)))
-    ]
+    return [*filter(None, (dependence.need(scope, _own_nodes(each)) for each in _statements(scope.function)))]
 
 
 def changed_functions(
@@ -142,10 +144,8 @@ def changed_functions(
     old_path = base.old_path(path) if base else None
     before = list(_functions(base.tree_or_empty(old_path).body)) if base and old_path else []
     for name, node in _functions(head.tree_or_empty(path).body):
-        is_touched, olds = (
-            lines is None or any(line in lines for line in span(node)),
-            (old for each, old in before if each == name),
-        )
+        is_touched = lines is None or any(line in lines for line in span(node))
+        olds = (old for each, old in before if each == name)
         if is_touched and not any(same_code(_behaviour(old), _behaviour(node)) for old in olds):
             yield name, node
 
@@ -189,7 +189,7 @@ def _watched(
         Step(
             Point(Location(scope.path, part.lineno), part.col_offset, isinstance(part, ast.expr)),
             need,
-            is_changed=lines is None or any(getattr(each, "lineno", 0) in lines for each in nodes),
+            is_changed=lines is None or _touches(nodes, lines),
             is_related=any(isinstance(each, _COMPUTES) for each in nodes) and bool(used & variables(nodes)),
         )
         for part, nodes, need in parts
@@ -197,14 +197,10 @@ def _watched(
     if isinstance(node, Def):
         need = max([dependence.of_function(scope).need, *had])
         is_as_before = len(had) <= len(_needs(dependence, scope)) and not was_related
-        if need and is_as_before and _is_unrelated(dependence, scope, lines):
+        if not need or not steps or (is_as_before and _is_unrelated(dependence, scope, lines)):
             return None
-        if not need or not steps:
-            return None
-        location, needs_hosts = (
-            Location(scope.path, node.lineno),
-            need > Need.COUNT and computes_with_hosts(node),
-        )
+        location = Location(scope.path, node.lineno)
+        needs_hosts = need > Need.COUNT and computes_with_hosts(node)
         return WatchedFunction(
             name, location, span(node), tuple(steps), need, dependence.of_class(scope), needs_hosts
         )
@@ -216,11 +212,7 @@ def _watched(
 def _is_unrelated(dependence: Dependence, scope: Scope, lines: Collection[int] | None) -> bool:
     """Whether the change is only to statements that have nothing to do with those about the topology."""
     own = {each: _own_nodes(each) for each in _statements(scope.function)}
-    changed = {
-        each
-        for each, nodes in own.items()
-        if any(getattr(node, "lineno", 0) in (lines or ()) for node in nodes)
-    }
+    changed = {each for each, nodes in own.items() if _touches(nodes, lines or ())}
     dependent = {each for each, nodes in own.items() if dependence.need(scope, nodes)}
     # Alone, such a name may be a matrix's rank. Beside what depends on the topology it is a process's.
     said: dict[ast.stmt, list[ast.AST]] = {each: [each] for each in own if not hasattr(each, "body")}

@@ -33,6 +33,7 @@ _COMMUNICATES = re.compile("gather|reduce|psum|pmean|broadcast")
 _NUMBER_OF_HOSTS = re.compile(r"(n|num)_?(nodes|hosts|machines)|(node|host)_count")
 _LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 _WRAPPERS = {"accelerator", "fabric", "strategy", "dist", "comm"}
+_COMPUTE = {"range", "reshape", "view", "chunk", "split", "array_split", "tensor_split", "divmod", "spawn"}
 # These take a number of ranks as well as they find one.
 _TAKE_ANY_COUNT = ("DistributedSampler", "device_count", "set_device")
 
@@ -98,9 +99,8 @@ class Dependence:
                     yield Use(Need.DEVICES)
             elif isinstance(node, ast.Constant) and node.value in _LAUNCHER_VARIABLES:
                 yield Use(Need.COUNT)
-            if _goes_round_a_ring(node) or any(
-                self._is_count(scope, each, depth) for each in _computed_with(node)
-            ):
+            operands = _computed_with(node)
+            if _goes_round_a_ring(node) or any(self._is_count(scope, each, depth) for each in operands):
                 yield Use(Need.COUNT)
 
     def of_class(self, scope: Scope) -> Need:
@@ -133,13 +133,9 @@ class Dependence:
     def _of_call(self, scope: Scope, call: ast.Call, depth: int) -> Use:
         if last_name(call) == "isinstance" and call.args[1:]:
             # Only a wrapped model takes the branch.
-            wrappers = (each for each in ast.walk(call.args[1]) if last_name(each).endswith("DataParallel"))
-            return Use(
-                max(
-                    (self._of_name(scope, each).need for each in wrappers if isinstance(each, ast.expr)),
-                    default=Need.NOTHING,
-                )
-            )
+            classes = nodes_of(ast.expr, call.args[1])
+            wrappers = (each for each in classes if last_name(each).endswith("DataParallel"))
+            return Use(max((self._of_name(scope, each).need for each in wrappers), default=Need.NOTHING))
         named = call.args[0] if last_name(call) == "partial" and call.args else call.func
         if (use := self._of_name(scope, named)).need or not depth:
             return use
@@ -168,11 +164,8 @@ class Dependence:
     def _callees(self, scope: Scope, node: ast.expr) -> Iterator[Scope]:
         """Yields the project's functions that a name may mean. A class means its constructor."""
         resolver, dotted = self._resolver, dotted_name(node)
-        found = [
-            (each, rest)
-            for each, rest in resolver.resolve(scope.path, dotted)
-            if isinstance(each, Definition)
-        ]
+        bound = resolver.resolve(scope.path, dotted)
+        found = [(each, rest) for each, rest in bound if isinstance(each, Definition)]
         if dotted[:1] in (("self",), ("cls",)) and (owner := self._owner(scope)):
             found = [(Definition(scope.path, owner), dotted[1:])]
         for (path, target), rest in found:
@@ -201,9 +194,7 @@ def has_no_effect(node: ast.AST) -> bool:
     """Whether it only reports, or handles an error: no result depends on it."""
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
         is_report = bool(_REPORTS.fullmatch(last_name(node.value).lstrip("_")))
-        return is_report and not any(
-            _COMMUNICATES.search(last_name(each)) for each in nodes_of(ast.Call, node)
-        )
+        return is_report and not any(map(_COMMUNICATES.search, map(last_name, nodes_of(ast.Call, node))))
     if isinstance(node, ast.If):
         # A condition that guards a refusal is a result; one that guards a message is not.
         inside = [*node.body, *node.orelse]
@@ -259,16 +250,6 @@ def _computed_with(node: ast.AST) -> list[ast.expr]:
             return [each for each in (left, *others) if not is_with_zero or is_rank(last_name(each))]
         case ast.Slice(lower, upper, step):
             return [each for each in (lower, upper, step) if each]
-        case ast.Call(args=args) if last_name(node) in (
-            "range",
-            "reshape",
-            "view",
-            "chunk",
-            "split",
-            "array_split",
-            "tensor_split",
-            "divmod",
-            "spawn",
-        ):
+        case ast.Call(args=args) if last_name(node) in _COMPUTE:
             return [*args, *(each.value for each in node.keywords)]
     return []

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from bot.analysis.syntax import decorators
-from bot.rules.flow import Term
+from bot.rules.flow.terms import COMPARISONS, Term
 
 _NO_GRADIENT = {"no_grad", "inference_mode"}
 # What comes out of these has no gradient.
@@ -13,11 +13,7 @@ _CUTS = {
 
 
 def differentiable(term: Term) -> Sequence[Term]:
-    is_cut = (
-        term.name in _CUTS
-        or term.name.endswith("_like")
-        or term.is_operator("==", "!=", "<", "<=", ">", ">=")
-    )
+    is_cut = term.name in _CUTS or term.name.endswith("_like") or term.is_operator(*COMPARISONS)
     return () if is_cut else term.parts
 
 

@@ -8,7 +8,7 @@ from bot.model import Kind
 from bot.probe.names import words
 from bot.rules.evidence import StaticEvidence
 from bot.rules.flow import Op, Program, Term, Trace, walk
-from bot.rules.flow.terms import FunctionRef
+from bot.rules.flow.terms import choices
 from bot.rules.ranks.collectives import is_collective, subgroup
 
 # The position of the root among each collective's arguments.
@@ -20,12 +20,12 @@ _CONVERSIONS = {"get_global_rank", "get_process_group_ranks", "get_group_rank"}
 
 
 def group_root(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
-    for call in trace.find(_has_a_root, Op.CALL) if trace.function else ():
+    for call in trace.find(_has_a_root, Op.CALL):
         root, group = call.argument(_ROOTS[call.name], "src", "dst"), subgroup(call)
-        if not root or not group or not trace.function or call.site.stack[-1:] != (trace.function,):
+        if not root or not group or call.site.stack[-1:] != (trace.function,):
             continue
         is_own = any(_is_rank_in(part, group) for part in walk(root, _offsets))
-        if is_own or (_is_plain(root) and _counts_in_the_group(program, trace, trace.function, call, group)):
+        if is_own or (_is_plain(root) and _counts_in_the_group(program, trace, root, group)):
             message = (
                 f"This code numbers its ranks within a group, but `{call.name}` takes its root for a global "
                 "rank, so it fails in a group that lacks that rank. Pass `group_src` or `group_dst`, or "
@@ -52,24 +52,17 @@ def _is_rank_in(term: Term, group: Term) -> bool:
 
 def _is_plain(root: Term) -> bool:
     """Whether it is a literal, or a parameter whose name does not say that it is global."""
-    options = list(walk(root, lambda term: term.args if term.op is Op.OVERRIDE else term.alternatives))
-    is_given = all(
-        each.integer is not None or each.op in (Op.UNKNOWN, Op.OVERRIDE, Op.ANY) for each in options
-    )
+    options = choices(root)
+    is_given = all(each.integer is not None or each.op in (Op.UNKNOWN, Op.ANY) for each in options)
     return is_given and not any("global" in words(name) for each in options for name in each.names)
 
 
-def _counts_in_the_group(
-    program: Program, trace: Trace, function: FunctionRef, call: Term, group: Term
-) -> bool:
+def _counts_in_the_group(program: Program, trace: Trace, root: Term, group: Term) -> bool:
     """Whether the function compares its rank in the group with the root, or its class knows no other rank."""
-    root = call.argument(_ROOTS[call.name], "src", "dst")
-    for test in (each for each in trace.terms if each.is_operator("==", "!=")):
-        if root and any(
-            _is_rank_in(one, group) and other.key == root.key for one, other in (test.args, test.args[::-1])
-        ):
-            return True
-    owner = program.functions(trace.path).get(function)
+    tests = (each.args for each in trace.terms if each.is_operator("==", "!="))
+    if any(_is_rank_in(a, group) and b.key == root.key for sides in tests for a, b in (sides, sides[::-1])):
+        return True
+    owner = program.owner(trace.function)
     calls = nodes_of(ast.Call, owner.node) if owner else []
     ranks = [each for each in calls if last_name(each) == "get_rank"]
     given = [last_name(part) for each in ranks for part in (*each.args, *(k.value for k in each.keywords))]

@@ -7,6 +7,7 @@ from bot.model import Kind
 from bot.rules.counts import measured
 from bot.rules.evidence import StaticEvidence
 from bot.rules.flow import Op, Program, Term, Trace, walk
+from bot.rules.flow.terms import choices
 from bot.rules.ranks.collectives import is_collective
 from bot.rules.ranks.devices import device_index, indexing
 from bot.rules.ranks.identity import is_own_rank
@@ -24,14 +25,9 @@ def host_count(program: Program, trace: Trace, counts: Sequence[int]) -> Iterato
 
 def _confused(trace: Trace) -> Iterator[tuple[Term, str]]:
     for call in trace.find(_applies_pmap, Op.APPLY):
-        reshaped = (
-            part for arg in call.args[1:] for part in walk(arg) if part.is_call("reshape") and part.args[1:]
-        )
-        for count in (
-            each
-            for part in reshaped
-            for each in _counts(_leading(part.args[1]), "jax.device_count", "jax.devices")
-        ):
+        given = (part for arg in call.args[1:] for part in walk(arg))
+        sizes = (_leading(part.args[1]) for part in given if part.is_call("reshape") and part.args[1:])
+        for count in (each for size in sizes for each in _counts(size, "jax.device_count", "jax.devices")):
             yield count, _FOR_LOCAL.format("sizes the leading axis for `pmap`", "`jax.local_device_count()`")
     for quotient in trace.find(_divides_a_psum, Op.OPERATOR):
         for count in _counts(quotient.args[1], "jax.local_device_count", "jax.local_devices"):
@@ -56,12 +52,9 @@ def _divides_a_psum(term: Term) -> bool:
 
 
 def _takes_the_world(term: Term) -> bool:
-    is_gather = (
-        is_collective(term) and term.name in ("all_gather", "all_gather_object") and len(term.args) < 3
-    )
-    return (is_gather and "group" not in term.keywords) or (
-        term.name == "DistributedSampler" and "num_replicas" in term.keywords
-    )
+    if term.name in ("all_gather", "all_gather_object"):
+        return is_collective(term) and len(term.args) < 3 and "group" not in term.keywords
+    return term.name == "DistributedSampler" and "num_replicas" in term.keywords
 
 
 def _leading(shape: Term) -> Term:
@@ -79,6 +72,6 @@ def _lengths(items: Term) -> Iterator[Term]:
 
 def _counts(number: Term, *queries: str) -> Iterator[Term]:
     """Yields the calls whose answer, or whose answer's length, the number may be."""
-    for option in walk(number, lambda term: term.args if term.op is Op.OVERRIDE else term.alternatives):
+    for option in choices(number):
         asked = (measured(option) or (option,))[0]
         yield from [asked] if asked.dotted in queries and not asked.parts else ()

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Collection, Mapping, Sequence
 
-from bot.analysis.syntax import dotted_name
+from bot.analysis.syntax import Def, dotted_name
 
 Variable = tuple[str, ...]
 _JUMPS = ast.Return | ast.Break | ast.Continue | ast.Yield
@@ -31,10 +31,8 @@ def variables(nodes: Sequence[ast.AST]) -> set[Variable]:
     called = {each.func for each in nodes if isinstance(each, ast.Call)}
     whole = [each for each in nodes if each not in owners and each not in called]
     whole += [each.value for each in called if isinstance(each, ast.Attribute)]
-    return {(each.id,) if isinstance(each, ast.Name) else dotted_name(each) for each in whole} - {
-        (),
-        ("self",),
-    }
+    names = {(each.id,) if isinstance(each, ast.Name) else dotted_name(each) for each in whole}
+    return names - {(), ("self",)}
 
 
 def _written(statement: ast.stmt, nodes: Sequence[ast.AST]) -> set[Variable]:
@@ -42,9 +40,8 @@ def _written(statement: ast.stmt, nodes: Sequence[ast.AST]) -> set[Variable]:
     if isinstance(statement, ast.Expr):
         return variables(nodes)
     stored = (each for each in nodes if isinstance(getattr(each, "ctx", None), ast.Store))
-    return variables([node for each in stored for node in ast.walk(each)]) | {
-        (getattr(statement, "name", ""),)
-    } - {("",)}
+    defined = {(statement.name,)} if isinstance(statement, Def | ast.ClassDef) else set()
+    return variables([node for each in stored for node in ast.walk(each)]) | defined
 
 
 def _along(

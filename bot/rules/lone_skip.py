@@ -25,9 +25,8 @@ def lone_skip(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator
         for test in filter(_tests_a_loss, backward.site.tested):
             if not _is_agreed(trace, test, backward) and _goes_on_without(trace, test, backward):
                 title = "one rank may skip a backward pass that the others make"
-                yield StaticEvidence(
-                    Kind.HANG, test.location, _MESSAGE.format(backward.location), title=title
-                )
+                message = _MESSAGE.format(backward.location)
+                yield StaticEvidence(Kind.HANG, test.location, message, title=title)
                 return
 
 
@@ -39,13 +38,9 @@ def _tests_a_loss(term: Term) -> bool:
 def _is_agreed(trace: Trace, test: Term, backward: Term) -> bool:
     """Whether the ranks communicate anything that is made from the loss before they decide."""
     loss = test.args[0].unwrapped(*_KEEP_THE_VALUE)
-    made = [
-        *walk(loss, _just_before),
-        *(each for own in walk(loss, _undivided) for each in trace.dependents(own)),
-    ]
-    shared = (
-        each for each in made if each.op is Op.CALL and (needs_all_ranks(each) or may_communicate(each))
-    )
+    after = (each for own in walk(loss, _undivided) for each in trace.dependents(own))
+    calls = (each for each in (*walk(loss, _just_before), *after) if each.op is Op.CALL)
+    shared = (each for each in calls if needs_all_ranks(each) or may_communicate(each))
     return any(trace.is_before(each, backward) for each in shared)
 
 

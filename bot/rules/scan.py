@@ -37,15 +37,19 @@ from bot.rules.unshuffled_epochs import unshuffled_epochs
 from bot.rules.untracked_reduction import untracked_reduction
 from bot.rules.wrapped_model import wrapped_model
 
-# If two rules report one line for one kind, the earlier one wins.
-RULES: tuple[Callable[[Program, Trace, Sequence[int]], Iterable[StaticEvidence]], ...] = (
+_RULES_FOR_TESTS = (
     dropped_remainder,
     fixed_override,
     literal_on_mesh,
     rounded_to_zero,
-    global_rank_device,
     unbound_device,
     lone_collective,
+)
+# The others look for what a test may do on purpose, or safely on its one host. If two rules report one line
+# for one kind, the earlier one wins.
+RULES: tuple[Callable[[Program, Trace, Sequence[int]], Iterable[StaticEvidence]], ...] = (
+    global_rank_device,
+    *_RULES_FOR_TESTS,
     host_count,
     group_root,
     untracked_reduction,
@@ -56,15 +60,6 @@ RULES: tuple[Callable[[Program, Trace, Sequence[int]], Iterable[StaticEvidence]]
     shared_removal,
     lone_skip,
     bypassed_wrapper,
-)
-# The others look for what a test may do on purpose, or safely on its one host.
-_RULES_FOR_TESTS = (
-    dropped_remainder,
-    fixed_override,
-    literal_on_mesh,
-    rounded_to_zero,
-    unbound_device,
-    lone_collective,
 )
 
 

@@ -40,10 +40,6 @@ def _starts_ranks(call: Term) -> bool:
 
 def _may_be_its_own(program: Program, call: Term) -> bool:
     """Goes by the source of the path's parts, since a term does not keep what an f-string holds."""
-    places = {
-        part.location
-        for each in call.args
-        for part in walk(each)
-        if part.op is not Op.UNKNOWN or not part.name
-    }
+    parts = (part for each in call.args for part in walk(each))
+    places = {part.location for part in parts if part.op is not Op.UNKNOWN or not part.name}
     return any(_OF_ONE_PROCESS.search(program.codebase.line(at.path, at.line)) for at in places)

@@ -13,20 +13,9 @@ from bot.rules.vocabulary import has_word
 _OF_A_LOSS = {"loss", "criterion"}
 # Counts, statistics and a teacher's results are meant to have none.
 _COUNTS = (
-    "n",
-    "num",
-    "count",
-    "counts",
-    "total",
-    "size",
-    "mask",
-    "weight",
-    "weights",
-    "target",
-    "targets",
-    "labels",
-    "teacher",
-)
+    "n", "num", "count", "counts", "total", "size", "mask", "weight", "weights", "target", "targets",
+    "labels", "teacher",
+)  # fmt: skip
 _MESSAGE = (
     "`torch.distributed.all_reduce` changes this tensor in place, and autograd does not see that. Each rank "
     "then passes back only its own part of the gradient, and after DDP's mean the gradient is one device's "
@@ -63,7 +52,7 @@ def _may_have_gradient(tensor: Term) -> bool:
 
 def _is_forward_of_a_loss(program: Program, trace: Trace) -> bool:
     """A layer's `all_reduce` may be for inference alone, and an autograd function has its own backward."""
-    owner = program.functions(trace.path).get(trace.function) if trace.function else None
+    owner = program.owner(trace.function)
     if not owner or not trace.function or trace.function.name != "forward":
         return False
     bases = [last_name(each) for each in owner.node.bases]

@@ -70,12 +70,9 @@ class Mentions:
 def _scripts_in(text: bytes) -> Iterator[bytes]:
     for end in _SCRIPT_END.finditer(text):
         before = text[max(end.start() - 300, 0) : end.end()].rpartition(b"\n")[2]
-        path = _PATH_AT_END.search(before)
-        if (
-            path
-            and not path[0].endswith(b"__init__.py")
-            and _STARTS_IT.match(before[: path.start() + path[0].startswith(b"/")])
-        ):
+        if not (path := _PATH_AT_END.search(before)) or path[0].endswith(b"__init__.py"):
+            continue
+        if _STARTS_IT.match(before[: path.start() + path[0].startswith(b"/")]):
             yield path[0]
     for module in _MODULE.finditer(text) if b"-m" in text or b"run_module" in text else ():
         yield (module[1] or module[2]).replace(b".", b"/") + b".py"

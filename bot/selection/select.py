@@ -71,13 +71,11 @@ def select_named(
     for argument in dict.fromkeys(parse_argument(head, text, cwd) for text in arguments):
         if argument.path.startswith(SCRIPT_PREFIX) and argument.path not in head.paths:
             scripts += (found := [each for each in suite.scripts if each.id == argument.path])
-            unchecked += [Unchecked(what=argument.path, why="the config has no such script", gap=True)] * (
-                not found
-            )
+            if not found:
+                unchecked.append(Unchecked(what=argument.path, why="the config has no such script", gap=True))
             continue
-        scripts += suite.scripts_reaching(argument.python_files(head) or [argument.path]) * (
-            not argument.name
-        )
+        if not argument.name:
+            scripts += suite.scripts_reaching(argument.python_files(head) or [argument.path])
         # Even those whose program is none of the project's files.
         scripts += suite.scripts if not argument.path else ()
         tests, others = suite.split_argument(argument)
@@ -93,9 +91,8 @@ def select_named(
             elif suite.reaching([argument.path]) or suite.scripts_reaching([argument.path]):
                 sources.append(argument.path)
             else:
-                unchecked.append(
-                    unchecked_file(argument.path, "it is not a Python file, and no test names it")
-                )
+                why = "it is not a Python file, and no test names it"
+                unchecked.append(unchecked_file(argument.path, why))
     distances = suite.reaching(sources)
     entries = []
     for path, names in named.items():

@@ -28,6 +28,5 @@ def share_of(selection: Selection, head: Codebase, shard: Shard) -> Selection:
 
 
 def digest_of(selection: Selection) -> str:
-    return digest(
-        ascii(sorted((e.id, e.names, [*map(repr, e.unaffected)]) for e in selection.entries)).encode()
-    )[:16]
+    entries = sorted((each.id, each.names, [*map(repr, each.unaffected)]) for each in selection.entries)
+    return digest(ascii(entries).encode())[:16]

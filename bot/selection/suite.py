@@ -72,9 +72,8 @@ class Suite:
 
     def unreached(self, path: str) -> list[Unchecked]:
         """Reports a file as unchecked, with the reason, if no selected test loads it."""
-        if any(self._is_selected(dependent) for dependent, _ in self._graph.dependents([path])):
-            return []
-        if self.scripts_reaching([path]):
+        is_loaded = any(self._is_selected(dependent) for dependent, _ in self._graph.dependents([path]))
+        if is_loaded or self.scripts_reaching([path]):
             return []
         if self._defines_tests(path):
             why = "its name does not match pytest's `python_files`"
@@ -144,18 +143,14 @@ class Suite:
         for path in (each for each in changed if changed[each] and not reach.is_reached(each)):
             loading = {path, *self.reaching([path])}
             loaders = [each for each in entries if each.path in loading]
+            if not loaders:
+                continue
             is_loaded = any(kept[each.path] for each in loaders)
-            if loaders and not is_loaded and runs_on_import(self._head, path, changed[path]):
+            is_reviewed = self._policy.covers(path) and not is_test_code(path)
+            if not is_loaded and runs_on_import(self._head, path, changed[path]):
                 kept[loaders[0].path] = loaders[0]
-            elif (
-                loaders
-                and {*loaders} <= {*due}
-                and not is_test_code(path)
-                and not self.scripts_reaching([path])
-            ):
-                unreached += [
-                    unchecked_file(path, "tests import it, but none calls the code in question")
-                ] * self._policy.covers(path)
+            elif {*loaders} <= {*due} and is_reviewed and not self.scripts_reaching([path]):
+                unreached.append(unchecked_file(path, "tests import it, but none calls the code in question"))
         first = known_to_run(self._head, changed) or reach.nearest()
         return self._with_first([*filter(None, kept.values())], first), unreached
 
@@ -180,14 +175,11 @@ class Suite:
     ) -> tuple[PytestEntry, ...]:
         taken = {entry.path for entry in first}
         others = {path: steps for path, steps in distances.items() if path not in taken}
-        rest = by_nearness(others, self._head.sources, origins, names)
-        entries = (
-            *first,
-            *(PytestEntry(path, self.projects.project(path), distances[path]) for path in rest),
-        )
+        ordered = by_nearness(others, self._head.sources, origins, names)
+        rest = (PytestEntry(path, self.projects.project(path), distances[path]) for path in ordered)
         return tuple(
             replace(script, distance=each.distance) if (script := self.as_script(each.path)) else each
-            for each in entries
+            for each in (*first, *rest)
         )
 
     def _as_script(self, path: str) -> ScriptEntry | None:

@@ -51,8 +51,11 @@ class Program:
         self._naming = cache(self._functions_by_name_used)
         self._holding = cache(lambda word: [path for path, text in codebase.sources.items() if word in text])
 
-    def calling(self, path: str, name: str) -> Iterator[FunctionRef]:
-        return iter(self._naming(path).get(name, ()))
+    def owner(self, function: FunctionRef | None) -> ClassRef | None:
+        return self.functions(function.path)[function] if function else None
+
+    def calling(self, path: str, name: str) -> Sequence[FunctionRef]:
+        return self._naming(path).get(name, ())
 
     def _functions_by_name_used(self, path: str) -> dict[str, list[FunctionRef]]:
         found = defaultdict(list)
@@ -116,7 +119,7 @@ class Program:
 
     def _trace_function(self, tracer: Tracer, function: FunctionRef) -> list[Segment]:
         """Returns the segment that a method shares with the rest of its class: that of the initializers."""
-        owner, receiver, shared = self.functions(function.path)[function], None, []
+        owner, receiver, shared = self.owner(function), None, []
         if owner and "staticmethod" not in decorators(function.node):
             earlier = takewhile(lambda name: name != function.name, _INITIALIZERS)
             receiver, segment, fields = self._instance(owner, tuple(earlier))

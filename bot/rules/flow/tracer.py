@@ -171,11 +171,8 @@ class Tracer(NameReader):
         for model in (library.division, library.container):
             if known := model(self, name, args, keywords):
                 return known
-        if (
-            name == "format"
-            and args
-            and (cut := self._slice_in_text(args[0].text or "", [*args[1:], *keywords.values()]))
-        ):
+        text = args[0].text if name == "format" and args else None
+        if text and (cut := self._slice_in_text(text, [*args[1:], *keywords.values()])):
             return cut
         if name == "getattr" and args[1:] and (attribute := args[1].text):
             with self.assuming(*[self.make(Op.TOLERATED) for _ in args[2:]]):

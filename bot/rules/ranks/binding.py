@@ -119,7 +119,7 @@ def _around(program: Program, function: FunctionRef) -> Iterator[Trace]:
 
 
 def _calling_files(program: Program, function: FunctionRef) -> Iterator[tuple[str, str]]:
-    owner = program.functions(function.path)[function]
+    owner = program.owner(function)
     name = owner.node.name if owner and function.name == "__init__" else function.name
     yield function.path, name
     for path in program.mentioning(name, module_name(function.path))[:_MAX_FUNCTIONS]:

@@ -77,9 +77,8 @@ class Lookups:
         if path.endswith(".py"):
             yield from (part(path), part(path, AS_SCRIPT))
         else:
-            yield from (
-                each for word in TOKEN.findall(self._text(path)) for each in self.of_string(path, word)
-            )
+            for word in TOKEN.findall(self._text(path)):
+                yield from self.of_string(path, word)
 
     def in_configs(self) -> Iterator[Node]:
         """Yields what config files give by a dotted name, as they do for Hydra's targets."""
@@ -145,9 +144,8 @@ class Lookups:
             # A package's name is mostly that of its logger.
             found += [each for each in named if each.kind is not Kind.MODULE or not _is_package(each.path)]
         for name in (text, f"{text}.__main__") if words[1:] or (words and is_of_test) else ():
-            found += [
-                Node(Kind.PROGRAM, each) for each in [self.resolver.file(ModuleRef(path, name))] if each
-            ]
+            if file := self.resolver.file(ModuleRef(path, name)):
+                found.append(Node(Kind.PROGRAM, file))
         return found
 
     def _text(self, path: str) -> str:
