@@ -39,6 +39,7 @@ def test_a_file_stays_as_it_was_saved(repo, propose, saved):
     assert propose(saved(PLAIN), framework=None) == [{"test_it.py": saved(scaled)}]
     assert propose(saved(PLAIN), kind=Kind.DROPPED_TOKENS, line=5)[0] == {"test_it.py": saved(guarded)}
 
+    repo.write({"test_it.py": saved(PLAIN)})
     file, found = repo.root / "test_it.py", finding("test_it.py", saved(PLAIN), saved(guarded))
     diff = found.fix.diff.encode(errors="surrogateescape")
     subprocess.run(["git", "apply"], input=diff, cwd=repo.root, check=True)

@@ -1,4 +1,5 @@
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -16,8 +17,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
 class Sources(Codebase):
     """Files held in memory, each after the usual imports."""
 
-    def __init__(self, root, files):
-        super().__init__(root)
+    def __init__(self, files):
+        super().__init__(Path(__file__).with_name("nowhere"))
         self.files = {path: IMPORTS + textwrap.dedent(text) for path, text in files.items()}
         self.paths = frozenset(files)
 
@@ -43,9 +44,9 @@ class Sources(Codebase):
 
 
 @pytest.fixture
-def sources(tmp_path):
+def sources():
     return lambda text, path="module.py", **others: Sources(
-        tmp_path, {path: text, **{f"{name}.py": other for name, other in others.items()}}
+        {path: text, **{f"{name}.py": other for name, other in others.items()}}
     )
 
 
