@@ -460,8 +460,9 @@ class Step:
     is_summed: bool = False
     batches: int = 0
     passes: int = 0
-    # A digest of what the models were given.
+    # A digest of what the models were given, and its number of elements.
     data: str = ""
+    elements: int = 0
     before: Sketches
     # The gradient before clipping, if there was any, and as the optimizer got it.
     unclipped: Sketches = field(default_factory=dict)

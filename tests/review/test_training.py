@@ -257,6 +257,24 @@ def test_shares_of_different_shuffles_leave_samples_out(repo, launcher):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("launcher", "whole", "own"),
+    [
+        ("torchrun", "split(16 // size)", "split(16 // torch.cuda.device_count())"),
+        ("python", "reshape(8, -1)", "reshape(8 // jax.device_count() * jax.local_device_count(), -1)"),
+    ],
+)
+def test_a_batch_that_comes_to_grow_with_the_hosts_is_a_warning(repo, launcher, whole, own):
+    script = SHUFFLING[launcher].replace(" + 2 * rank", "").replace("epoch, rank", "epoch")
+    script = script.replace("split(8)", "split(16 // size)")
+    config = f"hosts: [1, 2]\nscripts: [{{run: {launcher} train.py}}]"
+    base = {"train.py": script, ".github/ranksweep.yml": config}
+    (found,) = review(repo, base, {"train.py": script.replace(whole, own)}, counts="1,2").findings
+    assert (found.level, own in found.source) == (Level.WARNING, True)
+    assert "a step takes in 2 times as much data as on one host" in found.message
+
+
+@pytest.mark.slow
 def test_a_parent_that_waits_for_its_ranks_result_does_not_hold_up_the_repeat(repo):
     training = """
         import torch, torch.distributed as dist, torch.multiprocessing as mp
@@ -282,6 +300,31 @@ def test_a_parent_that_waits_for_its_ranks_result_does_not_hold_up_the_repeat(re
     repo.write({"fitting.py": training, "test_it.py": tests, ".github/ranksweep.yml": config})
     report = repo.report("--counts", "1,2")
     assert [each.judged["one device"] for each in report.training] == [True, True]
+
+
+@pytest.mark.slow
+def test_a_repeat_that_ends_a_test_does_not_leave_its_group_to_the_next(repo):
+    training = """
+        import torch
+
+        def fit():
+            rows = torch.randn(8, 4, generator=torch.Generator().manual_seed(torch.distributed.get_rank()))
+            model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
+            optimizer = torch.optim.SGD(model.parameters(), 0.1)
+            model(rows).pow(2).mean().backward()
+            optimizer.step()
+    """
+    test = """
+        import fitting, pytest, torch.distributed as dist
+
+        @pytest.mark.parametrize("case", "ab")
+        def test_it(tmp_path, case):
+            dist.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+            fitting.fit()
+            dist.destroy_process_group()
+    """
+    report = review(repo, {}, {"fitting.py": training, "test_it.py": test}, counts="1,2")
+    assert [each.judged.get("one device") for each in report.training] == [True, True]
 
 
 STATISTIC = """

@@ -9,12 +9,22 @@ from bot.diagnose.judges import (
     losses,
     written_files,
 )
-from bot.diagnose.judges.training import epochs, one_device, replicas, resume, same_data, samples, schedule
+from bot.diagnose.judges.training import (
+    epochs,
+    one_device,
+    one_host,
+    replicas,
+    resume,
+    same_data,
+    samples,
+    schedule,
+)
 from bot.diagnose.judges.training.evidence import TrainingEvidence
 
 OF_TRAINING: tuple[type[TrainingEvidence], ...] = (
     replicas.DriftingReplicas,
     one_device.UnlikeOneDevice,
+    one_host.UnlikeOneHost,
     same_data.SameData,
     samples.LostSamples,
     epochs.SameOrder,

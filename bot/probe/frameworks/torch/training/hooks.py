@@ -54,6 +54,15 @@ class TrainingHooks:
         around(torch.utils.data.DataLoader, "__init__")(self._making_loader)
         around(private.LOADER_ITERATOR.get(), "__init__")(self._opening)
         private.LOADER_NEXT_INDEX.around(self._sampling)
+        if (job := self._instruments.job.training) and job.paces is not None:
+            for owner in (torch.distributed, torch.distributed.distributed_c10d):
+                around(owner, "init_process_group")(self._joining)
+
+    def _joining(self, join: Any, *args: Any, **kwargs: Any) -> Any:
+        """A repeat ends its test, which so never comes to destroy its group."""
+        if self._torch.distributed.is_initialized():
+            self._torch.distributed.destroy_process_group()
+        return join(*args, **kwargs)
 
     def collective(self, op: str, call: object) -> None:
         self._tell(lambda loop: loop.collective(op, self._depth > 0 and not self._backwards))

@@ -256,6 +256,7 @@ class Loop:
                 batches=batches,
                 passes=len(step.passes),
                 data=digest(elements(each.inputs) for each in step.passes) if first else "",
+                elements=sum(values.size for each in step.passes for values in each.inputs),
                 before=before,
                 unclipped={
                     name: each for name, each in step.unclipped.get(rank, {}).items() if name in before
