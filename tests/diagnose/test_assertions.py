@@ -13,6 +13,12 @@ from bot.model import Location
         ("assert np.all(np.isfinite(y))", False),
         ("self.assertEqual(y.shape, (8, 8))", False),
         ("chex.assert_shape(y, (8,))", False),
+        ("assert y.size(0) == 8 and y.numel() == x.numel()", False),
+        ("assert torch.isfinite(y).all().item() and not y.isinf().any()", False),
+        ("assert weight.grad is not None", False),
+        ("self.assertIsNotNone(y)", False),
+        ("assert total == x.numel()", True),
+        ("assert group.size() == 2", True),
         ("assert y.shape == x.shape and y.sum() == 8", True),
         ("assert torch.equal(torch.ones(x.shape), y)", True),
         ("self.assertEqual(y.sum(), 8)", True),
@@ -25,3 +31,21 @@ def test_an_assertion_about_an_array_s_form_says_nothing_of_its_values(tree, lin
     head, test = tree({"test_it.py": f"def test_it():\n    {line}"}), Location("test_it.py", 1)
     assert has_assertion(head, test, of_values=False)
     assert has_assertion(head, test, of_values=True) is is_of_values
+
+
+@pytest.mark.parametrize(
+    ("line", "asserts"),
+    [
+        ("checkpoint(layer, x)", False),
+        ("y = expected_loss(x)", False),
+        ("subprocess.run(line, check=False)", False),
+        ("if alone: raise unittest.SkipTest('one device')", False),
+        ("subprocess.run(line, check=True)", True),
+        ("self.checkShards(y)", True),
+        ("torch.autograd.gradcheck(layer, x)", True),
+        ("if y != 2: raise ValueError", True),
+    ],
+)
+def test_what_only_looks_like_an_assertion_is_none(tree, line, asserts):
+    head = tree({"test_it.py": f"def test_it():\n    {line}"})
+    assert has_assertion(head, Location("test_it.py", 1), of_values=False) is asserts
