@@ -7,19 +7,18 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 
-from bot.analysis.codebase import Codebase, Unreadable
+from bot.analysis.codebase import Codebase
 from bot.diagnose.evidence import Evidence
 from bot.model import Kind, Location
 from bot.rules.evidence import StaticEvidence
 
-COMMENT = re.compile(r"#\s*ranksweep\s*:\s*ignore\s*\[([^\]]*)\]", re.IGNORECASE)
+_COMMENT = re.compile(r"#\s*ranksweep\s*:\s*ignore\s*\[([^\]]*)\]", re.IGNORECASE)
 _NOT_CODE = (tokenize.COMMENT, tokenize.NL, tokenize.INDENT, tokenize.DEDENT, tokenize.ENCODING)
 
 
 class Suppressions:
     def __init__(self, head: Codebase) -> None:
-        self._head = head
-        self._of_file = cache(self._read)
+        self._of_file = cache(lambda path: list(suppressed_lines(head.read_or_empty(path))))
 
     def silence(self, evidence: Evidence | StaticEvidence, causes: Iterable[Location] = ()) -> bool:
         """Whether a comment is on its line or a likely cause; on its function, or its test or traceback."""
@@ -36,22 +35,14 @@ class Suppressions:
             for kinds, lines in self._of_file(place.path)
         )
 
-    def _read(self, path: str) -> list[tuple[set[str], range]]:
-        found: list[tuple[set[str], range]] = []
-        # Comments ahead of whatever stops the tokenizer still count.
-        with suppress(Unreadable, SyntaxError, UnicodeError, tokenize.TokenError):
-            if b"ranksweep" in (source := self._head.read(path)).lower():
-                found.extend(suppressed_lines(source))
-        return found
-
 
 def suppressed_lines(source: bytes) -> Iterator[tuple[set[str], range]]:
     """Yields each comment's kinds, and the lines of the statement at or below it, decorators included."""
     kinds: set[str] = set()
     start, opening = 0, ""
-    for token in tokenize.tokenize(io.BytesIO(source).readline):
-        if token.type == tokenize.COMMENT and (match := COMMENT.search(token.string)):
-            kinds |= kinds_in(match)
+    for token in _tokens(source):
+        if named := _kinds_in(token):
+            kinds |= named
         elif token.type == tokenize.NEWLINE:
             if opening != "@":
                 if kinds:
@@ -62,5 +53,18 @@ def suppressed_lines(source: bytes) -> Iterator[tuple[set[str], range]]:
             start, opening = start or token.start[0], opening or token.string
 
 
-def kinds_in(comment: re.Match[str]) -> set[str]:
-    return {kind.strip().lower().replace("_", "-") for kind in comment[1].split(",")}
+def kinds_by_line(source: bytes) -> dict[int, set[str]]:
+    """Gives each comment's kinds by its own line."""
+    return {token.start[0]: kinds for token in _tokens(source) if (kinds := _kinds_in(token))}
+
+
+def _tokens(source: bytes) -> Iterator[tokenize.TokenInfo]:
+    # Comments ahead of whatever stops the tokenizer still count.
+    with suppress(SyntaxError, UnicodeError, tokenize.TokenError):
+        if b"ranksweep" in source.lower():
+            yield from tokenize.tokenize(io.BytesIO(source).readline)
+
+
+def _kinds_in(token: tokenize.TokenInfo) -> set[str]:
+    comment = token.type == tokenize.COMMENT and _COMMENT.search(token.string)
+    return {kind.strip().lower().replace("_", "-") for kind in comment[1].split(",")} if comment else set()
