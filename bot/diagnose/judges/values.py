@@ -60,8 +60,8 @@ def compare(before: Call, after: Call, counts: tuple[int, int]) -> list[ValueDif
 
 def unless_noise(found: list[ValueDifference], floats: int, adaptive: bool) -> list[ValueDifference]:
     """Drops differences in a few outputs under Adam, which turns rounding noise into full steps."""
-    found = sorted(found, key=lambda each: not each.proportional)
-    is_noise = adaptive and found and not found[0].proportional and 2 * len(found) <= floats
+    found = sorted(found, key=lambda each: (not each.proportional, math.isfinite(each.size)))
+    is_noise = adaptive and found and math.isfinite(found[0].size) and 2 * len(found) <= floats
     return [] if is_noise else found
 
 
@@ -101,7 +101,7 @@ def difference(
     if a.exact and tolerance > MIN_TOLERANCE:
         return None  # an argmax over half precision flips on drift
     pairs = list(zip(a.sample, b.sample, strict=True))
-    if any(math.isfinite(x) != math.isfinite(y) for x, y in pairs):
+    if any(str(x) != str(y) for x, y in pairs if not (math.isfinite(x) and math.isfinite(y))):
         return ValueDifference("differs in which elements are NaN or infinite")
     pairs = [(x, y) for x, y in pairs if math.isfinite(x)]
     scale = max((max(abs(x), abs(y)) for x, y in pairs), default=0)

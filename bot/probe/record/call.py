@@ -9,13 +9,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from .. import names
+from .. import arrays, names
 from ..frameworks import FRAMEWORKS
 from ..protocol import Call, CallInputs, Draw, Location, Value
 from .contents import Contents, digest, generator_state
 from .functions import Function
 from .summary import (
     MAX_OUTPUTS,
+    chosen,
     differs_by_device,
     fused_digests,
     input_digest,
@@ -44,6 +45,8 @@ class OpenCall:
         # Whether it, or something that it called, took data. Only such calls are sent.
         self.wanted = self.has_data = False
         self.outputs: list[Value] = []
+        # How many there were. Only of equally many are the same ones chosen.
+        self._results = 0
         self._inputs = CallInputs()
         self._roundoff, self._drops = 0.0, False
         self._adaptive = self._varied = False
@@ -77,18 +80,19 @@ class OpenCall:
         import numpy
 
         self._roundoff = max(self._roundoff, outputs.roundoff)
-        values = list(zip(outputs.labels, outputs.data, outputs.shards, strict=True))
+        values = list(zip(outputs.labels, outputs.data, outputs.sources, strict=True))
         if any(function.names & _REDUCTIONS for function in self.ran):
             values += [
-                ("", numpy.asarray(number), 0)
-                for number in outputs.numbers
+                (label, numpy.asarray(number), number)
+                for label, number in outputs.numbers
                 if isinstance(number, float) or abs(number) < 2**63
             ]
         # Where all devices get the same data, equal results do not show that they were reduced.
         devices = count if self._varied else None
+        self._results = len(values)
         self.outputs = [
-            replace(summarise(array, devices, label), shards=shards)
-            for label, array, shards in values[:MAX_OUTPUTS]
+            replace(summarise(array, devices, label), shards=arrays.shards(source))
+            for label, array, source in chosen(values)
         ]
 
     def end(self, count: int) -> None:
@@ -117,7 +121,7 @@ class OpenCall:
             in_test=function.place.path == test_path,
             parent=parent,
             inputs=self._inputs,
-            hidden=digest([self.draws, sorted(self.traced_draws), hidden]),
+            hidden=digest([self.draws, sorted(self.traced_draws), hidden, self._results]),
             created=frozenset(self.created),
             outputs=tuple(self.outputs),
             epsilon=max(2.0**-23, self._roundoff, *(each.roundoff for each in self.ran)),

@@ -6,8 +6,10 @@ import enum
 import hashlib
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
@@ -23,6 +25,8 @@ MAX_DEPTH = 16
 # So many entries of a long list or dictionary tell how large it is, which spares the walk to the bound.
 SAMPLED_ENTRIES = 16
 LONG = 128
+# An object that gives more tokens than this, and holds no array, is remembered.
+MANY_TOKENS = 100
 
 # These describe the devices or the test run. They are expected to differ, and are no input.
 _TOPOLOGY = ("Mesh", "Sharding", "Device", "ProcessGroup", "Client")
@@ -39,24 +43,38 @@ def digest(parts: Iterable[object]) -> str:
     return hashlib.blake2b(repr(list(parts)).encode(errors="replace"), digest_size=12).hexdigest()
 
 
+@dataclass(frozen=True)
+class Settings:
+    """An object that held no array. A large config is walked once, not at every call."""
+
+    # Kept alive, so that their ids are not used again.
+    value: object
+    members: list[object]
+    token: str
+    roundoff: float
+    drops: bool
+
+    @property
+    def is_unchanged(self) -> bool:
+        return list(map(id, attributes(self.value).values())) == list(map(id, self.members))
+
+
 class Contents:
     """The arrays and settings in some values. Raises `TooLargeToRecord`, and `NoValues` for traced arrays."""
 
-    def __init__(
-        self, project: Project, settings: dict[int, tuple[object, Contents]], count: int = 0
-    ) -> None:
+    def __init__(self, project: Project, settings: dict[int, Settings], count: int = 0) -> None:
         self._project, self._count = project, count
         self._path: list[str] = []
-        # Objects known to hold no array. A large config is walked once, not at every call.
         self._settings = settings
         self._visited: set[int] = set()
-        self._objects = self.bytes = 0
+        self.objects = self.bytes = 0
         self.data: list[Any] = []
-        # Where each of `data` is, as `params.dense.bias`, and its `Value.shards`.
+        # Where each of `data` is, as `params.dense.bias`, and the array that it was read from.
         self.labels: list[str] = []
-        self.shards: list[int] = []
+        self.sources: list[Any] = []
         self.keys: list[Any] = []
-        self.numbers: list[int | float] = []
+        # Python's own, each with its label.
+        self.numbers: list[tuple[str, int | float]] = []
         self.generators: list[Any] = []
         self.tokens: list[object] = []
         self.roundoff = 0.0
@@ -66,8 +84,8 @@ class Contents:
         # Which functions we have wrapped differs from one kind of run to the next.
         while type(value) is WatchedJit:
             value = value.__wrapped__
-        self._objects += 1
-        if self._objects > MAX_OBJECTS:
+        self.objects += 1
+        if self.objects > MAX_OBJECTS:
             raise TooLargeToRecord(f"more than {MAX_OBJECTS} objects")
         if isinstance(value, (str, os.PathLike)):
             self._add_text(str(value))
@@ -84,10 +102,6 @@ class Contents:
         if len(text) < 32:
             self.roundoff = max(self.roundoff, arrays.roundoff(text))
 
-    @property
-    def objects(self) -> int:
-        return self._objects
-
     def _add_scalar(self, value: Any, name: str) -> None:
         self.drops |= value is True and names.declares_drop(name)
         # An argument that holds the count is meant to differ, and is no input.
@@ -96,7 +110,7 @@ class Contents:
             return
         self.tokens.append(repr(value))
         if type(value) in (int, float):
-            self.numbers.append(value)
+            self.numbers.append((".".join(self._path), value))
 
     def _add_array(self, array: Any) -> None:
         if str(array.dtype) == "object":
@@ -111,20 +125,21 @@ class Contents:
         else:
             self.data.append(values)
             self.labels.append(".".join(self._path))
-            self.shards.append(arrays.shards(array))
+            self.sources.append(array)
 
     def _add_composite(self, value: Any, depth: int) -> None:
         numpy = sys.modules.get("numpy")
         self.adaptive |= names.is_adaptive_optimizer(type(value).__name__)
-        if isinstance(value, list) and value and numpy and all(type(each) in (int, float) for each in value):
+        is_row = isinstance(value, (list, deque)) and value and all(type(n) in (int, float) for n in value)
+        if numpy and is_row:
             self._add_array(numpy.asarray(value))
-        elif isinstance(value, (list, tuple)):
+        elif isinstance(value, (list, tuple, deque)):
             self._add_all(
                 zip(getattr(value, "_fields", range(len(value))), value, strict=False), depth, len(value)
             )
         elif isinstance(value, dict):
             # Other mappings are read by their attributes: their methods are code that the test did not run.
-            self._add_all(dict.items(value), depth, dict.__len__(value))
+            self._add_dict(dict.items(value), depth)
         elif isinstance(value, (type, ModuleType)) or "dtype" in type(value).__name__.lower():
             self._add_text(getattr(value, "__name__", None) or str(value))
         elif hasattr(type(value), "__next__"):
@@ -136,11 +151,19 @@ class Contents:
             self._visited.add(id(value))
             self._add_object(value, depth)
 
+    def _add_dict(self, items: Collection[tuple[Any, Any]], depth: int) -> None:
+        """Goes by the keys, as `jit` and many reductions sort them, which one device may go without."""
+        if len(items) < LONG and all(type(key) is str for key, _ in items):
+            # An input in another order is another input.
+            self.tokens += ["|".join(key for key, _ in items)]
+            items = sorted(items, key=lambda item: item[0])
+        self._add_all(items, depth, len(items))
+
     def _add_all(self, items: Iterable[tuple[Any, Any]], depth: int, length: int = 0) -> None:
-        start = self._objects
+        start = self.objects
         for number, (name, value) in enumerate(items):
             is_sample = number == SAMPLED_ENTRIES and length >= LONG
-            if is_sample and (self._objects - start) // SAMPLED_ENTRIES * length > MAX_OBJECTS:
+            if is_sample and (self.objects - start) // SAMPLED_ENTRIES * length > MAX_OBJECTS:
                 raise TooLargeToRecord(f"more than {MAX_OBJECTS} objects")
             if isinstance(name, str) and name:
                 self.tokens.append(name)
@@ -149,20 +172,18 @@ class Contents:
             self._path.pop()
 
     def _add_object(self, value: Any, depth: int) -> None:
-        if id(value) in self._settings:
-            known = self._settings[id(value)][1]
-            self.tokens += known.tokens
+        if (known := self._settings.get(id(value))) and known.is_unchanged:
+            self.tokens.append(known.token)
             self.roundoff, self.drops = max(self.roundoff, known.roundoff), self.drops or known.drops
             return
-        start, objects, held = len(self.tokens), self._objects, (self.bytes, len(self.generators))
+        start, held = len(self.tokens), (self.bytes, len(self.generators))
         self.tokens.append(type(value).__qualname__)
         self._add_all(self._parts(value), depth)
-        if self._objects - objects > 50 and held == (self.bytes, len(self.generators)):
-            known = Contents(self._project, {})
-            known.tokens = [digest(self.tokens[start:])]
-            self.tokens[start:] = known.tokens
-            known.roundoff, known.drops = self.roundoff, self.drops
-            self._settings[id(value)] = value, known
+        # A remembered config is one token, so the trainer that holds it is walked anew.
+        if len(self.tokens) - start > MANY_TOKENS and held == (self.bytes, len(self.generators)):
+            token, members = digest(self.tokens[start:]), list(attributes(value).values())
+            self.tokens[start:] = [token]
+            self._settings[id(value)] = Settings(value, members, token, self.roundoff, self.drops)
 
     def _parts(self, value: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(value, MethodType):

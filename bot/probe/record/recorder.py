@@ -15,7 +15,7 @@ from ..protocol import Location, Outcome
 from ..replay.queue import ReplayQueue
 from .bounds import ALL_CALLS_BYTES, CALLS_PER_FUNCTION, MAX_TEST_BYTES, MAX_TEST_OBJECTS, MAX_TEST_OUTPUTS
 from .call import OpenCall
-from .contents import Contents, TooLargeToRecord
+from .contents import Contents, Settings, TooLargeToRecord
 from .functions import Function, origin
 from .summary import input_digest
 from .wrapping import Around, Wrapping
@@ -59,7 +59,7 @@ class Recorder:
         self._ran: set[Function] = set()
         self._fixtures: list[Location | None] = []
         self._globals: dict[Function, str] = {}
-        self._settings: dict[int, tuple[object, Contents]] = {}
+        self._settings: dict[int, Settings] = {}
         self._unrecorded: set[str] = set()
         self._bytes = self._outputs = 0
 

@@ -5,16 +5,30 @@ import zlib
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from itertools import combinations
-from typing import Any
+from typing import Any, TypeVar
 
 from ..protocol import Value
 from .contents import Contents, digest
 
 SAMPLE = 256
 MAX_OUTPUTS = 64
+# The loss and the metrics come last as a rule, after a model's state.
+LAST_OUTPUTS = 8
 MAX_FUSED = 6
+# A float below this, such as -1e9, stands for minus infinity in a mask.
+MASKED = -9e8
 # Elements that are read at once, so that memory does not grow with the array.
 CHUNK = 2**16
+
+_T = TypeVar("_T")
+
+
+def chosen(results: list[_T]) -> list[_T]:
+    """Gives those to compare. Under Adam a wrong gradient shows in the optimizer's state, not the weights."""
+    if len(results) <= MAX_OUTPUTS:
+        return results
+    spread, among = MAX_OUTPUTS - LAST_OUTPUTS, len(results) - LAST_OUTPUTS
+    return [results[n * among // spread] for n in range(spread)] + results[among:]
 
 
 def input_digest(contents: Contents) -> str:
@@ -61,9 +75,8 @@ def _checksum(array: Any) -> tuple[str, int]:
 
 def largest_norm(arrays: Sequence[Any]) -> float:
     floats = (array for array in arrays if array.dtype.kind not in "iub")
-    return max(
-        (math.sqrt(sum(float((each**2).sum()) for each in _finite(array))) for array in floats), default=0.0
-    )
+    squares = (sum(float((each[each > MASKED] ** 2).sum()) for each in _finite(array)) for array in floats)
+    return math.sqrt(max(squares, default=0.0))
 
 
 def summarise(array: Any, count: int | None, label: str = "") -> Value:
@@ -125,17 +138,22 @@ def _scrambled(bits: Any) -> Any:
 
 
 def _sample(array: Any) -> list[float]:
-    """Sums all elements into a few numbers, under random signs so that rounding errors do not add up."""
+    """Sums all elements into a few numbers, under random signs so that rounding errors do not add up.
+
+    A NaN or an infinity would spoil its sum. Three more numbers tell which of these there are, or are 0.
+    """
     import numpy
 
-    total = numpy.zeros(0)
+    total, others = numpy.zeros(SAMPLE), set[str]()
     for number, values in enumerate(_floats(array)):
-        if number or values.size > SAMPLE:
-            rows, first = math.ceil(values.size / SAMPLE), number * CHUNK // SAMPLE
-            signs = (
-                _scrambled(numpy.arange(first, first + rows, dtype="uint64")) & numpy.uint64(1)
-            ) * 2.0 - 1
-            padded = numpy.pad(values, (0, rows * SAMPLE - values.size)).reshape(rows, SAMPLE)
-            values = (padded * signs[:, None]).sum(0)
-        total = total + values if number else values
-    return list(total.tolist())
+        if not number and values.size <= SAMPLE:
+            return list(values.tolist())
+        is_other = ~numpy.isfinite(values)
+        others.update(map(str, numpy.unique(values[is_other]).tolist()))
+        values[is_other] = 0
+        rows, first = math.ceil(values.size / SAMPLE), number * CHUNK // SAMPLE
+        signs = (_scrambled(numpy.arange(first, first + rows, dtype="uint64")) & numpy.uint64(1)) * 2.0 - 1
+        padded = numpy.pad(values, (0, rows * SAMPLE - values.size)).reshape(rows, SAMPLE)
+        total += (padded * signs[:, None]).sum(0)
+    marks = [float(each) if each in others else 0.0 for each in ("nan", "inf", "-inf")]
+    return [*total.tolist(), *marks] if array.size else []

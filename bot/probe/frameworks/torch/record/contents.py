@@ -11,7 +11,7 @@ from .... import arrays, names
 from ....project import Project
 from ....protocol import RankInput, RankOutput
 from ....record.contents import Contents, attributes
-from ....record.summary import MAX_OUTPUTS, placed_digest, summarise, unordered_digest
+from ....record.summary import chosen, placed_digest, summarise, unordered_digest
 from .shards import local_part, term_of
 
 _WRAPPERS = ("DistributedDataParallel", "OptimizedModule")
@@ -25,7 +25,6 @@ class RankContents(Contents):
         # Of `data`, by index: the terms of sums over the ranks, and what belongs to a model.
         self.terms: set[int] = set()
         self.weights: set[int] = set()
-        self.named_numbers: list[tuple[str, int | float]] = []
 
     @property
     def has_samples(self) -> bool:
@@ -48,10 +47,10 @@ class RankContents(Contents):
         import numpy
 
         found = [(label, self.data[n], n in self.terms) for n, label in enumerate(self.labels)]
-        is_sole = len(found) + len(self.named_numbers) == 1
+        is_sole = len(found) + len(self.numbers) == 1
         found += [
             (label, numpy.asarray(number), False)
-            for label, number in self.named_numbers
+            for label, number in self.numbers
             # An integer among other results, with no name to tell by, is as a rule bookkeeping.
             if isinstance(number, float) or (abs(number) < 2**63 and (is_sole or not label.isdigit()))
         ]
@@ -62,7 +61,7 @@ class RankContents(Contents):
                 summarise(array, None, label) if in_full or is_term else None,
                 summarise(numpy.sort(array, None), None) if in_full and not is_term else None,
             )
-            for label, array, is_term in found[:MAX_OUTPUTS]
+            for label, array, is_term in chosen(found)
         ]
 
     def add(self, value: Any, name: str = "", depth: int = 0) -> RankContents:
@@ -81,11 +80,6 @@ class RankContents(Contents):
         self._path.append(label)
         self._add_array(parameter.grad, parameter)
         self._path.pop()
-
-    def _add_scalar(self, value: Any, name: str) -> None:
-        known = len(self.numbers)
-        super()._add_scalar(value, name)
-        self.named_numbers += [(".".join(self._path), number) for number in self.numbers[known:]]
 
     def _add_array(self, array: Any, owner: Any = None) -> None:
         if arrays.size_in_bytes(array) + self.bytes > self._room:

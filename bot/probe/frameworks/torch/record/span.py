@@ -60,6 +60,8 @@ class RecordedSpan:
 
     def as_sent(self, outputs: RankContents | None, in_full: bool, is_gradient: bool) -> RankCall:
         results = outputs.outputs(in_full) if outputs else []
+        # Only of equally many results are the same ones chosen.
+        total = len(outputs.data) + len(outputs.numbers) if outputs and len(results) == MAX_OUTPUTS else 0
         return RankCall(
             pid=os.getpid(),
             function=self.name,
@@ -68,7 +70,7 @@ class RecordedSpan:
             within=tuple(self.within),
             tester=self.tester,
             is_gradient=is_gradient,
-            settings=digest([self.settings, self.hidden]) if self.is_comparable else None,
+            settings=digest([self.settings, self.hidden, total]) if self.is_comparable else None,
             inputs=tuple(self.inputs) if self.is_comparable else (),
             given=digest([self.given, [each.digest for each in results if each.is_term]]),
             fed=self.fed,
