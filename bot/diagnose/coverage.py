@@ -10,7 +10,7 @@ from functools import cache, partial
 from bot.analysis.codebase import Codebase
 from bot.diagnose.assertions import has_assertion
 from bot.diagnose.evidence import Evidence
-from bot.diagnose.judges.differences import compared_functions
+from bot.diagnose.judges.differences import ChangedValue, compared_functions
 from bot.diagnose.judges.training.evidence import trials
 from bot.diagnose.judges.training.one_device import UnlikeOneDevice
 from bot.diagnose.judges.training.replicas import DriftingReplicas
@@ -77,10 +77,10 @@ def coverage(
 ) -> Iterator[tuple[ChangedFunction, Unchecked | None]]:
     visits = _visits(functions, grid)
     failing = {each.test for each in evidence if each.failure or each.level is Level.ERROR}
-    asserts, compared = (
-        cache(partial(has_assertion, head)),
-        cache(lambda test: compared_functions(grid.row(test))),
-    )
+    # A difference that was passed over, as noise or as a partial result, vouches for nothing.
+    differing = {each.test for each in evidence if isinstance(each, ChangedValue)}
+    asserts = cache(partial(has_assertion, head))
+    compared = cache(lambda test: compared_functions(grid.row(test), only_equal=test not in differing))
     defined, is_trained = (
         grid.defined,
         cache(lambda test: any(map(UnlikeOneDevice.judge, trials(grid.row(test), True)))),
@@ -134,10 +134,17 @@ def _visits(functions: Sequence[WatchedFunction], grid: Grid) -> dict[WatchedFun
             for number, points in reached.items():
                 own = (each for each in replays if functions[number].holds((each.place, *each.lines)))
                 replayed = max((count for each in own for count in each.counts), default=0)
-                found[number].append(
-                    _Visit(test, result, points, result.devices_asked_for(topology), replayed, topology.hosts)
+                devices = (
+                    1 if _is_given_one(functions[number], points) else result.devices_asked_for(topology)
                 )
+                found[number].append(_Visit(test, result, points, devices, replayed, topology.hosts))
     return dict(zip(functions, found, strict=True))
+
+
+def _is_given_one(function: WatchedFunction, reached: Sequence[Reached]) -> bool:
+    """Whether it only computes with a count, and that is 1, whatever the test or a module has asked for."""
+    only_computes = function.need is Need.COUNT and not function.need_of_class
+    return only_computes and not _on_meshes(reached) and max(each.given for each in reached) == 1
 
 
 def _missed(function: WatchedFunction, ended: Sequence[_Visit], several: Sequence[_Visit]) -> list[Step]:

@@ -48,6 +48,14 @@ JAX = """
 
     def slug(title):
         return title.lower()
+
+
+    def rows_each(rows, world_size):
+        return -(-rows // world_size)
+
+
+    def mesh_of(devices):
+        return Mesh(devices, ("data",))
 """
 JAX_TESTS = """
     import jax
@@ -73,6 +81,9 @@ JAX_TESTS = """
 
     def test_runs():
         on_jax.unjudged()
+
+    def test_given_one():
+        assert on_jax.rows_each(5, 1) == 5 and on_jax.mesh_of(jax.devices()[:1])
 """
 TORCH = """
     import torch
@@ -134,6 +145,8 @@ def report(tmp_path_factory):
         ("expected_to_fail_above_one", 1, "line 23 ran only on one device"),
         ("needs_data", 1, "line 27 ran only in tests that did not pass, such as test_jax.py::test_lfs"),
         ("unjudged", 2, "no test of it asserts a value"),
+        ("rows_each", 1, "line 39 ran only on one device"),
+        ("mesh_of", 1, "line 43 ran only on one device"),
         ("mean", 1, "in a process group with a rank for each device"),
         ("in_a_group_of_one", 1, "line 17 ran only on one device"),
     ],
@@ -146,15 +159,15 @@ def test_a_function_has_a_gap_unless_it_ran_on_several_devices_and_was_judged(re
 
 
 def test_every_format_leads_with_the_coverage_and_marks_the_lines(report):
-    lead = "Partly checked: 3 of 10 changed functions ran on up to 2 devices; no findings in "
+    lead = "Partly checked: 3 of 12 changed functions ran on up to 2 devices; no findings in "
     assert (report.verdict, headline(report)[: len(lead)]) == (Verdict.PARTLY_CHECKED, lead)
     assert all(lead in FORMATS[name](report) for name in ("text", "markdown", "sarif"))
     assert "::notice file=on_jax.py,line=11,endLine=11,title=not checked::average: " in annotations(report)
-    assert len(json.loads(FORMATS["sarif"](report))["runs"][0]["results"]) == 8
+    assert len(json.loads(FORMATS["sarif"](report))["runs"][0]["results"]) == 10
     check = check_result(ReviewResult(report=report))
     assert (check.conclusion, [each.annotation_level for each in check.annotations]) == (
         "neutral",
-        ["notice"] * 8,
+        ["notice"] * 10,
     )
     assert not comment_for(ReviewResult(report=report)).wanted
 

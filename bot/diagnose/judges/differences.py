@@ -141,7 +141,7 @@ def _results(result: RunResult, function: str) -> list[Sequence[Value | None]]:
     return [*(call.outputs for call in result.calls if call.function == function), *joint]
 
 
-def compared_functions(row: Row) -> set[Location]:
+def compared_functions(row: Row, only_equal: bool = False) -> set[Location]:
     """Gives the functions that ran within a call whose results could be compared between counts."""
     found: set[Location] = set()
     if not (passes := passing(row)):
@@ -151,9 +151,10 @@ def compared_functions(row: Row) -> set[Location]:
         counts, earlier = (few.devices, many.devices), dict(numbered(row[few].calls))
         # A lifted test's other calls are from its own run, which is as one rank at every count.
         for key, call in numbered(() if row[many].has_varied_calls else row[many].calls):
-            if key in earlier and compare(earlier[key], call, counts) is not None:
+            differing = compare(earlier[key], call, counts) if key in earlier else None
+            if differing is not None and not (only_equal and differing):
                 found.update(call.ran)
-        for joint in compared_jointly(row[few].joint_calls, row[many].joint_calls, few, many):
+        for joint in compared_jointly(row[few].joint_calls, row[many].joint_calls, few, many, only_equal):
             found.update([joint.place, *joint.ran])
     return found
 

@@ -34,11 +34,16 @@ def joint_differences(
 
 
 def compared_jointly(
-    before: Sequence[JointCall], after: Sequence[JointCall], few: Topology, many: Topology
+    before: Sequence[JointCall],
+    after: Sequence[JointCall],
+    few: Topology,
+    many: Topology,
+    only_equal: bool = False,
 ) -> Iterator[RankCall]:
     earlier = _by_key(before)
     for key, call in _by_key(after).items():
-        if key in earlier and _compare(earlier[key], call, few, many) is not None:
+        differing = _compare(earlier[key], call, few, many) if key in earlier else None
+        if differing is not None and not (only_equal and differing):
             yield call.first
 
 
@@ -59,7 +64,7 @@ def _compare(old: JointCall, new: JointCall, few: Topology, many: Topology) -> l
     is_fixed = old.size == new.size and counts[0] != counts[1]
     sizes = counts if is_fixed else sizes
     found: list[ValueDifference] = []
-    floats = 0
+    floats, is_compared = 0, False
     for n, (a, b) in enumerate(zip(old.results, new.results, strict=True)):
         if (
             not a
@@ -68,6 +73,7 @@ def _compare(old: JointCall, new: JointCall, few: Topology, many: Topology) -> l
         ):
             continue
         floats += not a.exact
+        is_compared |= a.shape == b.shape
         if a.shape != b.shape:
             found += filter(None, [cut(a, b, new.shapes, new.size)])
         elif differs := difference(a, b, epsilon, old.first.norm, sizes):
@@ -78,7 +84,7 @@ def _compare(old: JointCall, new: JointCall, few: Topology, many: Topology) -> l
                 named = f"of `{a.label}` " if new.first.is_gradient else part
                 found.append(replace(differs, text=named + differs.text))
     found = [each for each in found if each.proportional or not is_fixed]
-    return unless_noise(found, floats, new.first.adaptive)
+    return unless_noise(found, floats, new.first.adaptive) if found or is_compared else None
 
 
 def _same_inputs(old: JointCall, new: JointCall) -> bool:

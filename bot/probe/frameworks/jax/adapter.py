@@ -165,7 +165,7 @@ class JaxAdapter(Adapter):
             self._widening.start()
 
     def mesh_axes(self, values: Iterable[object]) -> dict[str, int]:
-        return axes_in_reach(self.framework.module, values) if self.is_loaded else {}
+        return axes_in_reach(self.framework.module, [*values]) if self.is_loaded else {}
 
     def finish(self, outcome: Outcome) -> Outcome:
         # A line that asks for the CPU's devices by name gets the pinned count on a GPU host too.

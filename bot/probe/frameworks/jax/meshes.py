@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 from ...names import is_test_code
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ...instruments import Instruments
 
 
-def axes_in_reach(jax: Any, values: Iterable[Any]) -> dict[str, int]:
+def axes_in_reach(jax: Any, values: Collection[Any]) -> dict[str, int]:
     """Gives the sizes of the mapped axes, and of those of the current mesh and the meshes among `values`."""
     entered: Any = getattr(getattr(private.ENTERED_MESHES.get(), "env", None), "physical_mesh", None)
     found = [*mapped_axes().items()]
@@ -25,8 +25,17 @@ def axes_in_reach(jax: Any, values: Iterable[Any]) -> dict[str, int]:
         mesh = value.mesh if type(value) is jax.sharding.NamedSharding else value
         if type(mesh) in (jax.sharding.Mesh, jax.sharding.AbstractMesh):
             found += mesh.shape.items()
+    # Code that is handed its devices runs on those.
+    if not found and (most := max((_devices_in(jax, value) for value in values), default=0)):
+        return {"": most}
     # `pmap` makes up a name if it is given none.
     return dict(sorted((name if isinstance(name, str) else "", size) for name, size in found))
+
+
+def _devices_in(jax: Any, value: Any) -> int:
+    is_array = type(value) is sys.modules["numpy"].ndarray
+    items = value.flat if is_array else value if type(value) in (list, tuple) else ()
+    return len(items) if all(type(each) is jax.Device for each in items) else 0
 
 
 class Widening:
