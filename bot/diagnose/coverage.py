@@ -75,16 +75,13 @@ def coverage(
     head: Codebase,
     may_use_hosts: bool,
 ) -> Iterator[tuple[ChangedFunction, Unchecked | None]]:
-    visits = _visits(functions, grid)
+    visits, defined = _visits(functions, grid), grid.defined
     failing = {each.test for each in evidence if each.failure or each.level is Level.ERROR}
     # A difference that was passed over, as noise or as a partial result, vouches for nothing.
     differing = {each.test for each in evidence if isinstance(each, ChangedValue)}
     asserts = cache(partial(has_assertion, head))
     compared = cache(lambda test: compared_functions(grid.row(test), only_equal=test not in differing))
-    defined, is_trained = (
-        grid.defined,
-        cache(lambda test: any(map(UnlikeOneDevice.judge, trials(grid.row(test), True)))),
-    )
+    is_trained = cache(lambda test: any(map(UnlikeOneDevice.judge, trials(grid.row(test), True))))
     drifting = {each.test for each in evidence if isinstance(each, DriftingReplicas)}
     is_cut_short = any(each.gap for each in grid.results)
     scripts = {at.path for test, at in defined.items() if test.startswith(SCRIPT_PREFIX)}
@@ -210,10 +207,7 @@ def _as_a_script(function: WatchedFunction, head: Codebase, scripts: Collection[
 
 
 def _why_missed(
-    function: WatchedFunction,
-    missed: Sequence[Step],
-    visits: Sequence[_Visit],
-    is_cut_short: bool,
+    function: WatchedFunction, missed: Sequence[Step], visits: Sequence[_Visit], is_cut_short: bool
 ) -> str:
     need, points = max(step.need for step in missed) or function.need, {step.point for step in missed}
     there = [each for each in visits if any(reached.point in points for reached in each.reached)]

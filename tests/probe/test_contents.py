@@ -3,7 +3,8 @@ from types import SimpleNamespace
 import pytest
 
 from bot.probe.project import Project
-from bot.probe.record.contents import Contents, TooLargeToRecord
+from bot.probe.record.bounds import TooLargeToRecord
+from bot.probe.record.contents import Contents
 
 
 def records(number, fields=30):

@@ -17,6 +17,7 @@ from typing import Any
 from .. import arrays, names
 from ..frameworks import FRAMEWORKS
 from ..project import Project
+from .bounds import TooLargeToRecord
 from .functions import origin
 from .wrapping import WatchedJit
 
@@ -33,10 +34,6 @@ _TOPOLOGY = ("Mesh", "Sharding", "Device", "ProcessGroup", "Client")
 _MACHINERY = ("_pytest", "pluggy", "unittest", "logging", "threading", "typing")
 _SCALARS = (type(None), bool, int, float, complex, bytes, enum.Enum, slice, range)
 _BUILT_IN = frozenset({type(None), bool, int, float, list, tuple, dict})
-
-
-class TooLargeToRecord(Exception):
-    pass
 
 
 def digest(parts: Iterable[object]) -> str:

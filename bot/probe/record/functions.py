@@ -49,6 +49,11 @@ class Function:
         self.traced_draws: set[str] = set()
         self.traced_functions: set[Function] = set()
 
+    def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[str, Any]]:
+        """Gives a call's arguments by name, so that a count is known for one."""
+        positional = self.code.co_varnames[: self.code.co_argcount]
+        return [*zip(positional, args, strict=False), *kwargs.items(), ("", args[len(positional) :])]
+
     @cached_property
     def may_raise(self) -> bool:
         """Whether it has a `raise` or an `assert` of its own."""

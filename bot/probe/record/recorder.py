@@ -6,16 +6,16 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from .. import arrays
 from ..protocol import Location, Outcome
 from ..replay.queue import ReplayQueue
-from .bounds import ALL_CALLS_BYTES, CALLS_PER_FUNCTION, MAX_TEST_BYTES, MAX_TEST_OBJECTS, MAX_TEST_OUTPUTS
+from .bounds import MAX_TEST_OBJECTS, TooLargeToRecord, calls_per_function, mind_bounds, without_errors
 from .call import OpenCall
-from .contents import Contents, Settings, TooLargeToRecord
+from .contents import Contents, Settings
 from .functions import Function, origin
 from .summary import input_digest
 from .wrapping import Around, Wrapping
@@ -28,17 +28,11 @@ _FILLERS = ("ones", "full", "arange", "linspace", "eye")
 
 class Recorder:
     def __init__(self, instruments: Instruments) -> None:
-        self._count, self._imports, self._detector = (
-            instruments.job.count,
-            instruments.imports,
-            instruments.count_queries,
-        )
+        self._count, self._nudged = instruments.job.count, instruments.job.nudged
+        self._imports, self._detector = instruments.imports, instruments.count_queries
         self.project, self._shared = instruments.project, instruments.shared
-        self.queue, self.wrapping = (
-            ReplayQueue(instruments.job, self.project),
-            Wrapping(self.project, self._around),
-        )
-        self._nudged = instruments.job.nudged
+        self.queue = ReplayQueue(instruments.job, self.project)
+        self.wrapping = Wrapping(self.project, self._around)
         # Calls from other threads are let through.
         self._owner: tuple[int, int] | None = None
         self._reset("")
@@ -57,7 +51,7 @@ class Recorder:
         self._calls: list[OpenCall] = []
         self._open: OpenCall | None = None
         self._ran: set[Function] = set()
-        self._fixtures: list[Location | None] = []
+        self._fixtures: list[Location] = []
         self._globals: dict[Function, str] = {}
         self._settings: dict[int, Settings] = {}
         self._unrecorded: set[str] = set()
@@ -77,12 +71,8 @@ class Recorder:
                 {name: self.wrapping.wrapped(each) for name, each in callspec.params.items()}
             )
         fixtures = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
-        for function in filter(
-            None, (origin(defs[-1].func, self.project.path) for defs in fixtures.values())
-        ):
-            self._fixtures.append(
-                self.project.place(function.__code__.co_filename, function.__code__.co_firstlineno)
-            )
+        functions = (origin(defs[-1].func, self.project.path) for defs in fixtures.values())
+        self._fixtures = [Function(each, self.project).place for each in functions if each]
         self._owner = os.getpid(), threading.get_ident()
 
     def finish(self, outcome: Outcome) -> Outcome:
@@ -99,7 +89,7 @@ class Recorder:
         ran = {each for function in self._ran for each in (function, *function.traced_functions)}
         return replace(
             outcome,
-            ran=(*filter(None, self._fixtures), *(function.place for function in ran)),
+            ran=(*self._fixtures, *(function.place for function in ran)),
             calls=tuple(sent),
             replay_due=self._test in self.queue.tests,
             unrecorded=tuple(sorted(self._unrecorded)),
@@ -132,7 +122,7 @@ class Recorder:
         if self.in_rank:
             return self.in_rank(function, target, args, kwargs)
         parent = self._open
-        if function.calls >= (CALLS_PER_FUNCTION if self._bytes < ALL_CALLS_BYTES else 1):
+        if function.calls >= calls_per_function(self._bytes):
             if parent:
                 parent.ran.add(function)
                 parent.traced_draws |= function.traced_draws
@@ -178,10 +168,7 @@ class Recorder:
             return
         with self._unobserved(function), self._counted() as inputs:
             self._mind_objects(call)
-            # By name, so that a count is known for one.
-            given = zip(function.code.co_varnames[: function.code.co_argcount], args, strict=False)
-            rest = args[function.code.co_argcount :]
-            for name, value in (*given, *kwargs.items(), ("", rest), ("", target)):
+            for name, value in (*function.named(args, kwargs), ("", target)):
                 inputs.add(value, name)
             self._bytes += inputs.bytes
             call.take_inputs(inputs, self._count)
@@ -208,10 +195,7 @@ class Recorder:
             call.draws.append(input_digest(outputs))
 
     def _contents(self) -> Contents:
-        if self._bytes > MAX_TEST_BYTES or self._outputs > MAX_TEST_OUTPUTS:
-            raise TooLargeToRecord(
-                f"the test is past {MAX_TEST_BYTES >> 30} GiB or {MAX_TEST_OUTPUTS} results"
-            )
+        mind_bounds(self._bytes, self._outputs)
         return Contents(self.project, self._settings, self._count)
 
     @contextmanager
@@ -241,16 +225,8 @@ class Recorder:
     def _unobserved(self, function: Function) -> Iterator[None]:
         """Covers our own work, which is not recorded and whose errors do not reach the test."""
         owner, self._owner = self._owner, None
-        numpy = sys.modules.get("numpy")
         try:
-            # An overflow in a summary must not warn, or raise, in the test's name.
-            with numpy.errstate(all="ignore") if numpy else nullcontext():
+            with without_errors(function.name, self._unrecorded.add):
                 yield
-        except TooLargeToRecord as bound:
-            self._unrecorded.add(f"`{function.name}` was not recorded: {bound}")
-        except arrays.NoValues:
-            pass
-        except Exception as error:
-            self._unrecorded.add(f"`{function.name}` could not be recorded: {type(error).__name__}")
         finally:
             self._owner = owner

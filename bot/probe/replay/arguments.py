@@ -11,7 +11,8 @@ from typing import Any
 
 from .. import arrays
 from ..project import Project
-from ..record.contents import TooLargeToRecord, attributes
+from ..record.bounds import TooLargeToRecord
+from ..record.contents import attributes
 
 MAX_ELEMENTS = 2**20
 MAX_DEPTH = 4

@@ -12,8 +12,8 @@ from typing import Any
 
 from ..project import Project
 from ..protocol import ProbeJob
+from ..record.bounds import TooLargeToRecord
 from ..record.call import OpenCall
-from ..record.contents import TooLargeToRecord
 from .arguments import Composite, Copier, call_node, has_items
 from .fake_rank import COUNT_QUERIES, RANK_QUERIES
 from .recording import Recording, has_count, recording_of

@@ -7,21 +7,21 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from .... import arrays
 from ....names import is_test_code
 from ....protocol import Location, Replayed
 from ....record.bounds import (
-    ALL_CALLS_BYTES,
-    CALLS_PER_FUNCTION,
     MAX_SCRIPT_BYTES,
-    MAX_TEST_BYTES,
     MAX_TEST_OUTPUTS,
+    calls_per_function,
+    mind_bounds,
+    without_errors,
 )
 from ....record.call import global_generators
-from ....record.contents import TooLargeToRecord, generator_state
+from ....record.contents import generator_state
 from ....record.functions import Function
 from .. import private
 from .contents import RankContents
@@ -80,16 +80,13 @@ class RankLog:
 
     @property
     def calls_per_function(self) -> int:
-        return CALLS_PER_FUNCTION if self._bytes < ALL_CALLS_BYTES else 1
+        return calls_per_function(self._bytes)
 
     def read(self, *named: tuple[str, object]) -> RankContents:
         room = MAX_SCRIPT_BYTES - self._bytes if self._instruments.job.script else math.inf
         if room < math.inf and self._outputs > MAX_TEST_OUTPUTS:
             raise arrays.NoValues
-        if self._bytes > MAX_TEST_BYTES or self._outputs > MAX_TEST_OUTPUTS:
-            raise TooLargeToRecord(
-                f"the test is past {MAX_TEST_BYTES >> 30} GiB or {MAX_TEST_OUTPUTS} results"
-            )
+        mind_bounds(self._bytes, self._outputs)
         held = RankContents(self.project, self.size, room)
         for name, value in named:
             held.add(value, name)
@@ -121,21 +118,11 @@ class RankLog:
     def unobserved(self, name: str, *spoiled: RecordedSpan) -> Iterator[None]:
         """Covers our own work: it is not recorded, no mode sees it, and its errors do not get out."""
         thread, self._thread = self._thread, None
-        numpy, is_done = sys.modules.get("numpy"), False
+        is_done = False
         try:
-            with ExitStack() as quiet:
-                quiet.enter_context(private.NO_MODES())
-                quiet.enter_context(private.NO_DISPATCH())
-                if numpy:
-                    quiet.enter_context(numpy.errstate(all="ignore"))
+            with without_errors(name, self.complain), private.NO_MODES(), private.NO_DISPATCH():
                 yield
-            is_done = True
-        except TooLargeToRecord as bound:
-            self.complain(f"`{name}` was not recorded: {bound}")
-        except arrays.NoValues:
-            pass
-        except Exception as error:
-            self.complain(f"`{name}` could not be recorded: {type(error).__name__}")
+                is_done = True
         finally:
             self._thread = thread
             for span in spoiled:

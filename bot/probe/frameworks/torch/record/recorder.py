@@ -168,15 +168,14 @@ class RankRecorder:
     def _enter(
         self, log: RankLog, span: RecordedSpan, call: OpenCall, target: Any, args: Any, kwargs: dict[str, Any]
     ) -> None:
-        code = call.function.code
         if self._instruments.monitor.rank == 0:
             with log.unobserved(span.name):
                 self._replay.queue.note("", call, target, args, kwargs)
         if span.is_comparable:
             with log.unobserved(span.name, span):
                 log.look_at_generators()
-                given = [*zip(code.co_varnames[: code.co_argcount], args, strict=False), *kwargs.items()]
-                inputs = log.read(*given, ("", args[code.co_argcount :]), ("", target))
+                given = call.function.named(args, kwargs)
+                inputs = log.read(*given, ("", target))
                 span.has_quota = any(type(n) is int and names.is_size_per_rank(name) for name, n in given)
                 span.take(inputs)
                 span.is_comparable &= not inputs.generators
