@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import pathlib
 import re
 import sys
 import traceback
@@ -45,6 +46,10 @@ class DependencyTracker:
         around(os, "stat", "access")(self._asking)
         for supporting in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
             supporting.update(new for old, new in ((stat, os.stat), (access, os.access)) if old in supporting)
+        around(os.path, "lexists")(self._asking)
+        # Python 3.10's pathlib has taken its own reference.
+        if accessor := getattr(pathlib, "_normal_accessor", None):
+            accessor.stat = os.stat
 
         @around(inspect, "findsource")
         def finding(find: Any, thing: Any) -> Any:
@@ -78,8 +83,8 @@ class DependencyTracker:
 
     def _starting(self, args: tuple[Any, ...]) -> None:
         """Another Python has the probe. Of any other program that the project starts, nothing is seen."""
-        self._tell("command", "")
         has_probe = _PYTHON.search(os.fsdecode(args[0])) and not _IGNORES_PATH.search(str(args[1:2]))
+        self._tell("command", "python" if has_probe else "")
         if not has_probe and self._is_by_project() and not _chooses_tests_by_git(args[0]):
             self._tell("unseen", "a program")
 
@@ -103,7 +108,7 @@ class DependencyTracker:
 
     def _asking(self, ask: Any, path: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(path, (str, os.PathLike)) and not _is_by_loader(sys._getframe()):
-            self._tell_of("status", os.fspath(path))
+            self._tell_of("status", os.fsdecode(path))
         return ask(path, *args, **kwargs)
 
     def _executing(self, args: tuple[Any, ...]) -> None:

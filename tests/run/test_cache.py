@@ -13,17 +13,19 @@ import pytest
 from bot.analysis.cache import Folder
 from bot.analysis.codebase import Codebase
 from bot.model import Status
-from bot.policy import Policy
+from bot.policy import Policy, Script
 from bot.render.words import headline
+from bot.run.interpreter import Interpreter
 from bot.run.speedups.cache.outcomes import OutcomeCache
 from bot.run.topology import Topology, plain
-from bot.selection.entries import PytestEntry
+from bot.selection.entries import PytestEntry, ScriptEntry
 from tests.conftest import Repo
 from tests.projects import COUNT
-from tests.run.running import survey
+from tests.run.running import statuses, survey
 
 LIBRARY = """
     import functools
+    import threading
 
     LIMIT = 1
     HOOKS = []
@@ -62,6 +64,11 @@ LIBRARY = """
     class Sized:
         def __len__(self):
             return len("sized")
+
+
+    class Worker(threading.Thread):
+        def run(self):
+            self.result = "worked"
 """
 TESTS = """
     import glob
@@ -112,6 +119,16 @@ TESTS = """
         child.start()
         child.join()
         assert child.exitcode == 0
+
+
+    def test_names_a_method():
+        library.Worker().run()
+
+
+    def test_has_a_library_call_it():
+        (worker := library.Worker()).start()
+        worker.join()
+        assert worker.result
 
 
     def test_broken():
@@ -200,6 +217,7 @@ def project(checked):
         ("test_it.py", "library.plain()", "library.plain(True)", {"plain"}),
         ("test_other.py", "'other'", "0\n\n\ndef test_more():\n    pass", {"other"}),
         ("library.py", '"hook"', "0", ALL),
+        ("library.py", '"worked"', "0", ALL),
         ("library.py", '"sized"', "''", ALL),
         ("library.py", "LIMIT = 1", "LIMIT = True", ALL),
         ("library.py", "flag=False", "flag=True", ALL),
@@ -286,6 +304,13 @@ def test_the_command_uses_the_folder_that_it_is_given(repo, tmp_path):
     assert ["(1 cached)" in headline(report) for report in reports] == [False, True]
 
 
+@pytest.fixture(scope="module")
+def interpreter():
+    """One import of pytest for many sweeps."""
+    with Interpreter(Path(sys.executable)) as started:
+        yield started
+
+
 def set_version(database):
     with closing(sqlite3.connect(database)) as connection:
         connection.execute("pragma user_version = 1")
@@ -304,14 +329,22 @@ def set_version(database):
         ("not os.path.exists(ELSEWHERE + '/flag')", lambda root: (root / "../flag").touch()),
         ("not os.path.exists('fl' + 'ag.md')", lambda root: (root / "flag.md").touch()),
         ("not local", lambda root: (root / "local.py").touch()),
+        ("not glob.glob('fl' + 'ag.md')", lambda root: (root / "flag.md").touch()),
+        (
+            "not subprocess.call([sys.executable, '-c', 'import sizes; exit(sizes.rest())'])",
+            lambda root: (root / "sizes.py").write_text("def rest(): return 1"),
+        ),
     ],
-    ids=["library", "program", "program elsewhere", "database", "file elsewhere", "new file", "new module"],
+    ids=[
+        *("library", "program", "program elsewhere", "database", "file elsewhere", "new file", "new module"),
+        *("plain pattern", "code in a string"),
+    ],
 )
 def test_no_pass_is_reused_after_a_change_that_git_or_python_does_not_see(
-    repo, tmp_path, monkeypatch, holds, change
+    repo, tmp_path, monkeypatch, interpreter, holds, change
 ):
     test = f"""
-        import ctypes, os, sqlite3
+        import ctypes, glob, os, sizes, sqlite3, subprocess, sys
         try:
             import local
         except ImportError:
@@ -320,7 +353,11 @@ def test_no_pass_is_reused_after_a_change_that_git_or_python_does_not_see(
 
         def test_it():
             assert {holds}
+
+        def test_names_it():
+            sizes.rest()
     """
+    repo.write({"sizes.py": "def rest(): return 0"})
     repo.commit(
         {"test_it.py": test, ".gitignore": "build\nlocal.py", "build/tool": "", "../tool": "", "../db": ""}
     )
@@ -332,7 +369,7 @@ def test_no_pass_is_reused_after_a_change_that_git_or_python_does_not_see(
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
 
     def status():
-        grid = survey(repo.root, ENTRIES[:1], Policy(counts=(1,)))
+        grid = survey(repo.root, ENTRIES[:1], Policy(counts=(1,)), started=interpreter)
         return grid.row("test_it.py::test_it")[Topology(1)].status
 
     assert status() is Status.PASSED
@@ -377,9 +414,47 @@ def test_a_kept_failure_is_confirmed_by_every_check_and_forgotten_once_it_is_not
 
 
 @pytest.mark.parametrize(("hook", "is_reused"), [("collection_modifyitems", True), ("configure", False)])
-def test_git_may_choose_the_tests_and_do_nothing_else(repo, tmp_path, monkeypatch, hook, is_reused):
+def test_git_may_choose_the_tests_and_do_nothing_else(
+    repo, tmp_path, monkeypatch, interpreter, hook, is_reused
+):
     conftest = f"import subprocess\ndef pytest_{hook}(): subprocess.run(['git', 'version'])"
     repo.commit({"conftest.py": conftest, "test_it.py": "def test_it(): pass"})
     monkeypatch.setenv("RANKSWEEP_CACHE", str(tmp_path / "cache"))
-    grids = [survey(repo.root, ENTRIES[:1], Policy(counts=(1,))) for _ in range(2)]
+    grids = [survey(repo.root, ENTRIES[:1], Policy(counts=(1,)), started=interpreter) for _ in range(2)]
     assert [grid.row("test_it.py::test_it")[Topology(1)].reused for grid in grids] == [False, is_reused]
+
+
+@pytest.mark.parametrize(
+    ("run", "prepare", "is_reused"),
+    [
+        ("python train.py {out}/rows", "cp rows.txt {out}/rows", False),
+        ("sh -c 'python train.py rows.md < rows.txt' {count}", None, False),
+        ("python train.py {out}/rows", "python make.py {out}/rows < rows.txt", False),
+        ("python train.py {out}/rows", "mkdir -p {out}/more && python3 make.py {out}/rows", True),
+    ],
+)
+def test_a_script_is_reused_only_if_python_reads_all_that_its_commands_do(
+    repo, tmp_path, monkeypatch, interpreter, run, prepare, is_reused
+):
+    files = {"train.py": "import sys\nopen(sys.argv[1])", "make.py": "import sys\nopen(sys.argv[1], 'w')"}
+    repo.commit({**files, "rows.txt": "1", "rows.md": ""})
+    monkeypatch.setenv("RANKSWEEP_CACHE", str(tmp_path / "cache"))
+    entry = ScriptEntry("script:train", script=Script(run=run, prepare=prepare, steps=0), main="train.py")
+
+    def result():
+        return survey(repo.root, [entry], Policy(counts=(1,)), started=interpreter).row(entry.test)[
+            Topology(1)
+        ]
+
+    assert result().status is Status.PASSED
+    repo.write({"rows.txt": "2"})
+    assert result().reused is is_reused
+
+
+def test_an_edited_doctest_runs_again(repo, tmp_path, monkeypatch, interpreter):
+    monkeypatch.setenv("RANKSWEEP_CACHE", str(tmp_path / "cache"))
+    policy = Policy(counts=(1,), pytest_args=("--doctest-modules",))
+    for answer, status in ((2, Status.PASSED), (3, Status.FAILED)):
+        repo.write({"test_it.py": f"def helper():\n    '''\n    >>> 1 + 1\n    {answer}\n    '''\n"})
+        grid = survey(repo.root, ENTRIES[:1], policy, started=interpreter)
+        assert statuses(grid) == {"test_it.py::test_it.helper": [status]}

@@ -12,6 +12,7 @@ from bot.analysis.cache import Folder
 from bot.analysis.callers import Callers, Start
 from bot.analysis.changes import BodyChanges, body_changes
 from bot.analysis.parser import parse_runnable
+from bot.analysis.syntax import all_statements, scope_statements, span
 from bot.model import Frozen, Location
 from bot.run.speedups.cache.tree import TOO_LARGE, CheckoutState, stamp
 from bot.run.speedups.dependencies import Dependencies
@@ -41,6 +42,7 @@ class Fingerprint(Frozen):
     folders: frozenset[str]
     packages: frozenset[str]
     starts_processes: bool
+    starts_python: bool
 
     @classmethod
     def of(
@@ -70,6 +72,7 @@ class Fingerprint(Frozen):
             folders=frozenset(used.of("folder")),
             packages=frozenset(used.packages),
             starts_processes=bool(used.of("command")),
+            starts_python="python" in used.of("command"),
         )
 
 
@@ -87,10 +90,13 @@ class Invalidation:
         return is_loaded_alike and self._rest_is_unchanged and self._reached is not None
 
     def affects(self, defined: Location, ran: Iterable[Location]) -> bool:
-        if not self._reached:
+        # A doctest is in the body of a function that need not have run.
+        own = self._edits.get(defined.path)
+        if not self._reached and not (own and own.changed):
             return False
         starts = {(place.path, place.line) for place in (defined, *ran)}
-        return bool(starts & self._reached) or not self._callers.is_test((defined.path, defined.line))
+        is_test = self._callers.is_test((defined.path, defined.line))
+        return not (is_test and starts.isdisjoint(self._reached or ()))
 
     @property
     def has_moved(self) -> bool:
@@ -129,7 +135,24 @@ class Invalidation:
         changed = [(path, line) for path, edit in self._edits.items() if edit for line in edit.changed]
         if not (changed := list(filter(self._has_run, changed))):
             return set()
-        return self._callers.leading_to(changed) if all(self._modules.values()) else None
+        reached = self._callers.leading_to(changed) if all(self._modules.values()) else None
+        return None if reached is None or any(map(self._may_run_unnamed, reached)) else reached
+
+    def _may_run_unnamed(self, start: Start) -> bool:
+        """Whether a test may depend on a function that it neither names nor was seen to call.
+
+        Libraries call methods, as `model(x)` does `forward`, and another Python runs code from a string. No
+        test is credited with a call in another thread or process, on import, or in another test's set-up.
+        """
+        if self._callers.is_test(start):
+            return False
+        path, line = start
+        module = self._modules[path]
+        classes = (
+            (each for each in all_statements(module) if isinstance(each, ast.ClassDef)) if module else ()
+        )
+        methods = (each for owner in classes for each in scope_statements(owner.body))
+        return self._fingerprint.starts_python or any(span(each).start == line for each in methods)
 
     @cached_property
     def _rest_is_unchanged(self) -> bool:

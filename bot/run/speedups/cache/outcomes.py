@@ -23,13 +23,15 @@ from bot.run.speedups.cache.fingerprint import Fingerprint, Invalidation
 from bot.run.speedups.cache.tree import CheckoutState, stamp
 from bot.run.speedups.dependencies import Dependencies
 from bot.run.topology import Topology
-from bot.selection.entries import PytestEntry
+from bot.selection.entries import PytestEntry, ScriptEntry
 
 # A push reruns some of a file's tests, and the others' results stay with the sweep that gave them.
 SWEEPS_KEPT = 8
 _OF_THE_SHELL = re.compile(
     r"_|(OLD)?PWD|SHLVL|TMPDIR|LINES|COLUMNS|(TERM|SSH|RANKSWEEP)_.*|PYTEST_CURRENT_TEST"
 )
+# Python, or a program that reads no file; with no input, pipe, pattern or inner command for the shell.
+_SEEN_COMMAND = re.compile(r"(?!.*([<|`*?]|\$\())(\w+=\S* )*(python[\d.]*|cd|echo|mkdir|touch) .*")
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ class OutcomeCache:
         for shared, files in together.items():
             used = Dependencies.of_all(shared)
             # With no packages, no process got to its end.
-            if not used.packages or used.of("unseen"):
+            if not used.packages or used.of("unseen") or any(map(_reads_unseen, files)):
                 continue
             fingerprint = Fingerprint.of(
                 used, [file.path for file in files], self._tree, self._folder, self._variables
@@ -167,6 +169,15 @@ class OutcomeCache:
 @cache
 def _format() -> TypeAdapter[list[_Saved]]:
     return TypeAdapter(list[_Saved])
+
+
+def _reads_unseen(entry: PytestEntry) -> bool:
+    """Whether a script's commands may read a file in a shell or a program, where the probe is not."""
+    if not isinstance(entry, ScriptEntry):
+        return False
+    line, prepare = entry.script.line, re.split(r"&&|;|\n", (entry.script.prepare or "").replace("\\\n", ""))
+    is_python = not line.program[0].startswith("--no") if line.launcher else line.program[0] == "python"
+    return not (is_python and all(_SEEN_COMMAND.fullmatch(each.strip()) for each in prepare if each.strip()))
 
 
 def _with_all_points(sweep: _Saved, watched: set[Location]) -> _Saved:
