@@ -11,7 +11,7 @@ _MEMORY = (
     r"|hipErrorOutOfMemory|(BLAS|CUDNN)_STATUS_ALLOC_FAILED"
     r"|RESOURCE_EXHAUSTED: (Out of memory|Failed to allocate)"
 )
-_SHARED_MEMORY = (
+SHARED_MEMORY = (
     r"shared memory segment /dev/shm|failed to extend /dev/shm|insufficient shared memory \(shm\)"
     r"|out of shared memory|unable to (write to file|allocate shared memory).{0,80}No space left"
 )
@@ -22,7 +22,7 @@ _DRIVER = (
 )
 _ADVICE = {
     _MEMORY: "a GPU ran out of memory. End what else uses the runner's GPUs, or use a pool with larger ones",
-    _SHARED_MEMORY: "the runner's /dev/shm is too small. Give its container `--shm-size=8g` or `--ipc=host`",
+    SHARED_MEMORY: "the runner's /dev/shm is too small. Give its container `--shm-size=8g` or `--ipc=host`",
     _DRIVER: "the runner's GPU or its driver is at fault. Check `nvidia-smi`, and that the driver is new "
     "enough for the framework's CUDA",
 }

@@ -6,7 +6,7 @@ from dataclasses import replace
 from bot.model import Platform, Status, on_devices
 from bot.probe.frameworks import FRAMEWORKS
 from bot.probe.protocol import Backend
-from bot.run.host_trouble import unless_hosts_fault
+from bot.run.host_trouble import SHARED_MEMORY, unless_hosts_fault
 from bot.run.results import RunResult
 from bot.run.topology import Topology
 
@@ -20,8 +20,14 @@ _NEEDS_GPU = (
 )
 _UNSUPPORTED = {pattern: why for each in FRAMEWORKS.values() for pattern, why in each.unsupported.items()}
 _UNSUPPORTED |= {
-    "^MemoryError": "this host ran out of memory",
-    "^RuntimeError: (Resource temporarily unavail|can't start new thread)": "this host has no more threads",
+    "^MemoryError|Cannot allocate memory": "this host ran out of memory",
+    # As PyTorch's `spawn` and its data loader say it.
+    "terminated with signal SIGKILL|killed by signal: Killed": "it was killed, perhaps for lack of memory",
+    "^(Runtime|BlockingIO)Error: (.Errno 11. )?(Resource temporarily unavail|can't start new thread)": (
+        "this host has no more threads"
+    ),
+    SHARED_MEMORY: "this host's /dev/shm is too small",
+    "No space left on device": "this host's disk is full",
     "Too many open files": "this host ran out of file descriptors",
 }
 _STARTS_PYTEST = (
