@@ -61,6 +61,8 @@ class Workspace:
         store = root / ".git"
         (store / "objects/info").mkdir(parents=True)
         (store / "refs").mkdir()
+        if (tags := self._git_folder / "refs/tags").is_dir():
+            shutil.copytree(tags, store / "refs/tags")
         (store / "objects/info/alternates").write_bytes(os.fsencode(self._git_folder / "objects"))
         (store / "HEAD").write_text(f"{self._commit or 'ref: refs/heads/main'}\n")
         for name in ("shallow", "packed-refs", "index"):

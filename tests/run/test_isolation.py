@@ -111,10 +111,12 @@ def test_the_working_tree_is_left_as_it_was_and_ignored_files_are_there(repo):
         def test_it():
             assert pathlib.Path("build/generated.txt").read_text() == "built"
             assert subprocess.check_output(["git", "log", "--format=%s"]).startswith(b"step")
+            assert subprocess.check_output(["git", "describe", "--tags"]).strip() == b"v1"
             pathlib.Path("devices.py").write_text("")
             pathlib.Path(f"output-{count()}").touch()
     """
     repo.commit({".gitignore": "build/", "build/generated.txt": "built", "devices.py": COUNT})
+    repo.git("tag", "v1")
     repo.write({"test_it.py": test})
 
     def snapshot():
