@@ -1,15 +1,15 @@
 """Launch lines, with real torchrun and JAX."""
 
 import json
+import os
 import shlex
-import subprocess
-import sys
 
 import psutil
 import pytest
 
 from bot.model import Kind, Level, Report, Status, Verdict
 from bot.render import FORMATS
+from tests import forked
 from tests.conftest import PYTHON, Repo
 from tests.projects import places, review
 
@@ -77,8 +77,9 @@ def test_a_fault_on_two_hosts_is_on_the_changed_line_and_names_the_topology(repo
 
 
 def run(repo, *args, cwd=""):
-    command = [sys.executable, "-I", "-m", "bot", "run", "--python", PYTHON, "--format", "json", *args]
-    return subprocess.run(command, cwd=repo.root / cwd, capture_output=True, text=True)
+    return forked.run(
+        ["run", "--python", PYTHON, "--format", "json", *args], repo.root / cwd, dict(os.environ)
+    )
 
 
 def test_a_jax_script_is_stopped_under_jit_and_its_hang_on_two_hosts_is_shown(repo):
@@ -191,6 +192,7 @@ def test_a_long_script_is_stopped_although_only_the_first_host_can_count_its_ste
         ("open('data.bin')", [], "a file is missing, which `prepare` could make: FileNotFoundError"),
         ("import time; time.sleep(60)", [], "made no update of the weights; have it do less"),
         ("print('alone')", [], "it ran as one process and never asked for the devices"),
+        ("import os; os.kill(os.getpid(), 9)", [], "killed, perhaps for lack of memory"),
         ("pass", ["--prepare", "echo no network; false"], "`prepare` ended with status 1: no network"),
     ],
 )
@@ -199,6 +201,12 @@ def test_a_script_that_cannot_be_swept_says_what_to_change(repo, script, args, s
     done = run(repo, "--counts", "1,2", *args, "--", "python train.py")
     report = json.loads(done.stdout)
     assert (done.returncode, report["findings"], said in report["unchecked"][0]["why"]) == (3, [], True)
+
+
+def test_the_variables_of_a_line_may_name_others_as_in_a_shell(repo):
+    repo.commit({"jobs/train.py": "import library", "jobs/lib/library.py": ""})
+    done = run(repo, "--counts", "1", "--", "cd jobs && PYTHONPATH=$PWD/lib:${PYTHONPATH} python train.py")
+    assert Report.model_validate_json(done.stdout).tests[0].outcomes == {1: Status.PASSED}
 
 
 def test_a_line_that_cannot_be_sized_is_a_usage_error(repo):

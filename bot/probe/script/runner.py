@@ -36,6 +36,8 @@ POLL_SECONDS = 0.02
 GRACE_SECONDS = 10
 # A script's `seconds` are CPU time, so that other work on the machine changes no result, within this factor.
 MAX_SLOWDOWN = 4
+# What torchrun says of the first rank that it finds dead.
+_RANK_KILLED = "failed (exitcode: -9) local_rank"
 _NO_STEP = "it ended before any update of the weights; if it is meant to, set `steps: 0`"
 
 
@@ -55,6 +57,8 @@ def run_script(instruments: Instruments, script: ScriptJob, job_file: str) -> No
     start = time.monotonic()
     try:
         os.chdir(os.path.join(job.root, script.folder))
+        os.environ["PWD"] = os.getcwd()
+        script = replace(script, env={name: os.path.expandvars(each) for name, each in script.env.items()})
         stopped = _prepare(instruments, script) or _save(instruments, script, children)
         children.belong_to(job_file)
         outcome = stopped or _launch(instruments, script)
@@ -146,7 +150,7 @@ def _launch(instruments: Instruments, script: ScriptJob, ends_all: bool = False)
     outcome = _outcome(known, next(filter(None, statuses), 0), instruments)
     if ends_all:
         _end_all(job, hosts)
-    if outcome.raised:
+    if outcome.status != "passed":
         return outcome
     if is_too_long:
         return replace(outcome, status="not-run", why=f"it trains for more than {script.seconds:g} s")
@@ -165,16 +169,22 @@ def _outcome(known: Sequence[ProcessState], status: int, instruments: Instrument
     )
     if not status:
         return seen
+    if status == -signal.SIGKILL or _RANK_KILLED in _end_of_log(instruments):
+        return replace(seen, status="not-run", why="its process was killed, perhaps for lack of memory")
     # A launcher's own exception only says that a rank has failed.
     errors = (each.seen.raised for each in known if each.seen.raised and each.seen.raised.frames)
     exited = Raised("SystemExit", f"it ended with status {status}: {_last_words(instruments)}")
     return replace(seen, status="failed", raised=next(errors, exited))
 
 
-def _last_words(instruments: Instruments) -> str:
+def _end_of_log(instruments: Instruments) -> str:
     with open(os.path.join(instruments.job.scratch, "log"), "rb") as log:
         log.seek(max(0, log.seek(0, os.SEEK_END) - 2**16))
-        lines = [line.strip() for line in log.read().decode(errors="replace").splitlines() if line.strip()]
+        return log.read().decode(errors="replace")
+
+
+def _last_words(instruments: Instruments) -> str:
+    lines = [line.strip() for line in _end_of_log(instruments).splitlines() if line.strip()]
     # torchrun closes with a long account of its own.
     own = lines[: next((at for at, line in enumerate(lines) if "distributed/elastic" in line), len(lines))]
     return instruments.project.without_scratch((own or lines or ["it printed nothing"])[-1][:400])
