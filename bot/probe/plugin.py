@@ -11,6 +11,7 @@ from collections.abc import Generator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+from pickle import dumps, loads
 from typing import Any
 
 import pytest
@@ -37,6 +38,7 @@ from .session import Session
 
 PAUSE_SECONDS = 0.02
 _UNFINISHED = Outcome(status="not-run", why="pytest stopped before the test ended")
+_ADDRESS = re.compile(r"\bat 0x[0-9a-f]+(?=>)")
 # Options that would move the tests into other processes, where the probe is not.
 _WORKER_OPTION = re.compile(r"-n|--(numprocesses|dist|maxprocesses|tx|max-worker-restart)")
 _WORKER_FLAG = re.compile(
@@ -102,9 +104,21 @@ class Plugin:
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: pytest.Config) -> None:
         config.pluginmanager.register(_SharedFixtures(self._instruments.count_queries))
+        # A conftest.py may ask for xdist's workers without any option.
+        if config.getoption("tx", None):
+            vars(config.option).update(dist="no", tx=[], numprocesses=0)
         # It would start a thread to serve xdist's workers. There are none, and a thread rules out a fork.
         if reruns := sys.modules.get("pytest_rerunfailures"):
             vars(reruns)["HAS_PYTEST_HANDLECRASHITEM"] = False
+
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_timeout_set_timer(self, item: pytest.Item, settings: Any) -> object:
+        """Has pytest-timeout fail a slow test. Its other method ends the process, as a crash does."""
+        if settings.method != "thread":
+            return None
+        return item.config.hook.pytest_timeout_set_timer(
+            item=item, settings=settings._replace(method="signal")
+        )
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
@@ -187,7 +201,10 @@ class Plugin:
 
     def _id(self, item: pytest.Item) -> str:
         # pytest's own ids are relative to its rootdir, which differs between projects of one repository.
-        return f"{self._path(item)}::{item.nodeid.partition('::')[2] or item.name}"
+        name = item.nodeid.partition("::")[2] or item.name
+        # With `ids=str` a parameter may be named by its address, which differs between processes.
+        indices = getattr(getattr(item, "callspec", None), "indices", {})
+        return f"{self._path(item)}::{_ADDRESS.sub('#' + '.'.join(map(str, indices.values())), name)}"
 
     def _definition(self, item: pytest.Item) -> Location:
         file, line, _ = item.reportinfo()
@@ -262,7 +279,8 @@ class Plugin:
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
         report = (yield).get_result()
         if report.failed and call.excinfo:
-            report.ranksweep_raised = self._instruments.describe(call.excinfo.value)
+            # As text: plugins serialise reports, as pytest-forked does for a test that is marked.
+            report.ranksweep_raised = dumps(self._instruments.describe(call.excinfo.value)).hex()
             if self._lockstep:
                 self._instruments.monitor.raised(call.excinfo.value, linger=True)
 
@@ -271,8 +289,9 @@ class Plugin:
         if self._outcome.status == "failed":
             return
         if report.failed:
-            unexplained = Raised("Failed", report.longreprtext[-MAX_MESSAGE:])
-            self._outcome = Outcome(status="failed", raised=getattr(report, "ranksweep_raised", unexplained))
+            kept = bytes.fromhex(getattr(report, "ranksweep_raised", ""))
+            raised = loads(kept) if kept else Raised("Failed", report.longreprtext[-MAX_MESSAGE:])
+            self._outcome = Outcome(status="failed", raised=raised)
         elif report.skipped:
             self._outcome = _skipped(report)
         elif report.when == "call" and report.passed:

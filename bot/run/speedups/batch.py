@@ -10,9 +10,10 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 
+from bot.model import Status
 from bot.run.launch_modes import run_in_all_modes
 from bot.run.plan import Task
-from bot.run.results import Run
+from bot.run.results import Run, RunResult
 from bot.run.scheduler import Priority
 from bot.run.speedups import Speedup
 from bot.run.speedups.detection import Detection
@@ -59,12 +60,24 @@ class Batch:
                 file = held.enter_context(self._sweep.interpreter.scratch()) / "detected"
                 self._state.detection = held.enter_context(closing(Detection(file)))
             runs = self._run_all(submit)
+        if self._independent.tests and any(map(self._needs_an_earlier_test, runs[0].tests.items())):
+            tasks = [
+                replace(each, speedups=each.speedups & ~Speedup.COUNT_INDEPENDENT) for each in self._tasks
+            ]
+            return Batch(self._sweep, tasks, self._on_result, self._state.priority, self._is_alone).run(
+                submit
+            )
         for run in runs:
             # At a count, such a test may find in a cache or a global what an earlier one has asked for.
             for test in self._stopped & run.tests.keys():
                 run.tests[test] = replace(run.tests[test], count_was_asked=True)
             run.update(self._independent)
         return {task.topology: run for task, run in zip(self._tasks, runs, strict=True)}
+
+    def _needs_an_earlier_test(self, ended: tuple[str, RunResult]) -> bool:
+        """Whether it was skipped before the line that it had got to in the detection pass, at that count."""
+        test, result = ended
+        return test in self._stopped and result.status is Status.SKIPPED and not result.count_was_asked
 
     @property
     def _is_followed(self) -> bool:
