@@ -3,7 +3,10 @@
 import socket
 
 from bot.model import Status
+from bot.policy import Policy
+from bot.selection.entries import PytestEntry
 from tests.projects import outcomes
+from tests.run.running import statuses, survey
 
 PASSED = {1: Status.PASSED, 2: Status.PASSED}
 
@@ -53,3 +56,18 @@ def test_a_server_of_the_test_moves_from_a_port_that_is_taken(repo):
         repo.write({"test_it.py": test})
         report = repo.report("--counts", "1,2")
     assert (outcomes(report), report.unchecked) == ({"test_it": PASSED}, ())
+
+
+def test_a_forked_rank_runs_its_command_as_python_would(repo):
+    test = """
+        import os, subprocess, sys
+
+        def test_it():
+            for command in ("folder", "script.py"):
+                subprocess.run([sys.executable, command], env={**os.environ, "RANK": "0"}, check=True)
+            assert open("left-open").read() == "1"
+    """
+    script = "__builtins__.print()\nfile = open('left-open', 'w+b')\nfile.write(b'1')"
+    repo.write({"test_it.py": test, "folder/__main__.py": "", "script.py": script})
+    grid = survey(repo.root, [PytestEntry("test_it.py")], Policy(counts=(1,)))
+    assert statuses(grid) == {"test_it.py::test_it": [Status.PASSED]}

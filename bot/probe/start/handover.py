@@ -49,7 +49,7 @@ def hand_over(prefix: str) -> None:
     while argv and argv[0] in _HARMLESS_FLAGS:
         del argv[0]
     start = " ".join(argv[:2])
-    is_plain = argv and (argv[0] in ("-c", "-m") or not argv[0].startswith("-"))
+    is_plain = argv and (argv[0] in ("-c", "-m") or os.path.isfile(argv[0]))
     is_spawned = start.startswith(("-c from multiprocessing.spawn", "-c from multiprocessing.forkserver"))
     is_rank = (
         is_spawned or {"RANK", "LOCAL_RANK", SCRIPT_VARIABLE} & os.environ.keys() or _LAUNCHER.search(start)

@@ -1,6 +1,7 @@
 """Does in a fork what `python ARGV` would have done."""
 
 import atexit
+import builtins
 import fcntl
 import gc
 import io
@@ -48,6 +49,7 @@ def run_as_python(argv: Sequence[str], files: Mapping[int, int], prepare: Callab
 def _run(argv: Sequence[str]) -> None:
     sys.orig_argv = [sys.executable, *argv]
     module = sys.modules["__main__"] = ModuleType("__main__")
+    vars(module)["__builtins__"] = builtins
     if argv[0] == "-c":
         sys.argv, folder = ["-c", *argv[2:]], ""
     elif argv[0] == "-m":
@@ -71,9 +73,8 @@ def _shut_down() -> None:
     """Does the part of the interpreter's exit that a program can notice. The rest takes half a second."""
     vars(threading)["_shutdown"]()
     atexit._run_exitfuncs()
-    writers: list[Any] = [
-        each for each in gc.get_objects() if type(each) in (io.TextIOWrapper, io.BufferedWriter)
-    ]
+    kinds = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+    writers: list[Any] = [each for each in gc.get_objects() if type(each) in kinds]
     for file in (*writers, sys.stdout, sys.stderr):
         with suppress(Exception):
             file.flush()
