@@ -197,7 +197,7 @@ def test_a_long_script_is_stopped_although_only_the_first_host_can_count_its_ste
     ],
 )
 def test_a_script_that_cannot_be_swept_says_what_to_change(repo, script, args, said):
-    repo.commit({"train.py": script, ".github/ranksweep.yml": "test_timeout: 2" * ("sleep" in script)})
+    repo.commit({"train.py": script, ".github/ranksweep.yml": "test_timeout: 1" * ("sleep" in script)})
     done = run(repo, "--counts", "1,2", *args, "--", "python train.py")
     report = json.loads(done.stdout)
     assert (done.returncode, report["findings"], said in report["unchecked"][0]["why"]) == (3, [], True)

@@ -47,7 +47,7 @@ ROUGH = """
 
 
 def test_the_tests_after_a_crash_or_a_timeout_still_run(repo):
-    repo.write({"devices.py": COUNT, "test_rough.py": ROUGH, ".github/ranksweep.yml": "test_timeout: 3"})
+    repo.write({"devices.py": COUNT, "test_rough.py": ROUGH, ".github/ranksweep.yml": "test_timeout: 2"})
     report = repo.report("--counts", "1,2")
     assert {name: row[2] for name, row in outcomes(report).items()} == {
         "test_abort": Status.CRASHED,
