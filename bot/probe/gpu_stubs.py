@@ -64,10 +64,7 @@ class GpuStubs:
             frame = frame.f_back
         if frame is None or not self._project.path(frame.f_code.co_filename):
             return False
-        for caller in self._project.callers():
-            if caller.f_lineno in _guarded_lines(caller.f_code.co_filename):
-                return False
-        return True
+        return not any(at.f_lineno in _guarded_lines(at.f_code.co_filename) for at in self._project.callers())
 
     def _hide_from_optional_imports(self) -> None:
         """Keeps optional imports failing, although the stub is now in `sys.modules`."""

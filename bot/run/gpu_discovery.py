@@ -94,12 +94,9 @@ def _unlisted(env: Mapping[str, str], causes: str) -> Gpus:
     form = r"\d+" if entries[0].isdecimal() else "(GPU|MIG)-.+"
     devices = [_Device(entry, id=entry) for entry in entries if re.fullmatch(form, entry)]
     if named[0] in _ROCM_VARIABLES:
-        return _rocm(env, devices if named[0] == "ROCR_VISIBLE_DEVICES" else _numbered())
+        numbered = [_Device(str(index), id=str(index)) for index in range(MAX_COUNT)]
+        return _rocm(env, devices if named[0] == "ROCR_VISIBLE_DEVICES" else numbered)
     return Gpus(Platform.CUDA, [device.id for device in _visible(env, named[0], devices)])
-
-
-def _numbered() -> list[_Device]:
-    return [_Device(str(index), id=str(index)) for index in range(MAX_COUNT)]
 
 
 def _visible(env: Mapping[str, str], variable: str, devices: Sequence[_Device]) -> list[_Device]:

@@ -76,7 +76,9 @@ class ProbeProcess:
             # faulthandler answers with the line that the test is stuck on.
             with suppress(ProcessLookupError):
                 os.kill(self._pid, signal.SIGABRT)
-            self._wait(lambda: self._has_ended, DUMP_SECONDS)
+            deadline = time.monotonic() + DUMP_SECONDS
+            while not self._has_ended and time.monotonic() < deadline:
+                self._listen()
         self._log.seek(max(0, _size(self._log) - LOG_TAIL_BYTES))
         code = self._numbers[1] if self._numbers[1:] else -signal.SIGKILL if self._pid else 1
         return ProbeExit(code, stop, self._log.read().decode(errors="replace"), self._settings)
@@ -105,11 +107,6 @@ class ProbeProcess:
         except OSError:
             heard = b""
         self._said, self._closed = self._said + heard, not heard
-
-    def _wait(self, is_done: Callable[[], bool], seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        while not is_done() and time.monotonic() < deadline:
-            self._listen()
 
     def _follow(self, listener: Listener) -> StopReason | None:
         pending, last_progress = b"", time.monotonic()

@@ -76,11 +76,8 @@ class PytestRunner:
         known, due = cache.recall(entries, topologies) if cache else (Grid(), entries)
         first = requests_for(telling_first(due), dict.fromkeys(topologies), commit, mode)
         first = [replace(each, watched=watched) for each in first]
-        grid = (
-            self._with_training(first, budget, known.tests)
-            if first
-            else Grid({on: Run() for on in topologies})
-        )
+        empty = Grid({on: Run() for on in topologies})
+        grid = self._with_training(first, budget, known.tests) if first else empty
         grid.update(known)
         self._alone[commit].update(known.runs[ALONE].tests if ALONE in known.runs else {})
         retries = Retries(grid, entries, commit, self._interpreter.without_gpus)

@@ -54,8 +54,6 @@ def _run(sweep: Sweep, task: Task) -> Capabilities:
     runner = TaskRunner(sweep, task, BatchState(), bool)
     why = f"the self-test did not finish: {runner.run().files[task.entries[0].path].why}"
     found = runner.capabilities.get(task.self_test)
-    return (
-        found
-        if found and found.self_tested
-        else Capabilities(task.self_test, "", frozenset(Capability), (why,))
-    )
+    if found and found.self_tested:
+        return found
+    return Capabilities(task.self_test, "", frozenset(Capability), (why,))

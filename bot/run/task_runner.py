@@ -93,10 +93,8 @@ class TaskRunner:
 
     def _begin(self, skip: frozenset[str]) -> None:
         self._collector = ResultCollector(replace(self._task, skip=skip), self._sweep.platform)
-        self._deadlock, self.capabilities = (
-            DeadlockDetector(self._collector.ranks),
-            self._collector.capabilities,
-        )
+        self._deadlock = DeadlockDetector(self._collector.ranks)
+        self.capabilities = self._collector.capabilities
         self.is_count_unknown, self._has_started = True, False
 
     @property
@@ -229,10 +227,8 @@ class TaskRunner:
             if ending.stop is StopReason.SERVES_FORKS and not job.fork_per_count:
                 ending = replace(ending, stop=StopReason.GARBLED)
             elif ending.stop is StopReason.SERVES_FORKS:
-                self._batch.server, self._batch.task = (
-                    ForkServerClient(job_file, preload, held.pop_all()),
-                    self._task,
-                )
+                self._batch.server = ForkServerClient(job_file, preload, held.pop_all())
+                self._batch.task = self._task
                 if not job.detect_count_queries:
                     self._batch.others_may_start.set()
         never_started = not probe.has_started and ending.stop is not StopReason.BUDGET

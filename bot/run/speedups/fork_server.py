@@ -20,10 +20,8 @@ class ForkServerClient:
     def __init__(self, job_file: Path, preload: PreloadSpec, held: ExitStack) -> None:
         """`held` ends the process and removes its scratch folder."""
         self.root, self.preload, self.close = job_file.with_name("tree"), preload, held.close
-        self._address, self._shared = (
-            SocketName.COUNTS.path(str(job_file)),
-            (self.root, job_file.with_name("tmp")),
-        )
+        self._address = SocketName.COUNTS.path(str(job_file))
+        self._shared = self.root, job_file.with_name("tmp")
         self._pristine, self._next_look = self._digest(), 0.0
         self.is_spoilt = False
 

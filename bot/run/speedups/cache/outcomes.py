@@ -27,6 +27,8 @@ from bot.selection.entries import PytestEntry, ScriptEntry
 
 # A push reruns some of a file's tests, and the others' results stay with the sweep that gave them.
 SWEEPS_KEPT = 8
+_SETTINGS = {"counts", "probe_counts", "env", "pytest_args", "gpu_packages"}
+_SETTINGS |= {"test_timeout", "compare_training"}
 _OF_THE_SHELL = re.compile(
     r"_|(OLD)?PWD|SHLVL|TMPDIR|LINES|COLUMNS|(TERM|SSH|RANKSWEEP)_.*|PYTEST_CURRENT_TEST"
 )
@@ -55,17 +57,7 @@ class OutcomeCache:
         self._folder, self._codebase, self._policy = folder, codebase, policy
         self._tree = CheckoutState(codebase)
         self._invalidation = cache(self._read_invalidation)
-        settings = policy.model_dump_json(
-            include={
-                "counts",
-                "probe_counts",
-                "env",
-                "pytest_args",
-                "gpu_packages",
-                "test_timeout",
-                "compare_training",
-            }
-        )
+        settings = policy.model_dump_json(include=_SETTINGS)
         env = sorted(item for item in os.environ.items() if not _OF_THE_SHELL.fullmatch(item[0]))
         self._variables = [*(value for _, value in env), *policy.env.values()]
         self._setting = digest(json.dumps([str(python), settings, env, _own_stamps()]).encode())
@@ -111,13 +103,8 @@ class OutcomeCache:
             )
             key = self._folder.keep(fingerprint.model_dump_json().encode())
             for entry in (file for file in files if file.path in sweeps):
-                self._save(
-                    entry,
-                    [
-                        replace(sweeps[entry.path], fingerprint=key, watched=self._watched),
-                        *self._saved(entry),
-                    ],
-                )
+                newest = replace(sweeps[entry.path], fingerprint=key, watched=self._watched)
+                self._save(entry, [newest, *self._saved(entry)])
         self._folder.prune()
 
     def forget(self, tests: Collection[str]) -> None:
