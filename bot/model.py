@@ -143,7 +143,7 @@ class ChangedFunction(Frozen):
     devices: int
     # The changed lines that had to run on several devices, and did not.
     missed_lines: tuple[int, ...] = ()
-    # What would have noticed a wrong result there: "assertions", "values", "replay" or "training".
+    # What would have noticed a wrong result there: "assertions", "values", "replay", "training" or "base".
     judged_by: tuple[str, ...] = ()
     # What is missing and what would close the gap, or nothing.
     gap: str = ""

@@ -10,10 +10,11 @@ from functools import cache, partial
 from bot.analysis.codebase import Codebase
 from bot.diagnose.assertions import has_assertion
 from bot.diagnose.evidence import Evidence
+from bot.diagnose.judges.base_values import UnlikeTheBase, compared_with_base
 from bot.diagnose.judges.differences import ChangedValue, compared_functions
-from bot.diagnose.judges.training.evidence import trials
-from bot.diagnose.judges.training.one_device import UnlikeOneDevice
+from bot.diagnose.judges.training.one_device import is_trained
 from bot.diagnose.judges.training.replicas import DriftingReplicas
+from bot.diagnose.reach import is_beside_training
 from bot.model import ChangedFunction, Level, Location, Status, Unchecked, listed
 from bot.probe.names import is_test_code
 from bot.probe.protocol import LIFTED, Point, Reached
@@ -81,7 +82,9 @@ def coverage(
     differing = {each.test for each in evidence if isinstance(each, ChangedValue)}
     asserts = cache(partial(has_assertion, head))
     compared = cache(lambda test: compared_functions(grid.row(test), only_equal=test not in differing))
-    is_trained = cache(lambda test: any(map(UnlikeOneDevice.judge, trials(grid.row(test), True))))
+    unlike = {each.test for each in evidence if isinstance(each, UnlikeTheBase)}
+    as_on_base = cache(lambda test: compared_with_base(grid.row(test), only_equal=test not in unlike))
+    trains = cache(lambda test: is_trained(grid.row(test)))
     drifting = {each.test for each in evidence if isinstance(each, DriftingReplicas)}
     is_cut_short = any(each.gap for each in grid.results)
     scripts = {at.path for test, at in defined.items() if test.startswith(SCRIPT_PREFIX)}
@@ -97,7 +100,9 @@ def coverage(
             for each in several
             for judge in _judges(function, each, defined[each.test], asserts, compared)
         }
-        judges |= {"training" for each in several if each.test in drifting or is_trained(each.test)}
+        in_training = (each for each in several if not is_beside_training(function, each.result))
+        judges |= {"training" for each in in_training if each.test in drifting or trains(each.test)}
+        judges |= {"base" for each in several if function.holds(as_on_base(each.test))}
         why = _why_missed(function, missed, own, is_cut_short) if missed else ""
         why += _as_a_script(function, head, scripts) if missed and not own else ""
         if several and not (judges or missed or is_reported):

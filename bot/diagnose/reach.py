@@ -14,7 +14,7 @@ from bot.probe.names import is_test_code
 from bot.rules.changed_code import WatchedFunction, watched_functions
 from bot.rules.dependence import Dependence, Need, Scope, Use
 from bot.run.requests import Watched
-from bot.run.results import Grid, entry_id, passing
+from bot.run.results import Grid, RunResult, entry_id, passing
 from bot.selection.change import Change
 
 
@@ -31,6 +31,12 @@ def functions_to_watch(change: Change, policy: Policy) -> list[WatchedFunction]:
 
 def points_of(functions: Iterable[WatchedFunction]) -> Watched:
     return {each.start: [step.point for step in each.steps] for each in functions}
+
+
+def is_beside_training(function: WatchedFunction, result: RunResult) -> bool:
+    """Whether it returns a result that the first update did without, as an evaluation does."""
+    ran = {each.point for each in result.reached} & {step.point for step in function.steps}
+    return function.has_result and bool(ran) and ran <= {*result.reached_late}
 
 
 def is_edited(change: Change, place: Location) -> bool:

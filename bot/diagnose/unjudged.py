@@ -8,8 +8,8 @@ from bot.diagnose.evidence import Evidence
 from bot.diagnose.judges.base_values import mode_for
 from bot.diagnose.judges.differences import compared_functions
 from bot.diagnose.judges.replication import most_replicated
-from bot.diagnose.judges.training.evidence import trials
-from bot.diagnose.judges.training.one_device import UnlikeOneDevice
+from bot.diagnose.judges.training.one_device import is_trained
+from bot.diagnose.reach import is_beside_training
 from bot.rules.changed_code import WatchedFunction
 from bot.run.repeats import ALONE
 from bot.run.requests import RunPlan, requests_by_test
@@ -72,10 +72,12 @@ def _changes_run(result: RunResult, functions: Sequence[WatchedFunction]) -> lis
 
 def _is_unjudged(row: Row, on: Topology, functions: Sequence[WatchedFunction]) -> bool:
     result = row[on]
+    ran = _changes_run(result, functions)
     if result.training:
-        return not any(map(UnlikeOneDevice.judge, trials(row, True)))
+        if not is_trained(row):
+            return True
+        ran = [each for each in ran if is_beside_training(each, result)]
     compared = compared_functions({each: row[each] for each in (ALONE, on)})
     is_recorded = result.joint_calls if result.has_varied_calls else result.calls or result.joint_calls
     is_alike = result.has_varied_calls == row[ALONE].has_varied_calls == result.is_varied
-    ran = _changes_run(result, functions)
     return bool(is_recorded) and is_alike and not all(each.holds(compared) for each in ran)

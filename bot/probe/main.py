@@ -13,6 +13,7 @@ from .audit import on_audit
 from .instruments import Instruments
 from .protocol import ProbeJob
 from .ranks.launcher import become_ranks
+from .record.script import ScriptRecorder
 from .script.runner import run_script
 from .session import Session
 from .start.children import Children, refuse_relaunch
@@ -61,12 +62,21 @@ def run_job(job_file: str, rank: int, preloaded: Preloaded | None) -> None:
 def child(preloaded: Preloaded | None) -> None:
     job_file = os.environ[JOB_VARIABLE]
     instruments = Instruments(ProbeJob.read(job_file), preloaded, is_child=True)
-    for adapter in instruments.adapters.values() if instruments.job.record else ():
-        adapter.record(None)
+    if instruments.job.record:
+        _record(instruments)
     Children(job_file)
     # The interpreter compiles its script natively, where nothing can be rewritten.
     if not preloaded and instruments.rewriter.rewrites(sys.argv[0]):
         run_as_python(sys.argv, {}, lambda: None)
+
+
+def _record(instruments: Instruments) -> None:
+    """Ranks record their own calls. A script that drives all devices from one process needs a recorder."""
+    script = ScriptRecorder(instruments, instruments.progress) if instruments.progress else None
+    for adapter in instruments.adapters.values():
+        adapter.record(None if adapter.framework.uses_ranks else script)
+    if script:
+        script.begin()
 
 
 def _run_pytest(session: Session) -> None:

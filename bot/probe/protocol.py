@@ -643,6 +643,13 @@ class Stepped(Message):
 
 
 @dataclass(frozen=True)
+class ScriptCall(Message):
+    """A script has called a compiled function."""
+
+    call: Call
+
+
+@dataclass(frozen=True)
 class Trained(Message):
     """A rank has updated its weights. One device that repeats several ranks sends one for each."""
 

@@ -59,6 +59,7 @@ class WatchedFunction:
     # Where it computes with a count that its constructor asked for, more ranks or hosts can change that.
     need_of_class: Need = Need.NOTHING
     needs_hosts: bool = False
+    has_result: bool = False
     # The base has no such function; the change has taken a collective out of it.
     is_new: bool = True
     lost_a_collective: bool = False
@@ -201,8 +202,16 @@ def _watched(
             return None
         location = Location(scope.path, node.lineno)
         needs_hosts = need > Need.COUNT and computes_with_hosts(node)
+        has_result = any(isinstance(each, ast.Return) and each.value for each in _statements(node))
         return WatchedFunction(
-            name, location, span(node), tuple(steps), need, dependence.of_class(scope), needs_hosts
+            name,
+            location,
+            span(node),
+            tuple(steps),
+            need,
+            dependence.of_class(scope),
+            needs_hosts,
+            has_result,
         )
     due = [step for step in steps if step.need and step.is_changed]
     need = max((step.need for step in due), default=Need.NOTHING)

@@ -191,6 +191,10 @@ class _TestRecords:
         self.signals: dict[type[protocol.Message], Any] = {}
         self._ran: dict[Location, None] = {}
         self._reached: dict[protocol.Reached, None] = {}
+        # By point, whether the weights had been updated when it first ran.
+        self._is_late: dict[protocol.Point, bool] = {}
+        self._has_trained = False
+        self._calls: list[protocol.Call] = []
         self._replays: dict[protocol.Replay, None] = {}
         self._unrecorded: dict[str, None] = {}
         # By world and its size, then by call, then by rank.
@@ -206,8 +210,12 @@ class _TestRecords:
                     self._worlds.setdefault((message.world, message.size), defaultdict(dict))
             case protocol.Reached():
                 self._reached[message] = None
+                self._is_late.setdefault(message.point, self._has_trained)
             case protocol.Trained():
+                self._has_trained |= bool(message.step)
                 self._training.take(message)
+            case protocol.ScriptCall():
+                self._calls.append(message.call)
             case protocol.PhaseEnded():
                 self._phases.append(self._training.training())
             case _ if isinstance(message, _SIGNALS):
@@ -241,6 +249,7 @@ class _TestRecords:
             # The project shares out the data, and scales gradients, for the size that it believes in.
             training=None if is_size_overruled else training,
             ran=tuple(dict.fromkeys((*result.ran, *self._ran))),
+            calls=(*result.calls, *self._calls),
             joint_calls=tuple(
                 joined([by_rank[rank] for rank in sorted(by_rank)], world)
                 for world, (size, calls) in enumerate(worlds)
@@ -249,6 +258,7 @@ class _TestRecords:
             ),
             replays=(*result.replays, *self._replays),
             reached=tuple(dict.fromkeys(map(self._in_its_world, (*result.reached, *self._reached)))),
+            reached_late=tuple(point for point, is_late in self._is_late.items() if is_late),
             unrecorded=(*result.unrecorded, *self._unrecorded),
         )
 

@@ -105,8 +105,8 @@ def plan(requests: Sequence[RunRequest], apart: Collection[str] = ()) -> list[li
             if due := tuple(entry for entry in files if (entry, topology) in asked):
                 ids = [tests for entry in due if (tests := asked[entry, topology]) is not None]
                 only = frozenset().union(*ids) if ids else None
-                is_test = topology.hosts == 1 and not isinstance(due[0], ScriptEntry)
-                record = as_written or (is_test and mode is Mode.VARIED)
+                can_compare = topology.is_plain if isinstance(due[0], ScriptEntry) else topology.hosts == 1
+                record = as_written or (can_compare and mode is Mode.VARIED)
                 replay = as_written and topology.is_plain and topology in (order[0], order[-1])
                 batches[due].append(
                     Task(due, topology, only, record=record, replay=replay, varies=not as_written)

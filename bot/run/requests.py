@@ -24,7 +24,8 @@ class Mode(Enum):
     RECORDED = auto()
     # Unrecorded, but training is watched and repeated on one device, as it is in a survey.
     TRAINING = auto()
-    # As TRAINING, but tests on one host are recorded. The modes that are always recorded vary no test.
+    # As TRAINING, but tests on one host and scripts at plain counts are recorded. SURVEY and RECORDED
+    # vary no test.
     VARIED = auto()
     PLAIN = auto()
     # Unrecorded, one process at a time and with no speed-up, so that ranksweep cannot be the cause.

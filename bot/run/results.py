@@ -11,6 +11,7 @@ from bot.probe.protocol import (
     FileOverwritten,
     Launch,
     Observations,
+    Point,
     Reached,
     Replay,
     WrapperSaved,
@@ -57,6 +58,8 @@ class RunResult(Observations):
     on_base: "RunResult | None" = None
     # The watched points that ran in it, or while its file was loaded.
     reached: tuple[Reached, ...] = ()
+    # Those that first ran after an update of the weights.
+    reached_late: tuple[Point, ...] = ()
     # It comes from an earlier review, and nothing that it depends on has changed.
     reused: bool = False
 

@@ -372,6 +372,75 @@ def test_a_change_that_only_shows_in_a_later_step_is_compared_with_the_base(repo
     assert (found.level, "of step 2" in found.message) == (Level.WARNING, True), found.message
 
 
+EVALUATING = {
+    "python": """
+        import jax, numpy
+
+        def step(weights, key, x):
+            kept = jax.random.bernoulli(jax.random.fold_in(key, jax.lax.axis_index("i")), 0.5, x.shape)
+            return weights - jax.lax.pmean(jax.grad(lambda w: (x * kept @ w).mean())(weights), "i")
+
+        def evaluate(weights, x):
+            return jax.lax.psum((x @ weights).mean(), "i") / jax.device_count()
+
+        rows = numpy.random.default_rng(0).random((jax.device_count(), 4, 3), "float32")
+        weights, mapped = rows[:, 0] * 0 + 1, jax.pmap(step, "i", in_axes=(0, None, 0))
+        for number in range(8):
+            weights = mapped(weights, jax.random.key(number), rows)
+        jax.pmap(evaluate, "i")(weights, rows)
+    """,
+    "torchrun": """
+        import torch, torch.distributed as dist
+
+        def evaluate(model, x):
+            dist.all_reduce(total := model(x).mean().detach())
+            return total / dist.get_world_size()
+
+        dist.init_process_group("gloo")
+        torch.manual_seed(dist.get_rank())
+        rows, model = torch.randn(4, 3), torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(3, 1))
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        model(rows).pow(2).mean().backward()
+        optimizer.step()
+        evaluate(model, rows)
+        dist.destroy_process_group()
+    """,
+}
+
+
+def evaluating(launcher):
+    return {
+        "train.py": EVALUATING[launcher],
+        ".github/ranksweep.yml": f"scripts: [{{run: {launcher} train.py}}]",
+    }
+
+
+@pytest.mark.parametrize("launcher", ["python", pytest.param("torchrun", marks=pytest.mark.slow)])
+def test_a_change_to_a_scripts_evaluation_is_judged_by_the_base(repo, launcher):
+    change = {"train.py": EVALUATING[launcher].replace(" / ", " * ")}
+    report = review(repo, evaluating(launcher), change, counts="1,2")
+    (found,), (function,) = report.findings, report.coverage
+    assert (found.level, "the result of `evaluate`, beside the base's" in found.message) == (
+        Level.WARNING,
+        True,
+    )
+    assert (function.judged_by, function.gap) == (("base",), "")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["python", "torchrun"])
+def test_training_does_not_vouch_for_a_new_evaluation(repo, launcher):
+    report = review(repo, {}, evaluating(launcher), counts="1,2")
+    assert (report.findings, [each.name for each in report.coverage if each.gap]) == ((), ["evaluate"])
+
+
+@pytest.mark.slow
+def test_one_key_for_all_devices_is_found_in_a_scripts_training_step(repo):
+    script = EVALUATING["python"].replace('jax.lax.axis_index("i")', "0")
+    (found,) = review(repo, {}, {**evaluating("python"), "train.py": script}, counts="1,2").findings
+    assert (found.line, "draw from the same random key" in found.message) == (4, True)
+
+
 UNSHUFFLED = """
     import torch, torch.distributed as dist
     from torch.utils.data import DataLoader, DistributedSampler

@@ -10,19 +10,18 @@ from itertools import takewhile
 from typing import Self
 
 from bot.diagnose.evidence import Entries, Evidence, NotChecked, Rerun
-from bot.diagnose.judges.differences import changes, compared_functions
-from bot.diagnose.judges.joint_values import compared_jointly
+from bot.diagnose.judges.differences import changes, compared_functions, compared_in
 from bot.diagnose.judges.replication import newly_replicated
+from bot.diagnose.judges.training.one_device import is_trained
 from bot.diagnose.judges.training.steps import ComparedStep, begin_alike, compared_steps
 from bot.model import Kind, Level, Location
 from bot.run.repeats import ALONE
 from bot.run.requests import Mode
-from bot.run.results import Grid, RunResult, entry_id
+from bot.run.results import Grid, Row, RunResult, entry_id
 from bot.run.topology import Topology, named
 
 # A change may well add the same numbers in another order.
 SMALLEST = 0.01
-_TRAINING = "training"
 
 
 @dataclass(frozen=True)
@@ -30,13 +29,14 @@ class _Difference:
     name: str
     trail: Sequence[Location]
     text: str
-    step: int = 1
+    # Of training, the step that it is in.
+    step: int = 0
     is_of_values: bool = True
 
 
 def mode_for(result: RunResult) -> Mode:
     """Gives the mode in which a run shows what is compared of this result."""
-    return Mode.TRAINING if result.training else Mode.recording(result.is_varied)
+    return Mode.recording(result.is_varied or bool(result.training))
 
 
 def _steps(old: RunResult, new: RunResult) -> Iterator[ComparedStep]:
@@ -56,8 +56,8 @@ def _differences(old: RunResult, new: RunResult, on: Topology) -> Iterator[_Diff
         if step and (found := step.differing):
             how = f"is {found.factor:.3g} times" if found.factor else f"differs by {found.share:.0%} from"
             text = f"the {found.quantity} of step {step.number} {how} the base's"
-            yield _Difference(_TRAINING, step.first.frames, text, step.number)
-        return
+            yield _Difference("training", step.first.frames, text, step.number)
+            return
     for each in (each for each in changes(old, new, on, on) if each.size > SMALLEST):
         text = f"the result of `{each.call.function}`, beside the base's, {each.how}"
         yield _Difference(each.call.function, (*each.call.ran, each.place), text)
@@ -66,12 +66,27 @@ def _differences(old: RunResult, new: RunResult, on: Topology) -> Iterator[_Diff
         yield _Difference(call.function, (*call.ran, call.place), text, is_of_values=False)
 
 
-def _agreed_steps(old: RunResult, new: RunResult) -> int:
-    """Counts the steps in which two results on one device agree. All values of a test are one step."""
-    if new.training:
-        return len([*takewhile(lambda step: not _is_large(step), _steps(old, new))])
-    is_comparable = old.calls or any(compared_jointly(old.joint_calls, new.joint_calls, ALONE, ALONE))
-    return int(bool(is_comparable) and not any(_differences(old, new, ALONE)))
+def _agrees(old: RunResult, new: RunResult, found: _Difference) -> bool:
+    """Whether two results on one device agree in that in which those on several differ, and up to there."""
+    if found.step:
+        return found.step <= len([*takewhile(lambda each: not _is_large(each), _steps(old, new))])
+    is_compared = not found.is_of_values or found.trail[-1] in compared_in(old, new, ALONE, ALONE, False)
+    return is_compared and not any(_differences(old, new, ALONE))
+
+
+def _unjudged(row: Row, old: RunResult, on: Topology) -> _Difference | None:
+    """Gives the first difference from the base on which one device has nothing to say."""
+    judged = compared_functions({each: row[each] for each in (ALONE, on)})
+    for each in _differences(old, row[on], on):
+        if not (is_trained(row) if each.step else each.is_of_values and judged & {*each.trail[-1:]}):
+            return each
+    return None
+
+
+def compared_with_base(row: Row, only_equal: bool) -> set[Location]:
+    """Gives the functions that ran within a call whose results on several devices could be compared."""
+    pairs = ((each.on_base, each, on, on) for on, each in row.items() if each.on_base and on != ALONE)
+    return {place for each in pairs for place in compared_in(*each, only_equal)}
 
 
 def _is_large(step: ComparedStep) -> bool:
@@ -87,15 +102,9 @@ class UnlikeTheBase(Evidence):
         for test, defined in grid.defined.items():
             row = grid.row(test)
             pairs = {on: (each.on_base, each) for on, each in row.items() if each.on_base}
-            agreed = _agreed_steps(*pairs.pop(ALONE)) if ALONE in pairs else 0
+            alone = pairs.pop(ALONE, None)
             for on, (old, new) in pairs.items():
-                judged = compared_functions({each: row[each] for each in (ALONE, on)})
-                unjudged = (
-                    each
-                    for each in _differences(old, new, on)
-                    if not (each.is_of_values and judged & {*each.trail[-1:]})
-                )
-                if (found := next(unjudged, None)) and found.step <= agreed:
+                if alone and (found := _unjudged(row, old, on)) and _agrees(*alone, found):
                     yield cls(
                         entry=entries[entry_id(test)],
                         test=test,

@@ -143,20 +143,23 @@ def _results(result: RunResult, function: str) -> list[Sequence[Value | None]]:
 
 def compared_functions(row: Row, only_equal: bool = False) -> set[Location]:
     """Gives the functions that ran within a call whose results could be compared between counts."""
-    found: set[Location] = set()
     if not (passes := passing(row)):
-        return found
+        return set()
     few = _baseline(row)
-    for many in (each for each in passes if each > few):
-        counts, earlier = (few.devices, many.devices), dict(numbered(row[few].calls))
-        # A lifted test's other calls are from its own run, which is as one rank at every count.
-        for key, call in numbered(() if row[many].has_varied_calls else row[many].calls):
-            differing = compare(earlier[key], call, counts) if key in earlier else None
-            if differing is not None and not (only_equal and differing):
-                found.update(call.ran)
-        for joint in compared_jointly(row[few].joint_calls, row[many].joint_calls, few, many, only_equal):
-            found.update([joint.place, *joint.ran])
-    return found
+    return {at for on in passes if on > few for at in compared_in(row[few], row[on], few, on, only_equal)}
+
+
+def compared_in(
+    before: RunResult, after: RunResult, few: Topology, many: Topology, only_equal: bool
+) -> Iterator[Location]:
+    counts, earlier = (few.devices, many.devices), dict(numbered(before.calls))
+    # A lifted test's other calls are from its own run, which is as one rank at every count.
+    for key, call in numbered(() if after.has_varied_calls else after.calls):
+        differing = compare(earlier[key], call, counts) if key in earlier else None
+        if differing is not None and not (only_equal and differing):
+            yield from call.ran
+    for joint in compared_jointly(before.joint_calls, after.joint_calls, few, many, only_equal):
+        yield from (joint.place, *joint.ran)
 
 
 def changes(before: RunResult, after: RunResult, few: Topology, many: Topology) -> Iterator[Changed]:

@@ -48,6 +48,12 @@ class Progress:
         # The other processes make its steps too, and cannot count them.
         self.counts_for_all = False
 
+    @property
+    def updates(self) -> int:
+        """Grows with each update on any device."""
+        with self._lock:
+            return self._calls.total()
+
     def stepped(self, optimizer: Hashable, calls_per_step: int = 1) -> None:
         with self._lock:
             self._calls[optimizer] += self._is_counting

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bot.diagnose.judges.differences import NOISE_FACTOR
-from bot.diagnose.judges.training.evidence import Fault, TrainingEvidence, Trial
+from bot.diagnose.judges.training.evidence import Fault, TrainingEvidence, Trial, trials
 from bot.diagnose.judges.training.replicas import DriftingReplicas, frozen_apart
 from bot.diagnose.judges.training.steps import ComparedStep, Difference, Quantity, begin_alike, compared_steps
 from bot.probe.protocol import Setup
+from bot.run.results import Row
 from bot.run.topology import Topology, named
 from bot.run.training import Ranks
 
@@ -132,6 +133,11 @@ class UnlikeOneDevice(TrainingEvidence):
 
     def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:
         return f"training on {named(failing)} is not that of one device"
+
+
+def is_trained(row: Row) -> bool:
+    """Whether a test's training could be compared with one device's on some topology."""
+    return any(map(UnlikeOneDevice.judge, trials(row, True)))
 
 
 def _how(difference: Difference) -> str:

@@ -58,7 +58,8 @@ class JaxAdapter(Adapter):
             share_contexts()
         if not self._sets_count:
             return
-        if self.instruments.job.training and not self.lacks(Capability.VALUES):
+        # They also count the steps of a script that has no Optax.
+        if (self.instruments.job.training or self.instruments.progress) and not self.lacks(Capability.VALUES):
             TrainingHooks(self.instruments).install(jax)
         private.START_BACKENDS.around(self._starting)
         # Older versions go by the flag alone.

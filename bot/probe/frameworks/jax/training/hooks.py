@@ -49,9 +49,9 @@ class TrainingHooks:
 
     def _transforming(self, transform: Any, *args: Any, **kwargs: Any) -> Any:
         made, frame = transform(*args, **kwargs), past_ours(sys._getframe(1))
-        if not (
-            self._instruments.project.path(frame.f_code.co_filename) or module_of(frame).startswith(_WRAPPERS)
-        ):
+        is_own = self._instruments.project.path(frame.f_code.co_filename)
+        is_needed = self._instruments.job.training or "optax" not in sys.modules
+        if not (is_needed and (is_own or module_of(frame).startswith(_WRAPPERS))):
             return made
         options = dict(zip(("fun", "axis_name"), args, strict=False), **kwargs)
         if not options.keys() & {"fun", "f"}:
@@ -70,7 +70,9 @@ class TrainingHooks:
                 self._test, self._is_off, self._calls, self._repeating = test, False, None, None
             is_off = self._is_off or not self._instruments.job.training
             if is_off or (self._calls and self._calls.function.traced is not traced):
-                return self._traced(compiled, traced, args, kwargs)
+                result = self._traced(compiled, traced, args, kwargs)
+                self._count(traced, name)
+                return result
             return self._outermost(
                 Function(compiled, traced, name, (), is_pmap, has_axis, stacked, self._rates), (args, kwargs)
             )
@@ -112,10 +114,13 @@ class TrainingHooks:
                 self._begin = None
             if (calls := self._calls) and not self._is_off:
                 self._guarded(lambda: self._end(calls, call, result))
-            # Optax's updates are counted as they run.
-            if progress and function.traced.gradients and "optax" not in sys.modules:
-                progress.stepped(function.name)
+            self._count(function.traced, function.name)
         return result
+
+    def _count(self, traced: Traced, name: str) -> None:
+        """Optax's updates are counted as they run."""
+        if (progress := self._instruments.progress) and traced.gradients and "optax" not in sys.modules:
+            progress.stepped(name)
 
     def _start(self, function: Function, call: Any, frame: FrameType) -> None:
         job = self._instruments.job

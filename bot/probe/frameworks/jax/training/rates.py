@@ -34,7 +34,7 @@ class LearningRates:
     def _note(self, make: Any, *args: Any, **kwargs: Any) -> Any:
         for place in self._instruments.project.stack()[-1:]:
             self._given[str(place)] = self._instruments.shared.test, next(iter((*args, *kwargs.values())), 0)
-        if self._instruments.job.script and args and callable(args[0]):
+        if self._instruments.job.script and self._instruments.job.training and args and callable(args[0]):
             args = (partial(self._following, args[0]), *args[1:])
         return make(*args, **kwargs)
 
