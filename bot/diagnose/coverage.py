@@ -100,9 +100,11 @@ def coverage(
             for each in several
             for judge in _judges(function, each, defined[each.test], asserts, compared)
         }
-        in_training = (each for each in several if not is_beside_training(function, each.result))
-        judges |= {"training" for each in in_training if each.test in drifting or trains(each.test)}
-        judges |= {"base" for each in several if function.holds(as_on_base(each.test))}
+        for each in several:
+            if not is_beside_training(function, each.result):
+                judges |= {"training"} if each.test in drifting or trains(each.test) else set()
+            elif not each.has_equal_ranks and function.holds(as_on_base(each.test)):
+                judges.add("base")
         why = _why_missed(function, missed, own, is_cut_short) if missed else ""
         why += _as_a_script(function, head, scripts) if missed and not own else ""
         if several and not (judges or missed or is_reported):
