@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice, takewhile
 
 from bot.diagnose.judges.differences import NOISE_FACTOR
 from bot.diagnose.judges.training.evidence import Fault, TrainingEvidence, Trial, trials
 from bot.diagnose.judges.training.replicas import DriftingReplicas, frozen_apart
 from bot.diagnose.judges.training.steps import ComparedStep, Difference, Quantity, begin_alike, compared_steps
-from bot.probe.protocol import Setup
+from bot.probe.protocol import Setup, Sketches
 from bot.run.results import Row
 from bot.run.topology import Topology, named
 from bot.run.training import Ranks
@@ -41,6 +42,10 @@ def compare(trial: Trial) -> Comparison:
         )
     if not begin_alike(found.steps[0]):
         return Comparison(why="one device could not be given the ranks' first weights")
+    # Two arrays of NaN neither agree nor differ.
+    finite = Comparison([*takewhile(_is_finite_on_one, found.steps)])
+    if len(finite.steps) < len(found.steps) and not finite.differing:
+        return Comparison(why="one device gets NaN or infinity from the ranks' weights and data")
     if not _has_moved(found.steps):
         return Comparison(why="its gradient is zero")
     step = found.differing
@@ -55,12 +60,47 @@ def compare(trial: Trial) -> Comparison:
     return found
 
 
+def _not_finite(*arrays: Sketches) -> list[str]:
+    return [name for each in arrays for name, sketch in each.items() if not math.isfinite(sketch.norm)]
+
+
+def _is_finite_on_one(step: ComparedStep) -> bool:
+    return not any(_not_finite(each.gradient, each.after, each.tiled) for each in step.one.values())
+
+
+def _first_not_finite(ranks: Ranks, with_losses: bool = True) -> Fault | None:
+    steps = ((number, step) for own in ranks.values() for number, step in enumerate(own.steps, 1))
+    for number, step in sorted(steps, key=lambda each: each[0]):
+        # A loop may drop a pass whose loss is not finite, and step after the next.
+        if with_losses and step.losses and not any(map(math.isfinite, step.losses)):
+            return Fault(f"the loss of step {number} is NaN or infinite", step.frames)
+        if names := _not_finite(step.after):
+            return Fault(f"`{names[0]}` holds NaN or infinity after step {number}", step.frames)
+    return None
+
+
+def _finite_only_on_one(trial: Trial) -> Fault | None:
+    """It needs no repeat, so every topology is judged."""
+    if trial.topology.saved_on or not (found := _first_not_finite(trial.training.ranks)):
+        return None
+    alone = trial.alone.ranks if trial.alone else {}
+    repeats = [each.training.repeated for each in trial.row.values() if each.training]
+    # The ranks may only have come to a bad sample sooner. But a repeat shares the loss of their empty batch.
+    is_shared = _first_not_finite(alone) or any(_first_not_finite(each, False) for each in repeats)
+    if is_shared or not (alone or any(own.steps for each in repeats for own in each.values())):
+        return None
+    detail = f"On {named([trial.topology])} {found.detail}. One device's first steps stay finite."
+    return Fault(detail, found.frames)
+
+
 def _has_moved(steps: Sequence[ComparedStep]) -> bool:
     return any(any(each.norms()) for each in steps)
 
 
 def _excuse(trial: Trial, several: Ranks, step: ComparedStep, difference: Difference) -> str:
     """Says why a difference may be meant, or be of our own making."""
+    if math.isinf(difference.share):
+        return ""
     training = trial.training
     setup, squares = training.repeated[min(training.repeated)].setup, several[min(several)].setup.squares
     if setup.draws != several[min(several)].setup.draws:
@@ -78,8 +118,7 @@ def _excuse(trial: Trial, several: Ranks, step: ComparedStep, difference: Differ
         has_grown = is_larger and _is_near(step.all_losses, step.loss or 0)
         if has_grown or (tiled and not tiled[0].differing):
             return "its loss grows with the batch, so one device's larger batch gives a larger gradient"
-    rates = (*step.first.rates[:1], *alone.rates[:1]) if alone and not step.first.is_adaptive else ()
-    if difference.factor and rates[1:] and _is_near(difference.factor * rates[0], rates[1]):
+    if difference.factor and not step.first.is_adaptive and _is_made_up_for(trial, step, difference.factor):
         return "its gradient is scaled by the count, and its learning rate makes up for that"
     if _follows_rates(difference, several[min(several)].setup, setup):
         return "its learning rate depends on the count, and is compiled into its step"
@@ -93,6 +132,14 @@ def _excuse(trial: Trial, several: Ranks, step: ComparedStep, difference: Differ
     if not difference.factor and NOISE_FACTOR * max(shares, default=0) > difference.share:
         return "one device's own steps change as much with rounding or with other random numbers"
     return ""
+
+
+def _is_made_up_for(trial: Trial, step: ComparedStep, factor: float) -> bool:
+    """Goes by that optimizer's first rate that is not 0, as a warm-up may begin there."""
+    pairs = zip(trial.training.first.steps, trial.alone.first.steps if trial.alone else (), strict=False)
+    own = ((a, b) for a, b in pairs if a.optimizer == b.optimizer == step.first.optimizer)
+    rates = (pair for a, b in own for pair in zip(a.rates, b.rates, strict=False) if any(pair))
+    return any(_is_near(factor * a, b) for a, b in islice(rates, 1))
 
 
 def _follows_rates(difference: Difference, several: Setup, one: Setup) -> bool:
@@ -112,6 +159,8 @@ class UnlikeOneDevice(TrainingEvidence):
 
     @classmethod
     def judge(cls, trial: Trial) -> Fault | bool:
+        if fault := _finite_only_on_one(trial):
+            return fault
         found = compare(trial)
         step = found.differing
         if found.why or not step or not (difference := step.differing):
@@ -143,6 +192,8 @@ def is_trained(row: Row) -> bool:
 def _how(difference: Difference) -> str:
     if difference.factor:
         return f"is {difference.factor:.3g} times one device's"
+    if math.isinf(difference.share):
+        return "holds NaN or infinity"
     digits = 0 if difference.share >= 0.1 else 1
     return f"differs from one device's by about {difference.share:.{digits}%} of its norm"
 
