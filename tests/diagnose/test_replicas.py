@@ -1,7 +1,9 @@
 import pytest
 
-from bot.diagnose.judges.training.replicas import is_on_purpose
-from bot.probe.protocol import Location, Setup, Step, Trained
+from bot.diagnose.judges.training.evidence import Fault, Trial
+from bot.diagnose.judges.training.replicas import DriftingReplicas, is_on_purpose
+from bot.probe.protocol import Location, Setup, Sketch, Step, Trained, Weight
+from bot.run.topology import Topology
 from bot.run.training import TrainingTracker
 
 
@@ -12,3 +14,16 @@ def test_only_a_test_s_own_communication_hook_excuses_replicas_that_drift(tree, 
     for rank in range(2):
         tracker.take(Trained(f"trainer {rank}", rank, 2, step, Setup(weights={}), 0.1))
     assert is_on_purpose(tracker.training(), head) is is_meant
+
+
+@pytest.mark.parametrize("is_averaged", [False, True])
+def test_another_optimizers_equal_weights_do_not_show_that_replicas_met_again(is_averaged):
+    tracker, setup = TrainingTracker(), Setup(weights=dict.fromkeys("gd", Weight((2,))), is_replicated=True)
+    for rank in range(2):
+        updates = ("g", 1, 2 + rank), ("d", 1, 2), ("g", 2.5 if is_averaged else 2 + rank, 4 + rank)
+        for name, *values in updates:
+            before, after = ({name: Sketch((each,), each)} for each in values)
+            step = Step(frames=(), optimizer="gd".index(name), epsilon=1e-7, before=before, after=after)
+            tracker.take(Trained(f"trainer {rank}", rank, 2, step, setup))
+    verdict = DriftingReplicas.judge(Trial(tracker.training(), Topology(2), {}))
+    assert isinstance(verdict, Fault) is not is_averaged

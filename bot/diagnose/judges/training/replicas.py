@@ -160,7 +160,9 @@ def _share(before: Sketch, after: Sketch, other: Sketch) -> float:
 def _meet_again(trial: Trial, groups: Sequence[tuple[str, list[int]]], at: int) -> bool:
     """Whether the weights are averaged every few steps."""
     ranks = trial.training.ranks
-    later = range(at + 1, min(len(each.steps) for each in ranks.values()))
+    steps = trial.training.first.steps[: min(len(each.steps) for each in ranks.values())]
+    # Another optimizer's step says nothing of these weights.
+    later = (step for step in range(at + 1, len(steps)) if steps[step].optimizer == steps[at].optimizer)
     return any(
         all(
             len({ranks[rank].steps[step].before.get(name) for rank in members}) == 1
