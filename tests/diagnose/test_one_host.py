@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from bot.diagnose.judges.training.evidence import Trial
@@ -50,3 +52,14 @@ def test_other_samples_make_no_difference(other):
 @pytest.mark.parametrize("on", [Topology(4), Topology(8, 2)])
 def test_it_takes_hosts_and_as_many_devices_on_one(on):
     assert judged(training(rate=1), on) is False
+
+
+@pytest.mark.parametrize(("factor", "is_sound"), [(1.4, True), (2, False)])
+def test_an_update_may_differ_as_much_as_the_rate_may(factor, is_sound):
+    def stepping(size):
+        own = training().first
+        step = replace(own.steps[0], after={"w": Sketch((1 - size, 1 - size), 1 - size)})
+        return Training({0: replace(own, steps=(step,))}, 4)
+
+    row = {Topology(4): RunResult(status=Status.PASSED, training=stepping(0.1))}
+    assert (UnlikeOneHost.judge(Trial(stepping(0.1 * factor), TWO_HOSTS, row)) is True) is is_sound

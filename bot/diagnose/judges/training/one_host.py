@@ -10,7 +10,7 @@ from itertools import chain
 
 from bot.diagnose.evidence import Rerun
 from bot.diagnose.judges.training.evidence import Fault, TrainingEvidence, Trial
-from bot.diagnose.judges.training.steps import begin_alike, compared_steps
+from bot.diagnose.judges.training.steps import Quantity, begin_alike, compared_steps
 from bot.model import Level
 from bot.rules.changed_code import WatchedFunction
 from bot.run.requests import Mode
@@ -85,4 +85,7 @@ def _gradient(own: Training, one: Training) -> str:
     """With other data or random numbers it would be no multiple."""
     step = next(compared_steps(own.ranks, one.ranks), None)
     found = step.differing if step and begin_alike(step) else None
-    return f"the {found.quantity} is {found.factor:.3g} times that" if found and found.factor else ""
+    # An update follows the rate, which may differ a little.
+    if not found or not found.factor or (found.quantity is Quantity.UPDATE and not _is_far(found.factor)):
+        return ""
+    return f"the {found.quantity} is {found.factor:.3g} times that"
