@@ -27,8 +27,8 @@ class OtherResumption(TrainingEvidence):
             _norms(each, lambda step: step.before)
             for each in (training.saved, training.control, training.ranks)
         ]
-        # A script that finds no checkpoint may begin anew.
-        if not all(weights) or weights[0] == weights[1]:
+        # A script that finds no checkpoint may begin anew. NaN is no standard, as it equals nothing.
+        if not all(weights) or weights[0] == weights[1] or math.isnan(sum(weights[1].values())):
             return False
         states = [_norms(each, lambda step: step.state) for each in (training.control, training.ranks)]
         opening = f"Saved on {named([Topology(on.saved_on)])} and resumed on {on.devices},"
