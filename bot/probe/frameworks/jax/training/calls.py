@@ -50,7 +50,8 @@ class Calls:
         is_shared = self._hosts > 1 and not is_stacked and is_here(leaf)
         is_copied = len(getattr(leaf, "addressable_shards", ())) > 1 and leaf.is_fully_replicated
         is_other = arrays.is_key(leaf) or self.function.is_state(leaf, is_stacked)
-        return leaf.ndim > is_stacked and not (is_shared or is_copied or is_other)
+        is_held = is_here(leaf) or bool(_own_shards(leaf))
+        return leaf.ndim > is_stacked and not (is_shared or is_copied or is_other) and is_held
 
     def _saved_leaf(self, leaf: Any, is_stacked: bool) -> SavedLeaf:
         argument, result = (
@@ -136,13 +137,14 @@ class Calls:
             return function.values(self._results, function(call, new))
 
 
+def _own_shards(leaf: Any) -> list[Any]:
+    """Of the devices that have the same samples, as along a model axis, only the first counts."""
+    return [each.data for each in leaf.addressable_shards if not each.replica_id]
+
+
 def _samples(leaf: Any, is_stacked: bool) -> Any:
     """Gives the samples that this host holds."""
     import numpy
 
-    own = (
-        arrays.to_numpy(leaf)
-        if is_here(leaf)
-        else numpy.concatenate([each.data for each in leaf.addressable_shards])
-    )
+    own = arrays.to_numpy(leaf) if is_here(leaf) else numpy.concatenate(_own_shards(leaf))
     return own.reshape(-1, *own.shape[2:]) if is_stacked else own
