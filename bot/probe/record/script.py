@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -39,6 +41,9 @@ class ScriptRecorder(Recorder):
         # The script has defined its functions by now. What was drawn so far is not this call's.
         self.wrapping.wrap_new_modules()
         self.shared_draws()
+        # An earlier step may still be running, and its update is not this call's. Its error is the script's.
+        with suppress(Exception):
+            sys.modules["jax"].effects_barrier()
         updates, self._calls = self._progress.updates, []
         result = super()._around(function, target, args, kwargs)
         for call in (each for each in self._calls[:1] if each.wanted):
