@@ -50,6 +50,10 @@ def runs(reports, name):
         pytest.param("loop[plateau_of_all_ranks]", marks=pytest.mark.slow),
         "loop[fsdp_and_tensor_parallel]",
         pytest.param("loop[shards_by_hand]", marks=pytest.mark.slow),
+        pytest.param("loop[two_optimizers]", marks=pytest.mark.slow),
+        pytest.param("loop[overflow_on_every_count]", marks=pytest.mark.slow),
+        pytest.param("loop[overflow_in_a_fused_step]", marks=pytest.mark.slow),
+        pytest.param("loop[unusual_calls]", marks=pytest.mark.slow),
         "pmap[dropped-mean]",
         pytest.param("pmap[noisy-mean]", marks=pytest.mark.slow),
         "shard_map[mean]",
@@ -73,6 +77,7 @@ def test_sound_training_agrees_with_one_device(reports, name):
             marks=pytest.mark.slow,
         ),
         pytest.param("loop[never_reduced]", "begin equal and differ after step 1", marks=pytest.mark.slow),
+        pytest.param("loop[second_optimizer_never_reduced]", "differ after step 2", marks=pytest.mark.slow),
         pytest.param(
             "loop[loaded_on_one_rank]",
             "share their gradient but begin with different values",
@@ -118,6 +123,7 @@ def test_a_fault_is_one_warning_that_says_what_differs(reports, name, said):
             marks=pytest.mark.slow,
         ),
         pytest.param("loop[averaged_every_other_step]", "its replicas differ", marks=pytest.mark.slow),
+        pytest.param("loop[overflow_on_one_rank]", "GradScaler skips other steps", marks=pytest.mark.slow),
     ],
 )
 def test_what_rightly_depends_on_the_count_is_listed_with_its_reason(reports, name, why):
@@ -439,6 +445,32 @@ def test_one_key_for_all_devices_is_found_in_a_scripts_training_step(repo):
     script = EVALUATING["python"].replace('jax.lax.axis_index("i")', "0")
     (found,) = review(repo, {}, {**evaluating("python"), "train.py": script}, counts="1,2").findings
     assert (found.line, "draw from the same random key" in found.message) == (4, True)
+
+
+SLOW_STEPS = """
+    import jax, numpy, optax
+
+    def step(weights, x):
+        gradient = jax.grad(lambda w: jax.numpy.tanh(x @ w @ w).mean())(weights)
+        return optax.apply_updates(weights, -jax.lax.pmean(gradient, "i"))
+
+    def evaluate(weights):
+        return jax.lax.psum(weights[0].mean(), "i") / jax.device_count()
+
+    rows = numpy.full((jax.device_count(), 400, 500), 0.001, "float32")
+    weights, mapped = numpy.full((jax.device_count(), 500, 500), 0.01, "float32"), jax.pmap(step, "i")
+    evaluating = jax.pmap(evaluate, "i")
+    for _ in range(8):
+        weights = mapped(weights, rows)
+    evaluating(weights)
+"""
+
+
+@pytest.mark.slow
+def test_an_update_that_is_still_running_does_not_make_an_evaluation_a_training_step(repo):
+    base = {"train.py": SLOW_STEPS, ".github/ranksweep.yml": "scripts: [{run: python train.py, steps: 0}]"}
+    (found,) = review(repo, base, {"train.py": SLOW_STEPS.replace(" / ", " * ")}, counts="1,2").findings
+    assert "the result of `evaluate`, beside the base's" in found.message
 
 
 UNSHUFFLED = """

@@ -239,3 +239,62 @@ def two_views():
     torch.manual_seed(0)
     views = ((torch.cat([x, x + torch.randn_like(x)]), y) for x, y in batches())
     fit(DistributedDataParallel(network()), views, loss)
+
+
+def with_two_optimizers(is_all_reduced):
+    torch.manual_seed(0)
+    body, head = nn.Linear(6, 8).cuda(), nn.Linear(8, 3).cuda()
+    first, second = torch.optim.SGD(body.parameters(), 0.5), torch.optim.SGD(head.parameters(), 0.01)
+    wrapped = DistributedDataParallel(body), DistributedDataParallel(head) if is_all_reduced else head
+    # Loops do so to keep a scheduler from warning.
+    first.step()
+    for x, y in batches():
+        nn.functional.mse_loss(wrapped[1](wrapped[0](x).tanh()), y).backward()
+        for optimizer in (first, second):
+            optimizer.step()
+            optimizer.zero_grad()
+
+
+def two_optimizers():
+    with_two_optimizers(is_all_reduced=True)
+
+
+def second_optimizer_never_reduced():
+    with_two_optimizers(is_all_reduced=False)
+
+
+def with_a_scaler(overflows, fused=False):
+    """`overflows` says whether this rank's first gradient does."""
+    model, scaler = DistributedDataParallel(network()), torch.amp.GradScaler("cuda")
+    optimizer = torch.optim.SGD(model.parameters(), 0.1, fused=fused)
+    for step, (x, y) in enumerate(batches()):
+        loss = nn.functional.mse_loss(model(x), y)
+        loss.register_hook(lambda each, step=step: each * torch.inf if overflows and not step else each)
+        scaler.scale(loss).backward()
+        scaler.unscale_(optimizer)
+        nn.utils.clip_grad_norm_(model.parameters(), 1)
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+
+
+def overflow_on_every_count():
+    with_a_scaler(overflows=True)
+
+
+def overflow_in_a_fused_step():
+    with_a_scaler(overflows=True, fused=True)
+
+
+def overflow_on_one_rank():
+    with_a_scaler(overflows=dist.get_rank() == 1)
+
+
+class Listed(nn.Sequential):
+    def parameters(self):
+        return [*super().parameters()]
+
+
+def unusual_calls():
+    model = Listed(DistributedDataParallel(network()))
+    fit(model, batches(), lambda out, y: torch.div(input=out - y, other=2).square().mean())

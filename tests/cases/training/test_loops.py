@@ -38,6 +38,12 @@ def work(rank, size, store, name):
         "one_teacher",
         "two_views",
         "mean_in_the_backward_pass",
+        "two_optimizers",
+        "second_optimizer_never_reduced",
+        "overflow_on_every_count",
+        "overflow_in_a_fused_step",
+        "overflow_on_one_rank",
+        "unusual_calls",
     ],
 )
 def test_loop(name, tmp_path):

@@ -51,6 +51,7 @@ class TrainingHooks:
             around(owner, *_CLIPS)(self._clipping)
         around(torch.optim.Optimizer, "__init__")(self._making_optimizer)
         around(torch.optim.lr_scheduler.ReduceLROnPlateau, "__init__")(self._making_plateau)
+        around(torch.amp.GradScaler, "step")(self._scaled_step)
         around(torch.utils.data.DataLoader, "__init__")(self._making_loader)
         around(private.LOADER_ITERATOR.get(), "__init__")(self._opening)
         private.LOADER_NEXT_INDEX.around(self._sampling)
@@ -141,8 +142,8 @@ class TrainingHooks:
     def _calling(self, call: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
         if self._key != self._test_and_process or self._backwards:
             return call(module, *args, **kwargs)
-        # A module with no weights may be the loss.
-        if not self._depth and next(module.parameters(), None) is None:
+        # A module with no weights may be the loss. A subclass's `parameters` may give anything.
+        if not self._depth and next(self._torch.nn.Module.parameters(module), None) is None:
             return call(module, *args, **kwargs)
         if not self._depth and not _is_dry_run():
             given = args, kwargs
@@ -169,7 +170,8 @@ class TrainingHooks:
             self._tell(lambda loop: loop.cut())
         result = run(func, args, kwargs)
         # Trainers divide the loss by the number of passes, even if that is 1.
-        if isinstance(result, tensor) and not ("div" in name and type(args[-1]) is int and args[-1] == 1):
+        is_by_one = "div" in name and any(type(each) is int and each == 1 for each in args[1:])
+        if isinstance(result, tensor) and not is_by_one:
             self._tell(lambda loop: loop.computed(name, kwargs.get("reduction"), result, self._depth > 0))
         return result
 
@@ -188,6 +190,10 @@ class TrainingHooks:
     def _clipping(self, clip: Any, *args: Any, **kwargs: Any) -> Any:
         self._tell(lambda loop: loop.clipping())
         return clip(*args, **kwargs)
+
+    def _scaled_step(self, step: Any, *args: Any, **kwargs: Any) -> Any:
+        self._tell(lambda loop: loop.attempt())
+        return step(*args, **kwargs)
 
     def _before_step(self, optimizer: Any, args: object, kwargs: object) -> None:
         # One optimizer may step others.

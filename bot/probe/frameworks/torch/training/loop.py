@@ -48,6 +48,7 @@ class SavedStep:
     loader: str
     batches: int
     passes: list[SavedPass]
+    skipped: int
 
 
 @dataclass
@@ -58,6 +59,8 @@ class OpenStep:
     losses: list[float] = field(default_factory=list)
     samples: list[int] = field(default_factory=list)
     is_summed: bool = False
+    # How often a GradScaler was asked to step. It skips a step whose gradient has overflowed.
+    attempts: int = 0
     batches: dict[str, int] = field(default_factory=dict)
     frames: Locations = ()
     forward: Locations = ()
@@ -67,6 +70,10 @@ class OpenStep:
     before: dict[int, Sketches] = field(default_factory=dict)
     unclipped: dict[int, Sketches] = field(default_factory=dict)
     state: Sketches = field(default_factory=dict)
+
+    @property
+    def skipped(self) -> int:
+        return max(0, self.attempts - 1)
 
 
 @dataclass
@@ -90,6 +97,8 @@ class Loop:
         self._models: dict[int, tuple[Any, list[Any]]] = {}
         self._optimizers: list[int] = []
         self._epoch: Epoch | None = None
+        # The last update's optimizer, and what another one's step would share with it.
+        self._last = 0, OpenStep()
         # Those of the last forward pass. They count once a backward pass follows.
         self._samples: list[int] = []
         self._has_communicated = self._splits_samples = False
@@ -100,10 +109,12 @@ class Loop:
 
     def batch(self, epoch: Epoch, batch: Any) -> Any:
         self._epoch = epoch
-        epoch.first = epoch.first or str(elements(arrays_in(plain(batch))))
         self.step.batches[epoch.loader] = self.step.batches.get(epoch.loader, 0) + 1
-        if self.is_comparing and self.session.leaves_files and self.setup.loader in ("", epoch.loader):
-            self.session.write(SavedBatch(epoch.loader, plain(batch)))
+        is_saved = self.is_comparing and self.session.leaves_files and self.setup.loader in ("", epoch.loader)
+        copied = plain(batch) if is_saved or not epoch.first else None
+        epoch.first = epoch.first or str(elements(arrays_in(copied)))
+        if is_saved:
+            self.session.write(SavedBatch(epoch.loader, copied))
         return batch
 
     def forward(self, model: Any, call: Any) -> Any:
@@ -173,7 +184,8 @@ class Loop:
         if not self.is_comparing:
             return
         self.step.losses += [copy_of(each).item() for each in roots if each.numel() == 1]
-        self.step.frames = self.session.project.stack()
+        # What was clipped before may have been dropped.
+        self.step.frames, self.step.clip, self.step.unclipped = self.session.project.stack(), None, {}
         if not self.updates and not self.setup.loader and self._epoch:
             self.setup = replace(self.setup, loader=self._epoch.loader)
 
@@ -182,13 +194,20 @@ class Loop:
             self.step.clip = next(reversed(self.session.project.stack()), None)
             self.step.unclipped = self.sketches(_gradients(self.weights.tensors))
 
+    def attempt(self) -> None:
+        self.step.attempts += 1
+
     def sketches(self, tensors: Mapping[str, Any]) -> dict[int, Sketches]:
         return {self.session.rank: {name: sketch_of(each) for name, each in tensors.items()}}
 
     def before_update(self, optimizer: Any) -> None:
         if id(optimizer) not in self._optimizers:
             self._optimizers.append(id(optimizer))
-        if self.is_comparing and self.step.frames:
+        step, (stepped, last) = self.step, self._last
+        # One backward pass may serve several optimizers.
+        if not step.frames and stepped != id(optimizer):
+            step.frames, step.forward, step.epsilon = last.frames, last.forward, last.epsilon
+        if self.is_comparing and step.frames:
             self._read_before(optimizer)
 
     def after_backward(self, optimizer: Any) -> None:
@@ -212,9 +231,13 @@ class Loop:
         return {self.weights.name(each): each for each in _parameters(optimizer) if each.requires_grad}
 
     def after_update(self, optimizer: Any, follows_a_metric: bool) -> None:
-        number, epoch = self._optimizers.index(id(optimizer)), self._epoch
+        # A GradScaler leaves it to a fused optimizer to skip the step.
+        if getattr(optimizer, "found_inf", False):
+            self.step.before = {}
+            return
+        step, number, epoch = self.step, self._optimizers.index(id(optimizer)), self._epoch
         rates = tuple(float(group.get("lr") or 0) for group in optimizer.param_groups)
-        if self.is_comparing and self.step.before:
+        if self.is_comparing and step.before:
             self.setup = replace(self.setup, follows_a_metric=follows_a_metric)
             self.compare(optimizer, number, rates)
         is_new = epoch and epoch.place and epoch.loader == self.setup.loader and not epoch.has_trained
@@ -224,14 +247,16 @@ class Loop:
             self.session.send(None, None, rate=rates[0], epoch=begun)
         if epoch:
             epoch.has_trained = True
-        self.session.send_samples(self.step.samples)
+        self.session.send_samples(step.samples)
+        self._last = id(optimizer), OpenStep(frames=step.frames, forward=step.forward, epsilon=step.epsilon)
         self.step, self.updates = OpenStep(), self.updates + 1
 
     def compare(self, optimizer: Any, number: int, rates: tuple[float, ...]) -> None:
         step, trained, session = self.step, self._trained(optimizer), self.session
-        batches, first = step.batches.get(self.setup.loader, 0), step.passes[:1]
+        loader = self.setup.loader
+        batches = step.batches.get(loader, 0)
         if session.leaves_files:
-            session.write(SavedStep(number, _settings(optimizer), self.setup.loader, batches, step.passes))
+            session.write(SavedStep(number, _settings(optimizer), loader, batches, step.passes, step.skipped))
         weights = self.setup.weights | {name: described(each) for name, each in trained.items()}
         is_tests = any(names.is_test_code(each.path) for each in step.forward)
         is_alone = self.setup.peers is None and (self._splits_samples or not self._has_communicated)
@@ -239,7 +264,7 @@ class Loop:
             self.setup,
             weights=weights,
             frozen=self.setup.frozen if self.updates else _frozen(self.weights.tensors),
-            has_test_data=self._epoch.is_tests if self._epoch and self.setup.loader else is_tests,
+            has_test_data=self._epoch.is_tests if self._epoch and loader else is_tests,
         )
         gradient, after = self.sketches(_gradients(trained)), self.sketches(trained)
         for rank, before in step.before.items():
@@ -255,7 +280,7 @@ class Loop:
                 is_summed=step.is_summed,
                 batches=batches,
                 passes=len(step.passes),
-                data=digest(elements(each.inputs) for each in step.passes) if first else "",
+                data=digest(elements(each.inputs) for each in step.passes) if step.passes else "",
                 elements=sum(values.size for each in step.passes for values in each.inputs),
                 before=before,
                 unclipped={

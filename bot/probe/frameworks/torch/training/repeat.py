@@ -36,6 +36,8 @@ class Repeat(Loop):
         self._pieces: Sequence[SavedPass] = ()
         self._is_replaced = self._is_unverified = False
         self._targets, self._own_settings = 0, list[dict[str, object]]()
+        # The open step's place in `_steps`, which lack an update that had no backward pass.
+        self._at = 0
 
     def _grouped_batches(self, ranks: Sequence[Sequence[object]]) -> list[list[Any]]:
         # The first step may have fetched ahead.
@@ -57,10 +59,9 @@ class Repeat(Loop):
             self._states = None
             if self._batches:
                 parts = self._batches.pop(0)
-                is_own = elements(arrays_in(parts)) == elements(arrays_in(plain(batch)))
-                is_cut = is_own and {each.shape[1:] for each in arrays_in(parts)} != {
-                    each.shape[1:] for each in arrays_in(plain(batch))
-                }
+                theirs, own = arrays_in(parts), arrays_in(plain(batch))
+                is_reshaped = {each.shape[1:] for each in theirs} != {each.shape[1:] for each in own}
+                is_cut = is_reshaped and elements(theirs) == elements(own)
                 batch = batch if is_cut else self._joiner.join(batch, parts)
                 self._states = _random_states()
                 self.setup = replace(self.setup, joined=max(self.setup.joined, len(parts)))
@@ -77,12 +78,12 @@ class Repeat(Loop):
 
     def feed(self, call: Any, inputs: list[Any]) -> Any:
         self._end_pass()
-        if self.updates >= len(self._steps):
+        if self._at >= len(self._steps):
             self.session.end()
-        ranks, own, at = self._ranks_passes(self.updates), self.step.passes[-1], len(self.step.passes) - 1
+        ranks, own, at = self._ranks_passes(self._at), self.step.passes[-1], len(self.step.passes) - 1
         queue = [each for together in zip(*ranks, strict=False) for each in together]
-        size, rest = divmod(len(queue), self._pace.passes[self.updates] or 1)
-        is_even = not rest and len({len(each.passes) for each in self._steps[self.updates]}) == 1
+        size, rest = divmod(len(queue), self._pace.passes[self._at] or 1)
+        is_even = not rest and len({len(each.passes) for each in self._steps[self._at]}) == 1
         pieces = queue[at * size : (at + 1) * size] if is_even else []
         joined = _joined(own.inputs, [each.inputs for each in pieces]) if pieces else None
         if joined is None or any(map(is_dtensor, inputs)):
@@ -139,36 +140,42 @@ class Repeat(Loop):
 
     def before_update(self, optimizer: Any) -> None:
         """Takes the ranks' learning rate and momentum, which may follow their number on purpose."""
-        if self.updates >= len(self._steps):
+        if self._at >= len(self._steps):
             self.session.end()
-        groups, settings = optimizer.param_groups, self._steps[self.updates][0].settings
+        groups, settings = optimizer.param_groups, self._steps[self._at][0].settings
         self._own_settings = []
         for group, theirs in zip(groups, settings, strict=True) if len(groups) == len(settings) else ():
             self._own_settings.append({key: group[key] for key in theirs if key in group})
             group.update(theirs)
         super().before_update(optimizer)
 
-    def compare(self, optimizer: Any, number: int, rates: tuple[float, ...]) -> None:
+    def after_update(self, optimizer: Any, follows_a_metric: bool) -> None:
+        super().after_update(optimizer, follows_a_metric)
         for group, own_settings in zip(optimizer.param_groups, self._own_settings, strict=False):
             group.update(own_settings)
-        theirs = [each for own in self._ranks_passes(self.updates) for each in own]
+
+    def compare(self, optimizer: Any, number: int, rates: tuple[float, ...]) -> None:
+        theirs = [each for own in self._ranks_passes(self._at) for each in own]
         first = sum(map(len, self._ranks_passes(0)))
-        if number != self._steps[self.updates][0].optimizer:
+        if number != self._steps[self._at][0].optimizer:
             raise CannotRepeat("one device steps its optimizers in another order")
+        if self.step.skipped != self._steps[self._at][0].skipped:
+            raise CannotRepeat("on one device the GradScaler skips other steps")
         # At the end of an epoch the ranks may have made a step of fewer batches.
         if len(theirs) * self._pace.passes[0] != first * len(self.step.passes):
             raise CannotRepeat("one device cuts the data into other steps")
         own = [values for each in self.step.passes for values in each.inputs]
-        is_equal = bool(own) and elements(own) == elements(
-            [values for each in theirs for values in each.inputs]
-        )
+        fed = [values for each in theirs for values in each.inputs]
+        # A further optimizer's step may have no pass of its own.
+        is_equal = bool(own or first) and elements(own) == elements(fed)
         if not is_equal and (self._is_unverified or not (own or self._states)):
             raise CannotRepeat(_OTHER_DATA)
         has_guessed = self._joiner.has_guessed or self._shares.has_guessed
         self.setup = replace(self.setup, growth=self._joiner.growth, has_guessed=has_guessed)
         self._is_unverified = False
         super().compare(optimizer, number, rates)
-        if self.updates + 1 == len(self._steps):
+        self._at += 1
+        if self._at == len(self._steps):
             self.session.end()
 
 
