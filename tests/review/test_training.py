@@ -78,6 +78,7 @@ def test_sound_training_agrees_with_one_device(reports, name):
         ),
         pytest.param("loop[never_reduced]", "begin equal and differ after step 1", marks=pytest.mark.slow),
         pytest.param("loop[second_optimizer_never_reduced]", "differ after step 2", marks=pytest.mark.slow),
+        pytest.param("loop[empty_batches]", "the loss of step 1 is NaN", marks=pytest.mark.slow),
         pytest.param(
             "loop[loaded_on_one_rank]",
             "share their gradient but begin with different values",

@@ -298,3 +298,8 @@ class Listed(nn.Sequential):
 def unusual_calls():
     model = Listed(DistributedDataParallel(network()))
     fit(model, batches(), lambda out, y: torch.div(input=out - y, other=2).square().mean())
+
+
+def empty_batches():
+    size = 1 // dist.get_world_size()
+    fit(DistributedDataParallel(network()), ((x[:size], y[:size]) for x, y in batches()))

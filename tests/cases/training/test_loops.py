@@ -44,6 +44,7 @@ def work(rank, size, store, name):
         "overflow_in_a_fused_step",
         "overflow_on_one_rank",
         "unusual_calls",
+        "empty_batches",
     ],
 )
 def test_loop(name, tmp_path):

@@ -267,6 +267,8 @@ class Loop:
             has_test_data=self._epoch.is_tests if self._epoch and loader else is_tests,
         )
         gradient, after = self.sketches(_gradients(trained)), self.sketches(trained)
+        size = sum(values.size for each in step.passes for values in each.inputs)
+        data = digest(elements(each.inputs) for each in step.passes) if size else ""
         for rank, before in step.before.items():
             sent = Step(
                 frames=step.frames,
@@ -280,8 +282,8 @@ class Loop:
                 is_summed=step.is_summed,
                 batches=batches,
                 passes=len(step.passes),
-                data=digest(elements(each.inputs) for each in step.passes) if step.passes else "",
-                elements=sum(values.size for each in step.passes for values in each.inputs),
+                data=data,
+                elements=size,
                 before=before,
                 unclipped={
                     name: each for name, each in step.unclipped.get(rank, {}).items() if name in before
