@@ -48,7 +48,10 @@ def table(runs: Sequence[JudgedTraining]) -> list[list[str]]:
 
 
 def _cell(step: TrainingStep) -> str:
-    return f"{step.difference:.1g}" if step.agrees else f"{step.difference:.2g} ✗"
+    if step.agrees:
+        return f"{step.difference:.1g}"
+    # A report has no figure for a difference that is NaN or infinite.
+    return f"{step.difference:.2g} ✗" if step.difference else "not finite ✗"
 
 
 def chart(runs: Sequence[JudgedTraining]) -> Chart | None:
