@@ -34,7 +34,7 @@ from bot.selection.entries import Variation
 
 # More ranks add their terms in another order, which a tolerance that was set for fewer may not allow.
 ROUNDING = 1e-2
-_DIFFERENCE = re.compile(r"(?:absolute difference[\w ]*|Absolute difference): (\d[\d.]*(?:e[-+]\d+)?)")
+_DIFFERENCE = re.compile(r"(?:absolute difference[\w ]*|Absolute difference): (\d+\.?\d*(?:e[-+]\d+)?)")
 # All ranks of a lifted test write the same files at once.
 _OF_FILES = re.compile(r"\[Errno|EOFError|Unpickling|JSONDecode|PytorchStream")
 _OF_A_SLICE = {"len", "size", "shape", "numel", "nelement", "to_local"}

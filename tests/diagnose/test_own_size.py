@@ -53,6 +53,15 @@ def test_an_assertion_that_is_worked_out_for_two_ranks_shows_no_fault(tree, asse
     assert is_projects_fault(result, Variation("test_it", resized_from=2), head, False, False) is is_fault
 
 
+@pytest.mark.parametrize(("difference", "is_fault"), [("0.5.", True), ("0.001.", False), ("1.e-05", False)])
+def test_a_small_difference_is_rounding_however_it_is_written(tree, difference, is_fault):
+    head = tree({"test_it.py": "def test_it():\n    assert layer(x) == whole"})
+    message = f"Max absolute difference: {difference}"
+    failure = Failure(FailureKind.RAISED, "AssertionError", message, (Location("test_it.py", 2),))
+    result = RunResult(status=Status.FAILED, failure=failure)
+    assert is_projects_fault(result, Variation("test_it", "lifted"), head, True, False) is is_fault
+
+
 @pytest.mark.parametrize(
     ("assertion", "is_fault"),
     [("len(layer.experts) == 4", False), ("layer.weight.numel() == 16", False), ("layer(x) == 5", True)],
