@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import sys
 from types import FrameType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..names import is_test_code
+from ..patching import around
 from ..project import is_ours, module_of
 from ..protocol import HOST_VARIABLE, HostAsked
 from ..variables import current_value, is_in_passing, on_reading
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 # torchrun sets these. Those of other launchers are changed only if the test sets them.
 _ALWAYS = ("LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK", "GROUP_WORLD_SIZE", HOST_VARIABLE)
 _NAMES = frozenset((*_ALWAYS, "NODE_RANK", "LOCAL_SIZE"))
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 class SpawnedRanks:
@@ -27,6 +29,8 @@ class SpawnedRanks:
         self._instruments = instruments
         self._told: tuple[int, bytes] | None = None
         on_reading(self._reading)
+        if instruments.job.hosts > 1:
+            around(type(os.environ), "__delitem__")(_removing)
 
     @property
     def rank(self) -> int | None:
@@ -46,6 +50,9 @@ class SpawnedRanks:
             instruments.channel.send(HostAsked())
         if job.hosts == 1 or (value is None and name not in _ALWAYS):
             return None
+        # With one device in sight for each rank, it is the index of that device.
+        if name == "LOCAL_RANK" and value in (None, "0") and (current_value(_VISIBLE) or "").isdecimal():
+            return None
         host, local = divmod(rank, job.local_count)
         sizes = {
             "LOCAL_WORLD_SIZE": job.local_count,
@@ -61,3 +68,9 @@ class SpawnedRanks:
         path = self._instruments.project.path(frame.f_code.co_filename) or ""
         is_torch = module_of(frame).partition(".")[0] == "torch"
         return not (is_ours(frame) or is_torch or is_test_code(path) or is_in_passing(name, frame))
+
+
+def _removing(remove: Any, environ: Any, name: Any) -> None:
+    """`pop` finds a variable that is only told, and goes on to delete it."""
+    if name not in _ALWAYS or current_value(name) is not None:
+        remove(environ, name)

@@ -16,6 +16,7 @@ from ....names import is_test_code
 from ....project import is_ours
 from ....protocol import Locations, Unset, WrongDevice
 from ....source import syntax_of
+from ....variables import current_value
 from .visibility import is_torch
 
 
@@ -90,7 +91,8 @@ class BindingChecker:
 
     def indexed(self, device: Any, index: int, exists: bool) -> None:
         """Reports a global rank as a device index, unless a test or a program that spawns ranks uses it."""
-        local = os.environ.get("LOCAL_RANK")
+        # As a launcher set it, and not as spawned ranks are told it.
+        local = current_value("LOCAL_RANK")
         wrong = not exists and local not in (None, str(index)) and os.environ.get("RANK") == str(index)
         if not wrong and not (index in self._marked and self._is_marked(device, self._marked[index])):
             return

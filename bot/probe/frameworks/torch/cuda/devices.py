@@ -154,10 +154,13 @@ class Devices:
         """Until its lazy start PyTorch asks NVML, and applies the variable as it is now."""
         self._detector.queried()
         self._check_inherited()
-        own = self.on_own_host()
+        count, own = (
+            len(self._named_by(_listed()) if self._fixed is None else self._fixed),
+            self.on_own_host(),
+        )
         if own and any(not is_test_code(at.path) for at in self._project.stack()[-1:]):
-            return own
-        return len(self._named_by(_listed()) if self._fixed is None else self._fixed)
+            return min(count, own)
+        return count
 
     def start_driver(self) -> None:
         if self._fixed is None:
