@@ -6,6 +6,7 @@ import threading
 import pytest
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 LAST = torch.device("cuda", torch.cuda.device_count() - 1)
@@ -26,6 +27,10 @@ def test_a_move_makes_a_copy():
     assert x.tolist() == [1, 1]
     on_gpu = x.cuda()
     assert on_gpu.cuda() is on_gpu
+    assert x.type(torch.cuda.FloatTensor).add_(1).is_cuda and x.tolist() == [1, 1]
+    assert x.to(LAST).type("torch.cuda.LongTensor").device == LAST
+    assert not on_gpu.type(torch.FloatTensor).is_cuda and on_gpu.type(torch.half).is_cuda
+    assert not torch.ones(1, 2, 2, 2).cuda(memory_format=torch.channels_last).is_contiguous()
 
 
 def test_the_current_device_is_tracked():
@@ -46,7 +51,7 @@ def test_modules_move_and_train():
     model = nn.Linear(2, 2).to(LAST)
     scaler, optimizer = torch.amp.GradScaler("cuda"), torch.optim.AdamW(model.parameters(), fused=True)
     with torch.autocast("cuda", torch.bfloat16):
-        assert torch.is_autocast_enabled()
+        assert torch.is_autocast_enabled() and torch.get_autocast_gpu_dtype() == torch.bfloat16
         out = model(torch.ones(1, 2).pin_memory().to(LAST, non_blocking=True))
     assert out.dtype == torch.bfloat16
     scaler.scale(out.sum()).backward()
@@ -58,6 +63,7 @@ def test_modules_move_and_train():
 def test_a_custom_backward_may_name_the_device():
     class Double(torch.autograd.Function):
         @staticmethod
+        @torch.amp.custom_fwd(device_type="cuda", cast_inputs=torch.float32)
         def forward(ctx, x):
             return x * 2
 
@@ -68,6 +74,8 @@ def test_a_custom_backward_may_name_the_device():
     x = torch.ones(1, device=LAST, requires_grad=True)
     Double.apply(x).sum().backward()
     assert x.grad.item() == 2
+    with torch.autocast("cuda"):
+        assert Double.apply(x.half()).dtype == torch.float32
 
 
 def test_another_thread_has_the_devices_too():
@@ -95,6 +103,9 @@ def test_checkpointing_repeats_the_dropout():
     y = checkpoint(nn.Dropout(), x, use_reentrant=False)
     y.sum().backward()
     assert torch.equal(x.grad, y)
+    heads = x.view(1, 1, 8, 8)
+    with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
+        nn.functional.scaled_dot_product_attention(heads, heads, heads, dropout_p=0.1)
 
 
 def test_streams_and_events():

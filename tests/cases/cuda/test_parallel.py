@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 from spawning import on_every_gpu
 from torch import nn
+from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import (
     CPUOffload,
@@ -56,6 +57,9 @@ def offloaded_state(rank, size, device):
             state = FullyShardedDataParallel.optim_state_dict(model, optimizer)["state"]["weight"]
         means = [state[name].mean().item() for name in ("exp_avg", "exp_avg_sq")]
         torch.testing.assert_close(means, [0.1, 0.001])
+    options = StateDictOptions(full_state_dict=True, cpu_offload=True)
+    state = get_model_state_dict(fully_shard(nn.Linear(4, 6)), options=options)
+    assert [each.is_cpu for each in state.values()] == ([] if rank else [True, True])
 
 
 def sync_batch_norm(rank, size, device):

@@ -34,6 +34,8 @@ CHECK_STATES_TO_SYNC = Symbol(None, f"{_FSDP}._init_utils:_check_module_states_f
 COMPUTE_DEVICE = Symbol(None, f"{_FSDP}._init_utils:_get_compute_device")
 MOVE_FLAT_PARAMETER = Symbol(None, f"{_FSDP}._flat_param:FlatParamHandle.flat_param_to")
 FREES_AFTER_MOVE = "to_cpu"
+MATH_ATTENTION = Symbol(None, "torch:_C._set_sdp_use_math")
+CAST_INPUTS = Symbol(None, "torch.amp.autocast_mode:_cast")
 MOVE_INPUTS = Symbol(None, "torch.distributed.utils:_recursive_to")
 FSDP2_INPUTS = Symbol(None, f"{_FSDP}._fully_shard._fsdp_state:FSDPState._root_pre_forward")
 
@@ -68,6 +70,7 @@ OPERATORS = {
     "alltoall_": ("all_to_all", None),
     "alltoall_base_": ("all_to_all", None),
     "barrier": ("barrier", None),
+    "monitored_barrier_": ("barrier", None),
     "send": ("send", "tensors"),
     "recv_": ("recv", "tensors"),
     "recv_any_source_": ("recv", "tensors"),
@@ -96,6 +99,8 @@ DYNAMO, TEST_HELPERS, WORKER_LOOP, FSDP_INIT = (
 SAVED_METADATA, PIPELINE_STAGE = "_default_meta_extractor", "torch.distributed.pipelining.stage"
 # They refuse to work without CUDA, and use none of it.
 ASKING_FOR_CUDA = ("new_subgroups", "_check_comm_hook")
+# It moves a state dict to the CPU for `cpu_offload`.
+OFFLOADS_STATE = "_iterate_state_dict"
 # What lies between a call of a collective and the dispatcher.
 COLLECTIVE_MODULES = (_C10D, "torch.distributed.c10d_logger", "torch.overrides", "torch.utils._device")
 DTENSOR_MODULES = (_TENSOR, "torch.distributed._tensor")

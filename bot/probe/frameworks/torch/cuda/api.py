@@ -187,6 +187,8 @@ def _hardware(torch: Any, devices: Devices, channel: Channel, on_invented: Calla
     )
     private.CUDA_LAZY_INIT.set(lazy_init)
     private.supply_native(private.RAW_STREAM, lambda *args: channel.needs_gpu("it launches a CUDA kernel"))
+    # A project may allow only a GPU's fused kernels for attention, and the CPU would be left with none.
+    private.MATH_ATTENTION.around(lambda allow, enabled: allow(True))
     torch.cuda.nccl.version = lambda: (2, 27, 5)
 
     @amending(torch.nn.DataParallel, "__init__")

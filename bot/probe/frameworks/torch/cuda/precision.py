@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ....patching import amending, around
+from ....patching import amending, around, replace
+from .. import private
 from .devices import Devices
 
 # CUDA's autocast gives these float32, and the CPU's does not.
@@ -47,6 +48,13 @@ def simulate_mixed_precision(torch: Any, devices: Devices) -> None:
     @around(torch, "get_autocast_dtype")
     def cast_type(ask: Any, device_type: str) -> Any:
         return ask("cpu" if device_type == "cuda" and torch.is_autocast_enabled("cpu") else device_type)
+
+    replace(torch, get_autocast_gpu_dtype=lambda: torch.get_autocast_dtype("cuda"))
+
+    @private.CAST_INPUTS.around
+    def casting_inputs(cast: Any, value: Any, device_type: str, dtype: Any) -> Any:
+        """`custom_fwd` casts only the tensors that it finds on that type of device."""
+        return cast(value, "cpu" if device_type == "cuda" else device_type, dtype)
 
     @amending(torch.amp.GradScaler, "__init__")
     def scaling(arguments: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """Runs on the CPU what names a CUDA device, and passes devices on from arguments to results."""
 
+import re
 import sys
 import threading
 from collections.abc import Callable
@@ -190,7 +191,7 @@ class Tensors:
             )
         moved = func(tensor, *args, **kwargs)
         # PyTorch's own code has been told that all is on the CPU, and means a move only by `cpu()` or "cpu".
-        if target is None and not (first is _WRITTEN_CPU or sees_cuda(caller) or _is_module_move(caller)):
+        if target is None and not (first is _WRITTEN_CPU or sees_cuda(caller) or _moves_to_cpu(caller)):
             target = source
         if moved is tensor and source != target:
             moved = tensor.clone()
@@ -202,7 +203,7 @@ class Tensors:
     def _cuda(
         self, caller: FrameType, func: Any, tensor: Any, device: Any = None, *args: Any, **kwargs: Any
     ) -> Any:
-        return self._to(caller, self._torch.Tensor.to, tensor, "cuda" if device is None else device)
+        return self._to(caller, self._torch.Tensor.to, tensor, "cuda" if device is None else device, **kwargs)
 
     def _type(
         self, caller: FrameType, func: Any, tensor: Any, dtype: Any = None, *args: Any, **kwargs: Any
@@ -210,18 +211,17 @@ class Tensors:
         if dtype is None:
             shown = sees_cuda(caller) and self._placement.index(tensor) is not None
             return func(tensor).replace("torch.", "torch.cuda.") if shown else func(tensor)
-        name = (
-            dtype
-            if isinstance(dtype, str)
-            else f"{getattr(dtype, '__module__', '')}.{getattr(dtype, '__name__', '')}"
-        )
-        self._placement.set_on_host(tensor, False)
-        if name.startswith("torch.cuda."):
-            converted = func(tensor, name.replace("cuda.", ""))
-            return converted if converted is tensor else self._placement.put(converted, self._devices.current)
-        return self._placement.put(
-            func(tensor, dtype, *args, **kwargs), self._placement.index(tensor), [tensor]
-        )
+        placement, source = self._placement, self._placement.index(tensor)
+        name = f"{dtype.__module__}.{dtype.__name__}" if isinstance(dtype, type) else str(dtype)
+        is_of_gpu = name.startswith("torch.cuda.")
+        placement.set_on_host(tensor, False)
+        converted = func(tensor, name.replace("cuda.", "") if is_of_gpu else dtype, *args, **kwargs)
+        placement.put(converted, source, [tensor])
+        # A type of tensor names a kind of device too.
+        if not re.fullmatch(r"torch\.(cuda\.)?\w+Tensor", name) or is_of_gpu == (source is not None):
+            return converted
+        device = placement.shadow(self._devices.index()) if is_of_gpu else placement.cpu
+        return self._to(caller, self._torch.Tensor.to, converted, device)
 
     def _device(self, caller: FrameType, func: Any, *args: Any, **kwargs: Any) -> Any:
         first = args[0] if args else kwargs.get("type")
@@ -258,5 +258,6 @@ def _beyond_modes(caller: FrameType) -> FrameType:
     return caller
 
 
-def _is_module_move(caller: FrameType) -> bool:
-    return caller.f_globals.get("__name__") == "torch.nn.modules.module"
+def _moves_to_cpu(caller: FrameType) -> bool:
+    """Whether this is PyTorch's own code that names the CPU on a GPU host too."""
+    return module_of(caller) == "torch.nn.modules.module" or caller.f_code.co_name == private.OFFLOADS_STATE
