@@ -35,7 +35,9 @@ class DeadlockDetector:
         seconds, self._looked = now - self._looked, now
         waiting = self._ranks.stuck(_is_alive)
         is_alone = self._ranks.joins_alone(pid) and _family(pid) == [pid]
-        if not waiting and not is_alone and not self._ranks.are_gone(_is_alive):
+        if not waiting and not (
+            is_alone or self._ranks.cannot_form(_is_alive) or self._ranks.are_gone(_is_alive)
+        ):
             return False
         # A rank that holds the interpreter's lock cannot say that its wait is over.
         used = _cpu_seconds(waiting or _family(pid))

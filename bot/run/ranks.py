@@ -93,6 +93,14 @@ class RankTracker:
         is_joining = all(each.pid == pid and not each.world and _waits_for_good(each) for each in states)
         return bool(states) and is_joining and not self._as_ranks
 
+    def cannot_form(self, is_alive: Callable[[int], bool]) -> bool:
+        """Whether enough processes wait for a world to form, but some under the same rank."""
+        return any(
+            all(not each.world and _waits_for_good(each) and is_alive(each.pid) for each in world)
+            and len({each.rank for each in world}) < world[0].size
+            for world in self._whole_worlds()
+        )
+
     def are_gone(self, is_alive: Callable[[int], bool]) -> bool:
         """Whether all ranks have ended, some with an error. Their parent may be waiting for a result."""
         ranks = [each for each in self._states.values() if each.size > 1]

@@ -108,3 +108,51 @@ def test_a_rank_whose_peers_nothing_starts_is_a_hang_that_needs_no_timeout(repo)
     (found,) = repo.report("--counts", "1,2").findings
     assert (found.kind, found.line) == (Kind.HANG, 5)
     assert "rank 0 waits in init_process_group at test_it.py:5, and no other of its 2 ranks" in found.message
+
+
+@pytest.mark.slow
+def test_waits_that_gloo_hides_need_no_timeout(repo):
+    under_torchrun = """
+        import os, pytest, torch, torch.distributed as dist
+
+        @pytest.fixture(autouse=True)
+        def world():
+            if not dist.is_initialized():
+                dist.init_process_group("gloo", rank=int(os.environ["RANK"]))
+
+        def test_all_are_refused_and_go_on():
+            with pytest.raises(RuntimeError):
+                dist.all_gather([torch.ones(1).long()] * dist.get_world_size(), torch.ones(1))
+            dist.monitored_barrier()
+
+        def test_only_the_root_is_refused():
+            pieces = [*torch.ones(3).chunk(dist.get_world_size())]
+            dist.scatter(torch.empty_like(pieces[0]), None if dist.get_rank() else pieces)
+
+        def test_monitored():
+            if dist.get_rank():
+                dist.monitored_barrier()
+    """
+    spawned = """
+        import torch, torch.distributed as dist
+
+        def work(rank, size, store):
+            dist.init_process_group("gloo", f"file://{store}", rank=0, world_size=size)
+
+        def test_one_rank_twice(tmp_path):
+            size = torch.cuda.device_count()
+            torch.multiprocessing.spawn(work, (size, tmp_path / "store"), size)
+    """
+    # The budget would end before the timeout does.
+    config = "budget: 70\ntest_timeout: 200\nprobe_counts: []"
+    repo.write({"test_a.py": under_torchrun, "test_b.py": spawned, ".github/ranksweep.yml": config})
+    found = {
+        each.tests[0].rpartition("::")[2]: each.kind
+        for each in repo.report("--counts", "1,2").findings
+        if each.tests
+    }
+    assert found == {
+        "test_only_the_root_is_refused": Kind.INDIVISIBLE,
+        "test_monitored": Kind.HANG,
+        "test_one_rank_twice": Kind.HANG,
+    }

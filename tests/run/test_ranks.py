@@ -74,6 +74,16 @@ def test_ranks_that_are_slow_to_meet_are_not_stuck_unless_one_has_failed():
     assert heard(joining[0], failed).stuck(alive) == [100]
 
 
+@pytest.mark.parametrize(
+    ("numbers", "is_stopped"), [((0, 1, 0, 1), True), ((0, 1, 2, 3), False), ((0, 0), False)]
+)
+def test_a_world_cannot_form_if_all_its_processes_have_come_and_two_take_one_rank(numbers, is_stopped):
+    joining = (rank(number, "waiting", "init_process_group", world="") for number in numbers)
+    ranks = heard(*(replace(each, pid=pid) for pid, each in enumerate(joining, 1)))
+    assert ranks.cannot_form(alive) is is_stopped
+    assert not ranks.cannot_form(lambda pid: pid > 1)
+
+
 def test_a_child_that_is_no_rank_may_fail_as_it_likes():
     ranks = heard(rank(None, "raised", size=0, world="", raised="KeyError"))
     assert not ranks.are_gone(lambda pid: False)

@@ -111,7 +111,7 @@ class RankMonitor:
             self._last = step
         yield
         with self._lock:
-            self._open = [each for each in self._open if each is not step]
+            self._close(step)
             self.resume()
 
     def join(self, rank: int, size: int, world: str, nccl: bool, settled: Table) -> None:
@@ -127,6 +127,23 @@ class RankMonitor:
                 self._open.append(step)
             self.resume()
 
+    @contextmanager
+    def starting(self, step: PendingCollective) -> Iterator[None]:
+        """Takes back a step whose arguments are refused, since the other ranks go on waiting in it."""
+        try:
+            yield
+        except Exception as error:
+            if step.table and not (_FOR_A_PEER.search(str(error)) or _TIMED_OUT.search(str(error))):
+                with self._lock:
+                    step.table.write(step.row, None)
+                    step.table = None
+                    self._close(step)
+            raise
+
+    def _close(self, step: PendingCollective) -> None:
+        with self._lock:
+            self._open = [each for each in self._open if each is not step]
+
     def hold(self, step: PendingCollective, until: Callable[[], bool] = bool) -> None:
         """Keeps this thread waiting in a step, by default for ever."""
         step.polls, step.thread, pause = True, threading.get_ident(), 0.0005
@@ -134,8 +151,7 @@ class RankMonitor:
             self._open = [step, *(each for each in self._open if each is not step)]
         while not until():
             time.sleep(pause := min(2 * pause, POLL_SECONDS / 4))
-        with self._lock:
-            self._open = [each for each in self._open if each is not step]
+        self._close(step)
 
     def uses(self, device: int, stack: Callable[[], Locations]) -> None:
         with self._lock:
@@ -185,7 +201,9 @@ class RankMonitor:
 
     def _unmet(self) -> PendingCollective | None:
         self._open = [step for step in self._open if not step.is_met]
-        return next(iter(self._open), None)
+        # A peer may have taken back the last step after it was met.
+        is_taken_back = self._last and self._last.table and not self._last.is_met
+        return next(iter(self._open), self._last if is_taken_back else None)
 
     def _watch(self) -> None:
         detector, idle = WaitDetector(), False

@@ -15,7 +15,7 @@ from ...ranks.monitor import PendingCollective, RankMonitor
 from ...source import syntax_of
 from . import private
 from .cuda.simulation import Cuda
-from .groups import Group, Groups
+from .groups import SHORT_TIMEOUT_SECONDS, Group, Groups
 from .nccl.api import simulate_nccl_api
 from .nccl.order import Order
 from .nccl.refusals import Refusals
@@ -66,7 +66,8 @@ class Collectives:
             return operator.redispatch(keys.remove(self._keys.BackendSelect), *call.values())
 
         with private.NO_MODES():
-            if group is None or keys.has(self._keys.Meta):
+            gives_up_soon = name == "monitored_barrier_" and call["timeout"] <= 1000 * SHORT_TIMEOUT_SECONDS
+            if group is None or keys.has(self._keys.Meta) or gives_up_soon:
                 return gloo(call)
             if is_nccl := self._groups.takes_nccl(group, call.values()):
                 self._refusals.check(name, call, group, _reduction(call))
@@ -77,23 +78,26 @@ class Collectives:
             if name == "recv_any_source_":
                 return gloo(call)
             step = self._enter(name, call, group, in_order)
-            if not group.nccl:
-                return gloo(call)
-            call = with_gloo_types(torch, name, call)
-            if lacking := beyond_gloo(torch, name, call):
-                self._channel.needs_gpu(f"gloo lacks this {private.OPERATORS[name][0]}: {lacking}")
-            try:
-                result = as_nccl(torch, name, call, group, gloo)
-            except RuntimeError as error:
-                if _LACKING.search(str(error)):
-                    self._channel.needs_gpu(
-                        f"gloo lacks this {private.OPERATORS[name][0]}: {str(error).splitlines()[0]}"
-                    )
-                raise
+            with self._monitor.starting(step):
+                result = self._as_nccl(name, call, group, gloo) if group.nccl else gloo(call)
             if is_nccl:
                 # Each operator's first argument is what it fills.
                 self._works.add(result, step, args[0])
             return result
+
+    def _as_nccl(self, name: str, call: dict[str, Any], group: Group, gloo: Callable[..., Any]) -> Any:
+        call, lacks = (
+            with_gloo_types(self._torch, name, call),
+            f"gloo lacks this {private.OPERATORS[name][0]}",
+        )
+        if lacking := beyond_gloo(self._torch, name, call):
+            self._channel.needs_gpu(f"{lacks}: {lacking}")
+        try:
+            return as_nccl(self._torch, name, call, group, gloo)
+        except RuntimeError as error:
+            if _LACKING.search(str(error)):
+                self._channel.needs_gpu(f"{lacks}: {str(error).splitlines()[0]}")
+            raise
 
     def _enter(self, name: str, call: dict[str, Any], group: Group, in_order: bool) -> PendingCollective:
         op, sized = private.OPERATORS[name]
