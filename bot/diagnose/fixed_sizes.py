@@ -4,13 +4,7 @@ import ast
 import re
 from collections.abc import Iterable, Iterator
 
-from bot.analysis.syntax import (
-    assigned_to,
-    integer,
-    last_name,
-    mentions,
-    nodes_of,
-)
+from bot.analysis.syntax import assigned_to, integer, last_name, mentions, nodes_of
 from bot.probe.names import counts_devices, is_rank
 from bot.probe.ranks.resizing import is_size
 from bot.rules.frameworks import COUNT_QUERIES

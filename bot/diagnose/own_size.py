@@ -9,13 +9,7 @@ from collections.abc import Sequence
 
 from bot.analysis.codebase import Codebase
 from bot.analysis.hosts import speaks_of_hosts
-from bot.analysis.syntax import (
-    def_around,
-    last_name,
-    mentions,
-    nodes_of,
-    statements_around,
-)
+from bot.analysis.syntax import def_around, last_name, mentions, nodes_of, statements_around
 from bot.diagnose.fixed_sizes import (
     expects_a_literal,
     has_literal_mesh,

@@ -54,12 +54,8 @@ class SpawnedRanks:
         if name == "LOCAL_RANK" and value in (None, "0") and (current_value(_VISIBLE) or "").isdecimal():
             return None
         host, local = divmod(rank, job.local_count)
-        sizes = {
-            "LOCAL_WORLD_SIZE": job.local_count,
-            "LOCAL_SIZE": job.local_count,
-            "GROUP_WORLD_SIZE": job.hosts,
-        }
-        return str({**sizes, "LOCAL_RANK": local}.get(name, host))
+        sizes = dict.fromkeys(("LOCAL_WORLD_SIZE", "LOCAL_SIZE"), job.local_count)
+        return str({**sizes, "GROUP_WORLD_SIZE": job.hosts, "LOCAL_RANK": local}.get(name, host))
 
     def _is_asked_by(self, frame: FrameType, name: str) -> bool:
         """Whether the project or a library of its choice reads it. PyTorch does so for its logs."""

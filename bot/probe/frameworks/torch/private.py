@@ -90,12 +90,8 @@ LOCAL_TENSOR = Symbol(
 UNSHARDED_SIZE = Symbol(_VALUES, f"{_FSDP}:FlatParameter._unpadded_unsharded_size", once_loaded=_FSDP)
 
 # Modules and functions, to tell whose frame is on the stack or to know when one loads.
-DYNAMO, TEST_HELPERS, WORKER_LOOP, FSDP_INIT = (
-    "torch._dynamo",
-    "torch.testing._internal",
-    "_worker_loop",
-    "._fsdp_init",
-)
+DYNAMO, TEST_HELPERS = "torch._dynamo", "torch.testing._internal"
+WORKER_LOOP, FSDP_INIT = "_worker_loop", "._fsdp_init"
 SAVED_METADATA, PIPELINE_STAGE = "_default_meta_extractor", "torch.distributed.pipelining.stage"
 # They refuse to work without CUDA, and use none of it.
 ASKING_FOR_CUDA = ("new_subgroups", "_check_comm_hook")
@@ -122,8 +118,5 @@ class NcclOptions:
     """What projects make for `ProcessGroupNCCL`, and gloo has no use for."""
 
     def __init__(self, is_high_priority_stream: bool = False) -> None:
-        self.is_high_priority_stream, self.config, self._timeout = (
-            is_high_priority_stream,
-            SimpleNamespace(),
-            None,
-        )
+        self.is_high_priority_stream = is_high_priority_stream
+        self.config, self._timeout = SimpleNamespace(), None

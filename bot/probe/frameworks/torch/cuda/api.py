@@ -28,13 +28,8 @@ _NO_EFFECT = (
 _STARTING = (
     *("get_device_properties", "get_device_name", "get_device_capability", "can_device_access_peer"),
     *("is_bf16_supported", "is_tf32_supported", "synchronize", "ipc_collect", "set_sync_debug_mode"),
-    *(
-        "set_per_process_memory_fraction",
-        "mem_get_info",
-        "get_rng_state",
-        "get_rng_state_all",
-        "initial_seed",
-    ),
+    *("set_per_process_memory_fraction", "mem_get_info", "initial_seed"),
+    *("get_rng_state", "get_rng_state_all"),
 )
 _GAUGES = (
     *("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved"),
@@ -209,11 +204,8 @@ def _tensor_types(torch: Any) -> None:
 
     for name in (f"{kind}Tensor" for kind in _TENSOR_TYPES):
         on_cpu = getattr(torch, name)
-        setattr(
-            torch.cuda,
-            name,
-            Legacy(name, (), {"on_cpu": on_cpu, "dtype": on_cpu.dtype, "__module__": "torch.cuda"}),
-        )
+        members = {"on_cpu": on_cpu, "dtype": on_cpu.dtype, "__module__": "torch.cuda"}
+        setattr(torch.cuda, name, Legacy(name, (), members))
 
     was_on_gpu = False
 

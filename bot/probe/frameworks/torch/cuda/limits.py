@@ -47,18 +47,13 @@ def why_gpu_is_needed(error: BaseException, project: Project, invented: str | No
         condition = source if re.search(r"\n\s*raise\b", source) else source.partition("\n")[2]
         if re.search(r"assert|raise", condition) and _CHECKS_DEVICE.search(condition):
             return f"it checks which device a tensor is on, and failed there with {summary}"
-    return (
-        f"{invented}, and it failed with {summary}"
-        if invented and isinstance(error, AssertionError)
-        else None
-    )
+    if invented and isinstance(error, AssertionError):
+        return f"{invented}, and it failed with {summary}"
+    return None
 
 
 def _is_of_the_simulation(error: BaseException, raised_here: bool) -> bool:
     owner = type(getattr(error, "obj", None))
     names_ours = re.search(r"<lambda>|\b(Stream|Event|(Nccl)?Options|Context|ProcessGroupNCCL)\b", str(error))
-    return (
-        bool(names_ours)
-        or owner.__name__ == "SimpleNamespace"
-        or (raised_here and isinstance(error, AttributeError))
-    )
+    is_missing_here = raised_here and isinstance(error, AttributeError)
+    return bool(names_ours) or owner.__name__ == "SimpleNamespace" or is_missing_here

@@ -31,12 +31,8 @@ class Parallel:
     def __init__(
         self, torch: Any, devices: Devices, placement: TensorPlacement, on_invented: Callable[[str], None]
     ) -> None:
-        self._torch, self._devices, self._placement, self._on_invented = (
-            torch,
-            devices,
-            placement,
-            on_invented,
-        )
+        self._torch, self._devices, self._placement = torch, devices, placement
+        self._on_invented = on_invented
         self._hooked: set[object] = set()
 
     def install(self, imports: Imports) -> None:

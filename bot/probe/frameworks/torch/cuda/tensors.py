@@ -24,17 +24,8 @@ _ON_ONE_DEVICE = frozenset(
     spelling
     for name in (
         *("add", "sub", "mul", "div", "truediv", "matmul", "mm", "bmm", "addmm", "einsum", "cat", "stack"),
-        *(
-            "where",
-            "linear",
-            "conv1d",
-            "conv2d",
-            "conv3d",
-            "embedding",
-            "layer_norm",
-            "cross_entropy",
-            "mse_loss",
-        ),
+        *("where", "linear", "conv1d", "conv2d", "conv3d", "embedding", "layer_norm"),
+        *("cross_entropy", "mse_loss"),
     )
     for spelling in (name, f"{name}_", f"__{name}__", f"__i{name}__", f"__r{name}__")
 )
@@ -186,9 +177,7 @@ class Tensors:
             return placement.put(func(tensor, *args, **kwargs), source, [tensor])
         target = placement.index(first) if is_tensor else placement.target(first)
         if target is not None and not is_tensor:
-            args, kwargs = (
-                ((placement.cpu, *args[1:]), kwargs) if args else ((), {**kwargs, "device": placement.cpu})
-            )
+            args, kwargs = _with_device(placement.cpu, args, kwargs)
         moved = func(tensor, *args, **kwargs)
         # PyTorch's own code has been told that all is on the CPU, and means a move only by `cpu()` or "cpu".
         if target is None and not (first is _WRITTEN_CPU or sees_cuda(caller) or _moves_to_cpu(caller)):
@@ -231,11 +220,8 @@ class Tensors:
             args = ("cuda", first)
         made = func(*args, **kwargs)
         if is_cuda(made) and made.index:
-            given = (
-                first
-                if isinstance(first, str) and ":" in first
-                else kwargs.get("index", args[-1:] and args[-1])
-            )
+            is_in_text = isinstance(first, str) and ":" in first
+            given = first if is_in_text else kwargs.get("index", args[-1:] and args[-1])
             self._devices.binding.indexed(given, made.index, exists=True)
         return made
 
@@ -247,8 +233,12 @@ class Tensors:
         if index is None:
             return func(*args, **kwargs)
         if not is_tensor:
-            args, kwargs = (("cpu", *args[1:]), kwargs) if args else ((), {**kwargs, "device": "cpu"})
+            args, kwargs = _with_device("cpu", args, kwargs)
         return self._placement.shadow(index), *func(*args, **kwargs)[1:]
+
+
+def _with_device(device: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    return ((device, *args[1:]), kwargs) if args else ((), {**kwargs, "device": device})
 
 
 def _beyond_modes(caller: FrameType) -> FrameType:

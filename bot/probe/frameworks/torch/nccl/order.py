@@ -60,15 +60,10 @@ class Order:
         turn = None if is_batched else replace(step, table=pair, row=pair.append(str(sender)))
         if turn and turn.row == 0:
             self._hold(turn, "first", lambda: pair.is_full(0) or ways.disagrees(way))
-        if (
-            is_batched
-            and group.device is None
-            and (came := self._first_use(group, step))
-            and is_called_directly()
-        ):
-            self._hold(
-                replace(step, table=came, row=0), "batch", lambda: came.is_full(0) or ways.disagrees(way)
-            )
+        came = self._first_use(group, step) if is_batched and group.device is None else None
+        if came and is_called_directly():
+            first = replace(step, table=came, row=0)
+            self._hold(first, "batch", lambda: came.is_full(0) or ways.disagrees(way))
         if ways.disagrees(way):
             self._channel.needs_gpu("only one end of a send is batched, so the two may never meet on NCCL")
         if turn and pair.disagrees(turn.row):
@@ -99,18 +94,11 @@ class Order:
         own = group.ranks[group.rank]
         for peer in (each for each in group.ranks if each != own):
             if peer not in self._shared:
-                path = (
-                    f"{self._channel.project.scratch}/{self._world}-order-{min(own, peer)}-{max(own, peer)}"
-                )
-                self._shared[peer] = Table(path, int(own < peer), 2)
+                name = f"{self._world}-order-{min(own, peer)}-{max(own, peer)}"
+                self._shared[peer] = Table(f"{self._channel.project.scratch}/{name}", int(own < peer), 2)
             if self._shared[peer].disagrees(self._shared[peer].append(group.path)):
                 why = "two ranks use two groups in opposite orders, in which NCCL may hang"
                 self._channel.send(GpuNeeded(why, if_passed=True))
 
-    def _hold(
-        self,
-        step: PendingCollective,
-        why: Held,
-        until: Callable[[], bool] = bool,
-    ) -> None:
+    def _hold(self, step: PendingCollective, why: Held, until: Callable[[], bool] = bool) -> None:
         self._monitor.hold(replace(step, collective=replace(step.collective, held=why)), until)
