@@ -127,6 +127,8 @@ def _who(ranks: Sequence[int | None]) -> str:
     if None in ranks:
         return "a process" if len(ranks) == 1 else f"{len(ranks)} processes"
     numbers = sorted(rank for rank in ranks if rank is not None)
+    if len({*numbers}) < len(numbers):
+        return f"ranks {listed(map(str, numbers))}"
     runs = [
         [number for _, number in run]
         for _, run in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])

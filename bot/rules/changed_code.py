@@ -109,12 +109,21 @@ def _collectives(commit: Codebase, scope: Scope) -> int:
 def _changes_a_local_role(function: ast.AST, lines: Collection[int]) -> bool:
     """On one host, a rank's place on its host is its place in the job."""
     names = {last_name(each) for each in operands_in(function) if each.lineno in lines}
-    tests = (each for each in nodes_of(ast.Compare, function) if each.lineno in lines)
+    uses = [*nodes_of(ast.Compare, function), *_given_as_rank(function)]
+    tests = [each for each in uses if each.lineno in lines]
+    names |= {last_name(each) for each in tests}
     # It may go into a file's name. After a colon it names a device.
     used = walk_except([function], lambda each: has_no_effect(each) and isinstance(each, ast.stmt))
     texts = (each for each in used if isinstance(each, ast.JoinedStr))
     names |= mentions(each for each in texts if each.lineno in lines and ":{" not in ast.unparse(each))
     return "LOCAL_RANK" in mentions(tests) or any(_ON_ITS_HOST.search("_".join(words(n))) for n in names)
+
+
+def _given_as_rank(function: ast.AST) -> list[ast.expr]:
+    """Gives the values of the arguments and variables that are named for a rank in the whole job."""
+    named = [(each.arg, each.value) for each in nodes_of(ast.keyword, function)]
+    named += [(last_name(each.targets[0]), each.value) for each in nodes_of(ast.Assign, function)]
+    return [value for name, value in named if name in ("rank", "global_rank", "src", "dst")]
 
 
 def _removed_lines(base: BaseCodebase, path: str) -> set[int]:

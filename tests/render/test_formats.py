@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from bot.model import Finding, Fix, JudgedTraining, Report, SweptTest, Unchecked, Verdict
+from bot.model import Finding, Fix, JudgedTraining, Report, SweptTest, TrainingStep, Unchecked, Verdict
 from bot.render import FORMATS, early
 from bot.render.markdown import MAX_BYTES, markdown
 from bot.render.terminal import text
@@ -176,6 +176,12 @@ def test_the_terminal_counts_the_training_that_it_leaves_out():
     runs = [JudgedTraining(test=f"script:{n}", topology="2", judged={"replicas": True}) for n in range(12)]
     blocks = text(Report(verdict="passed", training=runs)).split("\n\n")
     assert blocks[9:11] == ["training in script:9, judged by: replicas", "and training in 2 more"]
+
+
+def test_a_step_whose_difference_has_no_figure_is_not_shown_as_zero():
+    step = TrainingStep(step=1, loss=None, norm=None, norm_on_one=1, update=None, agrees=False)
+    run = JudgedTraining(test="script:a", topology="2", judged={"one device": False}, steps=[step])
+    assert "not finite ✗" in text(Report(verdict="passed", training=[run]))
 
 
 def test_an_early_finding_survives_text_that_is_not_utf8():

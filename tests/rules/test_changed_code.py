@@ -199,6 +199,22 @@ def test_an_edit_that_stops_going_by_the_local_rank_needs_hosts(repo, local):
     assert function.needs_hosts
 
 
+@pytest.mark.parametrize(
+    ("line", "needs_hosts"),
+    [
+        ("dist.init_process_group(rank=env.local_rank)", True),
+        ("rank = int(os.environ['LOCAL_RANK']); dist.init_process_group(rank=rank)", True),
+        ("dist.init_process_group(rank=env.rank, device_id=env.local_rank)", False),
+    ],
+)
+def test_the_local_rank_in_the_place_of_a_rank_needs_hosts(repo, line, needs_hosts):
+    code = "import torch.distributed as dist\ndef join(env):\n    %s\n"
+    repo.commit({"joining.py": code % "dist.init_process_group(rank=env.rank)"})
+    repo.write({"joining.py": code % line})
+    (function,) = functions_to_watch(read_change(repo.root, repo.root, [], "main", Policy()), Policy())
+    assert function.needs_hosts is needs_hosts
+
+
 @pytest.mark.parametrize(("name", "needs_hosts"), [("part-{local_rank}", True), ("cuda:{local_rank}", False)])
 def test_a_name_made_from_the_local_rank_needs_hosts_unless_it_is_a_devices(repo, name, needs_hosts):
     code = "import torch.distributed as dist\ndef save(local_rank):\n    dist.broadcast(load(f'%s'), 0)\n"

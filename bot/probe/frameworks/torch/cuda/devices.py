@@ -154,10 +154,8 @@ class Devices:
         """Until its lazy start PyTorch asks NVML, and applies the variable as it is now."""
         self._detector.queried()
         self._check_inherited()
-        count, own = (
-            len(self._named_by(_listed()) if self._fixed is None else self._fixed),
-            self.on_own_host(),
-        )
+        count = len(self._named_by(_listed()) if self._fixed is None else self._fixed)
+        own = self.on_own_host()
         if own and any(not is_test_code(at.path) for at in self._project.stack()[-1:]):
             return min(count, own)
         return count
