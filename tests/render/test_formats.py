@@ -179,7 +179,8 @@ def test_the_terminal_counts_the_training_that_it_leaves_out():
 
 
 def test_a_step_whose_difference_has_no_figure_is_not_shown_as_zero():
-    step = TrainingStep(step=1, loss=None, norm=None, norm_on_one=1, update=None, agrees=False)
+    missing = dict.fromkeys(("loss", "norm", "gradient", "clipped", "update"))
+    step = TrainingStep(step=1, norm_on_one=1, agrees=False, **missing)
     run = JudgedTraining(test="script:a", topology="2", judged={"one device": False}, steps=[step])
     assert "not finite ✗" in text(Report(verdict="passed", training=[run]))
 
