@@ -49,6 +49,9 @@ def without_consequences(evidence: Sequence[Evidence], grid: Grid) -> list[Evide
 
 
 def _without_consequences(group: Sequence[Evidence]) -> Iterator[Evidence]:
+    # What only the base shows adds nothing to a new fault that the same test shows by itself.
+    own = [each for each in group if not (each.needs_sound_base or isinstance(each, UnlikeTheBase))]
+    group = own if any(each.introduced is not False for each in own) else group
     losses = [each for each in group if isinstance(each, LostData)]
     silent = [
         each for each in group if not each.failure and not any(loss.trail[0] in each.trail for loss in losses)

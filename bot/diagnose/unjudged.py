@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from bot.analysis.codebase import BaseCodebase
 from bot.diagnose.evidence import Evidence
+from bot.diagnose.examine import failing_tests
 from bot.diagnose.judges.base_values import mode_for
 from bot.diagnose.judges.differences import compared_functions
 from bot.diagnose.judges.replication import most_replicated
@@ -25,8 +26,8 @@ def worth_following(
 ) -> list[Evidence]:
     """Of what only the base can make a finding, keeps a few tests."""
     certain = [each for each in evidence if not each.needs_sound_base]
-    reported = {each.test for each in certain}
-    open_ = (each for each in evidence if each.needs_sound_base and each.test not in reported)
+    failing = failing_tests(certain)
+    open_ = (each for each in evidence if each.needs_sound_base and each.test not in failing)
     return certain + [each for each in open_ if has_base and each.may_come_from(functions)][:MAX_TESTS]
 
 
@@ -39,8 +40,9 @@ def add_base_results(
 ) -> RunPlan[None]:
     """Sets `on_base` in the grid, for one count of each such test and for one device."""
     kept = {each.id: each for each in entries if (old := each.on_base(base)) and old.id == each.id}
-    reported = {each.test for each in known if not each.needs_sound_base}
-    tests = (test for test in grid.defined if entry_id(test) in kept and test not in reported)
+    # Other evidence may turn out to be old, and must then not have hidden what is new.
+    failing = failing_tests(known)
+    tests = (test for test in grid.defined if entry_id(test) in kept and test not in failing)
     reaching = [(test, on) for test in tests if (on := _reaching(grid.row(test), functions))]
     due = [(test, on) for test, on in reaching if _is_unjudged(grid.row(test), on, functions)][:MAX_TESTS]
     # One test is enough to show that weights or their like are no longer sharded.

@@ -47,3 +47,11 @@ def test_a_difference_from_the_base_is_not_reported_beside_one_from_one_device()
     failed = replace(FAILED, introduced=True)
     grid = Grid({FOUR: Run({"strict": RunResult(status=Status.FAILED, ran=(same.location,))})})
     assert without_consequences([same, other, failed], grid) == [other, failed]
+
+
+def test_only_a_new_fault_of_its_test_replaces_a_difference_from_the_base():
+    place = {"location": Location("ring.py", 9), "on_the_base": None}
+    unlike = UnlikeTheBase(test="a", kind=Kind.MISMATCH, name="f", **place, **COMMON)
+    old, new = (replace(changed("a", 5), introduced=each) for each in (False, True))
+    assert without_consequences([unlike, old], Grid()) == [unlike, old]
+    assert without_consequences([unlike, new], Grid()) == [new]

@@ -375,8 +375,9 @@ RUNNING_MEAN = """
 def test_a_change_that_only_shows_in_a_later_step_is_compared_with_the_base(repo):
     base = {"train.py": RUNNING_MEAN, ".github/ranksweep.yml": "scripts: [{run: python train.py}]"}
     change = {"train.py": RUNNING_MEAN.replace("pmean(x.mean", "psum(x.mean")}
-    (found,) = review(repo, base, change, counts="1,2").findings
+    found, old = review(repo, base, change, counts="1,2").findings
     assert (found.level, "of step 2" in found.message) == (Level.WARNING, True), found.message
+    assert (old.level, "the same random key" in old.message) == (Level.NOTE, True)
 
 
 EVALUATING = {
