@@ -68,6 +68,7 @@ Launch = Literal["", "ranks", "workers", "lifted", "joined", "processes"]
 # In these, every rank runs a test that is written for one.
 LIFTED = ("lifted", "joined")
 HOST_VARIABLE = "RANKSWEEP_HOST"
+KILLED = "its process was killed, perhaps for lack of memory"
 
 
 @dataclass(frozen=True)

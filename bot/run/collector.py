@@ -299,7 +299,7 @@ def _cut_short(ending: ProbeExit, root: str, seconds: float) -> RunResult:
         )
         return RunResult(status=Status.TIMED_OUT, failure=failure, seconds=seconds)
     if ending.code == -signal.SIGKILL:
-        return not_run("its process was killed, perhaps for lack of memory")
+        return not_run(protocol.KILLED)
     failure = Failure(
         FailureKind.CRASH, message=f"the process ended with {_exit(ending.code)}", frames=frames
     )

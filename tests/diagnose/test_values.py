@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from bot.diagnose.judges.differences import compared_functions
-from bot.diagnose.judges.joint_values import compared_jointly
+from bot.diagnose.judges.joint_values import joint_verdicts
 from bot.diagnose.judges.values import compare
 from bot.model import Location, Status
 from bot.probe.project import Project
@@ -122,4 +122,5 @@ def test_a_result_of_which_each_rank_has_its_own_is_not_compared(is_shared):
         outputs = (RankOutput(0 if is_shared else rank, False, value, value) for rank in range(size))
         return [joined([replace(call, given=str(n), outputs=(each,)) for n, each in enumerate(outputs)], 0)]
 
-    assert any(compared_jointly(world(1), world(4), Topology(1), Topology(4))) is is_shared
+    verdicts = joint_verdicts(world(1), world(4), Topology(1), Topology(4))
+    assert any(differing is not None for _, differing in verdicts) is is_shared

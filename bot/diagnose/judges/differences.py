@@ -9,7 +9,7 @@ from typing import Self
 
 from bot.analysis.codebase import Codebase
 from bot.diagnose.evidence import Entries, Evidence, NotChecked, Rerun
-from bot.diagnose.judges.joint_values import compared_jointly, joint_differences
+from bot.diagnose.judges.joint_values import joint_differences, joint_verdicts
 from bot.diagnose.judges.values import ValueDifference, compare, largest_gap
 from bot.model import Kind, Level, Location, on_devices
 from bot.probe.protocol import Call, RankCall, Value
@@ -154,12 +154,13 @@ def compared_in(
 ) -> Iterator[Location]:
     counts, earlier = (few.devices, many.devices), dict(numbered(before.calls))
     # A lifted test's other calls are from its own run, which is as one rank at every count.
-    for key, call in numbered(() if after.has_varied_calls else after.calls):
-        differing = compare(earlier[key], call, counts) if key in earlier else None
+    own = numbered(() if after.has_varied_calls else after.calls)
+    verdicts = [(call.ran, compare(earlier[key], call, counts)) for key, call in own if key in earlier]
+    joint = joint_verdicts(before.joint_calls, after.joint_calls, few, many)
+    verdicts += [((call.place, *call.ran), differing) for call, differing in joint]
+    for ran, differing in verdicts:
         if differing is not None and not (only_equal and differing):
-            yield from call.ran
-    for joint in compared_jointly(before.joint_calls, after.joint_calls, few, many, only_equal):
-        yield from (joint.place, *joint.ran)
+            yield from ran
 
 
 def changes(before: RunResult, after: RunResult, few: Topology, many: Topology) -> Iterator[Changed]:

@@ -33,18 +33,14 @@ def joint_differences(
     return ((calls[key].first, found) for key, found in differing.items() if key not in outer_ones)
 
 
-def compared_jointly(
-    before: Sequence[JointCall],
-    after: Sequence[JointCall],
-    few: Topology,
-    many: Topology,
-    only_equal: bool = False,
-) -> Iterator[RankCall]:
-    earlier = _by_key(before)
-    for key, call in _by_key(after).items():
-        differing = _compare(earlier[key], call, few, many) if key in earlier else None
-        if differing is not None and not (only_equal and differing):
-            yield call.first
+def joint_verdicts(
+    before: Sequence[JointCall], after: Sequence[JointCall], few: Topology, many: Topology
+) -> Iterator[tuple[RankCall, list[ValueDifference] | None]]:
+    """Gives each call that both have with its differences, or with None if it cannot be compared."""
+    earlier, calls = _by_key(before), _by_key(after)
+    return (
+        (call.first, _compare(earlier[key], call, few, many)) for key, call in calls.items() if key in earlier
+    )
 
 
 def _by_key(calls: Sequence[JointCall]) -> dict[_Key, JointCall]:

@@ -7,10 +7,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ..channel import Channel
-from ..protocol import Activity, Collective, DeviceUsed, Locations, Raised, RankState
+from ..protocol import Activity, Collective, DeviceUsed, Held, Locations, Raised, RankState
 from .table import Table
 from .waiting import WaitDetector, is_idle_worker
 
@@ -43,6 +43,9 @@ class PendingCollective:
     @property
     def is_met(self) -> bool:
         return self.table is not None and self.table.is_full(self.row) and not self.table.disagrees(self.row)
+
+    def held_for(self, why: Held) -> "PendingCollective":
+        return replace(self, collective=replace(self.collective, held=why))
 
 
 class RankMonitor:

@@ -16,6 +16,7 @@ from pathlib import Path
 from ..instruments import Instruments
 from ..protocol import (
     HOST_VARIABLE,
+    KILLED,
     Collected,
     Finished,
     Location,
@@ -170,7 +171,7 @@ def _outcome(known: Sequence[ProcessState], status: int, instruments: Instrument
     if not status:
         return seen
     if status == -signal.SIGKILL or _RANK_KILLED in _end_of_log(instruments):
-        return replace(seen, status="not-run", why="its process was killed, perhaps for lack of memory")
+        return replace(seen, status="not-run", why=KILLED)
     # A launcher's own exception only says that a rank has failed.
     errors = (each.seen.raised for each in known if each.seen.raised and each.seen.raised.frames)
     exited = Raised("SystemExit", f"it ended with status {status}: {_last_words(instruments)}")

@@ -86,10 +86,8 @@ class Collectives:
             return result
 
     def _as_nccl(self, name: str, call: dict[str, Any], group: Group, gloo: Callable[..., Any]) -> Any:
-        call, lacks = (
-            with_gloo_types(self._torch, name, call),
-            f"gloo lacks this {private.OPERATORS[name][0]}",
-        )
+        call = with_gloo_types(self._torch, name, call)
+        lacks = f"gloo lacks this {private.OPERATORS[name][0]}"
         if lacking := beyond_gloo(self._torch, name, call):
             self._channel.needs_gpu(f"{lacks}: {lacking}")
         try:

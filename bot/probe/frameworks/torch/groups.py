@@ -184,8 +184,7 @@ class Groups:
         if len(ranks) > 1 and (world := self.of(None)):
             named = Table(f"{world.path}-named-{name}", world.rank, world.size)
             if named.disagrees(named.append(str(ranks))):
-                held = replace(step.collective, held="name")
-                self._monitor.hold(replace(step, collective=held, table=named, row=0))
+                self._monitor.hold(replace(step, table=named, row=0).held_for("name"))
 
     def takes_nccl(self, group: Group, arguments: Iterable[Any]) -> bool:
         """Whether a call with these would surely go to NCCL."""

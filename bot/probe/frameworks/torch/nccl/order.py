@@ -101,4 +101,4 @@ class Order:
                 self._channel.send(GpuNeeded(why, if_passed=True))
 
     def _hold(self, step: PendingCollective, why: Held, until: Callable[[], bool] = bool) -> None:
-        self._monitor.hold(replace(step, collective=replace(step.collective, held=why)), until)
+        self._monitor.hold(step.held_for(why), until)
