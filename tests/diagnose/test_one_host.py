@@ -63,3 +63,14 @@ def test_an_update_may_differ_as_much_as_the_rate_may(factor, is_sound):
 
     row = {Topology(4): RunResult(status=Status.PASSED, training=stepping(0.1))}
     assert (UnlikeOneHost.judge(Trial(stepping(0.1 * factor), TWO_HOSTS, row)) is True) is is_sound
+
+
+def test_runs_that_have_nothing_to_compare_are_not_judged():
+    def unknown(weight):
+        weights = {"w": Sketch((weight, weight), weight)}
+        step = Step(frames=(), epsilon=1e-7, before=weights, after=weights)
+        return Training({0: RankTraining(steps=(step,))}, 4)
+
+    row = {Topology(4): RunResult(status=Status.PASSED, training=unknown(1.0))}
+    assert UnlikeOneHost.judge(Trial(unknown(2.0), TWO_HOSTS, row)) is False
+    assert UnlikeOneHost.judge(Trial(unknown(1.0), TWO_HOSTS, row)) is True

@@ -55,6 +55,47 @@ def test_collectives_in_the_order_of_a_set_are_an_error(repo, test):
     assert "go through a set in different orders" in report.findings[0].message
 
 
+LABELS = """
+    import torch.distributed as dist
+
+    def names(rows):
+        found = [sorted(set(rows))]
+        return found[0]
+"""
+TRAIN = """
+    import torch
+    import torch.distributed as dist
+    from labels import names
+
+    dist.init_process_group("gloo")
+    torch.manual_seed(0)
+    rows, inputs = [*"abcdefgh" * 4], torch.randn(32, 3)
+    known = names(rows)
+    data = torch.utils.data.TensorDataset(inputs, torch.tensor([known.index(each) for each in rows]))
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(3, 8))
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for x, y in torch.utils.data.DataLoader(data, 4, sampler=torch.utils.data.DistributedSampler(data)):
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(model(x), y).backward()
+        optimizer.step()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("more", "expected"),
+    [("", [(Level.ERROR, "labels.py:4")]), ("; dist.broadcast_object_list(found)", [])],
+    ids=["each rank's order", "the first rank's order"],
+)
+def test_labels_must_have_the_same_ids_on_all_ranks(repo, more, expected):
+    config = "scripts: [{run: 'torchrun --nproc-per-node {count} train.py'}]"
+    files = {"labels.py": LABELS, "train.py": TRAIN, ".github/ranksweep.yml": config}
+    change = {"labels.py": LABELS.replace("[sorted(set(rows))]", f"[list(set(rows))]{more}")}
+    report = review(repo, files, change, counts="1,2")
+    assert places(report) == expected
+    assert any(each.judged.get("hash seeds") is (not expected) for each in report.training)
+
+
 def test_each_process_that_a_test_starts_can_have_its_own_seed_and_the_same_in_every_run(repo):
     test = """
         import subprocess, sys

@@ -18,6 +18,7 @@ from bot.diagnose.judges.training import (
     same_data,
     samples,
     schedule,
+    set_order,
 )
 from bot.diagnose.judges.training.evidence import TrainingEvidence
 
@@ -30,6 +31,7 @@ OF_TRAINING: tuple[type[TrainingEvidence], ...] = (
     epochs.SameOrder,
     schedule.OtherSchedule,
     resume.OtherResumption,
+    set_order.OwnSetOrder,
 )
 JUDGES: tuple[type[Evidence], ...] = (
     failures.FailingTest,

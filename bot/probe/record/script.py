@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from .. import arrays
-from ..protocol import CallInputs, ScriptCall
+from ..protocol import CallInputs, Replayed, ScriptCall
 from .bounds import CALLS_PER_FUNCTION
 from .functions import Function
 from .recorder import Recorder
@@ -29,9 +29,12 @@ class ScriptRecorder(Recorder):
         self._channel, self._progress = instruments.channel, progress
 
     def begin(self) -> None:
+        self._owner = os.getpid(), threading.get_ident()
+        self._imports.after("jax", self._install)
+
+    def _install(self, jax: object) -> None:
         for install in self.before_first_test:
             install()
-        self._owner = os.getpid(), threading.get_ident()
 
     def _around(self, function: Function, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._open:
@@ -52,4 +55,7 @@ class ScriptRecorder(Recorder):
                 # Training is compared in a way that allows for a rate or a loss that follows the count.
                 function.calls, sent = CALLS_PER_FUNCTION, replace(sent, inputs=CallInputs(), outputs=())
             self._channel.send(ScriptCall(sent))
+        if self._unrecorded:
+            self._channel.send(Replayed("", unrecorded=tuple(sorted(self._unrecorded))))
+            self._unrecorded.clear()
         return result

@@ -43,14 +43,14 @@ def hand_over(prefix: str) -> None:
     if os.environ.pop(_HAS_SEED, ""):
         os.environ[SEED_VARIABLE] = ANY_SEED
         return
-    if os.environ.get(SEED_VARIABLE) == ANY_SEED:
-        _start_with_own_seed()
     argv = sys.orig_argv[1:]
     while argv and argv[0] in _HARMLESS_FLAGS:
         del argv[0]
     start = " ".join(argv[:2])
     is_plain = argv and (argv[0] in ("-c", "-m") or os.path.isfile(argv[0]))
     is_spawned = start.startswith(("-c from multiprocessing.spawn", "-c from multiprocessing.forkserver"))
+    if os.environ.get(SEED_VARIABLE) == ANY_SEED:
+        _start_with_own_seed(is_first_rank=os.environ.get("RANK") == "0" and not is_spawned)
     is_rank = (
         is_spawned or {"RANK", "LOCAL_RANK", SCRIPT_VARIABLE} & os.environ.keys() or _LAUNCHER.search(start)
     )
@@ -62,11 +62,14 @@ def hand_over(prefix: str) -> None:
                 _ask(line, argv, fds)
 
 
-def _start_with_own_seed() -> None:
-    """A fork would share its server's seed. Numbers in turn, unlike random ones, give the same run again."""
+def _start_with_own_seed(is_first_rank: bool) -> None:
+    """A fork would share its server's seed. Numbers in turn, unlike random ones, give the same run again.
+
+    The first rank keeps the sweep's seed, so that it can be compared with the sweep's.
+    """
     with open(os.path.join(os.path.dirname(os.environ[JOB_VARIABLE]), "hash-seeds"), "ab", 0) as taken:
         taken.write(b".")
-        seed = taken.tell()
+        seed = 0 if is_first_rank else taken.tell()
     os.execve(sys.executable, sys.orig_argv, {**os.environ, SEED_VARIABLE: str(seed), _HAS_SEED: "1"})
 
 

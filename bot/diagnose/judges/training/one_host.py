@@ -10,7 +10,7 @@ from itertools import chain
 
 from bot.diagnose.evidence import Rerun
 from bot.diagnose.judges.training.evidence import Fault, TrainingEvidence, Trial
-from bot.diagnose.judges.training.steps import Quantity, begin_alike, compared_steps
+from bot.diagnose.judges.training.steps import ComparedStep, Quantity, begin_alike, compared_steps
 from bot.model import Level
 from bot.rules.changed_code import WatchedFunction
 from bot.run.requests import Mode
@@ -35,7 +35,8 @@ class UnlikeOneHost(TrainingEvidence):
         if not one or one.size != own.size or not (one.first.steps and own.first.steps):
             return False
         if not (seen := _batch(own, one) or _rate(own, one) or _gradient(own, one)):
-            return True
+            is_known = all(any(_elements(each)) or any(_first_rates(each)) for each in (own, one))
+            return is_known or bool(_first_step(own, one))
         detail = (
             f"On {named([on])} {seen} on one host with {on.devices}. "
             "A host's own devices may have been counted for all, or the reverse."
@@ -81,10 +82,14 @@ def _first_rates(training: Training) -> list[float]:
     return [*chain(*first.setup.rates.values(), *(each.rates for each in first.steps))]
 
 
+def _first_step(own: Training, one: Training) -> ComparedStep | None:
+    step = next(compared_steps(own.ranks, one.ranks), None)
+    return step if step and begin_alike(step) else None
+
+
 def _gradient(own: Training, one: Training) -> str:
     """With other data or random numbers it would be no multiple."""
-    step = next(compared_steps(own.ranks, one.ranks), None)
-    found = step.differing if step and begin_alike(step) else None
+    found = step.differing if (step := _first_step(own, one)) else None
     # An update follows the rate, which may differ a little.
     if not found or not found.factor or (found.quantity is Quantity.UPDATE and not _is_far(found.factor)):
         return ""
