@@ -63,13 +63,23 @@ class _CheckRun(Frozen):
     status: str
     external_id: str | None
     annotated: int = nested("output", "annotations_count")
+    title: str | None = nested("output", "title", default=None)
+
+
+async def _checks(client: Client, head: str, name: str) -> list[_CheckRun]:
+    query = f"check_name={quote(name)}&app_id={client.app.credentials.app_id}&filter=all&per_page=100"
+    return await client.pages(f"commits/{head}/check-runs?{query}", _CheckRun, "check_runs")
 
 
 async def find_checks(client: Client, head: str, key: str, name: str) -> list[int]:
     """The ids of the check runs with this key. There are two if a create took effect after its retry."""
-    query = f"check_name={quote(name)}&app_id={client.app.credentials.app_id}&filter=all&per_page=100"
-    runs = await client.pages(f"commits/{head}/check-runs?{query}", _CheckRun, "check_runs")
-    return [run.id for run in runs if run.external_id == key]
+    return [run.id for run in await _checks(client, head, name) if run.external_id == key]
+
+
+async def newest_title(client: Client, head: str, name: str) -> str | None:
+    """The title of the check run that GitHub shows under this name. None if the commit has none."""
+    runs = await _checks(client, head, name)
+    return (max(runs, key=lambda run: run.id).title or "") if runs else None
 
 
 async def open_check(client: Client, pull: int, head: str, key: str, name: str) -> int:

@@ -23,6 +23,7 @@ MAX_QUOTE_BYTES = 1_000
 MAX_ANNOTATIONS = 250
 
 _MAY_REMAIN = "What an earlier review found here may still be there."
+_SKIPPED, _PASSED_OVER = "Skipped", "Not run on GPUs: "
 _CONCLUSIONS = {
     Verdict.PASSED: Conclusion.SUCCESS,
     Verdict.PARTLY_CHECKED: Conclusion.NEUTRAL,
@@ -85,8 +86,7 @@ def check_result(
 ) -> CheckResult:
     """The completed check for a result. `labels` are the pull request's, in lower case."""
     if outcome.skipped:
-        summary = f"Nothing was checked, because {outcome.skipped}."
-        return CheckResult(conclusion=Conclusion.SKIPPED, title="Skipped", summary=summary)
+        return skipped_result(outcome.skipped)
     result = _refusal_result(outcome) if outcome.refusal else _review_result(outcome, run_url, labels)
     return _as_advisory(result) if outcome.advisory else result
 
@@ -141,10 +141,24 @@ def not_for_gpus(why: str, may_approve: bool) -> CheckResult:
     """For a commit of which the config wants no GPU run. Where the check is required, it must not block."""
     return CheckResult(
         conclusion=Conclusion.NEUTRAL,
-        title=f"Not run on GPUs: {why}",
+        title=_PASSED_OVER + why,
         summary=f"By `gpu.auto` in `{CONFIG_PATH}`, this commit needs no run on GPUs: {why}.",
         gpu_button=may_approve,
     )
+
+
+def skipped_result(why: str, lane: Lane = Lane.CPU) -> CheckResult:
+    return CheckResult(
+        conclusion=Conclusion.SKIPPED,
+        title=_SKIPPED,
+        summary=f"Nothing was checked, because {why}.",
+        gpu_button=lane is Lane.GPU,
+    )
+
+
+def waives_gpus(title: str) -> bool:
+    """Whether a GPU check with this title satisfies a required one without a run."""
+    return title.startswith((_SKIPPED, _PASSED_OVER))
 
 
 def cancelled_result(why: str, lane: Lane = Lane.CPU) -> CheckResult:

@@ -178,6 +178,12 @@ class Queue:
         """The newest other review of this job's pull request that has a result. Refusals do not count."""
         return self._newest(*_other_reviews(job, lane), has_result(lane))
 
+    def is_reviewed_elsewhere(self, job: Job, head: str) -> bool:
+        """Whether another pull request has a current review of this commit, and is not skipped."""
+        others = (jobs.c.repository_id == job.event.repository.id, jobs.c.pull > 0, jobs.c.pull != job.pull)
+        reviewed = (jobs.c.plan.is_not(None), jobs.c.plan["skipped"].as_string().is_(None))
+        return bool(self._newest(*others, jobs.c.head == head, jobs.c.superseded.is_(None), *reviewed))
+
     def events(self, job: Job, *causes: Cause, head: str | None = None) -> list[StoredEvent]:
         """The pull request's events with these causes, oldest first."""
         which = (*_same_pull(job), jobs.c.head == head if head else sa.true(), CAUSE.in_(causes))

@@ -41,6 +41,11 @@ def accepted(job: Job, plan: ReviewPlan) -> Job:
     return review.at(Stage.PUBLISH, outcome=outcome)
 
 
+async def has_gpu_check(client: Client, plan: ReviewPlan, on_base: Policy) -> bool:
+    """Whether the GPU check may be required. A skipped branch may be older than the pools."""
+    return bool(on_base.gpu.pools or (plan.skipped and (await read_policy(client))[0].gpu.pools))
+
+
 async def is_advisory(client: Client) -> bool:
     file = await read_config(client)
     policy, error = file.parsed()

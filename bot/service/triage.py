@@ -13,9 +13,9 @@ from bot.github.posts import NOT_FOR_GROUPS, ReviewResult
 from bot.github.repository import MAX_FILES, Pull, can_write, read_policy, read_pull, read_ref
 from bot.policy import Policy, RunTestsFor
 from bot.service.job import Job, RetryableError, ReviewPlan, Stage, Transition
-from bot.service.lane.automatic import automatic_run
+from bot.service.lane.automatic import automatic_run, wanted_runs
 from bot.service.queue import Queue
-from bot.service.rollout import accepted, why_branch_skipped, why_skipped
+from bot.service.rollout import accepted, has_gpu_check, why_branch_skipped, why_skipped
 from bot.service.staleness import GROUP_LEFT
 from bot.service.trust import Contributors, why_withheld
 
@@ -38,6 +38,10 @@ async def _review_or_not(job: Job, pull: Pull, client: Client, queue: Queue, san
         return job.done(supersede=why)
     policy, _ = await read_policy(client, pull.base_branch)
     if skipped := await why_skipped(client, job.pull, pull, policy):
+        # Checks belong to the commit, so a skipped one would let its other pull request merge too.
+        is_shared = await asyncio.to_thread(queue.is_reviewed_elsewhere, job, pull.head)
+        if is_shared and not pull.has_label(policy.skip_label or ""):
+            return job.done(supersede="it is now skipped")
         plan = ReviewPlan(head=pull.head, base_branch=pull.base_branch, skipped=skipped)
     else:
         # Outside the sandbox a test can read the App's key, so there the config cannot widen who is trusted.
@@ -46,10 +50,10 @@ async def _review_or_not(job: Job, pull: Pull, client: Client, queue: Queue, san
     if pull.changed_files > MAX_FILES and not skipped:
         why = f"it changes {pull.changed_files:,} files, and the limit is {MAX_FILES:,}. Split it up"
         review = review.at(Stage.PUBLISH, outcome=ReviewResult(report=review.not_checked(why)))
-    on_gpus = None if asked else automatic_run(review, policy)
+    on_gpus = automatic_run(review, asked) if await has_gpu_check(client, plan, policy) else None
     current = await asyncio.to_thread(queue.latest, job, Lane.CPU)
     if current and plan.is_same_review_as(current.plan) and not rerun:
-        # A review that a person asked for, as on a draft, has not offered the commit to the GPUs.
+        # A review that a person asked for, as on a draft, may not have offered the commit to the GPUs.
         was_offered = current.event.cause not in _ASKED_FOR
         return Transition(job=job.at(Stage.DONE), follow_up=None if was_offered else on_gpus)
     return Transition(
@@ -117,7 +121,7 @@ async def triage_group(job: Job, client: Client, queue: Queue) -> Transition:
         skipped=why_branch_skipped(on_default, group.base_branch),
     )
     review = accepted(job, plan)
-    on_gpus = automatic_run(review, policy, group)
-    if policy.gpu.pools and not on_gpus:
+    on_gpus = automatic_run(review, group=group) if wanted_runs(policy, group) and not plan.skipped else None
+    if not on_gpus and await has_gpu_check(client, plan, policy):
         await post_completed(client, job.head, job.key, Lane.GPU.check_name, NOT_FOR_GROUPS)
     return Transition(job=review, supersede="a new review was started", follow_up=on_gpus)

@@ -146,3 +146,118 @@ def test_a_group_that_leaves_the_queue_gives_its_gpus_back(service, site, action
     wait_until(lambda: run.cancels, "the run to be cancelled")
     service.settle()
     assert gpu_checks(group) == [("cancelled", [])]
+
+
+def conclusions(pull):
+    return [run.conclusion for run in pull.gpu_checks]
+
+
+def test_a_rerun_starts_the_run_that_a_lost_webhook_did_not_and_none_that_was_cancelled(
+    service, site, actions
+):
+    site.configure(gpu={"auto": True})
+    pull = site.open()
+
+    pull.say("/ranksweep rerun")
+    actions.wait_for_run()
+    for command in ("cancel", "rerun"):
+        pull.say(f"/ranksweep {command}")
+        service.settle()
+
+    assert (conclusions(pull), len(actions.runs)) == (["cancelled"], 1)
+
+
+def test_a_rerun_approves_nothing_and_repeats_no_check(service, site, actions):
+    site.configure(gpu={"auto": {"paths": ["comms/"]}})
+    other, strangers = site.open(NOTES), site.open(RING, author="visitor", fork=True)
+
+    for pull in (strangers, other, other):
+        pull.say("/ranksweep rerun")
+        service.settle()
+
+    assert (conclusions(strangers), conclusions(other), actions.runs) == ([], ["neutral"], [])
+
+
+def test_the_skip_label_skips_the_gpu_check_only_while_it_is_there(service, site, actions):
+    site.configure(skip_label="skip")
+    pull = opened(site)
+
+    for step in (pull.label, pull.unlabel):
+        step("skip")
+        service.settle()
+
+    skipped, wanting = pull.gpu_checks
+    assert (conclusions(pull), actions.runs) == (["skipped", "action_required"], [])
+    assert "added the label `skip`" in skipped.summary
+    pull.press(wanting)
+    finish(actions.wait_for_run())
+
+
+def test_the_skip_label_cancels_a_run_and_only_hides_a_result(service, site, actions):
+    site.configure(gpu={"auto": True}, skip_label="skip")
+    pull = opened(site)
+    actions.wait_for_run()
+
+    pull.label("skip")
+    service.settle()
+    pull.unlabel("skip")
+    finish(actions.wait_for_run(2), HANG)
+    service.settle()
+    for step in (pull.label, pull.unlabel):
+        step("skip")
+        service.settle()
+
+    assert conclusions(pull) == ["cancelled", "skipped", "failure", "skipped", "failure"]
+    assert len(actions.runs) == 2 and HANG.message in pull.gpu_checks[-1].summary
+
+
+def test_a_skipped_commit_can_still_be_approved(service, site, actions):
+    site.configure(branches="develop")
+    pull = opened(site)
+
+    pull.press(pull.wait_for_check(gpu=True))
+    finish(actions.wait_for_run(), HANG)
+    service.settle()
+    pull.say("/ranksweep rerun")
+    service.settle()
+
+    assert conclusions(pull) == ["skipped", "failure"]
+
+
+def test_a_skipped_branch_that_is_older_than_the_pools_is_not_blocked(service, site):
+    site.hosted.set_branch("old", "HEAD~")
+    site.configure(branches="main")
+
+    pull = opened(site, base="old")
+    service.settle()
+    pull.change_base("main")
+    service.settle()
+
+    assert conclusions(pull) == ["skipped", "action_required"]
+
+
+def test_a_commit_that_one_base_passed_over_needs_approval_for_another(service, site):
+    site.hosted.set_branch("strict", "HEAD")
+    site.configure(gpu={"auto": {"paths": ["comms/"]}})
+    pull = opened(site, NOTES)
+    service.settle()
+
+    pull.change_base("strict")
+    service.settle()
+
+    assert conclusions(pull) == ["neutral", "action_required"]
+
+
+@pytest.mark.parametrize(
+    ("bases", "on_gpus"), [(["main", "old"], []), (["old", "main"], ["skipped", "action_required"])]
+)
+def test_a_skipped_pull_request_does_not_pass_another_with_the_same_commit(service, site, bases, on_gpus):
+    site.hosted.set_branch("old", "HEAD")
+    site.configure(branches="main")
+    commit = site.commit()
+
+    for base in bases:
+        pull = site.hosted.open_pull(commit, base=base)
+        service.settle()
+
+    assert (pull.checks[-1].conclusion, conclusions(pull)) == ("success", on_gpus)
