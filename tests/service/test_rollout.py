@@ -10,6 +10,7 @@ from bot.github.events import Cause, Delivery, PullEvent, Repository
 from bot.policy import parse_policy
 from bot.service import backlog
 from bot.service.database import jobs, periodic_tasks
+from bot.service.job import ReviewPlan, Stage
 from tests.service.canned import FAILING, SLOW
 from tests.service.conftest import FAST
 from tests.service.projects import CONFIG, DOCS
@@ -149,3 +150,17 @@ def test_pull_request_cannot_make_its_own_review_advisory(service, hosted, repo)
     pull = hosted.open_pull(repo.commit(FAILING | {CONFIG: "advisory: true\nbranches: none"}))
 
     assert pull.wait_for_check().conclusion == "failure"
+
+
+@pytest.mark.parametrize("skipped", [None, "it is"])
+def test_only_a_review_that_is_not_skipped_counts_for_another_pull_request(either_queue, skipped):
+    repository = Repository(id=1, name="acme/mixer", installation=1)
+    event = PullEvent(cause=Cause.PUSHED, repository=repository, head="a" * 40)
+    either_queue.add(("pushed", Delivery(event=event, pulls=[1, 2])))
+    first, second = (either_queue.claim([Stage.TRIAGE], 60) for _ in range(2))
+
+    plan = ReviewPlan(head=event.head, base_branch="main", skipped=skipped)
+    either_queue.advance(first.to(Stage.DONE, plan=plan))
+
+    answers = [either_queue.is_reviewed_elsewhere(job, event.head) for job in (first, second)]
+    assert answers == [False, not skipped]
