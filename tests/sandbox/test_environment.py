@@ -1,5 +1,7 @@
 """Real builds with uv in the sandbox, from a folder of tiny wheels and no index."""
 
+import importlib.metadata
+import importlib.util
 import os
 import platform
 import socket
@@ -13,6 +15,7 @@ from uv import find_uv_bin
 from bot.policy import GPU_PACKAGES, Policy
 from bot.sandbox.checkout import check_out
 from bot.sandbox.environment.cache import built_python
+from bot.sandbox.environment.dependencies import dependency_files
 from bot.sandbox.environment.gpu import is_gpu_only
 from bot.sandbox.settings import ReviewStopped
 from tests.sandbox.pulls import pull, report_on
@@ -270,3 +273,101 @@ async def test_the_environment_holds_the_project_whatever_its_layout(repo, offli
         report = await report_on(checkout, python, offline())
 
     assert [test.outcomes for test in report.tests] == [{1: "passed"}], report.unchecked
+
+
+async def test_a_change_to_an_included_file_is_not_given_the_old_environment(repo, offline, index):
+    wheel(index, "checker", "2")
+    includes = {"requirements.txt": "-r ci/all.list\r\n", "ci/all.list": "checker\n--constraint=pins.txt"}
+    repo.commit({**includes, "ci/pins.txt": "checker==1"})
+    await build(pull(repo), offline())
+
+    changed = {"ci/pins.txt": "checker==2"}
+    assert "checker-2" in installed(await build(pull(repo, changed, 2), offline()))
+
+
+@pytest.mark.parametrize(
+    ("files", "setup"),
+    [
+        ({"pyproject.toml": 'tool.setuptools.dynamic.dependencies.file = ["ci/cpu.txt"]'}, None),
+        ({"setup.py": 'setup(install_requires=read(HERE / "ci" / "cpu.txt"))'}, None),
+        ({"install.sh": "pip install -r ci/cpu.txt"}, "sh install.sh"),
+        ({}, "cd ci && pip install -rcpu.txt"),
+        ({}, 'pip install -r "$PWD/ci/cpu.txt"'),
+    ],
+)
+def test_what_a_dependency_file_or_setup_names_is_one_too(repo, files, setup):
+    files = {**files, "ci/cpu.txt": "jax  # see README.md", "poetry.lock": ""}
+    others = {"README.md": "", "notes.txt": ""}
+    repo.write(files | others)
+
+    assert dependency_files(repo.root, [*files, *others], setup) == set(files)
+
+
+def test_a_linked_dependency_file_counts_with_its_target(repo):
+    repo.write({"ci/cpu.txt": ""})
+    (repo.root / "requirements.txt").symlink_to("ci/cpu.txt")
+    paths = {"requirements.txt", "ci/cpu.txt"}
+
+    assert dependency_files(repo.root, paths, None) == paths
+
+
+async def test_a_lock_gives_its_members_extras_and_groups_but_none_that_conflict(repo, offline, index):
+    wheel(index, "linter", "2")
+    root = """
+        project = { name = "mixer", version = "1" }
+        dependency-groups = { cpu = ["linter==1"], gpu = ["linter==2"] }
+        [tool.uv]
+        workspace.members = ["core"]
+        default-groups = ["gpu"]
+        conflicts = [[{ group = "gpu" }, { group = "cpu" }]]
+    """
+    core = """
+        project = { name = "core", version = "3", optional-dependencies.test = ["checker"] }
+        dependency-groups.tests = ["painter"]
+    """
+    repo.write({"pyproject.toml": root, "core/pyproject.toml": core})
+    lock(repo, index)
+
+    assert {"linter-1", "checker-1", "painter-1"} < installed(await build(pull(repo), offline()))
+
+
+async def test_a_project_below_the_root_gets_its_groups(repo, offline):
+    project = 'project = { name = "core", version = "3" }\ndependency-groups.test = ["checker"]'
+
+    folder = await build(pull(repo, {"libs/core/pyproject.toml": project}), offline())
+
+    assert installed(folder) == {"core-3", "checker-1", "pytest-1"}
+
+
+@pytest.fixture
+def with_setuptools(index):
+    """The real one, from where ranksweep's own interpreter has it."""
+    package = Path(importlib.util.find_spec("setuptools").origin).parent
+    found = (each for top in (package, package.with_name("_distutils_hack")) for each in top.rglob("*"))
+    sources = (each for each in found if each.is_file() and each.suffix != ".pyc")
+    files = {str(each.relative_to(package.parent)): each.read_bytes() for each in sources}
+    commands = importlib.metadata.distribution("setuptools").read_text("entry_points.txt")
+    wheel(index, "setuptools", "80", files={**files, "setuptools-80.dist-info/entry_points.txt": commands})
+
+
+@pytest.mark.slow
+async def test_a_project_with_only_a_setup_cfg_is_built(repo, offline, with_setuptools):
+    files = {"setup.cfg": "[metadata]\nname = mixer\n[options]\ninstall_requires = checker"}
+
+    assert "checker-1" in installed(await build(pull(repo, files), offline()))
+
+
+@pytest.mark.slow
+async def test_an_editable_install_of_what_setup_fetched_outlives_the_build(repo, offline, with_setuptools):
+    fetch = 'mkdir dep; touch dep/dep.py; echo \'project = {name="dep", version="1"}\' > dep/pyproject.toml'
+
+    folder = await build(pull(repo), offline(), setup=f"{fetch}; pip install -e dep")
+
+    assert list(folder.glob("venv/lib/*/site-packages/dep.py"))
+
+
+async def test_poetry_without_a_package_is_told_what_to_do(repo, offline):
+    source = pull(repo, {"pyproject.toml": "[tool.poetry]\npackage-mode = false"})
+
+    with pytest.raises(ReviewStopped, match="Set `setup` in the config"):
+        await build(source, offline())

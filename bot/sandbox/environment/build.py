@@ -17,10 +17,12 @@ from bot.model import Frozen
 from bot.sandbox import bubblewrap
 from bot.sandbox.environment import gpu
 from bot.sandbox.environment.dependencies import (
+    ARCHIVES,
     WANTED,
     WANTED_ON_GPUS,
+    dependency_files,
+    export_options,
     find_declared,
-    is_dependency_file,
     parse_toml,
     project_folders,
 )
@@ -73,11 +75,8 @@ def _build(spec: BuildSpec) -> None:
     for path in spec.submodules:
         shutil.copytree(CHECKOUT / path, _SOURCE / path, symlinks=True, dirs_exist_ok=True)
     paths = _run(["git", "ls-files", "-z"], "git").split("\0")[:-1]
-    texts = [
-        _adapt(path, spec.for_gpus)
-        for path in paths
-        if is_dependency_file(path) and not path.endswith(".whl")
-    ]
+    files = dependency_files(_SOURCE, paths, spec.setup)
+    texts = [_adapt(path, spec.for_gpus) for path in files if not path.endswith(ARCHIVES)]
     left_out = [] if spec.for_gpus else gpu.named_in([*texts, spec.setup or ""], spec.gpu_packages)
     _GPU_NAMES.write_text("\n".join(left_out))
     _uv("venv", str(_VENV))
@@ -112,19 +111,37 @@ def _declared_lock(paths: list[str], for_gpus: bool) -> str:
     names = WANTED_ON_GPUS if for_gpus else WANTED
     usable = [path for path in paths if not (for_gpus and "cpu" in path.lower())]
     declared = find_declared(usable, _read, wanted=names)
-    groups = [f"--group={name}" for name in declared.groups]
     if declared.lock == "uv.lock":
-        extras = [f"--extra={name}" for name in declared.extras]
-        return _uv("export", "--frozen", "--all-packages", *_AS_LOCK, *extras, *groups)
+        options = export_options(parse_toml(_read(declared.lock)), names)
+        return _uv("export", "--frozen", "--all-packages", *_AS_LOCK, *options)
     if declared.lock:
         return _read(declared.lock).decode("utf-8-sig")
     wanted = [f"-r {path}" for path in declared.requirements]
-    if declared.package or not (wanted or groups):
+    groups = [f"--group={name}" for name in declared.groups]
+    for folder in project_folders(paths, _read) if declared.package or not (wanted or groups) else ():
+        _make_installable(_SOURCE / folder)
         # In this form, an extra that the project lacks is no error.
-        wanted += [f"-e ./{folder}[{','.join(names)}]" for folder in project_folders(paths, _read)]
+        wanted.append(f"-e ./{folder}[{','.join(names)}]")
+        if folder:
+            own = find_declared(paths, _read, folder, wanted=names).groups
+            groups += [f"--group={folder}pyproject.toml:{name}" for name in own]
     # `tool.uv.sources` often ties PyTorch to a CUDA index.
     any_source = [f"--no-sources-package={name}" for name in gpu.TORCH if not for_gpus]
     return _resolve(wanted, *groups, *any_source) if wanted or groups else ""
+
+
+def _make_installable(folder: Path) -> None:
+    pyproject = _read_pyproject(folder)
+    if (
+        "project" not in pyproject
+        and pyproject.get("tool", {}).get("poetry", {}).get("package-mode") is False
+    ):
+        raise BuildFailed(
+            "only Poetry can read a project with `package-mode = false`. Set `setup` in the config"
+        )
+    # uv takes a folder with only a setup.cfg for no project.
+    if not (folder / "setup.py").exists():
+        (folder / "pyproject.toml").touch()
 
 
 def _resolve(requirements: list[str], *options: str) -> str:
@@ -214,10 +231,15 @@ def _replace_installed_copies() -> None:
     for installed in list(distributions(path=[str(_site())])):
         origin = json.loads(installed.read_text("direct_url.json") or "{}")
         folder = Path(unquote(urlsplit(origin.get("url", "")).path))
-        if "dir_info" in origin and folder.is_relative_to(_SOURCE) and _is_tracked(folder):
+        if "dir_info" not in origin or not folder.is_relative_to(_WORK):
+            continue
+        if folder.is_relative_to(_SOURCE) and _is_tracked(folder):
             name, version = installed.name, installed.version
             _uv("pip", "uninstall", name)
             _point_at_checkout(name, folder, version)
+        elif origin["dir_info"].get("editable"):
+            # Its folder ends with the build.
+            _uv("pip", "install", "--reinstall", "--no-deps", str(folder))
 
 
 def _is_tracked(folder: Path) -> bool:

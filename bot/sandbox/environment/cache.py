@@ -9,7 +9,7 @@ import os
 import platform
 import re
 import sys
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -23,13 +23,13 @@ from bot.sandbox.disk_cache import DiskCache
 from bot.sandbox.entry import NOBODY
 from bot.sandbox.environment import build
 from bot.sandbox.environment.build import PYTHON, BuildSpec
-from bot.sandbox.environment.dependencies import is_dependency_file
+from bot.sandbox.environment.dependencies import dependency_files
 from bot.sandbox.network import BUNDLE
 from bot.sandbox.run import run_sandboxed
 from bot.sandbox.settings import Deadline, Limit, ReviewStopped, SandboxSettings, over_limit
 
 # Raise it when a change to the build makes the environments in operators' caches wrong.
-_LAYOUT = 2
+_LAYOUT = 3
 _NAME = "the build of its environment"
 _SHOWN_LINES = 12
 _AUTHORITIES = Path("/", BUNDLE)
@@ -72,15 +72,10 @@ def _cache(settings: SandboxSettings) -> DiskCache:
 
 async def _choose(checkout: Checkout, policy: Policy, settings: SandboxSettings) -> tuple[str, BuildSpec]:
     """The cache key and the commit to build. A build runs that commit's code, so only a base's is shared."""
-
-    async def dependencies(commit: str) -> list[tuple[str, str]]:
-        return await asyncio.to_thread(
-            _dependency_files, await list_files(checkout.git, commit), policy.setup
-        )
-
     source = checkout.source
-    files = await dependencies(source.head)
-    if checkout.fork_point and files == await dependencies(checkout.fork_point):
+    old = await list_files(checkout.git, checkout.fork_point) if checkout.fork_point else ()
+    files, at_fork = await asyncio.to_thread(_dependencies, checkout.root, policy.setup, checkout.files, old)
+    if checkout.fork_point and files == at_fork:
         commit, owner = checkout.fork_point, ("base", source.base_branch)
     else:
         commit, owner = source.head, ("change", source.ref)
@@ -94,13 +89,13 @@ async def _choose(checkout: Checkout, policy: Policy, settings: SandboxSettings)
     )
 
 
-def _dependency_files(files: Iterable[TreeFile], setup: str | None) -> list[tuple[str, str]]:
-    """Their paths and blob ids. Submodules count as well, and a file that the setup command names."""
-    named = {word.removeprefix("./") for word in re.findall(r"[\w./+@-]+", setup or "")}
-    found = (
-        each for each in files if each.is_submodule or each.path in named or is_dependency_file(each.path)
-    )
-    return [(each.path, each.blob) for each in found]
+def _dependencies(root: Path, setup: str | None, *commits: Sequence[TreeFile]) -> list[list[tuple[str, str]]]:
+    """The paths and blob ids of each commit's dependency files and submodules.
+
+    Only the head's files are read: if another commit's include others, those that include them differ too.
+    """
+    paths = dependency_files(root, {each.path for files in commits for each in files}, setup)
+    return [[(e.path, e.blob) for e in files if e.is_submodule or e.path in paths] for files in commits]
 
 
 async def _build(spec: BuildSpec, checkout: Checkout, folder: Path, settings: SandboxSettings) -> None:

@@ -1,9 +1,12 @@
 """Finds where a project declares its dependencies, for the service's builds and for `ranksweep init`."""
 
+import os
 import re
 import tomllib
-from collections.abc import Callable, Collection
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 _FOR_TESTS = ("test", "tests", "testing", "dev", "develop", "development")
@@ -16,10 +19,15 @@ _USUAL_REQUIREMENTS = re.compile(
     re.IGNORECASE,
 )
 _DEPENDENCY_FILE = re.compile(
-    r"(^|/)(pyproject\.toml|setup\.(py|cfg)|uv\.(lock|toml)|pylock\.toml|\.python-version|[^/]*\.whl)$"
+    r"(^|/)(pyproject\.toml|setup\.(py|cfg)|uv\.toml|pylock\.toml|\.python-version|[^/]*\.whl)$"
+    r"|(^|/)(uv|poetry|pdm|pipfile)\.lock$"
     r"|(requirements|constraints|reqs|deps).*\.(txt|in)$",
     re.IGNORECASE,
 )
+ARCHIVES = (".whl", ".tar.gz", ".zip")
+_FILE_NAME = re.compile(r"[\w.+@-]+")
+_INCLUDED = re.compile(r"(?<![\w-])(?:-[rc]|--(?:requirement|constraint)s?)[ =]*(\S+)")
+_MAX_READ_BYTES = 2**20
 _SUBPROJECT = re.compile(r"((?:\w[\w.-]*/){1,2})(pyproject\.toml|setup\.py|setup\.cfg)")
 _NOT_THE_PROJECT = re.compile(
     r"(^|/)(docs?|examples?|tests?|benchmarks?|third.?party|3rdparty|vendor|external|templates?)/",
@@ -42,6 +50,62 @@ class Declared:
 def is_dependency_file(path: str) -> bool:
     """Whether a change to this file could change the environment."""
     return bool(_DEPENDENCY_FILE.search(path))
+
+
+def dependency_files(root: Path, paths: Collection[str], setup: str | None) -> set[str]:
+    """The usual dependency files, those that `setup` names, and those that any of these include in turn.
+
+    A name stands for a file in any folder, as the folder is often computed.
+    """
+    by_name = defaultdict(list)
+    for path in paths:
+        by_name[path.rpartition("/")[2]].append(path)
+    names = {*_FILE_NAME.findall(setup or ""), *_included_names(setup or "")}
+    found, new = set[str](), {*filter(is_dependency_file, paths)}
+    while new := {*new, *(path for name in names for path in by_name.pop(name, ()))} - found:
+        found |= new
+        names = {
+            name for path in new for name in _included_names(_text(root.resolve() / path)) if name in by_name
+        }
+    return found
+
+
+def _included_names(text: str) -> list[str]:
+    """Of the other files that it names, such as a README, most have no effect on what is installed."""
+    lists = [name for name in _FILE_NAME.findall(text) if name.endswith((".txt", ".in", *ARCHIVES))]
+    return [*lists, *_FILE_NAME.findall(" ".join(_INCLUDED.findall(text)))]
+
+
+def _text(file: Path) -> str:
+    """A link reads as an include of its target. None is followed, as this runs outside the sandbox too."""
+    if os.path.islink(file):
+        return f"-r {os.readlink(file)}"
+    if os.path.realpath(file) != str(file) or not os.path.isfile(file) or file.name.endswith(ARCHIVES):
+        return ""
+    with file.open("rb") as stream:
+        return stream.read(_MAX_READ_BYTES).decode("utf-8-sig", "replace")
+
+
+def export_options(lock: dict[str, Any], wanted: Sequence[str]) -> list[str]:
+    """Chooses among the extras and groups of a uv.lock's members. In a conflict, the first wanted wins."""
+    manifest = lock.get("manifest", {})
+    members = [
+        each
+        for each in lock.get("package", ())
+        if each.get("name") in manifest.get("members", ()) or "." in each.get("source", {}).values()
+    ]
+    offered = {("group", name) for name in _keys(manifest, "dependency-groups")}
+    for kind, key in (("extra", "optional-dependencies"), ("group", "dev-dependencies")):
+        offered |= {(kind, name) for each in members for name in _keys(each, key)}
+    chosen = [(kind, name) for name in wanted for kind in ("extra", "group") if (kind, name) in offered]
+    refused: list[tuple[str, str]] = []
+    for conflict in lock.get("conflicts", ()):
+        rivals = [(kind, each[kind]) for each in conflict for kind in ("extra", "group") if kind in each]
+        if first := next((each for each in chosen if each in rivals and each not in refused), None):
+            refused += (each for each in rivals if each != first)
+    # A group may be on by default.
+    without = [f"--no-group={name}" for kind, name in refused if kind == "group"]
+    return [*(f"--{kind}={name}" for kind, name in chosen if (kind, name) not in refused), *without]
 
 
 def find_declared(
