@@ -75,6 +75,14 @@ def test_an_empty_file_means_the_defaults(content):
             ":2: `downstream.junit`: expected a path inside",
         ),
         (b"downstream:\n- {name: 'a::b', command: x, junit: x}", ":2: `downstream.name`: holds a character"),
+        (b"gpu:\n\tlabel: x", ":2: not valid YAML: use spaces in place of tabs"),
+        (b"exclude:\n  - **/a.py", ":2: not valid YAML: quote a pattern that starts with `*`"),
+        (b"budget: 1\n---\n", ":2: not valid YAML: expected a single document in the stream but found"),
+        (b"# caf\xe9\n", ": not valid YAML: save it as UTF-8"),
+        (b"label: gpus", ":1: unknown key `label`; did you mean `label` under `gpu`?"),
+        (b"gpu:\n  fail_on: note", ":2: unknown key `gpu.fail_on`; did you mean `fail_on` at the top level?"),
+        (b"scripts:\n  - python a.py", ":2: `scripts`: expected `key: value` lines; the keys are run, "),
+        (b"scripts:\n  run: python a.py", ":1: `scripts`: expected a list, with `- ` before each entry"),
         (b"executor: cloud", ":1: `executor`: expected 'local' or 'actions'"),
     ],
     ids=lambda value: str(value)[:30],
@@ -103,6 +111,11 @@ def test_a_key_that_is_null_keeps_its_default(null):
     keys = "".join(f"{key}: {null}\n" for key in Policy.model_fields.keys() - {"runner", "env"})
     content = f"{keys}runner: {{container: {null}}}\nenv: {{Flag: {null}}}"
     assert parse_policy(content.encode()) == Policy(env={"Flag": null})
+
+
+def test_a_list_may_be_typed_without_its_brackets():
+    typed = "branches: {0}main, dev{1}\nfail_on: {0}error, note{1}\nexclude: {0}a/, b c/{1}"
+    assert parse_policy(typed.format("", "").encode()) == parse_policy(typed.format("[", "]").encode())
 
 
 def test_nested_keys_are_read_as_people_type_them():

@@ -35,7 +35,7 @@ def inside_the_checkout(pattern: str) -> str:
     return pattern
 
 
-ONE_OR_MORE = if_text(lambda text: [text])
+ONE_OR_MORE = if_text(lambda text: text.split(", "))
 ANY_CASE = if_text(str.lower)
 _ASCENDING = AfterValidator(lambda counts: tuple(sorted(set(counts))))
 

@@ -14,6 +14,7 @@ from bot.policy.scripts import Script
 from bot.policy.service import Schedule
 
 _MAX_DEPTH = 8
+_QUOTE_STARS = "quote a pattern that starts with `*`"
 _SECTIONS: dict[str, type[Section]] = {
     "": Policy,
     "gpu": Gpu,
@@ -38,9 +39,10 @@ def parse(content: bytes, name: str) -> Policy:
         settings = yaml.load(content, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ConfigError(f"{name}:{line}: not valid YAML: {error.problem}") from None
+        raise ConfigError(f"{name}:{line}: not valid YAML: {_syntax_error(error)}") from None
     except yaml.YAMLError as error:
-        raise ConfigError(f"{name}: not valid YAML: {str(error).splitlines()[0]}") from None
+        said = str(error).splitlines()[0]
+        raise ConfigError(f"{name}: not valid YAML: save it as UTF-8 text ({said})") from None
     if root is None or not settings:
         return Policy()
     if not isinstance(settings, dict):
@@ -54,13 +56,21 @@ def parse(content: bytes, name: str) -> Policy:
         raise ConfigError("\n".join(f"{name}:{line}: {text}" for line, text in errors)) from None
 
 
+def _syntax_error(error: yaml.MarkedYAMLError) -> str:
+    if error.context == "while scanning an alias":
+        return _QUOTE_STARS
+    if "'\\t'" in str(error.problem):
+        return "use spaces in place of tabs"
+    return f"{error.context} {error.problem}" if str(error.problem).startswith("but ") else str(error.problem)
+
+
 def _refuse_blowup(content: bytes, name: str) -> None:
     depth = 0
     for event in yaml.parse(content, yaml.BaseLoader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         place = f"{name}:{event.start_mark.line + 1 if event.start_mark else 1}"
         if isinstance(event, yaml.AliasEvent):
-            raise ConfigError(f"{place}: aliases are not supported; quote a pattern that starts with `*`")
+            raise ConfigError(f"{place}: aliases are not supported; {_QUOTE_STARS}")
         if depth > _MAX_DEPTH:
             raise ConfigError(f"{place}: nested more than {_MAX_DEPTH} levels deep")
 
@@ -89,14 +99,11 @@ def _explain(error: ErrorDetails, root: yaml.Node) -> tuple[int, str]:
     key, section = _setting(error)
     line = max(_lines_along(root, error["loc"]))
     if error["type"] == "extra_forbidden":
-        known = section.model_fields
-        nearest = difflib.get_close_matches(str(error["loc"][-1]), known, n=1, cutoff=0.5)
-        hint = f"did you mean `{nearest[0]}`?" if nearest else f"the keys are {', '.join(known)}"
-        return line, f"unknown key `{key}`; {hint}"
+        return line, f"unknown key `{key}`; {_meant(str(error['loc'][-1]), section)}"
     if error["type"] == "missing":
         return line, f"`{key}` is required"
     problem = {
-        "tuple_type": "expected a list",
+        "tuple_type": "expected a list, with `- ` before each entry",
         "dict_type": "expected `NAME: value` lines",
         "model_type": "expected `key: value` lines",
         "string_type": "expected text",
@@ -105,8 +112,23 @@ def _explain(error: ErrorDetails, root: yaml.Node) -> tuple[int, str]:
         "int_parsing": "expected a whole number",
         "string_pattern_mismatch": "holds a character that is not allowed",
     }.get(error["type"], error["msg"].replace("Input should be", "expected").removeprefix("Value error, "))
+    problem += f"; {_keys(_SECTIONS[key])}" if error["type"] == "model_type" and key in _SECTIONS else ""
     found = f" (found {str(error['input'])[:60]!r})" if isinstance(error["input"], str) else ""
     return line, f"`{key}`: {problem}{found}"
+
+
+def _meant(typed: str, section: type[Section]) -> str:
+    """A key at the wrong depth comes before a similar name: `label` is not meant as `skip_label`."""
+    close = difflib.get_close_matches(typed, section.model_fields, n=1, cutoff=0.8)
+    homes = [name for name, each in _SECTIONS.items() if typed in each.model_fields]
+    if homes and not close:
+        return f"did you mean `{typed}` {f'under `{homes[0]}`' if homes[0] else 'at the top level'}?"
+    nearest = difflib.get_close_matches(typed, section.model_fields, n=1, cutoff=0.5)
+    return f"did you mean `{nearest[0]}`?" if nearest else _keys(section)
+
+
+def _keys(section: type[Section]) -> str:
+    return f"the keys are {', '.join(section.model_fields)}"
 
 
 def _lines_along(node: yaml.Node, path: tuple[int | str, ...]) -> Iterator[int]:
