@@ -22,6 +22,10 @@ def commands(line, count=4, hosts=1, **values):
         "torchrun --standalone --nproc_per_node=gpu train.py --nnodes 3",
         "CUDA_VISIBLE_DEVICES=0,1 /opt/bin/torchrun --nproc {count} \\\r\n train.py --nnodes 3",
         "python3 -u -m torch.distributed.run --node_rank $N --rdzv-endpoint a:1 train.py --nnodes 3",
+        "CUDA_VISIBLE_DEVICES=0\n  torchrun\n  train.py --nnodes 3",
+        "uv run torchrun train.py --nnodes 3",
+        "time env CUDA_VISIBLE_DEVICES=0 nohup uv run python -m torch.distributed.run train.py --nnodes 3",
+        "# the user's run\ntorchrun train.py \\\n  --nnodes 3  # it's {small}\n",
     ],
 )
 def test_the_launchers_size_is_replaced_and_the_scripts_arguments_are_kept(line):
@@ -59,6 +63,10 @@ def test_a_value_stays_one_word():
         ),
         ("run: torchrun t.py\n    axes: tp", "the axis `tp` is not in the launch line"),
         ("run: python a.py && python b.py", "put what must run first in `prepare`"),
+        ("run: |\n      python a.py\n      torchrun b.py", "put what must run first in `prepare`"),
+        ("run: torchrun t.py 2>&1 | tee log", "leave out `2>&1` and what follows"),
+        ("run: poetry run torchrun t.py", "leave out `poetry run`"),
+        ("run: bash train.sh", "as in `NGPU={count} bash train.sh`"),
         ("run: torchrun --standalone", "expected a .py file or `-m MODULE`"),
         ("run: cd ../up && python a.py", "inside the repository"),
         ("run: python 'a.py", "No closing quotation"),
@@ -69,6 +77,15 @@ def test_a_bad_script_says_what_to_change(script, said):
     with pytest.raises(ConfigError, match=r"ranksweep\.yml:[23]: ") as raised:
         parse_policy(f"scripts:\n  - {script}".encode())
     assert said in str(raised.value)
+
+
+def test_a_line_is_kept_without_comments_and_continuations():
+    text = b"scripts:\n- run: |\n    python t.py a#b \\\n      '# c' \"d # e\"  # {f}\n"
+    assert shlex.split(parse_policy(text).scripts[0].run) == ["python", "t.py", "a#b", "# c", "d # e"]
+
+
+def test_a_wrapper_stays_if_it_starts_no_launcher():
+    assert commands("uv run ./train.sh {count}") == ["uv run ./train.sh 4"]
 
 
 def test_axes_are_tried_alone_and_in_pairs():

@@ -11,6 +11,10 @@ PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_]\w*)\}")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _OPERATOR = re.compile(r"&&?|\|\|?|;|\d?>>?.*|<")
 _PYTHON = re.compile(r"python[\d.]*")
+_QUOTED_OR_COMMENT = re.compile(r"""('[^']*'|"(?:\\.|[^"\\])*"|\\.)|(?<!\S)#.*""")
+_KNOWN_START = re.compile(r"(\S*/)?(torchrun|accelerate|deepspeed|python[\d.]*)")
+# Before a known start these add nothing, as the line runs in the project's environment.
+_WRAPPERS = ("env", "time", "nohup", "exec", "uv", "run")
 _HERE = "127.0.0.1"
 
 
@@ -80,6 +84,13 @@ class LaunchLine:
         names = (name for flag, name in pairwise(before) if flag in ("-m", "--module"))
         return next(names, "") if self.launcher or self.is_python else ""
 
+    @property
+    def file(self) -> str:
+        """The Python file that it starts, if it names one with no placeholder."""
+        words = self.program[1:] if self.is_python else self.program if self.launcher else ()
+        first = next((word for word in words if not word.startswith("-")), "")
+        return first if first.endswith(".py") and not self.module and not PLACEHOLDER.search(first) else ""
+
     def commands(
         self, count: int, hosts: int, hostfile: str, values: Mapping[str, object]
     ) -> list[list[str]]:
@@ -114,15 +125,23 @@ def check_placeholders(text: str, known: Collection[str]) -> None:
         )
 
 
+def as_one_line(text: str) -> str:
+    """Takes out a shell's comments and line continuations."""
+    return _QUOTED_OR_COMMENT.sub(lambda found: found[1] or "", re.sub(r"\\\r?\n", " ", text)).strip()
+
+
 def read_launch_line(text: str) -> LaunchLine:
     """Raises a ValueError that says what to change."""
-    words, folder = shlex.split(re.sub(r"\\\r?\n", " ", text)), ""
+    text = as_one_line(text)
+    words, folder = shlex.split(text), ""
     if words[:1] == ["cd"] and words[2:3] == ["&&"]:
         folder, words = posixpath.normpath(words[1]), words[3:]
         if folder.startswith(("/", "..", "~")):
             raise ValueError("`cd` must lead to a folder inside the repository")
-    if operator := next(filter(_OPERATOR.fullmatch, words), None):
-        raise ValueError(f"expected one command, with no `{operator}`; put what must run first in `prepare`")
+    _refuse_several_commands(text, words)
+    before = [*takewhile(lambda word: _ASSIGNMENT.match(word) or word in _WRAPPERS, words)]
+    if any(map(_KNOWN_START.fullmatch, words[len(before) :][:1])):
+        words = [*filter(_ASSIGNMENT.match, before), *words[len(before) :]]
     variables = [*takewhile(_ASSIGNMENT.match, words)]
     if not (words := words[len(variables) :]):
         raise ValueError("expected a command, such as `torchrun --nproc-per-node {count} train.py`")
@@ -139,15 +158,33 @@ def read_launch_line(text: str) -> LaunchLine:
         ((_LAUNCHERS[key], starts[key]) for key in starts if key in _LAUNCHERS), (None, words)
     )
     if not launcher and words[0] != "python" and "{count}" not in text:
-        raise ValueError(
-            f"the number of processes that `{name}` starts cannot be set; begin with torchrun, "
-            "accelerate launch, deepspeed or python, or write {count} where that number goes"
-        )
+        raise ValueError(f"the number of processes that `{name}` starts cannot be set; {_how_to_size(words)}")
     options = [*takewhile(lambda word: not _begins_program(word), rest)] if launcher else []
     if not (program := rest[len(options) :]):
         raise ValueError("expected a .py file or `-m MODULE` after the launcher's options")
     kept = _without_sizes(options, launcher) if launcher else ()
     return LaunchLine("" if folder == "." else folder, env, launcher, kept, tuple(program))
+
+
+def _refuse_several_commands(text: str, words: Sequence[str]) -> None:
+    operator = next(filter(_OPERATOR.fullmatch, words), None)
+    if operator and operator not in ("&&", ";"):
+        raise ValueError(f"expected one command; leave out `{operator}` and what follows")
+    lines = [line for line in map(str.split, text.split("\n")) if any(map(_KNOWN_START.fullmatch, line))]
+    # A line break inside quotes, as in a program for `-c`, is part of a word.
+    starts_again = any(_KNOWN_START.fullmatch(line[0]) for line in lines[1:]) and "\n" not in "".join(words)
+    if operator or starts_again:
+        raise ValueError("expected one command; put what must run first in `prepare`")
+
+
+def _how_to_size(words: Sequence[str]) -> str:
+    wrapper = [*takewhile(lambda word: not _KNOWN_START.fullmatch(word), words)]
+    if len(wrapper) < len(words):
+        return f"leave out `{shlex.join(wrapper)}`, or write {{count}} where that number goes"
+    return (
+        "begin with torchrun, accelerate launch, deepspeed or python, "
+        "or write {count} where that number goes, as in `NGPU={count} bash train.sh`"
+    )
 
 
 def _begins_program(word: str) -> bool:

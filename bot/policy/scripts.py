@@ -5,14 +5,14 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from bot.policy.fields import Axis, Command, Label, Section, if_text
-from bot.policy.launch import LaunchLine, check_placeholders, read_launch_line
+from bot.policy.launch import LaunchLine, as_one_line, check_placeholders, read_launch_line
 
 DEFAULT_STEPS = 5
 
 
 def _launchable(line: str) -> str:
     read_launch_line(line)
-    return line
+    return as_one_line(line)
 
 
 class Script(Section):

@@ -50,7 +50,7 @@ def _scripts(found: ProjectFacts) -> Iterator[str]:
     if found.launch_lines:
         yield from _comment(
             "Launch lines found in this project. To have a change sweep one, give it a tiny model and toy "
-            "data, try it with `ranksweep run -- LINE`, and uncomment it."
+            "data, write out its shell variables, try it with `ranksweep run -- LINE`, and uncomment it."
         )
         yield "# scripts:"
         yield from (f"#   - run: {json.dumps(line)}" for line in found.launch_lines[:_MAX_LISTED])
