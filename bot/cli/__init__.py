@@ -2,18 +2,34 @@
 
 import argparse
 import gc
+import os
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from difflib import get_close_matches
 
 USAGE_STATUS = 2
 INTERRUPTED_STATUS = 130
+# What a shell reports for a program that SIGPIPE has ended.
+BROKEN_PIPE_STATUS = 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if argv is not None:
-        return _run(_parser().parse_args(argv))
-    # The process is ours. Modules hold no garbage, and at the exit none matters, but looking for it there
+    try:
+        status = _as_the_process() if argv is None else _run(_parse(argv))
+        print(end="", flush=True)
+    except KeyboardInterrupt:
+        return INTERRUPTED_STATUS
+    except BrokenPipeError:
+        # Python flushes once more at its exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return BROKEN_PIPE_STATUS
+    return status
+
+
+def _as_the_process() -> int:
+    # Modules hold no garbage, and at the exit none matters, but looking for it there
     # would take a third of a short check.
     gc.disable()
     with ExitStack() as stack:
@@ -23,10 +39,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             from bot.cli.head_start import head_start
 
             interpreter = stack.enter_context(head_start(sys.argv[2:]))
-        parser = _parser()
+        options = _parse(sys.argv[1:])
         gc.freeze()
         gc.enable()
-        options = parser.parse_args()
         if options.command in ("check", "run"):
             options.interpreter = interpreter
             # A check's syntax trees and results stay until it ends.
@@ -43,12 +58,31 @@ def _run(options: argparse.Namespace) -> int:
     except UsageError as error:
         print(f"ranksweep: {printable(str(error))}", file=sys.stderr)
         return USAGE_STATUS
-    except KeyboardInterrupt:
-        return INTERRUPTED_STATUS
     return status
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser, commands = _parsers()
+    if not argv:
+        parser.exit(USAGE_STATUS, parser.format_help())
+    options, rest = parser.parse_known_args(argv)
+    flags = [word.partition("=")[0] for word in rest if word.startswith("-")]
+    if options.command == "check" and not flags:
+        # argparse takes only the paths on one side of an option.
+        options.paths += rest
+    elif rest:
+        command = commands[options.command]
+        known = re.findall(r"--[\w-]+", command.format_usage())
+        hints = [
+            f"did you mean {near}?" for flag in flags for near in get_close_matches(flag, known, 1, 0.75)
+        ]
+        hints += ["put `--` before the launch line"] * (options.command == "run" and "--" not in argv)
+        hints += ["pytest's options go in the config's `pytest_args`"] * (options.command == "check")
+        command.error("; ".join([f"unrecognized arguments: {' '.join(rest)}", *hints[:1]]))
+    return options
+
+
+def _parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentParser]]:
     from importlib.metadata import version
 
     from bot.cli import check, explain, merge, onboarding
@@ -58,25 +92,23 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"ranksweep {version('ranksweep')}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    check.configure(commands.add_parser("check", help="review this checkout"))
-    check.configure_run(commands.add_parser("run", help="sweep one launch line"))
-    merge.configure(commands.add_parser("merge", help="join the reports of a review's shards"))
-    explain.configure(
-        commands.add_parser("explain", help="say what a kind of finding means and how to fix it")
-    )
-    serve = commands.add_parser("serve", help="receive GitHub's webhooks and review pull requests")
+
+    def command(name: str, does: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=does, description=f"{does[0].upper()}{does[1:]}.")
+
+    check.configure(command("check", "run the tests that a change reaches at several device counts"))
+    check.configure_run(command("run", "run a training script at several device counts"))
+    merge.configure(command("merge", "join the reports of a review's shards"))
+    explain.configure(command("explain", "say what a kind of finding means and how to fix it"))
+    serve = command("serve", "receive GitHub's webhooks and review pull requests")
     serve.add_argument("--no-worker", action="store_true", help="leave the reviews to `ranksweep worker`")
     serve.set_defaults(run=_serve)
-    worker = commands.add_parser("worker", help="review queued pull requests")
+    worker = command("worker", "review queued pull requests")
     worker.add_argument("--wait", action="store_true", help="with no App yet, wait for the set-up page")
     worker.set_defaults(run=_work)
-    onboarding.configure_init(
-        commands.add_parser("init", help="write a config and a workflow for a repository")
-    )
-    onboarding.configure_doctor(
-        commands.add_parser("doctor", help="check the service's set-up, and say how to mend it")
-    )
-    return parser
+    onboarding.configure_init(command("init", "write a config and a workflow for a repository"))
+    onboarding.configure_doctor(command("doctor", "check the service's set-up, and say how to mend it"))
+    return parser, commands.choices
 
 
 # The service's libraries are slow to import, and `check` needs none of them.

@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import FrameType
@@ -23,7 +24,7 @@ from bot.cli.merge import shard_of
 from bot.cli.progress import Progress
 from bot.cli.rules_ahead import applying_rules_ahead
 from bot.fixes.worktree import apply_fixes
-from bot.model import STOPPED, Report, UsageError
+from bot.model import STOPPED, Finding, Report, UsageError
 from bot.policy import CONFIG_PATH, MAX_CONFIG_BYTES, Policy, config_path, parse_policy
 from bot.policy.fields import MAX_COUNT
 from bot.policy.scripts import DEFAULT_STEPS, Script
@@ -33,7 +34,8 @@ from bot.review import review
 from bot.run.default_python import default_python
 from bot.run.executor import LocalExecutor
 from bot.run.gpu_discovery import NoGpu, find_gpus
-from bot.selection.change import read_change, read_launch
+from bot.selection.change import Change, read_change, read_launch
+from bot.selection.entries import SCRIPT_PREFIX
 from bot.selection.extra_tests import ExtraTests
 
 
@@ -57,15 +59,21 @@ def configure_run(parser: argparse.ArgumentParser) -> None:
     parser.description = (
         "Run one launch line at several device counts, as in: ranksweep run -- torchrun train.py"
     )
-    parser.add_argument("line", nargs="+", metavar="LAUNCH LINE", help="after `--`; its size is replaced")
+    parser.add_argument(
+        "line",
+        nargs="+",
+        metavar="WORD",
+        help="the launch line, after `--`; its number of processes is replaced",
+    )
     parser.add_argument(
         "--steps",
         metavar="N",
-        help=f"updates to stop after ({DEFAULT_STEPS}, unless short); 0: never",
+        help=f"stop after N updates of the weights, or with 0 never; default: {DEFAULT_STEPS}, "
+        "but a short script runs to its end",
     )
-    parser.add_argument("--prepare", metavar="COMMAND", help="run first, to make data in {out}")
+    parser.add_argument("--prepare", metavar="COMMAND", help="a shell command that first makes data in {out}")
     parser.add_argument(
-        "--resume", metavar="LINE", help="resumes from a checkpoint in {out}, on other devices"
+        "--resume", metavar="LINE", help="a launch line that resumes from a checkpoint in {out}"
     )
     parser.add_argument("--axes", metavar="tp,pp", help="placeholders of the line to try at sizes above 1")
     parser.add_argument("--base", metavar="REF", help="also run what fails on this commit")
@@ -74,7 +82,10 @@ def configure_run(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_options(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "Exit status: 0 passed, 1 findings, 2 usage or config, 3 could not check, 130 stopped."
+    parser.epilog = (
+        "Exit status: 0 passed or partly checked, 1 failed (by default, on an error and not on a warning), "
+        "2 usage or config, 3 could not check, 130 stopped."
+    )
     parser.add_argument("--counts", metavar="1,2,4,8", help="the device counts to compare")
     parser.add_argument("--hosts", metavar="1,2", help="the numbers of hosts to spread them over")
     parser.add_argument("--python", metavar="PATH", help="the project's interpreter; default: the active one")
@@ -107,7 +118,7 @@ def _add_options(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     _on_signal(signal.default_int_handler)
-    cwd, executor = Path.cwd(), None
+    cwd, executor, as_typed = Path.cwd(), None, partial(_with_typed_options, options)
     try:
         root = find_root(cwd)
         policy = _policy(root, options.config, {"counts": options.counts, "hosts": options.hosts})
@@ -118,16 +129,18 @@ def run(options: argparse.Namespace) -> int:
             if options.line:
                 # A refusal at a probe count is no finding, and replays have counts of their own.
                 policy = policy.model_copy(update={"probe_counts": ()})
-                change = read_launch(
-                    root, _script(options, os.path.relpath(cwd.resolve(), root)), options.base, policy
-                )
+                change = read_launch(root, _script(options, root, cwd), options.base, policy)
             else:
                 change = read_change(root, cwd, options.paths, options.base, policy, by_function=bool(python))
+            change = _with_files_of_scripts(change, options) if options.static_only else change
             extra = ExtraTests(change, list(_expanded(options.also)), cwd, policy)
             gpus = find_gpus(os.environ) if options.gpu else None
             deadline = time.time() + options.suites_within
             worded = early.as_json if options.format == "json" else early.as_text
-            with Progress(sys.stderr, worded) as progress, ExitStack() as running:
+            with (
+                Progress(sys.stderr, lambda each: worded(as_typed(each))) as progress,
+                ExitStack() as running,
+            ):
                 if python:
                     executor = LocalExecutor(
                         python, policy, progress.show, gpus, deadline, options.interpreter
@@ -142,6 +155,7 @@ def run(options: argparse.Namespace) -> int:
         report = report.model_copy(update={"head": change.head_commit})
     except (GitError, OSError) as error:
         report = Report.could_not_check("the checkout", str(error))
+    report = report.model_copy(update={"findings": tuple(map(as_typed, report.findings))})
     print(FORMATS[options.format](report), flush=True)
     if executor and executor.is_stopped:
         return INTERRUPTED_STATUS
@@ -149,6 +163,32 @@ def run(options: argparse.Namespace) -> int:
         print(applied(apply_fixes(root, report.findings) if report.findings else []), file=sys.stderr)
     # Also with `--fix`: what was checked has the fault, and CI must not pass for a tree that nobody commits.
     return report.verdict.exit_status
+
+
+def _with_typed_options(options: argparse.Namespace, finding: Finding) -> Finding:
+    """Adds what its command needs to show it again. Other formats are read where these paths do not exist."""
+    if options.format != "text":
+        return finding
+    words = shlex.split(finding.command)
+    end = words.index("--") if "--" in words else len(words)
+    typed = {f"--{name}": getattr(options, name) for name in ("counts", "base", "config", "python")}
+    added = [str(word) for pair in typed.items() if pair[1] and pair[0] not in words[:end] for word in pair]
+    return finding.model_copy(update={"command": shlex.join([*words[:end], *added, *words[end:]])})
+
+
+def _with_files_of_scripts(change: Change, options: argparse.Namespace) -> Change:
+    """Names the files of the scripts that were asked for. With no run, the rules would read none of them."""
+    files = {entry.id: entry.file for entry in change.selection.entries}
+    asked = [path.partition("::")[0] for path in options.paths if path.startswith(SCRIPT_PREFIX)]
+    for name in files if options.line else asked:
+        if name not in files:
+            raise UsageError(f"{name}: the config has no such script")
+        if not files[name]:
+            raise UsageError(
+                "--static-only: the line starts no Python file of the project; `check` the files"
+            )
+        change = replace(change, named=(*(change.named or ()), files[name]))
+    return change
 
 
 def _on_signal(handler: Callable[[int, FrameType | None], object]) -> None:
@@ -172,7 +212,7 @@ def _expanded(arguments: Sequence[str]) -> Iterator[str]:
         try:
             lines = Path(argument[1:]).read_text(encoding="utf-8-sig").split("\n")
         except (OSError, UnicodeError) as error:
-            raise UsageError(f"--also {argument}: {error}") from None
+            raise UsageError(f"--also {argument}: {getattr(error, 'strerror', error)}") from None
         yield from filter(None, map(str.strip, lines))
 
 
@@ -195,18 +235,23 @@ def _policy(root: Path, file: Path | None, numbers: Mapping[str, str | None]) ->
     return policy
 
 
-def _script(options: argparse.Namespace, folder: str) -> Script:
+def _script(options: argparse.Namespace, root: Path, cwd: Path) -> Script:
     """One quoted word is a whole line. A placeholder stays one, although it is quoted here."""
+    folder = os.path.relpath(cwd.resolve(), root)
     line = shlex.join(options.line) if options.line[1:] else options.line[0]
     start = f"cd {shlex.quote(folder)} && " * (folder != "." and options.line[0].split()[:1] != ["cd"])
     given = {"run": start + line, "steps": options.steps, "prepare": options.prepare, "axes": options.axes}
     given["resume"] = options.resume and start * (options.resume.split()[:1] != ["cd"]) + options.resume
     try:
-        return Script.model_validate({key: value for key, value in given.items() if value is not None})
+        script = Script.model_validate({key: value for key, value in given.items() if value is not None})
     except ValidationError as invalid:
         error = invalid.errors()[0]
         what = f"--{error['loc'][0]}" if error["loc"][:1] not in ((), ("run",)) else "the launch line"
         raise UsageError(f"{what}: {error['msg'].removeprefix('Value error, ')}") from None
+    file = Path(script.line.folder, script.line.file)
+    if script.line.file and not script.prepare and not (root / file).exists():
+        raise UsageError(f"the launch line: {file}: no such file")
+    return script
 
 
 def find_python(given: str | None, root: Path, env: Mapping[str, str]) -> Path:

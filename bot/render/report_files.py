@@ -22,5 +22,6 @@ def merge_files(paths: Sequence[Path]) -> Report:
         except OSError as error:
             lost.append(Unchecked(what=str(file), why=f"it cannot be read: {error.strerror}", gap=True))
         except (ValueError, RecursionError):
-            lost.append(Unchecked(what=str(file), why="it is no whole report in JSON", gap=True))
+            why = "it is not a complete report from `check --format json`"
+            lost.append(Unchecked(what=str(file), why=why, gap=True))
     return merged(reports, lost)
