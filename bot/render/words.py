@@ -66,8 +66,7 @@ def _verdict(report: Report) -> str:
     rest = f"; {len(report.unchecked)} not checked" if report.unchecked else ""
     reach = _reach(report)
     if report.verdict is Verdict.FAILED and not fails_for_gaps(report):
-        if report.static_only:
-            return f"May depend on the device count: {found} {_extent(report)}{rest}"
+        found += f" {_extent(report)}" * report.static_only
         return f"Depends on the device count: {found}{f'; {reach}' if reach else ''}{rest}"
     if report.verdict is Verdict.COULD_NOT_CHECK:
         return "; ".join(filter(None, ["Could not check", reach, found]))

@@ -73,11 +73,11 @@ def test_the_rules_alone_read_a_scripts_file(repo, ranksweep, line):
     assert "warning[dropped-tokens]" in ranksweep(line)[1]
 
 
-def test_a_suspicion_that_fails_the_check_is_not_told_as_a_fact(repo, ranksweep):
+def test_a_check_that_fails_by_the_rules_alone_says_that_no_test_was_run(repo, ranksweep):
     repo.write({"a.py": LOSSY, ".github/ranksweep.yml": "fail_on: warning"})
     status, output = ranksweep("check a.py --static-only")
     assert status == 1
-    assert output.endswith("May depend on the device count: 1 warning by the rules alone; no test was run\n")
+    assert output.endswith("Depends on the device count: 1 warning by the rules alone; no test was run\n")
 
 
 @pytest.mark.parametrize("options", ["--counts 1,3", "--config 'my config.yml'"])
