@@ -1,15 +1,18 @@
 """Keeps only the evidence that shows again in new processes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import count
 
 from bot.analysis.codebase import Codebase
-from bot.diagnose.evidence import Evidence, NotChecked, requests_to_rerun
+from bot.diagnose.evidence import Evidence, NotChecked, Rerun, requests_to_rerun
 from bot.diagnose.judges import JUDGES
 from bot.model import Status
 from bot.run.requests import RunPlan
-from bot.run.results import Grid
+from bot.run.results import Grid, entry_id, not_run, passing
 from bot.run.topology import named
+
+_Outcomes = dict[Evidence, Evidence | NotChecked]
 
 
 def confirm(
@@ -20,39 +23,74 @@ def confirm(
     `earlier` was confirmed beside the sweep.
     """
     known = {_identity(each) for each in earlier if each.can_be_confirmed_under_load}
-    standing, doubts = dict(enumerate(evidence)), []
+    due = [each for each in evidence if _identity(each) not in known]
+    outcomes, not_passed = yield from _rerun(due, first, commit)
+    # A test that did not pass alone may need what another test of its file leaves behind.
+    again = {replace(each, beside=others): each for each in not_passed if (others := _others(each, first))}
+    outcomes |= {
+        again[each]: after for each, after in (yield from _rerun([*again], first, commit))[0].items()
+    }
+    standing = [after for each in evidence if isinstance(after := outcomes.get(each, each), Evidence)]
+    # A test that is reported for one failure is not also called flaky for another.
+    reported = {each.test for each in standing if each.failure}
+    doubts = ((each, after) for each, after in outcomes.items() if isinstance(after, NotChecked))
+    return standing, [
+        doubt for each, doubt in doubts if doubt.gap or not (each.failure and each.test in reported)
+    ]
+
+
+def _rerun(
+    evidence: Sequence[Evidence], first: Grid, commit: Codebase
+) -> RunPlan[tuple[_Outcomes, list[Evidence]]]:
+    """Gives what becomes of each, and those that are in doubt after a rerun which did not pass."""
+    outcomes: _Outcomes = {each: each for each in evidence}
+    not_passed = []
     for judge in JUDGES:
         for round_ in count():
             own = (
-                (at, each)
-                for at, each in standing.items()
-                if type(each) is judge and _identity(each) not in known
+                (old, each)
+                for old, each in outcomes.items()
+                if isinstance(each, Evidence) and type(each) is judge
             )
-            if not (
-                due := [(at, each, rerun) for at, each in own for rerun in each.confirmations[round_:][:1]]
-            ):
+            due = [(old, each, rerun) for old, each in own for rerun in each.confirmations[round_:][:1]]
+            if not due:
                 break
             grids = {}
             for way in dict.fromkeys(rerun.way for *_, rerun in due):
                 grids[way] = yield requests_to_rerun((each[1:] for each in due if each[2].way == way), commit)
-            for at, each, rerun in due:
-                after = _unfinished(each, grids[rerun.way]) or each.after(rerun, first, grids[rerun.way])
-                if isinstance(after, NotChecked):
-                    doubts.append((standing.pop(at), after))
-                else:
-                    standing[at] = after
-    # A test that is reported for one failure is not also called flaky for another.
-    reported = {each.test for each in standing.values() if each.failure}
-    left = [doubt for each, doubt in doubts if doubt.gap or not (each.failure and each.test in reported)]
-    return list(standing.values()), left
+            for old, each, rerun in due:
+                again = grids[rerun.way]
+                outcomes[old] = after = _unfinished(each, rerun, again) or each.after(rerun, first, again)
+                if isinstance(after, NotChecked) and rerun.topologies[-1] not in passing(
+                    again.row(each.test)
+                ):
+                    not_passed.append(old)
+    return outcomes, not_passed
 
 
 def _identity(evidence: Evidence) -> object:
     return type(evidence), evidence.test, evidence.kind, evidence.name, evidence.trail
 
 
-def _unfinished(evidence: Evidence, again: Grid) -> NotChecked | None:
-    for result in (each for each in again.row(evidence.test).values() if each.status is Status.NOT_RUN):
+def _others(evidence: Evidence, first: Grid) -> tuple[str, ...]:
+    """Names the tests of its file that shared its process and did not fail. One that we varied had none."""
+    results, entry = first.runs[evidence.failing[0]].tests, evidence.entry
+    own = results.get(evidence.test)
+    if not own or own.is_varied or entry.is_built or not evidence.failing[0].is_plain:
+        return ()
+    return tuple(
+        test.removeprefix(entry.id)
+        for test, each in results.items()
+        if entry_id(test) == entry.id and test != evidence.test
+        if each.launch == own.launch and not (each.status.is_failure or each.is_varied)
+    )
+
+
+def _unfinished(evidence: Evidence, rerun: Rerun, again: Grid) -> NotChecked | None:
+    row = again.row(evidence.test)
+    last = row.get(rerun.topologies[-1]) or not_run("the rerun has no test with this id")
+    lacking = [each for each in row.values() if each.status is Status.NOT_RUN]
+    for result in lacking + [last] * (last.status is not Status.PASSED and not last.status.is_failure):
         why = f"it differs on {named(evidence.failing)}, but that could not be confirmed: {result.why}"
         return NotChecked(evidence.test, why, gap=True)
     return None

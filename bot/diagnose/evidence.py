@@ -77,6 +77,8 @@ class Evidence(ABC):
     hints: tuple[str, ...] = ()
     reason: str = ""
     why_no_fix: str = ""
+    # The tests that run with it in every rerun, as it needs them. Each is what follows the entry's id.
+    beside: tuple[str, ...] = ()
     pinned: bool = False
     introduced: bool | None = None
     # The base commit ran the same test, and showed that it is sound there.
@@ -174,5 +176,5 @@ def requests_to_rerun(reruns: Iterable[tuple[Evidence, Rerun]], commit: Codebase
         entries[evidence.entry], mode = None, rerun.mode
         nudged.update([evidence.name] * rerun.is_nudged)
         for topology in rerun.topologies:
-            tests[topology].add(evidence.test)
+            tests[topology].update([evidence.test], (evidence.entry.id + each for each in evidence.beside))
     return [replace(each, nudged=frozenset(nudged)) for each in requests_for(entries, tests, commit, mode)]

@@ -19,7 +19,7 @@ from bot.selection.entries import SCRIPT_PREFIX, ScriptEntry
 
 # A timeout is a finding only when it is far beyond what sharing the cores between devices explains.
 HANG_FACTOR = 4
-# A test that fails at random half the time passes for a finding once in 128 tries.
+# A test that fails at random half the time passes for a finding about once in 100 tries.
 ROUNDS = 4
 
 
@@ -116,10 +116,12 @@ class FailingTest(Evidence):
         if not is_alike and not (failure and self.passing and not self.entry.is_built):
             how = self.name or self.failure.summary
             why = f"flaky: it failed on {named([topology])} ({how}), and a rerun did not fail alike"
-            return NotChecked(self.test, why, gap=self.entry.is_built)
+            return NotChecked(self.test, why, gap=self.entry.is_built or topology not in passing(row))
         baseline = row.get(self.baseline) if rerun.mode is Mode.PLAIN else None
         if baseline and baseline.status.is_failure:
-            return NotChecked(self.test, f"flaky: it both passed and failed on {named([self.baseline])}")
+            # Only a pass clears a failure.
+            why = f"flaky: it both passed and failed on {named([self.baseline])}"
+            return NotChecked(self.test, why, gap=True)
         others = dict.fromkeys([*self.other_errors, *([failure.name] if failure and not is_alike else ())])
         return replace(self, other_errors=tuple(others))
 
