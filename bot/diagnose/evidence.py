@@ -128,7 +128,10 @@ class Evidence(ABC):
     @classmethod
     def shown_by(cls, evidence: Sequence[Self], grid: Grid) -> Iterator[Self]:
         """Yields those that another commit's results show too."""
-        found = cls.detect(grid, {each.entry.id: each.entry for each in evidence}, ())
+        # The results may hold the tests of other evidence too.
+        defined = {each.test: each.defined for each in evidence}
+        own = Grid({on: replace(run, defined=defined) for on, run in grid.runs.items()})
+        found = cls.detect(own, {each.entry.id: each.entry for each in evidence}, ())
         keys = {(each.test, each.name, topology) for each in found for topology in each.failing}
         return (each for each in evidence if (each.test, each.name, each.failing[0]) in keys)
 
