@@ -201,7 +201,7 @@ def _examine(
             carry_out(vary_hash_seeds(grid, entries, change), executor.run, varying)
     counted = [*plain(policy.counts), *(each for each in grid.runs if not each.is_plain)]
     detected = detect(grid, entries, counted, head)
-    detected = without_repeats(worth_following(detected, functions, bool(change.base)))
+    detected = worth_following(detected, functions, bool(change.base))
     if change.base and functions and not executor.gpus:
         asking = Budget("running the base", max(sweeping.end - time.monotonic(), policy.budget / 4))
         carry_out(add_base_results(grid, entries, functions, detected, change.base), executor.run, asking)
@@ -212,6 +212,7 @@ def _examine(
     if change.base:
         comparing = Budget("comparing with the base", min(policy.budget, end - time.monotonic()))
         evidence = carry_out(compare_with_base(evidence, change.base), executor.run, comparing)
+    evidence = without_repeats(evidence)
 
     failing = failing_tests(detected)
     left_open = [*with_gaps(unchecked(grid, entries, counted, failing), grid, change), *doubts]

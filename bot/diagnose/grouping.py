@@ -20,12 +20,11 @@ from bot.selection.entries import ScriptEntry
 
 def without_repeats(evidence: Sequence[Evidence]) -> list[Evidence]:
     """Values and training both show a wrong gradient. Keep a test's values, and a script's steps."""
-    steps = [each for each in evidence if isinstance(each, UnlikeOneDevice | DriftingReplicas)]
-    values = [each for each in evidence if isinstance(each, ChangedValue)]
-    both = {each.test for each in steps} & {each.test for each in values}
-    repeats: list[Evidence] = [each for each in values if isinstance(each.entry, ScriptEntry)]
-    repeats += [each for each in steps if not isinstance(each.entry, ScriptEntry)]
-    return [each for each in evidence if each.test not in both or each not in repeats]
+    shown = [each for each in evidence if isinstance(each, ChangedValue | UnlikeOneDevice | DriftingReplicas)]
+    repeats = [each for each in shown if isinstance(each, ChangedValue) == _is_script(each)]
+    kept = [each for each in shown if each not in repeats]
+    told = {each for each in repeats if any(by.test == each.test and _may_replace(by, each) for by in kept)}
+    return [each for each in evidence if each not in told]
 
 
 def without_consequences(evidence: Sequence[Evidence], grid: Grid) -> list[Evidence]:
@@ -54,15 +53,19 @@ def _without_consequences(group: Sequence[Evidence]) -> Iterator[Evidence]:
     group = own if any(each.introduced is not False for each in own) else group
     losses = [each for each in group if isinstance(each, LostData)]
     silent = [
-        each for each in group if not each.failure and not any(loss.trail[0] in each.trail for loss in losses)
+        each
+        for each in group
+        if not each.failure
+        and not any(loss.trail[0] in each.trail and _may_replace(loss, each) for loss in losses)
     ]
     for failed in _one_for_a_race([each for each in group if each.failure]):
         wrong_value = failed.name == "AssertionError" and failed.kind is Kind.FAILS_AT_SCALE
-        if wrong_value and any(_explains(loss, failed) for loss in losses):
-            continue
-        if wrong_value and (
-            cause := next((each for each in silent if failed.failing[0] in each.failing), None)
+        if wrong_value and any(
+            {*failed.failing} <= {*loss.failing} and _may_replace(loss, failed) for loss in losses
         ):
+            continue
+        causes = (each for each in silent if failed.failing[0] in each.failing and _may_replace(failed, each))
+        if wrong_value and (cause := next(causes, None)):
             silent.remove(cause)
             kind = cause.kind if cause.kind is Kind.DROPPED_TOKENS else failed.kind
             failed = replace(failed, hints=(*failed.hints, cause.detail), location=cause.location, kind=kind)
@@ -78,30 +81,39 @@ def _one_for_a_race(failures: Sequence[Evidence]) -> Sequence[Evidence]:
     names = listed(sorted({*others, *(each.name for each in failures)}))
     failing = tuple(sorted({topology for each in failures for topology in each.failing}))
     first = next(each for each in failures if isinstance(each, FailingTest) and each.other_errors)
-    return [
-        replace(first, failing=failing, hints=(f"The error varies from run to run, as in a race: {names}.",))
-    ]
+    hint = f"The error varies from run to run, as in a race: {names}."
+    return [replace(first, failing=failing, hints=(*first.hints, hint))]
 
 
-def _explains(loss: Evidence, failed: Evidence) -> bool:
-    # An old loss must not hide a newly failing test.
-    return set(failed.failing) <= set(loss.failing) and (
-        loss.introduced is not False or not failed.introduced
-    )
+def _may_replace(kept: Evidence, other: Evidence) -> bool:
+    """What the base has too must not hide what the change brings in."""
+    return kept.introduced is not False or not other.introduced
+
+
+def _is_script(evidence: Evidence) -> bool:
+    return isinstance(evidence.entry, ScriptEntry)
 
 
 def by_cause(evidence: Sequence[Evidence], head: Codebase) -> Iterator[list[Evidence]]:
     """Yields one group for each finding, with errors first in it."""
+    # What one edit mends has one cause, and so have the cases that fail alike on one line.
+    causes = {
+        each: each.culprit or (each.fix.diff if each.fix else (each.entry.label, each.kind, each.cause(head)))
+        for each in evidence
+    }
+    on_line: dict[Hashable, Evidence] = {}
+    unfixed = (each for each in evidence if not (each.entry.label or each.fix))
+    for each in sorted(unfixed, key=lambda each: (not each.culprit, _is_script(each))):
+        first = on_line.setdefault((each.kind, each.location, each.name), each)
+        # The way to a training loop tells its models apart, but a script's always differs from a test's.
+        goes_by_way = isinstance(each, TrainingEvidence) and _is_script(each) == _is_script(first)
+        if not each.culprit and (first.culprit or not goes_by_way):
+            causes[each] = causes[first]
     groups: dict[Hashable, list[Evidence]] = defaultdict(list)
-    causes: dict[Hashable, Hashable] = {}
-    for each in evidence:
-        # What one edit mends has one cause, and so have the cases that fail alike on one line.
-        label, cause = each.entry.label, each.cause(head)
-        if not (label or each.fix or isinstance(each, TrainingEvidence)):
-            cause = causes.setdefault((each.kind, each.location, each.name), cause)
-        groups[each.culprit or (each.fix.diff if each.fix else (label, each.kind, cause))].append(each)
+    for each, cause in causes.items():
+        groups[cause].append(each)
     for group in groups.values():
         # What the base already has is told apart from what the change adds.
         for notes in (False, True):
             if part := [each for each in group if (each.level is Level.NOTE) == notes]:
-                yield sorted(part, key=lambda each: each.level is not Level.ERROR)
+                yield sorted(part, key=lambda each: (each.level is not Level.ERROR, not each.culprit))

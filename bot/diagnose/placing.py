@@ -109,11 +109,11 @@ def _place_failure(
         return evidence, [*sizes, *(each for each in divisions if _within(each, evidence.trail))]
     if divisions and evidence.name == "AssertionError":
         hint = f"It runs an unguarded division by the count at {divisions[0].location}."
-        return replace(evidence, hints=(hint,)), [*sizes, divisions[0]]
+        return replace(evidence, hints=(*evidence.hints, hint)), [*sizes, divisions[0]]
     zeros = [each for each in reached if each.may_be_zero]
     if zeros and evidence.kind is Kind.FAILS_AT_SCALE:
         hint = f"It runs a rounding that can leave a size of 0 at {zeros[0].location}."
-        return replace(evidence, hints=(hint,)), [*sizes, zeros[0]]
+        return replace(evidence, hints=(*evidence.hints, hint)), [*sizes, zeros[0]]
     return evidence, sizes
 
 
