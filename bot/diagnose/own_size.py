@@ -48,7 +48,7 @@ def is_projects_fault(
     testers = _testers(failure, head)
     if result.is_by_chance and not failure.is_of_ranks:
         return False
-    if failure.indivisible or any(re.search("mock|patch", each, re.IGNORECASE) for each in mentions(testers)):
+    if failure.indivisible or _uses_mocks(testers):
         return False
     files = (head.tree_or_empty(at.path) for at in failure.frames if is_test_code(at.path))
     adds_ranks = variation.resized_from or variation.launch in LIFTED
@@ -97,6 +97,15 @@ def holds_on_any_mesh(result: RunResult, head: Codebase) -> bool:
 def _testers(failure: Failure, head: Codebase) -> list[ast.AST]:
     """Gives the functions of test code that its traceback passes through."""
     return [each for at in failure.frames if is_test_code(at.path) and (each := _function(head, at))]
+
+
+def _uses_mocks(testers: Sequence[ast.AST]) -> bool:
+    """A model has its `patch_size` and `dispatch`, so such a name counts only in `with` or a decorator."""
+    around: list[ast.AST] = [each for node in testers for each in nodes_of(ast.withitem, node)]
+    around += [each for node in testers for each in getattr(node, "decorator_list", ())]
+    return any(re.search("(?i)mock|monkeypatch|^patch$", each) for each in mentions(testers)) or any(
+        re.search("(?i)(?<![a-z])patch", each) for each in mentions(around)
+    )
 
 
 def _names_in(functions: Sequence[ast.AST]) -> set[str]:

@@ -85,3 +85,22 @@ def test_training_on_ranks_that_the_project_does_not_know_of_is_listed(trains):
     )
     listed = [(each.what, each.topologies) for each in unjudged_training(grid, [], [])]
     assert listed == [(f"training in {test}", (Topology(2),))] * trains
+
+
+@pytest.mark.parametrize(
+    ("body", "is_fault"),
+    [
+        ("dispatch(tokens)", True),
+        ("PatchEmbed(patch_size=4)", True),
+        ("with dispatcher(): run()", True),
+        ("run(MagicMock())", False),
+        ("monkeypatch.setenv('A', '1')", False),
+        ("patch('lib.size').start()", False),
+        ("with patch_environment(a=1): run()", False),
+    ],
+)
+def test_only_a_test_that_replaces_something_is_excused_for_it(tree, body, is_fault):
+    head = tree({"test_it.py": f"def test_it():\n    {body}", "lib.py": "def run(x):\n    return x[3]"})
+    failure = Failure(FailureKind.RAISED, frames=(Location("test_it.py", 2), Location("lib.py", 2)))
+    result = RunResult(status=Status.FAILED, failure=failure)
+    assert is_projects_fault(result, Variation("test_it", "lifted"), head, False, False) is is_fault
