@@ -1,6 +1,6 @@
 """Runs tests and scripts on more ranks, on hosts and at layouts, and decides which of the results count."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from bot.analysis.codebase import Codebase
@@ -38,14 +38,18 @@ class Variations:
     def plan(self) -> RunPlan[list[Entry]]:
         """Gives the entries, which now know how their tests were varied."""
         self._note_hosts_left_out()
-        # The later ones go by the sizes at which a test has then passed.
-        for choose in (self._chooser.choose, self._chooser.in_groups, self._chooser.spawned_on_hosts):
-            choices = ((test, choose(test)) for test in self._grid.defined)
-            if chosen := {test: each for test, each in choices if each and each.topologies}:
-                yield from self._try(chosen)
+        yield from self._try(self._chooser.choose, self._grid.defined)
+        # These go by the numbers of ranks with which a test has then passed.
+        runs = self._grid.runs.values()
+        with_ranks = {test for run in runs for test, result in run.tests.items() if result.ranks}
+        for choose in (self._chooser.in_groups, self._chooser.spawned_on_hosts):
+            yield from self._try(choose, filter(with_ranks.__contains__, self._grid.defined))
         return list(self._entries.values())
 
-    def _try(self, chosen: Mapping[str, Choice]) -> RunPlan[None]:
+    def _try(self, choose: Callable[[str], Choice | None], tests: Iterable[str]) -> RunPlan[None]:
+        chosen = {test: each for test in tests if (each := choose(test)) and each.topologies}
+        if not chosen:
+            return
         for test, (_, variation) in chosen.items():
             entry = self._entries[entry_id(test)]
             self._entries[entry.id] = replace(
@@ -109,7 +113,8 @@ class Variations:
                 not topology.is_plain or topology.devices in on_base[topology].ranks
             )
             if new.status.is_failure and not is_regression and not self._is_evident(variation, new, alone):
-                new = _excused(new, entry, topology, variation)
+                why = _why_excused(entry, topology, variation)
+                new = excused(new, why, on_base.get(topology), is_quoted=isinstance(entry, ScriptEntry))
             self._put(
                 test, topology, with_recording(new, old_row.get(topology), _has_changed(old_row, topology))
             )
@@ -132,7 +137,7 @@ class Variations:
             if new.status.is_failure and not (
                 old and _is_sound(old) and (old.host_was_asked or not _fails_in_test(new))
             ):
-                new = excused(new, "it may hold only on one host")
+                new = excused(new, "it may hold only on one host", old)
             if on.devices in new.ranks or new.status is not Status.PASSED:
                 self._put(test, on, with_recording(new, None))
 
@@ -178,20 +183,19 @@ def _has_changed(row: Row, on: Topology) -> bool:
     return on in row and any(any(changes(row[first], row[on], first, on)) for first in passing(row)[:1])
 
 
-def _excused(
-    result: RunResult, entry: PytestEntry, topology: Topology, variation: Variation | None
-) -> RunResult:
+def _why_excused(entry: PytestEntry, topology: Topology, variation: Variation | None) -> str:
     if isinstance(entry, ScriptEntry):
         what = "this layout" if topology.axes else "to resume there" if topology.saved_on else "several hosts"
-        why = f"the project refuses {what}"
-    elif variation and topology.is_plain:
-        why = f"it holds only for {counted(variation.resized_from or 1, 'rank')}"
-    else:
-        why = "it holds only on other topologies"
-    return excused(result, why, is_quoted=isinstance(entry, ScriptEntry))
+        return f"the project refuses {what}"
+    if variation and topology.is_plain:
+        return f"it holds only for {counted(variation.resized_from or 1, 'rank')}"
+    return "it holds only on other topologies"
 
 
-def excused(result: RunResult, why: str, is_quoted: bool = False) -> RunResult:
+def excused(result: RunResult, why: str, on_base: RunResult | None, is_quoted: bool = False) -> RunResult:
+    """Takes back what only the base could have made a finding. If that was not run, it leaves a gap."""
+    if on_base and on_base.gap:
+        why = f"it differs, and the base could not be asked ({on_base.why})"
     if failure := result.failure:
         why += f": {failure.summary if is_quoted else failure.name}{at_last(failure.frames)}"
-    return replace(result, status=Status.NOT_RUN, why=why, failure=None)
+    return replace(result, status=Status.NOT_RUN, why=why, failure=None, gap=bool(on_base and on_base.gap))

@@ -127,10 +127,8 @@ def _judged(own: Row, on: Topology, new: RunResult, on_base: Row, head: Codebase
         should_hold = is_evident and not new.is_size_overruled and _own_size(own, on.axes[0][0]) == 1
     if should_hold:
         return new
-    if on in on_base and on_base[on].gap:
-        return on_base[on]
     why = f"it holds only for {_as_written(own, on)}" + ": its values change" * (not new.failure)
-    return replace(excused(new, why), calls=())
+    return replace(excused(new, why, on_base.get(on)), calls=())
 
 
 def _as_written(own: Row, on: Topology) -> str:
