@@ -174,7 +174,8 @@ class Evidence(ABC):
 def requests_to_rerun(reruns: Iterable[tuple[Evidence, Rerun]], commit: Codebase) -> list[RunRequest]:
     """The reruns must be of one way."""
     entries: dict[Entry, None] = {}
-    tests, nudged, mode = defaultdict(set), set(), Mode.PLAIN
+    tests: dict[Topology, set[str]] = defaultdict(set)
+    nudged, mode = set(), Mode.PLAIN
     for evidence, rerun in reruns:
         entries[evidence.entry], mode = None, rerun.mode
         nudged.update([evidence.name] * rerun.is_nudged)

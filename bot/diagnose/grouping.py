@@ -86,8 +86,9 @@ def _one_for_a_race(failures: Sequence[Evidence]) -> Sequence[Evidence]:
 
 
 def _may_replace(kept: Evidence, other: Evidence) -> bool:
-    """What the base has too must not hide what the change brings in."""
-    return kept.introduced is not False or not other.introduced
+    """What the change brings in must not be hidden by what the base has too, nor an error by less."""
+    is_less = kept.introduced is False or (other.level is Level.ERROR and kept.level is not Level.ERROR)
+    return not (other.introduced and is_less)
 
 
 def _is_script(evidence: Evidence) -> bool:

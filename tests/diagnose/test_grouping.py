@@ -108,3 +108,11 @@ def test_a_race_keeps_the_hint_that_says_how_its_test_was_run():
         [replace(FAILED, other_errors=("OSError",), hints=("On hosts.",))], Grid()
     )
     assert found.hints[0] == "On hosts."
+
+
+def test_a_warning_does_not_replace_an_error():
+    warning, error = (
+        replace(changed("a", 5), introduced=True, is_regression=False),
+        drifting("a", introduced=True),
+    )
+    assert error in without_repeats([warning, error])
