@@ -5,10 +5,12 @@ and an edit can be applied to the original text.
 """
 
 import ast
+import gc
 import keyword
 import re
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import decode_source
 
 _COMMENT_OR_STRING = rb"""\#.* | (?P<format>\b(?i:r?[ft]|[ft]r))? (?P<quote>"{3}|'{3}|"|')"""
@@ -22,6 +24,17 @@ _NEWER_SYNTAX = re.compile(
 _IN_CODE = re.compile(_COMMENT_OR_STRING + rb"| [][(){},:]", re.VERBOSE)
 _IN_STRING = re.compile(rb"""\\N\{[\w -]*+\}|\\[^{]|\{\{?|["']""")
 _BRACE = re.compile(rb"[{}]")
+
+
+@contextmanager
+def collecting_seldom() -> Iterator[None]:
+    """Slows the garbage collector, which would spend two fifths of the time walking syntax trees."""
+    pace = gc.get_threshold()
+    gc.set_threshold(1_000_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*pace)
 
 
 def parse(source: bytes) -> tuple[ast.Module, bool]:

@@ -1,5 +1,6 @@
 """Finds the files that name a file in their text: data that they read, or a script that they start."""
 
+import ast
 import os
 import re
 from collections import defaultdict
@@ -7,8 +8,10 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from pathlib import PurePosixPath
 
+from bot.analysis.changes import is_inert
 from bot.analysis.codebase import Codebase
 from bot.analysis.folders import above, basename, is_within, join, parent
+from bot.analysis.syntax import all_statements, span
 
 # Files of these kinds name others in turn: a config its base config, a shell script what it starts.
 _NAMING = (".sh", ".bash", ".yml", ".yaml", ".toml", ".gin", ".cfg", ".ini", ".jsonnet", ".json")
@@ -32,7 +35,8 @@ class Mentions:
         is_main = basename(path) == "__main__.py"
         for spelled in (path, f"{parent(path)}.py")[: 1 + is_main]:
             for file, typed in self._scripts.get(basename(spelled), ()):
-                if file != path and f"/{spelled}".endswith(f"/{typed}") and self._may_mean(file, typed, path):
+                is_meant = f"/{spelled}".endswith(f"/{typed}") and self._may_mean(file, typed, path)
+                if file != path and is_meant and self._is_in_code(file, basename(spelled)):
                     yield file
 
     def of_data(self, path: str) -> Iterator[str]:
@@ -49,6 +53,15 @@ class Mentions:
 
         alike = self._codebase.by_basename.get(basename(path), ())
         return "/" in typed or is_meant(path) or not any(map(is_meant, alike))
+
+    def _is_in_code(self, file: str, script: str) -> bool:
+        """Whether it gives the script's name other than in a docstring, as an example of a command does."""
+        if not file.endswith(".py"):
+            return True
+        inert = filter(is_inert, all_statements(self._codebase.tree_or_empty(file)))
+        prose = {line for each in inert if isinstance(each, ast.Expr) for line in span(each)[1:-1]}
+        lines = (text for at, text in enumerate(self._texts[file].splitlines(), 1) if at not in prose)
+        return any(basename(os.fsdecode(each)) == script for each in _scripts_in(b"\n".join(lines)))
 
     @cached_property
     def _texts(self) -> Mapping[str, bytes]:

@@ -10,6 +10,7 @@ from functools import cache
 from bot.analysis.codebase import BaseCodebase, Codebase, Unreadable
 from bot.analysis.diff import ChangedFile
 from bot.analysis.folders import basename
+from bot.analysis.parser import collecting_seldom
 from bot.analysis.projects import Projects
 from bot.analysis.syntax import span
 from bot.model import Unchecked
@@ -37,7 +38,7 @@ def unchecked_file(path: str, why: str) -> Unchecked:
 
 class Suite:
     def __init__(self, head: Codebase, policy: Policy, base: BaseCodebase | None = None) -> None:
-        self._head = head
+        self._head, self._base = head, base
         self._policy = policy
         self.projects = head.shared(Projects, *policy.pytest_args)
         self._old_projects = (base or head).shared(Projects, *policy.pytest_args)
@@ -130,6 +131,7 @@ class Suite:
                     others.append(path)
         return found, others
 
+    @collecting_seldom()
     def narrowed(
         self, entries: Sequence[PytestEntry], changed: Changed, whole: Set[str]
     ) -> tuple[tuple[PytestEntry, ...], list[Unchecked]]:
@@ -137,7 +139,7 @@ class Suite:
         due = [each for each in entries if each.path not in whole and not isinstance(each, ScriptEntry)]
         if not due:
             return self._with_first(entries, known_to_run(self._head, changed)), []
-        reach = Reach(self.projects, due, changed, lambda path: self.reaching([path]))
+        reach = Reach(self.projects, due, changed, lambda path: self.reaching([path]), self._base)
         kept = {each.path: each for each in entries} | {each.path: reach.narrowed(each) for each in due}
         unreached = []
         for path in (each for each in changed if changed[each] and not reach.is_reached(each)):

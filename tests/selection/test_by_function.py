@@ -357,3 +357,106 @@ def test_a_second_changed_file_takes_no_test_away(other):
     tests = "import pkg, starts\ndef test_go(): starts.go()"
     starts = "def go(): run([python, '-m', 'tool'])"
     assert files_running({"tool.py": "print(1)", **other}, tests, starts=starts) == 2
+
+
+ALIAS = "Rows = Float[Array, '1']\n"
+
+
+@pytest.mark.parametrize(
+    ("ops", "hit"),
+    [
+        (ALIAS + "class A(BaseModel):\n rows: Rows", "pkg.A()"),
+        (ALIAS + "class A(BaseModel):\n rows: 'Rows | None'", "pkg.A()"),
+        (ALIAS + "class A(BaseModel):\n rows: list['Rows'] = []", "pkg.A()"),
+        (ALIAS + "@jaxtyped(typechecker=check)\ndef h(x: Rows): pass", "pkg.h(x)"),
+        (ALIAS + "@pydantic.validate_call\ndef h(*x: 'list[Rows]'): pass", "pkg.h(x)"),
+        (ALIAS + "from beartype import beartype as checked\n@checked\ndef h() -> Rows: pass", "pkg.h()"),
+        (ALIAS + "def h():\n @beartype\n def inner(x: Rows): pass", "pkg.h()"),
+        (ALIAS + "def h(x: Rows): pass", "get_type_hints(pkg.h)"),
+        ("class A:\n size = 1\nclass B:\n def __init__(self, a: A): pass", "tyro.cli(pkg.B)"),
+    ],
+)
+def test_an_annotation_is_followed_where_something_reads_it(ops, hit):
+    assert running(f"{ops}\ndef plain(x: Rows, a: A): pass", hit, miss="pkg.plain()") == HIT
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"conftest.py": "install_import_hook('pkg', 'typeguard.typechecked')"},
+        {"conftest.py": "from beartype.claw import beartype_package\nbeartype_package('pkg')"},
+        {"pytest.ini": "[pytest]\naddopts = --jaxtyping-packages=pkg,beartype.beartype"},
+    ],
+)
+def test_an_import_hook_reads_every_annotation(files):
+    assert running(ALIAS + "def h(x: Rows): pass", "pkg.h(x)", files=files) == HIT
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "tests"),
+    [
+        ("__all__ = ['f', 'h']", "__all__ = ['h']", HIT),
+        ("__all__ = ['f', 'h']", "__all__ = ['f', 'h']\n__all__.remove('f')", BOTH),
+        ("__all__ = ['h']\n__all__ += ['f']", "__all__ = ['h']", HIT),
+        ("", "__all__ = ['h']", BOTH),
+        ("__all__ = ['h'] + more", "__all__ = ['h']", BOTH),
+    ],
+)
+def test_a_name_that_leaves_the_exports_reaches_its_users(old, new, tests):
+    ops, uses = F + "def h(): pass\n", "import pkg\ndef test_hit(): pkg.f()\ndef test_miss(): pkg.h()"
+    before = PACKAGE | {"pkg/ops.py": ops + old, "test_it.py": uses, "pkg/test_ops.py": "import pkg"}
+    assert running_tests(before, {"pkg/ops.py": ops + new}) == tests
+
+
+@pytest.mark.parametrize(
+    ("path", "kept", "lost", "tests"),
+    [
+        ("pkg/ops.py", "", "@registry.register('name')\n", BOTH),
+        ("pkg/ops.py", "ALL = []\ndef listed(g): ALL.append(g)\n", "@listed\n", BOTH),
+        ("pkg/ops.py", "@custom_jvp\ndef h(): pass\n", "@h.defjvp\n", HIT),
+        ("pkg/ops.py", "", "@jax.jit\n", set()),
+        ("conftest.py", "", "@pytest.fixture(autouse=True)\n", BOTH),
+    ],
+)
+@pytest.mark.parametrize("rest", [F, ""])
+def test_what_no_longer_runs_unasked_reaches_the_tests_that_it_ran_for(path, kept, lost, tests, rest):
+    uses = "import pkg\ndef test_hit(): pkg.h()\ndef test_miss(): pkg.g()"
+    before = PACKAGE | {"pkg/ops.py": "", "test_it.py": uses, path: kept + lost + F}
+    assert running_tests(before, {path: kept + rest}) == tests
+
+
+@pytest.mark.parametrize(
+    ("ops", "hit"),
+    [
+        (F + "if fast:\n globals()['h'] = lib.h", "pkg.f()"),
+        (F + "def h(): return globals()['f']()", "pkg.h()"),
+    ],
+)
+def test_globals_with_a_literal_key_names_only_that(ops, hit):
+    assert running(ops, hit) == HIT
+
+
+@pytest.mark.parametrize(
+    ("decorator", "tests"), [("@timed", HIT), ("@timed('a')", HIT), ("@listed", BOTH), ("@timed(g())", BOTH)]
+)
+def test_to_import_a_decorator_is_no_more_than_to_apply_it(decorator, tests):
+    tools = "ALL = []\ndef listed(g): ALL.append(g)\ndef timed(g): return g"
+    uses = "import pkg\ndef test_hit(): pkg.f()\ndef test_miss(): pkg.g()"
+    before = PACKAGE | {"pkg/ops.py": "", "pkg/tools.py": tools, "test_it.py": uses}
+    new = f"from pkg import g\nfrom .tools import {decorator[1:].partition('(')[0]}\n{decorator}\n{F}"
+    assert (
+        running_tests(before, {"pkg/ops.py": new.removeprefix("from pkg import g\n" * (tests == HIT))})
+        == tests
+    )
+
+
+def test_an_imported_decorator_runs_for_every_test():
+    files = {"pkg/tools.py": "def timed(g): return 1"}
+    assert running("from .tools import timed\n@timed\ndef h(): pass", "pass", files=files) == BOTH
+
+
+@pytest.mark.parametrize(("start", "files"), [("", 0), ("command = ", 2)])
+def test_a_command_in_a_docstring_starts_nothing(start, files):
+    starts = f'def go():\n {start}"""Use:\n\n python tool.py\n """'
+    tests = "import starts\ndef test_go(): starts.go()"
+    assert files_running({"tool.py": "print(1)"}, tests, starts=starts) == files

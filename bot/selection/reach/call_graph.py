@@ -2,8 +2,9 @@
 
 import ast
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache
+from itertools import chain
 
 from bot.analysis.codebase import Codebase
 from bot.analysis.folders import above, join
@@ -15,6 +16,7 @@ from bot.selection.reach.lookups import Lookups
 from bot.selection.reach.nodes import (
     LISTS_SUBCLASSES,
     LOOKS_UP_NAMES,
+    READS_ANNOTATIONS,
     UNKNOWN,
     Edge,
     Kind,
@@ -23,7 +25,7 @@ from bot.selection.reach.nodes import (
     part,
 )
 from bot.selection.reach.parts import AS_SCRIPT, ON_IMPORT, Part, keeps_argument
-from bot.selection.reach.uses import head_of, uses_of
+from bot.selection.reach.uses import ANNOTATION_READERS, Uses, head_of, names_in, uses_of
 
 # With any other decorator, a method may be called by something that never spells its name.
 _PLAIN_DECORATORS = {"property", "setter", "cached_property", "staticmethod", "classmethod", "abstractmethod"}
@@ -43,8 +45,11 @@ _OF_PYTREES = {"pytree", "dataclass", "static"}
 class CallGraph:
     """A method is reached by code that reaches both its class and an attribute of its name."""
 
-    def __init__(self, head: Codebase, lookups: Lookups, tests: Collection[Node]) -> None:
-        """Only pytest calls the `tests`, and code that names them."""
+    def __init__(
+        self, head: Codebase, lookups: Lookups, tests: Collection[Node], old: "CallGraph | None" = None
+    ) -> None:
+        """Only pytest calls the `tests`, and code that names them. `old` is the graph of the base."""
+        self._old = old
         self._head, self._lookups, self._tests = head, lookups, tests
         self._parts, self._resolver = lookups.parts, lookups.resolver
         self._registers, self._keeps = cache(self._is_registering), cache(keeps_argument)
@@ -55,6 +60,8 @@ class CallGraph:
             yield from self._of_part(path, name)
         elif kind is Kind.NAME:
             yield from always(self._lookups.of_name(path, tuple(name.split("."))))
+        elif kind is Kind.SIGNATURE:
+            yield from always(self._of_signatures(path, self._parts(path)[name].code))
         elif kind is Kind.MODULE:
             yield from always(each for each in self._lookups.in_module(path) if each not in self._tests)
         elif kind is Kind.PROGRAM:
@@ -72,13 +79,29 @@ class CallGraph:
 
     def _of_part(self, path: str, name: str) -> Iterator[Edge]:
         if found := self._parts(path).get(name):
-            yield from always(self._lookups.used(path, uses_of(path, [*found.code, *found.heads])))
+            uses = uses_of(path, [*found.code, *found.heads])
+            uses.names |= names_in(each.annotation for each in found.code if isinstance(each, ast.AnnAssign))
+            yield from always(self._lookups.used(path, uses))
+            if found.definitions:
+                yield Node(Kind.SIGNATURE, path, name), READS_ANNOTATIONS
+            imported = (*found.imports, *(each for _, each in uses.imports))
+            spelled = (word for each in imported for word in (*each.module.name.split("."), each.member))
+            if ANNOTATION_READERS.intersection(chain(spelled, uses.attributes, *uses.names)):
+                yield READS_ANNOTATIONS, None
             if found.members or found.has_bases:
                 yield from self._members(path, name)
             if name.endswith(".__init_subclass__") and any(map(keeps_argument, found.code)):
                 yield LISTS_SUBCLASSES, None
         if name == ON_IMPORT:
             yield from self._on_import(path)
+            # What was registered or automatic, and is so no longer, has changed for those that it ran for.
+            if self._old and (changed := {part(path, each) for each in self._lookups.changed.get(path, ())}):
+                yield from (edge for edge in self._old._on_import(path) if edge[0] in changed)
+
+    def _of_signatures(self, path: str, code: Sequence[ast.AST]) -> Iterator[Node]:
+        nodes = (node for root in code for node in ast.walk(root))
+        names = names_in(getattr(each, "annotation", getattr(each, "returns", None)) for each in nodes)
+        return self._lookups.used(path, Uses(names, uses_of(path, code).imports))
 
     def _members(self, path: str, owner: str) -> Iterator[Edge]:
         classes, parts = self.ancestry(path, owner), self._parts(path)
@@ -134,11 +157,16 @@ class CallGraph:
 
     def _called_on_import(self, node: Node, found: Part) -> Iterator[Edge]:
         """What a module calls as it loads runs for all that import it, and may register the part."""
-        applied = (dotted_name(each) for made in found.definitions for each in made.decorator_list)
+        applied = _applied(found)
         own = [*filter(None, (*_called(found.code), *applied))]
         for dotted in (*own, *_called(found.heads)):
-            if self._registers(node.path, dotted) is not None:
-                yield Node(Kind.NAME, node.path, ".".join(dotted)), None
+            if (registers := self._registers(node.path, dotted)) is None:
+                continue
+            # Which plain decorator an import gives matters only to what it decorates.
+            imported = self._lookups.behind_import(node.path, dotted) if dotted in applied else []
+            yield from always(
+                imported if imported and not registers else [Node(Kind.NAME, node.path, ".".join(dotted))]
+            )
         for dotted in own:
             is_named_so = _REGISTERING & {*words(dotted[-1])} and not _OF_PYTREES & {*words(dotted[-1])}
             owners = self._definitions(node.path, dotted[:-1])
@@ -150,8 +178,7 @@ class CallGraph:
 
     def _extended_by(self, path: str, found: Part) -> Iterator[Node]:
         """Yields the project's objects whose method decorates it, as in `@f.defjvp`. They may keep it."""
-        applied = (getattr(each, "func", each) for made in found.definitions for each in made.decorator_list)
-        for dotted in (each for each in map(dotted_name, applied) if each[1:]):
+        for dotted in (each for each in _applied(found) if each[1:]):
             for target, rest in self._resolver.resolve(path, dotted):
                 yield from [part(target.path, dotted[-len(rest) - 1])] if rest else ()
 
@@ -165,6 +192,12 @@ class CallGraph:
         # `f.defvjp(...)` does not run `f`.
         targets = [each.node for each, rest in found if not (rest and isinstance(each.node, Def))]
         return any(self._keeps(each) for each in targets if isinstance(each, Def)) if targets else None
+
+
+def _applied(found: Part) -> list[tuple[str, ...]]:
+    """The names of its decorators."""
+    applied = (each for made in found.definitions for each in made.decorator_list)
+    return [dotted_name(getattr(each, "func", each)) for each in applied]
 
 
 def _is_plain(member: Def | ast.ClassDef) -> bool:

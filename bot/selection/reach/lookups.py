@@ -24,7 +24,7 @@ _MAX_DOTS = 12
 class Lookups:
     def __init__(self, head: Codebase, changed: Mapping[str, Collection[str]]) -> None:
         """`changed` names parts by file. Those that are gone are taken to be there, and empty."""
-        self._head, self._changed, self.resolver = head, changed, Resolver(head)
+        self._head, self.changed, self.resolver = head, changed, Resolver(head)
         self.parts, self.of_string = cache(self._read_parts), cache(self._named_by)
         self._matching = cache(lambda pattern: [*filter(re.compile(pattern).fullmatch, self._defined)])
         self.unreadable: set[str] = set()
@@ -59,6 +59,11 @@ class Lookups:
         if dotted[0] not in parts:
             yield from (part(path, "*"), part(path, "__getattr__"))
             yield from [Node(Kind.DEFINITION, name=dotted[0])] * ("__getattr__" in parts)
+
+    def behind_import(self, path: str, dotted: tuple[str, ...]) -> list[Node]:
+        """What a name means in other files, if only imports bind it in this one."""
+        found = self.parts(path).get(dotted[0], Part())
+        return [] if found.code else [node for each in found.imports for node in self._imported(each, dotted)]
 
     def in_module(self, path: str) -> Iterator[Node]:
         """Leaves out the modules that it only imports for its own use."""
@@ -96,7 +101,7 @@ class Lookups:
         except (Unreadable, RecursionError):
             self.unreadable.add(path)
             return {}
-        for name in sorted(set(self._changed.get(path, ())) - parts.keys()):
+        for name in sorted(set(self.changed.get(path, ())) - parts.keys()):
             parts[name] = Part()
             if owner := name.rpartition(".")[0]:
                 parts[owner] = replace(parts[owner], members=[*parts[owner].members, name])

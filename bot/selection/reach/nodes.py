@@ -11,6 +11,8 @@ class Kind(IntEnum):
     # A part of a file; and a dotted name, as it is read at the top of that file.
     PART = auto()
     NAME = auto()
+    # The annotations of a part's parameters and results.
+    SIGNATURE = auto()
     # A module as a value, of which anything may be used; and a file that is run.
     MODULE = auto()
     PROGRAM = auto()
@@ -33,6 +35,7 @@ Edge = tuple[Node, Node | None]
 
 UNKNOWN = Node(Kind.FACT, name="loads a file that cannot be read")
 LOOKS_UP_NAMES = Node(Kind.FACT, name="gets a module's attribute by two strings")
+READS_ANNOTATIONS = Node(Kind.FACT, name="checks or builds values by their annotations")
 LISTS_SUBCLASSES = Node(Kind.ATTRIBUTE, name="__subclasses__")
 
 

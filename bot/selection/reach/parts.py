@@ -156,9 +156,22 @@ def altered(old: ast.Module, new: ast.Module, is_package: bool) -> set[str]:
         # What is imported and never used is there for its effects.
         if imported and imported - mentions([tree]):
             names.add(ON_IMPORT)
+    if "__all__" in names:
+        names |= _exports_between(before, after)
     was, is_now = _places(old), _places(new)
     moved = {key for key in was.keys() & is_now.keys() if was[key] != is_now[key]}
     return names | {ON_IMPORT if is_import else name for name, is_import in moved}
+
+
+def _exports_between(*versions: Mapping[str, Part]) -> set[str]:
+    """The names that `import *` may give in one version and not in the other."""
+    old, new = listed = [parts.get("__all__", Part()) for parts in versions]
+    values = [getattr(each, "value", each) for found in listed for each in found.code]
+    is_literal = all(isinstance(item, ast.Constant) for each in values for item in getattr(each, "elts", [0]))
+    names = mentions(old.code) ^ mentions(new.code)
+    if not (is_literal and old.code and new.code and {*old.conditions, *new.conditions} == {";"}):
+        names = mentions(values).union(*versions)
+    return {name for name in names if name.isidentifier() or name == "*"}
 
 
 def _imported_among(names: set[str], parts: Mapping[str, Part]) -> set[str]:

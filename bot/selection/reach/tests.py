@@ -23,7 +23,7 @@ from bot.selection.nearness import speaks_of_devices
 from bot.selection.outline import Key, Outline
 from bot.selection.reach.call_graph import CallGraph
 from bot.selection.reach.lookups import Lookups
-from bot.selection.reach.nodes import UNKNOWN, Kind, Node, part
+from bot.selection.reach.nodes import READS_ANNOTATIONS, UNKNOWN, Kind, Node, part
 from bot.selection.reach.parts import Part, altered, parts_in
 
 # By file, the names of the parts that have changed.
@@ -59,6 +59,7 @@ class Reach:
         entries: Sequence[PytestEntry],
         changed: Changed,
         loading: Callable[[str], Iterable[str]] = lambda path: (),
+        base: Codebase | None = None,
     ) -> None:
         """`loading` gives the test files that load a file in any way."""
         head, self._projects, self._changed = projects.codebase, projects, changed
@@ -76,7 +77,8 @@ class Reach:
             is_test, present = projects.settings(path).names_test_function, all_parts(head, path)
             gone = (name for name in changed[path] if name not in present)
             self._tests.update(part(path, name) for name in gone if is_test(name.rpartition(".")[2]))
-        self._graph = CallGraph(head, self._lookups, self._tests)
+        old = CallGraph(base, Lookups(base, {}), self._tests) if base else None
+        self._graph = CallGraph(head, self._lookups, self._tests, old)
         starts = defaultdict(int, dict.fromkeys(self._lookups.in_configs(), everyone))
         for node, bits in self._starts():
             starts[node] |= bits
@@ -154,6 +156,9 @@ class Reach:
         plugins = (self._lookups.resolver.file(ModuleRef(path, each)) for each in settings.flag("-p"))
         yield from (part(each) for each in (path, *self._projects.conftests(path), *plugins) if each)
         yield from (Node(Kind.FIXTURE, name=name) for name in settings.option("usefixtures"))
+        hooks = ("--jaxtyping-packages", "--beartype-packages", "--typeguard-packages")
+        if settings.flag(*hooks) or any(settings.option(each[2:].replace("-", "_")) for each in hooks):
+            yield READS_ANNOTATIONS
 
     def _of_other_tests(self, path: str) -> Iterator[Node]:
         settings, parts = self._projects.settings(path), self._lookups.parts(path)

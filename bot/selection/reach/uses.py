@@ -16,6 +16,10 @@ TOKEN = re.compile(r"[\w./:-]+")
 # In a text with spaces, these show a command or a program, and not a message.
 _RUNS = re.compile(r"\.(py|sh)\b|\bimport |(^| )(-m|python[\d.]*|torchrun|launch) ")
 _MAX_TEXT = 20_000
+# Calls and libraries that give a function's annotations an effect.
+ANNOTATION_READERS = {"get_type_hints", "get_annotations", "__annotations__", "annotation", "validate_call"}
+ANNOTATION_READERS |= {"jaxtyped", "install_import_hook", "beartype", "typeguard", "plum", "multimethod"}
+ANNOTATION_READERS |= {"tyro", "typer", "jsonargparse", "LightningCLI", "draccus", "pyrallis", "fastapi"}
 
 
 @dataclass
@@ -50,6 +54,12 @@ def uses_of(path: str, code: Iterable[ast.AST]) -> Uses:
     return uses
 
 
+def names_in(annotations: Iterable[ast.expr | None]) -> set[tuple[str, ...]]:
+    """The dotted names in these, whether or not they are in quotes."""
+    text = " ".join(map(ast.unparse, filter(None, annotations)))
+    return {tuple(each.split(".")) for each in re.findall(r"\w+(?:\.\w+)*", text)}
+
+
 def head_of(function: Def) -> list[ast.AST]:
     """What runs where a function is defined: its decorators and defaults."""
     return [*function.decorator_list, *filter(None, defaults_of(function.args).values())]
@@ -70,6 +80,9 @@ def _add(uses: Uses, path: str, pending: list[ast.AST], hidden: set[str]) -> Non
                 uses.attributes.add(name)
             case ast.Subscript(ast.Attribute(_, "modules"), ast.Name("__name__")):
                 uses.reads_globals = True
+            case ast.Subscript(ast.Call(ast.Name("globals")), ast.Constant(str(name))):
+                uses.names.add((name,))
+                continue
             case ast.Constant(str(text)):
                 is_name = " " not in text and "\n" not in text
                 uses.strings.update(TOKEN.findall(text[:_MAX_TEXT]) if is_name or _RUNS.search(text) else ())
