@@ -19,7 +19,9 @@ class GitError(Exception):
 
 
 def git(folder: Path, *args: str, index: Path | None = None, given: bytes = b"") -> bytes:
-    env = {**os.environ, "GIT_OPTIONAL_LOCKS": "0"} | ({"GIT_INDEX_FILE": str(index)} if index else {})
+    # GIT_DIFF_OPTS would override `-U0`.
+    env = {**os.environ, "GIT_OPTIONAL_LOCKS": "0", "GIT_DIFF_OPTS": ""}
+    env |= {"GIT_INDEX_FILE": str(index)} if index else {}
     done = subprocess.run(["git", *args], cwd=folder, input=given, capture_output=True, env=env)
     if done.returncode:
         raise GitError(done.stderr.decode(errors="replace").strip())

@@ -51,7 +51,8 @@ def select_changed(head: Codebase, base: BaseCodebase, policy: Policy, by_functi
         with suppress(RecursionError):
             parts, unknown = suite.parts_reading(others)
             for file in edited:
-                parts[file.path] |= (found := altered_parts(base, file)) or set()
+                found = altered_parts(base, file, suite.projects.is_test_file(file.path))
+                parts[file.path] |= found or set()
                 unknown += [file.path] * (found is None)
             new = [file.path for file in edited if not suite.was_test_file(file)]
             whole = {*suite.reaching(unknown), *unknown, *new, *reconfigured}

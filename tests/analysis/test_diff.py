@@ -41,3 +41,10 @@ def test_a_linked_worktree_has_its_own_change(repo, tmp_path):
     repo.git("worktree", "add", "-q", str(tmp_path / "linked"))
     (tmp_path / "linked/b.txt").write_text("c")
     assert changed_files(tmp_path / "linked", base) == (ChangedFile("b.txt", "b.txt"),)
+
+
+def test_the_environment_adds_no_context_to_a_hunk(repo, monkeypatch):
+    base = repo.commit({"a.py": "a\nb\nc\n"})
+    repo.write({"a.py": "a\nB\nc\n"})
+    monkeypatch.setenv("GIT_DIFF_OPTS", "-u5")
+    assert [hunk.new for hunk in changed_files(repo.root, base)[0].hunks] == [range(2, 3)]

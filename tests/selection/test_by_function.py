@@ -450,6 +450,18 @@ def test_to_import_a_decorator_is_no_more_than_to_apply_it(decorator, tests):
     )
 
 
+@pytest.mark.parametrize(
+    ("ops", "hit", "miss"),
+    [
+        (F + "TABLE = [f]\nTABLE.append(None)", "pkg.TABLE", "pkg.g()"),
+        (F + "log = logging.getLogger('pkg.ops')", "pkg.f()", "pkg.log"),
+        (ALIAS + "class A:\n rows: Rows\ndef h(cls: Rows): get_type_hints(cls)", "pkg.h(pkg.A)", "pkg.h(B)"),
+    ],
+)
+def test_what_only_looks_like_a_use_selects_nothing(ops, hit, miss):
+    assert running(ops, hit, miss) == HIT
+
+
 def test_an_imported_decorator_runs_for_every_test():
     files = {"pkg/tools.py": "def timed(g): return 1"}
     assert running("from .tools import timed\n@timed\ndef h(): pass", "pass", files=files) == BOTH
@@ -460,3 +472,16 @@ def test_a_command_in_a_docstring_starts_nothing(start, files):
     starts = f'def go():\n {start}"""Use:\n\n python tool.py\n """'
     tests = "import starts\ndef test_go(): starts.go()"
     assert files_running({"tool.py": "print(1)"}, tests, starts=starts) == files
+
+
+@pytest.mark.parametrize("block", ["match backend:\n case 'a':\n  {}", "for _ in tries:\n {}"])
+def test_an_import_may_stand_in_any_block(block):
+    files = {"pkg/fast.py": F}
+    assert running(block.format("from .fast import f"), "pkg.f()", files=files) == HIT
+
+
+@pytest.mark.parametrize(("old", "new"), [("fast.txt", "fast.py"), ("hooks_off.py", "conftest.py")])
+def test_a_file_that_is_renamed_to_what_tests_load_is_new_to_them(select, old, new):
+    code = F + "def pytest_configure(): pass"
+    before = {old: code, "test_it.py": "def test_it():\n import fast\n fast.f()"}
+    assert [each.path for each in select(before, {old: None, new: code}, True).entries] == ["test_it.py"]

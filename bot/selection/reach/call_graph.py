@@ -38,6 +38,7 @@ _PROTOCOLS = re.compile(
 )
 _PYTEST_HOOKS = re.compile(r"(?i:setup|teardown)\w*|collect_ignore\w*")
 _REGISTERING = {"register", "configurable", "op", "impl", "hook", "route", "command", "defjvp", "defvjp"}
+_EXTENDING = {"append", "extend", "add", "update"}
 # JAX needs an object to use what these register, and whoever makes one names its class.
 _OF_PYTREES = {"pytree", "dataclass", "static"}
 
@@ -189,8 +190,9 @@ class CallGraph:
     def _is_registering(self, path: str, dotted: tuple[str, ...]) -> bool | None:
         """None if it is not the project's."""
         found = self._resolver.resolve(path, dotted)
-        # `f.defvjp(...)` does not run `f`.
-        targets = [each.node for each, rest in found if not (rest and isinstance(each.node, Def))]
+        # `f.defvjp(...)` does not run `f`, nor does `TABLE.append(...)` what is in the table.
+        idle = Def | ast.List | ast.Dict | ast.Set if dotted[-1] in _EXTENDING else Def
+        targets = [each.node for each, rest in found if not (rest and isinstance(each.node, idle))]
         return any(self._keeps(each) for each in targets if isinstance(each, Def)) if targets else None
 
 

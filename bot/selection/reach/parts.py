@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from bot.analysis.changes import is_inert, same_code
 from bot.analysis.codebase import Codebase
 from bot.analysis.resolver import Imported, imported_by
-from bot.analysis.syntax import Def, dotted_name, mentions, nodes_of, scope_statements
+from bot.analysis.syntax import Def, all_statements, dotted_name, mentions, nodes_of, scope_statements
 
 # The statements that run on import for their effects, and those that run only in a script.
 ON_IMPORT, AS_SCRIPT = "<module>", "<main>"
@@ -67,12 +67,15 @@ def parts_of(path: str, tree: ast.Module) -> dict[str, Part]:
                     visit(block, owner, (*conditions, *label))
             elif owner:
                 add(owner, [node], conditions)
-            elif isinstance(node, ast.Import | ast.ImportFrom):
-                for name, imported in imported_by(path, node):
-                    add(name, (), conditions).imports.append(imported)
             else:
-                for name in _assigned(node) or [_extended(node, parts)]:
-                    add(name, [node], conditions)
+                # A loop or a `match` runs on import as a whole, and may bind names too.
+                for name, imported in (
+                    pair for each in all_statements(node) for pair in imported_by(path, each)
+                ):
+                    add(name, (), conditions).imports.append(imported)
+                if not isinstance(node, ast.Import | ast.ImportFrom):
+                    for name in _assigned(node) or [_extended(node, parts)]:
+                        add(name, [node], conditions)
 
     visit(tree.body, "", ())
     parts.pop("", None)

@@ -38,13 +38,14 @@ _OTHERS: Key = ()
 _DOCSTRING = re.compile(r"""(?ms)^ *("{3}|'{3}).*?\1$""")
 
 
-def altered_parts(base: BaseCodebase, file: ChangedFile) -> set[str] | None:
+def altered_parts(base: BaseCodebase, file: ChangedFile, is_test_file: bool) -> set[str] | None:
     """None if the two versions cannot be compared."""
     try:
         new = base.head.exact_tree(file.path)
-        # In another folder the same code has other conftests and imports.
-        was = file.old_path
-        old = base.exact_tree(was) if was and parent(was) == parent(file.path) else ast.Module([], [])
+        # Under another name a module has other importers, and in another folder a test has other conftests.
+        was = file.old_path or ""
+        is_same = was == file.path or (was and is_test_file and parent(was) == parent(file.path))
+        old = base.exact_tree(was) if is_same else ast.Module([], [])
         return altered(old, new, basename(file.path) == "__init__.py")
     except (Unreadable, RecursionError):
         return None

@@ -17,7 +17,7 @@ TOKEN = re.compile(r"[\w./:-]+")
 _RUNS = re.compile(r"\.(py|sh)\b|\bimport |(^| )(-m|python[\d.]*|torchrun|launch) ")
 _MAX_TEXT = 20_000
 # Calls and libraries that give a function's annotations an effect.
-ANNOTATION_READERS = {"get_type_hints", "get_annotations", "__annotations__", "annotation", "validate_call"}
+ANNOTATION_READERS = {"get_type_hints", "validate_call", "validate_arguments"}
 ANNOTATION_READERS |= {"jaxtyped", "install_import_hook", "beartype", "typeguard", "plum", "multimethod"}
 ANNOTATION_READERS |= {"tyro", "typer", "jsonargparse", "LightningCLI", "draccus", "pyrallis", "fastapi"}
 
@@ -111,6 +111,11 @@ def _of_call(uses: Uses, call: ast.Call, hidden: set[str]) -> list[ast.AST]:
             pieces = _pieces(name)
             uses.patterns.update(["".join(re.escape(each) or r"\w*" for each in pieces)] * any(pieces))
             uses.gets_any_attribute |= not all(pieces)
+        # A class's fields are followed anyway.
+        case "get_type_hints", [ast.Name("cls"), *_]:
+            inside.remove(call.func)
+        case "getLogger", [ast.Constant()]:
+            return [call.func]
         case "dirname", [ast.Name("__file__") | ast.Call(args=[ast.Name("__file__")])]:
             return []
         case name, [module, *_] if name in _IMPORTS:
