@@ -95,9 +95,13 @@ def naming(path: str) -> Callable[[str, bytes], bool]:
     """Gives the test of whether some file, with some text, names this one."""
     file = PurePosixPath(path)
     name, stem, suffix = (re.escape(os.fsencode(each)) for each in (file.name, file.stem, file.suffix))
-    by_name = re.compile(rb"(?<![\w.-])%s(?![\w-]|\.\w)" % name)
+    # A pattern that starts with plain text is searched for many times faster.
+    by_name = re.compile(rb"%s(?<![\w.-]%s)(?![\w-]|\.\w)" % (name, name))
     # As Hydra's `defaults` do.
-    by_stem = re.compile(rb"(?m)(config_name\W+|^\s*- (\S+: )?)%s\b(?![.-])" % stem)
+    by_stem = [
+        re.compile(rb"%s%s\b(?![.-])" % (each, stem))
+        for each in (rb"config_name\W+", rb"\n[ \t]*+- (\S+: )?")
+    ]
     by_pattern = re.compile(rb"""([*}]|%%s|\+ ?["'])%s\b""" % suffix)
     # Code that gives the nearest folders alone goes on to list them, or hands them to a loader.
     folders = [os.fsencode(basename(each)) for each in [*above(path)][:2] if each]
@@ -106,8 +110,9 @@ def naming(path: str) -> Callable[[str, bytes], bool]:
 
     def is_named_in(other: str, text: bytes) -> bool:
         is_code = is_data and other.endswith(".py")
+        patterns = (by_name, *by_stem) if is_data else (by_name,)
         return bool(
-            (own in text and (by_name.search(text) or (is_data and by_stem.search(text))))
+            (own in text and any(each.search(b"\n" + text) for each in patterns))
             or (is_code and any(each in text for each in folders) and by_folder.search(text))
             or (is_code and suffix and is_within(path, parent(other)) and by_pattern.search(text))
         )

@@ -250,6 +250,7 @@ def files_running(changed, tests="import pkg\ndef test_g(): pkg.g()", **files):
         F + "if f():\n import fast",
         F + "if f():\n READY = True",
         F + "with f():\n READY = True",
+        F + "if f().is_ready():\n READY = True",
         "if __name__ != '__main__':\n os.environ['N'] = '1'",
         "if __name__ == '__main__' or in_a_worker:\n os.environ['N'] = '1'",
     ],
@@ -397,7 +398,7 @@ def test_an_import_hook_reads_every_annotation(files):
     [
         ("__all__ = ['f', 'h']", "__all__ = ['h']", HIT),
         ("__all__ = ['f', 'h']", "__all__ = ['f', 'h']\n__all__.remove('f')", BOTH),
-        ("__all__ = ['h']\n__all__ += ['f']", "__all__ = ['h']", HIT),
+        ("__all__ = more + ['h']\n__all__ += ['f']", "__all__ = more + ['h']\n__all__ += []", HIT),
         ("", "__all__ = ['h']", BOTH),
         ("__all__ = ['h'] + more", "__all__ = ['h']", BOTH),
     ],

@@ -191,7 +191,7 @@ class CallGraph:
         """None if it is not the project's."""
         found = self._resolver.resolve(path, dotted)
         # `f.defvjp(...)` does not run `f`, nor does `TABLE.append(...)` what is in the table.
-        idle = Def | ast.List | ast.Dict | ast.Set if dotted[-1] in _EXTENDING else Def
+        idle = Def | ast.List | ast.Dict | ast.Set if _EXTENDING & {*dotted[-1:]} else Def
         targets = [each.node for each, rest in found if not (rest and isinstance(each.node, idle))]
         return any(self._keeps(each) for each in targets if isinstance(each, Def)) if targets else None
 

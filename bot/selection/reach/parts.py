@@ -1,6 +1,7 @@
 """Splits a module into the parts that selection follows, and tells which of them a change has altered."""
 
 import ast
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from bot.analysis.syntax import Def, all_statements, dotted_name, mentions, node
 # The statements that run on import for their effects, and those that run only in a script.
 ON_IMPORT, AS_SCRIPT = "<module>", "<main>"
 _OWN_VALUES = Def | ast.ClassDef | ast.Dict | ast.List | ast.Set
+_LISTED = re.compile(r"'\w+'|[, ]")
 # The tests of the `if` statements around a statement, and the like, each with the name of its block.
 _Conditions = tuple[ast.AST | str, ...]
 
@@ -168,12 +170,13 @@ def altered(old: ast.Module, new: ast.Module, is_package: bool) -> set[str]:
 
 def _exports_between(*versions: Mapping[str, Part]) -> set[str]:
     """The names that `import *` may give in one version and not in the other."""
-    old, new = listed = [parts.get("__all__", Part()) for parts in versions]
-    values = [getattr(each, "value", each) for found in listed for each in found.code]
-    is_literal = all(isinstance(item, ast.Constant) for each in values for item in getattr(each, "elts", [0]))
-    names = mentions(old.code) ^ mentions(new.code)
-    if not (is_literal and old.code and new.code and {*old.conditions, *new.conditions} == {";"}):
-        names = mentions(values).union(*versions)
+    old, new = (parts.get("__all__", Part()) for parts in versions)
+    was, is_now = ([_LISTED.sub("", ast.unparse(each)) for each in found.code] for found in (old, new))
+    if was == is_now and same_code(old.conditions, new.conditions):
+        pairs = zip(old.code, new.code, strict=True)
+        names = {name for one, other in pairs for name in mentions([one]) ^ mentions([other])}
+    else:
+        names = mentions([*old.code, *new.code]).union(*versions)
     return {name for name in names if name.isidentifier() or name == "*"}
 
 
