@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 from itertools import chain
 
@@ -25,7 +25,7 @@ from bot.selection.reach.nodes import (
     part,
 )
 from bot.selection.reach.parts import AS_SCRIPT, ON_IMPORT, Part, keeps_argument
-from bot.selection.reach.uses import ANNOTATION_READERS, Uses, head_of, names_in, uses_of
+from bot.selection.reach.uses import ANNOTATION_READERS, head_of, names_in, signatures_of, uses_of
 
 # With any other decorator, a method may be called by something that never spells its name.
 _PLAIN_DECORATORS = {"property", "setter", "cached_property", "staticmethod", "classmethod", "abstractmethod"}
@@ -62,7 +62,7 @@ class CallGraph:
         elif kind is Kind.NAME:
             yield from always(self._lookups.of_name(path, tuple(name.split("."))))
         elif kind is Kind.SIGNATURE:
-            yield from always(self._of_signatures(path, self._parts(path)[name].code))
+            yield from always(self._lookups.used(path, signatures_of(path, self._parts(path)[name].code)))
         elif kind is Kind.MODULE:
             yield from always(each for each in self._lookups.in_module(path) if each not in self._tests)
         elif kind is Kind.PROGRAM:
@@ -98,11 +98,6 @@ class CallGraph:
             # What was registered or automatic, and is so no longer, has changed for those that it ran for.
             if self._old and (changed := {part(path, each) for each in self._lookups.changed.get(path, ())}):
                 yield from (edge for edge in self._old._on_import(path) if edge[0] in changed)
-
-    def _of_signatures(self, path: str, code: Sequence[ast.AST]) -> Iterator[Node]:
-        nodes = (node for root in code for node in ast.walk(root))
-        names = names_in(getattr(each, "annotation", getattr(each, "returns", None)) for each in nodes)
-        return self._lookups.used(path, Uses(names, uses_of(path, code).imports))
 
     def _members(self, path: str, owner: str) -> Iterator[Edge]:
         classes, parts = self.ancestry(path, owner), self._parts(path)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from bot.analysis.changes import is_inert
 from bot.analysis.resolver import Imported, imported_by
-from bot.analysis.syntax import Def, defaults_of, dotted_name, is_fixture, last_name, nodes_of
+from bot.analysis.syntax import Def, all_statements, defaults_of, dotted_name, is_fixture, last_name, nodes_of
 from bot.probe.names import is_test_code
 
 _IMPORTS = ("import_module", "importorskip", "__import__", "run_module")
@@ -51,6 +51,16 @@ def uses_of(path: str, code: Iterable[ast.AST]) -> Uses:
             uses.fixtures |= own
         _add(uses, path, head_of(root), set())
         _add(uses, path, [each for each in root.body if not is_inert(each)], own)
+    return uses
+
+
+def signatures_of(path: str, code: Iterable[ast.AST]) -> Uses:
+    """What the annotations of its functions name, those of inner functions included."""
+    inside = [node for root in code if isinstance(root, Def) for node in all_statements(root)]
+    uses = Uses(imports=[pair for node in inside for pair in imported_by(path, node)])
+    for function in (node for node in inside if isinstance(node, Def)):
+        given = (each for each in ast.iter_child_nodes(function.args) if isinstance(each, ast.arg))
+        uses.names |= names_in([function.returns, *(each.annotation for each in given)])
     return uses
 
 
