@@ -53,7 +53,12 @@ def interpret(result: RunResult, topology: Topology, platform: Platform) -> RunR
     if "address already in use" in failure.message.lower():
         return instead(Status.NOT_RUN, f"a port was taken: {summary}")
     if failure.type == "StartsPytestAgain":
-        return replace(instead(Status.NOT_RUN, _STARTS_PYTEST), failure=None)
+        refused, size = replace(instead(Status.NOT_RUN, _STARTS_PYTEST), failure=None), failure.message
+        # At its own size it is run again, with pytest as every rank.
+        if not result.wants_launcher or size == str(topology.devices):
+            return refused
+        why = f"it starts {size} ranks instead of one for each device"
+        return replace(refused, why=why, gap=False, wants_launcher=False)
     if failure.type == "ModuleNotFoundError":
         return instead(Status.NOT_RUN, f"a dependency is missing: {failure.message}")
     if failure.needs_gpu or re.search("|".join(_NEEDS_GPU), summary, re.IGNORECASE):

@@ -46,3 +46,26 @@ def test_a_test_that_starts_pytest_again_for_its_other_ranks_is_a_gap_and_no_fin
     report = repo.report("--counts", "1,2")
     (item,) = report.unchecked
     assert (report.findings, item.gap, "starts pytest again" in item.why) == ((), True, True)
+
+
+def test_one_that_says_how_many_ranks_it_wants_is_run_as_these_and_leaves_nothing_to_the_next(repo):
+    """It starts them as Lightning does."""
+    start = """
+        import os, subprocess, sys
+        import torch, torch.distributed as dist
+
+        def summed(size):
+            if "LOCAL_RANK" not in os.environ:
+                os.environ.update(LOCAL_RANK="0", WORLD_SIZE=str(size))
+                subprocess.Popen([sys.executable, os.path.abspath(sys.argv[0]), *sys.argv[1:]])
+            dist.init_process_group("gloo", rank=int(os.environ["LOCAL_RANK"]), world_size=size)
+            dist.all_reduce(total := torch.ones(1))
+            dist.destroy_process_group()
+            return total
+    """
+    test = "from start import summed\n" + "".join(f"def test_{n}(): assert summed(2) == 2\n" for n in "ab")
+    repo.commit({"start.py": start})
+    repo.write({"test_it.py": test})
+    report = repo.report("--counts", "1,2")
+    assert (report.findings, [each.outcomes[2] for each in report.tests]) == ((), [Status.PASSED] * 2)
+    assert [each for each in report.unchecked if each.gap] == []

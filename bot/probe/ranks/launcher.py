@@ -77,6 +77,8 @@ class LauncherDetector:
                 (missed and is_skip) or _NAMES_VARIABLE.search(outcome.why) or "torchrun" in outcome.why
             )
         said = outcome.raised.message.partition("\n")[0] if outcome.raised else ""
+        if outcome.raised and outcome.raised.type == "StartsPytestAgain":
+            return said.isdecimal()
         return bool(_NAMES_VARIABLE.search(said) or (missed and "group has not been initialized" in said))
 
 

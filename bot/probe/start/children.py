@@ -39,10 +39,13 @@ class StartsPytestAgain(BaseException):
     """Lightning starts its other ranks by repeating the running command, which here is the whole session.
 
     It is no `Exception`, which the project might handle and `pytest.warns` would replace with its own.
+    Its message is the number of ranks, if that is known.
     """
 
 
 def refuse_relaunch(args: tuple[Any, ...]) -> None:
     program = os.path.abspath(sys.argv[0]) if sys.argv == ["pytest"] else None
     if program and isinstance(args[1], list) and args[1][1:] == [program] and not os.path.exists(program):
-        raise StartsPytestAgain
+        # A later test would take these for a sign that the other ranks are running, and wait for them.
+        os.environ.pop("LOCAL_RANK", None)
+        raise StartsPytestAgain(os.environ.pop("WORLD_SIZE", ""))
