@@ -13,7 +13,7 @@ from bot.diagnose.coverage import coverage
 from bot.diagnose.evidence import Evidence
 from bot.diagnose.examine import Examined, detect, failing_tests, seen_tests, unconfirmed_failures
 from bot.diagnose.grouping import without_consequences, without_repeats
-from bot.diagnose.hash_seeds import vary_hash_seeds
+from bot.diagnose.hash_seeds import at_the_set, vary_hash_seeds
 from bot.diagnose.judges.base_values import UnlikeTheBase
 from bot.diagnose.judges.failures import FailingTest
 from bot.diagnose.overrides import added_overrides
@@ -114,7 +114,7 @@ def review(
     not_run = [
         Unchecked(what=each.id, why=_ONLY_ON_GPUS, needs_gpu=True) for each in suites[::-1] if not gpus
     ]
-    not_run += change.selection.unchecked if executor else ()
+    not_run += change.selection.unchecked if executor or change.named == () else ()
     not_run += extra.missing(tests.grid.defined) if extra else ()
     not_run += [Unchecked(what="the rest", why=STOPPED, gap=True)] * bool(executor and executor.is_stopped)
     account = Account(
@@ -142,7 +142,7 @@ class _Placed:
 def _place(change: Change, policy: Policy, tests: Examined, seconds: float = math.inf) -> _Placed:
     rules = apply_rules(change, tests.grid, tests.evidence, policy, seconds)
     evidence, static = place_evidence(tests.evidence, rules, tests.grid, change.head)
-    evidence = without_consequences(evidence, tests.grid)
+    evidence = without_consequences([at_the_set(each, change) for each in evidence], tests.grid)
     comments, finder = Suppressions(change.head), FixFinder(change, policy, tests, rules)
     muted = [each for each in evidence if comments.silence(each, finder.likely_causes(each))]
     return _Placed(rules, finder, [each for each in evidence if each not in muted], muted, static)
@@ -214,7 +214,7 @@ def _examine(
         evidence = carry_out(compare_with_base(evidence, change.base), executor.run, comparing)
     evidence = without_repeats(evidence)
 
-    failing = failing_tests(detected)
+    failing = failing_tests([*(each for each in detected if not each.needs_sound_base), *evidence])
     left_open = [*with_gaps(unchecked(grid, entries, counted, failing), grid, change), *doubts]
     left_open += unjudged_training(grid, entries, {each.test for each in evidence})
     return Examined(

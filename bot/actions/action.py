@@ -8,8 +8,9 @@ from pathlib import Path
 
 from bot.actions.absent_files import absent_files
 from bot.actions.check import NoReport, run_check
-from bot.actions.checkout import accept_any_owner, base_to_compare, is_shallow, lacks_base
+from bot.actions.checkout import accept_any_owner, base_to_compare, lacks_base
 from bot.actions.environment import Environment, NotBuilt
+from bot.analysis.git import is_shallow
 from bot.diagnose.missing_files import GapWhen, with_missing
 from bot.model import Report, UsageError
 from bot.policy import Policy, config_path, parse_policy

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from bot.actions.check import NoReport
-from bot.analysis.git import GitError, commit, git, git_line
+from bot.analysis.git import GitError, commit, git, git_line, is_shallow
 
 
 def accept_any_owner(folder: Path, env: Mapping[str, str]) -> dict[str, str]:
@@ -56,10 +56,6 @@ def base_to_compare(root: Path, given: str, pull_base: str, pull_head: str) -> s
     if not commit(root, given) or (is_of_pull and not git_line(root, "merge-base", given, "HEAD")):
         raise lacks_base()
     return given
-
-
-def is_shallow(root: Path) -> bool:
-    return git_line(root, "rev-parse", "--is-shallow-repository") == "true"
 
 
 def lacks_base() -> NoReport:

@@ -13,13 +13,14 @@ from uv import find_uv_bin
 
 from bot.actions.checkout import checked_out
 from bot.analysis.codebase import Codebase
+from bot.analysis.requirements import is_dependency_file
 from bot.policy import Policy
 from bot.probe.frameworks import FRAMEWORKS
 from bot.render.annotations import inert
 from bot.run.default_python import default_python
 from bot.run.shell import run_command, shell
 from bot.sandbox.environment import build
-from bot.sandbox.environment.dependencies import is_dependency_file, parse_toml
+from bot.sandbox.environment.dependencies import parse_toml
 from bot.sandbox.environment.gpu import is_gpu_only, normal_name
 
 _LIST_INSTALLED = """

@@ -75,6 +75,10 @@ def commit(root: Path, ref: str) -> str | None:
     return git_line(root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
 
 
+def is_shallow(root: Path) -> bool:
+    return git_line(root, "rev-parse", "--is-shallow-repository") == "true"
+
+
 def blobs(root: Path, commit: str, paths: Iterable[str]) -> dict[str, bytes]:
     """Reads many files of a commit in one call. Missing files and names with a line break are left out."""
     asked = [path for path in paths if "\n" not in path and "\r" not in path]

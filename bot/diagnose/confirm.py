@@ -27,6 +27,8 @@ def confirm(
     outcomes, not_passed = yield from _rerun(due, first, commit)
     # A test that did not pass alone may need what another test of its file leaves behind.
     again = {replace(each, beside=others): each for each in not_passed if (others := _others(each, first))}
+    cleared = (each for each in due if isinstance(outcomes[each], NotChecked) and each not in not_passed)
+    again |= {other: each for each in cleared if (other := each.elsewhere(first))}
     outcomes |= {
         again[each]: after for each, after in (yield from _rerun([*again], first, commit))[0].items()
     }

@@ -120,6 +120,10 @@ class Evidence(ABC):
         """Gives the evidence with what a rerun has added, or the reason why that does not confirm it."""
         return self
 
+    def elsewhere(self, first: Grid) -> Self | None:
+        """Gives it as another topology showed it, to be confirmed there if it did not show again."""
+        return None
+
     @property
     def on_base(self) -> Rerun:
         """The run that would show it on the base commit."""

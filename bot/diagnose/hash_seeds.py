@@ -12,6 +12,7 @@ from bot.analysis.codebase import Codebase
 from bot.analysis.syntax import last_name, nodes_of, span_around
 from bot.diagnose.evidence import Evidence
 from bot.diagnose.reach import edited_lines
+from bot.model import Location
 from bot.probe.names import is_test_code
 from bot.probe.protocol import LIFTED
 from bot.run.requests import Mode, RunPlan, requests_by_test
@@ -54,6 +55,20 @@ def with_hint_on_sets(evidence: Evidence) -> Evidence:
     return replace(evidence, hints=(*evidence.hints, _HINT)) if evidence.example.own_hash_seeds else evidence
 
 
+def at_the_set(evidence: Evidence, change: Change) -> Evidence:
+    """Moves what only unequal seeds show to the set that the change makes, if it makes just one."""
+    if not evidence.example.own_hash_seeds:
+        return evidence
+    sets = [
+        Location(path, line)
+        for path, lines in edited_lines(change).items()
+        if not is_test_code(path)
+        for line in change.head.shared(_lines_with_sets, path)
+        if lines is None or line in lines
+    ]
+    return replace(evidence, location=sets[0]) if len(sets) == 1 else evidence
+
+
 def edited_files_with_sets(change: Change) -> set[str]:
     """Gives those in which an edited function makes a set, or which sort less than they did."""
     head, base = change.head, change.base
@@ -83,9 +98,12 @@ def _makes_a_set(head: Codebase, path: str, lines: Iterable[int] | None) -> bool
 
 def _lines_with_sets(head: Codebase, path: str) -> set[int]:
     tree = head.tree_or_empty(path)
-    # The order of a set that is only compared or searched cannot matter.
-    compared = {each for node in nodes_of(ast.Compare, tree) for each in (node.left, *node.comparators)}
-    return {node.lineno for node in nodes_of(ast.expr, tree) if _is_set(node) and node not in compared}
+    # The order of a set that is only compared, searched, sorted or counted cannot matter.
+    unordered = {each for node in nodes_of(ast.Compare, tree) for each in (node.left, *node.comparators)}
+    calls = (each for each in nodes_of(ast.Call, tree) if last_name(each.func) in ("sorted", "len"))
+    # With a key, equal ones keep their order.
+    unordered |= {each for call in calls if not call.keywords for each in call.args}
+    return {node.lineno for node in nodes_of(ast.expr, tree) if _is_set(node) and node not in unordered}
 
 
 def _is_set(node: ast.expr) -> bool:

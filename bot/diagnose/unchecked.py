@@ -54,6 +54,8 @@ def unchecked(
         row = {topology: result for topology, result in whole.items() if topology in counted} or whole
         if test in explained:
             row = {topology: result for topology, result in row.items() if not result.status.is_failure}
+            # These only asked for more devices.
+            row = {} if all(each.status is Status.SKIPPED for each in row.values()) else row
         items = _test(test, row, names_topologies=entry_id(test) in labelled)
         yield from (
             map(_of_broken_script, items) if entry_id(test) in scripts and not passing(whole) else items

@@ -155,8 +155,9 @@ class EditRunner:
         splices = {splice for edit in edits for splice in edit.splices}
         return EditedCodebase(self._project.head, self._project.edited(splices))
 
-    def _entries(self, edits: Sequence[Edit], tests: Iterable[str]) -> list[PytestEntry]:
-        names = defaultdict(set)
+    def _entries(self, edits: Sequence[Edit], tests: Collection[str]) -> list[PytestEntry]:
+        names, needed = defaultdict(set), (each for each in self._before.evidence if each.test in tests)
+        tests = [*tests, *(each.entry.id + other for each in needed for other in each.beside)]
         for test in map(family, tests) if any(edit.at_import for edit in edits) else tests:
             names[entry_id(test)].add(test.partition("::")[2])
         due = (each for each in self._before.entries if isinstance(each, PytestEntry) and each.path in names)

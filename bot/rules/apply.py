@@ -1,16 +1,15 @@
 """Runs the rules over the changed or named code, compares with the base, and merges identical copies."""
 
-import gc
 import math
 import os
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import PurePosixPath
 
 from bot.analysis.codebase import BaseCodebase, Codebase
+from bot.analysis.parser import collecting_seldom
 from bot.analysis.syntax import def_around, span_around
 from bot.model import Kind, Unchecked
 from bot.probe.names import is_test_code
@@ -28,18 +27,7 @@ _COSTLY_TERMS = 100_000
 _MAX_IMPORTERS = 3
 
 
-@contextmanager
-def _collecting_seldom() -> Iterator[None]:
-    """Slows the garbage collector, which would spend two fifths of the time walking syntax trees."""
-    pace = gc.get_threshold()
-    gc.set_threshold(1_000_000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*pace)
-
-
-@_collecting_seldom()
+@collecting_seldom()
 def suspect(
     head: Codebase, base: BaseCodebase | None, scope: Scope, counts: Sequence[int], seconds: float = math.inf
 ) -> tuple[list[StaticEvidence], list[Unchecked]]:

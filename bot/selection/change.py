@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bot.analysis.codebase import BaseCodebase, Codebase
 from bot.analysis.diff import changed_files
-from bot.analysis.git import commit, find_base
+from bot.analysis.git import commit, find_base, is_shallow
 from bot.analysis.memo import Memo
 from bot.model import UsageError
 from bot.policy import Policy
@@ -56,6 +56,8 @@ def read_change(
         named = tuple(named_files(head, arguments, cwd, policy))
         return Change(head, head_commit, base, select_named(head, arguments, cwd, policy, by_function), named)
     if base is None:
+        if is_shallow(root):
+            raise UsageError("this clone is too shallow to find the base; run `git fetch --unshallow`")
         raise UsageError("there is no default branch to compare with; give --base REF, or the paths to check")
     return Change(head, head_commit, base, select_changed(head, base, policy, by_function), None)
 

@@ -109,3 +109,17 @@ def test_ctrl_c_while_the_modules_load_gives_no_traceback():
     """
     done = subprocess.run([sys.executable, "-I", "-c", program, "explain"], capture_output=True)
     assert (done.returncode, done.stderr) == (130, b"")
+
+
+def test_a_path_that_the_rules_cannot_read_is_listed(repo, ranksweep):
+    repo.write({"notes.txt": ""})
+    assert "it is not a Python file" in ranksweep("check notes.txt --static-only")[1]
+
+
+def test_a_clone_that_is_too_shallow_is_said_to_be(repo, ranksweep):
+    repo.commit({"a.py": ""})
+    repo.git("switch", "-qc", "change")
+    repo.commit({"b.py": ""})
+    (repo.root / ".git/shallow").write_text(repo.git("rev-parse", "HEAD").strip() + "\n")
+    status, error = ranksweep("check --static-only")
+    assert (status, "git fetch --unshallow" in error) == (2, True)

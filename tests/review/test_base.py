@@ -95,3 +95,36 @@ def test_only_the_changed_test_runs_and_uncommitted_work_counts(repo):
     report = repo.report("--counts", "1,4")
     assert [test.id for test in report.tests] == ["test_it.py::test_other"]
     assert levels(report) == [(Level.ERROR, True)]
+
+
+@pytest.mark.parametrize(("was", "expected"), [(2, [(Level.ERROR, "share.py:2")]), (3, [])])
+def test_a_test_that_one_device_skips_and_all_others_fail_is_judged_by_the_base(repo, was, expected):
+    test = """
+        import pytest
+        from devices import count
+        from share import double
+
+        def test_it():
+            if count() < 2:
+                pytest.skip("needs two devices")
+            assert double(count()) == 2 * count()
+    """
+    source = "def double(n):\n    return %d * n\n"
+    report = review(repo, {"share.py": source % was, "test_it.py": test}, {"share.py": source % 4})
+    assert places(report) == expected
+    assert ["it passes at no count" in each.why for each in report.unchecked] == [True] * (not expected)
+
+
+def test_a_failure_that_is_chance_at_the_smaller_count_is_confirmed_at_the_larger(repo, tmp_path):
+    test = f"""
+        from pathlib import Path
+        from devices import count
+
+        def test_it():
+            seen = Path({str(tmp_path)!r}, f"seen-{{count()}}")
+            is_first = not seen.exists()
+            seen.touch()
+            assert count() == 1 or (count() == 2 and not is_first)
+    """
+    report = review(repo, {}, {"test_it.py": test}, counts="1,2,4")
+    assert [each.failing_counts for each in report.findings] == [(4,)]

@@ -44,3 +44,5 @@ def test_a_failure_is_confirmed_and_looked_for_on_the_base_with_the_tests_that_i
     assert {each for each, _ in places(report)} == {level}
     assert (sum(len(each.tests) for each in report.findings), report.unchecked) == (3, ())
     assert not any("race" in each.message for each in report.findings)
+    assert all(each.command.startswith("ranksweep check test_it.py --counts") for each in report.findings)
+    assert not any("still fails" in each.message for each in report.findings)

@@ -96,6 +96,14 @@ def test_labels_must_have_the_same_ids_on_all_ranks(repo, more, expected):
     assert any(each.judged.get("hash seeds") is (not expected) for each in report.training)
 
 
+@pytest.mark.slow
+def test_in_new_code_the_warning_is_on_the_set(repo):
+    config = "scripts: [{run: 'torchrun --nproc-per-node {count} train.py'}]"
+    files = {"labels.py": LABELS.replace("sorted", "list"), "train.py": TRAIN}
+    report = review(repo, {}, {**files, ".github/ranksweep.yml": config}, counts="1,2")
+    assert places(report) == [(Level.WARNING, "labels.py:4")]
+
+
 def test_each_process_that_a_test_starts_can_have_its_own_seed_and_the_same_in_every_run(repo):
     test = """
         import subprocess, sys
@@ -119,6 +127,8 @@ def test_each_process_that_a_test_starts_can_have_its_own_seed_and_the_same_in_e
         ("list(a)", "a.keys() - b", True),
         ("sorted(a)", "list(a)", True),
         ("list(a)", "sorted(a)", False),
+        ("list(a)", "sorted(set(a)), len({*b})", False),
+        ("list(a)", "sorted(set(a), key=len)", True),
         ("list(a)", "a in {1, 2} or set(a) <= b", False),
     ],
 )

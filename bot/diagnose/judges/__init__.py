@@ -35,6 +35,7 @@ OF_TRAINING: tuple[type[TrainingEvidence], ...] = (
 )
 JUDGES: tuple[type[Evidence], ...] = (
     failures.FailingTest,
+    failures.BrokenOnSeveral,
     differences.ChangedValue,
     losses.LostData,
     *OF_TRAINING,

@@ -40,7 +40,7 @@ class FailingTest(Evidence):
             row = {on: each for on, each in _with_stand_in(grid, test, own, cases).items() if on in counted}
             passes = passing(row)
             causes: dict[Hashable, dict[Topology, Failure]] = defaultdict(dict)
-            for topology, failure in _failing_at_scale(row, passes, must_all_pass=bool(entry.counts)).items():
+            for topology, failure in cls._failing(row, bool(entry.counts)).items():
                 # With more ranks the same deadlock may leave them waiting on other lines.
                 is_deadlock = failure.kind is FailureKind.DEADLOCK
                 cause = (
@@ -73,6 +73,10 @@ class FailingTest(Evidence):
                     pinned=row[first].pinned,
                     library_ran=frozenset(at for at in ran if at.path != entry.id),
                 )
+
+    @staticmethod
+    def _failing(row: Row, must_all_pass: bool) -> dict[Topology, Failure]:
+        return _failing_at_scale(row, passing(row), must_all_pass)
 
     def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:
         if self.kind is Kind.DEVICE_BINDING:
@@ -125,6 +129,13 @@ class FailingTest(Evidence):
         others = dict.fromkeys([*self.other_errors, *([failure.name] if failure and not is_alike else ())])
         return replace(self, other_errors=tuple(others))
 
+    def elsewhere(self, first: Grid) -> Self | None:
+        """A race may be rare on two devices and certain on eight."""
+        on = self.failing[-1]
+        if not self.failing[1:] or not (failure := first.row(self.test)[on].failure):
+            return None
+        return replace(self, failing=(on,), example=on, failure=failure, trail=failure.frames)
+
     @property
     def on_base(self) -> Rerun:
         return Rerun(Mode.PLAIN, self.failing[:1])
@@ -158,6 +169,20 @@ class FailingTest(Evidence):
     def _fails_alike(self, result: RunResult | None) -> bool:
         failure = result.failure if result and result.status.is_failure else None
         return failure is not None and (failure.finding_kind, failure.name) == (self.kind, self.name)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BrokenOnSeveral(FailingTest):
+    """A test for several devices fails on all of them. CI with one device skips it, and stays green."""
+
+    needs_sound_base = True
+
+    @staticmethod
+    def _failing(row: Row, must_all_pass: bool) -> dict[Topology, Failure]:
+        failed = {on: each for on, result in row.items() if (each := _failure_of(result))}
+        smallest = row[min(row)] if failed and not passing(row) else None
+        needs_more = smallest and (smallest.status is Status.SKIPPED or smallest.wants_more_devices)
+        return failed if needs_more and not _failing_at_scale(row, (), must_all_pass) else {}
 
 
 def _failure_of(result: RunResult | None) -> Failure | None:

@@ -11,11 +11,12 @@ from bot.analysis.codebase import Codebase
 from bot.analysis.folders import parent
 from bot.analysis.imports import imports
 from bot.analysis.projects import Projects
+from bot.analysis.requirements import is_dependency_file
 from bot.onboarding.init.launch_lines import launch_lines
 from bot.onboarding.init.pools import Labels, PoolCandidate, candidates, labels_in
 from bot.policy import GPU_PACKAGES
 from bot.policy.gpu import WORKFLOWS
-from bot.sandbox.environment.dependencies import Declared, find_declared, is_dependency_file
+from bot.sandbox.environment.dependencies import Declared, find_declared
 from bot.selection.collection import Collection
 
 _ANY_REQUIREMENTS = re.compile(r"(.*/)?([\w-]*requirements[\w.-]*|requirements/[\w.-]+)\.txt")

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from bot.analysis.requirements import is_dependency_file
+
 _FOR_TESTS = ("test", "tests", "testing", "dev", "develop", "development")
 # The extras and dependency groups to install.
 WANTED = (*_FOR_TESTS, "cpu", "jax", "torch", "pytorch")
@@ -16,12 +18,6 @@ WANTED_ON_GPUS = (*(name for name in WANTED if name != "cpu"), "gpu", "cuda")
 _KIND = "|".join([*_FOR_TESTS, "base", "common", "cpu"])
 _USUAL_REQUIREMENTS = re.compile(
     rf"(tests?/)?(requirements([-_./]({_KIND}))?|({_KIND})[-_]requirements|requirements/requirements)\.txt",
-    re.IGNORECASE,
-)
-_DEPENDENCY_FILE = re.compile(
-    r"(^|/)(pyproject\.toml|setup\.(py|cfg)|uv\.toml|pylock\.toml|\.python-version|[^/]*\.whl)$"
-    r"|(^|/)(uv|poetry|pdm|pipfile)\.lock$"
-    r"|(requirements|constraints|reqs|deps).*\.(txt|in)$",
     re.IGNORECASE,
 )
 ARCHIVES = (".whl", ".tar.gz", ".zip")
@@ -45,11 +41,6 @@ class Declared:
     requirements: list[str]
     extras: list[str]
     groups: list[str]
-
-
-def is_dependency_file(path: str) -> bool:
-    """Whether a change to this file could change the environment."""
-    return bool(_DEPENDENCY_FILE.search(path))
 
 
 def dependency_files(root: Path, paths: Collection[str], setup: str | None) -> set[str]:
