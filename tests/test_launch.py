@@ -102,3 +102,19 @@ def test_hosts_get_two_devices_each_where_the_counts_allow():
     assert (
         named([Topology(1), *on_hosts([1, 2], [2])]) == "1 device; 2 hosts \N{MULTIPLICATION SIGN} 1 device"
     )
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("python t.py --gpus 8 --steps 8", "python t.py --gpus 4 --steps 8"),
+        ("python t.py --world_size=16 --num-devices 2", "python t.py --world_size=4 --num-devices 4"),
+        (
+            "python t.py --gpus 0 --devices 2,3 --to-gpus 2",
+            "python t.py --gpus 0 --devices 2,3 --to-gpus 2",
+        ),
+        ("python t.py --nprocs {count} --gpus 2", "python t.py --nprocs 4 --gpus 2"),
+    ],
+)
+def test_a_script_that_spawns_its_ranks_is_given_the_count(line, expected):
+    assert commands(line) == [expected]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from bot.analysis.hosts import is_for_several_hosts
 from bot.diagnose.reach import is_edited, use_at
-from bot.model import Status
+from bot.model import Location, Status
 from bot.policy import Policy
 from bot.probe.frameworks import FRAMEWORKS
 from bot.probe.names import is_test_code
@@ -154,16 +154,23 @@ class Chooser:
         if not loaded or not several or (has_group and all(each.stayed_outside_groups for each in passed)):
             return None
         variation = Variation(name, "lifted" if has_group else "joined")
-        if self._reaches_change(passed, Need.RANKS) or (has_group and not self._change.base):
+        need = Need.COUNT if self._counts_by_group(passed[0]) else Need.RANKS
+        if self._reaches_change(passed, need) or (has_group and not self._change.base):
             return Choice((ALONE, *plain(several)), variation)
         if self._guesses < TESTS_PER_POINT and self.is_on_base(test) and self._feeds_a_collective(passed[0]):
             self._guesses += 1
             return Choice(plain([telling(several)]), replace(variation, is_guess=True))
         return None
 
+    def _counts_by_group(self, result: RunResult) -> bool:
+        """Whether changed code ran with no count above 1, beside code that asks the process group."""
+        uses = (use_at(self._change.head, at) for at in _own_code(result))
+        is_given_none = max((each.given for each in result.reached), default=2) < 2
+        return is_given_none and any(each.need is Need.RANKS for each in uses)
+
     def _feeds_a_collective(self, result: RunResult) -> bool:
         """Whether it ran an edited function, which need not look distributed, and one that communicates."""
-        own = [at for at in result.ran if not is_test_code(at.path)]
+        own = _own_code(result)
         return any(is_edited(self._change, at) for at in own) and any(
             use_at(self._change.head, at) == COLLECTIVE for at in own
         )
@@ -198,6 +205,10 @@ class Chooser:
 def can_use_hosts(entry: ScriptEntry, row: Row) -> bool:
     line = entry.script.line
     return bool(line.launcher) or (line.is_python and any(row[on].seen for on in passing(row)))
+
+
+def _own_code(result: RunResult) -> list[Location]:
+    return [at for at in result.ran if not is_test_code(at.path)]
 
 
 def _name(test: str) -> str:

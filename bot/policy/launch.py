@@ -15,6 +15,11 @@ _QUOTED_OR_COMMENT = re.compile(r"""('[^']*'|"(?:\\.|[^"\\])*"|\\.)|(?<!\S)#.*""
 _KNOWN_START = re.compile(r"(\S*/)?(torchrun|accelerate|deepspeed|python[\d.]*)")
 # Before a known start these add nothing, as the line runs in the project's environment.
 _WRAPPERS = ("env", "time", "nohup", "exec", "uv", "run")
+# A script's own option for the number of ranks that it spawns. A 0 or 1 may be a device's index.
+_OWN_SIZE = re.compile(
+    r"((?<!\S)--(?:(?:num[-_]?|n[-_]?)?(?:gpus|devices)|nprocs?|num[-_]processes|world[-_]size)[= ]+)"
+    r"(?:[2-9]|[1-9]\d+)(?!\S)"
+)
 _HERE = "127.0.0.1"
 
 
@@ -162,6 +167,8 @@ def read_launch_line(text: str) -> LaunchLine:
     options = [*takewhile(lambda word: not _begins_program(word), rest)] if launcher else []
     if not (program := rest[len(options) :]):
         raise ValueError("expected a .py file or `-m MODULE` after the launcher's options")
+    if not launcher and "{count}" not in text:
+        program = shlex.split(_OWN_SIZE.sub(r"\1{count}", shlex.join(program)))
     kept = _without_sizes(options, launcher) if launcher else ()
     return LaunchLine("" if folder == "." else folder, env, launcher, kept, tuple(program))
 

@@ -29,7 +29,7 @@ class Division(NamedTuple):
         own = {id(count.site) for count in self.counts}
         asks = any(count.op is Op.CALL for count in self.counts)
         return any(
-            part.key in keys or id(part.site) in own or (asks and part.op is Op.CALL and is_count(part))
+            part.key in keys or id(part.site) in own or (asks and _asks_for_count(part))
             for part in walk(term, _shaping)
         )
 
@@ -79,6 +79,11 @@ def splits_data(division: Division) -> bool:
 
 def constant_factor(term: Term) -> int:
     return math.prod(part.integer or 1 for part in factors(term) if not is_count(part))
+
+
+def _asks_for_count(term: Term) -> bool:
+    """As `jax.device_count()` and `mesh.size` do."""
+    return (term.op is Op.CALL or (term.op is Op.ATTRIBUTE and term.name == "size")) and is_count(term)
 
 
 def _shaping(term: Term) -> tuple[Term, ...]:

@@ -54,7 +54,7 @@ class Repeats:
             list(pool.map(self._repeat, topologies, tests))
 
     def _topologies(self, test: str, row: Row) -> Iterator[Topology]:
-        """Each layout, and one count. The other counts get what can be judged from one run."""
+        """Each layout, one count, and the largest if it has more axes. The rest is judged from one run."""
         trained = [
             on
             for on in passing(row)
@@ -65,7 +65,9 @@ class Repeats:
         ]
         yield from (on for on in trained if on.axes)
         if counts := [on.devices for on in trained if on.is_plain]:
-            yield Topology(telling(counts))
+            usual, largest = Topology(telling(counts)), Topology(max(counts))
+            yield usual
+            yield from [largest] * (_axes_used(row[largest]) > _axes_used(row[usual]))
 
     def _repeat(self, topology: Topology, tests: Sequence[str]) -> None:
         results = self.grid.runs[topology].tests
@@ -103,6 +105,15 @@ class Repeats:
         """Gives for each test the ranks' training, and why it is of no use if it is of none."""
         grid = self.sweep(tests, topology, job) if tests else Grid()
         return {test: _outcome(grid.row(test).get(topology)) for test in tests}
+
+
+def _axes_used(result: RunResult) -> int:
+    """Counts the axes with several devices: of changed code's meshes, or of weights' shards and copies."""
+    assert result.training
+    ranks = result.training.ranks.values()
+    shards = len({tuple(each.share for each in own.setup.weights.values()) for own in ranks})
+    named = {name for each in result.reached for name, size in each.axes if size > 1}
+    return max(len(named), 1 + (1 < shards < len(ranks)))
 
 
 def _outcome(result: RunResult | None) -> tuple[Ranks, str]:

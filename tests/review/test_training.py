@@ -58,6 +58,7 @@ def runs(reports, name):
         pytest.param("pmap[noisy-mean]", marks=pytest.mark.slow),
         "shard_map[mean]",
         "own_state",
+        pytest.param("shared_state[mean]", marks=pytest.mark.slow),
     ],
 )
 def test_sound_training_agrees_with_one_device(reports, name):
@@ -97,6 +98,7 @@ def test_sound_training_agrees_with_one_device(reports, name):
         ("gradients[sum]", "is 2 times one device's"),
         pytest.param("shard_map[sum]", "is 2 times one device's", marks=pytest.mark.slow),
         pytest.param("scaled_rate[sum]", "is 4 times one device's", marks=pytest.mark.slow),
+        pytest.param("shared_state[sum]", "is 2 times one device's", marks=pytest.mark.slow),
         ("shard_map[none]", "replicas drift apart"),
         ("learners[none]", "replicas drift apart"),
         (

@@ -312,6 +312,12 @@ PRECAUTIONS = [
 ]
 
 SOUND = {
+    "a batch that divides by the mesh, and so by the hosts": """
+        def local(rows, batch, mesh):
+            assert batch % mesh.size == 0
+            each = batch // jax.process_count()
+            return rows[jax.process_index() * each : (jax.process_index() + 1) * each]
+    """,
     "data that is made as long as the shares": """
         def share(total, rank, world_size):
             each = total // world_size

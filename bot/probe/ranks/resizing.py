@@ -72,6 +72,8 @@ def _sizes_in(node: ast.AST) -> list[tuple[str, ast.AST | None]]:
             positional = zip([*node.posonlyargs, *node.args][::-1], node.defaults[::-1], strict=False)
             pairs = (*positional, *zip(node.kwonlyargs, node.kw_defaults, strict=True))
             return [(each.arg, default) for each, default in pairs]
+        case ast.Call(func, [ast.Constant(str(name)), default]) if _name(func) in ("get", "getenv"):
+            return [(name, default)]
         case ast.Call(args=args, keywords=keywords):
             given = {each.arg: each.value for each in keywords}
             if isinstance(given.get("nprocs"), ast.Constant):

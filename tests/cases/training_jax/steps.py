@@ -121,3 +121,13 @@ def with_learners_on_each_device(reduce):
     state = jax.tree.map(lambda each: jnp.broadcast_to(each, lead + each.shape), start())
     x = np.random.default_rng(0).normal(size=(*lead, 6, 4)).astype("float32")
     jax.pmap(jax.vmap(step, axis_name="own"), "devices")(state, x)
+
+
+def with_shared_state(reduce):
+    def step(state, x):
+        return updated(state, reduce(jax.grad(squared)(state[0], x, None), "devices"))
+
+    state, mapped = start(), jax.pmap(step, "devices", in_axes=(None, 0), out_axes=None)
+    for seed in range(2):
+        x = np.random.default_rng(seed).normal(size=(jax.device_count(), 6, 4)).astype("float32")
+        state = mapped(state, x)

@@ -40,3 +40,8 @@ def test_shared_out_draws():
 @pytest.mark.parametrize("name", ["mean", "none"])
 def test_learners(name):
     steps.with_learners_on_each_device(REDUCTIONS[name])
+
+
+@pytest.mark.parametrize("name", ["mean", "sum"])
+def test_shared_state(name):
+    steps.with_shared_state(REDUCTIONS[name])

@@ -29,7 +29,7 @@ class Function:
     name: str
     # The project's lines that call it.
     frames: Locations
-    # For `pmap`: its arguments and results have an entry for each device; it names their axis.
+    # For `pmap`: its results have an entry for each device; it names their axis.
     is_stacked: bool
     has_axis: bool
     # Gives, for each leaf of a call's arguments, whether it has such entries.

@@ -62,6 +62,7 @@ class TrainingHooks:
         traced, is_pmap = Traced(is_mapped=kind != "jit"), kind == "pmap"
         stacked = partial(_stacked, options if is_pmap else {"in_axes": None}, is_pmap)
         name, has_axis = getattr(compiled, "__name__", ""), bool(is_pmap and options.get("axis_name"))
+        is_stacked = is_pmap and options.get("out_axes", 0) is not None
 
         def call(args: Any, kwargs: dict[str, Any]) -> Any:
             if self._is_busy or self._tracing.open or arrays.is_tracing():
@@ -74,7 +75,8 @@ class TrainingHooks:
                 self._count(traced, name)
                 return result
             return self._outermost(
-                Function(compiled, traced, name, (), is_pmap, has_axis, stacked, self._rates), (args, kwargs)
+                Function(compiled, traced, name, (), is_stacked, has_axis, stacked, self._rates),
+                (args, kwargs),
             )
 
         return WatchedJit(compiled, call)

@@ -34,7 +34,7 @@ class Repeat(Loop):
         # The random states when a batch was last fed; the ranks' passes that the open one stands for.
         self._states: list[str | None] | None = None
         self._pieces: Sequence[SavedPass] = ()
-        self._is_replaced = self._is_unverified = False
+        self._is_replaced = self._has_replaced = self._is_unverified = False
         self._targets, self._own_settings = 0, list[dict[str, object]]()
         # The open step's place in `_steps`, which lack an update that had no backward pass.
         self._at = 0
@@ -90,9 +90,11 @@ class Repeat(Loop):
             self._is_unverified |= self._states is None or self._states != _random_states()
             return call
         self._pieces, self.setup = pieces, replace(self.setup, joined=max(self.setup.joined, len(pieces)))
-        if all(a.shape == b.shape and (a == b).all() for a, b in zip(own.inputs, joined, strict=True)):
+        is_own = all(a.shape == b.shape and (a == b).all() for a, b in zip(own.inputs, joined, strict=True))
+        # Where the samples come in another order, two with equal inputs may still have other labels.
+        if is_own and (self._states is not None or not self._has_replaced):
             return call
-        self._is_replaced = True
+        self._is_replaced = self._has_replaced = True
         self._joiner.growth = max(self._joiner.growth, len(joined[0]) / len(own.inputs[0]))
         # A number among the arguments may have been counted from the smaller batch.
         has_numbers = any(getattr(each, "ndim", None) == 0 for each in private.TREE_LEAVES(call))
