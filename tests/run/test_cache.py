@@ -407,7 +407,7 @@ def test_a_kept_failure_is_confirmed_by_every_check_and_forgotten_once_it_is_not
     (tmp_path / "size").unlink()
     (tmp_path / "size").symlink_to("4")
     third, ran = check()
-    assert (ran, third.findings) == (["2"], ())
+    assert (ran, third.findings) == (["2", "4"], ())
     assert "flaky" in third.unchecked[0].why
     fourth, ran = check()
     assert (sorted(ran), fourth.findings, fourth.unchecked) == (["1", "2", "3", "4"], (), ())
