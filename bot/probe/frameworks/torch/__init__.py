@@ -47,7 +47,8 @@ class Torch(Framework):
         with private.NO_MODES():
             # To read a subclass that handles its own operations may take a collective.
             is_plain = type(array).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
-            if not is_plain or (array.numel() and not array.untyped_storage().size()):
+            # A view of such a tensor, or one that FSDP has freed, has no memory, and reading it would crash.
+            if not is_plain or (array.numel() and not array.untyped_storage().data_ptr()):
                 raise ValueError("its values are elsewhere")
             is_narrow = array.is_floating_point() and array.element_size() < 4
             if array.numel() > _LARGE and array.is_cpu and not is_narrow:
