@@ -100,7 +100,7 @@ class Dependence:
             elif isinstance(node, ast.Constant) and node.value in _LAUNCHER_VARIABLES:
                 yield Use(Need.COUNT)
             operands = _computed_with(node)
-            if _goes_round_a_ring(node) or any(self._is_count(scope, each, depth) for each in operands):
+            if _computes_with_a_rank(node) or any(self._is_count(scope, each, depth) for each in operands):
                 yield Use(Need.COUNT)
 
     def of_class(self, scope: Scope) -> Need:
@@ -229,11 +229,13 @@ def _is_among(full: str, names: Iterable[str]) -> bool:
     )
 
 
-def _goes_round_a_ring(node: ast.AST) -> bool:
-    """In `(rank + 1) % size`, the names leave no doubt."""
+def _computes_with_a_rank(node: ast.AST) -> bool:
+    """In `(rank + 1) % size` and `rows * local_rank`, the names leave no doubt."""
     match node:
         case ast.BinOp(ast.BinOp(left, ast.Add() | ast.Sub(), right), ast.Mod()):
             return is_rank(last_name(left)) or is_rank(last_name(right))
+        case ast.BinOp(left, ast.Mult() | ast.Add(), right):
+            return any(words(last_name(each))[-2:] == ("local", "rank") for each in (left, right))
     return False
 
 

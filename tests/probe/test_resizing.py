@@ -1,8 +1,9 @@
 import ast
+from types import SimpleNamespace
 
 import pytest
 
-from bot.probe.ranks.resizing import resized
+from bot.probe.ranks.resizing import resize_parameters, resized
 
 
 @pytest.mark.parametrize(
@@ -10,6 +11,8 @@ from bot.probe.ranks.resizing import resized
     [
         ("N = int(os.environ.get('WORLD_SIZE', 2))", True),
         ("N = int(os.getenv('NUM_GPUS', '2'))", True),
+        ("def launch(name, nproc):\n    pass\nlaunch('a', 2)", True),
+        ("def launch(steps, nproc):\n    pass\nlaunch(2, count)", False),
         ("N = config.get('epochs', 2)", False),
     ],
 )
@@ -17,3 +20,9 @@ def test_the_default_of_a_size_is_a_literal_size(source, is_size):
     assert ast.unparse(resized(ast.parse(source), 2, 4, False)) == source.replace(
         "2", "4" if is_size else "2"
     )
+
+
+def test_the_parameter_of_a_fixture_that_is_named_for_its_ranks_is_their_number():
+    parameters = {"on_ranks": 2, "batch": 2}
+    resize_parameters(SimpleNamespace(callspec=SimpleNamespace(params=parameters)), 2, 4)
+    assert parameters == {"on_ranks": 4, "batch": 2}

@@ -72,3 +72,53 @@ def test_code_that_computes_with_a_size_which_other_code_asks_of_the_group_is_ru
     change = {"library.py": library.replace("[0]", "[world.world_size - 1]")}
     report = review(repo, {"library.py": library, "test_it.py": test}, change, counts="1,2")
     assert places(report) == [(Level.ERROR, "library.py:9")]
+
+
+def test_weights_that_only_wrap_others_are_not_read(repo):
+    script = """
+        import torch, torch.distributed as dist
+        from torch.utils._pytree import tree_map_only
+
+        class Wrapper(torch.Tensor):
+            __torch_function__ = torch._C._disabled_torch_function_impl
+            grad = property(lambda self: self.inner.grad)
+
+            def __new__(cls, inner):
+                made = torch.Tensor._make_wrapper_subclass(cls, inner.shape)
+                made.inner = inner
+                return made
+
+            @classmethod
+            def __torch_dispatch__(cls, func, types, args, kwargs=None):
+                return func(*tree_map_only(cls, lambda each: each.inner, args), **(kwargs or {}))
+
+        dist.init_process_group("gloo")
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(3, 4))
+        optimizer = torch.optim.SGD(map(Wrapper, model.parameters()), 0.1)
+        model(torch.randn(2, 3)).sum().backward()
+        optimizer.step()
+    """
+    report = review(repo, {}, {"train.py": script, **config("torchrun train.py")}, counts="1,2")
+    said = " ".join(each.why for each in report.unchecked)
+    assert (report.findings, "failed while" in said, "not compared with one device" in said) == (
+        (),
+        False,
+        True,
+    )
+
+
+def test_a_gradient_that_autograd_returns_is_a_backward_pass(repo):
+    script = """
+        import torch, torch.distributed as dist
+
+        dist.init_process_group("gloo")
+        torch.manual_seed(0)
+        model = torch.nn.Linear(3, 4, bias=False)
+        optimizer, x = torch.optim.SGD(model.parameters(), 0.1), torch.randn(8, 3)
+        loss = model(x.chunk(dist.get_world_size())[dist.get_rank()]).square().mean()
+        (model.weight.grad,) = torch.autograd.grad(loss, [model.weight])
+        dist.all_reduce(model.weight.grad)
+        optimizer.step()
+    """
+    (found,) = review(repo, {}, {"train.py": script, **config("torchrun train.py")}, counts="1,2").findings
+    assert "is 2 times one device's" in found.message

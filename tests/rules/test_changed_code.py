@@ -222,3 +222,11 @@ def test_a_name_made_from_the_local_rank_needs_hosts_unless_it_is_a_devices(repo
     repo.write({"saving.py": code % name})
     (function,) = functions_to_watch(read_change(repo.root, repo.root, [], "main", Policy()), Policy())
     assert function.needs_hosts is needs_hosts
+
+
+def test_an_offset_by_the_local_rank_needs_hosts(repo):
+    code = "def first_row(world, rows):\n    return rows * world.%s\n"
+    repo.commit({"rows.py": code % "rank"})
+    repo.write({"rows.py": code % "local_rank"})
+    (function,) = functions_to_watch(read_change(repo.root, repo.root, [], "main", Policy()), Policy())
+    assert function.needs_hosts

@@ -8,6 +8,7 @@ from typing import Any
 from ..names import SCHEMES, counts_devices, words
 
 _IN_COMMAND = r"((?:nproc.per.node|num.processes|num.gpus)[= ]+){}\b"
+_RANKS = {"world", "ranks", "procs", "processes"}
 
 
 def is_size(name: str) -> bool:
@@ -25,7 +26,7 @@ def is_size_of_group(name: str) -> bool:
 
 def literal_sizes(tree: ast.Module, size: int) -> list[tuple[str, ast.Constant]]:
     """Gives the places that write out this number of ranks, with their names."""
-    named = [each for node in ast.walk(tree) for each in _sizes_in(node)]
+    named = [each for node in ast.walk(tree) for each in _sizes_in(node)] + _positional(tree)
     # With `nprocs=STAGES`, that is a size too.
     given = {at.id for name, at in named if isinstance(at, ast.Name) and is_size(name)}
     literals = (
@@ -46,7 +47,11 @@ def resized(tree: ast.Module, old: int, new: int, keeps_groups: bool) -> ast.Mod
 
 def size_parameters(item: Any) -> dict[str, int]:
     given = _parameters(item).items()
-    return {name: value for name, value in given if (is_size(name) or name == "size") and type(value) is int}
+    # A fixture's parameter has the fixture's name, such as `on_ranks`.
+    named = (
+        (name, value) for name, value in given if is_size(name) or name == "size" or _RANKS & {*words(name)}
+    )
+    return {name: value for name, value in named if type(value) is int}
 
 
 def resize_parameters(item: Any, old: int, new: int) -> None:
@@ -57,6 +62,16 @@ def resize_parameters(item: Any, old: int, new: int) -> None:
 
 def _parameters(item: Any) -> dict[str, Any]:
     return getattr(getattr(item, "callspec", None), "params", {})
+
+
+def _positional(tree: ast.Module) -> list[tuple[str, ast.AST | None]]:
+    """Names the arguments of calls to the file's own functions, as in `launch(2)`."""
+    own = {each.name: each.args.args for each in tree.body if isinstance(each, ast.FunctionDef)}
+    calls = (
+        each for each in ast.walk(tree) if isinstance(each, ast.Call) and isinstance(each.func, ast.Name)
+    )
+    pairs = (pair for call in calls for pair in zip(own.get(_name(call.func), ()), call.args, strict=False))
+    return [(parameter.arg, value) for parameter, value in pairs]
 
 
 def _sizes_in(node: ast.AST) -> list[tuple[str, ast.AST | None]]:

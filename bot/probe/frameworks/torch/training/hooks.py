@@ -73,6 +73,7 @@ class TrainingHooks:
             self._is_armed, self._cuda.tensors.watcher = True, self._operation
             private.MODULE_CALL.around(self._calling)
             around(self._torch.autograd, "backward")(self._backward)
+            around(self._torch.autograd, "grad")(self._differentiating)
             around(private.LOADER_ITERATOR.get(), "__next__")(self._fetching)
         if (key := self._test_and_process) != self._key:
             self._key, self._loop, self._is_off, self._stepping = key, None, False, []
@@ -175,17 +176,29 @@ class TrainingHooks:
             self._tell(lambda loop: loop.computed(name, kwargs.get("reduction"), result, self._depth > 0))
         return result
 
-    def _backward(self, backward: Any, tensors: Any, *args: Any, **kwargs: Any) -> None:
+    def _differentiating(self, grad: Any, outputs: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """A gradient by the inputs, or one that goes into a loss, is part of the forward pass."""
+        given = inputs if isinstance(inputs, (list, tuple)) else [inputs]
+        if (
+            args
+            or kwargs.get("create_graph")
+            or not any(type(each) is self._torch.nn.Parameter for each in given)
+        ):
+            return grad(outputs, inputs, *args, **kwargs)
+        return self._backward(grad, outputs, inputs, **kwargs)
+
+    def _backward(self, backward: Any, tensors: Any, *args: Any, **kwargs: Any) -> Any:
         if not self._backwards:
             roots = [each for each in private.TREE_LEAVES(tensors) if isinstance(each, self._torch.Tensor)]
             self._tell(lambda loop: loop.backward(roots))
         self._backwards += 1
         try:
-            backward(tensors, *args, **kwargs)
+            result = backward(tensors, *args, **kwargs)
         finally:
             self._backwards -= 1
         if self._stepping and not self._backwards:
             self._tell(lambda loop: loop.after_backward(self._stepping[0]))
+        return result
 
     def _clipping(self, clip: Any, *args: Any, **kwargs: Any) -> Any:
         self._tell(lambda loop: loop.clipping())
