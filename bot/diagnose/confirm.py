@@ -1,13 +1,13 @@
 """Keeps only the evidence that shows again in new processes."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from itertools import count
 
 from bot.analysis.codebase import Codebase
 from bot.diagnose.evidence import Evidence, NotChecked, Rerun, requests_to_rerun
 from bot.diagnose.judges import JUDGES
-from bot.model import Status
+from bot.model import Kind, Status
 from bot.run.requests import RunPlan
 from bot.run.results import Grid, entry_id, not_run, passing
 from bot.run.topology import named
@@ -58,16 +58,23 @@ def _rerun(
             if not due:
                 break
             grids = {}
-            for way in dict.fromkeys(rerun.way for *_, rerun in due):
-                grids[way] = yield requests_to_rerun((each[1:] for each in due if each[2].way == way), commit)
+            for key in dict.fromkeys(_process(*each[1:]) for each in due):
+                together = (each[1:] for each in due if _process(*each[1:]) == key)
+                grids[key] = yield requests_to_rerun(together, commit)
             for old, each, rerun in due:
-                again = grids[rerun.way]
+                again = grids[_process(each, rerun)]
                 outcomes[old] = after = _unfinished(each, rerun, again) or each.after(rerun, first, again)
                 if isinstance(after, NotChecked) and rerun.topologies[-1] not in passing(
                     again.row(each.test)
                 ):
                     not_passed.append(old)
     return outcomes, not_passed
+
+
+def _process(evidence: Evidence, rerun: Rerun) -> Hashable:
+    """Reruns share processes. But a hang that no pass stands against may be of an earlier test's making."""
+    is_alone = evidence.kind is Kind.HANG and not evidence.passing and not evidence.entry.is_built
+    return rerun.way, evidence.test * is_alone
 
 
 def _identity(evidence: Evidence) -> object:

@@ -136,4 +136,5 @@ def _most_telling(row: Row) -> RunResult:
     # At small counts a skip only asks for more devices.
     if all(result.status is Status.SKIPPED for result in results):
         return results[-1]
-    return min(results, key=lambda result: _TELLING.index(result.status) if result.status in _TELLING else 9)
+    ranked = sorted(results, key=lambda result: not result.gap)
+    return min(ranked, key=lambda result: _TELLING.index(result.status) if result.status in _TELLING else 9)

@@ -46,3 +46,21 @@ def test_a_failure_is_confirmed_and_looked_for_on_the_base_with_the_tests_that_i
     assert not any("race" in each.message for each in report.findings)
     assert all(each.command.startswith("ranksweep check test_it.py --counts") for each in report.findings)
     assert not any("still fails" in each.message for each in report.findings)
+
+
+@pytest.mark.slow
+def test_a_hang_that_an_earlier_test_causes_is_no_finding(repo):
+    """Every second test of a process waits for a rank that never comes."""
+    test = """
+        import os, pytest, torch.distributed as dist
+
+        @pytest.mark.parametrize("number", range(4))
+        def test_it(number, tmp_path):
+            size = 1 + ("USED" in os.environ)
+            os.environ["USED"] = "1"
+            dist.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=size)
+            dist.destroy_process_group()
+    """
+    repo.write({"test_it.py": test})
+    report = repo.report("test_it.py", "--counts", "1,2")
+    assert (report.findings, sum("flaky" in each.why for each in report.unchecked)) == ((), 2)

@@ -73,3 +73,23 @@ def test_a_search_for_a_free_port_passes_over_that_of_a_moved_store(report):
 def test_a_port_that_is_taken_is_a_gap(report):
     (item,) = [each for each in report.unchecked if each.what.endswith("on_one_port")]
     assert item.gap and item.why.startswith("a port was taken")
+
+
+@pytest.mark.slow
+def test_ranks_that_refuse_to_start_with_too_few_devices_are_no_hang(repo):
+    test = """
+        import multiprocessing, torch, torch.distributed as dist
+
+        def work(rank, store):
+            if rank >= torch.cuda.device_count():
+                raise RuntimeError("no device is left")
+            dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=3)
+
+        def test_it(tmp_path):
+            make = multiprocessing.get_context("spawn").Process
+            ranks = [make(target=work, args=(rank, tmp_path / "store")) for rank in range(3)]
+            [each.start() for each in ranks], [each.join() for each in ranks]
+    """
+    repo.write({"test_it.py": test})
+    report = repo.report("test_it.py", "--counts", "1,2")
+    assert (report.findings, bool(report.unchecked)) == ((), True)

@@ -3,6 +3,7 @@
 import pytest
 
 from bot.model import Basis, Kind, Level, Status, Verdict
+from tests.projects import review
 
 
 @pytest.fixture(scope="module")
@@ -89,3 +90,19 @@ class Trainer:
     assert [(each.what, "past 50000 objects" in each.why) for each in report.unchecked] == [
         ("values in test_it.py::test_it", True)
     ]
+
+
+def test_an_object_that_a_metaclass_makes_may_hold_the_count(repo):
+    library = """
+        import jax
+
+        class Frozen(type):
+            def __call__(cls, *args):
+                return super().__call__(*args)
+
+        class Sampler(metaclass=Frozen):
+            def __init__(self, start):
+                self.start, self.n_chains = start, jax.numpy.asarray(16 * jax.device_count())
+    """
+    test = "import numpy, sampler\n\ndef test_it():\n    assert sampler.Sampler(numpy.arange(3.0)).n_chains"
+    assert review(repo, {}, {"sampler.py": library, "test_it.py": test}).findings == ()

@@ -225,6 +225,8 @@ def _failing_at_scale(row: Row, passes: Sequence[Topology], must_all_pass: bool)
         on: each
         for on, each in failed.items()
         if each.takes_ranks and (each.name, each.frames[-1:]) not in alone
+        # A rank that raises may only have found no device of its own.
+        if each.is_of_ranks or len(each.ranks) <= on.devices
     }
     if of_ranks:
         return of_ranks

@@ -40,7 +40,8 @@ class Wrapping:
     def wrap_module(self, module: ModuleType) -> None:
         for name, value in list(vars(module).items()):
             if isinstance(value, type):
-                if getattr(value, "__module__", None) == module.__name__:
+                # A call of a metaclass only constructs.
+                if getattr(value, "__module__", None) == module.__name__ and not issubclass(value, type):
                     self._wrap_class(value)
             elif not name.startswith(("test", "pytest_", "__")):
                 setattr(module, name, self.wrapped(value))
