@@ -103,3 +103,28 @@ def test_what_one_rank_leaves_out_too_is_not_lost_to_the_count(repo):
     repo.write({"library.py": library, "test_it.py": test})
     report = repo.report("--counts", "1,2")
     assert (report.verdict, report.coverage[0].judged_by) == ("passed", ("assertions", "replay"))
+
+
+@pytest.mark.slow
+def test_a_store_among_the_tests_garbage_does_not_hold_up_the_replay(repo):
+    library = """
+        import gc
+
+        def share(items, rank, world_size):
+            gc.collect()
+            each = len(items) // world_size
+            return items[rank * each : (rank + 1) * each]
+    """
+    test = """
+        import gc, torch.distributed as dist
+        from library import share
+
+        def test_it():
+            assert share([*range(8)], 0, 1)
+            gc.disable()
+            cycle = [dist.TCPStore("localhost", 0, 1, True)]
+            cycle.append(cycle)
+    """
+    repo.write({"library.py": library, "test_it.py": test, ".github/ranksweep.yml": "budget: 30"})
+    (found,) = repo.report("test_it.py", "--counts", "1,2").findings
+    assert (found.line, found.evidence) == (5, "reproduced")

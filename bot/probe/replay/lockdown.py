@@ -5,6 +5,7 @@ This guards against honest side effects. It is no sandbox.
 
 import builtins
 import errno
+import gc
 import importlib.util
 import io
 import os
@@ -40,6 +41,8 @@ class Blocked(BaseException):
 def lock_down(keep: int) -> None:
     """`keep` is the one descriptor that stays connected."""
     sys.dont_write_bytecode = True
+    # The tests' garbage may hold a server, such as a TCPStore, whose end would wait for its lost sockets.
+    gc.freeze()
     null = os.open(os.devnull, os.O_RDWR)
     for descriptor in map(int, os.listdir("/dev/fd")):
         if descriptor not in (keep, null):
