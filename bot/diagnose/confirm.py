@@ -1,5 +1,6 @@
 """Keeps only the evidence that shows again in new processes."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from itertools import count
@@ -57,10 +58,11 @@ def _rerun(
             due = [(old, each, rerun) for old, each in own for rerun in each.confirmations[round_:][:1]]
             if not due:
                 break
-            grids = {}
-            for key in dict.fromkeys(_process(*each[1:]) for each in due):
-                together = (each[1:] for each in due if _process(*each[1:]) == key)
-                grids[key] = yield requests_to_rerun(together, commit)
+            together, grids = defaultdict(list), {}
+            for _, each, rerun in due:
+                together[_process(each, rerun)].append((each, rerun))
+            for key, reruns in together.items():
+                grids[key] = yield requests_to_rerun(reruns, commit)
             for old, each, rerun in due:
                 again = grids[_process(each, rerun)]
                 outcomes[old] = after = _unfinished(each, rerun, again) or each.after(rerun, first, again)

@@ -60,7 +60,7 @@ def _changed_lines(base: BaseCodebase) -> Mapping[str, Collection[int] | None]:
 def with_gaps(items: Iterable[NotChecked], grid: Grid, change: Change) -> Iterator[NotChecked]:
     """Makes a gap of a test that is about the change and the topology, and passed on one device at most."""
     defined, entries = grid.defined, {entry.path: entry for entry in change.selection.entries}
-    several = [test for test in defined if any(each.devices > 1 for each in passing(grid.row(test)))]
+    several = (test for test in defined if any(each.devices > 1 for each in passing(grid.row(test))))
     # One case of a test may be for one rank, and another for several.
     on_several = {test.partition("[")[0] for test in several}
     for item in items:
@@ -71,7 +71,7 @@ def with_gaps(items: Iterable[NotChecked], grid: Grid, change: Change) -> Iterat
             is_named = change.named is not None and not entry.distance
             is_due = is_named or is_edited(change, place) or (is_broken and entry.distance <= 1)
             is_due &= not (passing(row) and item.what.partition("[")[0] in on_several)
-            is_gap = (not several and bool(passing(row))) or (
+            is_gap = (not on_several and bool(passing(row))) or (
                 is_due and bool(use_at(change.head, place).need)
             )
             item = replace(item, gap=is_gap)

@@ -164,9 +164,9 @@ class Chooser:
 
     def _counts_by_group(self, result: RunResult) -> bool:
         """Whether changed code ran with no count above 1, beside code that asks the process group."""
-        uses = (use_at(self._change.head, at) for at in _own_code(result))
-        is_given_none = max((each.given for each in result.reached), default=2) < 2
-        return is_given_none and any(each.need is Need.RANKS for each in uses)
+        if not result.reached or any(each.given > 1 for each in result.reached):
+            return False
+        return any(use_at(self._change.head, at).need is Need.RANKS for at in _own_code(result))
 
     def _feeds_a_collective(self, result: RunResult) -> bool:
         """Whether it ran an edited function, which need not look distributed, and one that communicates."""

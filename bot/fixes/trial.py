@@ -156,8 +156,9 @@ class EditRunner:
         return EditedCodebase(self._project.head, self._project.edited(splices))
 
     def _entries(self, edits: Sequence[Edit], tests: Collection[str]) -> list[PytestEntry]:
-        names, needed = defaultdict(set), (each for each in self._before.evidence if each.test in tests)
-        tests = [*tests, *(each.entry.id + other for each in needed for other in each.beside)]
+        dependent = [each for each in self._before.evidence if each.beside and each.test in tests]
+        tests = [*tests, *(each.entry.id + other for each in dependent for other in each.beside)]
+        names = defaultdict(set)
         for test in map(family, tests) if any(edit.at_import for edit in edits) else tests:
             names[entry_id(test)].add(test.partition("::")[2])
         due = (each for each in self._before.entries if isinstance(each, PytestEntry) and each.path in names)

@@ -31,7 +31,9 @@ def reproduced(group: Sequence[Evidence], head: Codebase, has_base: bool, option
     passing = sorted(set.intersection(*(set(each.passing) for each in group)) - set(failing))
     # A parameter that exists only at the larger count cannot be named at the smaller.
     test = first.test if first.exists_at_baseline else first.test.partition("[")[0]
-    test, example = first.entry.id if first.beside else test, first.example
+    # A test that needs others is run with its whole file.
+    test = first.entry.id if first.beside else test
+    example = first.example
     # The title speaks of tests or of scripts.
     alike = {each.test for each in group if type(each.entry) is type(first.entry)}
     counts = sorted({*device_counts([first.baseline, example]), example.saved_on} - {0})

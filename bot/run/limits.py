@@ -30,6 +30,7 @@ _UNSUPPORTED |= {
     "No space left on device": "this host's disk is full",
     "Too many open files": "this host ran out of file descriptors",
 }
+OWN_SIZE = "it starts {} instead of one for each device"
 _STARTS_PYTEST = (
     "it starts pytest again for each further device, as Lightning's DDP does; "
     "give it one device, or a strategy that spawns"
@@ -57,8 +58,7 @@ def interpret(result: RunResult, topology: Topology, platform: Platform) -> RunR
         # At its own size it is run again, with pytest as every rank.
         if not result.wants_launcher or size == str(topology.devices):
             return refused
-        why = f"it starts {size} ranks instead of one for each device"
-        return replace(refused, why=why, gap=False, wants_launcher=False)
+        return replace(refused, why=OWN_SIZE.format(f"{size} ranks"), gap=False, wants_launcher=False)
     if failure.type == "ModuleNotFoundError":
         return instead(Status.NOT_RUN, f"a dependency is missing: {failure.message}")
     if failure.needs_gpu or re.search("|".join(_NEEDS_GPU), summary, re.IGNORECASE):

@@ -8,6 +8,7 @@ from itertools import chain
 from bot.analysis.codebase import Codebase
 from bot.model import STOPPED, Location, Status, counted, listed
 from bot.run.collector import OUT_OF_TIME
+from bot.run.limits import OWN_SIZE
 from bot.run.plan import batched, is_split
 from bot.run.requests import Mode, RunPlan, RunRequest, requests_for
 from bot.run.results import Grid, Row, RunResult, entry_id, passing
@@ -149,7 +150,7 @@ def _at_own_size(row: Row) -> Row:
     for size, ran in by_size.items():
         if all(result.status is Status.PASSED and not result.seen for result in ran.values()):
             ranks = counted(size[0], "rank") if len(size) == 1 else f"{listed(size)} ranks"
-            why = f"it starts {ranks} instead of one for each device"
+            why = OWN_SIZE.format(ranks)
             if len(by_size) == 1:
                 why = f"it always starts {ranks}, and was never tried with others"
             own = [each for each in ran if each.devices in size] or [min(ran)]
