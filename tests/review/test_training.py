@@ -445,8 +445,9 @@ def test_training_does_not_vouch_for_a_new_evaluation(repo, launcher):
 
 
 @pytest.mark.slow
-def test_one_key_for_all_devices_is_found_in_a_scripts_training_step(repo):
-    script = EVALUATING["python"].replace('jax.lax.axis_index("i")', "0")
+@pytest.mark.parametrize("imports", ["jax, numpy", "jax, numpy, optax"])
+def test_one_key_for_all_devices_is_found_in_a_scripts_training_step(repo, imports):
+    script = EVALUATING["python"].replace('jax.lax.axis_index("i")', "0").replace("jax, numpy", imports)
     (found,) = review(repo, {}, {**evaluating("python"), "train.py": script}, counts="1,2").findings
     assert (found.line, "draw from the same random key" in found.message) == (4, True)
 

@@ -109,6 +109,9 @@ class ChangedValue(Evidence):
             and not any(differs(old[each], new[each], each, each) for each in (low, high))
         ):
             return self
+        if not self.was_looked_for(again):
+            why = f"`{self.name}` differs on {named(self.failing)}, but the rerun did not record it"
+            return NotChecked(f"values in {self.test}", why, gap=True)
         why = f"`{self.name}` gives other values on each run, so they were not compared between counts"
         return NotChecked(f"values in {self.test}", why)
 

@@ -50,7 +50,9 @@ class TrainingHooks:
     def _transforming(self, transform: Any, *args: Any, **kwargs: Any) -> Any:
         made, frame = transform(*args, **kwargs), past_ours(sys._getframe(1))
         is_own = self._instruments.project.path(frame.f_code.co_filename)
-        is_needed = self._instruments.job.training or "optax" not in sys.modules
+        # The recorder knows a compiled function by this wrapper, as `pmap` and `shard_map` give plain ones.
+        job = self._instruments.job
+        is_needed = job.training or job.record or "optax" not in sys.modules
         if not (is_needed and (is_own or module_of(frame).startswith(_WRAPPERS))):
             return made
         options = dict(zip(("fun", "axis_name"), args, strict=False), **kwargs)
