@@ -46,6 +46,7 @@ class Chooser:
             step.point: max(each.need, each.need_of_class) for each in functions for step in each.steps
         }
         self._changes_hosts = any(each.needs_hosts and not each.is_new for each in functions)
+        self._may_change_hosts = any(each.needs_hosts or each.uses_local_rank for each in functions)
 
     def choose(self, test: str) -> Choice | None:
         entry, counts = self._entries[entry_id(test)], self._policy.counts
@@ -98,7 +99,9 @@ class Chooser:
         found = layouts(self._policy.counts, entry.script.axes)
         if not self._on_gpus:
             found += resumptions(self._policy.counts) if entry.script.resume else []
-            found += self._hosts() if can_use_hosts(entry, row) else []
+            # A new function may be meant for one host, but the base shows whether its script was.
+            is_meant = self._may_change_hosts and self.is_on_base(entry.test)
+            found += self._hosts(is_meant) if can_use_hosts(entry, row) else []
         return Choice(found)
 
     def _of_test(self, test: str, row: Row) -> Choice | None:

@@ -4,7 +4,6 @@ import ast
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import starmap
 
 from bot.analysis.changes import is_inert, same_code
 from bot.analysis.codebase import BaseCodebase, Codebase
@@ -59,6 +58,8 @@ class WatchedFunction:
     # Where it computes with a count that its constructor asked for, more ranks or hosts can change that.
     need_of_class: Need = Need.NOTHING
     needs_hosts: bool = False
+    # A changed line gives the local rank a role. In new code that may be meant for one host.
+    uses_local_rank: bool = False
     has_result: bool = False
     # The base has no such function; the change has taken a collective out of it.
     is_new: bool = True
@@ -88,16 +89,18 @@ def watched_functions(
                 had = _needs(dependence := base.shared(Dependence), old)
                 was_related = bool(had) and _lost_a_related_line(dependence, old, _removed_lines(base, path))
             function = _watched(head.shared(Dependence), own, name, lines, had, was_related)
-            if function and base and old:
-                edits = (node, lines or ()), (old.function, _removed_lines(base, path))
+            if not function:
+                continue
+            is_local = _changes_a_local_role(node, function.lines if lines is None else lines)
+            if base and old:
+                is_local = is_local or _changes_a_local_role(old.function, _removed_lines(base, path))
                 function = replace(
                     function,
                     is_new=False,
                     lost_a_collective=_collectives(base, old) > _collectives(head, own),
-                    needs_hosts=function.needs_hosts or any(starmap(_changes_a_local_role, edits)),
+                    needs_hosts=function.needs_hosts or is_local,
                 )
-            if function:
-                found.append(function)
+            found.append(replace(function, uses_local_rank=is_local))
     return found
 
 

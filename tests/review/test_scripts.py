@@ -236,3 +236,35 @@ def test_a_gap_on_a_script_says_what_to_add(repo):
     report = review(repo, {}, {"train.py": TRAIN})
     assert report.verdict is Verdict.PARTLY_CHECKED
     assert "add `- run: torchrun --nproc-per-node {count} train.py` to the config" in report.coverage[0].gap
+
+
+SAMPLING = """
+    import os, torch, torch.distributed as dist
+
+    dist.init_process_group("gloo")
+    torch.manual_seed(0)
+    rows, model = torch.randn(16, 3), torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(3, 1))
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    sampler = torch.utils.data.DistributedSampler(rows)
+    for batch in torch.utils.data.DataLoader(rows, 8 // dist.get_world_size(), sampler=sampler):
+        model(batch).pow(2).mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    dist.destroy_process_group()
+"""
+BY_LOCAL_RANK = """
+    def sampler_of(rows, local_rank):
+        return torch.utils.data.DistributedSampler(rows, dist.get_world_size(), rank=local_rank)
+
+    dist.init"""
+
+
+@pytest.mark.slow
+def test_a_script_is_tried_on_hosts_when_a_new_function_of_it_goes_by_the_local_rank(repo):
+    script = SAMPLING.replace(
+        "torch.utils.data.DistributedSampler(rows)", 'sampler_of(rows, int(os.environ["LOCAL_RANK"]))'
+    )
+    base = {"train.py": SAMPLING, ".github/ranksweep.yml": "scripts: [{run: torchrun train.py}]"}
+    report = review(repo, base, {"train.py": script.replace("\n    dist.init", BY_LOCAL_RANK)})
+    (found,) = report.findings
+    assert (found.level, HOSTS in found.message) == (Level.ERROR, True), found.message
