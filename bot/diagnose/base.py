@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 
 from bot.analysis.codebase import BaseCodebase
 from bot.diagnose.evidence import Evidence, Rerun, requests_to_rerun
@@ -26,9 +27,9 @@ def compare_with_base(evidence: Sequence[Evidence], base: BaseCodebase) -> RunPl
         due = ((each, each.on_base) for each in renamed.values() if each.on_base.mode is mode)
         grids[mode] = yield requests_to_rerun(due, base)
     shown: set[Evidence] = set()
-    for judge in JUDGES:
-        if alike := [each for each in renamed.values() if type(each) is judge]:
-            shown.update(judge.shown_by(alike, grids[alike[0].on_base.mode]))
+    for judge, mode in product(JUDGES, grids):
+        if alike := [each for each in renamed.values() if type(each) is judge and each.on_base.mode is mode]:
+            shown.update(judge.shown_by(alike, grids[mode]))
     # A base that fails where the head passes, too, may only be one that cannot be built here.
     built = [each for each in shown if each.entry.is_built and each.entry.base_is_separate]
     controls = [(each, Rerun(Mode.PLAIN, each.passing[:1])) for each in built if each.passing]

@@ -9,11 +9,11 @@ from bot.analysis.codebase import Codebase
 from bot.diagnose.evidence import Evidence, NotChecked, Rerun, requests_to_rerun
 from bot.diagnose.judges import JUDGES
 from bot.model import Kind, Status
-from bot.run.requests import RunPlan
+from bot.run.requests import Mode, RunPlan
 from bot.run.results import Grid, entry_id, not_run, passing
 from bot.run.topology import named
 
-_Outcomes = dict[Evidence, Evidence | NotChecked]
+_Outcomes = dict[Evidence, Evidence | NotChecked | None]
 
 
 def confirm(
@@ -102,6 +102,7 @@ def _unfinished(evidence: Evidence, rerun: Rerun, again: Grid) -> NotChecked | N
     last = row.get(rerun.topologies[-1]) or not_run("the rerun has no test with this id")
     lacking = [each for each in row.values() if each.status is Status.NOT_RUN]
     for result in lacking + [last] * (last.status is not Status.PASSED and not last.status.is_failure):
-        why = f"it differs on {named(evidence.failing)}, but that could not be confirmed: {result.why}"
-        return NotChecked(evidence.test, why, gap=True)
+        why = f"it differs on {named(evidence.failing)}, but that could not be confirmed"
+        why = "its ranks could not be given unequal data" if rerun.mode is Mode.UNEQUAL else why
+        return NotChecked(evidence.test, f"{why}: {result.why}", gap=True)
     return None

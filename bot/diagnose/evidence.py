@@ -116,8 +116,8 @@ class Evidence(ABC):
         """Whether reruns beside the sweep will do, as no other process can have caused it."""
         return False
 
-    def after(self, rerun: Rerun, first: Grid, again: Grid) -> Self | NotChecked:
-        """Gives the evidence with what a rerun has added, or the reason why that does not confirm it."""
+    def after(self, rerun: Rerun, first: Grid, again: Grid) -> Self | NotChecked | None:
+        """Gives the evidence with what a rerun has added, a reason to doubt it, or None if refuted."""
         return self
 
     def elsewhere(self, first: Grid) -> Self | None:

@@ -13,7 +13,7 @@ from bot.diagnose.judges.training.one_device import is_trained
 from bot.diagnose.reach import is_beside_training
 from bot.rules.changed_code import WatchedFunction
 from bot.run.repeats import ALONE
-from bot.run.requests import RunPlan, requests_by_test
+from bot.run.requests import Mode, RunPlan, requests_by_test
 from bot.run.results import Grid, Row, RunResult, entry_id, passing
 from bot.run.topology import Topology, telling
 from bot.selection.entries import Entry
@@ -28,7 +28,10 @@ def worth_following(
     certain = [each for each in evidence if not each.needs_sound_base]
     failing = failing_tests(certain)
     open_ = (each for each in evidence if each.needs_sound_base and each.test not in failing)
-    return certain + [each for each in open_ if has_base and each.may_come_from(functions)][:MAX_TESTS]
+    due = [each for each in open_ if has_base and each.may_come_from(functions)]
+    # What no run has shown yet must not take the place of what one has.
+    unseen = [each for each in due if each.on_base.mode is Mode.UNEQUAL]
+    return certain + [each for each in due if each not in unseen][:MAX_TESTS] + unseen[:MAX_TESTS]
 
 
 def add_base_results(

@@ -67,6 +67,8 @@ class OwnPackage:
 Launch = Literal["", "ranks", "workers", "lifted", "joined", "processes"]
 # In these, every rank runs a test that is written for one.
 LIFTED = ("lifted", "joined")
+# After a method's name, it stands for the buffers of its module.
+BUFFERS = ".buffers"
 HOST_VARIABLE = "RANKSWEEP_HOST"
 KILLED = "its process was killed, perhaps for lack of memory"
 
@@ -145,6 +147,8 @@ class ProbeJob:
     watched: dict[str, list[tuple[int, int, bool]]]
     # The functions whose float arguments are moved by one rounding step, to measure the noise.
     nudged: list[str]
+    # Each rank changes, in its own way, the data that the test gives to the project's functions.
+    unequal_data: bool
     # The counts at which to replay calls, and the tests whose calls another process replays.
     replay_counts: list[int]
     replayed: list[str]
@@ -821,6 +825,7 @@ class RankCall(Message):
     norm: float
     adaptive: bool
     ran: Locations
+    gathers: bool = False
 
 
 # A module, another file or a folder of the project; a path outside it; a process that has begun to run the

@@ -32,6 +32,7 @@ class Task:
     skip: frozenset[str] = frozenset()
     record: bool = False
     replay: bool = False
+    unequal_data: bool = False
     # Its tests run as their entries' variations say.
     varies: bool = True
     simulate_gpus: bool = True
@@ -106,11 +107,10 @@ def plan(requests: Sequence[RunRequest], apart: Collection[str] = ()) -> list[li
                 ids = [tests for entry in due if (tests := asked[entry, topology]) is not None]
                 only = frozenset().union(*ids) if ids else None
                 can_compare = topology.is_plain if isinstance(due[0], ScriptEntry) else topology.hosts == 1
-                record = as_written or (can_compare and mode is Mode.VARIED)
+                record = as_written or (can_compare and mode in (Mode.VARIED, Mode.UNEQUAL))
                 replay = as_written and topology.is_plain and topology in (order[0], order[-1])
-                batches[due].append(
-                    Task(due, topology, only, record=record, replay=replay, varies=not as_written)
-                )
+                task = Task(due, topology, only, record=record, replay=replay, varies=not as_written)
+                batches[due].append(replace(task, unequal_data=mode is Mode.UNEQUAL))
     return list(batches.values())
 
 

@@ -27,6 +27,8 @@ class Mode(Enum):
     # As TRAINING, but tests on one host and scripts at plain counts are recorded. SURVEY and RECORDED
     # vary no test.
     VARIED = auto()
+    # As VARIED with no training, but all ranks except the first get other data than the test gives them.
+    UNEQUAL = auto()
     PLAIN = auto()
     # Unrecorded, one process at a time and with no speed-up, so that ranksweep cannot be the cause.
     ISOLATED = auto()

@@ -266,6 +266,7 @@ class TaskRunner:
             record=task.record,
             watched=sweep.watched,
             nudged=sweep.nudged,
+            unequal_data=task.unequal_data,
             replay_counts=[each for each in policy.all_counts if each > 1]
             if task.replay and not sweep.nudged
             else [],

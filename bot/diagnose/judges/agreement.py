@@ -5,20 +5,27 @@ Many results rightly differ by rank, so this says nothing without the base.
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 from bot.diagnose.evidence import Entries, Evidence, Rerun
 from bot.model import Kind, Level
-from bot.probe.protocol import RankCall
+from bot.probe.names import words
+from bot.probe.protocol import BUFFERS, LIFTED, RankCall
 from bot.rules.changed_code import WatchedFunction
 from bot.rules.dependence import Need
 from bot.run.requests import Mode
 from bot.run.results import Grid, RunResult, entry_id, passing
 from bot.run.topology import Topology, named
 
-# Which of a function's calls, which of its results, and the size of that.
-_Result = tuple[int, int, int, tuple[int, ...]]
+
+class _Result(NamedTuple):
+    # Which of a function's calls.
+    world: int
+    number: int
+    # The result's name, or else its position.
+    label: str
+    shape: tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -27,38 +34,37 @@ class UnsharedResult(Evidence):
     level_if_regression: Level = Level.WARNING
 
     results: frozenset[_Result]
-    is_varied: bool
+    # With UNEQUAL the ranks agree so far, as a lifted test gives them all the same data.
+    mode: Mode
 
     @classmethod
     def detect(cls, grid: Grid, entries: Entries, counted: Collection[Topology]) -> Iterator[Self]:
         for test, defined in grid.defined.items():
             row = grid.row(test)
-            found: dict[str, dict[Topology, list[tuple[RankCall, _Result]]]] = defaultdict(dict)
-            for on in passing(row):
-                for call, result in _results(row[on], are_shared=False):
-                    found[call.function].setdefault(on, []).append((call, result))
-            for function, own in found.items():
-                example = min(own)
-                call = own[example][0][0]
-                yield cls(
-                    entry=entries[entry_id(test)],
-                    test=test,
-                    defined=defined,
-                    location=call.place,
-                    kind=Kind.MISMATCH,
-                    name=function,
-                    detail=(
-                        f"On {named([example])} the ranks get different results from `{function}`. On the "
-                        "base commit they all get the same. That is a fault if more than one of them uses it."
-                    ),
-                    failing=tuple(own),
-                    passing=tuple(on for on in passing(row) if on < example),
-                    baseline=example,
-                    example=example,
-                    trail=(call.place, *call.ran),
-                    results=frozenset(result for _, result in own[example]),
-                    is_varied=row[example].has_varied_calls,
-                )
+            for are_shared in (False, True):
+                found: dict[str, dict[Topology, list[tuple[RankCall, _Result]]]] = defaultdict(dict)
+                for on in (on for on in passing(row) if not are_shared or row[on].launch in LIFTED):
+                    for call, result in _results(row[on], are_shared):
+                        found[call.function].setdefault(on, []).append((call, result))
+                for function, own in found.items():
+                    example = min(own)
+                    call, results = own[example][0][0], frozenset(result for _, result in own[example])
+                    yield cls(
+                        entry=entries[entry_id(test)],
+                        test=test,
+                        defined=defined,
+                        location=call.place,
+                        kind=Kind.MISMATCH,
+                        name=function,
+                        detail=_detail(function, results, f"On {named([example])}"),
+                        failing=(example,) if are_shared else tuple(own),
+                        passing=tuple(on for on in passing(row) if on < example),
+                        baseline=example,
+                        example=example,
+                        trail=(call.place, *call.ran),
+                        results=results,
+                        mode=Mode.UNEQUAL if are_shared else Mode.recording(row[example].has_varied_calls),
+                    )
 
     def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:
         return f"the ranks no longer agree on a result on {named(failing)}"
@@ -68,25 +74,56 @@ class UnsharedResult(Evidence):
         return any(each.holds([self.location]) for each in edited)
 
     @property
-    def on_base(self) -> Rerun:
-        return Rerun(Mode.recording(self.is_varied), (self.example,))
+    def confirmations(self) -> Sequence[Rerun]:
+        return [self.on_base] * (self.mode is Mode.UNEQUAL)
 
-    def _has(self, grid: Grid, are_shared: bool) -> bool:
+    def after(self, rerun: Rerun, first: Grid, again: Grid) -> Self | None:
+        results = self._in(again, are_shared=False)
+        opening = f"On {named([self.example])}, with the test's data changed a little on each rank,"
+        return (
+            replace(self, results=results, detail=_detail(self.name, results, opening)) if results else None
+        )
+
+    @property
+    def on_base(self) -> Rerun:
+        return Rerun(self.mode, (self.example,))
+
+    def _in(self, grid: Grid, are_shared: bool) -> frozenset[_Result]:
         result = grid.row(self.test).get(self.example)
         found = _results(result, are_shared) if result else ()
-        return any(call.function == self.name and each in self.results for call, each in found)
+        return self.results & {each for call, each in found if call.function == self.name}
 
     @classmethod
     def shown_by(cls, evidence: Sequence[Self], grid: Grid) -> Iterator[Self]:
         """Beside a result that was shared there may be others that never were."""
-        return (each for each in evidence if each._has(grid, False) and not each._has(grid, True))
+        return (each for each in evidence if each._in(grid, False) and not each._in(grid, True))
 
-    def was_looked_for(self, grid: Grid) -> bool:
-        return self._has(grid, True)
+    def is_absent_from(self, grid: Grid) -> bool:
+        """The test's own assertions need not hold for data that it did not choose."""
+        is_sound = self.mode is Mode.UNEQUAL or self.example in passing(grid.row(self.test))
+        return is_sound and bool(self._in(grid, True))
 
 
 def _results(result: RunResult, are_shared: bool) -> Iterator[tuple[RankCall, _Result]]:
     for call in (each for each in result.joint_calls if each.size > 1 and not each.first.is_gradient):
         for at, (shared, first) in enumerate(zip(call.results, call.ordered, strict=True)):
-            if first and bool(shared) == are_shared:
-                yield call.first, (call.world, call.first.number, at, first.shape)
+            if first and bool(shared) == are_shared and not _is_gathered_loss(call.first, first.shape):
+                label = first.label if call.first.function.endswith(BUFFERS) else str(at)
+                yield call.first, _Result(call.world, call.first.number, label, first.shape)
+
+
+def _is_gathered_loss(call: RankCall, shape: tuple[int, ...]) -> bool:
+    """Each rank may score only its own rows against all that it gathered, as DDP averages the gradients."""
+    return call.gathers and shape == (1,) and "loss" in words(call.function)
+
+
+def _detail(function: str, results: Collection[_Result], opening: str) -> str:
+    if function.endswith(BUFFERS):
+        return (
+            f"{opening} the ranks' buffer `{min(each.label for each in results)}` differs after "
+            f"`{function.removesuffix(BUFFERS)}`. On the base commit it stays equal on all of them."
+        )
+    return (
+        f"{opening} the ranks get different results from `{function}`. On the base commit they all get the "
+        "same. That is a fault if more than one of them uses it."
+    )

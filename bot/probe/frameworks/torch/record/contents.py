@@ -59,7 +59,7 @@ class RankContents(Contents):
                 placed_digest(array),
                 is_term,
                 summarise(array, None, label) if in_full or is_term else None,
-                summarise(numpy.sort(array, None), None) if in_full and not is_term else None,
+                summarise(numpy.sort(array, None), None, label) if in_full and not is_term else None,
             )
             for label, array, is_term in chosen(found)
         ]

@@ -15,7 +15,7 @@ from ....record.functions import Function
 from ....record.summary import placed_digest
 from ....record.wrapping import Wrapping
 from .. import private
-from . import gradients
+from . import agreement, gradients
 from .log import RankLog
 from .replay import ForkedReplay
 from .span import RecordedSpan
@@ -39,7 +39,7 @@ class RankRecorder:
         self._shared, self._recorder = instruments.shared, recorder
         self._wrapping = None if recorder else Wrapping(self._project, self.around)
         self._training = Training(self._current)
-        self._is_compiling, self._is_changed = bool, cache(self._has_watched_line)
+        self._is_compiling, self._is_changed = bool, cache(self._may_be_changed)
         self._is_watching = self._is_installed = self.is_in_charge = False
         self._replay = ForkedReplay(self._job, self._project)
         self._forget()
@@ -114,6 +114,8 @@ class RankRecorder:
             or not (log := self._current()).is_listening
         ):
             return
+        for span in log.calls:
+            span.gathers |= op == "all_gather"
         # The largest or smallest of the ranks' values is either right, or meant to depend on them.
         how = call.get("reduce_op")
         is_additive = how is None or (hasattr(how, "op") and how.op() < 2)
@@ -123,7 +125,6 @@ class RankRecorder:
                 digests = [placed_digest(array) for array in held.data]
                 for span in spans:
                     span.given += digests
-                    span.gathers |= op == "all_gather"
                     span.roundoff = max(span.roundoff, held.roundoff)
 
     def around(self, function: Function, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -149,6 +150,9 @@ class RankRecorder:
         span.is_comparable &= not is_excused and function.code.co_name != "__init__"
         if function.name in self._job.nudged:
             args, kwargs = arrays.nudged(args, kwargs)
+        if self._job.unequal_data and not log.calls and function.code.co_name != "__init__":
+            with log.unobserved(span.name):
+                agreement.make_unequal((args, kwargs), self._instruments.monitor.rank or 0)
         self._enter(log, span, call, target, args, kwargs)
         log.calls.append(span)
         try:
@@ -156,6 +160,8 @@ class RankRecorder:
             # It may have made another world, or forked.
             if log is self._current() and log.is_listening:
                 self._leave(log, span, call, result)
+                if args and log.size > 1 and self._is_changed(function):
+                    agreement.send_buffers(log, span, args[0])
             return result
         finally:
             log.calls.pop()
@@ -203,9 +209,10 @@ class RankRecorder:
             with log.unobserved(span.name):
                 log.send(span, outputs)
 
-    def _has_watched_line(self, function: Function) -> bool:
+    def _may_be_changed(self, function: Function) -> bool:
+        """A rerun with unequal data, which may be on the base commit, is not told the changed lines."""
         lines = {line for line, *_ in self._job.watched.get(function.place.path, ())}
-        return any(line in lines for *_, line in function.code.co_lines())
+        return self._job.unequal_data or any(line in lines for *_, line in function.code.co_lines())
 
     def _conclude(self, log: RankLog) -> None:
         """Sends gradients and replays calls, once the test's own code has control again."""

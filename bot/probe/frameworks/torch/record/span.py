@@ -80,6 +80,7 @@ class RecordedSpan:
             norm=self.norm,
             adaptive=self.adaptive,
             ran=tuple(each.place for each in self.ran) if in_full else (),
+            gathers=self.gathers,
         )
 
 
