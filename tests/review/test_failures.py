@@ -137,6 +137,27 @@ def test_a_pinned_count_binds_the_line_that_asks_for_the_cpu_s_devices(repo):
     assert {each.line: each.level for each in findings} == {5: Level.NOTE, 8: Level.ERROR}
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("flags", "level"), [("--xla_force_host_platform_device_count=2", Level.NOTE), ("", Level.ERROR)]
+)
+def test_a_count_that_is_pinned_as_the_tests_begin_binds_that_line_too(repo, flags, level):
+    test = f"""
+        import jax, os
+
+        def setUpModule():
+            os.environ["XLA_FLAGS"] = "{flags}" or os.environ["XLA_FLAGS"]
+
+        def devices_of(backend):
+            return jax.devices(backend)
+
+        def test_host():
+            first, second = devices_of(backend="cpu")
+    """
+    repo.write({"test_it.py": test})
+    assert [each.level for each in repo.report("--counts", "2,4").findings] == [level]
+
+
 def test_a_kernel_that_finds_no_driver_needs_a_gpu_and_messages_name_no_scratch_folder(repo):
     test = """
         import pytest

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from ...instruments import Instruments
     from ...record.recorder import Recorder
 
-_OF_THE_CPU = re.compile(r"""\b(local_)?(devices|device_count)\(\s*(backend\s*=\s*)?["']cpu["']""")
+_OF_THE_CPU = re.compile(r"""\b((local_)?(devices|device_count)\(|backend\s*=)\s*["']cpu["']""")
 _QUERIES = ("devices", "local_devices", "device_count", "local_device_count")
 
 
@@ -172,7 +172,10 @@ class JaxAdapter(Adapter):
         # A line that asks for the CPU's devices by name gets the pinned count on a GPU host too.
         frames, root = outcome.raised.frames[-1:] if outcome.raised else (), self.instruments.job.root
         lines = (linecache.getline(os.path.join(root, at.path), at.line) for at in frames)
-        pinned = outcome.pinned or self.pinned or (self._count_pinned and any(map(_OF_THE_CPU.search, lines)))
+        # A fixture or `setUpModule` may have put its own count in the place of ours.
+        flag = COUNT_FLAG.search(os.environ.get("XLA_FLAGS", ""))
+        has_count = self._count_pinned or bool(flag and not flag[0].endswith(f"={self._count}"))
+        pinned = outcome.pinned or self.pinned or (has_count and any(map(_OF_THE_CPU.search, lines)))
         return replace(outcome, pinned=pinned, backends=(*outcome.backends, *self._backends()))
 
     def _backends(self) -> list[Backend]:
