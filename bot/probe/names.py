@@ -36,6 +36,7 @@ _WEAK_COUNT = re.compile(
     r"n|k|count|size|total|(num_|n_)?(parts|chunks|splits|slices|pieces|ways|tasks)|(.*_)?group_size"
 )
 _SHARDING = re.compile(rf"shard|scatter|distribut|(^|_)({_UNIT})(e?s)?($|_)")
+_RANKS = re.compile(rf"(.*_)?(ranks|workers|peers|({_UNIT})_groups?)")
 _DROP = re.compile(r"drop_?(last|remainder|tail|incomplete)")
 _ADAPTIVE = re.compile(
     r"(^|_)([nr]?adam(w|ax)?|ada(grad|factor|belief|delta)|rmsprop|by_rms|lion|lamb|muon|factored)(_|$)"
@@ -110,6 +111,10 @@ def counts_devices(name: str) -> bool:
 
 
 @cache
+def lists_ranks(name: str) -> bool:
+    return bool(_RANKS.fullmatch(_snake(name)))
+
+
 def is_whereabouts(name: str) -> bool:
     """Whether it names the rank, or how the rank reaches the others."""
     return is_rank(name) or is_count(name) or bool(_WHEREABOUTS.fullmatch(_snake(name)))

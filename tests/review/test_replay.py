@@ -128,3 +128,29 @@ def test_a_store_among_the_tests_garbage_does_not_hold_up_the_replay(repo):
     repo.write({"library.py": library, "test_it.py": test, ".github/ranksweep.yml": "budget: 30"})
     (found,) = repo.report("test_it.py", "--counts", "1,2").findings
     assert (found.line, found.evidence) == (5, "reproduced")
+
+
+ASSIGNING = """
+    def assign(costs, worker_groups, world_size):
+        loads, owners = [0.0] * world_size, {}
+        for layer, own in costs.items():
+            group = min(worker_groups, key=lambda ranks: sum(loads[each] for each in ranks))
+            for name, cost in own.items():
+                owner = owners.setdefault(layer, {})[name] = min(group, key=lambda each: loads[each])
+                loads[owner] += cost
+        return owners
+"""
+
+
+@pytest.mark.slow
+def test_ranks_that_a_function_chooses_are_not_taken_for_positions_in_the_list_of_ranks(repo):
+    test = """
+        from balance import assign
+
+        def test_it():
+            costs = {layer: dict.fromkeys("qkvo", 1.0) for layer in "ab"}
+            owners = assign(costs, [[0, 2, 4, 6], [1, 3, 5, 7]], 8)
+            assert owners["b"] == {"q": 1, "k": 3, "v": 5, "o": 7}
+    """
+    repo.write({"balance.py": ASSIGNING, "test_it.py": test})
+    assert repo.report("--counts", "1,2,8").findings == ()

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy
 
-from .. import arrays
+from .. import arrays, names
 from ..record.contents import attributes
 from .arguments import MAX_ELEMENTS, ArgumentPath, Data
 
@@ -37,8 +37,10 @@ def candidates(found: Mapping[ArgumentPath, Any]) -> Iterator[MarkedArgument]:
     }
     ordered = sorted(data, key=lambda path: -math.prod(data[path].shape))
     ordered = [path for path in ordered if not _is_offsets(data[path], data[ordered[0]])]
+    # The ranks that a function picks from a list of them would look like positions in it.
+    indexed = [path for path in ordered if not any(names.lists_ranks(str(part)) for part in path)]
     yield from (MarkedArgument(path, data[path].shape, False) for path in ordered)
-    yield from (MarkedArgument(path, data[path].shape[:1], True) for path in ordered)
+    yield from (MarkedArgument(path, data[path].shape[:1], True) for path in indexed)
     yield from (
         MarkedArgument(path, (value,), True)
         for path, value in found.items()
