@@ -20,6 +20,7 @@ from bot.probe.names import is_test_code
 from bot.probe.protocol import LIFTED, Point, Reached
 from bot.rules.changed_code import MODULE, Step, WatchedFunction
 from bot.rules.dependence import Need
+from bot.run.requests import Mode
 from bot.run.results import Grid, RunResult
 from bot.selection.entries import SCRIPT_PREFIX
 
@@ -105,6 +106,8 @@ def coverage(
                 judges |= {"training"} if each.test in drifting or trains(each.test) else set()
             elif not each.has_equal_ranks and function.holds(as_on_base(each.test)):
                 judges.add("base")
+        if function.holds([each.location for each in evidence if each.on_base.mode is Mode.UNEQUAL]):
+            judges.add("base")
         why = _why_missed(function, missed, own, is_cut_short) if missed else ""
         why += _as_a_script(function, head, scripts) if missed and not own else ""
         if several and not (judges or missed or is_reported):

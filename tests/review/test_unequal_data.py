@@ -6,8 +6,6 @@ from bot.model import Level
 from tests.conftest import Repo
 from tests.projects import review
 
-pytestmark = pytest.mark.slow
-
 LIBRARY = """
     import torch
     import torch.distributed as dist
@@ -37,6 +35,8 @@ LIBRARY = """
         parts = [torch.empty_like(x) for _ in range(dist.get_world_size())]
         dist.all_gather(parts, x)
         return (torch.cat(parts) @ torch.cat(parts).T).mean()
+
+    BY_NAME = {each.__name__: each for each in (mean_row, mean_column, spread, gathered_loss)}
 """
 EDITS = {
     "0.5 * summed(x.mean(0))": "0.5 * x.mean(0)",
@@ -61,7 +61,7 @@ TESTS = """
 
     @pytest.mark.parametrize("name", ["mean_row", "mean_column", "spread", "gathered_loss"])
     def test_result(rows, name):
-        assert getattr(library, name)(rows).min() > 0
+        assert library.BY_NAME[name](rows).min() > 0
 """
 
 
@@ -90,3 +90,7 @@ def test_what_the_ranks_no_longer_share_is_a_warning(report, test, said):
 
 def test_a_result_that_is_still_shared_and_a_loss_over_gathered_rows_are_not_reported(report):
     assert len(report.findings) == 3
+
+
+def test_a_function_with_a_finding_is_not_also_a_gap(report):
+    assert [each.gap for each in report.coverage if each.name == "mean_column"] == [""]

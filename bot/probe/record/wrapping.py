@@ -45,6 +45,13 @@ class Wrapping:
                     self._wrap_class(value)
             elif not name.startswith(("test", "pytest_", "__")):
                 setattr(module, name, self.wrapped(value))
+                if type(value) is dict:
+                    self._wrap_registry(value)
+
+    def _wrap_registry(self, registry: dict[object, object]) -> None:
+        for key, value in list(registry.items()):
+            if type(value) is FunctionType and not value.__name__.startswith(("test", "pytest_")):
+                registry[key] = self.wrapped(value)
 
     def _wrap_class(self, cls: type) -> None:
         for name, value in list(vars(cls).items()):
