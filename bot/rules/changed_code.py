@@ -221,9 +221,9 @@ def _watched(
             span(node),
             tuple(steps),
             need,
-            dependence.of_class(scope),
-            needs_hosts,
-            has_result,
+            need_of_class=dependence.of_class(scope),
+            needs_hosts=needs_hosts,
+            has_result=has_result,
         )
     due = [step for step in steps if step.need and step.is_changed]
     need = max((step.need for step in due), default=Need.NOTHING)
