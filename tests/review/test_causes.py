@@ -81,6 +81,7 @@ def test_each_culprit_among_harmless_hunks_is_one_finding_with_a_verified_revers
     assert "+    return fits(16)" in repo.git("diff")
 
 
+@pytest.mark.slow
 def test_a_hunk_that_only_has_to_go_with_the_culprit_is_no_finding(repo):
     signature = (
         "def fits(size):\n        return size %",
@@ -126,6 +127,7 @@ def test_a_config_file_selects_the_test_that_reads_it_and_has_the_finding(repo, 
     )
 
 
+@pytest.mark.slow
 def test_a_script_that_a_test_starts_by_path_is_selected_and_placed_without_a_search(repo):
     repo.searches = False
     script = "import sys\nsys.path.append('.')\nfrom devices import count\nassert 8 % count() == 0\n"
@@ -165,6 +167,7 @@ def test_a_submodule_bump_is_compared_with_the_bases_own_submodule(repo, tmp_pat
     assert (places(report), report.findings[0].introduced) == ([(Level.ERROR, "vendor:1")], True)
 
 
+@pytest.mark.slow
 def test_a_link_that_leads_elsewhere_now_is_the_cause(repo):
     (repo.root / "vendor").symlink_to("v1")
     repo.commit(
@@ -175,6 +178,7 @@ def test_a_link_that_leads_elsewhere_now_is_the_cause(repo):
     assert places(repo.report("--counts", "1,4")) == [(Level.ERROR, "vendor:1")]
 
 
+@pytest.mark.slow
 def test_a_split_that_is_right_only_for_two_ranks_is_replayed_although_its_test_has_four(repo):
     library = """
         import numpy as np

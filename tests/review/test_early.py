@@ -61,6 +61,7 @@ def test_a_confirmed_failure_is_told_while_the_sweep_goes_on(repo, tmp_path, mon
     assert report.tests[-1].outcomes == {1: "passed", 4: "passed"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("error", "is_repeated"), [("size 1 is not divisible by 4", False), ("the port is in use", True)]
 )

@@ -120,6 +120,7 @@ def test_cases_that_fail_on_one_line_from_different_counts_are_one_finding(repo)
     assert (len(found.tests), found.failing_counts) == (2, (2, 4))
 
 
+@pytest.mark.slow
 @pytest.mark.new_jax
 def test_a_pinned_count_binds_the_line_that_asks_for_the_cpu_s_devices(repo):
     test = """

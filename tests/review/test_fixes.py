@@ -105,6 +105,7 @@ def of_ranks(tmp_path_factory, pinned):
     return repo, {each.source.partition("# ")[2]: each for each in report.findings}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cause", "line"),
     [
@@ -118,6 +119,7 @@ def test_what_holds_for_two_ranks_is_made_to_hold_for_all(of_ranks, cause, line)
     assert (added(finding), finding.fix.counts) == ([line], (2, 4))
 
 
+@pytest.mark.slow
 def test_an_unbound_device_is_bound_and_only_a_run_verifies_it(of_ranks):
     repo, seen = of_ranks[0], of_ranks[1]["device"]
     (suspected,) = repo.report("test_train.py", "--static-only", "--fix").findings

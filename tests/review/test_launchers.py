@@ -48,6 +48,7 @@ def test_a_test_that_starts_pytest_again_for_its_other_ranks_is_a_gap_and_no_fin
     assert (report.findings, item.gap, "starts pytest again" in item.why) == ((), True, True)
 
 
+@pytest.mark.slow
 def test_one_that_says_how_many_ranks_it_wants_is_run_as_these_and_leaves_nothing_to_the_next(repo):
     """It starts them as Lightning does."""
     start = """

@@ -82,6 +82,7 @@ def run(repo, *args, cwd=""):
     )
 
 
+@pytest.mark.slow
 def test_a_jax_script_is_stopped_under_jit_and_its_hang_on_two_hosts_is_shown(repo):
     script = """
         import jax, optax
@@ -129,6 +130,7 @@ SCHEDULED = """
 ON_HOSTS = ("--counts", "1,4", "--hosts", "1,2", "--no-fix-search")
 
 
+@pytest.mark.slow
 def test_a_short_script_runs_to_its_end_where_its_schedule_can_be_judged(repo):
     repo.commit({"fit.py": SCHEDULED.replace("0, 32 // jax.", "0, 32 // jax.local_")})
     report = Report.model_validate_json(run(repo, *ON_HOSTS, "--", "python fit.py").stdout)

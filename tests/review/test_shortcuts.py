@@ -146,6 +146,7 @@ ASKING_THE_GPU = """
 """
 
 
+@pytest.mark.slow
 def test_a_module_that_asks_what_the_gpu_can_do_is_imported_once_for_all_counts_and_ranks(repo, tmp_path):
     test = """
         import hardware, os, torch
@@ -204,9 +205,8 @@ def test_an_expected_failure_is_not_started_again_as_ranks(repo, tmp_path):
     assert set((tmp_path / "diary").read_text().split()) == {"None"}
 
 
-@pytest.mark.parametrize(
-    ("shortcuts", "is_shared"), [("true", True), pytest.param("false", False, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("shortcuts", "is_shared"), [("true", True), ("false", False)])
 def test_programs_share_an_mlir_context_unless_a_test_lowers_them_itself(repo, shortcuts, is_shared):
     test = f"""
         import jax
@@ -226,6 +226,7 @@ def test_programs_share_an_mlir_context_unless_a_test_lowers_them_itself(repo, s
     assert repo.report("--counts", "1,2").verdict == "passed"
 
 
+@pytest.mark.slow
 def test_a_changed_module_that_a_test_imports_late_does_not_end_the_shared_import(repo, tmp_path):
     library = "import jax\ndef share(n):\n    return n {} jax.device_count()\n"
     test = """
@@ -243,6 +244,7 @@ def test_a_changed_module_that_a_test_imports_late_does_not_end_the_shared_impor
     assert (tmp_path / "diary").read_text().split() == ["imported"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(cores() != 2, reason="it keeps exactly two cores busy")
 def test_the_last_count_starts_while_the_others_hold_the_cores(repo, tmp_path):
     test = """

@@ -195,6 +195,7 @@ def test_a_change_that_breaks_a_scripts_gradient_is_an_error_on_its_line(repo):
     assert "  Step  2 devices\n  1     0.5 ✗" in FORMATS["text"](report)
 
 
+@pytest.mark.slow
 def test_a_script_that_agrees_says_how_closely(repo):
     report = review(repo, {}, {"train.py": SCRIPT, ".github/ranksweep.yml": RESUMING}, counts="1,2")
     assert (report.verdict, report.coverage[0].judged_by) == (Verdict.PASSED, ("training",))
@@ -257,7 +258,8 @@ SHUFFLING = {
 }
 
 
-@pytest.mark.parametrize("launcher", ["torchrun", pytest.param("python", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["torchrun", "python"])
 def test_shares_of_different_shuffles_leave_samples_out(repo, launcher):
     config = f"scripts: [{{run: {launcher} train.py, steps: 40}}]"
     files = {"train.py": SHUFFLING[launcher], ".github/ranksweep.yml": config}
@@ -425,7 +427,8 @@ def evaluating(launcher):
     }
 
 
-@pytest.mark.parametrize("launcher", ["python", pytest.param("torchrun", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["python", "torchrun"])
 def test_a_change_to_a_scripts_evaluation_is_judged_by_the_base(repo, launcher):
     change = {"train.py": EVALUATING[launcher].replace(" / ", " * ")}
     report = review(repo, evaluating(launcher), change, counts="1,2")
@@ -496,6 +499,7 @@ UNSHUFFLED = """
 """
 
 
+@pytest.mark.slow
 def test_a_reproduced_fault_replaces_the_rules_warning_of_it(repo):
     test = """
         import fitting, torch

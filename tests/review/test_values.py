@@ -92,6 +92,7 @@ class Trainer:
     ]
 
 
+@pytest.mark.slow
 def test_an_object_that_a_metaclass_makes_may_hold_the_count(repo):
     library = """
         import jax

@@ -214,6 +214,7 @@ def test_a_test_that_holds_only_at_its_own_size_is_listed(report):
     }
 
 
+@pytest.mark.slow
 def test_what_the_base_passes_on_more_ranks_is_a_finding_with_a_verified_fix(repo):
     library = """
         import torch.distributed as dist
@@ -340,6 +341,7 @@ def of_values(tmp_path_factory):
     return review(Repo(tmp_path_factory.mktemp("values") / "repo"), base, {"library.py": changed})
 
 
+@pytest.mark.slow
 def test_the_values_of_added_ranks_are_compared(of_values):
     assert {each.tests: (each.level, each.kind, each.failing_counts) for each in of_values.findings} == {
         ("test_it.py::test_two",): (Level.ERROR, Kind.MISMATCH, (4,)),
@@ -347,6 +349,7 @@ def test_the_values_of_added_ranks_are_compared(of_values):
     }
 
 
+@pytest.mark.slow
 def test_neither_a_shape_nor_one_host_vouches_for_a_collective(of_values):
     gaps = {each.name: each.gap for each in of_values.coverage if each.gap}
     assert gaps.keys() == {"copies", "across"}

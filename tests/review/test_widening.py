@@ -141,6 +141,7 @@ def test_code_that_ran_only_on_an_axis_of_one_is_a_gap(report):
     assert "ran only with model=1, as in test_new.py::test_three" in gaps["of_three"]
 
 
+@pytest.mark.slow
 def test_sound_code_passes_on_the_widened_mesh(repo):
     tests = TESTS.partition("    def test_layer")[0]
     changed = SOUND.replace("own.mean(), ", "jnp.mean(own), ", 1)

@@ -377,6 +377,7 @@ def test_no_pass_is_reused_after_a_change_that_git_or_python_does_not_see(
     assert status() is Status.FAILED
 
 
+@pytest.mark.slow
 def test_a_kept_failure_is_confirmed_by_every_check_and_forgotten_once_it_is_not(repo, tmp_path):
     test = f"""
         import os

@@ -121,6 +121,7 @@ def test_without_the_sandbox_only_the_rules_run_and_nothing_is_green(
     assert [mark["path"] for mark in check.annotations] == ["shares.py"]
 
 
+@pytest.mark.slow
 def test_outcome_cache_lasts_between_pushes_in_the_sandbox_and_without_it(
     service, hosted, repo, no_bubblewrap
 ):

@@ -112,6 +112,7 @@ def test_cpu_review_runs_in_the_shipped_workflow(service, site, repo, actions, t
     assert (check.conclusion, service.reviewer.asked) == ("success", [])
 
 
+@pytest.mark.slow
 def test_downstream_suite_that_fails_only_above_two_devices(service, site, repo, actions, tmp_path):
     """From the label to the comment, through the steps of the workflow that is shipped."""
     service.restart(env={"RANKSWEEP_REQUIREMENT": local_requirement(tmp_path)})

@@ -64,6 +64,7 @@ def test_operator_signs_in_and_reads_the_queue_and_a_review(page, service, queue
     assert TOKEN not in str([addresses, page.context.cookies(), page.content()])
 
 
+@pytest.mark.slow
 def test_every_page_fits_a_phone_and_a_review_shows_all_that_its_check_does(page, service, queue):
     service.restart(worker=False, env={"RANKSWEEP_PAGE_TOKEN": TOKEN})
     report = Report.model_validate_json((Path(__file__).parents[2] / "reports/fixes.json").read_text())
