@@ -7,23 +7,24 @@ from itertools import accumulate
 from typing import NamedTuple
 
 # Comments and strings are matched only to step over them. Closing marks are optional and repeats are
-# bounded or possessive, so that broken source cannot make the scan quadratic.
+# bounded or possessive, so that broken source cannot make the scan quadratic. Repeated groups are atomic, as
+# before Python 3.11.5 a possessive repeat of a plain one keeps what its last, failed round had matched.
 _TOKEN = re.compile(
     r"""
     (?=[\#"'fip_]) (?:
       \#.*
-    | \"\"\" (?:[^"\\]++ | \\[\s\S] | "(?!""))*+ (?:\"\"\")?
-    | ''' (?:[^'\\]++ | \\[\s\S] | '(?!''))*+ (?:''')?
-    | " (?:[^"\\\n]++ | \\[\s\S])*+ "?
-    | ' (?:[^'\\\n]++ | \\[\s\S])*+ '?
+    | \"\"\" (?>[^"\\]++ | \\[\s\S] | "(?!""))*+ (?:\"\"\")?
+    | ''' (?>[^'\\]++ | \\[\s\S] | '(?!''))*+ (?:''')?
+    | " (?>[^"\\\n]++ | \\[\s\S])*+ "?
+    | ' (?>[^'\\\n]++ | \\[\s\S])*+ '?
     | (?: (?<![\w.]) from\b
-          (?P<source> (?:[.\ \t] | \\\n)*+ (?:(?!import\b) [\w.]++)? (?:[\ \t] | \\\n)*+ ) )?
-      \b import\b (?:[\ \t] | \\\n)*+
-      (?P<names> \( (?:[^)\#]++ | \#.*)*+ | (?:[\w.,\ \t]++ | \\\n)*+ )
+          (?P<source> (?>[.\ \t] | \\\n)*+ (?:(?!import\b) [\w.]++)? (?>[\ \t] | \\\n)*+ ) )?
+      \b import\b (?>[\ \t] | \\\n)*+
+      (?P<names> \( (?>[^)\#]++ | \#.*)*+ | (?>[\w.,\ \t]++ | \\\n)*+ )
     | \b (?:import_module | importorskip | __import__) \( \s*+ (?:\w++ \s*+ = \s*+)?
       ["'] (?P<literal>[\w.]++) ["']
       (?: \s*+ , \s*+ (?:package \s*+ = \s*+)? ["'] (?P<package>[\w.]++) ["'] )?
-    | \b pytest_plugins \b [^=\n]{0,100} = \s*+ (?P<plugins> [\[(] (?:[^\])\#]++ | \#.*)*+ | .* )
+    | \b pytest_plugins \b [^=\n]{0,100} = \s*+ (?P<plugins> [\[(] (?>[^\])\#]++ | \#.*)*+ | .* )
     )""",
     re.VERBOSE,
 )
@@ -32,16 +33,16 @@ _IMPORT = re.compile(r"import(?![a-np-z])")
 _WORD = re.compile(rf"{_IMPORT.pattern}|pytest_plugins")
 # Skips code, comments and whole strings. It stops before a string that is not closed within the range.
 _PASS = re.compile(
-    r"""(?:
+    r"""(?>
       [^\#"']++ | \#.*
-    | \"\"\" (?:[^"\\]++ | \\[\s\S] | "(?!""))*+ \"\"\"
-    | ''' (?:[^'\\]++ | \\[\s\S] | '(?!''))*+ '''
-    | "(?!"") (?:[^"\\\n]++ | \\[\s\S])*+ "
-    | '(?!'') (?:[^'\\\n]++ | \\[\s\S])*+ '
+    | \"\"\" (?>[^"\\]++ | \\[\s\S] | "(?!""))*+ \"\"\"
+    | ''' (?>[^'\\]++ | \\[\s\S] | '(?!''))*+ '''
+    | "(?!"") (?>[^"\\\n]++ | \\[\s\S])*+ "
+    | '(?!'') (?>[^'\\\n]++ | \\[\s\S])*+ '
     )*+""",
     re.VERBOSE,
 )
-_PLAIN_LINES = re.compile(r"(?:(?:from [\w.]++ )?import [\w., ]++\n++)++")
+_PLAIN_LINES = re.compile(r"(?>(?:from [\w.]++ )?import [\w., ]++\n++)++")
 _COMMENT_OR_CONTINUATION = re.compile(r"#.*|\\\n")
 _QUOTED_NAME = re.compile(r"""["',] *([\w.]+)(?=["',])""")
 
