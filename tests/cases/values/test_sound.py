@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import sound
 
-REGISTRY = {"total": sound.total}
+REGISTRY = (sound.total,)
 
 
 def normal(*shape):
@@ -78,7 +78,7 @@ def test_compiled_function_keeps_its_methods():
 
 
 def test_notices_a_wrapper():
-    assert REGISTRY["total"] is sound.total
+    assert REGISTRY[0] is sound.total
 
 
 def test_too_large():
