@@ -36,3 +36,27 @@ def test_what_cannot_be_simulated_needs_a_gpu(report, name):
     assert outcomes(report)[name] == row
     assert item.needs_gpu
     assert words in item.why
+
+
+EXCHANGE = """
+    import torch, torch.distributed as dist
+
+    def work(rank, size, store):
+        torch.cuda.set_device(rank)
+        dist.init_process_group("nccl", f"file://{store}", rank=rank, world_size=size)
+        sent = list(torch.ones(2 * size, device="cuda").chunk(size))
+        received = [torch.empty(4 // size, device="cuda") for _ in range(size)]
+        dist.all_to_all(received, sent)
+        assert all(each.sum() == 2 for each in received)
+
+    def test_it(tmp_path):
+        given = torch.cuda.device_count(), tmp_path / "store"
+        torch.multiprocessing.start_processes(work, given, nprocs=given[0], start_method="fork")
+"""
+
+
+@pytest.mark.slow
+def test_an_exchange_whose_sizes_fit_only_two_ranks_is_not_blamed_on_the_simulation(repo):
+    repo.write({"test_it.py": EXCHANGE})
+    (found,) = repo.report("--counts", "2,4").findings
+    assert (found.failing_counts, found.source.strip()) == ((4,), "dist.all_to_all(received, sent)")

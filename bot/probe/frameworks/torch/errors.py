@@ -36,6 +36,8 @@ WRONG_ON_NCCL = (
     *(pattern for pattern, _ in SIZES),
     r"::\w+: invalid tensor type",
     r"monitored_barrier is only implemented for GLOO",
+    # In an all-to-all, a rank sends itself another size than it expects.
+    r"inLengthPerRank\[myRank\] == outLengthPerRank",
 )
 NEEDS_GPU = (
     r"not linked with support for cuda",
