@@ -12,7 +12,7 @@ from itertools import chain
 
 from bot.analysis.cache import Folder
 from bot.analysis.codebase import Codebase
-from bot.model import STOPPED
+from bot.model import STOPPED, counted
 from bot.policy import Policy
 from bot.probe.protocol import TrainingJob
 from bot.run.collector import OUT_OF_TIME
@@ -203,4 +203,5 @@ class _ProgressLine:
         with self._lock:
             self._tasks, self._tests = self._tasks + tasks, self._tests + tests
             if self._title is not None:
-                self._show(f"{self._title}: {self._tasks} of {self._total} runs done, {self._tests} results")
+                results = counted(self._tests, "result")
+                self._show(f"{self._title}: {self._tasks} of {self._total} runs done, {results}")

@@ -107,3 +107,35 @@ def test_an_object_that_a_metaclass_makes_may_hold_the_count(repo):
     """
     test = "import numpy, sampler\n\ndef test_it():\n    assert sampler.Sampler(numpy.arange(3.0)).n_chains"
     assert review(repo, {}, {"sampler.py": library, "test_it.py": test}).findings == ()
+
+
+def test_a_key_for_each_row_is_shared_unless_the_rows_have_one_key_on_purpose(repo):
+    library = """
+        import jax
+
+        def walk(key, row):
+            steps = jax.random.split(key, 3)
+            return jax.lax.scan(lambda at, own: (at + jax.random.normal(own, at.shape), None), row, steps)[0]
+
+        def walks(x, make_keys):
+            local = lambda rows: jax.vmap(walk)(make_keys(len(rows)), rows)
+            return jax.pmap(local)(x.reshape(jax.device_count(), -1, 2))
+    """
+    tests = """
+        import jax, pytest, walks
+
+        pytestmark = pytest.mark.skipif(jax.__version_info__ < (0, 10), reason="entries are not counted")
+        key, x = jax.random.key(0), jax.numpy.zeros((24, 2))
+
+        def test_own_keys():
+            assert walks.walks(x, lambda rows: jax.random.split(key, rows)).any()
+
+        def test_common_noise():
+            assert walks.walks(x, lambda rows: jax.numpy.stack([key] * rows)).any()
+    """
+    report = review(repo, {}, {"walks.py": library, "test_it.py": tests})
+    if report.tests[0].outcomes[1] is Status.SKIPPED:
+        pytest.skip("needs JAX 0.10")
+    (found,) = report.findings
+    assert found.tests == ("test_it.py::test_own_keys",)
+    assert "the same random key, so every shard gets the same 12 numbers" in found.message

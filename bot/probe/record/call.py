@@ -6,7 +6,7 @@ import math
 import random
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .. import arrays, names
@@ -33,6 +33,20 @@ _REDUCTIONS = {"sum", "mean", "average", "item", "float", "count_nonzero", "norm
 _REDUCTIONS |= {"psum", "pmean", "pmax", "pmin"}
 
 
+@dataclass(frozen=True)
+class SharedDraw:
+    """A draw in which all devices had the same keys: one of this shape for each entry of a `vmap`."""
+
+    place: Location
+    shape: tuple[int, ...]
+    entries: int
+
+    def as_sent(self, shares: Sequence[Sequence[tuple[int, ...]]]) -> Draw:
+        shapes = {self.shape, (self.entries, *self.shape)} if self.entries > 1 else {self.shape}
+        fits = frozenset(number for number, each in enumerate(shares) if shapes.intersection(each))
+        return Draw(self.place, self.entries * math.prod(self.shape), fits)
+
+
 class OpenCall:
     def __init__(self, function: Function, parent: OpenCall | None) -> None:
         self.function, self.parent = function, parent
@@ -40,8 +54,7 @@ class OpenCall:
         self.draws: list[str] = []
         self.traced_draws = set(function.traced_draws)
         self.created: set[int] = set()
-        # The place and shape of each draw in which all devices had the same key.
-        self.shared: list[tuple[Location, tuple[int, ...]]] = []
+        self.shared: list[SharedDraw] = []
         # Whether it, or something that it called, took data. Only such calls are sent.
         self.wanted = self.has_data = False
         self.outputs: list[Value] = []
@@ -126,12 +139,7 @@ class OpenCall:
             outputs=tuple(self.outputs),
             epsilon=max(2.0**-23, self._roundoff, *(each.roundoff for each in self.ran)),
             ran=tuple(each.place for each in self.ran),
-            shared=tuple(
-                Draw(
-                    at, math.prod(shape), frozenset(n for n, each in enumerate(self._shares) if shape in each)
-                )
-                for at, shape in self.shared
-            ),
+            shared=tuple(each.as_sent(self._shares) for each in self.shared),
             adaptive=self._adaptive or any(each.is_adaptive for each in self.ran),
             drops=self._drops or names.is_named_for_dropping(function.name),
         )

@@ -14,7 +14,7 @@ from .. import arrays
 from ..protocol import Location, Outcome
 from ..replay.queue import ReplayQueue
 from .bounds import MAX_TEST_OBJECTS, TooLargeToRecord, calls_per_function, mind_bounds, without_errors
-from .call import OpenCall
+from .call import OpenCall, SharedDraw
 from .contents import Contents, Settings
 from .functions import Function, origin
 from .summary import input_digest
@@ -42,7 +42,7 @@ class Recorder:
             lambda: self._imports.after("numpy", self.watch_fills)
         ]
         self.in_rank: Around | None = None
-        self.shared_draws: Callable[[], list[tuple[Location, tuple[int, ...]]]] = list
+        self.shared_draws: Callable[[], list[SharedDraw]] = list
         self.is_mapped: Callable[[], bool] = bool
 
     def _reset(self, test: str) -> None:

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ...protocol import Location
+from ...record.call import SharedDraw
 from . import private
 from .callbacks import call_back
 
@@ -31,6 +32,8 @@ class MappedDraw:
 
     place: Location
     shape: tuple[int, ...] = ()
+    # How many keys `vmap` draws with at once.
+    entries: int = 1
     keys: dict[int, set[tuple[int, ...]]] = field(default_factory=lambda: defaultdict(set))
 
 
@@ -47,14 +50,14 @@ class DrawWatcher:
             if inspect.isfunction(value) and not name.startswith("_") and name not in NOT_DRAWS:
                 self._recorder.wrapping.replace(jax.random, name, self._sampler)
 
-    def shared(self) -> list[tuple[Location, tuple[int, ...]]]:
-        """Gives the place and shape of each new draw in which all devices had the same keys."""
+    def shared(self) -> list[SharedDraw]:
+        """Gives each new draw in which all devices had the same keys."""
         if not self._reporting:
             return []
         sys.modules["jax"].effects_barrier()
         fired, self._fired = self._fired, set()
         found = [
-            (draw.place, draw.shape)
+            SharedDraw(draw.place, draw.shape, draw.entries)
             for draw in fired
             if len(draw.keys) == self._count and all(keys == draw.keys[0] for keys in draw.keys.values())
         ]
@@ -89,15 +92,21 @@ class DrawWatcher:
             report = functools.partial(self._report, MappedDraw(place, tuple(result.shape)))
             # One array, which varies by device: outside `jit`, a callback on a shared value fires only once.
             device = jax.lax.axis_index(tuple(axes)).astype("uint32")
-            call_back(report, jax.numpy.append(jax.random.key_data(arguments[0]), device))
+            words = jax.numpy.hstack([jax.random.key_data(arguments[0]).ravel(), device, jax.numpy.uint32(1)])
+            call_back(report, words, _first_with_entries)
             self._reporting = True
 
-    def _report(self, draw: MappedDraw, key_and_device: Any) -> None:
-        *key, device = key_and_device.tolist()
+    def _report(self, draw: MappedDraw, words: Any) -> None:
+        *key, device, draw.entries = words.tolist()
         keys = draw.keys[device]
         if len(keys) < MAX_KEYS_PER_DEVICE:
             keys.add(tuple(key))
         self._fired.add(draw)
+
+
+def _first_with_entries(batch: Any) -> Any:
+    """Counts the entries in the last word. Those that have one key are meant to draw alike: they are one."""
+    return batch[0].at[-1].multiply(1 + (len(batch) - 1) * (batch != batch[0]).any().astype(batch.dtype))
 
 
 def mapped_axes() -> dict[Any, int]:
