@@ -12,7 +12,7 @@ from bot.diagnose.evidence import Evidence
 from bot.model import Kind, Location
 from bot.rules.evidence import StaticEvidence
 
-_COMMENT = re.compile(r"#\s*ranksweep\s*:\s*ignore\s*\[([^\]]*)\]", re.IGNORECASE)
+_COMMENT = re.compile(r"#\s*ranksweep\s*:\s*ignore\b\s*(?:\[([^\]]*)\])?", re.IGNORECASE)
 _NOT_CODE = (tokenize.COMMENT, tokenize.NL, tokenize.INDENT, tokenize.DEDENT, tokenize.ENCODING)
 
 
@@ -29,11 +29,11 @@ class Suppressions:
         return self.cover(evidence.kind, [evidence.location, evidence.defined, *evidence.trail, *causes])
 
     def cover(self, kind: Kind, places: Iterable[Location]) -> bool:
-        return any(
-            kind in kinds and place.line in lines
-            for place in places
-            for kinds, lines in self._of_file(place.path)
-        )
+        return any(kind in self.kinds_at(place) for place in places)
+
+    def kinds_at(self, place: Location) -> set[str]:
+        """Gives them as they are typed. A comment that names none has an empty one."""
+        return {kind for kinds, lines in self._of_file(place.path) if place.line in lines for kind in kinds}
 
 
 def suppressed_lines(source: bytes) -> Iterator[tuple[set[str], range]]:
@@ -67,4 +67,5 @@ def _tokens(source: bytes) -> Iterator[tokenize.TokenInfo]:
 
 def _kinds_in(token: tokenize.TokenInfo) -> set[str]:
     comment = token.type == tokenize.COMMENT and _COMMENT.search(token.string)
-    return {kind.strip().lower().replace("_", "-") for kind in comment[1].split(",")} if comment else set()
+    kinds = (comment[1] or "").split(",") if comment else ()
+    return {kind.strip().lower().replace("_", "-") for kind in kinds}

@@ -87,6 +87,14 @@ def suspected(found: StaticEvidence, head: Codebase, fix: Fix | None) -> Finding
     )
 
 
+def with_hint_to_suppress(finding: Finding, kinds: set[str]) -> Finding:
+    """`kinds` are those that a comment on its line suppresses."""
+    if finding.kind in kinds or kinds <= {*Kind}:
+        return finding
+    hint = f"The comment here names no kind, or an unknown one; this one needs `ignore[{finding.kind}]`."
+    return finding.model_copy(update={"message": f"{finding.message}\n{hint}"})
+
+
 def _details(evidence: Evidence, has_base: bool) -> list[str]:
     seen = (
         f"On {named([evidence.example])}, {describe(evidence.failure)}"

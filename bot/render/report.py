@@ -7,6 +7,7 @@ from bot.diagnose.evidence import Evidence, NotChecked
 from bot.diagnose.examine import Examined
 from bot.diagnose.grouping import by_cause
 from bot.diagnose.static import RuleResults
+from bot.diagnose.suppress import Suppressions
 from bot.diagnose.training import judged_training
 from bot.diagnose.verdict import verdict
 from bot.model import (
@@ -24,7 +25,7 @@ from bot.model import (
 )
 from bot.policy import Policy
 from bot.render.failures import summary
-from bot.render.findings import reproduced, suspected, worst_first
+from bot.render.findings import reproduced, suspected, with_hint_to_suppress, worst_first
 from bot.render.merging import OTHER_SHARDS
 from bot.rules.evidence import StaticEvidence
 from bot.run.failure import at_last
@@ -57,7 +58,8 @@ def findings_of(
     head, options = change.head, ["--gpu"] if gpus else []
     found = [reproduced(group, head, bool(change.base), options) for group in by_cause(evidence, head)]
     found += [suspected(each, head, fix) for each, fix in static.items()]
-    return worst_first(found)
+    comments = Suppressions(head)
+    return worst_first(with_hint_to_suppress(each, comments.kinds_at(each.location)) for each in found)
 
 
 def write_report(

@@ -22,3 +22,17 @@ IGNORE = "# ranksweep: ignore[mismatch] by design"
 def test_a_comment_covers_the_statement_that_it_is_in_or_above(source, lines):
     found = suppressed_lines(source.encode())
     assert [line for kinds, span in found if "mismatch" in kinds for line in span] == lines
+
+
+@pytest.mark.parametrize(
+    ("comment", "hints"), [("ignore[dropped-token] padded", 1), ("ignore", 1), ("ignore[hang]", 0)]
+)
+def test_a_finding_says_that_the_comment_on_its_line_names_no_known_kind(repo, comment, hints):
+    library = f"""
+        def share(rows, rank, world_size):
+            each = len(rows) // world_size  # ranksweep: {comment}
+            return rows[rank * each : (rank + 1) * each]
+    """
+    repo.write({"shares.py": library})
+    (found,) = repo.report("shares.py", "--static-only").findings
+    assert found.message.count("this one needs `ignore[dropped-tokens]`") == hints
