@@ -15,7 +15,7 @@ from bot.diagnose.judges.losses import LostData
 from bot.diagnose.judges.training.evidence import TrainingEvidence
 from bot.diagnose.static import RuleResults
 from bot.model import Kind, Location, Status
-from bot.probe.names import is_test_code
+from bot.probe.names import is_rank, is_test_code
 from bot.rules import division_among
 from bot.rules.evidence import StaticEvidence
 from bot.run.results import Grid, RunResult
@@ -23,6 +23,7 @@ from bot.run.results import Grid, RunResult
 _ASSERTION_HELPER = re.compile(
     r"^(?!test).*(assert|check|expect|verify|compare|close|equal|same)", re.IGNORECASE
 )
+_SEEDING = re.compile(r"(seed|random|rng|key|fold_in)\w*(\(| \+?=)", re.IGNORECASE)
 _OF_RANKS = (Kind.HANG, Kind.DEVICE_BINDING)
 # By file and first line, the tests that ran each function.
 _TestsByFunction = dict[str, dict[int, set[str]]]
@@ -120,6 +121,9 @@ def _place_failure(
 def _place_silent(
     evidence: Evidence, divisions: Sequence[StaticEvidence], head: Codebase
 ) -> tuple[Evidence, Sequence[StaticEvidence]]:
+    if isinstance(evidence, LostData) and evidence.is_shuffled:
+        seeds = (each for each in evidence.trail[1:] if _seeds_by_rank(head.line(each.path, each.line)))
+        return replace(evidence, location=next(seeds, _past_decorators(evidence.location, head))), []
     if isinstance(evidence, LostData) and evidence.has_no_remainder:
         return replace(evidence, location=_past_decorators(evidence.location, head)), []
     if isinstance(evidence, LostData):
@@ -142,6 +146,10 @@ def _place_silent(
     # The base may lack the test and still have the unguarded division.
     old = isinstance(evidence, LostData) and cause.introduced is False
     return replace(moved, kind=Kind.DROPPED_TOKENS, introduced=False if old else evidence.introduced), used
+
+
+def _seeds_by_rank(line: str) -> bool:
+    return bool(_SEEDING.search(line)) and any(map(is_rank, re.findall(r"\w+", line)))
 
 
 def _past_decorators(place: Location, head: Codebase) -> Location:

@@ -338,6 +338,8 @@ class BadSplit:
     lengths: tuple[int, ...] = ()
     # The test itself used this length.
     recorded: bool = True
+    # Each rank shuffles in an order of its own before it takes its share.
+    is_shuffled: bool = False
 
 
 @dataclass(frozen=True)

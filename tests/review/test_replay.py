@@ -154,3 +154,68 @@ def test_ranks_that_a_function_chooses_are_not_taken_for_positions_in_the_list_o
     """
     repo.write({"balance.py": ASSIGNING, "test_it.py": test})
     assert repo.report("--counts", "1,2,8").findings == ()
+
+
+SHUFFLING = """
+    import random
+    import numpy, torch
+
+    def strided(items, rank, world_size, seed=0):
+        order = list(items)
+        random.Random(seed + rank).shuffle(order)
+        return order[rank::world_size]
+
+    def blocks(rows, rank, world_size):
+        rng = numpy.random.default_rng([7, rank])
+        return numpy.array_split(rows[rng.permutation(len(rows))], world_size)[rank]
+
+    class Sampler:
+        def __init__(self, dataset, rank, world_size):
+            self.dataset, self.rank, self.world_size = dataset, rank, world_size
+            self.seed = 1 + rank
+
+        def __iter__(self):
+            order = torch.randperm(len(self.dataset), generator=torch.Generator().manual_seed(self.seed))
+            return iter(order[self.rank :: self.world_size].tolist())
+
+    def drawn(rows, rank, world_size):
+        return rows[numpy.random.default_rng(rank).permutation(len(rows))[: len(rows) // world_size]]
+
+    def shuffled_after(items, rank, world_size):
+        share = items[rank::world_size]
+        return random.Random(rank).sample(share, len(share))
+
+    def seeded_outside(items, rank, world_size):
+        return random.sample(items, len(items))[rank::world_size]
+"""
+
+
+def test_shares_of_shuffles_that_are_seeded_by_rank_are_told_from_samples(repo):
+    test = """
+        import numpy
+        from library import *
+
+        class Texts:
+            def __init__(self, length): self.length = str(length)
+            def __len__(self): return int(self.length)
+            def __getitem__(self, index): return "text"
+
+        def test_lists():
+            for share in strided, shuffled_after, seeded_outside:
+                assert sorted(share([*range(10)], 0, 1)) == [*range(10)]
+
+        def test_arrays():
+            for share in blocks, drawn:
+                assert len(share(numpy.zeros((12, 3)), 1, 2)) == 6
+
+        def test_sampler():
+            assert len([*Sampler(Texts(21), 0, 1)]) == 21
+    """
+    repo.write({"library.py": SHUFFLING, "test_it.py": test})
+    findings = repo.report("--counts", "1,2").findings
+    assert sorted(each.source.strip() for each in findings) == [
+        "random.Random(seed + rank).shuffle(order)",
+        "rng = numpy.random.default_rng([7, rank])",
+        "self.seed = 1 + rank",
+    ]
+    assert all("Shuffle with the same seed on all ranks" in each.message for each in findings)

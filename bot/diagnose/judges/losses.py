@@ -13,6 +13,7 @@ from bot.run.results import Grid, entry_id
 from bot.run.topology import Topology, plain
 
 _DEF = re.compile(r"def \w+")
+_OWN_SHUFFLES = "Each rank takes its share of a shuffle of its own. Shuffle with the same seed on all ranks."
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -21,6 +22,7 @@ class LostData(Evidence):
 
     # It goes wrong even at a length that any usual scheme divides, so no remainder is the cause.
     has_no_remainder: bool = False
+    is_shuffled: bool = False
 
     @classmethod
     def detect(cls, grid: Grid, entries: Entries, counted: Collection[Topology]) -> Iterator[Self]:
@@ -36,6 +38,7 @@ class LostData(Evidence):
                 # The test's own input is the more convincing example.
                 shown = [split for split in replay.bad_splits if split.recorded] or replay.bad_splits
                 told = (_told(split, replay.argument) for split in dict.fromkeys([shown[0], shown[-1]]))
+                advice = [_OWN_SHUFFLES] * shown[0].is_shuffled
                 yield cls(
                     entry=entries[entry_id(test)],
                     test=test,
@@ -43,13 +46,14 @@ class LostData(Evidence):
                     location=replay.place,
                     kind=Kind.DROPPED_TOKENS,
                     name=replay.function,
-                    detail=f"`{replay.function}`, replayed for every rank. {' '.join(told)}",
+                    detail=f"`{replay.function}`, replayed for every rank. {' '.join([*told, *advice])}",
                     failing=plain(failing),
                     passing=plain(count for count in replay.counts if count not in failing),
                     baseline=topology,
                     example=Topology(shown[0].count),
                     trail=(replay.place, *replay.lines),
                     has_no_remainder=any(map(_divides, replay.bad_splits)),
+                    is_shuffled=bool(advice),
                 )
 
     def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:

@@ -14,6 +14,7 @@ from ..protocol import BadSplit, Replay
 from .arguments import MAX_ELEMENTS, ArgumentPath, Composite, build, is_collection
 from .lockdown import Blocked
 from .rank_call import RankCaller, Roles
+from .shuffles import own_shuffles
 from .tally import SHOWN_POSITIONS
 
 MAX_COLLECTIONS = 3
@@ -44,9 +45,19 @@ class SamplerReplayer:
             return None
         for source in self._sources():
             alone = (self._epochs(source, 1) or [[]])[0]
-            is_whole = sorted(_flat(alone)) == list(range(source.length))
-            if is_whole and (judged := self._judge(source, alone, counts)):
+            if sorted(_flat(alone)) != list(range(source.length)):
+                continue
+            if judged := self._judge_shuffles(source, counts) or self._judge(source, alone, counts):
                 return judged
+        return None
+
+    def _judge_shuffles(self, source: _Collection, counts: Sequence[int]) -> Replay | None:
+        def positions(count: int) -> list[list[int]] | None:
+            return [*map(_flat, self._epochs(source, count) or ())] or None
+
+        if bad := [*own_shuffles(positions, source.length, counts, recorded=True)]:
+            lines = self._caller.lines(lambda: self._epochs(source, 2, 1), _knows_ranks)
+            return self._caller.replayed(source.path, counts, lines, bad)
         return None
 
     def _sources(self) -> Iterator[_Collection]:
@@ -86,7 +97,7 @@ class SamplerReplayer:
     def _lost(self, source: _Collection, count: int) -> list[int] | None:
         shares = [set(_flat(epoch)) for epoch in self._epochs(source, count) or ()]
         given = set().union(*shares)
-        # Ranks that overlap pad, or each draw an order of their own.
+        # Ranks that overlap pad, or each draw a sample.
         if not given or sum(map(len, shares)) > len(given):
             return None
         return sorted(set(range(source.length)) - given)

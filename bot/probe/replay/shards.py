@@ -10,6 +10,7 @@ from ..protocol import BadSplit, Replay
 from . import ids
 from .arguments import ArgumentPath, is_patched, slots
 from .rank_call import RankCaller
+from .shuffles import own_shuffles
 from .tally import ShareTally, along, axis_of, tally
 
 MAX_CANDIDATES = 12
@@ -59,8 +60,25 @@ class ShardReplayer:
         # What is right only for two ranks may already be wrong for the test's.
         for roles in (*recorded, *(replace(each, ranks=2) for each in recorded[:2] if each.ranks > 2)):
             if split := self._find_exact_split(roles):
-                follows = self._follows_count(roles, split)
-                return self._judge(roles, split.member, split.axes, counts) if follows else None
+                if self._follows_count(roles, split):
+                    return self._judge(roles, split.member, split.axes, counts)
+                break
+        return next(filter(None, (self._judge_shuffles(roles, counts) for roles in recorded)), None)
+
+    def _judge_shuffles(self, roles: ArgumentRoles, counts: Sequence[int]) -> Replay | None:
+        marked = roles.marked
+        if not (roles.rank or self._recording.asks_rank):
+            return None
+        extra, row = -marked.shape[0] % (ROUND * 4), math.prod(marked.shape[1:])
+        length = marked.shape[0] + extra
+
+        def rows(count: int) -> list[list[int]] | None:
+            results = self._play(roles, count, 0, extra)
+            found = (ids.positions(each, marked, length * row) // row for each in results or ())
+            return [list(dict.fromkeys(each.tolist())) for each in found] or None
+
+        if bad := [*own_shuffles(rows, length, counts, not extra)]:
+            return self._caller.replayed(marked.path, counts, self._caller.lines(lambda: rows(2)), bad)
         return None
 
     def _candidates(self) -> Iterator[ArgumentRoles]:

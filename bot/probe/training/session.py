@@ -6,13 +6,13 @@ import glob
 import os
 import pickle
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..protocol import Location, RepeatEnded, Setup, Step, Trained
-from .sketch import row_digests
+from .sketch import identifying, row_digests
 
 if TYPE_CHECKING:
     from ..instruments import Instruments
@@ -55,12 +55,13 @@ class Session:
         self._setups.update({rank: setup} if setup else {})
         self.instruments.channel.send(Trained(self._id, rank, self.size, step, news, rate, epoch))
 
-    def digests(self, read: Callable[[], Any]) -> list[int]:
-        """`read` gives a batch as a NumPy array."""
+    def digests(self, arrays: Iterable[Any]) -> list[int]:
+        """Reads only as many of a batch's NumPy arrays as it needs."""
         if not self._tells_samples:
             return []
-        batch = read()
-        self._samples, self._bytes = self._samples + len(batch), self._bytes + batch.nbytes
+        batch = identifying(arrays)
+        self._samples += len(batch[0])
+        self._bytes += sum(each.nbytes for each in batch)
         return row_digests(batch)
 
     def send_samples(self, digests: Sequence[int]) -> None:

@@ -44,5 +44,14 @@ def name_of(values: Sketch) -> str:
     return digest([values])
 
 
-def row_digests(batch: Any) -> list[int]:
-    return [int(hashlib.blake2b(row.tobytes(), digest_size=6).hexdigest(), 16) for row in batch]
+def identifying(batch: Iterable[Any]) -> list[Any]:
+    """Picks the arrays that tell samples apart: the first, or all columns if it has one number for each."""
+    first = next(rest := iter(batch))
+    if first.size != len(first):
+        return [first]
+    return [first, *(each for each in rest if len(each) == each.size == first.size)]
+
+
+def row_digests(batch: Iterable[Any]) -> list[int]:
+    rows = (b"".join(each.tobytes() for each in row) for row in zip(*batch, strict=True))
+    return [int(hashlib.blake2b(row, digest_size=6).hexdigest(), 16) for row in rows]

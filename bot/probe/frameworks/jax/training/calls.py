@@ -43,7 +43,7 @@ class Calls:
         """Goes by the largest array, as labels are not unique."""
         pairs = zip(leaves_of(call), self.function.stacked(call), strict=True)
         if data := sorted((each for each in pairs if self._is_data(*each)), key=lambda each: -each[0].size):
-            self.session.send_samples(self.session.digests(lambda: _samples(*data[0])))
+            self.session.send_samples(self.session.digests(_samples(*each) for each in data))
 
     def _is_data(self, leaf: Any, is_stacked: bool) -> bool:
         # Hosts may each pass the whole batch, for `jit` to take their part of.

@@ -129,7 +129,7 @@ class Loop:
         inputs = [each for each in private.TREE_LEAVES(call) if is_data(each)]
         if not (inputs and sys.modules["torch"].is_grad_enabled()):
             return call
-        self._samples = self.session.digests(lambda: copy_of(inputs[0]))
+        self._samples = self.session.digests(map(copy_of, inputs))
         if not self.is_comparing:
             return call
         self.open_pass = SavedPass([*map(copy_of, inputs)])
