@@ -1,6 +1,7 @@
 """The `ranksweep` command."""
 
 import argparse
+import errno
 import gc
 import os
 import re
@@ -10,6 +11,7 @@ from contextlib import ExitStack
 from difflib import get_close_matches
 
 USAGE_STATUS = 2
+COULD_NOT_CHECK_STATUS = 3
 INTERRUPTED_STATUS = 130
 # What a shell reports for a program that SIGPIPE has ended.
 BROKEN_PIPE_STATUS = 141
@@ -21,10 +23,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(end="", flush=True)
     except KeyboardInterrupt:
         return INTERRUPTED_STATUS
-    except BrokenPipeError:
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.ENOSPC, errno.EDQUOT):
+            raise
         # Python flushes once more at its exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return BROKEN_PIPE_STATUS
+        if error.errno == errno.EPIPE:
+            return BROKEN_PIPE_STATUS
+        # A traceback's status would be that of a finding.
+        print(f"ranksweep: {error}", file=sys.stderr)
+        return COULD_NOT_CHECK_STATUS
     return status
 
 

@@ -98,10 +98,15 @@ def _is_script(evidence: Evidence) -> bool:
 def by_cause(evidence: Sequence[Evidence], head: Codebase) -> Iterator[list[Evidence]]:
     """Yields one group for each finding, with errors first in it."""
     # What one edit mends has one cause, and so have the cases that fail alike on one line.
-    causes = {
+    causes: dict[Evidence, Hashable] = {
         each: each.culprit or (each.fix.diff if each.fix else (each.entry.label, each.kind, each.cause(head)))
         for each in evidence
     }
+    # The bisections of two tests may end on different lines of what one edit takes back.
+    by_edit: dict[Hashable, Hashable] = {}
+    for each in evidence:
+        if each.culprit and each.fix:
+            causes[each] = by_edit.setdefault((each.location, each.fix.diff), causes[each])
     on_line: dict[Hashable, Evidence] = {}
     unfixed = (each for each in evidence if not (each.entry.label or each.fix))
     for each in sorted(unfixed, key=lambda each: (not each.culprit, _is_script(each))):

@@ -31,6 +31,10 @@ class _OutOfRuns(Exception):
     pass
 
 
+def _show_alike(a: Evidence, b: Evidence) -> bool:
+    return (a.kind, a.name, a.location, a.failing) == (b.kind, b.name, b.location, b.failing)
+
+
 class Bisection:
     """`ran` gives the first lines of the functions that a test ran. If `may_run` is false, nothing is run."""
 
@@ -48,7 +52,12 @@ class Bisection:
             self._runs_left = MAX_RUNS * self._may_run
             try:
                 known = list(dict.fromkeys(other.parts for other in found.values()))
-                if regression := (yield from self._regression(each, parts, known, evidence[at:])):
+                # To narrow one cause down again takes as many runs, and may end on another of its lines.
+                single = (other for other in found if len(found[other].culprits) == 1)
+                alike = next((found[other] for other in single if _show_alike(other, each)), None)
+                if alike and (yield from self._sound_without(alike.parts, each, evidence[at:])):
+                    found[each] = alike
+                elif regression := (yield from self._regression(each, parts, known, evidence[at:])):
                     found[each] = regression
             except _OutOfRuns:
                 continue

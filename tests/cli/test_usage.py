@@ -100,6 +100,15 @@ def test_a_reader_that_has_gone_ends_it_quietly(repo, arguments):
     assert (done.returncode, done.stderr) == (141, b"")
 
 
+def test_a_full_disk_is_named_and_is_not_taken_for_a_finding(repo):
+    command = [sys.executable, "-I", "-m", "bot", "check", "--static-only", "."]
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(
+            command, cwd=repo.root, env=os.environ | repo.env, stdout=full, stderr=subprocess.PIPE, text=True
+        )
+    assert (done.returncode, done.stderr) == (3, "ranksweep: [Errno 28] No space left on device\n")
+
+
 def test_ctrl_c_while_the_modules_load_gives_no_traceback():
     program = """if True:
         import signal, sys, bot.cli

@@ -8,7 +8,7 @@ from bot.diagnose.judges.differences import ChangedValue
 from bot.diagnose.judges.failures import FailingTest
 from bot.diagnose.judges.losses import LostData
 from bot.diagnose.judges.training.replicas import DriftingReplicas
-from bot.model import Kind, Level, Location, Status
+from bot.model import Fix, Kind, Level, Location, Status
 from bot.policy.scripts import Script
 from bot.run.failure import Failure, FailureKind
 from bot.run.results import Grid, Run, RunResult
@@ -82,6 +82,12 @@ def test_a_script_and_a_test_that_show_one_fault_on_one_line_are_one_finding():
 def test_a_new_test_joins_the_finding_that_the_change_was_bisected_to_on_its_line():
     old = replace(FAILED, test="old", culprit=FAILED.location)
     assert groups_of([FAILED, old]) == [["old", "strict"]]
+
+
+def test_one_edit_on_one_line_is_one_finding_wherever_the_bisections_ended():
+    fix = Fix(diff="-a", verified=True, summary="take it back")
+    a, b, c = (replace(FAILED, test=f"{n}", culprit=Location("lib.py", n), fix=fix) for n in (1, 2, 3))
+    assert groups_of([a, b, replace(c, location=c.culprit)]) == [["1", "2"], ["3"]]
 
 
 def test_what_the_base_has_too_does_not_hide_a_new_difference_of_its_test():
