@@ -82,6 +82,28 @@ def test_each_culprit_among_harmless_hunks_is_one_finding_with_a_verified_revers
 
 
 @pytest.mark.slow
+def test_tests_that_one_rewritten_function_breaks_alike_are_one_finding(repo):
+    old = """
+        from devices import count
+
+        def axis_of(shape):
+            for axis, size in enumerate(shape):
+                if size % count() == 0:
+                    return axis
+
+        def shard(shape):
+            if shape[axis_of(shape)] % count():
+                raise RuntimeError("it does not fit")
+    """
+    start, end = old.index("for axis"), old.index("\n\n        def shard")
+    lines = "axis = shape.index(max(shape))", "if shape[axis] < count():", "    return 0", "return axis"
+    new = old[:start] + "\n            ".join(lines) + old[end:]
+    tests = "from library import shard\ndef test_a(): shard((8, 66))\ndef test_b(): shard((16, 66))"
+    (found,) = review(repo, {"library.py": old, "test_it.py": tests}, {"library.py": new}).findings
+    assert (found.path, found.line, len(found.tests)) == ("library.py", 4, 2)
+
+
+@pytest.mark.slow
 def test_a_hunk_that_only_has_to_go_with_the_culprit_is_no_finding(repo):
     signature = (
         "def fits(size):\n        return size %",
