@@ -53,7 +53,7 @@ class LostData(Evidence):
                     example=Topology(shown[0].count),
                     trail=(replay.place, *replay.lines),
                     has_no_remainder=any(map(_divides, replay.bad_splits)),
-                    is_shuffled=bool(advice),
+                    is_shuffled=shown[0].is_shuffled,
                 )
 
     def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:

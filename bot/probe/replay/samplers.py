@@ -47,15 +47,15 @@ class SamplerReplayer:
             alone = (self._epochs(source, 1) or [[]])[0]
             if sorted(_flat(alone)) != list(range(source.length)):
                 continue
-            if judged := self._judge_shuffles(source, counts) or self._judge(source, alone, counts):
+            if judged := self._judge_shuffles(source, alone, counts) or self._judge(source, alone, counts):
                 return judged
         return None
 
-    def _judge_shuffles(self, source: _Collection, counts: Sequence[int]) -> Replay | None:
+    def _judge_shuffles(self, source: _Collection, alone: Epoch, counts: Sequence[int]) -> Replay | None:
         def positions(count: int) -> list[list[int]] | None:
             return [*map(_flat, self._epochs(source, count) or ())] or None
 
-        if bad := [*own_shuffles(positions, source.length, counts, recorded=True)]:
+        if bad := [*own_shuffles(_flat(alone), positions, counts, recorded=True)]:
             lines = self._caller.lines(lambda: self._epochs(source, 2, 1), _knows_ranks)
             return self._caller.replayed(source.path, counts, lines, bad)
         return None

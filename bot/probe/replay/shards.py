@@ -77,7 +77,8 @@ class ShardReplayer:
             found = (ids.positions(each, marked, length * row) // row for each in results or ())
             return [list(dict.fromkeys(each.tolist())) for each in found] or None
 
-        if bad := [*own_shuffles(rows, length, counts, not extra)]:
+        alone = (rows(1) or [[]])[0]
+        if len(alone) == length and (bad := [*own_shuffles(alone, rows, counts, not extra)]):
             return self._caller.replayed(marked.path, counts, self._caller.lines(lambda: rows(2)), bad)
         return None
 

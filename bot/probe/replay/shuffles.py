@@ -16,8 +16,10 @@ MIN_LENGTH = 8
 Play = Callable[[int], list[list[int]] | None]
 
 
-def own_shuffles(play: Play, length: int, counts: Sequence[int], recorded: bool) -> Iterator[BadSplit]:
-    if length < MIN_LENGTH or not _takes_a_part(play, length):
+def own_shuffles(alone: list[int], play: Play, counts: Sequence[int], recorded: bool) -> Iterator[BadSplit]:
+    """`alone` is what one rank gets: each position once."""
+    length = len(alone)
+    if length < MIN_LENGTH or alone == sorted(alone) or not _takes_a_part(alone, play):
         return
     for count in counts:
         shares = play(count) or []
@@ -29,11 +31,8 @@ def own_shuffles(play: Play, length: int, counts: Sequence[int], recorded: bool)
             yield BadSplit(count, length, shown, len(lost), recorded=recorded, is_shuffled=True)
 
 
-def _takes_a_part(play: Play, length: int) -> bool:
-    alone = (play(1) or [[]])[0]
-    if sorted(alone) != list(range(length)) or alone == sorted(alone):
-        return False
-    halves, half = play(2) or [], length // 2
+def _takes_a_part(alone: list[int], play: Play) -> bool:
+    halves, half = play(2) or [], len(alone) // 2
     if len(halves) != 2 or set(halves[0]) == set(halves[1]):
         return False
     if halves[0][:half] == alone[::2][:half]:
