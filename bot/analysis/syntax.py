@@ -79,6 +79,28 @@ def run_on_import(tree: ast.Module) -> list[ast.AST]:
     return walk_except([tree], bodies.__contains__)
 
 
+def undefined_names(tree: ast.Module) -> set[str]:
+    """Gives the names that are read where no assignment, definition, import or parameter binds them."""
+    top = run_on_import(tree)
+    known, found = _bound_names(each for each in top if not isinstance(each, ast.arg)), set()
+    for nodes in (top, *([*ast.walk(each)] for each in top if isinstance(each, Def))):
+        found |= {each.id for each in nodes if isinstance(each, ast.Name)} - _bound_names(nodes) - known
+    return found
+
+
+def _bound_names(nodes: Iterable[ast.AST]) -> set[str]:
+    names = set()
+    for node in nodes:
+        match node:
+            case ast.Name(name, ast.Store()) | ast.arg(name):
+                names.add(name)
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+                names.add(node.name)
+            case ast.alias():
+                names.add(node.asname or node.name.partition(".")[0])
+    return names
+
+
 def scope_statements(body: Sequence[ast.AST]) -> Iterator[ast.stmt]:
     """The statements of one scope, in order, looking through `if`, `try` and `with`."""
     pending = list(reversed(body))

@@ -12,7 +12,7 @@ from bot.analysis.changes import code_changed
 from bot.analysis.codebase import BaseCodebase, Codebase, EditedCodebase, Unreadable
 from bot.analysis.diff import LINK, SUBMODULE, ChangedFile, hunks_of
 from bot.analysis.patch import HunkRange, lines_of
-from bot.analysis.syntax import def_around, span
+from bot.analysis.syntax import def_around, span, undefined_names
 from bot.fixes.edit import EditStep
 from bot.fixes.project import ProjectFiles
 from bot.fixes.protected import is_demand
@@ -77,11 +77,10 @@ class ChangeParts:
         return [ChangePart(file, each) for each in _by_line(part.hunk, old, new)]
 
     def tree_without(self, parts: Collection[ChangePart]) -> Codebase | None:
-        """Gives the working tree with these parts taken back, or None if that would not parse."""
+        """Gives the working tree with these parts taken back, or None if they cannot go without others."""
         head, whole = self._base.head, [each.file for each in parts if not each.hunk]
         edited = EditedCodebase(head, self._project.edited(self._splices(parts)))
-        sources = (path for path in edited.edited if path.endswith(".py"))
-        if any(edited.has_syntax_error(path) and not head.has_syntax_error(path) for path in sources):
+        if any(self._is_broken(edited, path) for path in edited.edited if path.endswith(".py")):
             return None
         return BaseCodebase(edited, self._base.commit, whole) if whole else edited
 
@@ -100,6 +99,13 @@ class ChangeParts:
         nodes = ast.walk(self._project.source(part.file.path).tree)
         tests = (each for each in nodes if isinstance(each, ast.stmt | ast.Call) and is_demand(each))
         return any(line in part.lines for each in tests for line in span(each))
+
+    def _is_broken(self, edited: Codebase, path: str) -> bool:
+        """The tests may well pass although a branch that they do not run has lost a name."""
+        if edited.has_syntax_error(path):
+            return not self._base.head.has_syntax_error(path)
+        old, new = (each.shared(_undefined, path) for each in (self._base, self._base.head))
+        return bool(_undefined(edited, path) - old - new)
 
     def _old_text(self, file: ChangedFile) -> str | None:
         source = self._project.source(file.path)
@@ -124,6 +130,10 @@ class ChangeParts:
                 start, text, line = last.start, last.text + text, last.line
             found.append(Splice(file.path, start, end, text, line))
         return found
+
+
+def _undefined(codebase: Codebase, path: str) -> set[str]:
+    return undefined_names(codebase.tree_or_empty(path))
 
 
 def _lines(text: str) -> list[str]:

@@ -17,11 +17,15 @@ LIBRARY = f"{SETTING}SIZE = 4\ndef a():\n    return SIZE\ndef b(x=1):\n    retur
 TESTS = "import lib\n" + "".join(f"def test_{name}(): lib.{name}()\n" for name in "abc")
 
 
-def reversal_of(repo, old, new):
+def parts_of(repo, old, new):
     commit = repo.commit({"lib.py": old, "test_it.py": TESTS})
     repo.write({"lib.py": new})
     project = ProjectFiles(Codebase(repo.root))
-    parts = ChangeParts(BaseCodebase(project.head, commit, changed_files(repo.root, commit)), project)
+    return project, ChangeParts(BaseCodebase(project.head, commit, changed_files(repo.root, commit)), project)
+
+
+def reversal_of(repo, old, new):
+    project, parts = parts_of(repo, old, new)
     return project, Edit(0, (parts.reversal(parts.largest, Location("lib.py", 1)),))
 
 
@@ -51,3 +55,20 @@ def test_it_keeps_the_line_endings_that_git_gives_the_working_tree(repo):
     old = LIBRARY.replace("\n", "\r\n").encode()
     project, edit = reversal_of(repo, old, old.replace(b"3", b"4"))
     assert project.edited(edit.splices) == {"lib.py": old}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "can_go_alone"),
+    [
+        (("", "x", "x = 1", "x"), ("import os", "x", "x = 1", "os.sep"), [False, True]),
+        (("import os", "x", "x = 1", "os.sep"), ("", "x", "x = 1", "x"), [True, False]),
+        (("", "x", "y = 1", "y"), ("", "x", "z = 1", "z"), [False, False]),
+        (("", "x", "y = 1", "x"), ("", "x, size", "y = 1", "size"), [False, True]),
+        (("", "x", "y = 1", "len(x)"), ("", "x", "y = 2", "max(x)"), [True, True]),
+    ],
+)
+def test_a_part_cannot_go_alone_if_that_leaves_a_name_undefined(repo, old, new, can_go_alone):
+    text = "{}\ndef other(size, y): z = 0\ndef f({}):\n    pass\n    {}\n    if x:\n        return {}\n"
+    _, parts = parts_of(repo, text.format(*old), text.format(*new))
+    assert [bool(parts.tree_without([each])) for each in parts.largest] == can_go_alone
+    assert parts.tree_without(parts.largest)
