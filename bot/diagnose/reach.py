@@ -14,7 +14,7 @@ from bot.probe.names import is_test_code
 from bot.rules.changed_code import WatchedFunction, watched_functions
 from bot.rules.dependence import Dependence, Need, Scope, Use
 from bot.run.requests import Watched
-from bot.run.results import Grid, RunResult, entry_id, passing
+from bot.run.results import Grid, Row, RunResult, entry_id, passing
 from bot.selection.change import Change
 
 
@@ -69,13 +69,27 @@ def with_gaps(items: Iterable[NotChecked], grid: Grid, change: Change) -> Iterat
         if place and entry and row and all(each.devices == 1 for each in passing(row)):
             is_broken = not passing(row) and any(each.status.is_failure for each in row.values())
             is_named = change.named is not None and not entry.distance
-            is_due = is_named or is_edited(change, place) or (is_broken and entry.distance <= 1)
+            is_due = is_named or is_edited(change, place)
+            # A package's `__init__.py` puts a test further from the change than it is.
+            is_due |= is_broken and (entry.distance <= 1 or any(is_edited(change, at) for at in _ran(row)))
             is_due &= not (passing(row) and item.what.partition("[")[0] in on_several)
             is_gap = (not on_several and bool(passing(row))) or (
-                is_due and bool(use_at(change.head, place).need)
+                is_due and _depends_on_topology(change.head, place, row)
             )
             item = replace(item, gap=is_gap)
         yield item
+
+
+def _depends_on_topology(head: Codebase, test: Location, row: Row) -> bool:
+    """A test that spawns its ranks does not call their function, so the test code that ran counts too."""
+    own = {test, *(at for at in _ran(row) if is_test_code(at.path) and not at.path.endswith("conftest.py"))}
+    has_ranks = any(size > 1 for each in row.values() for size in each.ranks)
+    return has_ranks or any(use_at(head, at).need for at in own)
+
+
+def _ran(row: Row) -> set[Location]:
+    """Gives a line of each function that ran. Of a rank with no group yet, only its error tells."""
+    return {at for each in row.values() for at in (*each.ran, *(each.failure.frames if each.failure else ()))}
 
 
 def use_at(head: Codebase, place: Location) -> Use:

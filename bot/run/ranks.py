@@ -15,6 +15,7 @@ from bot.probe.protocol import (
     Location,
     Locations,
     PhaseEnded,
+    Raised,
     RankState,
     WrongDevice,
 )
@@ -179,7 +180,7 @@ class RankTracker:
             (self._errors.get(each.pid, each) for each in self._last_world()), key=lambda each: each.rank or 0
         )
         blocked = [each for each in ends if each.activity in BLOCKED]
-        raised = [each.raised for each in ends if each.raised]
+        raised = [each.raised for each in ends if each.raised] if ends else self._passed_on(result)
         is_stranded = any(each.nccl and each.activity is Activity.STRANDED for each in ends)
         if result.status is Status.PASSED and not self._as_ranks and (raised or not is_stranded):
             return None
@@ -206,6 +207,12 @@ class RankTracker:
             return Failure(FailureKind.RAISED, "RuntimeError", why, needs_gpu=why)
         gone = Failure(FailureKind.CRASH, message="the test waits for ranks that are gone", ranks=shown)
         return gone if was_stopped else None
+
+    def _passed_on(self, result: RunResult) -> list[Raised]:
+        """Gives the errors from before any group was made that the test's own exception quotes."""
+        said = result.failure.message if result.failure else ""
+        errors = (each.raised for each in self._errors.values() if each.raised)
+        return [each for each in errors if f"{each.type}: {each.message}".removesuffix(": ") in said]
 
     def _last_world(self) -> list[RankState]:
         """Gives the world in which something went wrong, with the processes that never got into one."""

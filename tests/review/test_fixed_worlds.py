@@ -2,9 +2,9 @@
 
 import pytest
 
-from bot.model import Kind, Status
+from bot.model import Kind, Status, Verdict
 from tests.conftest import Repo
-from tests.projects import outcomes
+from tests.projects import outcomes, review
 
 LIBRARY = """
     import torch
@@ -93,3 +93,29 @@ def test_ranks_that_refuse_to_start_with_too_few_devices_are_no_hang(repo):
     repo.write({"test_it.py": test})
     report = repo.report("test_it.py", "--counts", "1,2")
     assert (report.findings, bool(report.unchecked)) == ((), True)
+
+
+@pytest.mark.parametrize("is_in_a_group", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_spawned_ranks_that_the_change_breaks_at_every_count_are_a_gap(repo, is_in_a_group):
+    steps = ["scale(rank)", "dist.init_process_group('gloo', f'file://{store}', rank=rank, world_size=2)"]
+    test = f"""
+        import torch
+        import torch.distributed as dist
+        from package import scale
+
+        def work(rank, store):
+            {"; ".join(steps[::-1] if is_in_a_group else steps)}
+
+        def test_it(tmp_path):
+            torch.multiprocessing.spawn(work, (tmp_path / "store",), nprocs=2)
+
+        def test_alone():
+            assert scale(0) == 1
+    """
+    library = "def scale(at):\n    return {}[at]\n"
+    base = {"package/__init__.py": "from .scales import scale", "package/scales.py": library.format([1, 1])}
+    change = {"package/scales.py": library.format([1])}
+    report = review(repo, {**base, "test_it.py": test}, change, counts="1,2")
+    (item,) = report.unchecked
+    assert report.verdict is Verdict.PARTLY_CHECKED
+    assert "IndexError: list index out of range at package/scales.py:2" in item.why

@@ -90,6 +90,13 @@ def test_a_child_that_is_no_rank_may_fail_as_it_likes():
     assert ranks.judge(FAILED) == FAILED
 
 
+def test_an_error_before_any_group_is_made_takes_the_place_of_the_launchers():
+    ranks = heard(rank(None, "raised", size=0, world="", raised="KeyError"))
+    quoting = replace(FAILED.failure, message="process 0 ended with\nTraceback\nKeyError")
+    failure = ranks.judge(replace(FAILED, failure=quoting)).failure
+    assert (failure.type, failure.frames) == ("KeyError", (Location("a.py", 20),))
+
+
 def test_a_failure_that_the_test_expects_is_none():
     ranks = heard(rank(0, "raised", size=2, raised="KeyError"), rank(1, "stranded", "barrier", size=2))
     assert ranks.judge(RunResult(status=Status.PASSED)).status is Status.PASSED
