@@ -71,6 +71,14 @@ def test_ranks_that_take_shares_of_different_shuffles_leave_samples_out(size):
     assert "are ones that another rank has too" in judged(seeded_by_rank, size).detail
 
 
+@pytest.mark.parametrize("size", [2, 4, 8])
+@pytest.mark.parametrize("name", ["padded", "all data on each rank", "pairs of tensor-parallel ranks", None])
+def test_data_that_holds_some_samples_twice_is_judged_alike(name, size):
+    epoch_of = SOUND.get(name, seeded_by_rank)
+    verdict = judged(lambda *who: [each % 200 for each in epoch_of(*who)], size)
+    assert verdict is True if name else "are ones that another rank has too" in verdict.detail
+
+
 def test_data_that_is_shared_out_twice_is_found_only_in_a_whole_run():
     assert "no rank ever gets" in judged(shared_out_twice, 4).detail
     assert "no rank ever gets" not in judged(shared_out_twice, 4, is_stopped=True).detail

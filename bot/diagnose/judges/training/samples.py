@@ -31,39 +31,52 @@ class LostSamples(TrainingEvidence):
         # The ranks of one tensor-parallel group count once.
         ranks = [*{each.samples for each in own.ranks.values() if each.samples}]
         one, several = [*chain(*alone.first.samples)], {*chain(*chain(*ranks))}
-        epoch, known = _until_a_repeat(one), {*one}
+        epoch, known = _until_reshuffled(one) or _until_a_repeat(one, Counter({*one})), {*one}
         has_epochs = max(MIN_SAMPLES, NEARLY_ALL * len(known)) <= epoch < len(one)
         if not has_epochs or len(several & known) <= NEARLY_ALL * len(several):
             return False
         is_whole = not own.is_stopped and not any(each.lacks_samples for each in own.ranks.values())
-        seen = (is_whole and _unused(ranks, known - several, len(known))) or _shared(ranks, epoch)
+        # The data may hold a sample several times.
+        copies = Counter(one[:epoch]) | Counter(several)
+        seen = (is_whole and _unused(ranks, known - several, len(known))) or _shared(ranks, epoch, copies)
         if not seen:
             return True
         frames = own.first.data_frames or own.first.steps[0].frames
-        opening = f"One device goes through {epoch} samples before it repeats one."
+        opening = f"One device goes through {epoch} samples in an epoch."
         return Fault(f"{opening} On {named([trial.topology])} {seen}", frames)
 
     def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:
         return f"training leaves out samples on {named(failing)}"
 
 
-def _until_a_repeat(samples: Iterable[int]) -> int:
-    seen = set()
+def _until_reshuffled(samples: Sequence[int]) -> int:
+    """Gives the length of a beginning whose samples then all come again, or 0."""
+    sums = [0, *accumulate(samples)]
+    # The sums of the digests rule out most lengths at once.
+    lengths = (n for n in range(MIN_SAMPLES, len(samples) // 2 + 1) if sums[2 * n] == 2 * sums[n])
+    found = next((n for n in lengths if sorted(samples[:n]) == sorted(samples[n : 2 * n])), 0)
+    # Anything less is one batch, or a few samples, over and over.
+    return found if len({*samples[:found]}) >= max(MIN_SAMPLES, found / 2) else 0
+
+
+def _until_a_repeat(samples: Iterable[int], copies: Counter[int]) -> int:
+    seen: Counter[int] = Counter()
     for each in samples:
-        if each in seen:
+        if seen[each] == copies[each]:
             break
-        seen.add(each)
-    return len(seen)
+        seen[each] += 1
+    return seen.total()
 
 
-def _shared(ranks: Sequence[Updates], epoch: int) -> str:
+def _shared(ranks: Sequence[Updates], epoch: int, copies: Counter[int]) -> str:
     """Describes the samples of the first epoch that several ranks get."""
     # Ranks may each go through all the data, in an order of their own.
-    if all(_until_a_repeat(chain(*each)) >= min(NEARLY_ALL * epoch, sum(map(len, each))) for each in ranks):
+    lengths = ((_until_a_repeat(chain(*each), copies), sum(map(len, each))) for each in ranks)
+    if all(own >= min(NEARLY_ALL * epoch, whole) for own, whole in lengths):
         return ""
     totals = [each for each in accumulate(_sizes(ranks)) if each <= epoch]
-    holders = Counter(sample for each in ranks for sample in {*chain(*each[: len(totals)])})
-    repeated = holders.total() - len(holders)
+    held = sum((Counter(chain(*each[: len(totals)])) & copies for each in ranks), Counter[int]())
+    repeated = (held - copies).total()
     if not totals or repeated <= max(MAX_REPEATED * totals[-1], len(ranks)):
         return ""
     return (
