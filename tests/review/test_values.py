@@ -139,3 +139,32 @@ def test_a_key_for_each_row_is_shared_unless_the_rows_have_one_key_on_purpose(re
     (found,) = report.findings
     assert found.tests == ("test_it.py::test_own_keys",)
     assert "the same random key, so every shard gets the same 12 numbers" in found.message
+
+
+PADDED = """
+    import jax
+    import numpy as np
+
+    def score(values{option}):
+        rows = 8 * jax.device_count()
+        {mask}
+        padded = np.pad(values, (0, rows - len(values)))
+        return float((padded * mask).sum() / {total})
+"""
+SCORED = "import numpy, scores\n\ndef test_it():\n    assert scores.score(numpy.arange(5.0)) > 0\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("mask", "level"),
+    [
+        ("mask = np.ones(rows); mask[len(values) :] = 0", Level.ERROR),
+        # This may as well be data that grows, so only the base can tell.
+        ("mask = np.arange(rows) < len(values)", Level.WARNING),
+    ],
+)
+def test_a_mean_over_padding_is_found_although_the_mask_grows_and_an_option_is_new(repo, mask, level):
+    old = PADDED.format(option="", mask=mask, total="mask.sum()")
+    new = PADDED.format(option=", callback=None", mask=mask, total="(len(values) * jax.device_count())")
+    (found,) = review(repo, {"scores.py": old, "test_it.py": SCORED}, {"scores.py": new}).findings
+    assert (found.kind, found.level, found.path) == (Kind.MISMATCH, level, "scores.py")

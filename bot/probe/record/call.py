@@ -54,6 +54,8 @@ class OpenCall:
         self.draws: list[str] = []
         self.traced_draws = set(function.traced_draws)
         self.created: set[int] = set()
+        # By size, the last NumPy array that it filled with one value.
+        self._uniform: dict[int, Any] = {}
         self.shared: list[SharedDraw] = []
         # Whether it, or something that it called, took data. Only such calls are sent.
         self.wanted = self.has_data = False
@@ -89,6 +91,11 @@ class OpenCall:
             (each, generator_state(each)) for each in (*inputs.generators, *global_generators())
         ]
 
+    def note_filled(self, array: Any) -> None:
+        self.created.add(int(array.size))
+        if arrays.framework(array) == "numpy" and _is_uniform(array):
+            self._uniform[array.size] = array
+
     def take_outputs(self, outputs: Contents, count: int) -> None:
         import numpy
 
@@ -113,6 +120,9 @@ class OpenCall:
         states = ((generator_state(each), before) for each, before in self._generators)
         self.draws += [str(after) for after, before in states if after != before]
         self._generators = []
+        # An array that it went on to write into is padding or a mask for its real inputs.
+        self.created -= {size for size, array in self._uniform.items() if not _is_uniform(array)}
+        self._uniform = {}
         if self.function.names & OWN_GENERATORS:
             self.draws.append(f"own generator {count}")
         self.function.traced_draws |= self.traced_draws
@@ -143,6 +153,10 @@ class OpenCall:
             adaptive=self._adaptive or any(each.is_adaptive for each in self.ran),
             drops=self._drops or names.is_named_for_dropping(function.name),
         )
+
+
+def _is_uniform(array: Any) -> bool:
+    return array.dtype.kind in "biuf" and array.size > 0 and bool(array.min() == array.max())
 
 
 def _share_shapes(array: Any, count: int) -> list[tuple[int, ...]]:

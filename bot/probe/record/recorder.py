@@ -110,7 +110,7 @@ class Recorder:
                 array, caller = fill(*args, **kwargs), sys._getframe(1).f_code.co_filename
                 if self._open and self._owner and self.project.path(caller) and not self.is_mapped():
                     with suppress(AttributeError, TypeError):
-                        self._open.created.add(int(array.size))
+                        self._open.note_filled(array)
                 return array
 
             return filled
