@@ -105,7 +105,8 @@ class Contents:
         held = bool(self._path) and value == self._count
         if type(value) is int and (names.is_count(name) or (held and names.is_count(name, weak=True))):
             return
-        if not _is_switched_off(name, value):
+        # An option that is switched off counts as absent, as it is in a commit that lacks it.
+        if not name or not (value is None or (type(value) in (bool, int, float) and not value)):
             self.tokens.append(repr(value))
         if type(value) in (int, float):
             self.numbers.append((".".join(self._path), value))
@@ -163,11 +164,13 @@ class Contents:
             is_sample = number == SAMPLED_ENTRIES and length >= LONG
             if is_sample and (self.objects - start) // SAMPLED_ENTRIES * length > MAX_OBJECTS:
                 raise TooLargeToRecord(f"more than {MAX_OBJECTS} objects")
-            if isinstance(name, str) and name and not _is_switched_off(name, value):
-                self.tokens.append(name)
             self._path.append(str(name)[:40])
+            before = len(self.tokens) + len(self.data) + len(self.keys)
             self.add(value, name if isinstance(name, str) else "", depth)
             self._path.pop()
+            # What is no input leaves no trace, not even its name.
+            if isinstance(name, str) and name and len(self.tokens) + len(self.data) + len(self.keys) > before:
+                self.tokens.append(name)
 
     def _add_object(self, value: Any, depth: int) -> None:
         if (known := self._settings.get(id(value))) and known.is_unchanged:
@@ -228,11 +231,6 @@ def generator_state(value: Any) -> str | None:
         return str(hash(value.getstate()[1]))
     state = FRAMEWORKS[kind[0]].generator_state(value) if kind[0] in FRAMEWORKS else None
     return None if state is None else str(hash(state))
-
-
-def _is_switched_off(name: str, value: object) -> bool:
-    """Such an option counts as absent, so that a call can be compared with one of a commit that lacks it."""
-    return bool(name) and (value is None or (type(value) in (bool, int, float) and not value))
 
 
 def _is_topology(value: object) -> bool:
