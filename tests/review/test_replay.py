@@ -178,6 +178,15 @@ SHUFFLING = """
             order = torch.randperm(len(self.dataset), generator=torch.Generator().manual_seed(self.seed))
             return iter(order[self.rank :: self.world_size].tolist())
 
+    class Batches:
+        def __init__(self, dataset, rank, world_size):
+            self.dataset, self.rank, self.world_size = dataset, rank, world_size
+
+        def __iter__(self):
+            order = random.Random(2 + self.rank).sample(range(len(self.dataset)), len(self.dataset))
+            batches = [order[at : at + 3] for at in range(0, len(order), 3)]
+            return iter(batches[self.rank :: self.world_size])
+
     def drawn(rows, rank, world_size):
         return rows[numpy.random.default_rng(rank).permutation(len(rows))[: len(rows) // world_size]]
 
@@ -210,10 +219,12 @@ def test_shares_of_shuffles_that_are_seeded_by_rank_are_told_from_samples(repo):
 
         def test_sampler():
             assert len([*Sampler(Texts(21), 0, 1)]) == 21
+            assert len([*Batches(Texts(21), 0, 1)]) == 7
     """
     repo.write({"library.py": SHUFFLING, "test_it.py": test})
     findings = repo.report("--counts", "1,2").findings
     assert sorted(each.source.strip() for each in findings) == [
+        "order = random.Random(2 + self.rank).sample(range(len(self.dataset)), len(self.dataset))",
         "random.Random(seed + rank).shuffle(order)",
         "rng = numpy.random.default_rng([7, rank])",
         "self.seed = 1 + rank",

@@ -6,6 +6,7 @@ One rank's epoch must hold every item once. The items are then looked for in the
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from types import CodeType
 from typing import Any
 
@@ -14,15 +15,12 @@ from ..protocol import BadSplit, Replay
 from .arguments import MAX_ELEMENTS, ArgumentPath, Composite, build, is_collection
 from .lockdown import Blocked
 from .rank_call import RankCaller, Roles
-from .shuffles import own_shuffles
+from .shuffles import Epoch, flat, own_shuffles
 from .tally import SHOWN_POSITIONS
 
 MAX_COLLECTIONS = 3
 MAX_NESTING = 3
 MAX_ROLES = 4
-
-# For each step, the positions in the collection that it yielded.
-Epoch = list[list[int]]
 
 
 @dataclass(frozen=True)
@@ -45,17 +43,14 @@ class SamplerReplayer:
             return None
         for source in self._sources():
             alone = (self._epochs(source, 1) or [[]])[0]
-            if sorted(_flat(alone)) != list(range(source.length)):
+            if sorted(flat(alone)) != list(range(source.length)):
                 continue
             if judged := self._judge_shuffles(source, alone, counts) or self._judge(source, alone, counts):
                 return judged
         return None
 
     def _judge_shuffles(self, source: _Collection, alone: Epoch, counts: Sequence[int]) -> Replay | None:
-        def positions(count: int) -> list[list[int]] | None:
-            return [*map(_flat, self._epochs(source, count) or ())] or None
-
-        if bad := [*own_shuffles(_flat(alone), positions, counts, recorded=True)]:
+        if bad := [*own_shuffles(alone, partial(self._epochs, source), counts, recorded=True)]:
             lines = self._caller.lines(lambda: self._epochs(source, 2, 1), _knows_ranks)
             return self._caller.replayed(source.path, counts, lines, bad)
         return None
@@ -95,7 +90,7 @@ class SamplerReplayer:
         return self._caller.replayed(source.path, counts, lines, bad)
 
     def _lost(self, source: _Collection, count: int) -> list[int] | None:
-        shares = [set(_flat(epoch)) for epoch in self._epochs(source, count) or ()]
+        shares = [set(flat(epoch)) for epoch in self._epochs(source, count) or ()]
         given = set().union(*shares)
         # Ranks that overlap pad, or each draw a sample.
         if not given or sum(map(len, shares)) > len(given):
@@ -134,10 +129,6 @@ def _collections(value: Any, path: ArgumentPath = ()) -> Iterator[tuple[Argument
 def _knows_ranks(code: CodeType) -> bool:
     """Whether it names a rank or a count. An epoch runs much else, such as bucketing, that divides too."""
     return any(names.is_count(name) or names.is_rank(name) for name in (*code.co_names, *code.co_varnames))
-
-
-def _flat(epoch: Epoch) -> list[int]:
-    return [position for step in epoch for position in step]
 
 
 def _indices(steps: list[Any]) -> Epoch:

@@ -10,7 +10,7 @@ from ..protocol import BadSplit, Replay
 from . import ids
 from .arguments import ArgumentPath, is_patched, slots
 from .rank_call import RankCaller
-from .shuffles import own_shuffles
+from .shuffles import Epoch, flat, own_shuffles
 from .tally import ShareTally, along, axis_of, tally
 
 MAX_CANDIDATES = 12
@@ -72,13 +72,13 @@ class ShardReplayer:
         extra, row = -marked.shape[0] % (ROUND * 4), math.prod(marked.shape[1:])
         length = marked.shape[0] + extra
 
-        def rows(count: int) -> list[list[int]] | None:
+        def rows(count: int) -> list[Epoch] | None:
             results = self._play(roles, count, 0, extra)
             found = (ids.positions(each, marked, length * row) // row for each in results or ())
-            return [list(dict.fromkeys(each.tolist())) for each in found] or None
+            return [[list(dict.fromkeys(each.tolist()))] for each in found] or None
 
         alone = (rows(1) or [[]])[0]
-        if len(alone) == length and (bad := [*own_shuffles(alone, rows, counts, not extra)]):
+        if len(flat(alone)) == length and (bad := [*own_shuffles(alone, rows, counts, not extra)]):
             return self._caller.replayed(marked.path, counts, self._caller.lines(lambda: rows(2)), bad)
         return None
 
