@@ -122,4 +122,6 @@ def by_cause(evidence: Sequence[Evidence], head: Codebase) -> Iterator[list[Evid
         # What the base already has is told apart from what the change adds.
         for notes in (False, True):
             if part := [each for each in group if (each.level is Level.NOTE) == notes]:
-                yield sorted(part, key=lambda each: (each.level is not Level.ERROR, not each.culprit))
+                yield sorted(
+                    part, key=lambda each: (each.level is not Level.ERROR, not each.culprit, not each.causes)
+                )

@@ -31,7 +31,7 @@ class _OutOfRuns(Exception):
     pass
 
 
-def _show_alike(a: Evidence, b: Evidence) -> bool:
+def show_alike(a: Evidence, b: Evidence) -> bool:
     return (a.kind, a.name, a.location, a.failing) == (b.kind, b.name, b.location, b.failing)
 
 
@@ -54,7 +54,7 @@ class Bisection:
                 known = list(dict.fromkeys(other.parts for other in found.values()))
                 # To narrow one cause down again takes as many runs, and may end on another of its lines.
                 single = (other for other in found if len(found[other].culprits) == 1)
-                alike = next((found[other] for other in single if _show_alike(other, each)), None)
+                alike = next((found[other] for other in single if show_alike(other, each)), None)
                 if alike and (yield from self._sound_without(alike.parts, each, evidence[at:])):
                     found[each] = alike
                 elif regression := (yield from self._regression(each, parts, known, evidence[at:])):
@@ -75,6 +75,8 @@ class Bisection:
         self._is_sound[evidence, frozenset()] = False
         # A new test has not been run on the old library, and cannot be if the library is new too.
         pools = [library] if any(each.file.old_path for each in library) else []
+        # It may need what the change adds, and fail for what that has altered.
+        pools += filter(None, [[each for each in library if not each.is_addition]])
         if evidence.is_regression:
             self._is_sound[evidence, frozenset(parts)] = True
             pools = [library, parts]

@@ -9,7 +9,7 @@ from bot.diagnose.evidence import Evidence
 from bot.diagnose.examine import Examined
 from bot.diagnose.static import RuleResults
 from bot.fixes.affected_tests import AffectedTests
-from bot.fixes.bisection import Bisection, Regression
+from bot.fixes.bisection import Bisection, Regression, show_alike
 from bot.fixes.blame import blame
 from bot.fixes.case import FixCase, Solution
 from bot.fixes.code import ReachedCode
@@ -82,11 +82,14 @@ class FixFinder:
             _fall_back(cases)
             search(cases, runner, self._affected.of)
         case_of = {each: case for case in cases for each in case.evidence}
-        return [
-            placed(new, case_of[old]) if old in case_of else new
+        found = {
+            old: [
+                placed(new, case_of[old]) if old in case_of else new
+                for new in self._located(old, regressions.get(old))
+            ]
             for old in evidence
-            for new in self._located(old, regressions.get(old))
-        ]
+        }
+        return [_with_known_cause(old, new, found) for old in evidence for new in found[old]]
 
     def _bisect(
         self, evidence: Sequence[Evidence], executor: Executor, budget: Budget
@@ -187,6 +190,15 @@ class FixFinder:
             changed=self._changed,
         )
         return with_failure(context, evidence.failure) if evidence.failure else context
+
+
+def _with_known_cause(old: Evidence, new: Evidence, found: Mapping[Evidence, Sequence[Evidence]]) -> Evidence:
+    """A new test that needs the change cannot be bisected, but it may show just what an old one does."""
+    if new.causes or new.fix or not new.introduced:
+        return new
+    alike = (own[0] for other, own in found.items() if show_alike(other, old) and len(own) == 1)
+    known = next((each for each in alike if each.culprit), None)
+    return replace(new, location=known.location, culprit=known.culprit) if known else new
 
 
 def _framework(results: Collection[RunResult]) -> str | None:

@@ -108,7 +108,7 @@ class ResultCollector:
         for test in self._replay_due:
             self._amend(test, (), ["its calls were not replayed: the process ended first"])
         if ending.stop not in (StopReason.BUDGET, StopReason.STALE_PRELOAD, StopReason.SERVES_FORKS):
-            result = replace(_cut_short(ending, root, seconds), pinned=self._pinned)
+            result = replace(_cut_short(ending, root, seconds), pinned=self._pinned, launch=self._task.launch)
             result = self._interpreted(self.ranks.judge(result))
             if self.running:
                 self.run.tests[self.running] = self._recorded.added_to(result)

@@ -114,6 +114,29 @@ def test_a_hunk_that_only_has_to_go_with_the_culprit_is_no_finding(repo):
     assert (found.path, found.fix.verified) == ("library.py", True)
 
 
+@pytest.mark.slow
+def test_a_new_test_that_needs_an_added_function_is_bisected_with_it(repo):
+    change = edited(("fits(16)", "fits(2)")) + "\n    def third():\n        return second()\n"
+    test = "import library\n\ndef test_third():\n    assert library.third()\n"
+    (found,) = review(repo, {"library.py": LIBRARY}, {"library.py": change, "test_it.py": test}).findings
+    assert (found.path, found.source.strip(), found.fix.verified) == ("library.py", "return fits(2)", True)
+
+
+@pytest.mark.slow
+def test_a_new_test_that_needs_the_causing_line_joins_the_finding_of_an_old_one(repo):
+    library = "from devices import count\n\ndef pick(at):\n    return [1, 1][at]\n\n"
+    library += "def run():\n    return pick(0)\n"
+    old = "import library\n\ndef test_old():\n    assert library.run()\n"
+    change = {
+        "library.py": library.replace(
+            "run():\n    return pick(0)", "run(a=0):\n    return pick(a + count())"
+        ),
+        "test_it.py": f"{old}\ndef test_new():\n    assert library.run(a=-1)\n",
+    }
+    (found,) = review(repo, {"library.py": library, "test_it.py": old}, change).findings
+    assert (found.line, len(found.tests), "is taken back" in found.message) == (7, 2, True)
+
+
 def test_a_new_test_that_the_old_library_passes_is_not_edited(repo):
     library = "from devices import count\n\ndef split(rows):\n    return rows\n"
     refusal = "    if rows % count():\n        raise ValueError(f'{rows} is not divisible by {count()}')\n"
