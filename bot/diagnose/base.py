@@ -54,13 +54,22 @@ def compare_with_base(evidence: Sequence[Evidence], base: BaseCodebase) -> RunPl
 
     found = list(map(compared, evidence))
     # Where the level rests on it, the edit to a test must not be what brought it in.
-    of_tests = [file for file in base.diff if is_test_code(file.path)]
+    old_tests = with_old_tests(base)
     for at, (new, old) in enumerate(zip(found, map(renamed.get, evidence), strict=True)):
-        if old and new.is_regression and of_tests and (new.pinned or new.level_if_new is not Level.ERROR):
+        if (
+            old
+            and new.is_regression
+            and old_tests.diff
+            and (new.pinned or new.level_if_new is not Level.ERROR)
+        ):
             is_shown = False
-            if len(of_tests) < len(base.diff):
-                old_tests = BaseCodebase(base.head, base.commit, of_tests)
+            if len(old_tests.diff) < len(base.diff):
                 grid = yield requests_to_rerun([(old, old.on_base)], old_tests)
                 is_shown = any(old.shown_by([old], grid))
             found[at] = replace(new, is_regression=is_shown)
     return [each for each in found if each.is_regression or not each.needs_sound_base]
+
+
+def with_old_tests(base: BaseCodebase) -> BaseCodebase:
+    """Gives the change without its edits to test code."""
+    return BaseCodebase(base.head, base.commit, [file for file in base.diff if is_test_code(file.path)])

@@ -47,6 +47,15 @@ def expects_a_literal(checked: ast.AST, function: ast.AST) -> bool:
     return False
 
 
+def is_a_bound(checked: ast.AST) -> bool:
+    """Whether it allows a range of values, which a growing one may leave only at some size."""
+    ranges = (ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.In)
+    return any(
+        isinstance(each, ranges) or re.search("[lL]ess|[gG]reater|assertIn$", last_name(each))
+        for each in ast.walk(checked)
+    )
+
+
 def leaves_a_rest(node: ast.AST, function: ast.AST, size: int) -> bool:
     """Whether the test divides a length by the count, and chose one that only fewer ranks divide."""
     match node:

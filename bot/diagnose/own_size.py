@@ -13,6 +13,7 @@ from bot.analysis.syntax import def_around, last_name, mentions, nodes_of, state
 from bot.diagnose.fixed_sizes import (
     expects_a_literal,
     has_literal_mesh,
+    is_a_bound,
     is_for_size,
     leaves_a_rest,
     sources_of,
@@ -36,9 +37,17 @@ _OF_A_LAYOUT = {*_OF_A_SLICE, "sharding", "mesh", "devices", "addressable_shards
 
 
 def is_projects_fault(
-    result: RunResult, variation: Variation | None, head: Codebase, is_sliced: bool, wants_hosts: bool
+    result: RunResult,
+    variation: Variation | None,
+    head: Codebase,
+    is_sliced: bool,
+    wants_hosts: bool,
+    passes_on: int = 0,
 ) -> bool:
-    """A script has no variation. `is_sliced`: each rank holds a part of the weights that one rank holds."""
+    """A script has no variation. `is_sliced`: each rank holds a part of the weights that one rank holds.
+
+    `passes_on`: a smaller number of ranks that we chose too, and with which it passes.
+    """
     failure = result.failure
     if not failure or result.status is not Status.FAILED or not failure.frames:
         return bool(failure and not variation and failure.type != "SystemExit")
@@ -56,7 +65,8 @@ def is_projects_fault(
         return False
     if is_test_code(last.path):
         is_assertion = is_raised and failure.type == "AssertionError"
-        return is_assertion and _is_wrong(failure, variation, head, is_sliced, max(result.ranks, default=1))
+        size = max(result.ranks, default=1)
+        return is_assertion and _is_wrong(failure, variation, head, is_sliced, size, passes_on)
     if result.is_size_overruled:
         return False
     if is_raised and (_is_refusal(head, last) or _OF_FILES.search(failure.summary)):
@@ -127,7 +137,9 @@ def _is_refusal(head: Codebase, place: Location) -> bool:
     return any(isinstance(each, ast.Raise | ast.Assert) for each in around[-1:])
 
 
-def _is_wrong(failure: Failure, variation: Variation, head: Codebase, is_sliced: bool, size: int) -> bool:
+def _is_wrong(
+    failure: Failure, variation: Variation, head: Codebase, is_sliced: bool, size: int, passes_on: int
+) -> bool:
     """Whether a test's failed assertion holds at every size."""
     if _is_rounding(failure):
         return False
@@ -136,12 +148,17 @@ def _is_wrong(failure: Failure, variation: Variation, head: Codebase, is_sliced:
     if not function or not around:
         return False
     checked = around[-1].test if isinstance(around[-1], ast.Assert) else around[-1]
-    if not variation.resized_from:
-        # Ranks that hold slices must give one rank's result. Copies that are gathered or summed may grow.
-        is_about_sizes = re.search("shape|Size", failure.message) or mentions([checked]) & _OF_A_SLICE
-        return is_sliced and not is_about_sizes
     sources = list(sources_of(checked, function))
-    if expects_a_literal(checked, function) or any(leaves_a_rest(each, function, size) for each in sources):
+    is_uneven = any(leaves_a_rest(each, function, size) for each in sources)
+    if not variation.resized_from:
+        # Ranks that hold slices must give one rank's result. Copies that are gathered or summed may grow,
+        # but then an equality fails on two ranks already.
+        is_about_sizes = re.search("shape|Size", failure.message) or mentions([checked]) & _OF_A_SLICE
+        is_for_any = passes_on > 1 and not (
+            is_uneven or is_a_bound(checked) or is_for_size(sources, passes_on)
+        )
+        return (is_sliced or is_for_any) and not is_about_sizes
+    if expects_a_literal(checked, function) or is_uneven:
         return False
     given = (each for each in nodes_of(ast.keyword, function) if counts_devices(each.arg or ""))
     counts = {last_name(each.value) for each in given} - {""}

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from bot.analysis.changes import definition_texts
 from bot.analysis.hosts import is_for_several_hosts
 from bot.diagnose.reach import is_edited, use_at
 from bot.model import Location, Status
@@ -64,7 +65,10 @@ class Chooser:
         worlds = {
             count: each for count, each in self._own_worlds(test).items() if count > size and not count % size
         }
-        if not groups or not worlds or not self._reaches_change([*worlds.values()], Need.RANKS, "groups"):
+        if not groups or not worlds:
+            return None
+        passed = [*worlds.values()]
+        if not self._reaches_change(passed, Need.RANKS, "groups") and not self._takes_a_guess(passed[0]):
             return None
         grouped = Topology(min(worlds), axes=((groups[0], size),))
         return Choice([grouped], Variation(_name(test), resized_from=size, is_guess=True))
@@ -90,10 +94,12 @@ class Chooser:
         return {on.devices: row[on] for on in passed if on.devices in row[on].ranks}
 
     def is_on_base(self, test: str) -> bool:
-        """A test that the change has edited may have been for any size before."""
-        base = self._change.base
-        is_kept = base and all(file.path != entry_id(test) for file in base.diff)
-        return bool(base and is_kept and self._entries[entry_id(test)].on_base(base))
+        base, path = self._change.base, entry_id(test)
+        old = base and self._entries[path].on_base(base)
+        if not base or not old or old.id != path:
+            return False
+        function = test.partition("[")[0].rpartition("::")[2]
+        return path not in base.restored or function in base.shared(definition_texts, path)
 
     def _of_script(self, entry: ScriptEntry, row: Row) -> Choice:
         found = layouts(self._policy.counts, entry.script.axes)
@@ -160,8 +166,7 @@ class Chooser:
         need = Need.COUNT if self._counts_by_group(passed[0]) else Need.RANKS
         if self._reaches_change(passed, need) or (has_group and not self._change.base):
             return Choice((ALONE, *plain(several)), variation)
-        if self._guesses < TESTS_PER_POINT and self.is_on_base(test) and self._feeds_a_collective(passed[0]):
-            self._guesses += 1
+        if self.is_on_base(test) and self._takes_a_guess(passed[0]):
             return Choice(plain([telling(several)]), replace(variation, is_guess=True))
         return None
 
@@ -171,12 +176,14 @@ class Chooser:
             return False
         return any(use_at(self._change.head, at).need is Need.RANKS for at in _own_code(result))
 
-    def _feeds_a_collective(self, result: RunResult) -> bool:
-        """Whether it ran an edited function, which need not look distributed, and one that communicates."""
-        own = _own_code(result)
-        return any(is_edited(self._change, at) for at in own) and any(
+    def _takes_a_guess(self, result: RunResult) -> bool:
+        """Takes a few tests that ran an edited function, of whatever kind, and one that communicates."""
+        own = _own_code(result) if self._guesses < TESTS_PER_POINT else []
+        is_taken = any(is_edited(self._change, at) for at in own) and any(
             use_at(self._change.head, at) == COLLECTIVE for at in own
         )
+        self._guesses += is_taken
+        return is_taken
 
     def _is_due(self, passed: Sequence[RunResult], need: Need, way: str = "") -> bool:
         """Whether to try it on several hosts: it runs changed code, or the user names it and hosts."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from bot.analysis.codebase import Codebase
+from bot.diagnose.base import with_old_tests
 from bot.diagnose.evidence import Evidence
 from bot.diagnose.judges.differences import changes
 from bot.diagnose.own_size import is_projects_fault
@@ -57,8 +58,7 @@ class Variations:
             )
         due, watched = {test: each.topologies for test, each in chosen.items()}, points_of(self._functions)
         varied = yield [replace(each, watched=watched) for each in self._requests(due, self._change.head)]
-        failed = {test: found for test in due if (found := [*self._failures(test, varied)])}
-        on_base = yield from self._on_base(failed)
+        on_base = yield from self._on_base(due, varied)
         for test, (_, variation) in chosen.items():
             if variation and variation.is_guess:
                 self._take_guess(test, variation, varied.row(test), on_base.row(test))
@@ -81,10 +81,23 @@ class Variations:
     def _failures(self, test: str, varied: Grid) -> Iterator[Topology]:
         return (on for on, result in varied.row(test).items() if result.status.is_failure and on != ALONE)
 
-    def _on_base(self, failed: Mapping[str, Sequence[Topology]]) -> RunPlan[Grid]:
-        base = self._change.base
-        due = {test: each for test, each in failed.items() if self._chooser.is_on_base(test)}
-        return (yield self._requests(due, base)) if base and due else Grid()
+    def _on_base(self, tests: Iterable[str], varied: Grid) -> RunPlan[Grid]:
+        """Gives the base's results where the tests failed, but for passes that say nothing of the library."""
+        base, failed = self._change.base, {test: [*self._failures(test, varied)] for test in tests}
+        due = {test: each for test, each in failed.items() if each and self._chooser.is_on_base(test)}
+        if not base or not due:
+            return Grid()
+        grid = yield self._requests(due, base)
+        # The edit to a test may be what ties it to one size, so its old text must fail on the new library.
+        edited = {test: passing(grid.row(test)) for test in due if entry_id(test) in base.restored}
+        old_tests = with_old_tests(base)
+        mixed = (yield self._requests(edited, old_tests)) if any(edited.values()) else Grid()
+        for test, topologies in edited.items():
+            for on in topologies:
+                old = mixed.row(test).get(on) or not_run("its old text did not run")
+                if _where(old, old_tests) != _where(varied.row(test)[on], base.head):
+                    grid.runs[on].tests[test] = old if old.gap else RunResult(status=Status.NOT_RUN)
+        return grid
 
     def _take(self, test: str, variation: Variation | None, row: Row, on_base: Row) -> None:
         entry, old_row = self._entries[entry_id(test)], self._grid.row(test)
@@ -106,14 +119,18 @@ class Variations:
             # These only say that it was never tried at another size.
             for topology in (on for on, old in old_row.items() if old.status is Status.NOT_RUN and old.ranks):
                 self._grid.runs[topology].tests[test] = replace(old_row[topology], why="")
+        sizes = [on.devices for on in passing(row) if on.is_plain and on.devices in row[on].ranks]
         for topology, new in row.items():
             if topology.is_plain and topology.devices not in new.ranks and not new.gap:
                 continue
             is_regression = _is_sound(on_base.get(topology)) and (
                 not topology.is_plain or topology.devices in on_base[topology].ranks
             )
-            if new.status.is_failure and not is_regression and not self._is_evident(variation, new, alone):
-                why = _why_excused(entry, topology, variation)
+            passed = [count for count in sizes if count < topology.devices]
+            if new.status.is_failure and not (
+                is_regression or self._is_evident(variation, new, alone, passed)
+            ):
+                why = _why_excused(entry, topology, variation, passed)
                 new = excused(new, why, on_base.get(topology), is_quoted=isinstance(entry, ScriptEntry))
             self._put(
                 test, topology, with_recording(new, old_row.get(topology), _has_changed(old_row, topology))
@@ -154,11 +171,15 @@ class Variations:
                 if old.why:
                     self._grid.runs[on].tests[test] = replace(old, why=f"{old.why.rstrip('.')}; {more}")
 
-    def _is_evident(self, variation: Variation | None, result: RunResult, alone: RunResult | None) -> bool:
+    def _is_evident(
+        self, variation: Variation | None, result: RunResult, alone: RunResult | None, passed: Sequence[int]
+    ) -> bool:
+        """`passed` are the smaller numbers of ranks that we chose, and with which it passes."""
         if variation and self._change.base and self._change.named is None and not result.reached:
             return False
         is_sliced = bool(alone and result.weights < alone.weights)
-        return is_projects_fault(result, variation, self._change.head, is_sliced, bool(self._policy.hosts))
+        head, wants_hosts = self._change.head, bool(self._policy.hosts)
+        return is_projects_fault(result, variation, head, is_sliced, wants_hosts, max(passed, default=0))
 
 
 def on_spawned_hosts(evidence: Evidence, grid: Grid) -> Evidence:
@@ -174,6 +195,16 @@ def _fails_in_test(result: RunResult) -> bool:
     return bool(result.failure and all(is_test_code(at.path) for at in result.failure.frames[-1:]))
 
 
+def _where(result: RunResult, commit: Codebase) -> tuple[str, ...]:
+    """Gives a failure's name and the text of its line."""
+    failure = result.failure if result.status.is_failure else None
+    return (
+        (failure.name, *(commit.line(at.path, at.line).strip() for at in failure.frames[-1:]))
+        if failure
+        else ()
+    )
+
+
 def _is_sound(on_base: RunResult | None) -> bool:
     return bool(on_base and on_base.status is Status.PASSED and not on_base.is_by_chance)
 
@@ -183,12 +214,15 @@ def _has_changed(row: Row, on: Topology) -> bool:
     return on in row and any(any(changes(row[first], row[on], first, on)) for first in passing(row)[:1])
 
 
-def _why_excused(entry: PytestEntry, topology: Topology, variation: Variation | None) -> str:
+def _why_excused(
+    entry: PytestEntry, topology: Topology, variation: Variation | None, passed: Sequence[int]
+) -> str:
     if isinstance(entry, ScriptEntry):
         what = "this layout" if topology.axes else "to resume there" if topology.saved_on else "several hosts"
         return f"the project refuses {what}"
     if variation and topology.is_plain:
-        return f"it holds only for {counted(variation.resized_from or 1, 'rank')}"
+        most = max([variation.resized_from or 1, *passed])
+        return f"it holds only for {'up to ' * bool(passed)}{counted(most, 'rank')}"
     return "it holds only on other topologies"
 
 

@@ -104,3 +104,26 @@ def test_only_a_test_that_replaces_something_is_excused_for_it(tree, body, is_fa
     failure = Failure(FailureKind.RAISED, frames=(Location("test_it.py", 2), Location("lib.py", 2)))
     result = RunResult(status=Status.FAILED, failure=failure)
     assert is_projects_fault(result, Variation("test_it", "lifted"), head, False, False) is is_fault
+
+
+@pytest.mark.parametrize(
+    ("assertion", "passes_on", "is_fault"),
+    [
+        ("assert score(x) == pytest.approx(0.25)", 2, True),
+        ("assert score(x) == pytest.approx(0.25)", 0, False),
+        ("assert total(x) < limit", 2, False),
+        ("self.assertLess(total(x), limit)", 2, False),
+        ("assert len(share(x)) == len(other)", 2, False),
+        ("assert score(x[: 6 // world_size]) == whole", 2, False),
+        ("assert score(x) == [first, second][rank]", 2, False),
+    ],
+)
+def test_an_equality_of_a_lifted_test_that_holds_on_two_ranks_must_hold_on_more(
+    tree, assertion, passes_on, is_fault
+):
+    head = tree({"test_it.py": f"def test_it():\n    {assertion}"})
+    failure = Failure(FailureKind.RAISED, "AssertionError", frames=(Location("test_it.py", 2),))
+    result = RunResult(status=Status.FAILED, failure=failure, ranks=(4,))
+    assert (
+        is_projects_fault(result, Variation("test_it", "lifted"), head, False, False, passes_on) is is_fault
+    )

@@ -13,13 +13,19 @@ from bot.selection.change import read_change
 
 TEST = "test_it.py::test_it"
 DEFINED = {TEST: Location("test_it.py", 1)}
+PASSED = RunResult(status=Status.PASSED, ranks=(4,))
+
+
+def failing(name):
+    failure = Failure(FailureKind.RAISED, name, frames=(Location("lib.py", 1),))
+    return RunResult(status=Status.FAILED, failure=failure, ranks=(4,))
 
 
 @pytest.mark.parametrize("size", [2, 4], ids=["more ranks", "hosts"])
 @pytest.mark.parametrize(
     ("on_base", "status", "gap"),
     [
-        (RunResult(status=Status.PASSED, ranks=(4,)), Status.FAILED, False),
+        (PASSED, Status.FAILED, False),
         (None, Status.NOT_RUN, False),
         (not_run("the time budget ran out"), Status.NOT_RUN, True),
     ],
@@ -28,16 +34,41 @@ DEFINED = {TEST: Location("test_it.py", 1)}
 def test_a_failure_is_excused_only_if_the_base_has_had_its_say(repo, size, on_base, status, gap):
     repo.commit({"test_it.py": "def test_it(): ...", "lib.py": ""})
     repo.write({"lib.py": "assert False"})
+    assert varied_results(repo, size, lambda commit, base: on_base if commit is base else None) == [
+        (status, gap)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("old_text", "status", "gap"),
+    [
+        (None, Status.FAILED, False),
+        (PASSED, Status.NOT_RUN, False),
+        (failing("TypeError"), Status.NOT_RUN, False),
+        (not_run("the time budget ran out"), Status.NOT_RUN, True),
+    ],
+    ids=["fails alike", "passes", "fails otherwise", "gets no time"],
+)
+def test_an_edited_test_is_judged_by_its_old_text_on_the_new_library(repo, old_text, status, gap):
+    repo.commit({"test_it.py": "def test_it(): ...", "lib.py": ""})
+    repo.write({"test_it.py": "def test_it(): call()", "lib.py": "assert False"})
+
+    def result_of(commit, base):
+        return PASSED if commit is base else None if commit is base.head else old_text
+
+    assert varied_results(repo, 2, result_of) == [(status, gap)]
+
+
+def varied_results(repo, size, result_of):
+    """`result_of` gives that of a commit, or None for the usual failure."""
     policy = Policy(counts=(2, 4), hosts=(1, 2))
     change = read_change(repo.root, repo.root, ["test_it.py"], "main", policy)
     own = RunResult(status=Status.PASSED, ranks=(size,), host_was_asked=size == 4)
     grid = Grid({on: Run({TEST: own}, {}, dict(DEFINED)) for on in plain(policy.counts)})
-    failure = Failure(FailureKind.RAISED, "AssertionError", frames=(Location("lib.py", 1),))
-    failed = RunResult(status=Status.FAILED, failure=failure, ranks=(4,))
 
     def run(requests, budget):
-        result = on_base or failed if requests[0].commit is change.base else failed
+        result = result_of(requests[0].commit, change.base) or failing("AssertionError")
         return Grid({each.topology: Run({TEST: result}, {}, DEFINED) for each in requests})
 
     carry_out(Variations(grid, change, policy, (), False).plan(), run, None)
-    assert [(each.status, each.gap) for each in grid.row(TEST).values() if each.is_varied] == [(status, gap)]
+    return [(each.status, each.gap) for each in grid.row(TEST).values() if each.is_varied]

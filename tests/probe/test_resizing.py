@@ -26,3 +26,14 @@ def test_the_parameter_of_a_fixture_that_is_named_for_its_ranks_is_their_number(
     parameters = {"on_ranks": 2, "batch": 2}
     resize_parameters(SimpleNamespace(callspec=SimpleNamespace(params=parameters)), 2, 4)
     assert parameters == {"on_ranks": 4, "batch": 2}
+
+
+@pytest.mark.parametrize(
+    ("source", "is_kept"),
+    [
+        ("ways = 2\nbuild(tp_size=ways)", True),
+        ("ways = 2\nspawn(work, nprocs=ways)\nbuild(tp_size=ways)", False),
+    ],
+)
+def test_a_variable_that_is_only_given_as_a_groups_size_is_kept_with_the_groups(source, is_kept):
+    assert ("ways = 2" in ast.unparse(resized(ast.parse(source), 2, 4, True))) is is_kept

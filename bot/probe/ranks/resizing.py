@@ -27,12 +27,17 @@ def is_size_of_group(name: str) -> bool:
 def literal_sizes(tree: ast.Module, size: int) -> list[tuple[str, ast.Constant]]:
     """Gives the places that write out this number of ranks, with their names."""
     named = [each for node in ast.walk(tree) for each in _sizes_in(node)] + _positional(tree)
-    # With `nprocs=STAGES`, that is a size too.
-    given = {at.id for name, at in named if isinstance(at, ast.Name) and is_size(name)}
-    literals = (
-        (name, at) for name, at in named if isinstance(at, ast.Constant) and (is_size(name) or name in given)
+    # With `nprocs=STAGES`, that is such a size too. pytest moves the literals of an `assert` to variables.
+    sizes = sorted(
+        (each for each in named if is_size(each[0])), key=lambda each: not is_size_of_group(each[0])
     )
-    return [(name, at) for name, at in literals if at.value in (size, str(size))]
+    given = {at.id: name for name, at in sizes if isinstance(at, ast.Name)}
+    literals = (
+        (name if is_size(name) else given.get(name, name), at)
+        for name, at in named
+        if isinstance(at, ast.Constant)
+    )
+    return [(name, at) for name, at in literals if is_size(name) and at.value in (size, str(size))]
 
 
 def resized(tree: ast.Module, old: int, new: int, keeps_groups: bool) -> ast.Module:
