@@ -102,10 +102,10 @@ def by_cause(evidence: Sequence[Evidence], head: Codebase) -> Iterator[list[Evid
         each: each.culprit or (each.fix.diff if each.fix else (each.entry.label, each.kind, each.cause(head)))
         for each in evidence
     }
-    # The bisections of two tests may end on different lines of what one edit takes back.
+    # The bisections of two tests may end on different lines of what one edit takes back, or on none.
     by_edit: dict[Hashable, Hashable] = {}
-    for each in evidence:
-        if each.culprit and each.fix:
+    for each in sorted(evidence, key=lambda each: not each.culprit):
+        if each.fix:
             causes[each] = by_edit.setdefault((each.location, each.fix.diff), causes[each])
     on_line: dict[Hashable, Evidence] = {}
     unfixed = (each for each in evidence if not (each.entry.label or each.fix))

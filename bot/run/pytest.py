@@ -11,8 +11,8 @@ from functools import partial
 from itertools import chain
 
 from bot.analysis.cache import Folder
-from bot.analysis.codebase import Codebase
-from bot.model import STOPPED, counted
+from bot.analysis.codebase import Codebase, EditedCodebase
+from bot.model import STOPPED, Status, counted
 from bot.policy import Policy
 from bot.probe.protocol import TrainingJob
 from bot.run.collector import OUT_OF_TIME
@@ -58,6 +58,7 @@ class PytestRunner:
         speedups &= ~(Speedup.CACHE | Speedup.FORK_PER_COUNT) if gpus else speedups
         self._speedups = speedups & ~Speedup.PRELOAD if gpus and gpus.platform.is_real_gpu else speedups
         self._alone: dict[Codebase, dict[str, RunResult]] = defaultdict(dict)
+        self._passes: dict[Mode, dict[tuple[str, Topology], float]] = defaultdict(dict)
         self._cache: OutcomeCache | None = None
         self._self_tests, self._stopped = SelfTests(), stopped
 
@@ -139,7 +140,7 @@ class PytestRunner:
             if new := {entry.path: entry.file for entry in tasks[0].entries if entry.path not in preloads}:
                 preloads.update(dict.fromkeys(new, guess_imports(commit, [*filter(None, new.values())])))
         workspace, first = commit.shared(Workspace), batches[0][0].entries[0]
-        points = defaultdict(list)
+        points, passes = defaultdict(list), self._passes[requests[0].mode]
         for point in chain.from_iterable((watched or {}).values()):
             points[point.place.path].append((point.place.line, point.column, point.is_branch))
         untimed = Sweep(
@@ -152,6 +153,7 @@ class PytestRunner:
             watched=points,
             nudged=sorted(requests[0].nudged),
             training=training,
+            earlier_passes=passes if isinstance(commit, EditedCodebase) else {},
         )
         sweep = replace(
             untimed,
@@ -190,6 +192,9 @@ class PytestRunner:
             except BaseException:
                 self._stopped.set()
                 raise
+        for on, own in grid.runs.items():
+            for test in (test for test, each in own.tests.items() if each.status is Status.PASSED):
+                passes[test, on] = max(own.tests[test].seconds, passes.get((test, on), 0))
         return grid
 
 

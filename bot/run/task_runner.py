@@ -55,6 +55,8 @@ class Sweep:
     on_result: Callable[[Grid], None] | None = None
     # The seconds that each test took to pass at the smallest count.
     durations: dict[str, float] = field(default_factory=dict)
+    # Of a sweep that tries an edit: the seconds that each took to pass there in earlier ones.
+    earlier_passes: Mapping[tuple[str, Topology], float] = field(default_factory=dict)
 
     @property
     def platform(self) -> Platform:
@@ -198,6 +200,8 @@ class TaskRunner:
             return max(LOAD_SECONDS, timeout)
         if self._collector.has_repeat_ended:
             return SECONDS_AFTER_REPEAT
+        if earlier := self._sweep.earlier_passes.get((running, self._task.topology)):
+            return patience(earlier, 1, timeout)
         # A rerun decides whether a test hangs, and waits the full time.
         known = self._sweep.durations.get(running) if self._task.only is None else None
         return patience(known, self._task.topology.devices, timeout)

@@ -88,6 +88,7 @@ def test_one_edit_on_one_line_is_one_finding_wherever_the_bisections_ended():
     fix = Fix(diff="-a", verified=True, summary="take it back")
     a, b, c = (replace(FAILED, test=f"{n}", culprit=Location("lib.py", n), fix=fix) for n in (1, 2, 3))
     assert groups_of([a, b, replace(c, location=c.culprit)]) == [["1", "2"], ["3"]]
+    assert groups_of([replace(a, culprit=None), b]) == [["2", "1"]]
 
 
 def test_what_the_base_has_too_does_not_hide_a_new_difference_of_its_test():

@@ -1,7 +1,13 @@
+import sys
+from pathlib import Path
+
 import pytest
 
+from bot.analysis.codebase import EditedCodebase
 from bot.model import Status
 from bot.policy import Policy
+from bot.run.executor import LocalExecutor
+from bot.run.requests import Budget, RunRequest
 from bot.run.speedups import Speedup
 from bot.run.topology import Topology, named
 from bot.selection.entries import PytestEntry
@@ -53,3 +59,16 @@ def test_each_speedup_can_be_taken_out(repo, tmp_path, monkeypatch, without, col
 def test_a_plain_topology_reads_as_its_count():
     assert (str(Topology(4)), named([Topology(4), Topology(2)])) == ("4", "2 and 4 devices")
     assert str(Topology(4, 2, (("tp", 2),))) == "2 hosts \N{MULTIPLICATION SIGN} 2 devices, tp=2"
+
+
+def test_an_edit_that_makes_a_test_hang_is_stopped_long_before_the_test_timeout(tree, monkeypatch):
+    monkeypatch.setattr("bot.run.plan.MIN_PATIENCE_SECONDS", 1)
+    head = tree({"test_it.py": "def test_it():\n    pass\n"})
+    edited = EditedCodebase(head, {"test_it.py": b"import time\ndef test_it():\n    time.sleep(20)\n"})
+    policy = Policy(counts=(1,), env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
+    with LocalExecutor(Path(sys.executable), policy, bool) as executor:
+        grids = [
+            executor.run([RunRequest(PytestEntry("test_it.py"), Topology(1), each)], Budget("", 60))
+            for each in (head, edited)
+        ]
+    assert [statuses(each)["test_it.py::test_it"] for each in grids] == [[Status.PASSED], [Status.TIMED_OUT]]
