@@ -43,6 +43,14 @@ def dropout_and_batch_norm():
     fit(model, ((x + 0.1 * torch.randn_like(x), y) for x, y in batches(2)))
 
 
+def uneven_inputs_under_join():
+    model = DistributedDataParallel(network())
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for _ in range(2):
+        with model.join():
+            fit(model, [*batches()][: 2 + dist.get_rank()], optimizer=optimizer)
+
+
 def noise_as_target():
     noisy = ((x + (noise := torch.randn_like(x)), noise[:, :3]) for x, _ in batches())
     fit(DistributedDataParallel(network()), noisy, lambda out, noise: ((out - noise) ** 2).mean())

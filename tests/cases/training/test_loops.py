@@ -15,6 +15,7 @@ def work(rank, size, store, name):
     "name",
     [
         "dropout_and_batch_norm",
+        "uneven_inputs_under_join",
         "noise_as_target",
         "draws_in_the_model",
         "summed_loss",

@@ -55,6 +55,7 @@ class TrainingHooks:
         around(torch.utils.data.DataLoader, "__init__")(self._making_loader)
         around(private.LOADER_ITERATOR.get(), "__init__")(self._opening)
         private.LOADER_NEXT_INDEX.around(self._sampling)
+        around(import_module("torch.distributed.algorithms.join").Join, "__exit__")(self._out_of_inputs)
         if (job := self._instruments.job.training) and job.paces is not None:
             for owner in (torch.distributed, torch.distributed.distributed_c10d):
                 around(owner, "init_process_group")(self._joining)
@@ -64,6 +65,11 @@ class TrainingHooks:
         if self._torch.distributed.is_initialized():
             self._torch.distributed.destroy_process_group()
         return join(*args, **kwargs)
+
+    def _out_of_inputs(self, wait: Any, *args: Any) -> Any:
+        """Under `Join` this rank sits out the others' last steps, so its next one is not theirs."""
+        self._is_off |= bool(self._loop and not self._loop.session.pace)
+        return wait(*args)
 
     def collective(self, op: str, call: object) -> None:
         self._tell(lambda loop: loop.collective(op, self._depth > 0 and not self._backwards))
