@@ -13,6 +13,7 @@ from bot.analysis.syntax import def_around, span, statements_around
 from bot.diagnose.evidence import Evidence
 from bot.diagnose.judges.losses import LostData
 from bot.diagnose.judges.training.evidence import TrainingEvidence
+from bot.diagnose.judges.training.samples import LostSamples
 from bot.diagnose.static import RuleResults
 from bot.model import Kind, Location, Status
 from bot.probe.names import is_rank, is_test_code
@@ -55,7 +56,8 @@ def place_evidence(
         )
         placed.append(evidence)
         settled.update(used, _same_fault_of_ranks(evidence, of_ranks, reached))
-        settled.update(each for each in reached if each.way and each.way == evidence.name)
+        way = LostSamples.way if isinstance(each, LostData) and each.is_shuffled else evidence.name
+        settled.update(each for each in reached if each.way and each.way == way)
     return placed, [suspicion for suspicion in rules.reported if suspicion not in settled]
 
 

@@ -32,6 +32,7 @@ from bot.rules.missing_on_ranks import missing_on_ranks
 from bot.rules.relevance import is_relevant
 from bot.rules.rounded_to_zero import rounded_to_zero
 from bot.rules.shared_removal import shared_removal
+from bot.rules.shuffle_by_rank import shuffle_by_rank
 from bot.rules.unbound_device import unbound_device
 from bot.rules.unshuffled_epochs import unshuffled_epochs
 from bot.rules.untracked_reduction import untracked_reduction
@@ -57,6 +58,7 @@ RULES: tuple[Callable[[Program, Trace, Sequence[int]], Iterable[StaticEvidence]]
     wrapped_model,
     missing_on_ranks,
     unshuffled_epochs,
+    shuffle_by_rank,
     shared_removal,
     lone_skip,
     bypassed_wrapper,
