@@ -70,7 +70,20 @@ def _without_consequences(group: Sequence[Evidence]) -> Iterator[Evidence]:
             kind = cause.kind if cause.kind is Kind.DROPPED_TOKENS else failed.kind
             failed = replace(failed, hints=(*failed.hints, cause.detail), location=cause.location, kind=kind)
         yield failed
-    yield from (*silent, *losses)
+    yield from (*_innermost(silent), *losses)
+
+
+def _innermost(silent: Sequence[Evidence]) -> list[Evidence]:
+    """Where padding keeps a function from being compared on some counts, its caller shows the difference."""
+    kept = list(silent)
+    for outer in (each for each in silent if isinstance(each, ChangedValue) and each in kept):
+        for at, inner in enumerate(kept):
+            is_called = isinstance(inner, ChangedValue) and outer.name in inner.callers
+            if is_called and {*inner.failing}.isdisjoint(outer.failing) and _may_replace(inner, outer):
+                kept[at] = replace(inner, failing=(*inner.failing, *outer.failing))
+                kept.remove(outer)
+                break
+    return kept
 
 
 def _one_for_a_race(failures: Sequence[Evidence]) -> Sequence[Evidence]:

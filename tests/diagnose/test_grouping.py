@@ -123,3 +123,11 @@ def test_a_warning_does_not_replace_an_error():
         drifting("a", introduced=True),
     )
     assert error in without_repeats([warning, error])
+
+
+@pytest.mark.parametrize(("count", "failing"), [(8, [[4, 8]]), (4, [[4], [4]])])
+def test_a_difference_that_only_the_caller_shows_on_some_counts_is_its_callees(count, failing):
+    inner = replace(changed("a", 5), name="inner", callers=("outer",), failing=(Topology(4),))
+    outer = replace(changed("a", 9), name="outer", failing=(Topology(count),))
+    kept = without_consequences([outer, inner], Grid())
+    assert ([[on.devices for on in each.failing] for each in kept], kept[-1].name) == (failing, "inner")

@@ -41,6 +41,8 @@ class ChangedValue(Evidence):
     size: float = math.inf
     # It was seen in ranks that we added.
     is_varied: bool = False
+    # The recorded functions within which it was called.
+    callers: tuple[str, ...] = ()
 
     @classmethod
     def detect(cls, grid: Grid, entries: Entries, counted: Collection[Topology]) -> Iterator[Self]:
@@ -57,7 +59,9 @@ class ChangedValue(Evidence):
                 # A probe count is the less convincing example.
                 example = min(differing, key=lambda each: (each not in counted, each))
                 shown = differing[example]
-                callers = _enclosing(shown.call, row[example].calls) if isinstance(shown.call, Call) else ()
+                callers = (
+                    [*_enclosing(shown.call, row[example].calls)] if isinstance(shown.call, Call) else []
+                )
                 yield cls(
                     entry=entries[entry_id(test)],
                     test=test,
@@ -68,6 +72,7 @@ class ChangedValue(Evidence):
                     detail=shown.detail,
                     size=max(each.size for each in differing.values()),
                     is_varied=isinstance(shown.call, RankCall) and row[example].has_varied_calls,
+                    callers=tuple(call.function for call in callers),
                     failing=tuple(differing),
                     passing=tuple(each for each in passes if each not in differing),
                     baseline=baseline,
