@@ -13,7 +13,10 @@ NODES = re.compile(
     re.IGNORECASE,
 )
 LAUNCH_SCRIPTS = (".sh", ".sbatch", ".slurm")
-_OF_JAX = (b"jax.process_index(", b"jax.process_count(", b"multihost_utils", b"jax.distributed.initialize")
+_OF_JAX = (
+    *(b"jax.process_index(", b"jax.process_count(", b"multihost_utils", b"jax.distributed.initialize"),
+    *(b"make_array_from_process_local_data(", b"make_array_from_callback("),
+)
 # Looking for these first spares most files the pattern, which is slow.
 _WORDS = (b"node", b"machine", b"hosts", b"SLURM")
 _IN_CONFIG = re.compile(rb"(?im)^(?:\xef\xbb\xbf)?hosts:[\s\d,\[-]*[2-9]")

@@ -16,7 +16,7 @@ from bot.probe.names import is_test_code
 from bot.probe.protocol import Point
 from bot.probe.ranks.resizing import is_size_of_group, literal_sizes
 from bot.rules.changed_code import WatchedFunction
-from bot.rules.dependence import COLLECTIVE, Need
+from bot.rules.dependence import COLLECTIVE, Need, Use
 from bot.run.repeats import ALONE
 from bot.run.results import Grid, Row, RunResult, entry_id, passing
 from bot.run.topology import Topology, layouts, on_hosts, plain, resumptions, telling
@@ -157,8 +157,7 @@ class Chooser:
         name, several = _name(test), [count for count in self._policy.counts if count > 1]
         loaded = {each.framework for result in passed for each in result.capabilities}
         if any(each.seen for each in passed) or loaded == _WANTS_PROCESSES.keys():
-            hosts = self._hosts() if self._is_due(passed, Need.DEVICES) else []
-            return Choice(hosts, Variation(name, "processes", is_on_hosts=True)) if hosts else None
+            return self._on_jax_hosts(test, passed)
         # Lifting multiplies pytest's process, and each copy would start a world of one at the same address.
         if not loaded or not several or (has_group and all(each.stayed_outside_groups for each in passed)):
             return None
@@ -170,17 +169,27 @@ class Chooser:
             return Choice(plain([telling(several)]), replace(variation, is_guess=True))
         return None
 
+    def _on_jax_hosts(self, test: str, passed: Sequence[RunResult]) -> Choice | None:
+        variation = Variation(_name(test), "processes", is_on_hosts=True)
+        if self._is_due(passed, Need.DEVICES):
+            return Choice(self._hosts(), variation)
+        # Any function may read an array of which a host holds only a part.
+        is_guess = passed[-1].count_was_asked and self.is_on_base(test) and self._hosts()
+        if is_guess and self._takes_a_guess(passed[-1], Use(Need.DEVICES, acts=True)):
+            return Choice(self._hosts(), replace(variation, is_guess=True))
+        return None
+
     def _counts_by_group(self, result: RunResult) -> bool:
         """Whether changed code ran with no count above 1, beside code that asks the process group."""
         if not result.reached or any(each.given > 1 for each in result.reached):
             return False
         return any(use_at(self._change.head, at).need is Need.RANKS for at in _own_code(result))
 
-    def _takes_a_guess(self, result: RunResult) -> bool:
-        """Takes a few tests that ran an edited function, of whatever kind, and one that communicates."""
+    def _takes_a_guess(self, result: RunResult, use: Use = COLLECTIVE) -> bool:
+        """Takes a few tests that ran an edited function, of whatever kind, and one with that use."""
         own = _own_code(result) if self._guesses < TESTS_PER_POINT else []
         is_taken = any(is_edited(self._change, at) for at in own) and any(
-            use_at(self._change.head, at) == COLLECTIVE for at in own
+            use_at(self._change.head, at) == use for at in own
         )
         self._guesses += is_taken
         return is_taken

@@ -355,3 +355,25 @@ def test_neither_a_shape_nor_one_host_vouches_for_a_collective(of_values):
     assert gaps.keys() == {"copies", "across"}
     assert "no test of it asserts a value" in gaps["copies"]
     assert "the number of hosts, and ran on one only" in gaps["across"]
+
+
+@pytest.mark.slow
+def test_a_plain_function_that_comes_to_read_a_sharded_array_fails_on_hosts(repo):
+    library = """
+        import jax, numpy as np
+        from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
+
+        def place(rows):
+            sharding = NamedSharding(Mesh(np.array(jax.devices()), ("data",)), P("data"))
+            return jax.make_array_from_callback(rows.shape, sharding, rows.__getitem__)
+
+        def total(array):
+            return float(array.sum())
+    """
+    test = (
+        "import numpy\nfrom library import *\n\ndef test_it():\n    assert total(place(numpy.ones(8))) == 8\n"
+    )
+    change = {"library.py": library.replace("array.sum()", "np.asarray(array).sum()")}
+    report = review(repo, {"library.py": library, "test_it.py": test}, change)
+    assert (places(report), report.findings[0].passing_counts) == ([(Level.ERROR, "library.py:9")], (1,))
+    assert outcomes(report)["test_it"][4] is Status.PASSED
