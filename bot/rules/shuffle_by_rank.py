@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from bot.model import Kind
 from bot.rules.evidence import StaticEvidence
 from bot.rules.flow import Op, Program, Term, Trace, walk
-from bot.rules.flow.terms import on_same_path
+from bot.rules.flow.terms import CHOICES, on_same_path
 from bot.rules.ranks.identity import is_own_rank
 
 _MAKE_A_GENERATOR = ("default_rng", "RandomState", "Random", "manual_seed", "PRNGKey", "key", "fold_in")
@@ -15,7 +15,7 @@ _GLOBAL_SEEDS = {
     **dict.fromkeys(("random.shuffle", "random.sample"), "random.seed"),
     **dict.fromkeys(("numpy.random.shuffle", "numpy.random.permutation"), "numpy.random.seed"),
 }
-_KEEP_A_POSITION = ("int", "range", "min", "max")
+_OF_NUMBERS = (Op.OPERATOR, Op.SLICE, Op.TUPLE, Op.EACH, *CHOICES)
 _MESSAGE = (
     "This seed depends on the rank, and at {} each rank takes its share of the shuffle. The shares are of "
     "different orders, so some items go to several ranks and some to none. Shuffle with the same seed on all."
@@ -70,5 +70,5 @@ def _share(trace: Trace, shuffle: Term, ranks: set[int]) -> Term | None:
 
 def _of_a_position(term: Term) -> Iterable[Term]:
     """An index that is drawn, or read from the order, follows the rank only through the seed."""
-    is_plain = term.op in (Op.OPERATOR, Op.SLICE, Op.TUPLE, Op.EACH) or term.is_call(*_KEEP_A_POSITION)
+    is_plain = term.op in _OF_NUMBERS or term.is_call("int", "range", "min", "max")
     return term.parts if is_plain else ()

@@ -8,6 +8,11 @@ STRIDED = "return order[rank::world_size]"
     "body",
     [
         ("order = np.random.default_rng([seed, rank]).permutation(len(files))  # here", STRIDED),
+        (
+            "rank = dist.get_rank() if dist.is_initialized() else 0",
+            "order = random.Random(f'{seed}/{rank}').sample(files, len(files))  # here",
+            STRIDED,
+        ),
         ("order = sorted(files)", "random.Random(seed + rank).shuffle(order)  # here", STRIDED),
         (
             "random.seed(seed + dist.get_rank())  # here",

@@ -5,7 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from bot.analysis.syntax import Def, constant_text
+from bot.analysis.syntax import Def, constant_text, mentions
 from bot.rules.flow.builder import Closure, TermBuilder
 from bot.rules.flow.terms import FunctionRef, Op, Term
 
@@ -163,6 +163,12 @@ class ExpressionReader(TermBuilder, ABC):
                 _TEXT_SLICE.search(text := "".join(constant_text(each) or "{}" for each in parts))
             ):
                 return self._slice_in_text(text, [self.read(low), self.read(high)]) or self.unknown()
+            case ast.JoinedStr(parts) if any(
+                "seed" in name for name in mentions(parts) if name.isidentifier()
+            ):
+                # Python's generator takes text as its seed.
+                values = (self.read(each.value) for each in parts if isinstance(each, ast.FormattedValue))
+                return self.make(Op.CALL, *values, name="str")
             case ast.JoinedStr([*head, ast.Constant(str(text)), ast.FormattedValue(number)]):
                 # `f"cuda:{rank}"` and `f"{kind}:{rank}"` name a device. Other text is of no use to a rule.
                 if text.endswith(":") and " " not in text and len(head) < 2:
