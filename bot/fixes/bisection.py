@@ -74,12 +74,12 @@ class Bisection:
         library = [each for each in parts if not each.is_of_a_test]
         self._is_sound[evidence, frozenset()] = False
         # A new test has not been run on the old library, and cannot be if the library is new too.
-        pools = [library] if any(each.file.old_path for each in library) else []
-        # It may need what the change adds, and fail for what that has altered.
+        pools = [library] if evidence.is_regression or any(each.file.old_path for each in library) else []
+        # Its file may need what the change adds, and it may fail for what that has altered.
         pools += filter(None, [[each for each in library if not each.is_addition]])
         if evidence.is_regression:
             self._is_sound[evidence, frozenset(parts)] = True
-            pools = [library, parts]
+            pools.append(parts)
         # One cause often breaks many tests, and one run shows which.
         for pool in (*known, *pools):
             if (yield from self._sound_without(pool, evidence, waiting)):

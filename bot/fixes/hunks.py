@@ -105,7 +105,8 @@ class ChangeParts:
         if edited.has_syntax_error(path):
             return not self._base.head.has_syntax_error(path)
         old, new = (each.shared(_undefined, path) for each in (self._base, self._base.head))
-        return bool(_undefined(edited, path) - old - new)
+        # A test that has lost one fails when it is run to verify the fix.
+        return not is_test_code(path) and bool(_undefined(edited, path) - old - new)
 
     def _old_text(self, file: ChangedFile) -> str | None:
         source = self._project.source(file.path)
