@@ -43,10 +43,12 @@ def is_projects_fault(
     is_sliced: bool,
     wants_hosts: bool,
     passes_on: int = 0,
+    case_passes: bool = False,
 ) -> bool:
     """A script has no variation. `is_sliced`: each rank holds a part of the weights that one rank holds.
 
-    `passes_on`: a smaller number of ranks that we chose too, and with which it passes.
+    `passes_on`: a smaller number of ranks that we chose too, and with which it passes. `case_passes`: its
+    function passes at this very size with other parameters.
     """
     failure = result.failure
     if not failure or result.status is not Status.FAILED or not failure.frames:
@@ -66,7 +68,7 @@ def is_projects_fault(
     if is_test_code(last.path):
         is_assertion = is_raised and failure.type == "AssertionError"
         size = max(result.ranks, default=1)
-        return is_assertion and _is_wrong(failure, variation, head, is_sliced, size, passes_on)
+        return is_assertion and _is_wrong(failure, variation, head, is_sliced, size, passes_on, case_passes)
     if result.is_size_overruled:
         return False
     if is_raised and (_is_refusal(head, last) or _OF_FILES.search(failure.summary)):
@@ -138,7 +140,13 @@ def _is_refusal(head: Codebase, place: Location) -> bool:
 
 
 def _is_wrong(
-    failure: Failure, variation: Variation, head: Codebase, is_sliced: bool, size: int, passes_on: int
+    failure: Failure,
+    variation: Variation,
+    head: Codebase,
+    is_sliced: bool,
+    size: int,
+    passes_on: int,
+    case_passes: bool,
 ) -> bool:
     """Whether a test's failed assertion holds at every size."""
     if _is_rounding(failure):
@@ -162,7 +170,10 @@ def _is_wrong(
         return False
     given = (each for each in nodes_of(ast.keyword, function) if counts_devices(each.arg or ""))
     counts = {last_name(each.value) for each in given} - {""}
-    branches = (each for each in around if isinstance(each, ast.If) and each.orelse)
-    return any(last_name(each) in counts or counts_devices(last_name(each)) for each in sources) and not (
-        is_for_size([*sources, *branches], variation.resized_from)
-    )
+    branches = [each for each in around if isinstance(each, ast.If)]
+    follows_the_count = any(last_name(each) in counts or counts_devices(last_name(each)) for each in sources)
+    # The other case says nothing if it may have skipped the assertion, or was given what to expect.
+    parameters = {each.arg for each in nodes_of(ast.arg, function)} - {"self"}
+    is_shown = case_passes and not (branches or is_a_bound(checked) or parameters & mentions([checked]))
+    forks = (each for each in branches if each.orelse)
+    return (follows_the_count or is_shown) and not is_for_size([*sources, *forks], variation.resized_from)

@@ -65,7 +65,7 @@ class Variations:
             elif variation and variation.is_on_hosts and not variation.launch:
                 self._take_spawned(test, varied.row(test), on_base.row(test))
             else:
-                self._take(test, variation, varied.row(test), on_base.row(test))
+                self._take(test, variation, varied, on_base.row(test))
 
     def _note_hosts_left_out(self) -> None:
         why = "several hosts need torchrun, accelerate launch, deepspeed, or python with JAX"
@@ -99,8 +99,8 @@ class Variations:
                     grid.runs[on].tests[test] = old if old.gap else RunResult(status=Status.NOT_RUN)
         return grid
 
-    def _take(self, test: str, variation: Variation | None, row: Row, on_base: Row) -> None:
-        entry, old_row = self._entries[entry_id(test)], self._grid.row(test)
+    def _take(self, test: str, variation: Variation | None, varied: Grid, on_base: Row) -> None:
+        entry, old_row, row = self._entries[entry_id(test)], self._grid.row(test), varied.row(test)
         is_lifted = bool(variation and variation.launch in LIFTED)
         alone = row.pop(ALONE, None) if is_lifted else None
         if alone and alone.status is not Status.PASSED and not alone.gap:
@@ -126,12 +126,13 @@ class Variations:
             is_regression = _is_sound(on_base.get(topology)) and (
                 not topology.is_plain or topology.devices in on_base[topology].ranks
             )
-            passed = [count for count in sizes if count < topology.devices]
-            if new.status.is_failure and not (
-                is_regression or self._is_evident(variation, new, alone, passed)
-            ):
-                why = _why_excused(entry, topology, variation, passed)
-                new = excused(new, why, on_base.get(topology), is_quoted=isinstance(entry, ScriptEntry))
+            if new.status.is_failure and not is_regression:
+                passes_on = max((count for count in sizes if count < topology.devices), default=0)
+                if not self._is_evident(
+                    variation, new, alone, passes_on, _case_passes(test, varied, topology)
+                ):
+                    why = _why_excused(entry, topology, variation, passes_on)
+                    new = excused(new, why, on_base.get(topology), is_quoted=isinstance(entry, ScriptEntry))
             self._put(
                 test, topology, with_recording(new, old_row.get(topology), _has_changed(old_row, topology))
             )
@@ -172,14 +173,18 @@ class Variations:
                     self._grid.runs[on].tests[test] = replace(old, why=f"{old.why.rstrip('.')}; {more}")
 
     def _is_evident(
-        self, variation: Variation | None, result: RunResult, alone: RunResult | None, passed: Sequence[int]
+        self,
+        variation: Variation | None,
+        result: RunResult,
+        alone: RunResult | None,
+        passes_on: int,
+        case_passes: bool,
     ) -> bool:
-        """`passed` are the smaller numbers of ranks that we chose, and with which it passes."""
         if variation and self._change.base and self._change.named is None and not result.reached:
             return False
         is_sliced = bool(alone and result.weights < alone.weights)
         head, wants_hosts = self._change.head, bool(self._policy.hosts)
-        return is_projects_fault(result, variation, head, is_sliced, wants_hosts, max(passed, default=0))
+        return is_projects_fault(result, variation, head, is_sliced, wants_hosts, passes_on, case_passes)
 
 
 def on_spawned_hosts(evidence: Evidence, grid: Grid) -> Evidence:
@@ -193,6 +198,13 @@ def on_spawned_hosts(evidence: Evidence, grid: Grid) -> Evidence:
 
 def _fails_in_test(result: RunResult) -> bool:
     return bool(result.failure and all(is_test_code(at.path) for at in result.failure.frames[-1:]))
+
+
+def _case_passes(test: str, varied: Grid, on: Topology) -> bool:
+    """Whether the test's function passes there with other parameters."""
+    function, results = test.partition("[")[0] + "[", varied.runs[on].tests.items()
+    cases = (each for other, each in results if other.startswith(function))
+    return any(each.status is Status.PASSED and on.devices in each.ranks for each in cases)
 
 
 def _where(result: RunResult, commit: Codebase) -> tuple[str, ...]:
@@ -214,15 +226,13 @@ def _has_changed(row: Row, on: Topology) -> bool:
     return on in row and any(any(changes(row[first], row[on], first, on)) for first in passing(row)[:1])
 
 
-def _why_excused(
-    entry: PytestEntry, topology: Topology, variation: Variation | None, passed: Sequence[int]
-) -> str:
+def _why_excused(entry: PytestEntry, topology: Topology, variation: Variation | None, passes_on: int) -> str:
     if isinstance(entry, ScriptEntry):
         what = "this layout" if topology.axes else "to resume there" if topology.saved_on else "several hosts"
         return f"the project refuses {what}"
     if variation and topology.is_plain:
-        most = max([variation.resized_from or 1, *passed])
-        return f"it holds only for {'up to ' * bool(passed)}{counted(most, 'rank')}"
+        most = counted(passes_on or variation.resized_from or 1, "rank")
+        return f"it holds only for {'up to ' * bool(passes_on)}{most}"
     return "it holds only on other topologies"
 
 

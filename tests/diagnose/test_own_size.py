@@ -127,3 +127,22 @@ def test_an_equality_of_a_lifted_test_that_holds_on_two_ranks_must_hold_on_more(
     assert (
         is_projects_fault(result, Variation("test_it", "lifted"), head, False, False, passes_on) is is_fault
     )
+
+
+@pytest.mark.parametrize(
+    ("assertion", "case_passes", "is_fault"),
+    [
+        ("assert_close(got.grad, whole.grad)", True, True),
+        ("assert_close(got.grad, whole.grad)", False, False),
+        ("assert_close(got.grad, expected)", True, False),
+        ("if option: assert_close(got.grad, whole.grad)", True, False),
+        ("assert got < whole", True, False),
+    ],
+)
+def test_an_assertion_that_another_case_passes_at_that_size_holds_there(
+    tree, assertion, case_passes, is_fault
+):
+    head = tree({"test_it.py": f"def work(option, expected):\n    {assertion}"})
+    failure = Failure(FailureKind.RAISED, "AssertionError", frames=(Location("test_it.py", 2),))
+    result, resized = RunResult(status=Status.FAILED, failure=failure), Variation("test_it", resized_from=2)
+    assert is_projects_fault(result, resized, head, False, False, case_passes=case_passes) is is_fault
