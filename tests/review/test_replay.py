@@ -230,3 +230,36 @@ def test_shares_of_shuffles_that_are_seeded_by_rank_are_told_from_samples(repo):
         "self.seed = 1 + rank",
     ]
     assert all("Shuffle with the same seed on all ranks" in each.message for each in findings)
+
+
+@pytest.mark.slow
+def test_a_collective_in_a_replay_does_not_wait_for_the_threads_of_a_group_that_outlives_the_tests(repo):
+    library = """
+        import torch, torch.distributed as dist
+
+        def share(items, rank, world_size):
+            return items[rank * (each := len(items) // world_size) : (rank + 1) * each]
+
+        def totals(items, rank, world_size):
+            for item in items[rank::world_size]:
+                dist.all_reduce(torch.ones(1))
+                yield item
+    """
+    test = """
+        import pytest, torch.distributed as dist
+        from library import *
+
+        @pytest.fixture(scope="session", autouse=True)
+        def group():
+            dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+
+        def test_totals():
+            assert list(totals([1, 2, 3, 4], 0, 1)) == [1, 2, 3, 4]
+
+        def test_share():
+            assert share([1, 2, 3, 4], 0, 2) == [1, 2]
+    """
+    repo.write({"library.py": library, "test_it.py": test, ".github/ranksweep.yml": "budget: 60"})
+    report = repo.report("--counts", "1,2")
+    assert [each.evidence for each in report.findings] == [Basis.REPRODUCED]
+    assert not [each for each in report.unchecked if "budget" in each.why or "replay" in each.why]

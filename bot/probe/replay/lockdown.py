@@ -26,6 +26,7 @@ _READERS = (
     *((os, "listdir"), (os, "scandir")),
 )
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT
+_is_locked_down = False
 
 
 class Blocked(BaseException):
@@ -38,8 +39,14 @@ class Blocked(BaseException):
             raise Blocked("opens a file") from error
 
 
+def is_locked_down() -> bool:
+    return _is_locked_down
+
+
 def lock_down(keep: int) -> None:
     """`keep` is the one descriptor that stays connected."""
+    global _is_locked_down
+    _is_locked_down = True
     sys.dont_write_bytecode = True
     # The tests' garbage may hold a server, such as a TCPStore, whose end would wait for its lost sockets.
     gc.freeze()

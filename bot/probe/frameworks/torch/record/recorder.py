@@ -14,6 +14,7 @@ from ....record.call import OWN_GENERATORS, OpenCall
 from ....record.functions import Function
 from ....record.summary import placed_digest
 from ....record.wrapping import Wrapping
+from ....replay.lockdown import is_locked_down
 from .. import private
 from . import agreement, gradients
 from .log import RankLog
@@ -90,7 +91,7 @@ class RankRecorder:
             return make(*args, **kwargs)
 
     def _communicate(self) -> None:
-        if self._replay.is_playing:
+        if is_locked_down():
             raise RuntimeError("no other rank takes part in a replay")
         if self.is_in_charge and self._is_installed:
             self._shared.note_activity()
@@ -128,7 +129,7 @@ class RankRecorder:
                     span.roundoff = max(span.roundoff, held.roundoff)
 
     def around(self, function: Function, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._is_compiling() or self._replay.is_playing or not self._is_installed:
+        if self._is_compiling() or is_locked_down() or not self._is_installed:
             return target(*args, **kwargs)
         log = self._current()
         if function in log.passed_over:

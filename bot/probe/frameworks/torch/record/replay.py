@@ -19,7 +19,6 @@ class ForkedReplay:
     def __init__(self, job: ProbeJob, project: Project) -> None:
         self._job, self._project = job, project
         self.queue = ReplayQueue(job, project)
-        self.is_playing = False
         self._played: set[object] = set()
 
     def play(self) -> bool:
@@ -31,7 +30,6 @@ class ForkedReplay:
         if pid := os.fork():
             return _ends_well(pid, (len(kept) + 1) * MAX_SECONDS)
         try:
-            self.is_playing = True
             self.queue.tests[""] = dict.fromkeys(kept)
             # A fork has none of the threads of PyTorch's pool.
             sys.modules["torch"].set_num_threads(1)
