@@ -31,7 +31,7 @@ class _OutOfRuns(Exception):
     pass
 
 
-def show_alike(a: Evidence, b: Evidence) -> bool:
+def _show_alike(a: Evidence, b: Evidence) -> bool:
     return (a.kind, a.name, a.location, a.failing) == (b.kind, b.name, b.location, b.failing)
 
 
@@ -54,7 +54,7 @@ class Bisection:
                 known = list(dict.fromkeys(other.parts for other in found.values()))
                 # To narrow one cause down again takes as many runs, and may end on another of its lines.
                 single = (other for other in found if len(found[other].culprits) == 1)
-                alike = next((found[other] for other in single if show_alike(other, each)), None)
+                alike = next((found[other] for other in single if _show_alike(other, each)), None)
                 if alike and (yield from self._sound_without(alike.parts, each, evidence[at:])):
                     found[each] = alike
                 elif regression := (yield from self._regression(each, parts, known, evidence[at:])):
@@ -98,7 +98,7 @@ class Bisection:
             try:
                 needed = yield from self._smallest(evidence, [], pieces)
             except _OutOfRuns:
-                return Regression(tuple(needed), tuple(needed[:1]))
+                break
         needed.sort(key=self._unlikeliness(evidence))
         culprits = yield from self._independent(evidence, needed)
         return Regression(tuple(needed), tuple(culprits or needed[:1]))

@@ -9,7 +9,7 @@ from bot.diagnose.evidence import Evidence
 from bot.diagnose.examine import Examined
 from bot.diagnose.static import RuleResults
 from bot.fixes.affected_tests import AffectedTests
-from bot.fixes.bisection import Bisection, Regression, show_alike
+from bot.fixes.bisection import Bisection, Regression
 from bot.fixes.blame import blame
 from bot.fixes.case import FixCase, Solution
 from bot.fixes.code import ReachedCode
@@ -193,11 +193,11 @@ class FixFinder:
 
 
 def _with_known_cause(old: Evidence, new: Evidence, found: Mapping[Evidence, Sequence[Evidence]]) -> Evidence:
-    """A new test that needs the change cannot be bisected, but it may show just what an old one does."""
+    """A new test that needs the change cannot be bisected, but it may go wrong just where an old one does."""
     if new.causes or new.fix or not new.introduced:
         return new
-    alike = (own[0] for other, own in found.items() if show_alike(other, old) and len(own) == 1)
-    known = next((each for each in alike if each.culprit), None)
+    alike = (own for other, own in found.items() if (other.name, other.location) == (old.name, old.location))
+    known = next((own[0] for own in alike if len(own) == 1 and own[0].culprit), None)
     return replace(new, location=known.location, culprit=known.culprit) if known else new
 
 

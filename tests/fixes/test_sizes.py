@@ -228,6 +228,12 @@ def test_a_mesh_grows_along_the_axis_that_is_split(changes, shape, devices, grow
     assert found == [f"create_device_mesh({grown})"]
 
 
+@pytest.mark.parametrize(("name", "edits"), [("tensor_parallel", 0), ("num_devices", 1)])
+def test_a_group_is_not_grown_to_all_devices_for_an_error_that_is_not_about_its_size(changes, name, edits):
+    test, seen = "import jax\n" + body(f"run({name}=2)"), {"kind": Kind.FAILS_AT_SCALE, "error": "ValueError"}
+    assert len(changes(test, size=None, passing=(2,), **seen)) == edits
+
+
 @pytest.mark.parametrize(("kind", "error"), [(Kind.HANG, "Hang"), (Kind.FAILS_AT_SCALE, "AssertionError")])
 def test_rounder_data_must_not_hide_a_hang_or_a_wrong_value(changes, kind, error):
     assert changes(body("ones(6)"), kind=kind, error=error, size=None, message="6 != 7") == []

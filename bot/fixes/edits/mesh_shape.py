@@ -12,6 +12,7 @@ from bot.fixes.literals import name_given
 from bot.fixes.protected import is_layout, is_protected
 from bot.fixes.source import SourceFile
 from bot.model import Kind
+from bot.probe.names import SCHEMES, words
 
 
 def edits(context: EditContext) -> Iterator[Edit]:
@@ -25,6 +26,9 @@ def edits(context: EditContext) -> Iterator[Edit]:
         return
     for source, node in context.code.nodes(ast.expr):
         axes = _axes(source, node, is_about_mesh)
+        # A group that takes all ranks would only hide what goes wrong where there are several.
+        if axes == [node] and context.size is None and not is_about_mesh and _is_of_a_group(source, node):
+            continue
         sizes = tuple(integer(axis) or 0 for axis in axes)
         if not axes or math.prod(sizes) != devices or (devices == 1 and not is_about_mesh):
             continue
@@ -55,3 +59,7 @@ def _axes(source: SourceFile, node: ast.AST, is_about_mesh: bool) -> list[ast.ex
         case ast.Constant() if is_layout(name_given(source, parent, node) or ""):
             return [node]
     return []
+
+
+def _is_of_a_group(source: SourceFile, node: ast.expr) -> bool:
+    return not {*SCHEMES, "parallel"}.isdisjoint(words(name_given(source, source.parents[node], node) or ""))
