@@ -263,3 +263,20 @@ def test_a_collective_in_a_replay_does_not_wait_for_the_threads_of_a_group_that_
     report = repo.report("--counts", "1,2")
     assert [each.evidence for each in report.findings] == [Basis.REPRODUCED]
     assert not [each for each in report.unchecked if "budget" in each.why or "replay" in each.why]
+
+
+def test_a_stream_with_no_end_is_given_up_before_the_time_limit(repo):
+    library = """
+        import itertools, time
+
+        def stream(rows, rank, world_size):
+            for row in itertools.cycle(rows[rank::world_size]):
+                time.sleep(0.0005)
+                yield row
+    """
+    test = (
+        "import numpy, library\n\ndef test_it():\n    next(library.stream(numpy.ones((24, 16, 16)), 0, 2))\n"
+    )
+    repo.write({"library.py": library, "test_it.py": test})
+    report = repo.report("--counts", "1,2")
+    assert (report.findings, [each.why for each in report.unchecked if "replay" in each.why]) == ((), [])

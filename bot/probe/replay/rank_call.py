@@ -28,7 +28,7 @@ class RankCaller:
     def call(
         self, edits: Mapping[ArgumentPath, Any], roles: Roles, rank: int, count: int, steps: int
     ) -> tuple[Any] | None:
-        """Gives the result, or an iterator's first `steps`. None if the function refuses, or warns."""
+        """Gives the result. None if the function refuses, warns, or yields `steps` times or more."""
         recording = self.recording
         given = {path: n for paths, n in zip(roles, (rank, count), strict=True) for path in paths if path}
         asks = recording.asks_rank or recording.asks_count
@@ -84,4 +84,8 @@ def _delivered(result: Any, steps: int) -> Any:
     if isinstance(result, contextlib._GeneratorContextManager):
         with result as entered:
             return _delivered(entered, steps)
-    return list(itertools.islice(result, steps)) if hasattr(type(result), "__next__") else result
+    if not hasattr(type(result), "__next__"):
+        return result
+    if len(items := list(itertools.islice(result, steps))) == steps:
+        raise OverflowError("it has no end")
+    return items

@@ -103,7 +103,7 @@ class SamplerReplayer:
         for rank in range(ranks or count):
             collection = build(source.plan, {})
             steps = self._caller.call({source.path: collection}, source.roles, rank, count, 2 * source.length)
-            if not steps or not isinstance(steps[0], list) or len(steps[0]) == 2 * source.length:
+            if not steps or not isinstance(steps[0], list):
                 return None
             epochs.append(_indices(steps[0]) if source.by_index else _items(steps[0], collection))
         return epochs

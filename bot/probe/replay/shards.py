@@ -161,11 +161,11 @@ class ShardReplayer:
         """Gives each rank's result, or one for all ranks. None if the function refuses, or warns."""
         recording = self._recording
         edits = ids.edits(self._data, roles.marked, axis, extra)
-        size = math.prod(ids.longer(roles.marked.shape, axis, extra))
+        # A stream may have no end, and then gives out nothing exactly once.
+        steps = 4 * count * max(ids.longer(roles.marked.shape, axis, extra))
         results: list[Any] = []
         for rank in range(count if roles.rank or recording.asks_rank else 1):
-            # A sampler may have no end.
-            result = self._caller.call(edits, ([roles.rank], [roles.count]), rank, count, 4 * count * size)
+            result = self._caller.call(edits, ([roles.rank], [roles.count]), rank, count, steps)
             if result is None:
                 return None
             results += result
