@@ -233,20 +233,21 @@ def test_shares_of_shuffles_that_are_seeded_by_rank_are_told_from_samples(repo):
 
 
 @pytest.mark.slow
-def test_a_collective_in_a_replay_does_not_wait_for_the_threads_of_a_group_that_outlives_the_tests(repo):
-    library = """
+@pytest.mark.parametrize("step", ["dist.all_reduce(torch.ones(1))", "model(torch.ones(1)).backward()"])
+def test_a_replay_does_not_wait_for_the_threads_of_a_group_that_outlives_the_tests(repo, step):
+    library = f"""
         import torch, torch.distributed as dist
 
         def share(items, rank, world_size):
             return items[rank * (each := len(items) // world_size) : (rank + 1) * each]
 
-        def totals(items, rank, world_size):
+        def totals(model, items, rank, world_size):
             for item in items[rank::world_size]:
-                dist.all_reduce(torch.ones(1))
+                {step}
                 yield item
     """
     test = """
-        import pytest, torch.distributed as dist
+        import pytest, torch, torch.distributed as dist
         from library import *
 
         @pytest.fixture(scope="session", autouse=True)
@@ -254,7 +255,9 @@ def test_a_collective_in_a_replay_does_not_wait_for_the_threads_of_a_group_that_
             dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
 
         def test_totals():
-            assert list(totals([1, 2, 3, 4], 0, 1)) == [1, 2, 3, 4]
+            model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
+            torch.optim.SGD(model.parameters())
+            assert list(totals(model, [1, 2, 3, 4], 0, 1)) == [1, 2, 3, 4]
 
         def test_share():
             assert share([1, 2, 3, 4], 0, 2) == [1, 2]
@@ -280,3 +283,20 @@ def test_a_stream_with_no_end_is_given_up_before_the_time_limit(repo):
     repo.write({"library.py": library, "test_it.py": test})
     report = repo.report("--counts", "1,2")
     assert (report.findings, [each.why for each in report.unchecked if "replay" in each.why]) == ((), [])
+
+
+@pytest.mark.slow
+def test_a_replay_that_waits_in_native_code_is_ended_and_listed(repo):
+    library = """
+        import ctypes, signal
+
+        def share(items, rank, world_size):
+            if world_size > 2:
+                signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
+                ctypes.CDLL(None).sleep(200)
+            return items[rank::world_size]
+    """
+    test = "import library\n\ndef test_it():\n    assert library.share([1, 2, 3, 4], 0, 2) == [1, 3]\n"
+    repo.write({"library.py": library, "test_it.py": test})
+    reasons = [each.why for each in repo.report("--counts", "1,4").unchecked]
+    assert "its calls were not replayed: the process ended first" in reasons

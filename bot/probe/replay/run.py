@@ -1,7 +1,9 @@
 """Replays the queued calls. The tests are over by now, so nothing here can change an outcome."""
 
 import importlib.util
+import os
 import signal
+import threading
 
 from ..channel import Channel
 from ..project import Project
@@ -12,7 +14,7 @@ from .rank_call import RankCaller
 from .recording import Recording
 
 # For one recorded call. A loop may never end at a count that its author did not think of.
-MAX_SECONDS = 20
+MAX_SECONDS, GRACE_SECONDS = 20, 5
 
 # A replay to report, why there is none, or None if the function shares nothing out.
 _Played = Replay | str | None
@@ -55,8 +57,11 @@ def _replay(recording: Recording, job: ProbeJob, project: Project) -> _Played:
     from .shards import ShardReplayer
 
     name = recording.function.name
+    # The alarm's handler does not run while native code waits.
+    last_resort = threading.Timer(MAX_SECONDS + GRACE_SECONDS, os._exit, [1])
     try:
         signal.alarm(MAX_SECONDS)
+        last_resort.start()
         caller = RankCaller(recording, project)
         return ShardReplayer(caller).replay(job.replay_counts) or SamplerReplayer(caller).replay(
             job.replay_counts
@@ -67,6 +72,7 @@ def _replay(recording: Recording, job: ProbeJob, project: Project) -> _Played:
         return f"`{name}` could not be replayed: {type(error).__name__}"
     finally:
         signal.alarm(0)
+        last_resort.cancel()
 
 
 def _too_slow(number: int, frame: object) -> None:

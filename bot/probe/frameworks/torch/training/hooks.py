@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from ....names import is_test_code
 from ....patching import around
 from ....project import module_of
+from ....replay.lockdown import is_locked_down
 from ....training.session import Session
 from .. import private
 from .batches import loader_name
@@ -194,6 +195,8 @@ class TrainingHooks:
         return self._backward(grad, outputs, inputs, **kwargs)
 
     def _backward(self, backward: Any, tensors: Any, *args: Any, **kwargs: Any) -> Any:
+        if is_locked_down():
+            raise RuntimeError("DDP would wait for the group's threads, which a replay does not have")
         if not self._backwards:
             roots = [each for each in private.TREE_LEAVES(tensors) if isinstance(each, self._torch.Tensor)]
             self._tell(lambda loop: loop.backward(roots))
