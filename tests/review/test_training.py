@@ -54,6 +54,7 @@ def runs(reports, name):
         pytest.param("loop[overflow_on_every_count]", marks=pytest.mark.slow),
         pytest.param("loop[overflow_in_a_fused_step]", marks=pytest.mark.slow),
         pytest.param("loop[unusual_calls]", marks=pytest.mark.slow),
+        pytest.param("loop[window_of_counted_targets]", marks=pytest.mark.slow),
         pytest.param("loop[uneven_inputs_under_join]", marks=pytest.mark.slow),
         "pmap[dropped-mean]",
         pytest.param("pmap[noisy-mean]", marks=pytest.mark.slow),

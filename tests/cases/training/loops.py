@@ -1,6 +1,7 @@
 """Training loops. Each is sound unless it is told a fault."""
 
 import copy
+import itertools
 
 import torch
 import torch.distributed as dist
@@ -49,6 +50,19 @@ def uneven_inputs_under_join():
     for _ in range(2):
         with model.join():
             fit(model, [*batches()][: 2 + dist.get_rank()], optimizer=optimizer)
+
+
+def window_of_counted_targets():
+    model, data = DistributedDataParallel(network()), batches()
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    # On two ranks the second window holds one batch.
+    while window := [*itertools.islice(data, 3)]:
+        counted = sum((y > 0).sum() for _, y in window)
+        dist.all_reduce(counted)
+        for x, y in window:
+            (((model(x) - y) ** 2).sum() / counted * dist.get_world_size()).backward()
+        optimizer.step()
+        optimizer.zero_grad()
 
 
 def noise_as_target():

@@ -16,6 +16,7 @@ def work(rank, size, store, name):
     [
         "dropout_and_batch_norm",
         "uneven_inputs_under_join",
+        "window_of_counted_targets",
         "noise_as_target",
         "draws_in_the_model",
         "summed_loss",

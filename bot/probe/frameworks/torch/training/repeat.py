@@ -40,9 +40,11 @@ class Repeat(Loop):
         self._at = 0
 
     def _grouped_batches(self, ranks: Sequence[Sequence[object]]) -> list[list[Any]]:
-        # The first step may have fetched ahead.
+        # The first step may have fetched ahead, and the second may end an epoch with fewer passes.
         at = min(1, len(self._steps) - 1)
         at *= bool(self._steps[at][0].batches and self._pace.batches[at] and not self._steps[at][0].optimizer)
+        at *= len(self._steps[at][0].passes) == len(self._steps[0][0].passes)
+        at *= self._pace.passes[at] == self._pace.passes[0]
         first = self._steps[at][0]
         loaded = [
             [each.batch for each in _only(SavedBatch, rank) if each.loader == first.loader] for rank in ranks
