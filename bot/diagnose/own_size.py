@@ -158,10 +158,10 @@ def _is_wrong(
     checked = around[-1].test if isinstance(around[-1], ast.Assert) else around[-1]
     sources = list(sources_of(checked, function))
     is_uneven = any(leaves_a_rest(each, function, size) for each in sources)
+    is_about_sizes = re.search("shape|Size", failure.message) or mentions([checked]) & _OF_A_SLICE
     if not variation.resized_from:
         # Ranks that hold slices must give one rank's result. Copies that are gathered or summed may grow,
         # but then an equality fails on two ranks already.
-        is_about_sizes = re.search("shape|Size", failure.message) or mentions([checked]) & _OF_A_SLICE
         is_for_any = passes_on > 1 and not (
             is_uneven or is_a_bound(checked) or is_for_size(sources, passes_on)
         )
@@ -172,8 +172,9 @@ def _is_wrong(
     counts = {last_name(each.value) for each in given} - {""}
     branches = [each for each in around if isinstance(each, ast.If)]
     follows_the_count = any(last_name(each) in counts or counts_devices(last_name(each)) for each in sources)
-    # The other case says nothing if it may have skipped the assertion, or was given what to expect.
+    # The other case says nothing if it may have skipped the assertion, or has other sizes or expectations.
     parameters = {each.arg for each in nodes_of(ast.arg, function)} - {"self"}
-    is_shown = case_passes and not (branches or is_a_bound(checked) or parameters & mentions([checked]))
+    is_of_its_case = branches or is_about_sizes or is_a_bound(checked) or parameters & mentions([checked])
+    is_shown = case_passes and not is_of_its_case
     forks = (each for each in branches if each.orelse)
     return (follows_the_count or is_shown) and not is_for_size([*sources, *forks], variation.resized_from)

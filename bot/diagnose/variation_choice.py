@@ -1,6 +1,7 @@
 """Chooses for each test the topologies that it does not take by itself, and how to take it there."""
 
 import re
+import sys
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -8,14 +9,14 @@ from typing import NamedTuple
 
 from bot.analysis.changes import definition_texts
 from bot.analysis.hosts import is_for_several_hosts
-from bot.diagnose.reach import is_edited, use_at
+from bot.diagnose.reach import edited_lines, is_edited, use_at
 from bot.model import Location, Status
 from bot.policy import Policy
 from bot.probe.frameworks import FRAMEWORKS
 from bot.probe.names import is_test_code
 from bot.probe.protocol import Point
 from bot.probe.ranks.resizing import is_size_of_group, literal_sizes
-from bot.rules.changed_code import WatchedFunction
+from bot.rules.changed_code import WatchedFunction, changes_a_local_role
 from bot.rules.dependence import COLLECTIVE, Need, Use
 from bot.run.repeats import ALONE
 from bot.run.results import Grid, Row, RunResult, entry_id, passing
@@ -47,7 +48,7 @@ class Chooser:
             step.point: max(each.need, each.need_of_class) for each in functions for step in each.steps
         }
         self._changes_hosts = any(each.needs_hosts and not each.is_new for each in functions)
-        self._may_change_hosts = any(each.needs_hosts or each.uses_local_rank for each in functions)
+        self._goes_by_hosts = any(each.needs_hosts for each in functions)
 
     def choose(self, test: str) -> Choice | None:
         entry, counts = self._entries[entry_id(test)], self._policy.counts
@@ -106,7 +107,7 @@ class Chooser:
         if not self._on_gpus:
             found += resumptions(self._policy.counts) if entry.script.resume else []
             # A new function may be meant for one host, but the base shows whether its script was.
-            is_meant = self._may_change_hosts and self.is_on_base(entry.test)
+            is_meant = self.is_on_base(entry.test) and (self._goes_by_hosts or _uses_local_rank(self._change))
             found += self._hosts(is_meant) if can_use_hosts(entry, row) else []
         return Choice(found)
 
@@ -224,6 +225,16 @@ class Chooser:
 def can_use_hosts(entry: ScriptEntry, row: Row) -> bool:
     line = entry.script.line
     return bool(line.launcher) or (line.is_python and any(row[on].seen for on in passing(row)))
+
+
+def _uses_local_rank(change: Change) -> bool:
+    """Whether an edited line gives it a role, as in a file's name, be the function distributed or not."""
+    files = ((path, lines) for path, lines in edited_lines(change).items() if path.endswith(".py"))
+    return any(
+        changes_a_local_role(change.head.tree_or_empty(path), range(sys.maxsize) if lines is None else lines)
+        for path, lines in files
+        if not is_test_code(path)
+    )
 
 
 def _own_code(result: RunResult) -> list[Location]:

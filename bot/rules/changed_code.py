@@ -58,8 +58,6 @@ class WatchedFunction:
     # Where it computes with a count that its constructor asked for, more ranks or hosts can change that.
     need_of_class: Need = Need.NOTHING
     needs_hosts: bool = False
-    # A changed line gives the local rank a role. In new code that may be meant for one host.
-    uses_local_rank: bool = False
     has_result: bool = False
     # The base has no such function; the change has taken a collective out of it.
     is_new: bool = True
@@ -91,16 +89,17 @@ def watched_functions(
             function = _watched(head.shared(Dependence), own, name, lines, had, was_related)
             if not function:
                 continue
-            is_local = _changes_a_local_role(node, function.lines if lines is None else lines)
+            # In new code the local rank may be meant for one host.
             if base and old:
-                is_local = is_local or _changes_a_local_role(old.function, _removed_lines(base, path))
+                is_local = changes_a_local_role(node, function.lines if lines is None else lines)
+                is_local = is_local or changes_a_local_role(old.function, _removed_lines(base, path))
                 function = replace(
                     function,
                     is_new=False,
                     lost_a_collective=_collectives(base, old) > _collectives(head, own),
                     needs_hosts=function.needs_hosts or is_local,
                 )
-            found.append(replace(function, uses_local_rank=is_local))
+            found.append(function)
     return found
 
 
@@ -109,7 +108,7 @@ def _collectives(commit: Codebase, scope: Scope) -> int:
     return sum(dependence.communicates(scope, _own_nodes(each)) for each in _statements(scope.function))
 
 
-def _changes_a_local_role(function: ast.AST, lines: Collection[int]) -> bool:
+def changes_a_local_role(function: ast.AST, lines: Collection[int]) -> bool:
     """On one host, a rank's place on its host is its place in the job."""
     names = {last_name(each) for each in operands_in(function) if each.lineno in lines}
     uses = [*nodes_of(ast.Compare, function), *_given_as_rank(function)]

@@ -137,6 +137,7 @@ def test_an_equality_of_a_lifted_test_that_holds_on_two_ranks_must_hold_on_more(
         ("assert_close(got.grad, expected)", True, False),
         ("if option: assert_close(got.grad, whole.grad)", True, False),
         ("assert got < whole", True, False),
+        ("assert got.shape == whole.shape", True, False),
     ],
 )
 def test_an_assertion_that_another_case_passes_at_that_size_holds_there(

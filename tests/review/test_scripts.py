@@ -270,3 +270,29 @@ def test_a_script_is_tried_on_hosts_when_a_new_function_of_it_goes_by_the_local_
     report = review(repo, base, {"train.py": script.replace("\n    dist.init", BY_LOCAL_RANK)})
     (found,) = report.findings
     assert (found.level, HOSTS in found.message) == (Level.ERROR, True), found.message
+
+
+@pytest.mark.slow
+def test_files_that_are_moved_to_a_name_by_local_rank_are_overwritten_only_on_hosts(repo):
+    script = """
+        import os
+        import torch.distributed as dist
+        import export
+
+        dist.init_process_group("gloo")
+        export.write(dist.get_rank(), os.environ["LOCAL_RANK"])
+        dist.barrier()
+    """
+    old = "def write(rank, local_rank):\n    open(f'part{rank}', 'w').close()\n"
+    new = """
+        import os, tempfile
+
+        def write(rank, local_rank):
+            with tempfile.NamedTemporaryFile("w", dir="out", delete=False) as file:
+                os.replace(file.name, f"out/part{local_rank}")
+    """
+    config = "probe_counts: []\nscripts:\n  - run: torchrun --nproc-per-node {count} run.py\n    steps: 0"
+    base = {"run.py": script, "export.py": old, "out/kept": "", ".github/ranksweep.yml": config}
+    (found,) = review(repo, base, {"export.py": new}).findings
+    assert ("several ranks write `part1`" in found.message, found.line) == (True, 5)
+    assert found.message.partition("\n")[0].endswith("file on 2 hosts \N{MULTIPLICATION SIGN} 2 devices")

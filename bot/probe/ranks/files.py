@@ -7,6 +7,7 @@ from contextlib import suppress
 
 # Bound now: a test may have them patched.
 from os import listdir, mkdir
+from os.path import isdir
 from typing import TYPE_CHECKING, Any
 
 from ..audit import on_audit
@@ -21,6 +22,7 @@ class WrittenFiles:
     def __init__(self, instruments: Instruments) -> None:
         self._instruments = instruments
         on_audit(self._opening, "open")
+        on_audit(lambda args: self.note(args[1]), "os.rename")
 
     def _opening(self, args: tuple[Any, ...]) -> None:
         path, _, flags = args
@@ -32,7 +34,9 @@ class WrittenFiles:
         if rank is None or not isinstance(file, (str, bytes, os.PathLike)):
             return
         path, frames = os.path.abspath(os.fsdecode(file)), self._instruments.project.stack()
-        if frames and path.startswith((job.scratch, job.root)) and not path.endswith(".lock"):
+        # `NamedTemporaryFile` opens its folder's name, with an opener that makes the file.
+        is_shared = path.startswith((job.scratch, job.root)) and not (path.endswith(".lock") or isdir(path))
+        if frames and is_shared and "__pycache__" not in path:
             writers = f"{job.scratch}/written-{digest([self._instruments.shared.test, path])}"
             mark(writers)
             mark(f"{writers}/{rank}")
