@@ -210,8 +210,7 @@ class Chooser:
 
     def _has_case_at(self, test: str, count: int) -> bool:
         """Whether the same function has a parameter for that many ranks."""
-        function, results = test.partition("[")[0] + "[", self._grid.runs[Topology(count)].tests
-        return any(count in each.ranks for other, each in results.items() if other.startswith(function))
+        return any(count in each.ranks for each in self._grid.runs[Topology(count)].cases_of(test))
 
     def _hosts(self, is_certain: bool = False, counts: Sequence[int] = ()) -> list[Topology]:
         hosts = self._policy.hosts

@@ -202,8 +202,7 @@ def _fails_in_test(result: RunResult) -> bool:
 
 def _case_passes(test: str, varied: Grid, on: Topology) -> bool:
     """Whether the test's function passes there with other parameters."""
-    function, results = test.partition("[")[0] + "[", varied.runs[on].tests.items()
-    cases = (each for other, each in results if other.startswith(function))
+    cases = varied.runs[on].cases_of(test)
     return any(each.status is Status.PASSED and on.devices in each.ranks for each in cases)
 
 

@@ -104,9 +104,11 @@ class ChangeParts:
         """The tests may well pass although a branch that they do not run has lost a name."""
         if edited.has_syntax_error(path):
             return not self._base.head.has_syntax_error(path)
-        old, new = (each.shared(_undefined, path) for each in (self._base, self._base.head))
         # A test that has lost one fails when it is run to verify the fix.
-        return not is_test_code(path) and bool(_undefined(edited, path) - old - new)
+        if is_test_code(path):
+            return False
+        old, new = (each.shared(_undefined, path) for each in (self._base, self._base.head))
+        return bool(_undefined(edited, path) - old - new)
 
     def _old_text(self, file: ChangedFile) -> str | None:
         source = self._project.source(file.path)

@@ -151,3 +151,8 @@ def is_adaptive_optimizer(name: str) -> bool:
 
 def is_named_for_dropping(function: str) -> bool:
     return bool(_TRIMS.search(_snake(function)))
+
+
+def names_a_scheme(name: str) -> bool:
+    """Whether it speaks of one kind of parallelism, as `tp_size` and `tensor_parallel` do."""
+    return not {*SCHEMES, "parallel"}.isdisjoint(words(name))

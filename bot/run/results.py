@@ -116,6 +116,11 @@ class Run:
     unselected: dict[str, Location] = field(default_factory=dict)
     dependencies: dict[str, list[Dependencies]] = field(default_factory=dict)
 
+    def cases_of(self, test: str) -> list[RunResult]:
+        """Gives the results of the test's function with each of its parameters."""
+        function = test.partition("[")[0] + "["
+        return [result for other, result in self.tests.items() if other.startswith(function)]
+
     def update(self, other: "Run") -> None:
         self.tests.update(other.tests)
         self.files.update(other.files)

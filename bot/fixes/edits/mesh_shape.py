@@ -12,7 +12,7 @@ from bot.fixes.literals import name_given
 from bot.fixes.protected import is_layout, is_protected
 from bot.fixes.source import SourceFile
 from bot.model import Kind
-from bot.probe.names import SCHEMES, words
+from bot.probe.names import names_a_scheme
 
 
 def edits(context: EditContext) -> Iterator[Edit]:
@@ -62,4 +62,4 @@ def _axes(source: SourceFile, node: ast.AST, is_about_mesh: bool) -> list[ast.ex
 
 
 def _is_of_a_group(source: SourceFile, node: ast.expr) -> bool:
-    return not {*SCHEMES, "parallel"}.isdisjoint(words(name_given(source, source.parents[node], node) or ""))
+    return names_a_scheme(name_given(source, source.parents[node], node) or "")

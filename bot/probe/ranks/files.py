@@ -33,10 +33,10 @@ class WrittenFiles:
         job, rank = self._instruments.job, self._rank()
         if rank is None or not isinstance(file, (str, bytes, os.PathLike)):
             return
-        path, frames = os.path.abspath(os.fsdecode(file)), self._instruments.project.stack()
+        path = os.path.abspath(os.fsdecode(file))
         # `NamedTemporaryFile` opens its folder's name, with an opener that makes the file.
         is_shared = path.startswith((job.scratch, job.root)) and not (path.endswith(".lock") or isdir(path))
-        if frames and is_shared and "__pycache__" not in path:
+        if is_shared and "__pycache__" not in path and (frames := self._instruments.project.stack()):
             writers = f"{job.scratch}/written-{digest([self._instruments.shared.test, path])}"
             mark(writers)
             mark(f"{writers}/{rank}")

@@ -5,7 +5,7 @@ import re
 from itertools import pairwise
 from typing import Any
 
-from ..names import SCHEMES, counts_devices, words
+from ..names import counts_devices, names_a_scheme, words
 
 _IN_COMMAND = r"((?:nproc.per.node|num.processes|num.gpus)[= ]+){}\b"
 _RANKS = {"world", "ranks", "procs", "processes"}
@@ -21,7 +21,7 @@ def is_size(name: str) -> bool:
 
 def is_size_of_group(name: str) -> bool:
     """Whether it names the size of one kind of parallelism, which may be less than the world's."""
-    return is_size(name) and not {*SCHEMES, "parallel"}.isdisjoint(words(name))
+    return is_size(name) and names_a_scheme(name)
 
 
 def literal_sizes(tree: ast.Module, size: int) -> list[tuple[str, ast.Constant]]:
