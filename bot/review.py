@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
-from bot.diagnose.base import compare_with_base
+from bot.diagnose.base import compare_with_base, screen_by_base
 from bot.diagnose.confirm import confirm
 from bot.diagnose.coverage import coverage
 from bot.diagnose.evidence import Evidence
@@ -202,8 +202,10 @@ def _examine(
     counted = [*plain(policy.counts), *(each for each in grid.runs if not each.is_plain)]
     detected = detect(grid, entries, counted, head)
     detected = worth_following(detected, functions, bool(change.base))
+    asking = Budget("running the base", max(sweeping.end - time.monotonic(), policy.budget / 4))
+    if change.base:
+        detected = carry_out(screen_by_base(detected, change.base), executor.run, asking)
     if change.base and functions and not executor.gpus:
-        asking = Budget("running the base", max(sweeping.end - time.monotonic(), policy.budget / 4))
         carry_out(add_base_results(grid, entries, functions, detected, change.base), executor.run, asking)
         detected += UnlikeTheBase.detect(grid, {each.id: each for each in entries}, counted)
     confirming = Budget("confirming", policy.budget)

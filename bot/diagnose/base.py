@@ -14,6 +14,12 @@ from bot.run.requests import Mode, RunPlan
 from bot.run.results import Grid, passing
 
 
+def screen_by_base(evidence: Sequence[Evidence], base: BaseCodebase) -> RunPlan[list[Evidence]]:
+    """Drops those with `asks_base_first` that are no regression."""
+    regressions = yield from compare_with_base([each for each in evidence if each.asks_base_first], base)
+    return [*(each for each in evidence if not each.asks_base_first), *regressions]
+
+
 def compare_with_base(evidence: Sequence[Evidence], base: BaseCodebase) -> RunPlan[list[Evidence]]:
     """Sets `is_regression` and `introduced`, which stays None where the base could not be run."""
     # The same evidence, under the names that the base has for its tests.

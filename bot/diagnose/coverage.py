@@ -57,7 +57,7 @@ class _Visit:
     def size(self, need: Need, point: Point | None = None) -> int:
         """Gives the number of devices on which this point, or else any, ran for code with that need."""
         there = [each for each in self.reached if point in (None, each.point)]
-        ranks = [each.ranks for each in there]
+        ranks = [1 if each.lone_group else each.ranks for each in there]
         # Code that has a mesh runs on that, however many devices there are.
         devices = min(self.devices, _on_meshes(there) or _on_meshes(self.reached) or self.devices)
         sizes = [1, *ranks, self.replayed]
@@ -234,7 +234,10 @@ def _why_missed(
         )
     if there and not any(each.result.status is Status.PASSED for each in there):
         return f"{what} ran only in tests that did not pass, such as {there[0].test}; make one of them pass"
-    on_meshes = (each for visit in there for each in visit.reached if each.point in points)
+    on_meshes = [each for visit in there for each in visit.reached if each.point in points]
+    if groups := sorted({each.lone_group for each in on_meshes if each.lone_group.isidentifier()}):
+        alone = f"{what} ran only with one rank in `{groups[0]}`"
+        return f"{alone}, as in {there[0].test}; add a test with more ranks there"
     if axes := sorted({name for each in on_meshes for name in each.axis_names if (name, 1) in each.axes}):
         sizes = ", ".join(f"{name}=1" for name in axes[:_MAX_LINES])
         return f"{what} ran only with {sizes}, as in {there[0].test}; add a test with more devices there"

@@ -48,6 +48,8 @@ class NotChecked:
 class Evidence(ABC):
     # It is reported only as a regression.
     needs_sound_base: ClassVar[bool] = False
+    # The base seldom makes it one, so that is asked before any time is spent on confirming it.
+    asks_base_first: ClassVar[bool] = False
     # The level of its finding if nothing is known of the base commit, and if that is free of it.
     level_if_new: Level = Level.ERROR
     level_if_regression: Level = Level.ERROR

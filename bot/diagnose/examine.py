@@ -36,7 +36,7 @@ def detect(
 ) -> list[Evidence]:
     by_id = {entry.id: entry for entry in entries}
     found = [each for judge in JUDGES for each in judge.detect(grid, by_id, counted)]
-    failing = failing_tests(found)
+    failing = failing_tests([each for each in found if not each.needs_sound_base])
     unexpected = (each for each in found if each.test in failing or not each.is_expected(grid, head))
     return [with_hint_on_sets(on_spawned_hosts(on_widened_mesh(each, grid), grid)) for each in unexpected]
 

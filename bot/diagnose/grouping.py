@@ -10,6 +10,7 @@ from bot.diagnose.judges.base_values import UnlikeTheBase
 from bot.diagnose.judges.differences import ChangedValue
 from bot.diagnose.judges.failures import FailingTest
 from bot.diagnose.judges.losses import LostData
+from bot.diagnose.judges.printed import PrintedOtherwise
 from bot.diagnose.judges.training.evidence import TrainingEvidence
 from bot.diagnose.judges.training.one_device import UnlikeOneDevice
 from bot.diagnose.judges.training.replicas import DriftingReplicas
@@ -23,7 +24,15 @@ def without_repeats(evidence: Sequence[Evidence]) -> list[Evidence]:
     shown = [each for each in evidence if isinstance(each, ChangedValue | UnlikeOneDevice | DriftingReplicas)]
     repeats = [each for each in shown if isinstance(each, ChangedValue) == _is_script(each)]
     kept = [each for each in shown if each not in repeats]
-    told = {each for each in repeats if any(by.test == each.test and _may_replace(by, each) for by in kept)}
+    told: set[Evidence] = {
+        each for each in repeats if any(by.test == each.test and _may_replace(by, each) for by in kept)
+    }
+    # What a script prints follows from any other fault of it, and its numbers from each other.
+    for each in (each for each in evidence[::-1] if isinstance(each, PrintedOtherwise)):
+        if any(
+            by is not each and by.test == each.test and by.introduced and by not in told for by in evidence
+        ):
+            told.add(each)
     return [each for each in evidence if each not in told]
 
 

@@ -31,7 +31,10 @@ def worth_following(
     due = [each for each in open_ if has_base and each.may_come_from(functions)]
     # What no run has shown yet must not take the place of what one has.
     unseen = [each for each in due if each.on_base.mode is Mode.UNEQUAL]
-    return certain + [each for each in due if each not in unseen][:MAX_TESTS] + unseen[:MAX_TESTS]
+    cheap = [each for each in due if each.asks_base_first]
+    rest = [each for each in due if each not in unseen and each not in cheap]
+    screened = [*dict.fromkeys(each.test for each in cheap)][:MAX_TESTS]
+    return certain + rest[:MAX_TESTS] + unseen[:MAX_TESTS] + [each for each in cheap if each.test in screened]
 
 
 def add_base_results(

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from bot.analysis.changes import definition_texts
 from bot.analysis.hosts import is_for_several_hosts
+from bot.analysis.syntax import def_around, mentions
 from bot.diagnose.reach import edited_lines, is_edited, use_at
 from bot.model import Location, Status
 from bot.policy import Policy
 from bot.probe.frameworks import FRAMEWORKS
-from bot.probe.names import is_test_code
-from bot.probe.protocol import Point
+from bot.probe.names import is_test_code, words
+from bot.probe.protocol import LIFTED, Point
 from bot.probe.ranks.resizing import is_size_of_group, literal_sizes
 from bot.rules.changed_code import WatchedFunction, changes_a_local_role
 from bot.rules.dependence import COLLECTIVE, Need, Use
@@ -26,6 +27,9 @@ from bot.selection.entries import ScriptEntry, Variation
 
 # Hundreds of tests may run one changed line, and each variation starts processes of its own.
 TESTS_PER_POINT = 5
+# Of the counts with a rank 10, the one that most sizes divide by. It is dear, so few tests are tried.
+TWO_DIGITS, TESTS_WITH_TWO_DIGITS = Topology(16), 2
+_LISTING = {"glob", "iglob", "rglob", "listdir", "iterdir", "scandir", "ls"}
 _WANTS_PROCESSES = {name: each.wants_processes for name, each in FRAMEWORKS.items() if each.wants_processes}
 
 
@@ -41,9 +45,11 @@ class Chooser:
     ) -> None:
         self._grid, self._change, self._policy, self._on_gpus = grid, change, policy, on_gpus
         self._entries = {each.id: each for each in change.selection.entries}
-        self._taken, self._guesses = Counter[tuple[Hashable, Point]](), 0
+        self._taken, self._guesses, self._with_two_digits = Counter[tuple[Hashable, Point]](), 0, 0
         # By test, the literal number of ranks that is replaced.
         self._sizes: dict[str, int] = {}
+        # By test, how it was taken to more ranks.
+        self._variations: dict[str, Variation] = {}
         self._needs = {
             step.point: max(each.need, each.need_of_class) for each in functions for step in each.steps
         }
@@ -55,7 +61,39 @@ class Chooser:
         row = {on: result for on, result in self._grid.row(test).items() if on.devices in counts}
         if isinstance(entry, ScriptEntry):
             return self._of_script(entry, row) if passing(row) else None
-        return None if self._on_gpus else self._of_test(test, row)
+        choice = None if self._on_gpus else self._of_test(test, row)
+        if choice and choice.variation and not choice.variation.is_on_hosts:
+            self._variations[test] = choice.variation
+        return choice
+
+    def with_wider_group(self, test: str) -> Choice | None:
+        """A lifted test with `tp_size=1` leaves each rank alone in that group, however many there are."""
+        variation, row = self._variations.get(test), self._grid.row(test)
+        lifted = [on.devices for on in passing(row) if on.is_plain and row[on].launch in LIFTED]
+        if not variation or not lifted:
+            return None
+        result = row[Topology(telling(lifted))]
+        lone = {word for each in result.reached for word in words(each.lone_group)}
+        files = sorted({entry_id(test), *(at.path for at in result.ran if is_test_code(at.path))})
+        sizes = (each for path in files for each in literal_sizes(self._change.head.tree_or_empty(path), 1))
+        groups = [name for name, _ in sizes if is_size_of_group(name) and name.isidentifier()]
+        if not lone or not groups or not self._reaches_change([result], Need.RANKS, "wider"):
+            return None
+        group, count = max(groups, key=lambda name: len(lone & {*words(name)})), telling(lifted)
+        return Choice([Topology(count, axes=((group, count),))], replace(variation, is_guess=True))
+
+    def with_two_digits(self, test: str) -> Choice | None:
+        """File names that are sorted as text put rank 10 before rank 2."""
+        row, variation = self._grid.row(test), self._variations.get(test)
+        passed = [row[on] for on in passing(row)]
+        if self._on_gpus or self._policy.counts[-1] > 10 or not passed or not self.is_on_base(test):
+            return None
+        if self._with_two_digits >= TESTS_WITH_TWO_DIGITS or not (variation or passed[-1].count_was_asked):
+            return None
+        if not any(_sorts_file_names(self._change, at) for at in _own_code(passed[-1])):
+            return None
+        self._with_two_digits += 1
+        return Choice([TWO_DIGITS], replace(variation or Variation(_name(test)), is_guess=True))
 
     def in_groups(self, test: str) -> Choice | None:
         """With `tp_size=2` in a world of 2, the one group is the world. A larger world has several."""
@@ -132,6 +170,7 @@ class Chooser:
             self._mocked(test, passed, 0 if passed[0].seen else passed[0].size_parameter)
             or self._of_one_process(test, passed, bool(sizes))
             or self._mocked(test, passed, given)
+            or self._with_any_count(test, passed[0])
         )
 
     def _only_on_hosts(self, name: str) -> Choice:
@@ -149,10 +188,18 @@ class Chooser:
         return Choice(plain(larger), Variation(_name(test), resized_from=size))
 
     def _mocked(self, test: str, passed: Sequence[RunResult], size: int) -> Choice | None:
+        choice = self._raised(test, size)
+        return choice if choice and self._reaches_change(passed, Need.COUNT) else None
+
+    def _with_any_count(self, test: str, result: RunResult) -> Choice | None:
+        """Edited code may get its count from a file or under any name, and so not look distributed."""
+        choice = None if result.seen else self._raised(test, result.size_parameter)
+        return choice if choice and self._takes_a_guess(result, None) else None
+
+    def _raised(self, test: str, size: int) -> Choice | None:
         larger = plain(count for count in self._policy.counts if count > size > 1)
-        if not larger or not self.is_on_base(test) or not self._reaches_change(passed, Need.COUNT):
-            return None
-        return Choice(larger, Variation(_name(test), resized_from=size, is_guess=True))
+        variation = Variation(_name(test), resized_from=size, is_guess=True)
+        return Choice(larger, variation) if larger and self.is_on_base(test) else None
 
     def _of_one_process(self, test: str, passed: Sequence[RunResult], has_group: bool) -> Choice | None:
         name, several = _name(test), [count for count in self._policy.counts if count > 1]
@@ -186,11 +233,11 @@ class Chooser:
             return False
         return any(use_at(self._change.head, at).need is Need.RANKS for at in _own_code(result))
 
-    def _takes_a_guess(self, result: RunResult, use: Use = COLLECTIVE) -> bool:
-        """Takes a few tests that ran an edited function, of whatever kind, and one with that use."""
+    def _takes_a_guess(self, result: RunResult, use: Use | None = COLLECTIVE) -> bool:
+        """Takes a few tests that ran an edited function of whatever kind, and one with `use` if given."""
         own = _own_code(result) if self._guesses < TESTS_PER_POINT else []
-        is_taken = any(is_edited(self._change, at) for at in own) and any(
-            use_at(self._change.head, at) == use for at in own
+        is_taken = any(is_edited(self._change, at) for at in own) and (
+            use is None or any(use_at(self._change.head, at) == use for at in own)
         )
         self._guesses += is_taken
         return is_taken
@@ -234,6 +281,14 @@ def _uses_local_rank(change: Change) -> bool:
         for path, lines in files
         if not is_test_code(path)
     )
+
+
+def _sorts_file_names(change: Change, place: Location) -> bool:
+    function = (
+        def_around(change.head.tree_or_empty(place.path), place.line) if is_edited(change, place) else None
+    )
+    said = mentions([function]) if function else set()
+    return bool(said & _LISTING and said & {"sort", "sorted"})
 
 
 def _own_code(result: RunResult) -> list[Location]:

@@ -43,8 +43,10 @@ class Variations:
         # These go by the numbers of ranks with which a test has then passed.
         runs = self._grid.runs.values()
         with_ranks = {test for run in runs for test, result in run.tests.items() if result.ranks}
-        for choose in (self._chooser.in_groups, self._chooser.spawned_on_hosts):
+        chooser = self._chooser
+        for choose in (chooser.in_groups, chooser.with_wider_group, chooser.spawned_on_hosts):
             yield from self._try(choose, filter(with_ranks.__contains__, self._grid.defined))
+        yield from self._try(chooser.with_two_digits, self._grid.defined)
         return list(self._entries.values())
 
     def _try(self, choose: Callable[[str], Choice | None], tests: Iterable[str]) -> RunPlan[None]:
@@ -146,6 +148,10 @@ class Variations:
                 self._put(test, on, replace(old, status=Status.NOT_RUN, why=""))
         for on in broken:
             self._put(test, on, with_recording(row[on], old_row.get(on), keeps_old=True))
+        for on in (on for on in passing(row) if on.axes):
+            # Its values may rightly change with the groups, so only what ran there is kept.
+            seen = {name: getattr(row[on], name) for name in ("ranks", "launch", "ran", "reached")}
+            self._put(test, on, RunResult(status=Status.PASSED, is_varied=True, **seen))
 
     def _take_spawned(self, test: str, row: Row, on_base: Row) -> None:
         """The test may tell its ranks of one host in other ways too, so only the base can judge a failure."""

@@ -19,16 +19,17 @@ from .imports import Imports
 from .marks import Marks
 from .names import is_test_code
 from .project import Project
-from .protocol import CountLearnt, Outcome, PreloadStale, ProbeJob, Raised
+from .protocol import LIFTED, CountLearnt, Outcome, PreloadStale, ProbeJob, Raised
 from .ranks.exits import watch_exits
 from .ranks.files import WrittenFiles
 from .ranks.launcher import LauncherDetector
 from .ranks.monitor import RankMonitor
 from .ranks.ports import Ports
-from .ranks.resizing import resized
+from .ranks.resizing import resized, widened
 from .ranks.spawned import SpawnedRanks
 from .record.board import SharedState
 from .rewriting import Rewriter
+from .script.printing import PrintedNumbers
 from .script.progress import Progress
 from .start.handover import SCRIPT_VARIABLE
 from .start.rank_server import RankForkServer
@@ -56,6 +57,8 @@ class Instruments:
             self.rewriter.add(
                 is_test_code, lambda tree, path: resized(tree, job.resized_from, job.count, bool(job.axis))
             )
+        elif job.axis and job.launch in LIFTED:
+            self.rewriter.add(is_test_code, lambda tree, path: widened(tree, job.axis, job.count))
         self.imports = Imports(job, self.store, self.rewriter)
         if preloaded:
             preloaded.install(self.imports.announce, self.give_up_preload)
@@ -71,7 +74,13 @@ class Instruments:
         self.spawned = None if job.launch or job.script or not job.on_cpu else SpawnedRanks(self)
         self.ports = Ports(self.project, (lambda: self.shared.test) if job.launch == "workers" else None)
         self.marks = (
-            Marks(job.watched, self.channel, self.rewriter, lambda: self.monitor.size, self._mesh_axes)
+            Marks(
+                job.watched,
+                self.channel,
+                self.rewriter,
+                lambda: self.monitor.size,
+                lambda: self.adapters.values(),
+            )
             if job.watched
             else None
         )
@@ -86,6 +95,7 @@ class Instruments:
         if progress := self.progress:
             os.environ[SCRIPT_VARIABLE] = "later"
             on_audit(lambda args: progress.raised(self.describe(args[2])), "sys.excepthook")
+            PrintedNumbers(self.channel, self.monitor)
         # Called in a rank that is forked from the rank server, before its command runs.
         self.on_becoming_child: list[Callable[[], None]] = []
         self.adapters = {name: adapter(FRAMEWORKS[name], self) for name, adapter in _ADAPTERS.items()}
@@ -169,11 +179,6 @@ class Instruments:
 
     def _was_count_asked(self, fixtures: Collection[str] = ()) -> bool:
         return self.count_queries.has_reached(fixtures) or not self.job.on_cpu
-
-    def _mesh_axes(self, values: Collection[object]) -> dict[str, int]:
-        return {
-            name: size for each in self.adapters.values() for name, size in each.mesh_axes(values).items()
-        }
 
     def _mind_real_devices(self) -> None:
         # Nothing watches what is asked of a framework on real GPUs.

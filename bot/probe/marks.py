@@ -9,16 +9,19 @@ import builtins
 import os
 import sys
 from collections import ChainMap, Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from types import FrameType, ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .channel import Channel
 from .names import counts_devices
 from .protocol import Location, Point, Reached
 from .record.contents import attributes
 from .rewriting import Rewriter
+
+if TYPE_CHECKING:
+    from .frameworks.interface import Adapter
 
 _NAME = "_ranksweep_reached"
 # A process without the probe may load the bytecode that this one has cached.
@@ -37,9 +40,9 @@ class Marks:
         channel: Channel,
         rewriter: Rewriter,
         ranks: Callable[[], int],
-        mesh_axes: Callable[[Collection[object]], dict[str, int]],
+        adapters: Callable[[], Iterable["Adapter"]],
     ) -> None:
-        self._channel, self._ranks, self._mesh_axes = channel, ranks, mesh_axes
+        self._channel, self._ranks, self._adapters = channel, ranks, adapters
         self.start()
 
         def reached(path: str, line: int, column: int, is_branch: bool, *words: str) -> None:
@@ -65,12 +68,20 @@ class Marks:
         used = {*frame.f_code.co_names, *frame.f_locals, "mesh"}
         values = list(_values(ChainMap(frame.f_locals, frame.f_globals), used, 3))
         counts = (value for name, value in values if type(value) is int and counts_devices(name))
-        given, axes = min(max([0, *counts]), 2**20), self._mesh_axes([value for _, value in values])
+        given, held = min(max([0, *counts]), 2**20), [value for _, value in values]
+        axes = {name: size for each in self._adapters() for name, size in each.mesh_axes(held).items()}
+        lone = self._lone_group((name, value) for name, value in values if name in words) * (key[1] > 1)
         said = {*words, *(each for name, value in values if name in words for each in _strings(value))}
         named = tuple((name, size) for name, size in axes.items() if name in said) or tuple(axes.items())
-        if (key, given, named) not in self._sent:
-            self._sent.add((key, given, named))
-            self._channel.send(Reached(Point(Location(*point[:2]), *point[2:]), key[1], given, key[2], named))
+        reached = Reached(Point(Location(*point[:2]), *point[2:]), key[1], given, key[2], named, lone)
+        if reached not in self._sent:
+            self._sent.add(reached)
+            self._channel.send(reached)
+
+    def _lone_group(self, values: Iterable[tuple[str, object]]) -> str:
+        sizes = ((each.group_size(value), name) for name, value in values for each in self._adapters())
+        groups = sorted(each for each in sizes if each[0])
+        return groups[0][1] if groups and groups[-1][0] == 1 else ""
 
 
 def _marked(tree: ast.Module, path: str, watched: Collection[object]) -> ast.Module:

@@ -160,7 +160,8 @@ class ProbeJob:
     launch: Launch
     # The literal number of ranks in the test code to replace with the count, or 0.
     resized_from: int
-    # A test's axis, or empty. In a JAX mesh it gets all devices. With `resized_from`, it keeps its size.
+    # A test's axis, or empty. In a JAX mesh or a lifted test it gets all devices. With `resized_from`, it
+    # keeps its size.
     axis: str
     # Each Python process that a test starts gets a hash seed of its own.
     own_hash_seeds: bool
@@ -657,6 +658,17 @@ class ScriptCall(Message):
 
 
 @dataclass(frozen=True)
+class Printed(Message):
+    """A script has printed a number after this word."""
+
+    label: str
+    value: float
+    # What its last digit stands for, or 0 for a whole number.
+    unit: float
+    place: Location
+
+
+@dataclass(frozen=True)
 class Trained(Message):
     """A rank has updated its weights. One device that repeats several ranks sends one for each."""
 
@@ -785,6 +797,8 @@ class Reached(Message):
     pid: int = 0
     # The mesh axes that the statement names or, if it names none, all in its reach; with their sizes.
     axes: tuple[tuple[str, int], ...] = ()
+    # If the only process groups that the statement names have one rank each, the variable of the first.
+    lone_group: str = ""
 
     @property
     def axis_names(self) -> list[str]:

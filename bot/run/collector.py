@@ -194,7 +194,7 @@ class _TestRecords:
         # By point, whether the weights had been updated when it first ran.
         self._is_late: dict[protocol.Point, bool] = {}
         self._has_trained = False
-        self._calls: list[protocol.Call] = []
+        self._of_script: list[protocol.Message] = []
         self._replays: dict[protocol.Replay, None] = {}
         self._unrecorded: dict[str, None] = {}
         # By world and its size, then by call, then by rank.
@@ -214,8 +214,8 @@ class _TestRecords:
             case protocol.Trained():
                 self._has_trained |= bool(message.step)
                 self._training.take(message)
-            case protocol.ScriptCall():
-                self._calls.append(message.call)
+            case protocol.ScriptCall() | protocol.Printed():
+                self._of_script.append(message)
             case protocol.PhaseEnded():
                 self._phases.append(self._training.training())
             case _ if isinstance(message, _SIGNALS):
@@ -249,7 +249,11 @@ class _TestRecords:
             # The project shares out the data, and scales gradients, for the size that it believes in.
             training=None if is_size_overruled else training,
             ran=tuple(dict.fromkeys((*result.ran, *self._ran))),
-            calls=(*result.calls, *self._calls),
+            calls=(
+                *result.calls,
+                *(each.call for each in self._of_script if type(each) is protocol.ScriptCall),
+            ),
+            printed=tuple(each for each in self._of_script if type(each) is protocol.Printed),
             joint_calls=tuple(
                 joined([by_rank[rank] for rank in sorted(by_rank)], world)
                 for world, (size, calls) in enumerate(worlds)

@@ -12,6 +12,7 @@ from bot.probe.protocol import (
     Launch,
     Observations,
     Point,
+    Printed,
     Reached,
     Replay,
     WrapperSaved,
@@ -54,6 +55,7 @@ class RunResult(Observations):
     replays: tuple[Replay, ...] = ()
     training: Training | None = None
     saved_wrapper: WrapperSaved | None = None
+    printed: tuple[Printed, ...] = ()
     # Of a test that runs changed code: how it ended on the base commit, if that was asked.
     on_base: "RunResult | None" = None
     # The watched points that ran in it, or while its file was loaded.

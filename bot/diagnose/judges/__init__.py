@@ -7,6 +7,7 @@ from bot.diagnose.judges import (
     differences,
     failures,
     losses,
+    printed,
     written_files,
 )
 from bot.diagnose.judges.training import (
@@ -36,6 +37,7 @@ OF_TRAINING: tuple[type[TrainingEvidence], ...] = (
 JUDGES: tuple[type[Evidence], ...] = (
     failures.FailingTest,
     failures.BrokenOnSeveral,
+    failures.BrokenAtAnotherCount,
     differences.ChangedValue,
     losses.LostData,
     *OF_TRAINING,
@@ -43,4 +45,5 @@ JUDGES: tuple[type[Evidence], ...] = (
     agreement.UnsharedResult,
     written_files.WrapperInKeys,
     written_files.SharedFile,
+    printed.PrintedOtherwise,
 )

@@ -15,6 +15,7 @@ from bot.diagnose.judges.replication import newly_replicated
 from bot.diagnose.judges.training.one_device import is_trained
 from bot.diagnose.judges.training.steps import ComparedStep, begin_alike, compared_steps
 from bot.model import Kind, Level, Location
+from bot.probe.protocol import RankCall
 from bot.run.repeats import ALONE
 from bot.run.requests import Mode
 from bot.run.results import Grid, Row, RunResult, entry_id
@@ -59,7 +60,9 @@ def _differences(old: RunResult, new: RunResult, on: Topology) -> Iterator[_Diff
             yield _Difference("training", step.first.frames, text, step.number)
             return
     for each in (each for each in changes(old, new, on, on) if each.size > SMALLEST):
+        is_gradient = isinstance(each.call, RankCall) and each.call.is_gradient
         text = f"the result of `{each.call.function}`, beside the base's, {each.how}"
+        text = f"beside the base's, the gradient {each.how}" if is_gradient else text
         yield _Difference(each.call.function, (*each.call.ran, each.place), text)
     for call, how in newly_replicated(old.calls, new.calls):
         text = f"the result of `{call.function}`, beside the base's, {how}"

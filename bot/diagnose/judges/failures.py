@@ -8,7 +8,8 @@ from typing import Self
 from bot.analysis.codebase import BaseCodebase, Codebase
 from bot.analysis.diff import ChangedFile, old_line
 from bot.diagnose.evidence import Entries, Evidence, NotChecked, Rerun
-from bot.model import Kind, Location, Status, counted
+from bot.diagnose.own_size import is_refused
+from bot.model import Kind, Level, Location, Status, counted
 from bot.policy import CONFIG_PATH
 from bot.probe.protocol import Indivisible
 from bot.run.failure import Failure, FailureKind
@@ -33,7 +34,7 @@ class FailingTest(Evidence):
 
     @classmethod
     def detect(cls, grid: Grid, entries: Entries, counted: Collection[Topology]) -> Iterator[Self]:
-        """A failure at a probe count alone is no finding: a batch of 8 need not divide by 3."""
+        """It leaves out the probe counts: a batch of 8 need not divide by 3."""
         cases = _passing_cases(grid)
         for test, defined in grid.defined.items():
             entry, own = entries[entry_id(test)], grid.row(test)
@@ -183,6 +184,26 @@ class BrokenOnSeveral(FailingTest):
         smallest = row[min(row)] if failed and not passing(row) else None
         needs_more = smallest and (smallest.status is Status.SKIPPED or smallest.wants_more_devices)
         return failed if needs_more and not _failing_at_scale(row, (), must_all_pass) else {}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BrokenAtAnotherCount(FailingTest):
+    """It fails only at a count that nobody asked for, such as a probe count, where the base still works."""
+
+    needs_sound_base = asks_base_first = True
+    level_if_new: Level = Level.WARNING
+    level_if_regression: Level = Level.WARNING
+
+    @classmethod
+    def detect(cls, grid: Grid, entries: Entries, counted: Collection[Topology]) -> Iterator[Self]:
+        for each in super().detect(grid, entries, grid.runs):
+            is_uneven_or_slow = each.failure.indivisible or each.failure.kind is FailureKind.TIMEOUT
+            if each.passing and not is_uneven_or_slow and not any(on in counted for on in each.failing):
+                yield replace(each, hints=(f"The base commit passes on {named([each.example])}.",))
+
+    def is_expected(self, grid: Grid, head: Codebase) -> bool:
+        result = grid.row(self.test)[self.example]
+        return self.failure.kind is FailureKind.RAISED and is_refused(result, head)
 
 
 def _failure_of(result: RunResult | None) -> Failure | None:

@@ -77,7 +77,7 @@ def _compare(old: JointCall, new: JointCall, few: Topology, many: Topology) -> l
             x, y = old.ordered[n], new.ordered[n]
             if not (x and y) or difference(x, y, epsilon, old.first.norm, sizes):
                 part = f"has a `{a.label}` that " if a.label and len(new.results) > 1 else ""
-                named = f"of `{a.label}` " if new.first.is_gradient else part
+                named = f"of `{a.label}` " if new.first.is_gradient and a.label else part
                 found.append(replace(differs, text=named + differs.text))
     found = [each for each in found if each.proportional or not is_fixed]
     return unless_noise(found, floats, new.first.adaptive) if found or is_compared else None

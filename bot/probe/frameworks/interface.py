@@ -150,6 +150,10 @@ class Adapter(ABC):
         """Gives by name the sizes of the axes that the running code, which has these values, can work on."""
         return {}
 
+    def group_size(self, value: object) -> int:
+        """Gives the number of ranks in a process group, and 0 for any other value."""
+        return 0
+
     def explain(self, error: BaseException, raised: Raised) -> Raised:
         """Adds what the framework can tell of an exception."""
         return raised

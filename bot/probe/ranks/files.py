@@ -46,7 +46,6 @@ class WrittenFiles:
     def _rank(self) -> int | None:
         """Gives None for a host's first rank too, since each host may have a disk of its own."""
         monitor = self._instruments.monitor
-        # As bytes, so that our own reading is not taken for the project's.
         is_hosts_first = self._instruments.job.hosts > 1 and os.environ.get("LOCAL_RANK") == "0"
         return monitor.rank if monitor.is_rank and not is_hosts_first else None
 

@@ -8,7 +8,7 @@ from typing import Any
 from ..names import counts_devices, names_a_scheme, words
 
 _IN_COMMAND = r"((?:nproc.per.node|num.processes|num.gpus)[= ]+){}\b"
-_RANKS = {"world", "ranks", "procs", "processes"}
+_RANKS = {"world", "ranks", "procs", "processes", "stages", "partitions"}
 
 
 def is_size(name: str) -> bool:
@@ -43,10 +43,17 @@ def literal_sizes(tree: ast.Module, size: int) -> list[tuple[str, ast.Constant]]
 def resized(tree: ast.Module, old: int, new: int, keeps_groups: bool) -> ast.Module:
     for name, value in literal_sizes(tree, old):
         if not (keeps_groups and is_size_of_group(name)):
-            value.value = str(new) if isinstance(value.value, str) else new
+            _set(value, new)
     for node in ast.walk(tree):
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
             node.value = re.sub(_IN_COMMAND.format(old), rf"\g<1>{new}", node.value)
+    return tree
+
+
+def widened(tree: ast.Module, group: str, count: int) -> ast.Module:
+    """Gives all ranks to the group whose size of 1 has this name."""
+    for value in (value for name, value in literal_sizes(tree, 1) if name == group):
+        _set(value, count)
     return tree
 
 
@@ -63,6 +70,10 @@ def resize_parameters(item: Any, old: int, new: int) -> None:
     """A parameter is changed after collection, so that the test keeps its id."""
     found = [name for name, value in size_parameters(item).items() if value == old]
     _parameters(item).update(dict.fromkeys([*filter(is_size, found)] or found, new))
+
+
+def _set(literal: ast.Constant, size: int) -> None:
+    literal.value = str(size) if isinstance(literal.value, str) else size
 
 
 def _parameters(item: Any) -> dict[str, Any]:

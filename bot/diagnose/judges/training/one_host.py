@@ -10,7 +10,7 @@ from itertools import chain
 
 from bot.diagnose.evidence import Rerun
 from bot.diagnose.judges.training.evidence import Fault, TrainingEvidence, Trial
-from bot.diagnose.judges.training.steps import ComparedStep, Quantity, begin_alike, compared_steps
+from bot.diagnose.judges.training.steps import Quantity, first_step
 from bot.model import Level
 from bot.rules.changed_code import WatchedFunction
 from bot.run.requests import Mode
@@ -36,7 +36,7 @@ class UnlikeOneHost(TrainingEvidence):
             return False
         if not (seen := _batch(own, one) or _rate(own, one) or _gradient(own, one)):
             is_known = all(any(_elements(each)) or any(_first_rates(each)) for each in (own, one))
-            return is_known or bool(_first_step(own, one))
+            return is_known or bool(first_step(own.ranks, one.ranks))
         detail = (
             f"On {named([on])} {seen} on one host with {on.devices}. "
             "A host's own devices may have been counted for all, or the reverse."
@@ -82,14 +82,9 @@ def _first_rates(training: Training) -> list[float]:
     return [*chain(*first.setup.rates.values(), *(each.rates for each in first.steps))]
 
 
-def _first_step(own: Training, one: Training) -> ComparedStep | None:
-    step = next(compared_steps(own.ranks, one.ranks), None)
-    return step if step and begin_alike(step) else None
-
-
 def _gradient(own: Training, one: Training) -> str:
     """With other data or random numbers it would be no multiple."""
-    found = step.differing if (step := _first_step(own, one)) else None
+    found = step.differing if (step := first_step(own.ranks, one.ranks)) else None
     # An update follows the rate, which may differ a little.
     if not found or not found.factor or (found.quantity is Quantity.UPDATE and not _is_far(found.factor)):
         return ""

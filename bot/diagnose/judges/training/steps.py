@@ -126,6 +126,12 @@ def begin_alike(step: ComparedStep) -> bool:
     return several.keys() <= one.keys() and Gap.between(several, one).largest < max(1e-5, step.first.epsilon)
 
 
+def first_step(several: Ranks, one: Ranks) -> ComparedStep | None:
+    """Of two runs that were left to themselves. None unless they begin with the same weights."""
+    step = next(compared_steps(several, one), None)
+    return step if step and begin_alike(step) else None
+
+
 def _differences(
     many: Mapping[int, Step], one: Mapping[int, Step], epsilons: Mapping[Part, float], at: int, tiled: bool
 ) -> Iterator[Difference]:

@@ -57,6 +57,11 @@ class TorchAdapter(Adapter):
             __import__(private.DEVICE_CONTEXT.module)
         super().report(self_tested)
 
+    def group_size(self, value: Any) -> int:
+        # `isinstance` would ask a proxy for its class, and so run the project's code.
+        group = getattr(sys.modules.get("torch.distributed"), "ProcessGroup", ())
+        return int(value.size()) if issubclass(type(value), group) else 0
+
     def install(self, torch: Any) -> None:
         # Half a simulation would give failures that no GPU has.
         if self.lacks(Capability.COUNT, Capability.RANKS):

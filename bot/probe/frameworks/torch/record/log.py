@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from .... import arrays
 from ....names import is_test_code
-from ....protocol import Location, Replayed
+from ....protocol import LIFTED, Location, Replayed
 from ....record.bounds import (
     MAX_SCRIPT_BYTES,
     MAX_TEST_OUTPUTS,
@@ -35,7 +35,11 @@ class RankLog:
     def __init__(self, instruments: Instruments) -> None:
         self._instruments, self.project = instruments, instruments.project
         self.nudged = instruments.job.nudged
+        self.is_lifted = instruments.job.launch in LIFTED
         self.calls: list[RecordedSpan] = []
+        # Of the calls that have ended.
+        self.ran: set[Function] = set()
+        self.has_gathered = False
         # By id.
         self.models: dict[int, TrackedModel] = {}
         self.numbers: Counter[str] = Counter()

@@ -170,6 +170,8 @@ class RankRecorder:
             if parent:
                 parent.ran |= call.ran
             if not log.calls:
+                log.ran |= span.ran
+                log.has_gathered |= span.gathers
                 self._conclude(log)
 
     def _enter(

@@ -1,7 +1,7 @@
 """A stretch of one rank's work that has a result: a call, or the way to a model's gradients."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ....protocol import Location, RankCall, RankInput
@@ -25,6 +25,8 @@ class RecordedSpan:
     is_comparable: bool = True
     communicates: bool = False
     gathers: bool = False
+    # The first rank's result stands for all, which differ from it only in rounding.
+    is_of_first_rank: bool = False
     has_samples: bool = False
     # It is told how much each rank takes, so more ranks may cover more of the data.
     has_quota: bool = False
@@ -60,6 +62,7 @@ class RecordedSpan:
 
     def as_sent(self, outputs: RankContents | None, in_full: bool, is_gradient: bool) -> RankCall:
         results = outputs.outputs(in_full) if outputs else []
+        results = [replace(each, digest=0) for each in results] if self.is_of_first_rank else results
         # Only of equally many results are the same ones chosen.
         total = len(outputs.data) + len(outputs.numbers) if outputs and len(results) == MAX_OUTPUTS else 0
         return RankCall(

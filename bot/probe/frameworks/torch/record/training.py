@@ -7,7 +7,7 @@ from .... import names
 from ....patching import around
 from ....record.summary import unordered_digest
 from .. import private
-from . import gradients
+from . import gradients, leaves
 from .log import RankLog
 
 
@@ -86,6 +86,7 @@ class Training:
             span.backwards += 1
             span.is_comparable &= span.backwards == 1
         gradients.after_backward(log)
+        leaves.send(log, args[:1])
 
     def _step(self, optimizer: Any, args: object, kwargs: object) -> None:
         if self._torch.compiler.is_compiling() or not (log := self._log()).is_listening:
