@@ -1,7 +1,6 @@
 """Chooses for each test the topologies that it does not take by itself, and how to take it there."""
 
 import re
-import sys
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -9,15 +8,14 @@ from typing import NamedTuple
 
 from bot.analysis.changes import definition_texts
 from bot.analysis.hosts import is_for_several_hosts
-from bot.analysis.syntax import def_around, mentions
-from bot.diagnose.reach import edited_lines, is_edited, use_at
-from bot.model import Location, Status
+from bot.diagnose.reach import is_edited, use_at
+from bot.diagnose.signs import group_sizes, names_used, own_code, sorts_file_names, uses_local_rank
+from bot.model import Status
 from bot.policy import Policy
 from bot.probe.frameworks import FRAMEWORKS
 from bot.probe.names import is_test_code, words
 from bot.probe.protocol import LIFTED, Point
-from bot.probe.ranks.resizing import is_size_of_group, literal_sizes
-from bot.rules.changed_code import WatchedFunction, changes_a_local_role
+from bot.rules.changed_code import WatchedFunction
 from bot.rules.dependence import COLLECTIVE, Need, Use
 from bot.run.repeats import ALONE
 from bot.run.results import Grid, Row, RunResult, entry_id, passing
@@ -29,7 +27,6 @@ from bot.selection.entries import ScriptEntry, Variation
 TESTS_PER_POINT = 5
 # Of the counts with a rank 10, the one that most sizes divide by. It is dear, so few tests are tried.
 TWO_DIGITS, TESTS_WITH_TWO_DIGITS = Topology(16), 2
-_LISTING = {"glob", "iglob", "rglob", "listdir", "iterdir", "scandir", "ls"}
 _WANTS_PROCESSES = {name: each.wants_processes for name, each in FRAMEWORKS.items() if each.wants_processes}
 
 
@@ -53,6 +50,12 @@ class Chooser:
         self._needs = {
             step.point: max(each.need, each.need_of_class) for each in functions for step in each.steps
         }
+        reached = {each.point for result in grid.results for each in result.reached}
+        self._not_reached = {
+            each.name.rpartition(".")[2]: each.steps[0].point
+            for each in functions
+            if each.need is Need.RANKS and reached.isdisjoint(step.point for step in each.steps)
+        }
         self._changes_hosts = any(each.needs_hosts and not each.is_new for each in functions)
         self._goes_by_hosts = any(each.needs_hosts for each in functions)
 
@@ -75,9 +78,8 @@ class Chooser:
         result = row[Topology(telling(lifted))]
         lone = {word for each in result.reached for word in words(each.lone_group)}
         files = sorted({entry_id(test), *(at.path for at in result.ran if is_test_code(at.path))})
-        sizes = (each for path in files for each in literal_sizes(self._change.head.tree_or_empty(path), 1))
-        groups = [name for name, _ in sizes if is_size_of_group(name) and name.isidentifier()]
-        if not lone or not groups or not self._reaches_change([result], Need.RANKS, "wider"):
+        groups = group_sizes(self._change.head, files, 1) if lone else []
+        if not groups or not self._reaches_change([result], Need.RANKS, "wider"):
             return None
         group, count = max(groups, key=lambda name: len(lone & {*words(name)})), telling(lifted)
         return Choice([Topology(count, axes=((group, count),))], replace(variation, is_guess=True))
@@ -90,7 +92,7 @@ class Chooser:
             return None
         if self._with_two_digits >= TESTS_WITH_TWO_DIGITS or not (variation or passed[-1].count_was_asked):
             return None
-        if not any(_sorts_file_names(self._change, at) for at in _own_code(passed[-1])):
+        if not sorts_file_names(self._change, passed[-1]):
             return None
         self._with_two_digits += 1
         return Choice([TWO_DIGITS], replace(variation or Variation(_name(test)), is_guess=True))
@@ -99,8 +101,7 @@ class Chooser:
         """With `tp_size=2` in a world of 2, the one group is the world. A larger world has several."""
         if not (size := self._sizes.get(test)) or not self.is_on_base(test):
             return None
-        sizes = literal_sizes(self._change.head.tree_or_empty(entry_id(test)), size)
-        groups = [name for name, _ in sizes if is_size_of_group(name) and name.isidentifier()]
+        groups = group_sizes(self._change.head, [entry_id(test)], size)
         worlds = {
             count: each for count, each in self._own_worlds(test).items() if count > size and not count % size
         }
@@ -145,7 +146,7 @@ class Chooser:
         if not self._on_gpus:
             found += resumptions(self._policy.counts) if entry.script.resume else []
             # A new function may be meant for one host, but the base shows whether its script was.
-            is_meant = self.is_on_base(entry.test) and (self._goes_by_hosts or _uses_local_rank(self._change))
+            is_meant = self.is_on_base(entry.test) and (self._goes_by_hosts or uses_local_rank(self._change))
             found += self._hosts(is_meant) if can_use_hosts(entry, row) else []
         return Choice(found)
 
@@ -211,7 +212,8 @@ class Chooser:
             return None
         variation = Variation(name, "lifted" if has_group else "joined")
         need = Need.COUNT if self._counts_by_group(passed[0]) else Need.RANKS
-        if self._reaches_change(passed, need) or (has_group and not self._change.base):
+        is_due = self._reaches_change(passed, need) or (not has_group and self._may_reach_change(passed[0]))
+        if is_due or (has_group and not self._change.base):
             return Choice((ALONE, *plain(several)), variation)
         if self.is_on_base(test) and self._takes_a_guess(passed[0]):
             return Choice(plain([telling(several)]), replace(variation, is_guess=True))
@@ -227,15 +229,20 @@ class Chooser:
             return Choice(self._hosts(), replace(variation, is_guess=True))
         return None
 
+    def _may_reach_change(self, result: RunResult) -> bool:
+        """Whether code that ran names a changed function for ranks, which it may call only in a group."""
+        used = names_used(self._change.head, own_code(result)) if self._not_reached else ()
+        return self._take([("named", at) for name, at in self._not_reached.items() if name in used])
+
     def _counts_by_group(self, result: RunResult) -> bool:
         """Whether changed code ran with no count above 1, beside code that asks the process group."""
         if not result.reached or any(each.given > 1 for each in result.reached):
             return False
-        return any(use_at(self._change.head, at).need is Need.RANKS for at in _own_code(result))
+        return any(use_at(self._change.head, at).need is Need.RANKS for at in own_code(result))
 
     def _takes_a_guess(self, result: RunResult, use: Use | None = COLLECTIVE) -> bool:
         """Takes a few tests that ran an edited function of whatever kind, and one with `use` if given."""
-        own = _own_code(result) if self._guesses < TESTS_PER_POINT else []
+        own = own_code(result) if self._guesses < TESTS_PER_POINT else []
         is_taken = any(is_edited(self._change, at) for at in own) and (
             use is None or any(use_at(self._change.head, at) == use for at in own)
         )
@@ -249,7 +256,10 @@ class Chooser:
 
     def _reaches_change(self, passed: Sequence[RunResult], need: Need, way: str = "") -> bool:
         points = {each.point for result in passed for each in result.reached}
-        keys = [(way or need, point) for point in points if self._needs.get(point, Need.NOTHING) >= need]
+        return self._take([(way or need, at) for at in points if self._needs.get(at, Need.NOTHING) >= need])
+
+    def _take(self, keys: Sequence[tuple[Hashable, Point]]) -> bool:
+        """Takes a test unless each of these has had enough."""
         if not any(self._taken[key] < TESTS_PER_POINT for key in keys):
             return False
         self._taken.update(keys)
@@ -271,28 +281,6 @@ class Chooser:
 def can_use_hosts(entry: ScriptEntry, row: Row) -> bool:
     line = entry.script.line
     return bool(line.launcher) or (line.is_python and any(row[on].seen for on in passing(row)))
-
-
-def _uses_local_rank(change: Change) -> bool:
-    """Whether an edited line gives it a role, as in a file's name, be the function distributed or not."""
-    files = ((path, lines) for path, lines in edited_lines(change).items() if path.endswith(".py"))
-    return any(
-        changes_a_local_role(change.head.tree_or_empty(path), range(sys.maxsize) if lines is None else lines)
-        for path, lines in files
-        if not is_test_code(path)
-    )
-
-
-def _sorts_file_names(change: Change, place: Location) -> bool:
-    function = (
-        def_around(change.head.tree_or_empty(place.path), place.line) if is_edited(change, place) else None
-    )
-    said = mentions([function]) if function else set()
-    return bool(said & _LISTING and said & {"sort", "sorted"})
-
-
-def _own_code(result: RunResult) -> list[Location]:
-    return [at for at in result.ran if not is_test_code(at.path)]
 
 
 def _name(test: str) -> str:

@@ -26,6 +26,10 @@ class Regression:
     def is_in_tests(self) -> bool:
         return all(each.is_of_a_test for each in self.parts)
 
+    def is_same_cause(self, other: "Regression") -> bool:
+        """Two tests may each take another of the same lines for the likeliest."""
+        return {*self.parts} == {*other.parts} and len(self.culprits) == len(other.culprits) == 1
+
 
 class _OutOfRuns(Exception):
     pass
@@ -58,7 +62,7 @@ class Bisection:
                 if alike and (yield from self._sound_without(alike.parts, each, evidence[at:])):
                     found[each] = alike
                 elif regression := (yield from self._regression(each, parts, known, evidence[at:])):
-                    found[each] = regression
+                    found[each] = next(filter(regression.is_same_cause, found.values()), regression)
             except _OutOfRuns:
                 continue
         return found
@@ -99,6 +103,8 @@ class Bisection:
                 needed = yield from self._smallest(evidence, [], pieces)
             except _OutOfRuns:
                 break
+        # Of lines that can only go together, the others most likely just pass an argument on.
+        needed.sort(key=lambda each: not self._change.alters_use_of_devices(each))
         needed.sort(key=self._unlikeliness(evidence))
         culprits = yield from self._independent(evidence, needed)
         return Regression(tuple(needed), tuple(culprits or needed[:1]))

@@ -2,6 +2,7 @@
 
 import ast
 import io
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -18,12 +19,13 @@ from bot.fixes.project import ProjectFiles
 from bot.fixes.protected import is_demand
 from bot.fixes.source import Splice
 from bot.model import Location
-from bot.probe.names import is_test_code
+from bot.probe.names import is_count, is_test_code, words
 
 # A longer hunk is not cut into lines. A change of more files is taken back by whole files at first.
 MAX_LINES = 20
 MAX_FILES = 50
 _ALIKE = 0.6
+_OF_DEVICES = {"rank", "shard", "sharding", "mesh", "device", "devices", "reduce", "gather", "psum", "pmean"}
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,18 @@ class ChangeParts:
         tests = (each for each in nodes if isinstance(each, ast.stmt | ast.Call) and is_demand(each))
         return any(line in part.lines for each in tests for line in span(each))
 
+    def alters_use_of_devices(self, part: ChangePart) -> bool:
+        """Whether a name that speaks of devices enters or leaves its lines."""
+        if not part.hunk:
+            return False
+        old, new = _lines(self._old_text(part.file) or ""), _lines(self._project.source(part.file.path).text)
+        sides = (
+            old[part.hunk.old.start - 1 : part.hunk.old.stop - 1],
+            new[part.hunk.new.start - 1 : part.hunk.new.stop - 1],
+        )
+        before, after = (device_names("".join(each)) for each in sides)
+        return before != after
+
     def _is_broken(self, edited: Codebase, path: str) -> bool:
         """The tests may well pass although a branch that they do not run has lost a name."""
         if edited.has_syntax_error(path):
@@ -133,6 +147,10 @@ class ChangeParts:
                 start, text, line = last.start, last.text + text, last.line
             found.append(Splice(file.path, start, end, text, line))
         return found
+
+
+def device_names(code: str) -> set[str]:
+    return {each for each in re.findall(r"\w+", code) if is_count(each) or _OF_DEVICES & {*words(each)}}
 
 
 def _undefined(codebase: Codebase, path: str) -> set[str]:

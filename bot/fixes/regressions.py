@@ -1,6 +1,5 @@
 """Places a regression on the changed line that causes it, and limits its fix to the change."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -9,11 +8,8 @@ from bot.analysis.codebase import Codebase
 from bot.diagnose.evidence import Evidence
 from bot.fixes.bisection import Regression
 from bot.fixes.edit import Edit
-from bot.fixes.hunks import ChangePart, ChangeParts
+from bot.fixes.hunks import ChangePart, ChangeParts, device_names
 from bot.model import Location, listed
-from bot.probe.names import is_count, words
-
-_OF_DEVICES = {"rank", "shard", "sharding", "mesh", "device", "devices", "reduce", "gather", "psum", "pmean"}
 
 
 def on_culprits(
@@ -58,9 +54,6 @@ def _place(part: ChangePart, evidence: Evidence, head: Codebase) -> Location:
     )
     lines = part.hunk.new if part.hunk else [line for hunk in part.file.hunks for line in hunk.new]
     texts = {Location(path, line): head.line(path, line).partition("#")[0].strip() for line in lines}
-    names = {at: re.findall(r"\w+", text) for at, text in texts.items()}
-    telling = (
-        at for at in names if any(is_count(each) or _OF_DEVICES & {*words(each)} for each in names[at])
-    )
+    telling = (at for at, text in texts.items() if device_names(text))
     after = part.lines[-1] if head.line(path, part.lines[-1]).strip() else part.lines[0]
     return next(chain(seen, telling, filter(texts.get, texts)), Location(path, after))

@@ -65,7 +65,10 @@ class EditRun:
     @cached_property
     def _brought(self) -> dict[str, Evidence]:
         """By family, the evidence that was not there before."""
-        return {family(each.test): each for each in self.silent if _key(each) not in self.silent_before}
+        new = (each for each in self.silent if _key(each) not in self.silent_before)
+        # The tree before the edit is their base, and says nothing of a function that it lacks.
+        shown = (each for each in new if not each.needs_sound_base or each.is_absent_from(self.before))
+        return {family(each.test): each for each in shown}
 
     @property
     def lost_a_file(self) -> bool:

@@ -1,6 +1,6 @@
 import pytest
 
-from bot.diagnose.judges.failures import FailingTest
+from bot.diagnose.judges.failures import BrokenAtAnotherCount, FailingTest
 from bot.diagnose.unchecked import unchecked
 from bot.model import Location, Status
 from bot.probe.protocol import Raised
@@ -63,3 +63,11 @@ def test_counts_are_compared_with_the_smallest_that_passed(row, failing):
 def test_the_reason_for_never_passing_comes_from_a_count_with_enough_devices():
     (item,) = unchecked(grid_of("MMFF"), (), TOPOLOGIES, ())
     assert (item.why, item.failure.message) == ("it passes at no count: ", "wrong")
+
+
+@pytest.mark.parametrize(
+    ("row", "failing"), [("..F.", [(4,)]), ("..FF", []), ("..D.", []), ("..T.", []), ("ssFs", [])]
+)
+def test_the_base_is_asked_of_a_failure_at_a_probe_count_alone_that_is_not_about_sizes(row, failing):
+    found = BrokenAtAnotherCount.detect(grid_of(row), {"t.py": PytestEntry("t.py")}, plain((1, 2, 8)))
+    assert [device_counts(each.failing) for each in found] == failing

@@ -70,3 +70,14 @@ def test_a_gradient_that_is_not_finite_is_called_so():
 def test_a_warm_up_from_0_does_not_make_up_for_a_scaled_gradient(rate, is_meant):
     given = trial(sgd(4, 4, rates=(0, rate)), sgd(1, 1, rates=(0, rate)), sgd(1, 1, rates=(0, 0.1)))
     assert ("makes up for that" in compare(given).why) is is_meant
+
+
+@pytest.mark.parametrize(("on_the_whole_batch", "is_sound"), [(1, True), (3, False)])
+def test_devices_that_draw_by_the_row_are_sound_if_they_agree_on_the_whole_batch(
+    on_the_whole_batch, is_sound
+):
+    def drawing(gradient, tiled):
+        own = sgd(gradient, 1, draws=frozenset([2]))[0]
+        return {0: replace(own, steps=(replace(own.steps[0], tiled=sgd(tiled, 1)[0].steps[0].after),))}
+
+    assert (UnlikeOneDevice.judge(trial(drawing(1, 5), drawing(on_the_whole_batch, 1))) is True) is is_sound

@@ -242,3 +242,24 @@ def test_a_split_that_is_right_only_for_two_ranks_is_replayed_although_its_test_
         counts="2,4",
     )
     assert places(report) == [(Level.ERROR, "library.py:5")]
+
+
+def test_of_lines_that_go_together_the_one_that_alters_a_use_of_devices_is_the_cause_for_all_tests(repo):
+    library = """
+        from devices import count as device_count
+
+        def scale(x):
+            return x
+
+        def first():
+            return scale(8)
+
+        def second():
+            return first()
+    """
+    tests = "import library\n\ndef test_a():\n    assert library.first() == 8\n"
+    tests += "\ndef test_b():\n    assert library.second() == 8\n"
+    changed = library.replace("scale(x):", "scale(x, by):").replace("scale(8)", "scale(8, 1)")
+    changed = changed.replace("return x", "return x * by * device_count()")
+    report = review(repo, {"library.py": library, "test_it.py": tests}, {"library.py": changed})
+    assert places(report) == [(Level.ERROR, "library.py:4")]

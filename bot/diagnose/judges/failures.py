@@ -197,7 +197,8 @@ class BrokenAtAnotherCount(FailingTest):
     @classmethod
     def detect(cls, grid: Grid, entries: Entries, counted: Collection[Topology]) -> Iterator[Self]:
         for each in super().detect(grid, entries, grid.runs):
-            is_uneven_or_slow = each.failure.indivisible or each.failure.kind is FailureKind.TIMEOUT
+            is_late = grid.row(each.test)[each.example].status is Status.TIMED_OUT
+            is_uneven_or_slow = each.failure.indivisible or (is_late and not each.failure.is_of_ranks)
             if each.passing and not is_uneven_or_slow and not any(on in counted for on in each.failing):
                 yield replace(each, hints=(f"The base commit passes on {named([each.example])}.",))
 

@@ -36,6 +36,11 @@ def compare(trial: Trial) -> Comparison:
     several = training.steady or training.ranks
     is_tiled = any(each.setup.draws for each in several.values())
     found = Comparison([*compared_steps(several, training.repeated, is_tiled)], is_tiled)
+    # With a key for each row of the global batch, the devices draw just what one does.
+    if is_tiled and found.differing:
+        whole = Comparison([*compared_steps(several, training.repeated)][:1])
+        if whole.steps and not whole.differing:
+            found, is_tiled = whole, False
     if not found.steps:
         return Comparison(
             why="each device draws its own random numbers" if is_tiled else "one device made no step"

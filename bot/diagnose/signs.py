@@ -1,0 +1,47 @@
+"""Reads the code that a test ran, and the change, for signs that another topology would show something."""
+
+import sys
+from collections.abc import Iterable
+
+from bot.analysis.codebase import Codebase
+from bot.analysis.syntax import def_around, mentions
+from bot.diagnose.reach import edited_lines, is_edited
+from bot.model import Location
+from bot.probe.names import is_test_code
+from bot.probe.ranks.resizing import is_size_of_group, literal_sizes
+from bot.rules.changed_code import changes_a_local_role
+from bot.run.results import RunResult
+from bot.selection.change import Change
+
+_LISTING = {"glob", "iglob", "rglob", "listdir", "iterdir", "scandir", "ls"}
+
+
+def own_code(result: RunResult) -> list[Location]:
+    """Gives the functions that ran, without those of test code."""
+    return [at for at in result.ran if not is_test_code(at.path)]
+
+
+def names_used(head: Codebase, functions: Iterable[Location]) -> set[str]:
+    return mentions(filter(None, (def_around(head.tree_or_empty(at.path), at.line) for at in functions)))
+
+
+def group_sizes(head: Codebase, paths: Iterable[str], size: int) -> list[str]:
+    """Gives the names, such as `tp_size`, under which these files write out that size for a group."""
+    names = (name for path in paths for name, _ in literal_sizes(head.tree_or_empty(path), size))
+    return [name for name in names if is_size_of_group(name) and name.isidentifier()]
+
+
+def sorts_file_names(change: Change, result: RunResult) -> bool:
+    """Whether an edited function that ran lists a folder, and sorts."""
+    used = (names_used(change.head, [at]) for at in own_code(result) if is_edited(change, at))
+    return any(each & _LISTING and each & {"sort", "sorted"} for each in used)
+
+
+def uses_local_rank(change: Change) -> bool:
+    """Whether an edited line gives it a role, as in a file's name, be the function distributed or not."""
+    files = ((path, lines) for path, lines in edited_lines(change).items() if path.endswith(".py"))
+    return any(
+        changes_a_local_role(change.head.tree_or_empty(path), range(sys.maxsize) if lines is None else lines)
+        for path, lines in files
+        if not is_test_code(path)
+    )

@@ -1,0 +1,97 @@
+from dataclasses import replace
+
+import pytest
+
+from bot.diagnose.grouping import without_repeats
+from bot.diagnose.judges.printed import PrintedOtherwise
+from bot.model import Location, Status
+from bot.probe.protocol import Printed
+from bot.probe.script.printing import labelled_numbers
+from bot.run.results import Grid, Run, RunResult
+from bot.run.topology import Topology
+from bot.run.training import Training
+from tests.diagnose.test_grouping import SCRIPT
+from tests.diagnose.test_one_device import sgd
+
+ONE, FOUR, HOSTS = Topology(1), Topology(4), Topology(4, 2)
+PLACE = Location("train.py", 9)
+
+
+@pytest.mark.parametrize(
+    ("line", "numbers"),
+    [
+        (
+            "accuracy 0.91 loss=1.5e-03, seen: 397.",
+            [("accuracy", 0.91, 0.01), ("loss", 15e-4, 1e-4), ("seen", 397, 0)],
+        ),
+        ("{'eval/f1': tensor(-0.5)}", [("eval/f1", -0.5, 0.1)]),
+        ("INFO 2027-01-02 12:00:01 step 3 rank 0 lr 0.1 world_size=4, took 1.2s", []),
+        ("torch 2.13.0 loss nan", []),
+        (f"huge {'9' * 400}", []),
+    ],
+)
+def test_numbers_are_read_with_their_labels(line, numbers):
+    assert [*labelled_numbers(line)] == [pytest.approx(each) for each in numbers]
+
+
+def printing(text, **more):
+    printed = tuple(Printed(*each, PLACE) for each in labelled_numbers(text))
+    return RunResult(status=Status.PASSED, printed=printed, **more)
+
+
+def grid_of(row):
+    return Grid({on: Run({SCRIPT.test: each}, {}, {SCRIPT.test: PLACE}) for on, each in row.items()})
+
+
+def detected(row):
+    return [*PrintedOtherwise.detect(grid_of(row), {SCRIPT.id: SCRIPT}, row)]
+
+
+@pytest.mark.parametrize(
+    ("one", "four", "labels"),
+    [
+        ("loss 0.500 loss 0.400 top 0.9", "loss 0.500 loss 0.410 top 0.9", ["loss"]),
+        ("seen 397", "seen 400", ["seen"]),
+        ("loss 0.41", "loss 0.42", []),
+        ("loss 1.000000", "loss 1.000300", []),
+        ("running on 1 device", "running on 4 devices", []),
+        ("loss 0.500", "loss 0.500 loss 0.900", []),
+    ],
+    ids=["a later number", "a count", "the last digit", "rounding", "the topology", "it got further"],
+)
+def test_a_number_that_follows_the_count_is_detected(one, four, labels):
+    assert [each.name for each in detected({ONE: printing(one), FOUR: printing(four)})] == labels
+
+
+def test_hosts_are_compared_with_as_many_devices_on_one():
+    (found,) = detected({ONE: printing("f 1.000"), FOUR: printing("f 2.000"), HOSTS: printing("f 1.000")})[1:]
+    assert (found.baseline, found.failing) == (FOUR, (HOSTS,))
+
+
+@pytest.mark.parametrize(("gradient", "is_found"), [(1, True), (3, False)])
+def test_training_that_begins_otherwise_explains_what_is_printed(gradient, is_found):
+    one = printing("f 1.000", training=Training(sgd(1, 1), 1))
+    four = printing("f 2.000", training=Training(sgd(gradient, 1), 4))
+    assert bool(detected({ONE: one, FOUR: four})) is is_found
+
+
+@pytest.mark.parametrize(
+    ("one", "four", "is_sound"),
+    [
+        ("f 1.000", "f 1.000", True),
+        ("f 1.000", "f 2.000", False),
+        ("f 5.000", "f 5.000", False),
+        ("", "", False),
+    ],
+    ids=["equal", "it differed before", "the change alters it everywhere", "it is new"],
+)
+def test_the_base_must_print_one_devices_number_on_both(one, four, is_sound):
+    (found,) = detected({ONE: printing("f 1.000"), FOUR: printing("f 2.000")})
+    assert found.is_absent_from(grid_of({ONE: printing(one), FOUR: printing(four)})) is is_sound
+
+
+def test_a_script_is_reported_for_one_of_its_numbers():
+    found = detected({ONE: printing("f 1.000 g 1.000"), FOUR: printing("f 2.000 g 2.000")})
+    assert [each.name for each in without_repeats([replace(each, introduced=True) for each in found])] == [
+        "f"
+    ]

@@ -1,0 +1,200 @@
+"""Faults at counts and in groups that neither the config nor the tests ask for, judged by the base commit."""
+
+import pytest
+
+from bot.model import Level
+from tests.projects import places, review
+
+SHARES = """
+    from devices import count
+
+    def rounds():
+        return len(range(1, count()))
+"""
+ROUNDS_TEST = """
+    import devices, library
+
+    def test_it():
+        assert library.rounds() == devices.count() - 1
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "found"),
+    [
+        ("return 2 ** (count() - 1).bit_length() - 1", [(Level.WARNING, "library.py:4")]),
+        ("assert count() != 3\n        return count() - 1", []),
+    ],
+    ids=["wrong there", "refused there"],
+)
+def test_a_change_that_breaks_only_the_probe_count(repo, body, found):
+    change = {"library.py": SHARES.replace("return len(range(1, count()))", body)}
+    assert places(review(repo, {"library.py": SHARES, "test_it.py": ROUNDS_TEST}, change)) == found
+
+
+def test_a_failure_at_the_probe_count_that_the_base_has_too_is_not_mentioned(repo):
+    wrong = SHARES.replace("len(range(1, count()))", "2 ** (count() - 1).bit_length() - 1")
+    report = review(
+        repo,
+        {"library.py": wrong, "test_it.py": ROUNDS_TEST},
+        {"library.py": wrong.replace("2 **", "(1 + 1) **")},
+    )
+    assert (report.verdict, report.findings, report.unchecked) == ("passed", (), ())
+
+
+@pytest.mark.parametrize(
+    ("key", "failing"), [("str", [(16,)]), ("lambda each: int(each.name)", [])], ids=["as text", "as numbers"]
+)
+def test_an_edit_that_sorts_file_names_is_tried_with_a_rank_10(repo, key, failing):
+    library = """
+        def load(folder):
+            files = [folder / str(at) for at in range(len([*folder.iterdir()]))]
+            return [int(each.read_text()) for each in files]
+    """
+    test = """
+        import pytest, library
+
+        @pytest.mark.parametrize("world_size", [2])
+        def test_it(tmp_path, world_size):
+            for rank in range(world_size):
+                (tmp_path / str(rank)).write_text(str(rank))
+            assert library.load(tmp_path) == [*range(world_size)]
+    """
+    listed = library.replace(library.splitlines()[2].strip(), f"files = sorted(folder.iterdir(), key={key})")
+    report = review(repo, {"library.py": library, "test_it.py": test}, {"library.py": listed})
+    assert [each.failing_counts for each in report.findings] == failing
+
+
+def test_a_number_of_stages_is_raised_for_any_edited_function(repo):
+    library = "def warm_up(stages, batches):\n    return min(stages - 1, batches)\n"
+    test = """
+        import pytest, library
+
+        @pytest.mark.parametrize("num_stages", [1, 2])
+        def test_it(num_stages):
+            assert library.warm_up(num_stages, 2) <= 2
+    """
+    change = {"library.py": library.replace("min(stages - 1, batches)", "stages - 1")}
+    report = review(repo, {"library.py": library, "test_it.py": test}, change)
+    assert places(report) == [(Level.ERROR, "library.py:2")]
+
+
+GROUPS = """
+    import torch
+    import torch.distributed as dist
+
+    def groups(tp_size):
+        return dist.new_subgroups(tp_size)[0]
+
+    def mean(x, tp_group):
+        dist.all_reduce(x, group=tp_group)
+        return x / tp_group.size()
+
+    def largest(x, tp_group):
+        dist.all_reduce(x, dist.ReduceOp.MAX, group=tp_group)
+        return x
+
+    def total(x, tp_group):
+        dist.all_reduce(x, group=tp_group)
+        return x
+"""
+GROUPS_TESTS = """
+    import pytest, torch, library
+    import torch.distributed as dist
+
+    @pytest.fixture(scope="module")
+    def group():
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        yield library.groups(tp_size=1)
+        dist.destroy_process_group()
+
+    def test_mean(group):
+        assert library.mean(torch.ones(1), group) == 1
+
+    def test_largest(group):
+        assert library.largest(torch.ones(1), group) == 1
+
+    def test_total(group):
+        assert library.total(torch.ones(1), group) == 1
+"""
+
+
+@pytest.mark.slow
+def test_a_group_of_one_in_a_lifted_test_gets_all_ranks_or_is_a_gap(repo):
+    repo.searches = True
+    changed = GROUPS.replace("x, group=tp_group", "x, dist.ReduceOp.SUM, tp_group").replace(
+        "MAX, group=", "MAX, "
+    )
+    changed = changed.replace("x / tp_group.size()", "x / 1")
+    report = review(repo, {"library.py": GROUPS, "test_it.py": GROUPS_TESTS}, {"library.py": changed})
+    (found,) = report.findings
+    assert (str(found.location), found.failing_topologies) == ("library.py:9", ("4 devices, tp_size=4",))
+    gaps = {each.name: each.gap.partition(", as in")[0] for each in report.coverage}
+    assert gaps == {"mean": "", "largest": "", "total": "line 16 ran only with one rank in `tp_group`"}
+
+
+GATHERING = """
+    import torch
+    import torch.distributed as dist
+    from torch.distributed.nn import all_gather
+
+    def gather(x):
+        return torch.cat(all_gather(x))
+
+    def loss(x, y):
+        if not dist.is_initialized():
+            return torch.nn.functional.cross_entropy(x @ y.T, torch.arange(len(x)))
+        labels = torch.arange(len(x)) + dist.get_rank() * len(x)
+        return torch.nn.functional.cross_entropy(x @ gather(y).T, labels)
+"""
+WITHOUT_GRADIENT = "p = [*all_gather(x.detach())]; p[dist.get_rank()] = x; return torch.cat(p)"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("body", "found"),
+    [(WITHOUT_GRADIENT, [(Level.WARNING, "library.py:6")]), ("return torch.vstack(all_gather(x))", [])],
+    ids=["lost", "kept"],
+)
+def test_the_gradient_through_a_gathering_is_compared_with_the_bases(repo, body, found):
+    test = """
+        import torch, library
+
+        def test_it():
+            x, y = (torch.randn(3, 4, requires_grad=True) for _ in range(2))
+            library.loss(x, y).backward()
+            assert y.grad.any()
+    """
+    repo.searches = True
+    change = {"library.py": GATHERING.replace("return torch.cat(all_gather(x))", body)}
+    report = review(repo, {"library.py": GATHERING, "test_it.py": test}, change)
+    assert places(report) == found
+    assert not any(each.fix is None for each in report.findings)
+
+
+EVALUATION = """
+    import logging, time
+    import torch, torch.distributed as dist
+
+    dist.init_process_group("gloo")
+    rows = torch.arange(10.0)
+    own = rows[dist.get_rank() :: dist.get_world_size()]
+    sums = torch.stack([own.sum(), torch.tensor(len(own))])
+    dist.all_reduce(sums)
+    logging.warning("score %.3f at %f, own %d", sums[0] / sums[1], time.time() % 1, len(own))
+"""
+
+
+@pytest.mark.parametrize(
+    ("length", "found"),
+    [
+        ("-(-10 // dist.get_world_size())", [(Level.WARNING, "score.py:7")]),
+        pytest.param("own.numel()", [], marks=pytest.mark.slow),
+    ],
+    ids=["counts padding", "sound"],
+)
+def test_a_script_that_no_longer_prints_the_same_at_each_count(repo, length, found):
+    base = {"score.py": EVALUATION, ".github/ranksweep.yml": "scripts: [{run: torchrun score.py, steps: 0}]"}
+    report = review(repo, base, {"score.py": EVALUATION.replace("tensor(len(own))", f"tensor({length})")})
+    assert places(report) == found
+    assert all("`score` as 4.5 on 1 device, and as 3.75 on 4" in each.message for each in report.findings)
