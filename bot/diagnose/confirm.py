@@ -8,12 +8,14 @@ from itertools import count
 from bot.analysis.codebase import Codebase
 from bot.diagnose.evidence import Evidence, NotChecked, Rerun, requests_to_rerun
 from bot.diagnose.judges import JUDGES
+from bot.diagnose.timing import is_about_time
 from bot.model import Kind, Status
 from bot.run.requests import Mode, RunPlan
 from bot.run.results import Grid, entry_id, not_run, passing
 from bot.run.topology import named
 
 _Outcomes = dict[Evidence, Evidence | NotChecked | None]
+_TIMED = "an assertion about elapsed time fails, which the load of the machine may explain"
 
 
 def confirm(
@@ -24,8 +26,10 @@ def confirm(
     `earlier` was confirmed beside the sweep.
     """
     known = {_identity(each) for each in earlier if each.can_be_confirmed_under_load}
-    due = [each for each in evidence if _identity(each) not in known]
+    timed = [each for each in evidence if each.failure and is_about_time(each.failure, commit)]
+    due = [each for each in evidence if _identity(each) not in known and each not in timed]
     outcomes, not_passed = yield from _rerun(due, first, commit)
+    outcomes |= {each: NotChecked(each.test, _TIMED, gap=True, topologies=each.failing) for each in timed}
     # A test that did not pass alone may need what another test of its file leaves behind.
     again = {replace(each, beside=others): each for each in not_passed if (others := _others(each, first))}
     cleared = (each for each in due if isinstance(outcomes[each], NotChecked) and each not in not_passed)

@@ -187,7 +187,10 @@ class PytestRunner:
                 # The first process leaves a core free while it collects.
                 self._self_tests.start(preloads.get(first.path, PreloadSpec()).modules, untimed, first)
                 for each in results:
+                    # Of a file that runs in two parts, the first tells why it did not load.
+                    earlier = Grid({on: Run(files={**run.files}) for on, run in grid.runs.items()})
                     grid.update(each)
+                    grid.update(earlier)
                 self._self_tests.apply_to(grid, untimed, first)
             except BaseException:
                 self._stopped.set()

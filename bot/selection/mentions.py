@@ -14,7 +14,8 @@ from bot.analysis.folders import above, basename, is_within, join, parent
 from bot.analysis.syntax import all_statements, span
 
 # Files of these kinds name others in turn: a config its base config, a shell script what it starts.
-_NAMING = (".sh", ".bash", ".yml", ".yaml", ".toml", ".gin", ".cfg", ".ini", ".jsonnet", ".json")
+_SHELL = (".sh", ".bash")
+_NAMING = (*_SHELL, ".yml", ".yaml", ".toml", ".gin", ".cfg", ".ini", ".jsonnet", ".json")
 _MAX_NAMING_BYTES = 2**16
 _PROSE = (".md", ".rst", ".adoc")
 _SCRIPT_END = re.compile(rb"\.py\b")
@@ -110,10 +111,12 @@ def naming(path: str) -> Callable[[str, bytes], bool]:
 
     def is_named_in(other: str, text: bytes) -> bool:
         is_code = is_data and other.endswith(".py")
+        # A shell script leads on to all that it starts, so a word such as "cpu" must not be enough.
+        may_list = is_code and (file.suffix not in _SHELL or bool(re.search(rb"%s\b" % suffix, text)))
         patterns = (by_name, *by_stem) if is_data else (by_name,)
         return bool(
             (own in text and any(each.search(b"\n" + text) for each in patterns))
-            or (is_code and any(each in text for each in folders) and by_folder.search(text))
+            or (may_list and any(each in text for each in folders) and by_folder.search(text))
             or (is_code and suffix and is_within(path, parent(other)) and by_pattern.search(text))
         )
 

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from bot.analysis.codebase import Codebase
 from bot.diagnose.confirm import confirm
 from bot.diagnose.judges.failures import FailingTest
 from bot.model import Location, Status
@@ -78,3 +79,30 @@ def test_a_test_is_rerun_beside_the_sound_tests_of_its_process(first, second, is
         return PASSED if FIRST in request.tests and request.topology == ONE else FAILED
 
     assert bool(confirmed(grid_of(first, second), rerun)[0]) is is_confirmed
+
+
+@pytest.mark.parametrize(
+    ("checked", "is_timed"),
+    [
+        ("assert ratio < 2", True),
+        ("self.assertLess(time.time() - start, 1)", True),
+        ("assert error < 1e-5, times", False),
+        ("assert monotonic(error)", False),
+    ],
+)
+def test_an_assertion_about_elapsed_time_is_a_gap_and_no_finding(repo, checked, is_timed):
+    text = f"""
+        def second():
+            times, error = [], run()
+            times.append(min(timeit.repeat(run)))
+            for ratio in times:
+                {checked}
+    """
+    repo.commit({"test_it.py": text})
+    failed = replace(FAILED, failure=replace(FAILED.failure, frames=(Location("test_it.py", 5),)))
+    grid = grid_of(PASSED, failed)
+    evidence = [*FailingTest.detect(grid, {"test_it.py": PytestEntry("test_it.py")}, (ONE, FOUR))]
+    kept, doubts = carry_out(
+        confirm(evidence, grid, Codebase(repo.root)), lambda requests, budget: grid, None
+    )
+    assert (len(kept), [each.gap for each in doubts]) == ((0, [True]) if is_timed else (1, []))

@@ -2,9 +2,12 @@
 
 import pytest
 
-from bot.diagnose.hash_seeds import edited_files_with_sets
-from bot.model import Level
+from bot.diagnose.hash_seeds import edited_files_with_sets, vary_hash_seeds
+from bot.model import Level, Location, Status
 from bot.policy import Policy
+from bot.run.requests import carry_out
+from bot.run.results import Grid, Run, RunResult, not_run
+from bot.run.topology import Topology
 from bot.selection.change import read_change
 from tests.projects import places, review
 
@@ -139,3 +142,18 @@ def test_only_a_change_that_may_go_through_a_set_is_tried_so(repo, old, new, is_
     repo.commit({"keys.py": text % new})
     change = read_change(repo.root, repo.root, (), None, Policy())
     assert edited_files_with_sets(change) == ({"keys.py"} if is_due else set())
+
+
+def test_a_run_that_gets_no_time_is_listed_only_for_the_tests_that_it_was_for(repo):
+    repo.commit({"metrics.py": "", "test_it.py": TEST})
+    repo.write({"metrics.py": METRICS.replace("sorted", "list")})
+    change = read_change(repo.root, repo.root, [], "HEAD", Policy())
+    with_ranks = RunResult(status=Status.PASSED, ranks=(4,), ran=(Location("metrics.py", 4),))
+    results = {"test_it.py::ranks": with_ranks, "test_it.py::alone": RunResult(status=Status.PASSED)}
+    grid = Grid({Topology(4): Run(results, defined=dict.fromkeys(results, Location("test_it.py", 1)))})
+
+    def run(requests, budget):
+        return Grid({each.topology: Run(files={"test_it.py": not_run("no time")}) for each in requests})
+
+    carry_out(vary_hash_seeds(grid, change.selection.entries, change), run, None)
+    assert [[each.why for each in grid.row(test).values()] for test in results] == [["", "no time"], [""]]

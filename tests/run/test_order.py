@@ -8,6 +8,7 @@ from bot.model import Status
 from bot.policy import Policy
 from bot.run import pytest as runner
 from bot.run.plan import MIN_TESTS_TO_PUT_OFF
+from bot.run.results import Run, not_run
 from bot.run.topology import Topology, plain
 from bot.selection.entries import PytestEntry
 from tests.run.running import survey
@@ -116,3 +117,17 @@ def test_a_file_that_asks_for_the_count_on_import_does_not_send_other_files_to_e
     }
     _, log = swept(files, list(map(PytestEntry, files)), counts=(1, 2, 4), cores=2)
     assert sorted(log) == ["each", "each", "each", "once"]
+
+
+def test_a_long_file_that_does_not_load_says_so_although_its_other_tests_get_no_time(repo, monkeypatch):
+    files, entries = long_file("pass")
+    repo.write({"conftest.py": "", "test_a.py": files["test_a.py"]})
+    run = runner.Batch.run
+
+    def first_only(batch, submit):
+        late = {on: Run(files={"test_a.py": not_run("no time")}) for on in plain((1, 2))}
+        return late if batch._tasks[0].entries[0].inverted else run(batch, submit)
+
+    monkeypatch.setattr(runner.Batch, "run", first_only)
+    row = survey(repo.root, entries, Policy(counts=(1, 2))).row("test_a.py")
+    assert ["No module named 'notes'" in each.why for each in row.values()] == [True, True]
