@@ -88,7 +88,8 @@ class Chooser:
         """File names that are sorted as text put rank 10 before rank 2."""
         row, variation = self._grid.row(test), self._variations.get(test)
         passed = [row[on] for on in passing(row)]
-        if self._on_gpus or self._policy.counts[-1] > 10 or not passed or not self.is_on_base(test):
+        # Whoever has lowered the counts may lack the memory for it.
+        if self._on_gpus or not 8 <= self._policy.counts[-1] <= 10 or not passed or not self.is_on_base(test):
             return None
         if self._with_two_digits >= TESTS_WITH_TWO_DIGITS or not (variation or passed[-1].count_was_asked):
             return None

@@ -142,7 +142,8 @@ class Variations:
     def _take_guess(self, test: str, variation: Variation, row: Row, on_base: Row) -> None:
         old_row = self._grid.row(test)
         broken = [on for on, new in row.items() if new.status.is_failure and _is_sound(on_base.get(on))]
-        for on, old in old_row.items() if broken and not variation.is_on_hosts else ():
+        has_own_size = (variation.resized_from or variation.launch) and not variation.is_on_hosts
+        for on, old in old_row.items() if broken and has_own_size else ():
             # Its pass there was at its own size.
             if on.devices > max(1, variation.resized_from) and not old.is_varied and on not in passing(row):
                 self._put(test, on, replace(old, status=Status.NOT_RUN, why=""))

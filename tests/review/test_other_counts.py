@@ -61,8 +61,27 @@ def test_an_edit_that_sorts_file_names_is_tried_with_a_rank_10(repo, key, failin
             assert library.load(tmp_path) == [*range(world_size)]
     """
     listed = library.replace(library.splitlines()[2].strip(), f"files = sorted(folder.iterdir(), key={key})")
-    report = review(repo, {"library.py": library, "test_it.py": test}, {"library.py": listed})
+    report = review(repo, {"library.py": library, "test_it.py": test}, {"library.py": listed}, counts="1,8")
     assert [each.failing_counts for each in report.findings] == failing
+
+
+def test_a_test_that_takes_all_devices_keeps_its_passes_beside_a_failure_with_a_rank_10(repo):
+    library = "import os\n\ndef ranks(folder):\n    return sorted(map(int, os.listdir(folder)))\n"
+    test = """
+        import devices, library
+
+        def test_it(tmp_path):
+            for rank in range(devices.count()):
+                (tmp_path / str(rank)).touch()
+            assert library.ranks(tmp_path) == [*range(devices.count())]
+    """
+    change = {
+        "library.py": library.replace(
+            "sorted(map(int, os.listdir(folder)))", "[*map(int, sorted(os.listdir(folder)))]"
+        )
+    }
+    (found,) = review(repo, {"library.py": library, "test_it.py": test}, change, counts="1,8").findings
+    assert (found.level, found.passing_counts, found.failing_counts) == (Level.WARNING, (1, 8), (16,))
 
 
 def test_a_number_of_stages_is_raised_for_any_edited_function(repo):

@@ -51,7 +51,9 @@ def test_it_is_not_for_other_files(repo, changed, text, others):
     assert selected(repo, {"test_it.py": text, **others}, changed) == []
 
 
-@pytest.mark.parametrize(("text", "is_selected"), [('put(x.shape, "cpu")', False), ('glob("cpu", "*.sh")', True)])
+@pytest.mark.parametrize(
+    ("text", "is_selected"), [('put(x.shape, "cpu")', False), ('glob("cpu", "*.sh")', True)]
+)
 def test_a_shell_script_is_used_by_its_folders_name_only_beside_its_suffix(repo, text, is_selected):
     files = {"tests/test_it.py": f"def test_it():\n    {text}\n"}
     assert bool(selected(repo, files, "jobs/cpu/run.sh")) is is_selected
