@@ -199,8 +199,10 @@ class BrokenAtAnotherCount(FailingTest):
         for each in super().detect(grid, entries, grid.runs):
             is_late = grid.row(each.test)[each.example].status is Status.TIMED_OUT
             is_uneven_or_slow = each.failure.indivisible or (is_late and not each.failure.is_of_ranks)
-            if each.passing and not is_uneven_or_slow and not any(on in counted for on in each.failing):
-                yield replace(each, hints=(f"The base commit passes on {named([each.example])}.",))
+            passes = tuple(on for on in each.passing if on in counted)
+            if passes and not is_uneven_or_slow and not any(on in counted for on in each.failing):
+                hint = f"The base commit passes on {named([each.example])}."
+                yield replace(each, passing=passes, hints=(hint,))
 
     def is_expected(self, grid: Grid, head: Codebase) -> bool:
         result = grid.row(self.test)[self.example]
