@@ -135,7 +135,7 @@ class Variations:
                 ):
                     why = _why_excused(entry, topology, variation, passes_on)
                     new = excused(new, why, on_base.get(topology), is_quoted=isinstance(entry, ScriptEntry))
-            self._put(
+            self._grid.put(
                 test, topology, with_recording(new, old_row.get(topology), _has_changed(old_row, topology))
             )
 
@@ -146,13 +146,13 @@ class Variations:
         for on, old in old_row.items() if broken and has_own_size else ():
             # Its pass there was at its own size.
             if on.devices > max(1, variation.resized_from) and not old.is_varied and on not in passing(row):
-                self._put(test, on, replace(old, status=Status.NOT_RUN, why=""))
+                self._grid.put(test, on, replace(old, status=Status.NOT_RUN, why=""))
         for on in broken:
-            self._put(test, on, with_recording(row[on], old_row.get(on), keeps_old=True))
+            self._grid.put(test, on, with_recording(row[on], old_row.get(on), keeps_old=True))
         for on in (on for on in passing(row) if on.axes):
             # Its values may rightly change with the groups, so only what ran there is kept.
             seen = {name: getattr(row[on], name) for name in ("ranks", "launch", "ran", "reached")}
-            self._put(test, on, RunResult(status=Status.PASSED, is_varied=True, **seen))
+            self._grid.put(test, on, RunResult(status=Status.PASSED, is_varied=True, **seen))
 
     def _take_spawned(self, test: str, row: Row, on_base: Row) -> None:
         """The test may tell its ranks of one host in other ways too, so only the base can judge a failure."""
@@ -164,12 +164,7 @@ class Variations:
             ):
                 new = excused(new, "it may hold only on one host", old)
             if on.devices in new.ranks or new.status is not Status.PASSED:
-                self._put(test, on, with_recording(new, None))
-
-    def _put(self, test: str, on: Topology, result: RunResult) -> None:
-        defined = next(each.defined[test] for each in self._grid.runs.values() if test in each.defined)
-        run = self._grid.runs.setdefault(on, Run())
-        run.defined[test], run.tests[test] = defined, result
+                self._grid.put(test, on, with_recording(new, None))
 
     def _add_why(self, test: str, old_row: Row, row: Row) -> None:
         """Says that it was tried on several hosts, lest the user be told only that it needs them."""

@@ -70,7 +70,7 @@ class Marks:
         counts = (value for name, value in values if type(value) is int and counts_devices(name))
         given, held = min(max([0, *counts]), 2**20), [value for _, value in values]
         axes = {name: size for each in self._adapters() for name, size in each.mesh_axes(held).items()}
-        lone = self._lone_group((name, value) for name, value in values if name in words) * (key[1] > 1)
+        lone = self._lone_group(each for each in values if each[0] in words) if key[1] > 1 else ""
         said = {*words, *(each for name, value in values if name in words for each in _strings(value))}
         named = tuple((name, size) for name, size in axes.items() if name in said) or tuple(axes.items())
         reached = Reached(Point(Location(*point[:2]), *point[2:]), key[1], given, key[2], named, lone)

@@ -163,6 +163,12 @@ class Grid:
         )
         return {topology: result for topology, result in sorted(results) if result}
 
+    def put(self, test: str, on: Topology, result: RunResult) -> None:
+        """Sets one result of a test that has been collected on some topology."""
+        defined = next(each.defined[test] for each in self.runs.values() if test in each.defined)
+        run = self.runs.setdefault(on, Run())
+        run.defined[test], run.tests[test] = defined, result
+
     def update(self, other: "Grid") -> None:
         for topology, run in other.runs.items():
             self.runs.setdefault(topology, Run()).update(run)

@@ -109,14 +109,18 @@ def naming(path: str) -> Callable[[str, bytes], bool]:
     by_folder = re.compile(rb"""["'/](%s)/?(["']|(?<=/)[*{%%])""" % b"|".join(map(re.escape, folders)))
     own, is_data = os.fsencode(file.stem), file.suffix.lower() not in _PROSE
 
+    def lists_folder(text: bytes) -> bool:
+        # A shell script leads on to all that it starts, so a word such as "cpu" must not be enough.
+        return bool(
+            by_folder.search(text) and (file.suffix not in _SHELL or re.search(rb"%s\b" % suffix, text))
+        )
+
     def is_named_in(other: str, text: bytes) -> bool:
         is_code = is_data and other.endswith(".py")
-        # A shell script leads on to all that it starts, so a word such as "cpu" must not be enough.
-        may_list = is_code and (file.suffix not in _SHELL or bool(re.search(rb"%s\b" % suffix, text)))
         patterns = (by_name, *by_stem) if is_data else (by_name,)
         return bool(
             (own in text and any(each.search(b"\n" + text) for each in patterns))
-            or (may_list and any(each in text for each in folders) and by_folder.search(text))
+            or (is_code and any(each in text for each in folders) and lists_folder(text))
             or (is_code and suffix and is_within(path, parent(other)) and by_pattern.search(text))
         )
 

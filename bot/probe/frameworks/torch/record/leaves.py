@@ -15,8 +15,8 @@ MAX_PASSES = 4
 
 
 def send(log: RankLog, outputs: object) -> None:
-    places = log.project.stack()[-1:]
-    if not (log.is_lifted and log.ran and places and is_test_code(places[0].path)):
+    places = log.project.stack()[-1:] if log.is_lifted and log.ran else ()
+    if not places or not is_test_code(places[0].path):
         return
     span = log.begin(NAME, places[0])
     # One rank has no need to gather.
