@@ -6,10 +6,14 @@ import torch.distributed as dist
 
 from bot.rules.frameworks.torch import WRAPPERS
 
+# If DDP has a group's last reference, it waits for the group's threads while it holds the GIL, and may hang.
+KEPT_GROUPS = []
+
 
 @pytest.fixture
 def ddp():
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    KEPT_GROUPS.append(dist.group.WORLD)
     yield torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
     dist.destroy_process_group()
 
