@@ -10,7 +10,7 @@ from functools import partial
 from bot.diagnose.base import compare_with_base, screen_by_base
 from bot.diagnose.confirm import confirm
 from bot.diagnose.coverage import coverage
-from bot.diagnose.evidence import Evidence
+from bot.diagnose.evidence import Evidence, NotChecked
 from bot.diagnose.examine import Examined, detect, failing_tests, seen_tests, unconfirmed_failures
 from bot.diagnose.grouping import without_consequences, without_repeats
 from bot.diagnose.hash_seeds import at_the_set, vary_hash_seeds
@@ -100,7 +100,9 @@ def review(
     evidence = placed.finder.with_fixes(placed.evidence, executor, seconds)
     evidence += [each for sweep in sweeps[1:] for each in sweep.evidence]
     comments = Suppressions(head)
-    muted = placed.muted + [each for each in evidence if comments.cover(each.kind, [each.location])]
+    muted = placed.muted + [
+        each for each in evidence if comments.cover(each.kind, [each.location, each.culprit or each.location])
+    ]
     evidence = [each for each in evidence if each not in muted]
     causes = {place for each in (*evidence, *muted) for place in each.causes}
     static = [each for each in placed.static if each.location not in causes]
@@ -203,8 +205,9 @@ def _examine(
     detected = detect(grid, entries, counted, head)
     detected = worth_following(detected, functions, bool(change.base))
     asking = Budget("running the base", max(sweeping.end - time.monotonic(), policy.budget / 4))
+    unanswered: list[NotChecked] = []
     if change.base:
-        detected = carry_out(screen_by_base(detected, change.base), executor.run, asking)
+        detected, unanswered = carry_out(screen_by_base(detected, change.base), executor.run, asking)
     if change.base and functions and not executor.gpus:
         carry_out(add_base_results(grid, entries, functions, detected, change.base), executor.run, asking)
         detected += UnlikeTheBase.detect(grid, {each.id: each for each in entries}, counted)
@@ -217,7 +220,7 @@ def _examine(
     evidence = without_repeats(evidence)
 
     failing = failing_tests([*(each for each in detected if not each.needs_sound_base), *evidence])
-    left_open = [*with_gaps(unchecked(grid, entries, counted, failing), grid, change), *doubts]
+    left_open = [*with_gaps(unchecked(grid, entries, counted, failing), grid, change), *unanswered, *doubts]
     left_open += unjudged_training(grid, entries, {each.test for each in evidence})
     return Examined(
         entries, counts, grid, evidence, left_open, checked(grid, failing, failing_tests(evidence))

@@ -6,22 +6,42 @@ from dataclasses import replace
 from itertools import product
 
 from bot.analysis.codebase import BaseCodebase
-from bot.diagnose.evidence import Evidence, Rerun, requests_to_rerun
+from bot.diagnose.evidence import Evidence, NotChecked, Rerun, requests_to_rerun
 from bot.diagnose.judges import JUDGES
 from bot.model import Level, Status
 from bot.probe.names import is_test_code
+from bot.run.collector import OUT_OF_TIME
 from bot.run.requests import Mode, RunPlan
 from bot.run.results import Grid, passing
 
 
-def screen_by_base(evidence: Sequence[Evidence], base: BaseCodebase) -> RunPlan[list[Evidence]]:
-    """Drops those with `asks_base_first` that are no regression."""
-    regressions = yield from compare_with_base([each for each in evidence if each.asks_base_first], base)
-    return [*(each for each in evidence if not each.asks_base_first), *regressions]
+def screen_by_base(
+    evidence: Sequence[Evidence], base: BaseCodebase
+) -> RunPlan[tuple[list[Evidence], list[NotChecked]]]:
+    """Drops those with `asks_base_first` that are no regression, with a gap where the base had no time."""
+    asked, grids = yield from _compare([each for each in evidence if each.asks_base_first], base)
+    why = f"it differs, and the base could not be asked ({OUT_OF_TIME})"
+    unanswered = {
+        each.test: NotChecked(each.test, why, gap=True, topologies=each.failing)
+        for each in asked
+        if any(result.why == OUT_OF_TIME for result in grids[each.on_base.mode].row(each.test).values())
+    }
+    kept = [
+        *(each for each in evidence if not each.asks_base_first),
+        *(each for each in asked if each.is_regression),
+    ]
+    return kept, [*unanswered.values()]
 
 
 def compare_with_base(evidence: Sequence[Evidence], base: BaseCodebase) -> RunPlan[list[Evidence]]:
     """Sets `is_regression` and `introduced`, which stays None where the base could not be run."""
+    found, _ = yield from _compare(evidence, base)
+    return [each for each in found if each.is_regression or not each.needs_sound_base]
+
+
+def _compare(
+    evidence: Sequence[Evidence], base: BaseCodebase
+) -> RunPlan[tuple[list[Evidence], dict[Mode, Grid]]]:
     # The same evidence, under the names that the base has for its tests.
     renamed = {
         each: replace(each, entry=entry, test=entry.id + each.test.removeprefix(each.entry.id))
@@ -73,7 +93,7 @@ def compare_with_base(evidence: Sequence[Evidence], base: BaseCodebase) -> RunPl
                 grid = yield requests_to_rerun([(old, old.on_base)], old_tests)
                 is_shown = any(old.shown_by([old], grid))
             found[at] = replace(new, is_regression=is_shown)
-    return [each for each in found if each.is_regression or not each.needs_sound_base]
+    return found, grids
 
 
 def with_old_tests(base: BaseCodebase) -> BaseCodebase:

@@ -4,7 +4,9 @@ import ast
 import re
 from collections.abc import Iterable, Iterator
 
-from bot.analysis.syntax import assigned_to, integer, last_name, mentions, nodes_of
+from bot.analysis.codebase import Codebase
+from bot.analysis.syntax import assigned_to, integer, last_name, mentions, nodes_of, statements_around
+from bot.model import Location
 from bot.probe.names import counts_devices, is_rank
 from bot.probe.ranks.resizing import is_size
 from bot.rules.frameworks import COUNT_QUERIES
@@ -97,3 +99,9 @@ def is_for_size(nodes: Iterable[ast.AST], size: int) -> bool:
         if is_for_it:
             return True
     return False
+
+
+def assertion_at(place: Location, head: Codebase) -> ast.AST | None:
+    """Gives the statement there, or of an `assert` what it tests."""
+    around = statements_around(head.tree_or_empty(place.path), place.line)
+    return next((each.test if isinstance(each, ast.Assert) else each for each in around[-1:]), None)

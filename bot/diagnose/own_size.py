@@ -11,6 +11,7 @@ from bot.analysis.codebase import Codebase
 from bot.analysis.hosts import speaks_of_hosts
 from bot.analysis.syntax import def_around, last_name, mentions, nodes_of, statements_around
 from bot.diagnose.fixed_sizes import (
+    assertion_at,
     expects_a_literal,
     has_literal_mesh,
     is_a_bound,
@@ -106,6 +107,16 @@ def holds_on_any_mesh(result: RunResult, head: Codebase) -> bool:
     return failure.type == "AssertionError" and not is_about_layout and not _is_rounding(failure)
 
 
+def compares_values(place: Location, head: Codebase) -> bool:
+    """Whether a test's assertion there says nothing of sizes, and has not been worked out for one count."""
+    checked, function = assertion_at(place, head), _function(head, place)
+    if not checked or not function or expects_a_literal(checked, function) or is_a_bound(checked):
+        return False
+    return not any(
+        each in _OF_A_LAYOUT or counts_devices(each) or each in COUNT_QUERIES for each in mentions([checked])
+    )
+
+
 def _testers(failure: Failure, head: Codebase) -> list[ast.AST]:
     """Gives the functions of test code that its traceback passes through."""
     return [each for at in failure.frames if is_test_code(at.path) and (each := _function(head, at))]
@@ -153,9 +164,8 @@ def _is_wrong(
         return False
     place = failure.frames[-1]
     around, function = statements_around(head.tree_or_empty(place.path), place.line), _function(head, place)
-    if not function or not around:
+    if not function or not (checked := assertion_at(place, head)):
         return False
-    checked = around[-1].test if isinstance(around[-1], ast.Assert) else around[-1]
     sources = list(sources_of(checked, function))
     is_uneven = any(leaves_a_rest(each, function, size) for each in sources)
     is_about_sizes = re.search("shape|Size", failure.message) or mentions([checked]) & _OF_A_SLICE

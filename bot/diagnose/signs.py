@@ -31,6 +31,11 @@ def group_sizes(head: Codebase, paths: Iterable[str], size: int) -> list[str]:
     return [name for name in names if is_size_of_group(name) and name.isidentifier()]
 
 
+def reads_size_of_host(head: Codebase, results: Iterable[RunResult]) -> bool:
+    paths = {at.path for each in results for at in own_code(each)}
+    return any(b"LOCAL_WORLD_SIZE" in head.read_or_empty(path) for path in paths)
+
+
 def sorts_file_names(change: Change, result: RunResult) -> bool:
     """Whether an edited function that ran lists a folder, and sorts."""
     used = (names_used(change.head, [at]) for at in own_code(result) if is_edited(change, at))

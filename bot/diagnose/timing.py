@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 
 from bot.analysis.codebase import Codebase
-from bot.analysis.syntax import def_around, dotted_name, nodes_of, statements_around
+from bot.analysis.syntax import def_around, dotted_name, nodes_of
+from bot.diagnose.fixed_sizes import assertion_at
 from bot.probe.names import is_test_code
 from bot.run.failure import Failure
 
@@ -17,13 +18,13 @@ def is_about_time(failure: Failure, head: Codebase) -> bool:
         return False
     place = failure.frames[-1]
     tree = head.tree_or_empty(place.path)
-    function, around = def_around(tree, place.line), statements_around(tree, place.line)
-    if not function or not around:
+    function, checked = def_around(tree, place.line), assertion_at(place, head)
+    if not function or not checked:
         return False
     flows, timed = [*_flows(function)], set[str]()
     while new := {name for names, value in flows if _is_timed(value, timed) for name in names} - timed:
         timed |= new
-    return _is_timed(around[-1].test if isinstance(around[-1], ast.Assert) else around[-1], timed)
+    return _is_timed(checked, timed)
 
 
 def _is_timed(node: ast.AST, timed: set[str]) -> bool:

@@ -9,7 +9,14 @@ from typing import NamedTuple
 from bot.analysis.changes import definition_texts
 from bot.analysis.hosts import is_for_several_hosts
 from bot.diagnose.reach import is_edited, use_at
-from bot.diagnose.signs import group_sizes, names_used, own_code, sorts_file_names, uses_local_rank
+from bot.diagnose.signs import (
+    group_sizes,
+    names_used,
+    own_code,
+    reads_size_of_host,
+    sorts_file_names,
+    uses_local_rank,
+)
 from bot.model import Status
 from bot.policy import Policy
 from bot.probe.frameworks import FRAMEWORKS
@@ -118,8 +125,7 @@ class Chooser:
         worlds = {count: each for count, each in self._own_worlds(test).items() if each.host_was_asked}
         if not worlds:
             return None
-        ran = {at.path for each in worlds.values() for at in each.ran if not is_test_code(at.path)}
-        is_meant = any(b"LOCAL_WORLD_SIZE" in self._change.head.read_or_empty(path) for path in ran)
+        is_meant = reads_size_of_host(self._change.head, worlds.values())
         found = [on for on in self._hosts(is_meant, [*worlds]) if on.devices in worlds]
         if not found or not self._is_due([*worlds.values()], Need.COUNT, "hosts"):
             return None
@@ -147,7 +153,11 @@ class Chooser:
         if not self._on_gpus:
             found += resumptions(self._policy.counts) if entry.script.resume else []
             # A new function may be meant for one host, but the base shows whether its script was.
-            is_meant = self.is_on_base(entry.test) and (self._goes_by_hosts or uses_local_rank(self._change))
+            is_meant = self.is_on_base(entry.test) and (
+                self._goes_by_hosts
+                or uses_local_rank(self._change)
+                or reads_size_of_host(self._change.head, row.values())
+            )
             found += self._hosts(is_meant) if can_use_hosts(entry, row) else []
         return Choice(found)
 

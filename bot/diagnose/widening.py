@@ -18,7 +18,7 @@ from bot.model import Level, Status
 from bot.probe.protocol import Point
 from bot.rules.changed_code import WatchedFunction
 from bot.run.requests import Mode, RunPlan, requests_by_test
-from bot.run.results import Grid, Row, Run, RunResult, entry_id, passing
+from bot.run.results import Grid, Row, RunResult, entry_id, passing
 from bot.run.topology import Topology, telling
 from bot.selection.change import Change
 from bot.selection.entries import ScriptEntry
@@ -40,7 +40,7 @@ def widen_meshes(
     requests = requests_by_test(entries.values(), due, change.head, Mode.RECORDED)
     watched = points_of(functions)
     widened = yield [replace(each, watched=watched) for each in requests]
-    base, defined = change.base, grid.defined
+    base = change.base
     # A test that the change has edited may have been for any mesh before.
     kept = entries.keys() - {file.path for file in base.diff} if base else ()
     unsound = {
@@ -56,9 +56,8 @@ def widen_meshes(
             has_axis = any(on.axes[0] in each.axes for each in new.reached)
             # The axis may be one of `pmap` or `vmap`, which no mesh sizes.
             if has_axis or new.status.is_failure:
-                run = grid.runs.setdefault(on, Run())
                 judged = _judged(rows[test], on, new, on_base.row(test), change.head)
-                run.defined[test], run.tests[test] = defined[test], replace(judged, is_varied=True)
+                grid.put(test, on, replace(judged, is_varied=True))
 
 
 def on_widened_mesh(evidence: Evidence, grid: Grid) -> Evidence:

@@ -19,9 +19,10 @@ from bot.fixes.follow_ups import with_failure
 from bot.fixes.hunks import ChangeParts
 from bot.fixes.offer import fix_of, likeliest, placed, with_blame
 from bot.fixes.project import ProjectFiles
-from bot.fixes.regressions import on_culprits, reversal
+from bot.fixes.regressions import on_culprits, on_written_line, reversal
 from bot.fixes.search import search
 from bot.fixes.trial import EditRunner
+from bot.fixes.written_lines import WrittenLines
 from bot.model import Fix, Kind, Level, Location
 from bot.policy import Policy
 from bot.probe.frameworks import FRAMEWORKS
@@ -63,6 +64,11 @@ class FixFinder:
         assert self._change.base
         return ChangeParts(self._change.base, self._project)
 
+    @cached_property
+    def _written(self) -> WrittenLines:
+        assert self._change.base
+        return WrittenLines(self._change.base)
+
     def likely_causes(self, evidence: Evidence) -> list[Location]:
         """Guesses the causing lines without a run, so that a comment there holds with the search off too."""
         context = self._context(evidence)
@@ -89,7 +95,13 @@ class FixFinder:
             ]
             for old in evidence
         }
-        return [_with_known_cause(old, new, found) for old in evidence for new in found[old]]
+        known = [_with_known_cause(old, new, found) for old in evidence for new in found[old]]
+        return [
+            on_written_line(each, self._affected.ran(each.test), self._written, self._change.head)
+            if each.introduced and each.failure and not each.culprit
+            else each
+            for each in known
+        ]
 
     def _bisect(
         self, evidence: Sequence[Evidence], executor: Executor, budget: Budget
@@ -108,7 +120,7 @@ class FixFinder:
 
     def _located(self, evidence: Evidence, regression: Regression | None) -> list[Evidence]:
         if regression:
-            return list(on_culprits(evidence, regression, self._parts.largest, self._change.head))
+            return list(on_culprits(evidence, regression, self._written, self._change.head))
         return [with_blame(evidence, self._blame(evidence))]
 
     def likely_fix(self, found: StaticEvidence) -> Fix | None:

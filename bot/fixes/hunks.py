@@ -18,7 +18,7 @@ from bot.fixes.edit import EditStep
 from bot.fixes.project import ProjectFiles
 from bot.fixes.protected import is_demand
 from bot.fixes.source import Splice
-from bot.model import Location
+from bot.model import Location, listed
 from bot.probe.names import is_count, is_test_code, words
 
 # A longer hunk is not cut into lines. A change of more files is taken back by whole files at first.
@@ -93,6 +93,10 @@ class ChangeParts:
         splices, source = self._splices(parts), self._project.source
         is_one_line = [max(map(len, each.hunk or ())) for each in parts] == [1]
         summary = f"take back {'the change to this line' if is_one_line else 'these lines of the change'}"
+        if not any(each.holds(place) for each in parts):
+            summary = (
+                f"take back the change to {listed([Location(each.path, each.line) for each in splices])}"
+            )
         at_import = not all(def_around(source(each.path).tree, each.line) for each in splices)
         return EditStep(place, tuple(splices), summary, at_import=at_import)
 

@@ -1,28 +1,35 @@
 """Places a regression on the changed line that causes it, and limits its fix to the change."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
 from bot.analysis.codebase import Codebase
+from bot.analysis.syntax import Def, def_around
 from bot.diagnose.evidence import Evidence
+from bot.diagnose.own_size import compares_values
 from bot.fixes.bisection import Regression
 from bot.fixes.edit import Edit
 from bot.fixes.hunks import ChangePart, ChangeParts, device_names
+from bot.fixes.written_lines import WrittenLines
 from bot.model import Location, listed
+from bot.probe.names import is_test_code
+from bot.run.failure import FailureKind
 
 
 def on_culprits(
-    evidence: Evidence, regression: Regression, parts: Sequence[ChangePart], head: Codebase
+    evidence: Evidence, regression: Regression, written: WrittenLines, head: Codebase
 ) -> Iterator[Evidence]:
-    """Yields the evidence once for each culprit. `parts` are all those of the change."""
+    """Yields the evidence once for each culprit."""
     places = {each: _place(each, evidence, head) for each in regression.parts}
-    for culprit in regression.culprits:
+    culprits = _apart(regression, places, head)
+    for culprit in culprits:
         place, others = places[culprit], [at for each, at in places.items() if each != culprit]
-        # A new call is what brings it in, but the new function that it calls shows more.
-        added = (each for each in parts if each.is_addition and each.holds(evidence.location))
-        is_deeper = len(places) == 1 and place in evidence.trail and any(added) and not regression.is_in_tests
-        location = evidence.location if is_deeper or culprit.file.deleted else place
+        location = evidence.location if culprit.file.deleted else place
+        if not (culprit.file.deleted or culprit.is_of_a_test):
+            own = [culprit, *(each for each in regression.parts if each not in culprits)]
+            lines = [Location(each.file.path, at) for each in own if each.hunk for at in each.hunk.new]
+            location = _deeper(evidence, written.behind([place, *lines]), written, head) or place
         what = (
             "this line" if culprit.hunk and location == place else str(place) if culprit.hunk else place.path
         )
@@ -34,8 +41,54 @@ def on_culprits(
             culprit=place,
             hints=(*evidence.hints, reason),
             reason=evidence.reason * (location == evidence.location),
-            causes=frozenset(places.values()),
+            causes=frozenset([location, *places.values()]),
         )
+
+
+def on_written_line(
+    evidence: Evidence, ran: Collection[Location], written: WrittenLines, head: Codebase
+) -> Evidence:
+    """Moves a test's failed comparison of values into the library, where no run has shown the cause."""
+    place = evidence.location
+    if evidence.causes or evidence.fix or evidence.name != "AssertionError" or not is_test_code(place.path):
+        return evidence
+    lines = [*filter(written.goes_by_devices, written.within(ran))]
+    line = written.likeliest(lines) if len({_function(at, head) for at in lines}) == 1 else None
+    if not line or not compares_values(place, head):
+        return evidence
+    hint = f"The assertion is at {place}. No other changed function that it ran goes by the devices."
+    return replace(evidence, location=line, hints=(*evidence.hints, hint))
+
+
+def _apart(
+    regression: Regression, places: Mapping[ChangePart, Location], head: Codebase
+) -> Sequence[ChangePart]:
+    """Culprits in one function that need the same other lines are halves of one edit."""
+    culprits = regression.culprits
+    functions = {_function(places[each], head) for each in culprits}
+    is_one = len(culprits) < len(places) and len(functions) == 1 and all(functions)
+    return culprits[:1] if is_one else culprits
+
+
+def _deeper(
+    evidence: Evidence, lines: Sequence[Location], written: WrittenLines, head: Codebase
+) -> Location | None:
+    """Picks the line that raised, or one that goes by the devices. The first line is the culprit."""
+    failure, place = evidence.failure, evidence.location
+    if failure and failure.kind is not FailureKind.RAISED:
+        # Ranks may wait far from what keeps the others away.
+        return place if place in lines and lines[0] in evidence.trail else None
+    if failure and not all(is_test_code(at.path) for at in failure.frames[-1:]):
+        return next((at for at in (place, *failure.frames[::-1]) if at in lines), None)
+    # A judge that names a statement, and not only a function, knows more than the code tells.
+    function = _function(place, head)
+    if place in lines and not (function and place.line < function.body[0].lineno):
+        return place
+    return written.likeliest(lines)
+
+
+def _function(place: Location, head: Codebase) -> Def | None:
+    return def_around(head.tree_or_empty(place.path), place.line)
 
 
 def reversal(regression: Regression, place: Location, change: ChangeParts) -> Edit | None:

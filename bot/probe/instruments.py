@@ -156,6 +156,7 @@ class Instruments:
         self.count_queries.stop()
         self._stubs.testing = False
         self._mind_real_devices()
+        self.written.finish()
         for adapter in self.adapters.values():
             outcome = adapter.finish(outcome)
             if adapter.is_loaded:

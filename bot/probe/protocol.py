@@ -344,8 +344,19 @@ class BadSplit:
 
 
 @dataclass(frozen=True)
+class BadResumption:
+    """A rank's sampler or loader did not go on from the step after which its state was saved."""
+
+    count: int
+    rank: int
+    saved_after: int
+    # None if no step that was looked at has the data that it went on with.
+    resumed_after: int | None
+
+
+@dataclass(frozen=True)
 class Replay:
-    """A function that shares out an argument, called again for every rank at each count."""
+    """A function that shares out an argument or loads a place in the data, called again at each count."""
 
     function: str
     place: Location
@@ -354,6 +365,7 @@ class Replay:
     # The project's lines that it ran, in order.
     lines: Locations
     bad_splits: tuple[BadSplit, ...]
+    bad_resumptions: tuple[BadResumption, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,12 +2,16 @@ from dataclasses import replace
 
 import pytest
 
+from bot.analysis.codebase import BaseCodebase, Codebase
+from bot.diagnose.base import screen_by_base
 from bot.diagnose.grouping import without_repeats
 from bot.diagnose.judges.printed import PrintedOtherwise
 from bot.model import Location, Status
 from bot.probe.protocol import Printed
 from bot.probe.script.printing import labelled_numbers
-from bot.run.results import Grid, Run, RunResult
+from bot.run.collector import OUT_OF_TIME
+from bot.run.requests import Budget, carry_out
+from bot.run.results import Grid, Run, RunResult, not_run
 from bot.run.topology import Topology
 from bot.run.training import Training
 from tests.diagnose.test_grouping import SCRIPT
@@ -95,3 +99,24 @@ def test_a_script_is_reported_for_one_of_its_numbers():
     assert [each.name for each in without_repeats([replace(each, introduced=True) for each in found])] == [
         "f"
     ]
+
+
+@pytest.mark.parametrize(
+    ("base", "is_sound"), [(("f 5.000", "f 5.000"), True), (("f 5.000", "f 6.000"), False)]
+)
+def test_the_same_ranks_on_hosts_need_only_a_base_that_prints_alike_on_both(base, is_sound):
+    (found,) = detected({FOUR: printing("f 1.000"), HOSTS: printing("f 2.000", ranks=(4,))})
+    assert (
+        found.is_absent_from(grid_of(dict(zip((FOUR, HOSTS), map(printing, base), strict=True)))) is is_sound
+    )
+
+
+@pytest.mark.parametrize(("on_base", "gaps"), [(not_run(OUT_OF_TIME), [True]), (printing("f 2.000"), [])])
+def test_a_base_that_had_no_time_leaves_a_gap(repo, on_base, gaps):
+    commit = repo.commit({"train.py": ""})
+    found = detected({ONE: printing("f 1.000"), FOUR: printing("f 2.000")})
+    plan = screen_by_base(found, BaseCodebase(Codebase(repo.root), commit, ()))
+    kept, doubts = carry_out(
+        plan, lambda *_: grid_of({ONE: printing("f 1.000"), FOUR: on_base}), Budget("", 1)
+    )
+    assert (kept, [each.gap for each in doubts]) == ([], gaps)

@@ -217,3 +217,51 @@ def test_a_script_that_no_longer_prints_the_same_at_each_count(repo, length, fou
     report = review(repo, base, {"score.py": EVALUATION.replace("tensor(len(own))", f"tensor({length})")})
     assert places(report) == found
     assert all("`score` as 4.5 on 1 device, and as 3.75 on 4" in each.message for each in report.findings)
+
+
+def test_a_lifted_test_that_writes_its_own_input_is_judged(repo):
+    library = """
+        import torch, torch.distributed as dist
+
+        def total(path):
+            rank, size = dist.get_rank(), dist.get_world_size()
+            found = torch.tensor(sum(map(int, path.read_text().split()[rank * max(1, size - 1) :: size])))
+            dist.all_reduce(found)
+            return found
+    """
+    test = """
+        import library, time, torch.distributed as dist
+
+        ROWS = range(40)
+
+        def test_it(tmp_path):
+            dist.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+            with open(tmp_path / "rows", "w") as file:
+                time.sleep(0.1 * dist.get_rank())
+                file.write(" ".join(map(str, ROWS)))
+            assert library.total(tmp_path / "rows") == sum(ROWS)
+    """
+    report = review(repo, {}, {"library.py": library, "test_it.py": test}, counts="1,2,4")
+    assert [(each.path, each.failing_counts) for each in report.findings] == [("library.py", (4,))]
+
+
+@pytest.mark.slow
+def test_a_script_with_groups_by_host_is_tried_on_two_although_its_numbers_change_everywhere(repo):
+    script = """
+        import os, torch, torch.distributed as dist
+
+        def on_host():
+            return dist.new_subgroups(int(os.environ["LOCAL_WORLD_SIZE"]))[0]
+
+        def norm(group):
+            own = torch.ones(12).chunk(group.size())[group.rank()].sum()
+            dist.all_reduce(own, group=group)
+            return own
+
+        dist.init_process_group("gloo")
+        print(f"norm {norm(on_host()):.3f}")
+    """
+    base = {"norm.py": script, ".github/ranksweep.yml": "scripts: [{run: torchrun norm.py, steps: 0}]"}
+    report = review(repo, base, {"norm.py": script.replace("(own, group=group)", "(own.mul_(3))")})
+    assert places(report) == [(Level.WARNING, "norm.py:8")]
+    assert "as 36 on 4 devices, and as 72 on 2 hosts" in report.findings[0].message

@@ -8,6 +8,7 @@ from bot.diagnose.judges import (
     failures,
     losses,
     printed,
+    resuming,
     written_files,
 )
 from bot.diagnose.judges.training import (
@@ -40,6 +41,7 @@ JUDGES: tuple[type[Evidence], ...] = (
     failures.BrokenAtAnotherCount,
     differences.ChangedValue,
     losses.LostData,
+    resuming.ResumesElsewhere,
     *OF_TRAINING,
     base_values.UnlikeTheBase,
     agreement.UnsharedResult,

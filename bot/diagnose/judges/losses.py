@@ -17,9 +17,35 @@ _OWN_SHUFFLES = "Each rank takes its share of a shuffle of its own. Shuffle with
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class LostData(Evidence):
+class ReplayEvidence(Evidence):
     """It needs no rerun to confirm it, as the probe replays each call twice."""
 
+    def predates(self, base: BaseCodebase, base_results: Grid) -> bool:
+        """A new test of an old faulty function, or a new name for it, does not bring the fault in."""
+        if any(replay.function == self.name for result in base_results.results for replay in result.replays):
+            return False
+        for file in base.diff:
+            lines = [place.line for place in self.trail if place.path == file.path]
+            if lines and file.old_path is None:
+                return False
+            for hunk in file.hunks if lines else ():
+                old, new = (
+                    base.line(file.old_path or "", hunk.old.start),
+                    base.head.line(file.path, hunk.new.start),
+                )
+                renames = len(hunk.old) == len(hunk.new) == 1 and _DEF.sub("", old) == _DEF.sub("", new)
+                if hunk.new.start <= max(lines) and hunk.new.stop > min(lines) and not renames:
+                    return False
+        return True
+
+    def was_looked_for(self, grid: Grid) -> bool:
+        return any(
+            each.function == self.name for result in grid.row(self.test).values() for each in result.replays
+        )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LostData(ReplayEvidence):
     # It goes wrong even at a length that any usual scheme divides, so no remainder is the cause.
     has_no_remainder: bool = False
     is_shuffled: bool = False
@@ -58,29 +84,6 @@ class LostData(Evidence):
 
     def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:
         return f"the shares do not add up to the input on {listed(failing)} ranks"
-
-    def predates(self, base: BaseCodebase, base_results: Grid) -> bool:
-        """A new test of an old lossy function, or a new name for it, does not bring the loss in."""
-        if any(replay.function == self.name for result in base_results.results for replay in result.replays):
-            return False
-        for file in base.diff:
-            lines = [place.line for place in self.trail if place.path == file.path]
-            if lines and file.old_path is None:
-                return False
-            for hunk in file.hunks if lines else ():
-                old, new = (
-                    base.line(file.old_path or "", hunk.old.start),
-                    base.head.line(file.path, hunk.new.start),
-                )
-                renames = len(hunk.old) == len(hunk.new) == 1 and _DEF.sub("", old) == _DEF.sub("", new)
-                if hunk.new.start <= max(lines) and hunk.new.stop > min(lines) and not renames:
-                    return False
-        return True
-
-    def was_looked_for(self, grid: Grid) -> bool:
-        return any(
-            each.function == self.name for result in grid.row(self.test).values() for each in result.replays
-        )
 
 
 def _divides(split: BadSplit) -> bool:

@@ -5,7 +5,7 @@ Many numbers rightly follow the topology or the clock, so this says nothing with
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from bot.diagnose.evidence import Entries, Evidence, Rerun
@@ -27,6 +27,8 @@ class PrintedOtherwise(Evidence):
 
     # What it printed under this label on the baseline, up to the number that differs.
     expected: Sequence[Printed]
+    # The very same ranks were only put on several hosts, so the base may print anything if it does on both.
+    has_same_ranks: bool
 
     @classmethod
     def detect(cls, grid: Grid, entries: Entries, counted: Collection[Topology]) -> Iterator[Self]:
@@ -35,6 +37,7 @@ class PrintedOtherwise(Evidence):
             for (label, baseline), changed in _changed(row).items():
                 example = min(changed, key=lambda on: (on not in counted, on))
                 old, new = (_series(row[on])[label][: changed[example] + 1] for on in (baseline, example))
+                has_same_ranks = example.hosts > 1 and example.devices in row[example].ranks
                 yield cls(
                     entry=entries[entry_id(test)],
                     test=test,
@@ -44,8 +47,8 @@ class PrintedOtherwise(Evidence):
                     name=label,
                     detail=(
                         f"It prints `{label}` as {old[-1].value:g} on {named([baseline])}, and as "
-                        f"{new[-1].value:g} on {named([example])}. The base commit prints {old[-1].value:g} "
-                        "on both."
+                        f"{new[-1].value:g} on {named([example])}. The base commit prints "
+                        f"{'the same' if has_same_ranks else format(old[-1].value, 'g')} on both."
                     ),
                     failing=tuple(changed),
                     passing=(baseline,),
@@ -53,6 +56,7 @@ class PrintedOtherwise(Evidence):
                     example=example,
                     trail=(new[-1].place,),
                     expected=old,
+                    has_same_ranks=has_same_ranks,
                 )
 
     def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:
@@ -79,7 +83,10 @@ class PrintedOtherwise(Evidence):
                 yield each
 
     def was_looked_for(self, grid: Grid) -> bool:
-        return all(self._is_expected_on(on, grid) for on in self.on_base.topologies)
+        own = self._printed(self.baseline, grid)[: len(self.expected)]
+        is_any_value = self.has_same_ranks and len(own) == len(self.expected)
+        judge = replace(self, expected=own) if is_any_value else self
+        return all(judge._is_expected_on(on, grid) for on in self.on_base.topologies)
 
     def _printed(self, on: Topology, grid: Grid) -> list[Printed]:
         result = grid.row(self.test).get(on)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import weakref
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,12 +14,15 @@ from ..project import Project
 from ..protocol import ProbeJob
 from ..record.bounds import TooLargeToRecord
 from ..record.call import OpenCall
+from ..record.functions import Function
 from .arguments import Composite, Copier, call_node, has_items
 from .fake_rank import COUNT_QUERIES, RANK_QUERIES
-from .recording import Recording, has_count, recording_of
+from .recording import Recording, has_count, recording_of, state_methods
 from .screening import is_guarded, may_be_share, mentions_count, words_near
 
 MAX_QUEUE_BYTES = 128 * 2**20
+# Of one class. A suite may make hundreds of samplers.
+MAX_RESUMED = 4
 
 
 class ReplayQueue:
@@ -35,7 +38,7 @@ class ReplayQueue:
         self._asked: dict[int, frozenset[str]] = {}
         # The classes whose constructors may refuse a count.
         self._refusing: set[type] = set()
-        self._bytes = 0
+        self._resumed, self._bytes = Counter[type](), 0
 
     def note(
         self, test: str, call: OpenCall, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -59,6 +62,7 @@ class ReplayQueue:
             # A subclass's constructor is called first, and is the one to repeat.
             if not known:
                 self._note_construction(bound, words)
+                self._note_resumable(test, function, args[0])
             if function.may_raise:
                 self._refusing.update(map(type, args[:1]))
         elif not is_guarded(call, test.partition("::")[0]):
@@ -81,6 +85,14 @@ class ReplayQueue:
         """Keeps a noted call if it may have returned a share. To replay a training step would be dear."""
         recording = self._noted.get(call)
         if recording and may_be_share(result, recording.arguments, self._project):
+            self.tests[test][recording] = None
+
+    def _note_resumable(self, test: str, function: Function, instance: object) -> None:
+        cls, made = type(instance), self._constructed.get(id(instance))
+        if not made or test in self._replayed or self._resumed[cls] >= MAX_RESUMED or not state_methods(cls):
+            return
+        if recording := recording_of(function, made, self._asked[id(instance)], None, cls):
+            self._resumed[cls] += 1
             self.tests[test][recording] = None
 
     def _copy(self, arguments: dict[str, Any], constructed: dict[int, Composite]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from .arguments import ArgumentPath, Composite, Data, slots
 from .fake_rank import COUNT_QUERIES, RANK_QUERIES
 
 MAX_OFFSETS = 64
+_STATE_METHODS = (("state_dict", "load_state_dict"), ("get_state", "set_state"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,8 @@ class Recording:
     asks_count: bool
     # The recording of a call that this one was made from.
     within: Recording | None
+    # The call makes an object of this class, which is to save and load its place in the data.
+    resumable: type | None = None
 
     @property
     def is_epoch(self) -> bool:
@@ -34,11 +37,15 @@ class Recording:
     def identity(self) -> tuple[object, ...]:
         """What calls that replay alike have in common: all but their rank and their data."""
         rest = ((path, _outline(value)) for path, value in slots(self.arguments) if path not in self.ranks)
-        return self.function, *rest
+        return self.function, self.resumable, *rest
 
 
 def recording_of(
-    function: Function, arguments: Composite, words: frozenset[str], within: Recording | None
+    function: Function,
+    arguments: Composite,
+    words: frozenset[str],
+    within: Recording | None,
+    resumable: type | None = None,
 ) -> Recording | None:
     """Gives None if the call has no count, or is meant to drop a remainder. `words` come from its code."""
     found = dict(slots(arguments))
@@ -58,10 +65,24 @@ def recording_of(
     # An autograd function's gradient has the length of what its forward pass gathered.
     if function.code.co_name == "backward" and function.code.co_varnames[:1] == ("ctx",):
         return None
-    if not (counts or asks_count) or _drops_by_intent(function, named):
+    if not (counts or asks_count) or (not resumable and _drops_by_intent(function, named)):
         return None
     return Recording(
-        function, arguments, tuple(ranks), tuple(counts), bool(words & RANK_QUERIES), asks_count, within
+        function,
+        arguments,
+        tuple(ranks),
+        tuple(counts),
+        bool(words & RANK_QUERIES),
+        asks_count,
+        within,
+        resumable,
+    )
+
+
+def state_methods(cls: type) -> tuple[str, str] | None:
+    """Gives the names of the methods with which an iterable saves and loads its place."""
+    return next(
+        (pair for pair in _STATE_METHODS if all(hasattr(cls, each) for each in (*pair, "__iter__"))), None
     )
 
 

@@ -53,6 +53,7 @@ def replay_all(queue: ReplayQueue, job: ProbeJob, channel: Channel) -> None:
 
 def _replay(recording: Recording, job: ProbeJob, project: Project) -> _Played:
     # These need NumPy.
+    from .resuming import ResumeReplayer
     from .samplers import SamplerReplayer
     from .shards import ShardReplayer
 
@@ -62,6 +63,8 @@ def _replay(recording: Recording, job: ProbeJob, project: Project) -> _Played:
     try:
         signal.alarm(MAX_SECONDS)
         last_resort.start()
+        if recording.resumable:
+            return ResumeReplayer(recording, project).replay(job.replay_counts)
         caller = RankCaller(recording, project)
         return ShardReplayer(caller).replay(job.replay_counts) or SamplerReplayer(caller).replay(
             job.replay_counts

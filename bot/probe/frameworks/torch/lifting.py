@@ -12,13 +12,10 @@ from ...channel import Channel
 from ...names import is_test_code
 from ...patching import around
 from ...protocol import ProbeJob, SizeOverruled
-from ...ranks.files import mark
+from ...ranks.files import MAX_LAG_SECONDS, mark
 from ...ranks.lockstep import POLL_SECONDS
 from ...record.contents import digest
 from .groups import JOINING
-
-# The first rank may never read a file that another does.
-MAX_LAG_SECONDS = 3
 
 
 class Lifting:

@@ -1,0 +1,142 @@
+"""Reads the lines that a change wrote in the library: which of them use which, and which go by the devices.
+
+A bisection ends on what switches a fault on, such as the call of a new function. The fault lies behind that.
+"""
+
+import ast
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+from bot.analysis.codebase import BaseCodebase
+from bot.analysis.diff import changed_scope
+from bot.analysis.syntax import Def, def_around, last_name, mentions, nodes_of, statements_around, walk_except
+from bot.fixes.hunks import device_names
+from bot.model import Location
+from bot.probe.names import is_test_code
+from bot.rules.dependence import Dependence, Scope, has_no_effect
+
+
+@dataclass(frozen=True)
+class _Line:
+    scope: Scope
+    nodes: Sequence[ast.AST]
+    # The names by which other lines get what it computes, and those that it reads. A local variable's is
+    # paired with its function.
+    gives: Collection[Hashable]
+    uses: Sequence[Hashable]
+
+
+class WrittenLines:
+    def __init__(self, base: BaseCodebase) -> None:
+        self._base, self._head, self._scope = base, base.head, changed_scope(base.diff)
+
+    def behind(self, places: Sequence[Location]) -> list[Location]:
+        """Gives these places, then the written lines whose functions and variables they use, and so on."""
+        found, seen = list(places), set[Hashable]()
+        for place in found:
+            for name in self._lines[place].uses if place in self._lines else ():
+                found += self._givers.get(name, ()) if name not in seen else ()
+                seen.add(name)
+        return list(dict.fromkeys(found))
+
+    def within(self, places: Iterable[Location]) -> list[Location]:
+        """Gives the written lines of the functions that hold these places."""
+        functions = {def_around(self._head.tree_or_empty(at.path), at.line) for at in places}
+        return [place for place, line in self._lines.items() if line.scope.function in functions]
+
+    def likeliest(self, places: Sequence[Location]) -> Location | None:
+        """Gives the first that goes by the devices: in a way that the replaced lines did not, if any does."""
+        return max(filter(self.goes_by_devices, places), key=self._has_new_name, default=None)
+
+    def goes_by_devices(self, place: Location) -> bool:
+        line, dependence = self._lines.get(place), self._head.shared(Dependence)
+        is_moved = self._head.line(place.path, place.line).strip() in self._removed
+        if not line or is_moved:
+            return False
+        has_need = dependence.need(line.scope, line.nodes, 0) or dependence.communicates(
+            line.scope, line.nodes
+        )
+        return bool(has_need or self._device_names(line))
+
+    def _has_new_name(self, place: Location) -> bool:
+        return not self._device_names(self._lines[place]) <= self._removed_names
+
+    def _device_names(self, line: _Line) -> set[str]:
+        """A name that the change defines counts where it is computed."""
+        return device_names(
+            " ".join(at for at in line.uses if isinstance(at, str) and at not in self._givers)
+        )
+
+    @cached_property
+    def _removed(self) -> set[str]:
+        files = ((each.old_path, each.hunks) for each in self._base.diff)
+        lines = ((path, at) for path, hunks in files if path for hunk in hunks for at in hunk.old)
+        return {self._base.line(path, at).strip() for path, at in lines if not is_test_code(path)}
+
+    @cached_property
+    def _removed_names(self) -> set[str]:
+        return device_names(" ".join(self._removed))
+
+    @cached_property
+    def _givers(self) -> dict[Hashable, list[Location]]:
+        found = defaultdict(list)
+        for place, line in self._lines.items():
+            for name in line.gives:
+                found[name].append(place)
+        return found
+
+    @cached_property
+    def _lines(self) -> dict[Location, _Line]:
+        files = (each for each in self._scope.items() if not is_test_code(each[0]))
+        return {
+            at: line for path, own in files for at, line in _read(path, self._head.tree_or_empty(path), own)
+        }
+
+
+def _read(path: str, tree: ast.Module, lines: Collection[int] | None) -> Iterator[tuple[Location, _Line]]:
+    by_line: dict[int, list[ast.expr | ast.keyword]] = defaultdict(list)
+    parameters = nodes_of(ast.arg, tree)
+    options = {each.arg for each in parameters if lines is not None and each.lineno in lines}
+    for node in walk_except([tree], _only_reports_or_refuses):
+        if isinstance(node, ast.expr | ast.keyword) and (lines is None or node.lineno in lines):
+            by_line[node.lineno].append(node)
+    for number, nodes in sorted(by_line.items()):
+        around = statements_around(tree, number)
+        functions = [each for each in around if isinstance(each, Def)]
+        read = _named(sorted(nodes, key=lambda each: each.col_offset), ast.Load)
+        uses = [*map(last_name, read), *(_variable(each, functions) for each in read)]
+        uses += [("option", each.arg) for each in nodes if isinstance(each, ast.keyword)]
+        is_assignment = isinstance(around[-1], ast.Assign | ast.AugAssign | ast.AnnAssign)
+        assigned = _named(ast.walk(around[-1]), ast.Store) if is_assignment else []
+        gives = {*(_variable(each, functions) for each in assigned), *_called_as(around)}
+        # A call that sets a new parameter switches on the lines that read it, and the block of such an `if`.
+        tests = (each.test for each in around if isinstance(each, ast.If))
+        gives |= {("option", name) for name in options & mentions([*read, *tests])}
+        yield (
+            Location(path, number),
+            _Line(Scope(path, functions[-1] if functions else tree), nodes, gives, uses),
+        )
+
+
+def _only_reports_or_refuses(node: ast.AST) -> bool:
+    is_guard = isinstance(node, ast.If) and not node.orelse and isinstance(node.body[-1], ast.Raise)
+    return is_guard or (isinstance(node, ast.stmt) and has_no_effect(node))
+
+
+def _named(nodes: Iterable[ast.AST], context: type[ast.expr_context]) -> list[ast.expr]:
+    return [
+        each for each in nodes if isinstance(each, ast.Name | ast.Attribute) and isinstance(each.ctx, context)
+    ]
+
+
+def _variable(node: ast.expr, functions: Sequence[Def]) -> Hashable:
+    return (functions[0], node.id) if functions and isinstance(node, ast.Name) else last_name(node)
+
+
+def _called_as(around: Sequence[ast.stmt]) -> Iterator[str]:
+    for outer, each in pairwise([None, *around]):
+        if isinstance(each, Def):
+            yield outer.name if isinstance(outer, ast.ClassDef) and each.name == "__init__" else each.name
