@@ -12,6 +12,10 @@ NODES = re.compile(
     rb"|multi[- ]?node|SLURM_PROCID|\b(?:several|multiple|two|[2-9]) (?:nodes|machines|hosts)",
     re.IGNORECASE,
 )
+ONE_NODE = re.compile(
+    rb"(?:single|one)[- ](?:node|machine|host)|--standalone|nnodes[= ]1\b|spawn\(", re.IGNORECASE
+)
+_GLOBAL_RANK = re.compile(rb"\bget_rank\(\)|\bRANK\b|global_rank")
 LAUNCH_SCRIPTS = (".sh", ".sbatch", ".slurm")
 _OF_JAX = (
     *(b"jax.process_index(", b"jax.process_count(", b"multihost_utils", b"jax.distributed.initialize"),
@@ -25,6 +29,13 @@ _IN_CONFIG = re.compile(rb"(?im)^(?:\xef\xbb\xbf)?hosts:[\s\d,\[-]*[2-9]")
 def speaks_of_hosts(text: bytes) -> bool:
     is_of_torch = b"torch" in text and any(each in text for each in _WORDS)
     return any(each in text for each in _OF_JAX) or (is_of_torch and bool(NODES.search(text)))
+
+
+def tells_ranks_apart(text: bytes) -> bool:
+    """Code that has both a local rank and a global one expects them to differ, unless it says otherwise."""
+    return bool(re.search(rb"(?i:local_rank)", text) and _GLOBAL_RANK.search(text)) and not ONE_NODE.search(
+        text
+    )
 
 
 def is_for_several_hosts(codebase: Codebase) -> bool:

@@ -34,7 +34,14 @@ _DIFFERENCE = re.compile(r"(?:absolute difference[\w ]*|Absolute difference): (\
 # All ranks of a lifted test write the same files at once.
 _OF_FILES = re.compile(r"\[Errno|EOFError|Unpickling|JSONDecode|PytorchStream")
 _OF_A_SLICE = {"len", "size", "shape", "numel", "nelement", "to_local"}
-_OF_A_LAYOUT = {*_OF_A_SLICE, "sharding", "mesh", "devices", "addressable_shards", "is_fully_replicated"}
+_OF_A_LAYOUT = {
+    *_OF_A_SLICE,
+    "sharding",
+    "axis_sizes",
+    "devices",
+    "addressable_shards",
+    "is_fully_replicated",
+}
 
 
 def is_projects_fault(

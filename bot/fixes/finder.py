@@ -98,7 +98,7 @@ class FixFinder:
         known = [_with_known_cause(old, new, found) for old in evidence for new in found[old]]
         return [
             on_written_line(each, self._affected.ran(each.test), self._written, self._change.head)
-            if each.introduced and each.failure and not each.culprit
+            if each.introduced
             else each
             for each in known
         ]

@@ -24,7 +24,7 @@ def on_culprits(
     places = {each: _place(each, evidence, head) for each in regression.parts}
     culprits = _apart(regression, places, head)
     for culprit in culprits:
-        place, others = places[culprit], [at for each, at in places.items() if each != culprit]
+        place, others = places[culprit], [at for at in places.values() if at != places[culprit]]
         location = evidence.location if culprit.file.deleted else place
         if not (culprit.file.deleted or culprit.is_of_a_test):
             own = [culprit, *(each for each in regression.parts if each not in culprits)]
@@ -48,13 +48,17 @@ def on_culprits(
 def on_written_line(
     evidence: Evidence, ran: Collection[Location], written: WrittenLines, head: Codebase
 ) -> Evidence:
-    """Moves a test's failed comparison of values into the library, where no run has shown the cause."""
+    """Moves a wrong result from an assertion or a `def` to a changed line, if no run has shown the cause."""
     place = evidence.location
-    if evidence.causes or evidence.fix or evidence.name != "AssertionError" or not is_test_code(place.path):
+    if evidence.causes or evidence.fix or evidence.culprit:
         return evidence
+    if not is_test_code(place.path):
+        # All lines of a new function are changed, so they tell no more than its name.
+        lines = written.within([place]) if _is_header(place, head) and not written.is_new(place) else []
+        return replace(evidence, location=written.likeliest(lines) or lines[0]) if lines else evidence
     lines = [*filter(written.goes_by_devices, written.within(ran))]
     line = written.likeliest(lines) if len({_function(at, head) for at in lines}) == 1 else None
-    if not line or not compares_values(place, head):
+    if not line or evidence.name != "AssertionError" or not compares_values(place, head):
         return evidence
     hint = f"The assertion is at {place}. No other changed function that it ran goes by the devices."
     return replace(evidence, location=line, hints=(*evidence.hints, hint))
@@ -81,10 +85,12 @@ def _deeper(
     if failure and not all(is_test_code(at.path) for at in failure.frames[-1:]):
         return next((at for at in (place, *failure.frames[::-1]) if at in lines), None)
     # A judge that names a statement, and not only a function, knows more than the code tells.
+    return place if place in lines and not _is_header(place, head) else written.likeliest(lines)
+
+
+def _is_header(place: Location, head: Codebase) -> bool:
     function = _function(place, head)
-    if place in lines and not (function and place.line < function.body[0].lineno):
-        return place
-    return written.likeliest(lines)
+    return bool(function and place.line < function.body[0].lineno)
 
 
 def _function(place: Location, head: Codebase) -> Def | None:

@@ -12,10 +12,20 @@ from itertools import pairwise
 
 from bot.analysis.codebase import BaseCodebase
 from bot.analysis.diff import changed_scope
-from bot.analysis.syntax import Def, def_around, last_name, mentions, nodes_of, statements_around, walk_except
+from bot.analysis.syntax import (
+    Def,
+    all_statements,
+    def_around,
+    dotted_name,
+    last_name,
+    mentions,
+    nodes_of,
+    statements_around,
+    walk_except,
+)
 from bot.fixes.hunks import device_names
 from bot.model import Location
-from bot.probe.names import is_test_code
+from bot.probe.names import counts_devices, is_rank, is_test_code
 from bot.rules.dependence import Dependence, Scope, has_no_effect
 
 
@@ -42,14 +52,31 @@ class WrittenLines:
                 seen.add(name)
         return list(dict.fromkeys(found))
 
+    def is_new(self, place: Location) -> bool:
+        """Whether the base's file has no function of the name of the one here."""
+        function, old = (
+            def_around(self._head.tree_or_empty(place.path), place.line),
+            self._base.old_path(place.path),
+        )
+        before = all_statements(self._base.tree_or_empty(old)) if old else ()
+        return not any(function and isinstance(each, Def) and each.name == function.name for each in before)
+
     def within(self, places: Iterable[Location]) -> list[Location]:
         """Gives the written lines of the functions that hold these places."""
         functions = {def_around(self._head.tree_or_empty(at.path), at.line) for at in places}
         return [place for place, line in self._lines.items() if line.scope.function in functions]
 
     def likeliest(self, places: Sequence[Location]) -> Location | None:
-        """Gives the first that goes by the devices: in a way that the replaced lines did not, if any does."""
-        return max(filter(self.goes_by_devices, places), key=self._has_new_name, default=None)
+        """Gives the first that goes by the devices, best one that computes with a rank or names them anew."""
+        own = (at for at in places if self.goes_by_devices(at))
+        own = (at for at in own if at.path == places[0].path or not self._wraps_a_collective(self._lines[at]))
+        return max(own, key=lambda at: (_computes(self._lines[at]), self._has_new_name(at)), default=None)
+
+    def _wraps_a_collective(self, line: _Line) -> bool:
+        """A project's helpers for communication seldom hold the fault, and their callers often do."""
+        function = line.scope.function
+        is_method = isinstance(function, Def) and [each.arg for each in function.args.args[:1]] == ["self"]
+        return not is_method and self._head.shared(Dependence).of_function(line.scope, 0).acts
 
     def goes_by_devices(self, place: Location) -> bool:
         line, dependence = self._lines.get(place), self._head.shared(Dependence)
@@ -59,16 +86,16 @@ class WrittenLines:
         has_need = dependence.need(line.scope, line.nodes, 0) or dependence.communicates(
             line.scope, line.nodes
         )
-        return bool(has_need or self._device_names(line))
+        return bool(has_need or _computes(line) or self._device_names(line))
 
     def _has_new_name(self, place: Location) -> bool:
         return not self._device_names(self._lines[place]) <= self._removed_names
 
     def _device_names(self, line: _Line) -> set[str]:
-        """A name that the change defines counts where it is computed."""
+        """A name that the change defines counts where it is computed. Any tensor has its `device`."""
         return device_names(
             " ".join(at for at in line.uses if isinstance(at, str) and at not in self._givers)
-        )
+        ) - {"device"}
 
     @cached_property
     def _removed(self) -> set[str]:
@@ -119,6 +146,15 @@ def _read(path: str, tree: ast.Module, lines: Collection[int] | None) -> Iterato
             Location(path, number),
             _Line(Scope(path, functions[-1] if functions else tree), nodes, gives, uses),
         )
+
+
+def _computes(line: _Line) -> bool:
+    """Whether it does arithmetic with a rank or a count."""
+    operands = (
+        each for node in line.nodes if isinstance(node, ast.BinOp) for each in (node.left, node.right)
+    )
+    names = (name for each in operands for name in (last_name(each), *dotted_name(each)[-2:-1]))
+    return any(is_rank(name) or counts_devices(name) or name == "mesh" for name in names)
 
 
 def _only_reports_or_refuses(node: ast.AST) -> bool:

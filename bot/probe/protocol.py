@@ -294,6 +294,8 @@ class CallInputs:
     contents: frozenset[str] = frozenset()
     # The norm of the largest float array.
     norm: float = 0.0
+    # Of the arrays and numbers alone, without the whole numbers that its objects and closures hold.
+    data: str | None = None
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from bot.analysis.syntax import (
     dotted_name,
     integer,
     last_name,
+    mentions,
     nodes_of,
     statements_around,
     walk_except,
@@ -109,8 +110,9 @@ class Dependence:
 
     def _is_count(self, scope: Scope, node: ast.expr, depth: int) -> bool:
         """Goes by its name or, as for `self.stages = mesh.shape["stage"]`, by where an attribute is from."""
-        if counts_devices(last_name(node)):
-            return True
+        if counts_devices(name := last_name(node)):
+            # Beside false positives, these are the true ones.
+            return name != "tp" or "fp" not in mentions([scope.function])
         is_own = depth > 0 and dotted_name(node)[:-1] == ("self",)
         return is_own and last_name(node) in self._attributes(scope.path, self._owner(scope))
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
 from bot.analysis.codebase import Codebase
-from bot.analysis.hosts import LAUNCH_SCRIPTS, NODES
+from bot.analysis.hosts import LAUNCH_SCRIPTS, NODES, ONE_NODE
 from bot.model import Kind
 from bot.rules.evidence import StaticEvidence
 from bot.rules.flow import Op, Program, Term, Trace
@@ -13,10 +13,6 @@ from bot.rules.ranks.devices import device_index, indexing, options
 from bot.rules.ranks.evaluation import RankEvaluator
 from bot.rules.ranks.identity import GLOBAL_VARIABLES, variable
 from bot.rules.vocabulary import has_word, is_count_name
-
-_ONE_NODE = re.compile(
-    rb"(?:single|one)[- ](?:node|machine|host)|--standalone|nnodes[= ]1\b|spawn\(", re.IGNORECASE
-)
 
 
 def global_rank_device(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
@@ -56,7 +52,7 @@ def _is_for_several_nodes(codebase: Codebase, path: str) -> bool:
     if NODES.search(source):
         return True
     # Code that tells the local rank from the global one expects them to differ.
-    if b"LOCAL_RANK" in source and not _ONE_NODE.search(source):
+    if b"LOCAL_RANK" in source and not ONE_NODE.search(source):
         return True
     named = re.compile(rb"\b%s\b" % re.escape(PurePosixPath(path).name.encode(errors="replace")))
     launchers = (codebase.read_or_empty(file) for file in codebase.paths if file.endswith(LAUNCH_SCRIPTS))

@@ -26,6 +26,7 @@ from bot.rules.global_rank_device import global_rank_device
 from bot.rules.group_root import group_root
 from bot.rules.host_count import host_count
 from bot.rules.literal_on_mesh import literal_on_mesh
+from bot.rules.local_offset import local_offset
 from bot.rules.lone_collective import lone_collective
 from bot.rules.lone_skip import lone_skip
 from bot.rules.missing_on_ranks import missing_on_ranks
@@ -59,6 +60,7 @@ RULES: tuple[Callable[[Program, Trace, Sequence[int]], Iterable[StaticEvidence]]
     missing_on_ranks,
     unshuffled_epochs,
     shuffle_by_rank,
+    local_offset,
     shared_removal,
     lone_skip,
     bypassed_wrapper,

@@ -1,6 +1,6 @@
 import pytest
 
-from bot.diagnose.own_size import is_projects_fault
+from bot.diagnose.own_size import holds_on_any_mesh, is_projects_fault
 from bot.diagnose.training import unjudged_training
 from bot.model import Location, Status
 from bot.run.failure import Failure, FailureKind
@@ -147,3 +147,12 @@ def test_an_assertion_that_another_case_passes_at_that_size_holds_there(
     failure = Failure(FailureKind.RAISED, "AssertionError", frames=(Location("test_it.py", 2),))
     result, resized = RunResult(status=Status.FAILED, failure=failure), Variation("test_it", resized_from=2)
     assert is_projects_fault(result, resized, head, False, False, case_passes=case_passes) is is_fault
+
+
+@pytest.mark.parametrize(
+    ("assertion", "holds"), [("layer(self.mesh, x) == whole", True), ("self.mesh.axis_sizes == own", False)]
+)
+def test_an_assertion_that_only_passes_the_mesh_on_holds_on_any(tree, assertion, holds):
+    head = tree({"test_it.py": f"def test_it(self):\n    assert {assertion}"})
+    failure = Failure(FailureKind.RAISED, "AssertionError", frames=(Location("test_it.py", 2),))
+    assert holds_on_any_mesh(RunResult(status=Status.FAILED, failure=failure), head) is holds

@@ -27,3 +27,32 @@ def test_another_optimizers_equal_weights_do_not_show_that_replicas_met_again(is
             tracker.take(Trained(f"trainer {rank}", rank, 2, step, setup))
     verdict = DriftingReplicas.judge(Trial(tracker.training(), Topology(2), {}))
     assert isinstance(verdict, Fault) is not is_averaged
+
+
+@pytest.mark.parametrize(
+    ("on", "setup", "is_fault"),
+    [
+        (Topology(4, 2), {}, True),
+        (Topology(4, 2), {"why": "its devices hold different weights"}, False),
+        (Topology(4, 2), {"is_replicated": False}, False),
+        (Topology(2, 2), {}, False),
+    ],
+    ids=["copies", "shards", "no axis", "one device on each"],
+)
+def test_jax_hosts_whose_devices_hold_copies_must_begin_alike(on, setup, is_fault):
+    tracker, setup = TrainingTracker(), Setup(weights={"w": Weight((2,))}, **{"is_replicated": True, **setup})
+    for host in range(2):
+        before, after = ({"w": Sketch((each + host,), each + host)} for each in (1, 2))
+        step = Step(frames=(), epsilon=1e-7, before=before, after=after)
+        tracker.take(Trained(f"host {host}", host, 2, step, setup))
+    assert isinstance(DriftingReplicas.judge(Trial(tracker.training(), on, {})), Fault) is is_fault
+
+
+@pytest.mark.parametrize(("rate", "said"), [(0.1, "was not reduced"), (0.05, "different learning rates")])
+def test_replicas_that_drift_are_told_their_cause(rate, said):
+    tracker, setup = TrainingTracker(), Setup(weights={"w": Weight((2,))}, is_replicated=True)
+    for rank, own in enumerate((0.1, rate)):
+        before, after = ({"w": Sketch((each,), each)} for each in (1, 2 + rank))
+        step = Step(frames=(), rates=(own,), epsilon=1e-7, before=before, after=after)
+        tracker.take(Trained(f"trainer {rank}", rank, 2, step, setup))
+    assert said in DriftingReplicas.judge(Trial(tracker.training(), Topology(2), {})).detail

@@ -1,6 +1,7 @@
 """The line that a finding is put on, among those that the change wrote."""
 
 import textwrap
+from dataclasses import replace
 
 import pytest
 
@@ -14,7 +15,7 @@ from bot.fixes.regressions import on_culprits, on_written_line
 from bot.fixes.written_lines import WrittenLines
 from bot.model import Kind, Location
 from bot.run.failure import Failure, FailureKind
-from tests.diagnose.test_grouping import COMMON
+from tests.diagnose.test_grouping import COMMON, changed
 
 OLD = """
 import torch.distributed as dist
@@ -35,13 +36,13 @@ ASSERTION = Location("test_it.py", 2)
 
 
 class Change:
-    def __init__(self, repo, *edits, test="assert loss() == reference()"):
+    def __init__(self, repo, *edits, test="assert loss() == reference()", more=()):
         new = OLD
         for old, replacement in edits:
             assert old in new
             new = new.replace(old, replacement)
         commit = repo.commit({"lib.py": OLD, "test_it.py": f"def test_it():\n    {test}\n"})
-        repo.write({"lib.py": new})
+        repo.write({"lib.py": new, **dict(more)})
         self.head = Codebase(repo.root)
         base = BaseCodebase(self.head, commit, changed_files(repo.root, commit))
         self.written, self.parts = WrittenLines(base), ChangeParts(base, ProjectFiles(self.head))
@@ -180,3 +181,20 @@ def test_a_reversal_of_another_line_names_it(repo):
     change = Change(repo, CALL, helper("return x + 1"))
     step = change.parts.reversal([change.part("= scaled")], change.at("x + 1"))
     assert step.summary == f"take back the change to {change.at('= scaled')}"
+
+
+@pytest.mark.parametrize(("function", "line"), [("def loss", "x = x + 3"), ("def scaled", "def scaled(x):")])
+def test_a_value_that_cannot_be_bisected_moves_to_a_changed_line_of_an_old_function(repo, function, line):
+    change = Change(repo, ("x * 2", "x + 3"), helper("return x + 1"))
+    evidence = replace(changed("test_it", 1), location=change.at(function))
+    assert change.text(on_written_line(evidence, [], change.written, change.head)) == line
+
+
+def test_a_line_that_computes_with_the_rank_comes_before_one_that_asks_for_it(repo):
+    change = Change(repo, CALL, helper("rank = dist.get_rank()\nreturn x + rank % 2"))
+    assert change.lines(failed(), ["= scaled"]) == ["return x + rank % 2"]
+
+
+def test_a_helper_for_a_collective_in_another_file_is_not_blamed(repo):
+    helpers = "import torch.distributed as dist\ndef scaled(x):\n    dist.all_gather([x], x)\n"
+    assert Change(repo, CALL, more={"comm.py": helpers}).lines(failed(), ["= scaled"]) == ["x = scaled(x)"]

@@ -265,3 +265,59 @@ def test_a_script_with_groups_by_host_is_tried_on_two_although_its_numbers_chang
     report = review(repo, base, {"norm.py": script.replace("(own, group=group)", "(own.mul_(3))")})
     assert places(report) == [(Level.WARNING, "norm.py:8")]
     assert "as 36 on 4 devices, and as 72 on 2 hosts" in report.findings[0].message
+
+
+HEADS = """
+    import jax, jax.numpy as jnp
+
+    def make():
+        copies = max(1, len(jax.devices()) // 2)
+
+        @jax.jit
+        def spread(x):
+            return jnp.repeat(jnp.repeat(x, 1), 4)
+
+        return spread
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "found"),
+    [
+        ("x, 1), 4", "jnp.tile(x, copies), 1), 4 // copies", [Level.WARNING]),
+        pytest.param("x, 1), 4", "x, copies), 4 // copies", [], marks=pytest.mark.slow),
+        pytest.param("x, 1), 4", "x * copies, 1), 4", [], marks=pytest.mark.slow),
+    ],
+    ids=["another order", "sound", "it followed the count before"],
+)
+def test_a_result_that_now_follows_a_size_in_a_closure(repo, old, new, found):
+    base = HEADS.replace(old, "x + copies, 1), 4") if "*" in new else HEADS
+    test = "import library, numpy\ndef test_it(): assert len(library.make()(numpy.arange(2.0))) == 8"
+    report = review(repo, {"library.py": base, "test_it.py": test}, {"library.py": HEADS.replace(old, new)})
+    assert [each.level for each in report.findings] == found
+
+
+@pytest.mark.slow
+def test_a_lifted_test_whose_ranks_hold_slices_as_buffers_must_get_the_result_of_one(repo):
+    library = """
+        import torch, torch.distributed as dist
+
+        class Sum(torch.nn.Module):
+            def __init__(self, weight):
+                super().__init__()
+                self.register_buffer("own", weight.chunk(dist.get_world_size())[dist.get_rank()])
+
+            def forward(self, bias):
+                dist.all_reduce(total := self.own.sum() + bias)
+                return total
+    """
+    test = """
+        import library, torch, torch.distributed as dist
+
+        def test_it(tmp_path):
+            dist.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+            weight = torch.ones(8)
+            assert library.Sum(weight)(1) == weight.sum() + 1
+    """
+    report = review(repo, {}, {"library.py": library, "test_it.py": test})
+    assert [(each.level, each.path) for each in report.findings] == [(Level.ERROR, "library.py")]

@@ -32,5 +32,5 @@ TEST = """
 def test_state_that_is_no_longer_sharded_is_a_warning_but_one_array_or_a_small_part_is_not(repo):
     change = {"library.py": LIBRARY.replace('jax.P("fsdp")', "jax.P()")}
     (found,) = review(repo, {"library.py": LIBRARY, "test_it.py": TEST}, change).findings
-    assert (found.level, found.line) == (Level.WARNING, 6)
+    assert (found.level, found.line) == (Level.WARNING, 7)
     assert "takes 4 times the memory on each device: 2 of its arrays, such as `mu`" in found.message

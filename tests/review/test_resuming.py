@@ -7,7 +7,7 @@ from tests.conftest import Repo
 from tests.projects import places, review
 
 LIBRARY = """
-    import itertools, os, random
+    import os, random, warnings
 
     class Sound:
         def __init__(self, length, rank=0, world_size=1, drop_last=True):
@@ -26,6 +26,13 @@ LIBRARY = """
 
     class Skipping(Sound):
         def load_state_dict(self, state):
+            warnings.warn("this may be slow")
+            self.step = state["seen"]
+
+    class Warns(Sound):
+        def load_state_dict(self, state):
+            if self.world_size > 1:
+                warnings.warn("not exact on several ranks")
             self.step = state["seen"]
 
     class Restarting(Sound):
@@ -43,9 +50,10 @@ LIBRARY = """
 
     class Endless:
         def __init__(self):
-            self.peers, self.at = int(os.environ.get("WORLD_SIZE", 1)), 0
+            self.peers, self.start = int(os.environ.get("WORLD_SIZE", 1)), 0
 
         def __iter__(self):
+            self.at = self.start
             return self
 
         def __next__(self):
@@ -56,17 +64,17 @@ LIBRARY = """
             return self.at
 
         def set_state(self, at):
-            self.at = at // self.peers
+            self.start = at // self.peers
 """
 TESTS = """
     import library, pytest
 
-    @pytest.mark.parametrize("name", ["Sound", "Skipping", "Restarting", "Refusing", "Drawing"])
+    @pytest.mark.parametrize("name", ["Sound", "Skipping", "Warns", "Restarting", "Refusing", "Drawing"])
     def test_made(name):
         assert getattr(library, name)(100).length == 100
 
     def test_endless():
-        assert next(library.Endless())
+        assert next(iter(library.Endless()))
 """
 
 
@@ -89,7 +97,7 @@ def test_a_place_that_follows_the_count_is_reported(report, test, said):
     assert said in found.message
 
 
-def test_what_never_resumes_or_refuses_or_is_random_is_not(report):
+def test_what_never_resumes_or_refuses_or_warns_or_is_random_is_not(report):
     assert len(report.findings) == 2
 
 

@@ -230,3 +230,10 @@ def test_an_offset_by_the_local_rank_needs_hosts(repo):
     repo.write({"rows.py": code % "local_rank"})
     (function,) = functions_to_watch(read_change(repo.root, repo.root, [], "main", Policy()), Policy())
     assert function.needs_hosts
+
+
+@pytest.mark.parametrize(
+    ("body", "names"), [("return x.tp / (x.tp + x.fp)", []), ("return x.size // x.tp", ["f"])]
+)
+def test_true_positives_are_no_count(sources, body, names):
+    assert watched(sources, body) == names

@@ -4,6 +4,7 @@ from bot.diagnose.evidence import Evidence
 from bot.diagnose.judges import (
     agreement,
     base_values,
+    derived_sizes,
     differences,
     failures,
     losses,
@@ -40,6 +41,7 @@ JUDGES: tuple[type[Evidence], ...] = (
     failures.BrokenOnSeveral,
     failures.BrokenAtAnotherCount,
     differences.ChangedValue,
+    derived_sizes.ChangedWithSizes,
     losses.LostData,
     resuming.ResumesElsewhere,
     *OF_TRAINING,

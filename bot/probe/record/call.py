@@ -19,7 +19,7 @@ from .summary import (
     chosen,
     differs_by_device,
     fused_digests,
-    input_digest,
+    input_digests,
     is_repeated,
     largest_norm,
     summarise,
@@ -76,12 +76,14 @@ class OpenCall:
     def take_inputs(self, inputs: Contents, count: int) -> None:
         """Digests the arguments before the call, which may change or donate them."""
         self.wanted = self.has_data = any(array.size > 1 for array in inputs.data)
+        whole, data = input_digests(inputs)
         self._inputs = CallInputs(
-            input_digest(inputs),
+            whole,
             unstacked_digest(inputs, count) if self.has_data else None,
             tuple(array.shape for array in inputs.data[:MAX_OUTPUTS]),
             fused_digests(inputs.data[:MAX_OUTPUTS]),
             largest_norm(inputs.data) if self.has_data else 0.0,
+            data if self.has_data else None,
         )
         self._roundoff, self._drops = inputs.roundoff, inputs.drops
         self._shares = [_share_shapes(array, count) for array in inputs.data]

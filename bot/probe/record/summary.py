@@ -32,8 +32,14 @@ def chosen(results: list[_T]) -> list[_T]:
 
 
 def input_digest(contents: Contents) -> str:
+    return input_digests(contents)[0]
+
+
+def input_digests(contents: Contents) -> tuple[str, str]:
+    """Gives `CallInputs.digest` and `CallInputs.data`."""
     held = [(array.shape, _checksum(array)) for array in (*contents.data, *contents.keys)]
-    return digest([contents.tokens, held])
+    numbers = [number for path, number in contents.numbers if not path or type(number) is float]
+    return digest([contents.tokens, held]), digest([numbers, held])
 
 
 def unstacked_digest(contents: Contents, count: int) -> str | None:

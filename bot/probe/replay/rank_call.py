@@ -24,6 +24,8 @@ Roles = tuple[Sequence[ArgumentPath | None], Sequence[ArgumentPath | None]]
 class RankCaller:
     def __init__(self, recording: Recording, project: Project) -> None:
         self.recording, self._project = recording, project
+        # The warnings that one rank alone gets too, which so are not about resuming on several.
+        self._usual: set[str] = set()
 
     def call(
         self, edits: Mapping[ArgumentPath, Any], roles: Roles, rank: int, count: int, steps: int
@@ -44,7 +46,10 @@ class RankCaller:
             except BaseException as error:
                 Blocked.raise_if_cause_of(error)
                 return None
-        return None if any(map(self._is_ours, said)) else (result,)
+        warned = {str(each.message) for each in said if self._is_ours(each)}
+        if recording.resumable and count == 1:
+            self._usual |= warned
+        return None if warned - self._usual else (result,)
 
     def lines(self, play: Callable[[], object], within: Callable[[CodeType], bool] = bool) -> Locations:
         """Traces `play`, and gives the project's lines that ran in the functions that `within` accepts."""

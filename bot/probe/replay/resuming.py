@@ -5,10 +5,10 @@ It is judged only if, alone, the new one goes on where the old one does.
 
 import copy
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from ..project import Project
@@ -83,7 +83,12 @@ class ResumeReplayer:
         state = copy.deepcopy(getattr(made["old"], self._saves)())
         steps += self._read(old, self._ahead)
         getattr(new, self._loads)(state)
-        return steps, self._read(new, COMPARED)
+        return steps, self._read(iter(new), COMPARED)
 
-    def _read(self, source: Any, steps: int) -> list[str]:
-        return [input_digest(Contents(self._project, {}).add(each)) for each in islice(source, steps)]
+    def _read(self, source: Iterator[Any], steps: int) -> list[str]:
+        found = []
+        # Not `islice`: it calls `iter` again, on which a sampler that is its own iterator may start anew.
+        with suppress(StopIteration):
+            for _ in range(steps):
+                found.append(input_digest(Contents(self._project, {}).add(next(source))))
+        return found

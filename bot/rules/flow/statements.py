@@ -52,8 +52,10 @@ class StatementReader(ExpressionReader):
             case ast.Subscript(value=holder, slice=ast.Constant(value=str(key))):
                 self.assign(holder, self.updated(self.read(holder), {key: value}))
             case ast.Subscript(value=holder):
-                self.read(target.slice)
-                if (old := self.read(holder)).op in COLLECTIONS or old.is_operator("*"):
+                index, old = self.read(target.slice), self.read(holder)
+                if index.op is not Op.SLICE and old.op in COLLECTIONS:
+                    self.make(Op.INDEX, old, index)
+                if old.op in COLLECTIONS or old.is_operator("*"):
                     self.assign(holder, self.make(Op.MANY, self.each(old), value))
 
     def decorated(self, node: Def, function: Term) -> Term:

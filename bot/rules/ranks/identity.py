@@ -37,6 +37,13 @@ def is_own_rank(term: Term) -> bool:
     )
 
 
+def is_local_rank(term: Term) -> bool:
+    """A method may be a mesh's, whose `get_local_rank` is the rank along an axis."""
+    if variable(term) in _VARIABLES - GLOBAL_VARIABLES:
+        return True
+    return is_opaque(term) and term.op is not Op.CALL and ("local", "rank") in map(words, _first_names(term))
+
+
 def is_first_rank(term: Term) -> bool:
     """Whether it is named like `is_main_process`, `master_process`, `is_global_zero` or `is_rank0`."""
     for name in _first_names(term) if is_opaque(term) else ():

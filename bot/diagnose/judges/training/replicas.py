@@ -18,6 +18,8 @@ from bot.run.training import Training
 # As a share of the update. Replicas are as a rule equal to the bit.
 TOLERANCE = 0.01
 _ROUNDING = 2e-6
+_NOT_REDUCED = "Each device applies a gradient that was not reduced over the others."
+_OWN_RATES = "The ranks have different learning rates in that step."
 _ON_PURPOSE = re.compile(rb"local.?sgd|diloco|federated|fed.?avg|ModelAverager|ensembl|gossip", re.IGNORECASE)
 _KEEPS_THE_FIRST = re.compile(rb"unreplicate|unpmap|lambda (\w+): [\w.(]*\1\)?\[0\]")
 
@@ -29,7 +31,7 @@ class DriftingReplicas(TrainingEvidence):
     @classmethod
     def judge(cls, trial: Trial) -> Fault | bool:
         groups, training = [*_replicas(trial)], trial.training
-        if names := _begun_apart(trial):
+        if names := _begun_apart(trial) or _apart_by_host(trial):
             detail = (
                 f"On {named([trial.topology])} the copies of {counted(len(names), 'parameter')}, first "
                 f"`{names[0]}`, share their gradient but begin with different values. Load or seed the "
@@ -69,10 +71,11 @@ class DriftingReplicas(TrainingEvidence):
             }
             if apart:
                 name = max(apart, key=apart.__getitem__)
+                has_own_rates = len({each.rates for each in steps.values()}) > 1
                 detail = (
                     f"On {named([trial.topology])} the copies of {counted(len(apart), 'parameter')} begin "
                     f"equal and differ after step {at + 1}: those of `{name}` by {apart[name]:.2g} times the "
-                    "update. Each device applies a gradient that was not reduced over the others."
+                    f"update. {_OWN_RATES if has_own_rates else _NOT_REDUCED}"
                 )
                 return at, Fault(detail, steps[min(steps)].frames)
         return None
@@ -135,6 +138,16 @@ def _begun_apart(trial: Trial) -> list[str]:
     trained = gradient if steps[0].rates else own
     names = (name for name in trained if name in whole and whole[name].shape == own[name].shape)
     return [name for name in names if len({each.before.get(name) for each in steps}) > 1]
+
+
+def _apart_by_host(trial: Trial) -> list[str]:
+    """Gives the arrays of which all devices of a JAX host have one copy, and another host's another."""
+    hosts = [each for each in trial.training.ranks.values() if each.steps]
+    setups, steps = [each.setup for each in hosts], [each.steps[0] for each in hosts]
+    has_copies = trial.topology.devices > trial.topology.hosts == len(hosts) > 1
+    if not has_copies or any(each.why or each.has_test_data or not each.is_replicated for each in setups):
+        return []
+    return [name for name in setups[0].weights if len({each.before.get(name) for each in steps}) > 1]
 
 
 def frozen_apart(trial: Trial) -> list[str]:

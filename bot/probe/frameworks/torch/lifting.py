@@ -25,7 +25,7 @@ class Lifting:
         self._torch: Any = None
         # Of the present world: whether we made it, and whether it has a mesh.
         self._is_ours = self._has_mesh = False
-        # By id, the sizes of the parameters of the modules that the test has called.
+        # By id, the sizes of the parameters and buffers of the modules that the test has called.
         self.weights: dict[int, int] = {}
         self._tests = 0
         on_audit(self._opening, "open")
@@ -89,5 +89,5 @@ class Lifting:
                 time.sleep(POLL_SECONDS)
 
     def _weigh(self, module: Any, inputs: object) -> None:
-        for each in module.parameters(recurse=False):
+        for each in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
             self.weights[id(each)] = (each.to_local() if hasattr(each, "to_local") else each).numel()
