@@ -5,9 +5,9 @@ A bisection ends on what switches a fault on, such as the call of a new function
 
 import ast
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 
 from bot.analysis.codebase import BaseCodebase
@@ -35,7 +35,7 @@ class _Line:
     nodes: Sequence[ast.AST]
     # The names by which other lines get what it computes, and those that it reads. A local variable's is
     # paired with its function.
-    gives: Collection[Hashable]
+    gives: Set[Hashable]
     uses: Sequence[Hashable]
 
 
@@ -44,7 +44,7 @@ class WrittenLines:
         self._base, self._head, self._scope = base, base.head, changed_scope(base.diff)
 
     def behind(self, places: Sequence[Location]) -> list[Location]:
-        """Gives these places, then the written lines whose functions and variables they use, and so on."""
+        """Gives these places, then the written lines of the new functions and variables that they use."""
         found, seen = list(places), set[Hashable]()
         for place in found:
             for name in self._lines[place].uses if place in self._lines else ():
@@ -109,11 +109,17 @@ class WrittenLines:
 
     @cached_property
     def _givers(self) -> dict[Hashable, list[Location]]:
-        found = defaultdict(list)
+        """Has only new names. An edit to an old function that mattered would be taken back too."""
+        found, old = defaultdict(list), cache(self._given_on_base)
         for place, line in self._lines.items():
-            for name in line.gives:
+            for name in line.gives - old(place.path):
                 found[name].append(place)
         return found
+
+    def _given_on_base(self, path: str) -> set[Hashable]:
+        old = self._base.old_path(path)
+        lines = _read(path, self._base.tree_or_empty(old), None) if old else ()
+        return {name for _, line in lines for name in line.gives}
 
     @cached_property
     def _lines(self) -> dict[Location, _Line]:
@@ -134,11 +140,11 @@ def _read(path: str, tree: ast.Module, lines: Collection[int] | None) -> Iterato
         around = statements_around(tree, number)
         functions = [each for each in around if isinstance(each, Def)]
         read = _named(sorted(nodes, key=lambda each: each.col_offset), ast.Load)
-        uses = [*map(last_name, read), *(_variable(each, functions) for each in read)]
+        uses = [*map(last_name, read), *(_variable(each, path, functions) for each in read)]
         uses += [("option", each.arg) for each in nodes if isinstance(each, ast.keyword)]
         is_assignment = isinstance(around[-1], ast.Assign | ast.AugAssign | ast.AnnAssign)
         assigned = _named(ast.walk(around[-1]), ast.Store) if is_assignment else []
-        gives = {*(_variable(each, functions) for each in assigned), *_called_as(around)}
+        gives = {*(_variable(each, path, functions) for each in assigned), *_called_as(around)}
         # A call that sets a new parameter switches on the lines that read it, and the block of such an `if`.
         tests = (each.test for each in around if isinstance(each, ast.If))
         gives |= {("option", name) for name in options & mentions([*read, *tests])}
@@ -168,8 +174,8 @@ def _named(nodes: Iterable[ast.AST], context: type[ast.expr_context]) -> list[as
     ]
 
 
-def _variable(node: ast.expr, functions: Sequence[Def]) -> Hashable:
-    return (functions[0], node.id) if functions and isinstance(node, ast.Name) else last_name(node)
+def _variable(node: ast.expr, path: str, functions: Sequence[Def]) -> Hashable:
+    return (path, functions[0].name, node.id) if functions and isinstance(node, ast.Name) else last_name(node)
 
 
 def _called_as(around: Sequence[ast.stmt]) -> Iterator[str]:

@@ -198,3 +198,9 @@ def test_a_line_that_computes_with_the_rank_comes_before_one_that_asks_for_it(re
 def test_a_helper_for_a_collective_in_another_file_is_not_blamed(repo):
     helpers = "import torch.distributed as dist\ndef scaled(x):\n    dist.all_gather([x], x)\n"
     assert Change(repo, CALL, more={"comm.py": helpers}).lines(failed(), ["= scaled"]) == ["x = scaled(x)"]
+
+
+def test_an_old_function_that_is_edited_too_is_not_blamed_for_its_new_caller(repo):
+    change = Change(repo, ("x * 2", "2 * x"), ("Model(8)", "Model(8).loss(None)"))
+    evidence = failed(change.at("Model(8)"), change.at("2 * x"))
+    assert change.lines(evidence, ["Model(8)"]) == ["return Model(8).loss(None)"]
