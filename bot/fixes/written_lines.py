@@ -14,7 +14,6 @@ from bot.analysis.codebase import BaseCodebase
 from bot.analysis.diff import changed_scope
 from bot.analysis.syntax import (
     Def,
-    all_statements,
     def_around,
     dotted_name,
     last_name,
@@ -53,13 +52,9 @@ class WrittenLines:
         return list(dict.fromkeys(found))
 
     def is_new(self, place: Location) -> bool:
-        """Whether the base's file has no function of the name of the one here."""
-        function, old = (
-            def_around(self._head.tree_or_empty(place.path), place.line),
-            self._base.old_path(place.path),
-        )
-        before = all_statements(self._base.tree_or_empty(old)) if old else ()
-        return not any(function and isinstance(each, Def) and each.name == function.name for each in before)
+        """Whether it is in a function that the base's file lacks."""
+        around = statements_around(self._head.tree_or_empty(place.path), place.line)
+        return not {*_called_as(around)} <= self._given_on_base(place.path)
 
     def within(self, places: Iterable[Location]) -> list[Location]:
         """Gives the written lines of the functions that hold these places."""
