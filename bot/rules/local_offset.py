@@ -12,6 +12,8 @@ from bot.rules.ranks.identity import is_local_rank
 from bot.rules.relevance import sources_outside_tests
 
 _GATHERS = ("all_gather", "all_gather_into_tensor", "all_gather_object")
+# A product and its first uses, which take it to a slice and an index, or to a sum.
+_NEAR = 4
 _MESSAGE = (
     "The local rank is used as a position in what all ranks gather at {}. On every host but the first, "
     "that is another rank's part. Use the global rank."
@@ -47,13 +49,13 @@ def _uses_local_rank(term: Term) -> bool:
 
 def _is_position(trace: Trace, use: Term, gathered: set[int]) -> bool:
     """Whether it indexes what was gathered, or shifts the labels that go with that."""
-    users = [use, *trace.dependents(use)]
+    users = [use, *trace.dependents(use)][:_NEAR]
     if any(
         each.op is Op.INDEX and id(each.args[0].site) in gathered
-        for each in users[: 1 if use.op is Op.INDEX else 4]
+        for each in users[: 1 if use.op is Op.INDEX else None]
     ):
         return True
-    shifted = (each for each in users[:3] if any(part.is_call("arange") for part in (each, *each.args)))
+    shifted = (each for each in users if any(part.is_call("arange") for part in (each, *each.args)))
     return any(id(each.site) in gathered for labels in shifted for each in trace.dependents(labels))
 
 

@@ -106,3 +106,31 @@ def test_a_change_that_breaks_resuming_is_an_error_on_its_line(repo):
     tests = "import library\ndef test_it(): library.Sound(100).load_state_dict({'seen': 0})"
     report = review(repo, {"library.py": LIBRARY, "test_it.py": tests}, change)
     assert places(report) == [(Level.ERROR, "library.py:16")]
+
+
+@pytest.mark.parametrize("has_group", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_state_that_is_summed_over_the_ranks_is_not_judged_without_them(repo, has_group):
+    library = """
+        import torch, torch.distributed as dist
+
+        class Summing:
+            def __init__(self, rank=0, world_size=1):
+                self.rank, self.world_size, self.step = rank, world_size, 0
+
+            def __iter__(self):
+                while True:
+                    self.step += 1
+                    yield self.step * self.world_size + self.rank
+
+            def state_dict(self):
+                seen = torch.tensor(self.step)
+                if dist.is_initialized() and self.world_size > 1:
+                    dist.all_reduce(seen)
+                return int(seen)
+
+            def load_state_dict(self, seen):
+                self.step = seen // self.world_size
+    """
+    join = "dist.init_process_group('gloo', f'file://{tmp_path}/store', rank=0, world_size=1)" * has_group
+    test = f"import library, torch.distributed as dist\ndef test_it(tmp_path):\n {join}\n assert library.Summing()"
+    assert not review(repo, {}, {"library.py": library, "test_it.py": test}).findings

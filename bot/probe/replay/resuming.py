@@ -30,7 +30,8 @@ class ResumeReplayer:
         self._class, self._project = recording.resumable, project
         self._saves, self._loads = state_methods(self._class) or ("", "")
         both = Composite(dict.fromkeys(("old", "new"), recording.arguments), self._resume)
-        self._caller = RankCaller(replace(recording, arguments=both), project)
+        # Told that there is a group, one that joins the ranks' states tries to, and so is passed over.
+        self._caller = RankCaller(replace(recording, arguments=both, asks_count=True), project)
         ranks, counts = (
             [(each, *path) for each in both.parts for path in paths]
             for paths in (recording.ranks, recording.counts)
@@ -60,11 +61,11 @@ class ResumeReplayer:
         return Replay(function.name, function.place, "", played, lines, (), tuple(found))
 
     def _goes_on(self, rank: int, count: int) -> bool | None:
-        """Gives None if it refuses, or has too few steps."""
+        """Gives None if it refuses, or has too few steps that can be told apart."""
         if not (played := self._call(rank, count)):
             return None
         expected, resumed = played[0][0][SAVED_AFTER:], played[0][1]
-        return resumed[: len(expected)] == expected if expected else None
+        return resumed[: len(expected)] == expected if expected and len({*played[0][0]}) > 1 else None
 
     def _misplaced(self, rank: int, count: int) -> BadResumption | None:
         """Gives None unless it goes wrong in the same way twice."""
