@@ -132,5 +132,11 @@ def test_a_state_that_is_summed_over_the_ranks_is_not_judged_without_them(repo, 
                 self.step = seen // self.world_size
     """
     join = "dist.init_process_group('gloo', f'file://{tmp_path}/store', rank=0, world_size=1)" * has_group
-    test = f"import library, torch.distributed as dist\ndef test_it(tmp_path):\n {join}\n assert library.Summing()"
+    test = f"""
+        import library, torch.distributed as dist
+
+        def test_it(tmp_path):
+            {join}
+            assert library.Summing()
+    """
     assert not review(repo, {}, {"library.py": library, "test_it.py": test}).findings
