@@ -320,4 +320,4 @@ def test_a_lifted_test_whose_ranks_hold_slices_as_buffers_must_get_the_result_of
             assert library.Sum(weight)(1) == weight.sum() + 1
     """
     report = review(repo, {}, {"library.py": library, "test_it.py": test})
-    assert [(each.level, each.path) for each in report.findings] == [(Level.ERROR, "library.py")]
+    assert [(each.level, each.failing_counts) for each in report.findings] == [(Level.ERROR, (4,))]
