@@ -5,7 +5,16 @@ import re
 from collections.abc import Iterable, Iterator
 
 from bot.analysis.codebase import Codebase
-from bot.analysis.syntax import assigned_to, integer, last_name, mentions, nodes_of, statements_around
+from bot.analysis.syntax import (
+    Def,
+    assigned_to,
+    def_around,
+    integer,
+    last_name,
+    mentions,
+    nodes_of,
+    statements_around,
+)
 from bot.model import Location
 from bot.probe.names import counts_devices, is_rank
 from bot.probe.ranks.resizing import is_size
@@ -105,3 +114,7 @@ def assertion_at(place: Location, head: Codebase) -> ast.AST | None:
     """Gives the statement there, or of an `assert` what it tests."""
     around = statements_around(head.tree_or_empty(place.path), place.line)
     return next((each.test if isinstance(each, ast.Assert) else each for each in around[-1:]), None)
+
+
+def function_at(place: Location, head: Codebase) -> Def | None:
+    return def_around(head.tree_or_empty(place.path), place.line)

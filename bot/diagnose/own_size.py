@@ -9,10 +9,11 @@ from collections.abc import Sequence
 
 from bot.analysis.codebase import Codebase
 from bot.analysis.hosts import speaks_of_hosts
-from bot.analysis.syntax import def_around, last_name, mentions, nodes_of, statements_around
+from bot.analysis.syntax import last_name, mentions, nodes_of, statements_around
 from bot.diagnose.fixed_sizes import (
     assertion_at,
     expects_a_literal,
+    function_at,
     has_literal_mesh,
     is_a_bound,
     is_for_size,
@@ -116,7 +117,7 @@ def holds_on_any_mesh(result: RunResult, head: Codebase) -> bool:
 
 def compares_values(place: Location, head: Codebase) -> bool:
     """Whether a test's assertion there says nothing of sizes, and has not been worked out for one count."""
-    checked, function = assertion_at(place, head), _function(head, place)
+    checked, function = assertion_at(place, head), function_at(place, head)
     if not checked or not function or expects_a_literal(checked, function) or is_a_bound(checked):
         return False
     return not any(
@@ -126,7 +127,7 @@ def compares_values(place: Location, head: Codebase) -> bool:
 
 def _testers(failure: Failure, head: Codebase) -> list[ast.AST]:
     """Gives the functions of test code that its traceback passes through."""
-    return [each for at in failure.frames if is_test_code(at.path) and (each := _function(head, at))]
+    return [each for at in failure.frames if is_test_code(at.path) and (each := function_at(at, head))]
 
 
 def _uses_mocks(testers: Sequence[ast.AST]) -> bool:
@@ -148,10 +149,6 @@ def _is_rounding(failure: Failure) -> bool:
     return bool((difference := _DIFFERENCE.search(failure.message)) and float(difference[1]) < ROUNDING)
 
 
-def _function(head: Codebase, place: Location) -> ast.AST | None:
-    return def_around(head.tree_or_empty(place.path), place.line)
-
-
 def _is_refusal(head: Codebase, place: Location) -> bool:
     around = statements_around(head.tree_or_empty(place.path), place.line)
     return any(isinstance(each, ast.Raise | ast.Assert) for each in around[-1:])
@@ -170,7 +167,7 @@ def _is_wrong(
     if _is_rounding(failure):
         return False
     place = failure.frames[-1]
-    around, function = statements_around(head.tree_or_empty(place.path), place.line), _function(head, place)
+    around, function = statements_around(head.tree_or_empty(place.path), place.line), function_at(place, head)
     if not function or not (checked := assertion_at(place, head)):
         return False
     sources = list(sources_of(checked, function))

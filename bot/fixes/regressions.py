@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import chain
 
 from bot.analysis.codebase import Codebase
-from bot.analysis.syntax import Def, def_around
 from bot.diagnose.evidence import Evidence
+from bot.diagnose.fixed_sizes import function_at
 from bot.diagnose.own_size import compares_values
 from bot.fixes.bisection import Regression
 from bot.fixes.edit import Edit
@@ -56,9 +56,11 @@ def on_written_line(
         # All lines of a new function are changed, so they tell no more than its name.
         lines = written.within([place]) if _is_header(place, head) and not written.is_new(place) else []
         return replace(evidence, location=written.likeliest(lines) or lines[0]) if lines else evidence
+    if evidence.name != "AssertionError" or not compares_values(place, head):
+        return evidence
     lines = [*filter(written.goes_by_devices, written.within(ran))]
-    line = written.likeliest(lines) if len({_function(at, head) for at in lines}) == 1 else None
-    if not line or evidence.name != "AssertionError" or not compares_values(place, head):
+    line = written.likeliest(lines) if len({function_at(at, head) for at in lines}) == 1 else None
+    if not line:
         return evidence
     hint = f"The assertion is at {place}. No other changed function that it ran goes by the devices."
     return replace(evidence, location=line, hints=(*evidence.hints, hint))
@@ -69,7 +71,7 @@ def _apart(
 ) -> Sequence[ChangePart]:
     """Culprits in one function that need the same other lines are halves of one edit."""
     culprits = regression.culprits
-    functions = {_function(places[each], head) for each in culprits}
+    functions = {function_at(places[each], head) for each in culprits}
     is_one = len(culprits) < len(places) and len(functions) == 1 and all(functions)
     return culprits[:1] if is_one else culprits
 
@@ -89,12 +91,8 @@ def _deeper(
 
 
 def _is_header(place: Location, head: Codebase) -> bool:
-    function = _function(place, head)
+    function = function_at(place, head)
     return bool(function and place.line < function.body[0].lineno)
-
-
-def _function(place: Location, head: Codebase) -> Def | None:
-    return def_around(head.tree_or_empty(place.path), place.line)
 
 
 def reversal(regression: Regression, place: Location, change: ChangeParts) -> Edit | None:

@@ -14,7 +14,6 @@ from bot.analysis.codebase import BaseCodebase
 from bot.analysis.diff import changed_scope
 from bot.analysis.syntax import (
     Def,
-    def_around,
     dotted_name,
     last_name,
     mentions,
@@ -22,6 +21,7 @@ from bot.analysis.syntax import (
     statements_around,
     walk_except,
 )
+from bot.diagnose.fixed_sizes import function_at
 from bot.fixes.hunks import device_names
 from bot.model import Location
 from bot.probe.names import counts_devices, is_rank, is_test_code
@@ -41,6 +41,7 @@ class _Line:
 class WrittenLines:
     def __init__(self, base: BaseCodebase) -> None:
         self._base, self._head, self._scope = base, base.head, changed_scope(base.diff)
+        self._given_on_base = cache(self._read_base)
 
     def behind(self, places: Sequence[Location]) -> list[Location]:
         """Gives these places, then the written lines of the new functions and variables that they use."""
@@ -58,7 +59,7 @@ class WrittenLines:
 
     def within(self, places: Iterable[Location]) -> list[Location]:
         """Gives the written lines of the functions that hold these places."""
-        functions = {def_around(self._head.tree_or_empty(at.path), at.line) for at in places}
+        functions = {function_at(at, self._head) for at in places}
         return [place for place, line in self._lines.items() if line.scope.function in functions]
 
     def likeliest(self, places: Sequence[Location]) -> Location | None:
@@ -105,13 +106,13 @@ class WrittenLines:
     @cached_property
     def _givers(self) -> dict[Hashable, list[Location]]:
         """Has only new names. An edit to an old function that mattered would be taken back too."""
-        found, old = defaultdict(list), cache(self._given_on_base)
+        found = defaultdict(list)
         for place, line in self._lines.items():
-            for name in line.gives - old(place.path):
+            for name in line.gives - self._given_on_base(place.path):
                 found[name].append(place)
         return found
 
-    def _given_on_base(self, path: str) -> set[Hashable]:
+    def _read_base(self, path: str) -> set[Hashable]:
         old = self._base.old_path(path)
         lines = _read(path, self._base.tree_or_empty(old), None) if old else ()
         return {name for _, line in lines for name in line.gives}

@@ -60,4 +60,6 @@ def _is_position(trace: Trace, use: Term, gathered: set[int]) -> bool:
 
 
 def _may_have_hosts(codebase: Codebase) -> bool:
-    return any(map(tells_ranks_apart, sources_outside_tests(codebase))) or is_for_several_hosts(codebase)
+    return any(map(tells_ranks_apart, sources_outside_tests(codebase))) or codebase.shared(
+        is_for_several_hosts
+    )

@@ -32,14 +32,18 @@ def chosen(results: list[_T]) -> list[_T]:
 
 
 def input_digest(contents: Contents) -> str:
-    return input_digests(contents)[0]
+    return digest([contents.tokens, _held(contents)])
 
 
 def input_digests(contents: Contents) -> tuple[str, str]:
     """Gives `CallInputs.digest` and `CallInputs.data`."""
-    held = [(array.shape, _checksum(array)) for array in (*contents.data, *contents.keys)]
+    held = _held(contents)
     numbers = [number for path, number in contents.numbers if not path or type(number) is float]
     return digest([contents.tokens, held]), digest([numbers, held])
+
+
+def _held(contents: Contents) -> list[object]:
+    return [(array.shape, _checksum(array)) for array in (*contents.data, *contents.keys)]
 
 
 def unstacked_digest(contents: Contents, count: int) -> str | None:
