@@ -1,4 +1,5 @@
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -14,10 +15,11 @@ def test_what_the_detection_pass_found_before_the_budget_ran_out_is_kept(repo, m
     repo.write({"test_a.py": "import time\ndef test_quick(): pass\ndef test_slow(): time.sleep(600)\n"})
 
     def spend_the_budget(progress):
-        if progress.endswith("1 results"):
+        if progress.endswith(" 1 result"):
             monkeypatch.setattr(runner, "time", SimpleNamespace(monotonic=lambda: float("inf")))
 
     grid = survey(repo.root, [PytestEntry("test_a.py")], Policy(counts=(1, 2, 4)), progress=spend_the_budget)
+    assert runner.time is not time
     assert statuses(grid) == {
         "test_a.py::test_quick": [Status.PASSED] * 3,
         "test_a.py::test_slow": [Status.NOT_RUN] * 3,
