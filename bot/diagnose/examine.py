@@ -11,7 +11,7 @@ from bot.diagnose.judges import JUDGES
 from bot.diagnose.variations import on_spawned_hosts
 from bot.diagnose.widening import on_widened_mesh
 from bot.model import Location, Status
-from bot.run.results import Grid, passing
+from bot.run.results import Grid, family, passing
 from bot.run.topology import Topology
 from bot.selection.entries import Entry
 from bot.selection.history import SeenTest
@@ -65,7 +65,7 @@ def seen_tests(grid: Grid) -> dict[SeenTest, set[Location]]:
         for test, result in run.tests.items():
             if result.status is Status.PASSED:
                 is_on_several = max((*result.ranks, result.devices_asked_for(topology))) > 1
-                passes[test.partition("[")[0]].append((is_on_several, result))
+                passes[family(test)].append((is_on_several, result))
     return {
         SeenTest(
             not any(several for several, _ in own), round(sum(each.seconds for _, each in own), 2), test

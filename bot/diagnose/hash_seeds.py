@@ -16,7 +16,7 @@ from bot.model import Location
 from bot.probe.names import is_test_code
 from bot.probe.protocol import LIFTED
 from bot.run.requests import Mode, RunPlan, requests_by_test
-from bot.run.results import Grid, Row, entry_id, passing
+from bot.run.results import Grid, Row, entry_id, passing, with_recording
 from bot.run.topology import Topology, telling
 from bot.selection.change import Change
 from bot.selection.entries import Entry, ScriptEntry
@@ -52,7 +52,7 @@ def vary_hash_seeds(grid: Grid, entries: Sequence[Entry], change: Change) -> Run
         # The result of a file that did not load would stand for all of its tests.
         for test in due:
             for on, result in varied.row(test).items():
-                grid.put(test, on, result)
+                grid.put(test, on, with_recording(result, None))
 
 
 def with_hint_on_sets(evidence: Evidence) -> Evidence:

@@ -88,8 +88,20 @@ def is_projects_fault(
         # A test that takes all devices hands the project arrays and counts that are for one host.
         takes_all = not mentions(testers).isdisjoint((*COUNT_QUERIES, *DEVICE_LISTINGS, "make_mesh", "mesh"))
         is_meant = wants_hosts or speaks_of_hosts(head.read_or_empty(last.path))
-        return is_meant and not takes_all and "addressable" not in failure.message
+        return is_meant and not takes_all and not _reads_other_hosts(failure)
     return True
+
+
+def may_need_one_host(result: RunResult, head: Codebase) -> bool:
+    """Whether code for several hosts has read an array that lies on others. The test may have made it so."""
+    failure = result.failure
+    if not failure or not failure.frames or is_test_code(path := failure.frames[-1].path):
+        return False
+    return _reads_other_hosts(failure) and speaks_of_hosts(head.read_or_empty(path))
+
+
+def _reads_other_hosts(failure: Failure) -> bool:
+    return "addressable" in failure.message
 
 
 def is_refused(result: RunResult, head: Codebase) -> bool:

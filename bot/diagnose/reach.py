@@ -14,7 +14,7 @@ from bot.probe.names import is_test_code
 from bot.rules.changed_code import WatchedFunction, watched_functions
 from bot.rules.dependence import Dependence, Need, Scope, Use
 from bot.run.requests import Watched
-from bot.run.results import Grid, Row, RunResult, entry_id, passing
+from bot.run.results import Grid, Row, RunResult, entry_id, family, passing
 from bot.selection.change import Change
 
 
@@ -62,7 +62,7 @@ def with_gaps(items: Iterable[NotChecked], grid: Grid, change: Change) -> Iterat
     defined, entries = grid.defined, {entry.path: entry for entry in change.selection.entries}
     several = (test for test in defined if any(each.devices > 1 for each in passing(grid.row(test))))
     # One case of a test may be for one rank, and another for several.
-    on_several = {test.partition("[")[0] for test in several}
+    on_several = {family(test) for test in several}
     for item in items:
         place, entry = defined.get(item.what), entries.get(entry_id(item.what))
         row = grid.row(item.what) if place and not item.gap else {}
@@ -72,7 +72,7 @@ def with_gaps(items: Iterable[NotChecked], grid: Grid, change: Change) -> Iterat
             is_due = is_named or is_edited(change, place)
             # A package's `__init__.py` puts a test further from the change than it is.
             is_due |= is_broken and (entry.distance <= 1 or any(is_edited(change, at) for at in _ran(row)))
-            is_due &= not (passing(row) and item.what.partition("[")[0] in on_several)
+            is_due &= not (passing(row) and family(item.what) in on_several)
             is_gap = (not on_several and bool(passing(row))) or (
                 is_due and _depends_on_topology(change.head, place, row)
             )

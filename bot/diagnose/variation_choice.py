@@ -25,7 +25,7 @@ from bot.probe.protocol import LIFTED, Point
 from bot.rules.changed_code import WatchedFunction
 from bot.rules.dependence import COLLECTIVE, Need, Use
 from bot.run.repeats import ALONE
-from bot.run.results import Grid, Row, RunResult, entry_id, passing
+from bot.run.results import Grid, Row, RunResult, entry_id, family, passing
 from bot.run.topology import Topology, layouts, on_hosts, plain, resumptions, telling
 from bot.selection.change import Change
 from bot.selection.entries import ScriptEntry, Variation
@@ -145,7 +145,7 @@ class Chooser:
         old = base and self._entries[path].on_base(base)
         if not base or not old or old.id != path:
             return False
-        function = test.partition("[")[0].rpartition("::")[2]
+        function = family(test).rpartition("::")[2]
         return path not in base.restored or function in base.shared(definition_texts, path)
 
     def _of_script(self, entry: ScriptEntry, row: Row) -> Choice:

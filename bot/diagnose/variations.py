@@ -1,14 +1,16 @@
 """Runs tests and scripts on more ranks, on hosts and at layouts, and decides which of the results count."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 from bot.analysis.codebase import Codebase
 from bot.diagnose.base import with_old_tests
 from bot.diagnose.evidence import Evidence
 from bot.diagnose.judges.differences import changes
-from bot.diagnose.own_size import is_projects_fault
-from bot.diagnose.reach import points_of
+from bot.diagnose.own_size import is_projects_fault, may_need_one_host
+from bot.diagnose.reach import is_edited, points_of
 from bot.diagnose.variation_choice import Choice, Chooser, can_use_hosts
 from bot.model import Level, Status, counted
 from bot.policy import Policy
@@ -18,7 +20,7 @@ from bot.rules.changed_code import WatchedFunction
 from bot.run.failure import at_last
 from bot.run.repeats import ALONE
 from bot.run.requests import Mode, RunPlan, RunRequest, requests_by_test
-from bot.run.results import Grid, Row, Run, RunResult, entry_id, not_run, passing, with_recording
+from bot.run.results import Grid, Row, Run, RunResult, entry_id, family, not_run, passing, with_recording
 from bot.run.topology import Topology, on_hosts
 from bot.selection.change import Change
 from bot.selection.entries import Entry, PytestEntry, ScriptEntry, Variation
@@ -50,7 +52,7 @@ class Variations:
         return list(self._entries.values())
 
     def _try(self, choose: Callable[[str], Choice | None], tests: Iterable[str]) -> RunPlan[None]:
-        chosen = {test: each for test in tests if (each := choose(test)) and each.topologies}
+        chosen = {test: each for test in _in_turns(tests) if (each := choose(test)) and each.topologies}
         if not chosen:
             return
         for test, (_, variation) in chosen.items():
@@ -134,10 +136,18 @@ class Variations:
                     variation, new, alone, passes_on, _case_passes(test, varied, topology)
                 ):
                     why = _why_excused(entry, topology, variation, passes_on)
-                    new = excused(new, why, on_base.get(topology), is_quoted=isinstance(entry, ScriptEntry))
+                    new = self._excused(new, why, on_base.get(topology), isinstance(entry, ScriptEntry))
             self._grid.put(
                 test, topology, with_recording(new, old_row.get(topology), _has_changed(old_row, topology))
             )
+
+    def _excused(self, result: RunResult, why: str, on_base: RunResult | None, is_quoted: bool) -> RunResult:
+        """Only the base could show that changed code is not at fault, and it does not have this test."""
+        frames = result.failure.frames if result.failure and not on_base else ()
+        is_changed = any(is_edited(self._change, at) for at in frames if not is_test_code(at.path))
+        if is_changed and may_need_one_host(result, self._change.head):
+            return replace(excused(result, "changed code reads an array of other hosts", None), gap=True)
+        return excused(result, why, on_base, is_quoted)
 
     def _take_guess(self, test: str, variation: Variation, row: Row, on_base: Row) -> None:
         old_row = self._grid.row(test)
@@ -187,6 +197,14 @@ class Variations:
         is_sliced = bool(alone and result.weights < alone.weights)
         head, wants_hosts = self._change.head, bool(self._policy.hosts)
         return is_projects_fault(result, variation, head, is_sliced, wants_hosts, passes_on, case_passes)
+
+
+def _in_turns(tests: Iterable[str]) -> list[str]:
+    """Only a few tests are taken for each line, and those must not all be cases of one function."""
+    cases = defaultdict(list)
+    for test in tests:
+        cases[family(test)].append(test)
+    return [test for turn in zip_longest(*cases.values()) for test in turn if test]
 
 
 def on_spawned_hosts(evidence: Evidence, grid: Grid) -> Evidence:

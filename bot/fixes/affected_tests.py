@@ -8,9 +8,8 @@ from bot.analysis.syntax import statements_around
 from bot.fixes.code import ReachedCode, own_lines
 from bot.fixes.edit import Edit
 from bot.fixes.project import CodeUnit, ProjectFiles
-from bot.fixes.trial import family
 from bot.model import Location, Status
-from bot.run.results import Grid
+from bot.run.results import Grid, family
 from bot.selection.reach.parts import ON_IMPORT, altered, parts_in
 
 

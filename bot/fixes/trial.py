@@ -15,16 +15,11 @@ from bot.fixes.edit import Edit
 from bot.fixes.project import ProjectFiles
 from bot.model import Status
 from bot.run.requests import Budget, Executor, Mode, RunRequest, carry_out, requests_for
-from bot.run.results import Grid, Run, RunResult, entry_id, not_run, passing, with_recording
+from bot.run.results import Grid, Run, RunResult, entry_id, family, not_run, passing, with_recording
 from bot.run.topology import Topology
 from bot.selection.entries import PytestEntry
 
 _Key = tuple[type, str, str]
-
-
-def family(test: str) -> str:
-    """Gives the id of a test's function, without its parameters."""
-    return test.partition("[")[0]
 
 
 def _key(evidence: Evidence) -> _Key:

@@ -69,7 +69,6 @@ Launch = Literal["", "ranks", "workers", "lifted", "joined", "processes"]
 LIFTED = ("lifted", "joined")
 # After a method's name, it stands for the buffers of its module.
 BUFFERS = ".buffers"
-HOST_VARIABLE = "RANKSWEEP_HOST"
 KILLED = "its process was killed, perhaps for lack of memory"
 
 

@@ -9,6 +9,7 @@ from bot.model import Basis, Finding, Fix, Kind, Level, Location
 from bot.render.failures import describe
 from bot.rules import copies_of
 from bot.rules.evidence import StaticEvidence
+from bot.run.results import family
 from bot.run.topology import device_counts, named
 
 MAX_SOURCE_CHARS = 300
@@ -30,7 +31,7 @@ def reproduced(group: Sequence[Evidence], head: Codebase, has_base: bool, option
     failing = sorted({topology for each in group for topology in each.failing})
     passing = sorted(set.intersection(*(set(each.passing) for each in group)) - set(failing))
     # A parameter that exists only at the larger count cannot be named at the smaller.
-    test = first.test if first.exists_at_baseline else first.test.partition("[")[0]
+    test = first.test if first.exists_at_baseline else family(first.test)
     # A test that needs others is run with its whole file.
     test = first.entry.id if first.beside else test
     example = first.example

@@ -19,6 +19,7 @@ from bot.rules.cache import BaseFileCache, FileCache, FunctionResult, digest_of
 from bot.rules.cpu_tensor_collective import cpu_tensor_collective
 from bot.rules.dropped_remainder import dropped_remainder
 from bot.rules.evidence import StaticEvidence
+from bot.rules.first_hosts_device import first_hosts_device
 from bot.rules.fixed_override import fixed_override
 from bot.rules.flow import Program, Trace
 from bot.rules.flow.terms import FunctionRef
@@ -53,6 +54,7 @@ RULES: tuple[Callable[[Program, Trace, Sequence[int]], Iterable[StaticEvidence]]
     global_rank_device,
     *_RULES_FOR_TESTS,
     host_count,
+    first_hosts_device,
     group_root,
     untracked_reduction,
     cpu_tensor_collective,

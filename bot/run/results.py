@@ -101,6 +101,11 @@ def entry_id(test: str) -> str:
     return test.partition("::")[0]
 
 
+def family(test: str) -> str:
+    """Gives the id of a test's function, without its parameters."""
+    return test.partition("[")[0]
+
+
 def passing(row: Row) -> tuple[Topology, ...]:
     return tuple(topology for topology, result in row.items() if result.status is Status.PASSED)
 
@@ -120,7 +125,7 @@ class Run:
 
     def cases_of(self, test: str) -> list[RunResult]:
         """Gives the results of the test's function with each of its parameters."""
-        function = test.partition("[")[0] + "["
+        function = family(test) + "["
         return [result for other, result in self.tests.items() if other.startswith(function)]
 
     def update(self, other: "Run") -> None:

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from bot.probe.ranks.resizing import resize_parameters, resized
+from bot.probe.ranks.resizing import resize_parameters, resized, size_parameters
 
 
 @pytest.mark.parametrize(
@@ -26,6 +26,14 @@ def test_the_parameter_of_a_fixture_that_is_named_for_its_ranks_is_their_number(
     parameters = {"on_ranks": 2, "batch": 2}
     resize_parameters(SimpleNamespace(callspec=SimpleNamespace(params=parameters)), 2, 4)
     assert parameters == {"on_ranks": 4, "batch": 2}
+
+
+@pytest.mark.parametrize(
+    ("parameters", "sizes"),
+    [({"size": 21, "world_size": 2}, {"world_size": 2}), ({"size": 2, "batch": 8}, {"size": 2})],
+)
+def test_a_plain_size_is_a_count_only_where_there_is_no_other(parameters, sizes):
+    assert size_parameters(SimpleNamespace(callspec=SimpleNamespace(params=parameters))) == sizes
 
 
 @pytest.mark.parametrize(

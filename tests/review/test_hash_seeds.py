@@ -157,3 +157,39 @@ def test_a_run_that_gets_no_time_is_listed_only_for_the_tests_that_it_was_for(re
 
     carry_out(vary_hash_seeds(grid, change.selection.entries, change), run, None)
     assert [[each.why for each in grid.row(test).values()] for test in results] == [["", "no time"], [""]]
+
+
+ON_JAX_HOSTS = """
+    import jax, numpy as np
+    from labels import names
+
+    rows, inputs = [*"abcdefgh" * 2], np.random.default_rng(0).normal(size=(16, 3))
+    ids = np.array([names(rows).index(each) for each in rows])
+    by_row = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "data"), jax.P("data"))
+    own = np.array_split(np.arange(16), jax.process_count())[jax.process_index()]
+    batch = jax.make_array_from_process_local_data(by_row, (inputs[own], ids[own]))
+
+    @jax.jit
+    def step(table, x, ids):
+        return table - jax.grad(lambda table: ((table[ids] - x) ** 2).mean())(table)
+
+    table = np.zeros((8, 3), "float32")
+    for _ in range(2):
+        table = step(table, *batch)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("order", "expected"), [("list", [(Level.ERROR, "labels.py:2")]), ("sorted", [])], ids=["own", "sorted"]
+)
+def test_labels_must_have_the_same_ids_on_all_hosts_of_jax(repo, order, expected):
+    labels = "def names(rows):\n    return sorted(dict.fromkeys(rows))\n"
+    files = {"labels.py": labels, "train.py": ON_JAX_HOSTS}
+    files[".github/ranksweep.yml"] = "scripts: [{run: python train.py}]\nprobe_counts: []"
+    change = {"labels.py": f"def names(rows):\n    found = set(rows)\n    return {order}(found)\n"}
+    repo.searches = True
+    report = review(repo, files, change, counts="1,4")
+    assert all(each.fix.verified for each in report.findings)
+    assert places(report) == expected
+    assert any(each.judged.get("hash seeds") is (not expected) for each in report.training)

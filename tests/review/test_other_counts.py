@@ -321,3 +321,29 @@ def test_a_lifted_test_whose_ranks_hold_slices_as_buffers_must_get_the_result_of
     """
     report = review(repo, {}, {"library.py": library, "test_it.py": test})
     assert [(each.level, each.failing_counts) for each in report.findings] == [(Level.ERROR, (4,))]
+
+
+@pytest.mark.slow
+def test_the_cases_of_one_test_do_not_keep_the_others_from_being_lifted(repo):
+    library = """
+        import torch.distributed as dist
+
+        def own(rows):
+            rank, size = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+            return rows[rank % len(rows) :: size][0]
+    """
+    test = """
+        import library, pytest
+
+        @pytest.mark.parametrize("length", range(8, 14))
+        def test_long(length):
+            assert library.own(range(length)) in range(length)
+
+        def test_short():
+            assert library.own(range(5)) in range(5)
+    """
+    change = {"library.py": library.replace("rank % len(rows)", "rank")}
+    report = review(repo, {"library.py": library, "test_it.py": test}, change, counts="1,4,8")
+    assert [(each.level, each.tests) for each in report.findings] == [
+        (Level.ERROR, ("test_it.py::test_short",))
+    ]

@@ -377,3 +377,22 @@ def test_a_plain_function_that_comes_to_read_a_sharded_array_fails_on_hosts(repo
     report = review(repo, {"library.py": library, "test_it.py": test}, change)
     assert (places(report), report.findings[0].passing_counts) == ([(Level.ERROR, "library.py:9")], (1,))
     assert outcomes(report)["test_it"][4] is Status.PASSED
+
+
+@pytest.mark.slow
+def test_new_code_that_reads_an_array_of_other_hosts_is_a_gap(repo):
+    library = """
+        import jax, numpy
+
+        def spread(rows):
+            by_row = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "data"), jax.P("data"))
+            return jax.make_array_from_callback(rows.shape, by_row, rows.__getitem__)
+
+        def largest(rows):
+            return numpy.asarray(spread(rows)).max()
+    """
+    test = "import library, numpy\n\ndef test_it():\n    assert library.largest(numpy.arange(4)) == 3\n"
+    report = review(repo, {}, {"library.py": library, "test_it.py": test}, counts="1,4")
+    assert [(each.gap, each.why.partition(":")[0]) for each in report.unchecked] == [
+        (True, "changed code reads an array of other hosts")
+    ]

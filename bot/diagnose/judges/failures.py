@@ -14,7 +14,7 @@ from bot.policy import CONFIG_PATH
 from bot.probe.protocol import Indivisible
 from bot.run.failure import Failure, FailureKind
 from bot.run.requests import Mode
-from bot.run.results import Grid, Row, RunResult, entry_id, passing
+from bot.run.results import Grid, Row, RunResult, entry_id, family, passing
 from bot.run.topology import Topology, briefly, named
 from bot.selection.entries import SCRIPT_PREFIX, ScriptEntry
 
@@ -283,7 +283,7 @@ def _passing_cases(grid: Grid) -> dict[tuple[Topology, str], RunResult | None]:
     for topology, run in grid.runs.items():
         for test, result in run.tests.items():
             if "[" in test:
-                key = topology, test.partition("[")[0]
+                key = topology, family(test)
                 cases[key] = cases.get(key, result) if result.status is Status.PASSED else None
     return cases
 
@@ -293,7 +293,7 @@ def _with_stand_in(
 ) -> Row:
     """Adds a baseline for a test that exists only on more devices: another case, or its command."""
     for topology in (each for each in grid.runs if row and each < min(row)):
-        other = cases.get((topology, test.partition("[")[0])) or grid.runs[topology].tests.get(entry_id(test))
+        other = cases.get((topology, family(test))) or grid.runs[topology].tests.get(entry_id(test))
         if other and other.status is Status.PASSED:
             return {topology: other, **row}
     return row

@@ -6,7 +6,8 @@ from collections.abc import Collection
 
 from ..names import is_test_code
 from ..project import Project
-from ..protocol import HOST_VARIABLE, Outcome, ProbeJob
+from ..protocol import Outcome, ProbeJob
+from ..start.handover import HOST_VARIABLE
 from ..variables import on_reading, reading_frame
 
 VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")

@@ -58,12 +58,10 @@ def widened(tree: ast.Module, group: str, count: int) -> ast.Module:
 
 
 def size_parameters(item: Any) -> dict[str, int]:
-    given = _parameters(item).items()
-    # A fixture's parameter has the fixture's name, such as `on_ranks`.
-    named = (
-        (name, value) for name, value in given if is_size(name) or name == "size" or _RANKS & {*words(name)}
-    )
-    return {name: value for name, value in named if type(value) is int}
+    given = {name: value for name, value in _parameters(item).items() if type(value) is int}
+    # A fixture's parameter has the fixture's name, such as `on_ranks`. Beside a count, `size` is the data's.
+    named = [name for name in given if is_size(name) or _RANKS & {*words(name)}] or given.keys() & {"size"}
+    return {name: given[name] for name in named}
 
 
 def resize_parameters(item: Any, old: int, new: int) -> None:

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from ..names import is_test_code
 from ..patching import around
 from ..project import is_ours, module_of
-from ..protocol import HOST_VARIABLE, HostAsked
+from ..protocol import HostAsked
+from ..start.handover import HOST_VARIABLE
 from ..variables import current_value, is_in_passing, on_reading
 
 if TYPE_CHECKING:

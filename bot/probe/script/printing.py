@@ -12,8 +12,9 @@ from typing import Any
 from ..channel import Channel
 from ..names import is_bookkeeping, is_whereabouts
 from ..patching import around
-from ..protocol import HOST_VARIABLE, Printed
+from ..protocol import Printed
 from ..ranks.monitor import RankMonitor
+from ..start.handover import HOST_VARIABLE
 from ..variables import current_value
 
 MAX_NUMBERS = 2000

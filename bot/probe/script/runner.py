@@ -15,7 +15,6 @@ from pathlib import Path
 
 from ..instruments import Instruments
 from ..protocol import (
-    HOST_VARIABLE,
     KILLED,
     Collected,
     Finished,
@@ -29,7 +28,7 @@ from ..protocol import (
     Stepped,
 )
 from ..start.children import Children
-from ..start.handover import SCRIPT_VARIABLE
+from ..start.handover import HOST_VARIABLE, SCRIPT_VARIABLE
 from .progress import FOLDER, ProcessState, behind, states
 
 POLL_SECONDS = 0.02

@@ -16,6 +16,7 @@ from enum import Enum
 JOB_VARIABLE = "RANKSWEEP_JOB"
 # Set in the processes of a launch line: to "first" in those that the probe itself starts.
 SCRIPT_VARIABLE = "RANKSWEEP_SCRIPT"
+HOST_VARIABLE = "RANKSWEEP_HOST"
 SEED_VARIABLE, ANY_SEED = "PYTHONHASHSEED", "random"
 _HAS_SEED = "RANKSWEEP_HAS_SEED"
 MAX_FDS = 64
@@ -50,7 +51,9 @@ def hand_over(prefix: str) -> None:
     is_plain = argv and (argv[0] in ("-c", "-m") or os.path.isfile(argv[0]))
     is_spawned = start.startswith(("-c from multiprocessing.spawn", "-c from multiprocessing.forkserver"))
     if os.environ.get(SEED_VARIABLE) == ANY_SEED:
-        _start_with_own_seed(is_first_rank=os.environ.get("RANK") == "0" and not is_spawned)
+        # With no launcher, as under JAX, a launch line's process is its host's only rank.
+        rank = HOST_VARIABLE if os.environ.get(SCRIPT_VARIABLE) == "first" else "RANK"
+        _start_with_own_seed(is_first_rank=os.environ.get(rank) == "0" and not is_spawned)
     is_rank = (
         is_spawned or {"RANK", "LOCAL_RANK", SCRIPT_VARIABLE} & os.environ.keys() or _LAUNCHER.search(start)
     )

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from bot.diagnose.evidence import Rerun
 from bot.diagnose.judges.training.evidence import Fault, TrainingEvidence, Trial
-from bot.diagnose.judges.training.steps import MIN_TOLERANCE, ROUNDOFFS
+from bot.diagnose.judges.training.steps import MIN_TOLERANCE, ROUNDOFFS, first_step
 from bot.probe.protocol import Step
 from bot.run.requests import Mode
 from bot.run.results import passing
@@ -25,12 +25,17 @@ class OwnSetOrder(TrainingEvidence):
         on, own = _with_one_seed(trial.topology), trial.training.ranks
         alike = trial.row[on].training if on != trial.topology and on in passing(trial.row) else None
         pairs = {
-            rank: (own[rank].steps[0], each.steps[0])
+            rank: (own[rank].steps[0], first)
             for rank, each in (alike.ranks.items() if alike else ())
-            if rank in own and own[rank].steps and each.steps and each.steps[0].losses
+            for first in each.steps[:1]
+            if rank in own and own[rank].steps and (first.losses or first.data)
         }
-        if 0 not in pairs or not _is_repeated(*pairs.pop(0)):
+        if not alike or 0 not in pairs or not _is_repeated(*pairs.pop(0)):
             return False
+        # Without losses, only the update tells other samples from the same in another order.
+        update = None if trial.training.first.steps[0].losses else first_step(own, alike.ranks)
+        if update and not update.differing:
+            return bool(pairs)
         for rank, (step, before) in pairs.items():
             if not _is_repeated(step, before):
                 what = "other inputs" if step.data != before.data else "the same inputs and another loss"
@@ -54,6 +59,8 @@ def _with_one_seed(on: Topology) -> Topology:
 
 
 def _is_repeated(step: Step, before: Step) -> bool:
-    """The order of a set may also be that of a sum."""
+    """The order of a set may also be that of a sum. No loss of a single JAX host is known."""
+    if not step.losses:
+        return step.data == before.data
     tolerance = max(MIN_TOLERANCE, ROUNDOFFS * step.epsilon)
     return math.isclose(sum(step.losses), sum(before.losses), rel_tol=tolerance)

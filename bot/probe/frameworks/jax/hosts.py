@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from ...patching import around
 from ...project import module_of
-from ...protocol import HOST_VARIABLE, Collective
+from ...protocol import Collective
 from ...ranks.monitor import PendingCollective
 from ...ranks.table import Table
+from ...start.handover import HOST_VARIABLE
 from . import private
 
 if TYPE_CHECKING:

@@ -16,8 +16,9 @@ from typing import TYPE_CHECKING, Any
 from .... import arrays
 from ....patching import around
 from ....project import module_of, past_ours
-from ....protocol import HOST_VARIABLE, Setup
+from ....protocol import Setup
 from ....record.wrapping import WatchedJit
+from ....start.handover import HOST_VARIABLE
 from ....training.session import STEPS, CannotRepeat, Session
 from .calls import Calls
 from .function import Function

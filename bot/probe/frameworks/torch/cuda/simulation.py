@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ....channel import Channel
 from ....imports import Imports
 from ....patching import amending
-from ....protocol import HOST_VARIABLE
+from ....start.handover import HOST_VARIABLE
 from ....variables import on_reading
 from .. import private
 from .api import simulate_api
