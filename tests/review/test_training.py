@@ -56,6 +56,8 @@ def runs(reports, name):
         pytest.param("loop[unusual_calls]", marks=pytest.mark.slow),
         pytest.param("loop[window_of_counted_targets]", marks=pytest.mark.slow),
         pytest.param("loop[uneven_inputs_under_join]", marks=pytest.mark.slow),
+        pytest.param("loop[two_views]", marks=pytest.mark.slow),
+        pytest.param("loop[preference_pairs]", marks=pytest.mark.slow),
         "pmap[dropped-mean]",
         pytest.param("pmap[noisy-mean]", marks=pytest.mark.slow),
         "shard_map[mean]",
@@ -121,7 +123,7 @@ def test_a_fault_is_one_warning_that_says_what_differs(reports, name, said):
         pytest.param("pmap[summed-mean]", "its loss grows with the batch", marks=pytest.mark.slow),
         ("scaled_rate[mean]", "its learning rate depends on the count"),
         ("shared_out_draws", "how many random numbers a device draws depends on the count"),
-        pytest.param("loop[two_views]", "were joined wrongly", marks=pytest.mark.slow),
+        pytest.param("loop[views_of_a_fixed_size]", "were joined wrongly", marks=pytest.mark.slow),
         pytest.param(
             "loop[local_negatives]",
             "compares the samples of one rank with each other",

@@ -253,14 +253,32 @@ def one_teacher():
     with_teacher(is_copied_first=False)
 
 
-def two_views():
+def two_views(cut=lambda out: out.chunk(2)):
     def loss(out, y):
-        first, second = out.chunk(2)
+        first, second = cut(out)
         return (first - second).square().mean()
 
     torch.manual_seed(0)
     views = ((torch.cat([x, x + torch.randn_like(x)]), y) for x, y in batches())
     fit(DistributedDataParallel(network()), views, loss)
+
+
+def views_of_a_fixed_size():
+    two_views(lambda out: (out[:4], out[4:8]))
+
+
+def preference_pairs():
+    """The first loss is log 2, whichever rows are taken for pairs."""
+    model = DistributedDataParallel(network())
+    reference, optimizer = copy.deepcopy(model.module), torch.optim.SGD(model.parameters(), 0.5)
+    for _ in range(2):
+        pairs = torch.randn(8, 6, generator=torch.Generator().manual_seed(dist.get_rank())).cuda()
+        with torch.no_grad():
+            known = reference(pairs)
+        chosen, rejected = (model(pairs) - known).sum(1).chunk(2)
+        (-nn.functional.logsigmoid(chosen - rejected).mean()).backward()
+        optimizer.step()
+        optimizer.zero_grad()
 
 
 def with_two_optimizers(is_all_reduced):

@@ -39,6 +39,8 @@ def work(rank, size, store, name):
         "teacher_of_each_rank",
         "one_teacher",
         "two_views",
+        "views_of_a_fixed_size",
+        "preference_pairs",
         "mean_in_the_backward_pass",
         "two_optimizers",
         "second_optimizer_never_reduced",

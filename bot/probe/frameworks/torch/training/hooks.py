@@ -174,9 +174,10 @@ class TrainingHooks:
             return run(func, args, kwargs)
         if not self._depth and name != "backward":
             args, kwargs = self._tell(lambda loop: _with_targets(loop, args, kwargs), (args, kwargs))
-        if not self._depth and _cuts_the_batch(name, args, kwargs):
-            self._tell(lambda loop: loop.cut())
         result = run(func, args, kwargs)
+        if not self._depth and _cuts_the_batch(name, args, kwargs):
+            part = result if isinstance(result, tensor) else result[0]
+            self._tell(lambda loop: loop.cut(len(args[0]), len(part)))
         # Trainers divide the loss by the number of passes, even if that is 1.
         is_by_one = "div" in name and any(type(each) is int and each == 1 for each in args[1:])
         if isinstance(result, tensor) and not is_by_one:

@@ -38,6 +38,8 @@ class SavedPass:
     inputs: list[Any]
     draws: list[Any] = field(default_factory=list)
     targets: list[Any] = field(default_factory=list)
+    # The equal parts that its result is cut into, such as two views of each sample, or chosen and rejected.
+    views: int = 1
 
 
 @dataclass(frozen=True)
@@ -151,8 +153,11 @@ class Loop:
             self.open_pass.targets.append(copy_of(tensor))
         return tensor
 
-    def cut(self) -> None:
-        """Is called when the project takes a model's result apart along the batch."""
+    def cut(self, whole: int, part: int) -> None:
+        """Is given the lengths when the project takes a model's result apart along the batch."""
+        own = self.open_pass
+        if own and own.views == 1 and own.inputs[0].shape[:1] == (whole,) and part and not whole % part:
+            own.views = whole // part
 
     def computed(self, name: str, reduction: object, result: Any, in_model: bool) -> None:
         if result.requires_grad:

@@ -87,7 +87,7 @@ class Repeat(Loop):
         size, rest = divmod(len(queue), self._pace.passes[self._at] or 1)
         is_even = not rest and len({len(each.passes) for each in self._steps[self._at]}) == 1
         pieces = queue[at * size : (at + 1) * size] if is_even else []
-        joined = _joined(own.inputs, [each.inputs for each in pieces]) if pieces else None
+        joined = _joined(own.inputs, pieces, lambda each: each.inputs) if pieces else None
         if joined is None or any(map(is_dtensor, inputs)):
             self._is_unverified |= self._states is None or self._states != _random_states()
             return call
@@ -113,19 +113,19 @@ class Repeat(Loop):
             self._joiner.has_guessed |= self._states is None
             return tensor
         at, self._targets = self._targets, self._targets + 1
-        joined = _joined([copy_of(tensor)], [each.targets[at : at + 1] for each in self._pieces])
+        joined = _joined([copy_of(tensor)], self._pieces, lambda each: each.targets[at : at + 1])
         if joined is None:
             raise CannotRepeat(_OTHER_DATA)
         return self._like(joined[0], tensor)
 
-    def cut(self) -> None:
-        # Each rank's batch may hold two views of its samples, one after the other.
+    def cut(self, whole: int, part: int) -> None:
+        # The project may cut at a length that it took from its own, smaller batch.
         self._joiner.has_guessed |= self._is_replaced
 
     def drawn(self, tensor: Any) -> None:
         at = len(self.step.passes[-1].draws)
         super().drawn(tensor)
-        joined = _joined([copy_of(tensor)], [each.draws[at : at + 1] for each in self._pieces])
+        joined = _joined([copy_of(tensor)], self._pieces, lambda each: each.draws[at : at + 1])
         if joined is None or joined[0].shape != tensor.shape:
             raise CannotRepeat("the model draws random numbers that are not one for each sample")
         tensor.data.copy_(self._like(joined[0], tensor))
@@ -192,10 +192,13 @@ def _distinct(ranks: list[_T], key: Callable[[_T], list[int]]) -> list[_T]:
     return [*{tuple(key(each)): each for each in ranks}.values()]
 
 
-def _joined(own: list[Any], ranks: Sequence[list[Any]]) -> list[Any] | None:
+def _joined(
+    own: list[Any], passes: Sequence[SavedPass], read: Callable[[SavedPass], list[Any]]
+) -> list[Any] | None:
     """Joins each of the ranks' arrays along the batch's axis. Gives None if they do not fit our own."""
     import numpy
 
+    ranks = [*map(read, passes)]
     if not ranks or any(len(each) != len(own) for each in ranks):
         return None
     columns = [*zip(own, *ranks, strict=True)]
@@ -207,10 +210,21 @@ def _joined(own: list[Any], ranks: Sequence[list[Any]]) -> list[Any] | None:
             # Positions, masks and the weights of classes are no samples.
             found.append(parts[0])
         elif mine.ndim and all(each.shape[1:] == mine.shape[1:] for each in parts):
-            found.append(numpy.concatenate(parts))
+            views = zip(*map(_views, parts, passes), strict=True) if _are_cut_alike(passes) else [parts]
+            found.append(numpy.concatenate([each for view in views for each in view]))
         else:
             return None
     return found
+
+
+def _are_cut_alike(passes: Sequence[SavedPass]) -> bool:
+    return len({(each.views, each.inputs[0].shape[:1]) for each in passes}) == 1
+
+
+def _views(values: Any, own: SavedPass) -> list[Any]:
+    """What meets the result only after the cut belongs to one view."""
+    is_whole = values.shape[:1] == own.inputs[0].shape[:1]
+    return [*sys.modules["numpy"].split(values, own.views if is_whole else 1)]
 
 
 def _random_states() -> list[str | None]:
