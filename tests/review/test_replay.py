@@ -300,3 +300,31 @@ def test_a_replay_that_waits_in_native_code_is_ended_and_listed(repo):
     repo.write({"library.py": library, "test_it.py": test})
     reasons = [each.why for each in repo.report("--counts", "1,4").unchecked]
     assert "its calls were not replayed: the process ended first" in reasons
+
+
+@pytest.mark.parametrize(
+    ("library", "call"),
+    [
+        (
+            """
+            def share(stream, world_size, batch_size):
+                items = [item for _, item in stream[batch_size % world_size :]]
+                return [items[rank::world_size] for rank in range(world_size)]
+            """,
+            "[(1, item) for item in (*range(8), *range(100, 124))], 2, 4",
+        ),
+        (
+            """
+            def share(rows, world_size):
+                ranks = range(max(3, world_size))
+                return [item for _, row in zip(ranks, rows, strict=True) for item in row]
+            """,
+            "[[10, 11, 12], [13, 14, 15], [16, 17, 18]], 2",
+        ),
+    ],
+    ids=["a size among the indices of longer data", "a row as long as the list of rows"],
+)
+def test_what_only_happens_to_match_is_not_taken_for_the_data(repo, library, call):
+    test = f"import library\n\ndef test_it():\n    assert library.share({call})\n"
+    repo.write({"library.py": library, "test_it.py": test})
+    assert repo.report("--counts", "1,2,4").findings == ()

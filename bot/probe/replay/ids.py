@@ -63,7 +63,9 @@ def edits(
     changed = (
         {path: _lengthened(value, length, axis, extra) for path, value in found.items()} if extra else {}
     )
-    changed = {path: value for path, value in changed.items() if value is not found[path]}
+    # A list that holds the marked argument would take its place.
+    around = {marked.path[:end] for end in range(len(marked.path))}
+    changed = {path: new for path, new in changed.items() if new is not found[path] and path not in around}
     if not marked.by_index:
         changed[marked.path] = _ids(found[marked.path], longer(marked.shape, axis, extra))
     return changed
@@ -119,6 +121,13 @@ def positions(result: Any, marked: MarkedArgument, size: int) -> Any:
     """Gives the flat positions that a result holds, in order, repeats included."""
     found = numpy.concatenate([numpy.zeros(0), *_numbers(result, marked.by_index, MAX_DEPTH)]) - marked.first
     return found[(found >= 0) & (found < size) & (found == numpy.floor(found))].astype("int64")
+
+
+def distinct_indices(results: Any) -> int:
+    """Counts those past the marked argument's end too."""
+    return int(
+        numpy.unique(numpy.concatenate([numpy.zeros(0), *_numbers(results, True, MAX_DEPTH + 1)])).size
+    )
 
 
 def _numbers(value: Any, by_index: bool, depth: int) -> Iterator[Any]:

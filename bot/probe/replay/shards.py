@@ -143,13 +143,21 @@ class ShardReplayer:
         for axis in [split.lengthened] if split.extra else split.axes:
             extra = roles.marked.shape[axis] + 2 * split.extra
             few, many = (self._try(roles, split.member, n, axis, extra) for n in (count, 2 * count))
-            if few and not few.is_whole:
+            if few and (not few.is_whole or not self._grows(roles, split, axis, extra)):
                 return False
         per_rank = bool(roles.rank) or self._recording.asks_rank
         if few and many and per_rank and few.first_share.size == many.first_share.size:
             return False
         stale = roles.count is not None and is_patched(self._recording.arguments, roles.count)
         return not stale or bool(many and many.is_whole)
+
+    def _grows(self, roles: ArgumentRoles, split: ExactSplit, axis: int, extra: int) -> bool:
+        """Indices into anything longer hold the marked argument's positions too, but do not grow with it."""
+        if not roles.marked.by_index:
+            return True
+        plays = (self._play(roles, roles.ranks, axis, each) or () for each in (split.extra, extra))
+        short, long = ([ids.parts(result).get(split.member) for result in each] for each in plays)
+        return ids.distinct_indices(short) < ids.distinct_indices(long)
 
     def _try(
         self, roles: ArgumentRoles, member: object, count: int, axis: int, extra: int
