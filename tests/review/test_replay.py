@@ -321,10 +321,22 @@ def test_a_replay_that_waits_in_native_code_is_ended_and_listed(repo):
             """,
             "[[10, 11, 12], [13, 14, 15], [16, 17, 18]], 2",
         ),
+        (
+            """
+            def share(source, options):
+                assert options["rank"] < options["world_size"]
+                return source["items"][options["rank"] :: options["world_size"]]
+            """,
+            "dict(items=[*range(8)], world_size=3), dict(rank=0, world_size=3)",
+        ),
     ],
-    ids=["a size among the indices of longer data", "a row as long as the list of rows"],
+    ids=[
+        "a size among the indices of longer data",
+        "a row as long as the list of rows",
+        "a copy of the count",
+    ],
 )
-def test_what_only_happens_to_match_is_not_taken_for_the_data(repo, library, call):
+def test_what_only_happens_to_match_is_not_taken_for_the_data_or_the_count(repo, library, call):
     test = f"import library\n\ndef test_it():\n    assert library.share({call})\n"
     repo.write({"library.py": library, "test_it.py": test})
     assert repo.report("--counts", "1,2,4").findings == ()
