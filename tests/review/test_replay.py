@@ -340,3 +340,23 @@ def test_what_only_happens_to_match_is_not_taken_for_the_data_or_the_count(repo,
     test = f"import library\n\ndef test_it():\n    assert library.share({call})\n"
     repo.write({"library.py": library, "test_it.py": test})
     assert repo.report("--counts", "1,2,4").findings == ()
+
+
+def test_ranks_may_share_the_items_that_their_exact_fractions_touch(repo):
+    library = """
+        from math import ceil
+
+        def touched(items, rank, world_size):
+            return items[len(items) * rank // world_size : ceil(len(items) * (rank + 1) / world_size)]
+
+        def rounded_up(items, rank, world_size):
+            return items[rank * (len(items) // world_size) :][: ceil(len(items) / world_size)]
+    """
+    test = """
+        from library import *
+
+        def test_it():
+            assert touched([*range(8)], 0, 2) == rounded_up([*range(8)], 0, 2)
+    """
+    repo.write({"library.py": library, "test_it.py": test})
+    assert [each.line for each in repo.report("--counts", "1,2,4").findings if each.level == "error"] == [7]

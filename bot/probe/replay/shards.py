@@ -60,7 +60,7 @@ class ShardReplayer:
         # What is right only for two ranks may already be wrong for the test's.
         for roles in (*recorded, *(replace(each, ranks=2) for each in recorded[:2] if each.ranks > 2)):
             if split := self._find_exact_split(roles):
-                if self._follows_count(roles, split):
+                if self._follows_count(roles, split) and not self._shares_fractions(roles, split):
                     return self._judge(roles, split.member, split.axes, counts)
                 break
         return next(filter(None, (self._judge_shuffles(roles, counts) for roles in recorded)), None)
@@ -152,6 +152,20 @@ class ShardReplayer:
             return False
         stale = roles.count is not None and is_patched(self._recording.arguments, roles.count)
         return not stale or bool(many and many.is_whole)
+
+    def _shares_fractions(self, roles: ArgumentRoles, split: ExactSplit) -> bool:
+        """Whether each rank gets every item that its exact fraction touches, as of a checkpoint's shards.
+
+        Sizes that are rounded up by mistake look the same with a remainder of 1, so this leaves one of 3.
+        """
+        count, marked = 4, roles.marked
+        extra = (3 - marked.shape[0]) % count + count
+        length, results = marked.shape[0] + extra, self._play(roles, count, 0, extra) or ()
+        shares = [
+            ids.positions(ids.parts(each).get(split.member), marked, length).tolist() for each in results
+        ]
+        ends = [rank * length / count for rank in range(count + 1)]
+        return shares == [[*range(math.floor(a), math.ceil(b))] for a, b in itertools.pairwise(ends)]
 
     def _grows(self, roles: ArgumentRoles, split: ExactSplit, axis: int, extra: int) -> bool:
         """Indices into anything longer hold the marked argument's positions too, but do not grow with it."""
