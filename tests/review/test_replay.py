@@ -360,3 +360,17 @@ def test_ranks_may_share_the_items_that_their_exact_fractions_touch(repo):
     """
     repo.write({"library.py": library, "test_it.py": test})
     assert [each.line for each in repo.report("--counts", "1,2,4").findings if each.level == "error"] == [7]
+
+
+def test_positions_may_be_padded_by_counting_on(repo):
+    library = """
+        import numpy
+
+        def share(positions, rank, world_size):
+            more = positions[:, -1:] + 1 + numpy.arange(-positions.shape[1] % world_size)
+            return numpy.split(numpy.hstack([positions, more]), world_size, axis=1)[rank]
+    """
+    test = "import library, numpy\n\ndef test_it():\n    library.share(numpy.tile(range(8), (3, 1)), 0, 2)\n"
+    repo.write({"library.py": library, "test_it.py": test})
+    report = repo.report("--counts", "1,2,4", "library.py")
+    assert (report.findings, "replay" in report.coverage[0].judged_by) == ((), True)

@@ -13,7 +13,8 @@ from ..record.contents import attributes
 from .arguments import MAX_ELEMENTS, ArgumentPath, Data
 
 # Far from the values that code pads with, and exact in float32.
-FIRST_ID = 1_000_003
+FIRST_ID, LAST_ID = 1_000_003, 2**24
+MAX_SPACING = 1021
 MAX_DEPTH = 6
 
 
@@ -25,10 +26,6 @@ class MarkedArgument:
     shape: tuple[int, ...]
     # The function returns positions, as a sampler does, rather than the data.
     by_index: bool
-
-    @property
-    def first(self) -> int:
-        return 0 if self.by_index else FIRST_ID
 
 
 def candidates(found: Mapping[ArgumentPath, Any]) -> Iterator[MarkedArgument]:
@@ -75,8 +72,13 @@ def longer(shape: tuple[int, ...], axis: int, extra: int) -> tuple[int, ...]:
     return (*shape[:axis], shape[axis] + extra, *shape[axis + 1 :])
 
 
+def _spacing(size: int) -> int:
+    """Positions are padded by counting on from a row's last, which must not give the next row's ids."""
+    return max(1, min(MAX_SPACING, (LAST_ID - FIRST_ID) // size))
+
+
 def _ids(data: Data, shape: tuple[int, ...]) -> Data:
-    ids = numpy.arange(FIRST_ID, FIRST_ID + math.prod(shape)).reshape(shape)
+    ids = FIRST_ID + _spacing(math.prod(shape)) * numpy.arange(math.prod(shape)).reshape(shape)
     if data.kind in ("list", "tuple"):
         return Data(data.kind, ids.tolist())
     wide = data.values.dtype.itemsize == 8
@@ -119,7 +121,8 @@ def parts(result: Any) -> dict[object, Any]:
 
 def positions(result: Any, marked: MarkedArgument, size: int) -> Any:
     """Gives the flat positions that a result holds, in order, repeats included."""
-    found = numpy.concatenate([numpy.zeros(0), *_numbers(result, marked.by_index, MAX_DEPTH)]) - marked.first
+    found = numpy.concatenate([numpy.zeros(0), *_numbers(result, marked.by_index, MAX_DEPTH)])
+    found = found if marked.by_index else (found - FIRST_ID) / _spacing(size)
     return found[(found >= 0) & (found < size) & (found == numpy.floor(found))].astype("int64")
 
 
