@@ -125,7 +125,13 @@ class Plugin:
         paths = [path for path in self._job.files if collector.path in self._ancestry(path)]
         if isinstance(collector, pytest.Module) and paths:
             self._send(Loading(paths[0]))
-        report = (yield).get_result()
+        outcome = yield
+        # PyTorch's tests call `sys.exit` where they cannot run, which ends pytest. Another runs the rest.
+        if outcome.excinfo:
+            for path in paths:
+                self._not_loaded(path, outcome.excinfo[1])
+            return
+        report = outcome.get_result()
         for path in paths if not report.passed else ():
             if report.skipped:
                 self._send(FileEnded(path, self._with_launcher(path, _skipped(report))))

@@ -374,3 +374,17 @@ def test_positions_may_be_padded_by_counting_on(repo):
     repo.write({"library.py": library, "test_it.py": test})
     report = repo.report("--counts", "1,2,4", "library.py")
     assert (report.findings, "replay" in report.coverage[0].judged_by) == ((), True)
+
+
+def test_a_tests_own_reference_is_not_judged_but_the_library_behind_its_helper_is(repo):
+    share = "def share(items, rank, world_size):\n"
+    share += "    return items[rank * (each := len(items) // world_size) : (rank + 1) * each]\n"
+    test = """
+    def through(items, rank, world_size):
+        return library.share(items, rank, world_size)
+
+    def test_it():
+        assert through([1, 2, 3, 4], 0, 2) == share([1, 2, 3, 4], 0, 2)
+    """.replace("\n    ", "\n")
+    repo.write({"library.py": share, "test_it.py": f"import library\n{share}{test}"})
+    assert [str(each.location) for each in repo.report("--counts", "1,2").findings] == ["library.py:2"]

@@ -169,3 +169,14 @@ def test_no_process_or_scratch_copy_outlives_a_stopped_sweep(repo, tmp_path, sto
     assert check.returncode == (-stop if stop == signal.SIGKILL else 130)
     eventually(lambda: not any(map(is_running, pids.read_text().split())))
     eventually(lambda: not any(Path(scratch).iterdir()))
+
+
+@pytest.mark.parametrize("counts", ["1,2", "1,2,4"])
+def test_a_file_that_exits_as_it_loads_leaves_the_others_to_run(repo, counts):
+    passing = "def test_it(): pass\n"
+    repo.write({"test_a.py": passing, "test_b.py": f"raise SystemExit(0)\n{passing}", "test_c.py": passing})
+    report = repo.report("--counts", counts)
+    assert [each.id for each in report.tests] == ["test_a.py::test_it", "test_c.py::test_it"]
+    assert [(each.what, each.why) for each in report.unchecked] == [
+        ("test_b.py", "it could not be loaded: SystemExit: 0 (test_b.py:1)")
+    ]

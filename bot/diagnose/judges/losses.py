@@ -8,6 +8,7 @@ from typing import Self
 from bot.analysis.codebase import BaseCodebase
 from bot.diagnose.evidence import Entries, Evidence
 from bot.model import Kind, counted, listed
+from bot.probe.names import is_test_code
 from bot.probe.protocol import BadSplit
 from bot.run.results import Grid, entry_id
 from bot.run.topology import Topology, plain
@@ -57,7 +58,9 @@ class LostData(ReplayEvidence):
             for topology, replay in (
                 (on, each) for on, result in grid.row(test).items() for each in result.replays
             ):
-                if not replay.bad_splits or (key := (replay.place, replay.lines)) in seen:
+                # A test's own helper gets only the lengths that the test chose.
+                is_helper = all(is_test_code(at.path) for at in (replay.place, *replay.lines))
+                if not replay.bad_splits or is_helper or (key := (replay.place, replay.lines)) in seen:
                     continue
                 seen.add(key)
                 failing = sorted({split.count for split in replay.bad_splits})
