@@ -275,6 +275,12 @@ class Plugin:
             fixturedef.cached_result = value, fixturedef.cache_key(request), None
         return value
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self) -> None:
+        """Tests for `absltest.main` read flags, which pytest does not parse. By now a fixture may have."""
+        if "absl.testing.absltest" in sys.modules:
+            sys.modules["absl.flags"].FLAGS.mark_as_parsed()
+
     def _pause_if_asked(self) -> None:
         if self._access(self._job.pause_file, os.F_OK):
             self._send(Paused())

@@ -180,3 +180,15 @@ def test_a_file_that_exits_as_it_loads_leaves_the_others_to_run(repo, counts):
     assert [(each.what, each.why) for each in report.unchecked] == [
         ("test_b.py", "it could not be loaded: SystemExit: 0 (test_b.py:1)")
     ]
+
+
+def test_absl_flags_have_their_defaults_where_nothing_parses_them(repo):
+    test = """
+        from absl.testing import absltest
+
+        class Test(absltest.TestCase):
+            def test_it(self):
+                assert self.create_tempfile(content="a").read_text() == "a"
+    """
+    repo.write({"test_it.py": test})
+    assert [*repo.report("--counts", "1,2").tests[0].outcomes.values()] == ["passed"] * 2
