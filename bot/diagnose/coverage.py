@@ -89,10 +89,6 @@ def coverage(
     drifting = {each.test for each in evidence if isinstance(each, DriftingReplicas)}
     is_cut_short = any(each.gap for each in grid.results)
     scripts = {at.path for test, at in defined.items() if test.startswith(SCRIPT_PREFIX)}
-    # A test may give a function a count of 64, which is no run on 64 devices.
-    most = max(
-        [2, *(on.devices for on in grid.runs), *(size for each in grid.results for size in each.ranks)]
-    )
     for function in functions:
         own = visits[function]
         ended = [each for each in own if each.result.status is Status.PASSED or each.test in failing]
@@ -123,7 +119,7 @@ def coverage(
             name=function.name,
             path=function.location.path,
             line=function.location.line,
-            devices=min(most, max((each.size(function.need) for each in ended), default=min(1, len(own)))),
+            devices=max((each.size(function.need) for each in ended), default=min(1, len(own))),
             missed_lines=tuple(sorted({step.point.place.line for step in missed})),
             judged_by=tuple(sorted(judges)),
             gap=why,
