@@ -92,10 +92,9 @@ def is_projects_fault(
     return True
 
 
-def may_need_one_host(result: RunResult, head: Codebase) -> bool:
+def may_need_one_host(failure: Failure, head: Codebase) -> bool:
     """Whether code for several hosts has read an array that lies on others. The test may have made it so."""
-    failure = result.failure
-    if not failure or not failure.frames or is_test_code(path := failure.frames[-1].path):
+    if not failure.frames or is_test_code(path := failure.frames[-1].path):
         return False
     return _reads_other_hosts(failure) and speaks_of_hosts(head.read_or_empty(path))
 

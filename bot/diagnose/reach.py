@@ -6,8 +6,9 @@ from dataclasses import replace
 from bot.analysis.codebase import BaseCodebase, Codebase
 from bot.analysis.diff import changed_scope
 from bot.analysis.projects import Projects
-from bot.analysis.syntax import def_around, span
+from bot.analysis.syntax import span
 from bot.diagnose.evidence import NotChecked
+from bot.diagnose.fixed_sizes import function_at
 from bot.model import Location
 from bot.policy import Policy
 from bot.probe.names import is_test_code
@@ -42,7 +43,7 @@ def is_beside_training(function: WatchedFunction, result: RunResult) -> bool:
 def is_edited(change: Change, place: Location) -> bool:
     """Whether the change touches the function that is defined there."""
     lines = edited_lines(change).get(place.path, ())
-    function = def_around(change.head.tree_or_empty(place.path), place.line) if lines else None
+    function = function_at(place, change.head) if lines else None
     return lines is None or (function is not None and any(line in lines for line in span(function)))
 
 
@@ -94,7 +95,7 @@ def _ran(row: Row) -> set[Location]:
 
 def use_at(head: Codebase, place: Location) -> Use:
     """Tells how the function that is defined there depends on the topology."""
-    function = def_around(head.tree_or_empty(place.path), place.line)
+    function = function_at(place, head)
     return head.shared(Dependence).of_function(Scope(place.path, function)) if function else Use(Need.NOTHING)
 
 

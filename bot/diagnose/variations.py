@@ -143,9 +143,13 @@ class Variations:
 
     def _excused(self, result: RunResult, why: str, on_base: RunResult | None, is_quoted: bool) -> RunResult:
         """Only the base could show that changed code is not at fault, and it does not have this test."""
-        frames = result.failure.frames if result.failure and not on_base else ()
-        is_changed = any(is_edited(self._change, at) for at in frames if not is_test_code(at.path))
-        if is_changed and may_need_one_host(result, self._change.head):
+        failure = result.failure
+        if (
+            failure
+            and not on_base
+            and may_need_one_host(failure, self._change.head)
+            and any(is_edited(self._change, at) for at in failure.frames if not is_test_code(at.path))
+        ):
             return replace(excused(result, "changed code reads an array of other hosts", None), gap=True)
         return excused(result, why, on_base, is_quoted)
 

@@ -121,16 +121,18 @@ def parts(result: Any) -> dict[object, Any]:
 
 def positions(result: Any, marked: MarkedArgument, size: int) -> Any:
     """Gives the flat positions that a result holds, in order, repeats included."""
-    found = numpy.concatenate([numpy.zeros(0), *_numbers(result, marked.by_index, MAX_DEPTH)])
+    found = _all_numbers(result, marked.by_index)
     found = found if marked.by_index else (found - FIRST_ID) / _spacing(size)
     return found[(found >= 0) & (found < size) & (found == numpy.floor(found))].astype("int64")
 
 
 def distinct_indices(results: Any) -> int:
     """Counts those past the marked argument's end too."""
-    return int(
-        numpy.unique(numpy.concatenate([numpy.zeros(0), *_numbers(results, True, MAX_DEPTH + 1)])).size
-    )
+    return int(numpy.unique(_all_numbers(results, True, MAX_DEPTH + 1)).size)
+
+
+def _all_numbers(value: Any, by_index: bool, depth: int = MAX_DEPTH) -> Any:
+    return numpy.concatenate([numpy.zeros(0), *_numbers(value, by_index, depth)])
 
 
 def _numbers(value: Any, by_index: bool, depth: int) -> Iterator[Any]:

@@ -145,11 +145,11 @@ class ShardReplayer:
             few, many = (self._try(roles, split.member, n, axis, extra) for n in (count, 2 * count))
             if few and (not few.is_whole or not self._grows(roles, split, axis, extra)):
                 return False
-        per_rank = bool(roles.rank) or self._recording.asks_rank
-        # It may refuse more ranks because its real count is another argument, which has stayed as it was.
-        other = many or self._try(roles, split.member, 1, axis, extra)
-        if few and other and per_rank and few.first_share.size == other.first_share.size:
-            return False
+        if few and (roles.rank or self._recording.asks_rank):
+            # It may refuse more ranks because its real count is another argument, which has stayed as it was.
+            other = many or self._try(roles, split.member, 1, axis, extra)
+            if other and few.first_share.size == other.first_share.size:
+                return False
         stale = roles.count is not None and is_patched(self._recording.arguments, roles.count)
         return not stale or bool(many and many.is_whole)
 
