@@ -16,6 +16,8 @@ from bot.analysis.folders import basename, parent
 from bot.analysis.git import GitError, blobs, git, git_names, untracked_names
 from bot.analysis.memo import Memo
 from bot.analysis.parser import parse
+from bot.analysis.syntax import Def, def_around
+from bot.model import Location
 
 MAX_SOURCE_BYTES = 2 * 2**20
 
@@ -145,6 +147,9 @@ class Codebase:
             return self.tree(path)
         except Unreadable:
             return ast.Module([], [])
+
+    def function_at(self, place: Location) -> Def | None:
+        return def_around(self.tree_or_empty(place.path), place.line)
 
     def exact_tree(self, path: str) -> ast.Module:
         """Like `tree`, but refuses a file whose newer syntax was rewritten, as that can hide a change."""

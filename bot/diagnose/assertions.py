@@ -4,7 +4,7 @@ import ast
 import re
 
 from bot.analysis.codebase import Codebase
-from bot.analysis.syntax import def_around, last_name, mentions
+from bot.analysis.syntax import last_name, mentions
 from bot.model import Location
 
 _ASSERTS = re.compile(r"(?i:assert)|^_?(?i:check|expect|verify)(?![a-z])|^(raises|warns|fail)$|gradcheck$")
@@ -17,7 +17,7 @@ _OF_LAYOUT = re.compile(r"mesh|shard|group")
 
 def has_assertion(head: Codebase, place: Location, of_values: bool) -> bool:
     """With `of_values`, one about an array's shape, type or finiteness does not count."""
-    function = def_around(head.tree_or_empty(place.path), place.line)
+    function = head.function_at(place)
     # A test that a library defines is taken to assert something.
     return function is None or any(
         _asserts(node) and not (of_values and _is_about_form(node)) for node in ast.walk(function)

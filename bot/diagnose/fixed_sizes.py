@@ -6,9 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from bot.analysis.codebase import Codebase
 from bot.analysis.syntax import (
-    Def,
     assigned_to,
-    def_around,
     integer,
     last_name,
     mentions,
@@ -114,7 +112,3 @@ def assertion_at(place: Location, head: Codebase) -> ast.AST | None:
     """Gives the statement there, or of an `assert` what it tests."""
     around = statements_around(head.tree_or_empty(place.path), place.line)
     return next((each.test if isinstance(each, ast.Assert) else each for each in around[-1:]), None)
-
-
-def function_at(place: Location, head: Codebase) -> Def | None:
-    return def_around(head.tree_or_empty(place.path), place.line)

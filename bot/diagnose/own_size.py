@@ -13,7 +13,6 @@ from bot.analysis.syntax import last_name, mentions, nodes_of, statements_around
 from bot.diagnose.fixed_sizes import (
     assertion_at,
     expects_a_literal,
-    function_at,
     has_literal_mesh,
     is_a_bound,
     is_for_size,
@@ -128,7 +127,7 @@ def holds_on_any_mesh(result: RunResult, head: Codebase) -> bool:
 
 def compares_values(place: Location, head: Codebase) -> bool:
     """Whether a test's assertion there says nothing of sizes, and has not been worked out for one count."""
-    checked, function = assertion_at(place, head), function_at(place, head)
+    checked, function = assertion_at(place, head), head.function_at(place)
     if not checked or not function or expects_a_literal(checked, function) or is_a_bound(checked):
         return False
     return not any(
@@ -138,7 +137,7 @@ def compares_values(place: Location, head: Codebase) -> bool:
 
 def _testers(failure: Failure, head: Codebase) -> list[ast.AST]:
     """Gives the functions of test code that its traceback passes through."""
-    return [each for at in failure.frames if is_test_code(at.path) and (each := function_at(at, head))]
+    return [each for at in failure.frames if is_test_code(at.path) and (each := head.function_at(at))]
 
 
 def _uses_mocks(testers: Sequence[ast.AST]) -> bool:
@@ -178,7 +177,7 @@ def _is_wrong(
     if _is_rounding(failure):
         return False
     place = failure.frames[-1]
-    around, function = statements_around(head.tree_or_empty(place.path), place.line), function_at(place, head)
+    around, function = statements_around(head.tree_or_empty(place.path), place.line), head.function_at(place)
     if not function or not (checked := assertion_at(place, head)):
         return False
     sources = list(sources_of(checked, function))

@@ -11,7 +11,6 @@ from itertools import dropwhile
 from bot.analysis.codebase import Codebase, Unreadable
 from bot.analysis.syntax import def_around, span, statements_around
 from bot.diagnose.evidence import Evidence
-from bot.diagnose.fixed_sizes import function_at
 from bot.diagnose.judges.losses import LostData
 from bot.diagnose.judges.training.evidence import TrainingEvidence
 from bot.diagnose.judges.training.samples import LostSamples
@@ -82,7 +81,7 @@ def _outside_helpers(evidence: Evidence, head: Codebase) -> Evidence:
     """Moves a failed assertion from a helper that many tests share to the line that called it."""
 
     def is_helper(place: Location) -> bool:
-        function = function_at(place, head)
+        function = head.function_at(place)
         return bool(function and _ASSERTION_HELPER.search(function.name)) and (
             is_test_code(place.path) or "assert" in getattr(function, "name", "").lower()
         )

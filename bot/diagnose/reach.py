@@ -8,7 +8,6 @@ from bot.analysis.diff import changed_scope
 from bot.analysis.projects import Projects
 from bot.analysis.syntax import span
 from bot.diagnose.evidence import NotChecked
-from bot.diagnose.fixed_sizes import function_at
 from bot.model import Location
 from bot.policy import Policy
 from bot.probe.names import is_test_code
@@ -43,7 +42,7 @@ def is_beside_training(function: WatchedFunction, result: RunResult) -> bool:
 def is_edited(change: Change, place: Location) -> bool:
     """Whether the change touches the function that is defined there."""
     lines = edited_lines(change).get(place.path, ())
-    function = function_at(place, change.head) if lines else None
+    function = change.head.function_at(place) if lines else None
     return lines is None or (function is not None and any(line in lines for line in span(function)))
 
 
@@ -95,7 +94,7 @@ def _ran(row: Row) -> set[Location]:
 
 def use_at(head: Codebase, place: Location) -> Use:
     """Tells how the function that is defined there depends on the topology."""
-    function = function_at(place, head)
+    function = head.function_at(place)
     return head.shared(Dependence).of_function(Scope(place.path, function)) if function else Use(Need.NOTHING)
 
 

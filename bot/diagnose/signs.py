@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable
 
 from bot.analysis.codebase import Codebase
-from bot.analysis.syntax import def_around, mentions
+from bot.analysis.syntax import mentions
 from bot.diagnose.reach import edited_lines, is_edited
 from bot.model import Location
 from bot.probe.names import is_test_code
@@ -22,7 +22,7 @@ def own_code(result: RunResult) -> list[Location]:
 
 
 def names_used(head: Codebase, functions: Iterable[Location]) -> set[str]:
-    return mentions(filter(None, (def_around(head.tree_or_empty(at.path), at.line) for at in functions)))
+    return mentions(filter(None, map(head.function_at, functions)))
 
 
 def group_sizes(head: Codebase, paths: Iterable[str], size: int) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from bot.analysis.codebase import Codebase
 from bot.analysis.syntax import dotted_name, nodes_of
-from bot.diagnose.fixed_sizes import assertion_at, function_at
+from bot.diagnose.fixed_sizes import assertion_at
 from bot.probe.names import is_test_code
 from bot.run.failure import Failure
 
@@ -17,7 +17,7 @@ def is_about_time(failure: Failure, head: Codebase) -> bool:
     if failure.type != "AssertionError" or not failure.frames or not is_test_code(failure.frames[-1].path):
         return False
     place = failure.frames[-1]
-    function, checked = function_at(place, head), assertion_at(place, head)
+    function, checked = head.function_at(place), assertion_at(place, head)
     if not function or not checked:
         return False
     flows, timed = [*_flows(function)], set[str]()

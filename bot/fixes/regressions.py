@@ -6,7 +6,6 @@ from itertools import chain
 
 from bot.analysis.codebase import Codebase
 from bot.diagnose.evidence import Evidence
-from bot.diagnose.fixed_sizes import function_at
 from bot.diagnose.own_size import compares_values
 from bot.fixes.bisection import Regression
 from bot.fixes.edit import Edit
@@ -59,7 +58,7 @@ def on_written_line(
     if evidence.name != "AssertionError" or not compares_values(place, head):
         return evidence
     lines = [*filter(written.goes_by_devices, written.within(ran))]
-    line = written.likeliest(lines) if len({function_at(at, head) for at in lines}) == 1 else None
+    line = written.likeliest(lines) if len({head.function_at(at) for at in lines}) == 1 else None
     if not line:
         return evidence
     hint = f"The assertion is at {place}. No other changed function that it ran goes by the devices."
@@ -71,7 +70,7 @@ def _apart(
 ) -> Sequence[ChangePart]:
     """Culprits in one function that need the same other lines are halves of one edit."""
     culprits = regression.culprits
-    functions = {function_at(places[each], head) for each in culprits}
+    functions = {head.function_at(places[each]) for each in culprits}
     is_one = len(culprits) < len(places) and len(functions) == 1 and all(functions)
     return culprits[:1] if is_one else culprits
 
@@ -91,7 +90,7 @@ def _deeper(
 
 
 def _is_header(place: Location, head: Codebase) -> bool:
-    function = function_at(place, head)
+    function = head.function_at(place)
     return bool(function and place.line < function.body[0].lineno)
 
 

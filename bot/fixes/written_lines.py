@@ -21,7 +21,6 @@ from bot.analysis.syntax import (
     statements_around,
     walk_except,
 )
-from bot.diagnose.fixed_sizes import function_at
 from bot.fixes.hunks import device_names
 from bot.model import Location
 from bot.probe.names import counts_devices, is_rank, is_test_code
@@ -59,7 +58,7 @@ class WrittenLines:
 
     def within(self, places: Iterable[Location]) -> list[Location]:
         """Gives the written lines of the functions that hold these places."""
-        functions = {function_at(at, self._head) for at in places}
+        functions = {self._head.function_at(at) for at in places}
         return [place for place, line in self._lines.items() if line.scope.function in functions]
 
     def likeliest(self, places: Sequence[Location]) -> Location | None:

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from bot.analysis.changes import is_inert, same_code
 from bot.analysis.codebase import Codebase
-from bot.analysis.syntax import Def, def_around, last_name, walk_except
+from bot.analysis.syntax import Def, last_name, walk_except
 from bot.model import Location
 from bot.rules.flow import Program
 
 
 def copies_of(head: Codebase, location: Location) -> tuple[Location, ...]:
-    function = def_around(head.tree_or_empty(location.path), location.line)
+    function = head.function_at(location)
     places = places_of(head.shared(Program), function, location.line) if function else ()
     return tuple(place for place in places if place != location)
 
