@@ -1,5 +1,6 @@
 """The steps of one review of a checkout. It knows nothing of GitHub."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -44,6 +45,8 @@ from bot.selection.entries import Entry
 from bot.selection.extra_tests import ExtraTests
 from bot.selection.history import remember
 from bot.selection.shards import digest_of, share_of
+
+log = logging.getLogger(__name__)
 
 # The service and the workflow allow a review this many times its `budget`.
 BUDGETS = 3
@@ -97,7 +100,7 @@ def review(
     # Trying edits gets only the time that the verdict has left over, so it never costs the report.
     left = min(deadline, started + BUDGETS * policy.budget) - time.time()
     seconds = min(policy.gpu.fix_budget if gpus else policy.fix_budget, left)
-    evidence = placed.finder.with_fixes(placed.evidence, executor, seconds)
+    evidence, unsearched = _with_fixes(placed, executor, seconds)
     evidence += [each for sweep in sweeps[1:] for each in sweep.evidence]
     comments = Suppressions(head)
     muted = placed.muted + [
@@ -123,7 +126,7 @@ def review(
         functions=tuple(covered),
         gaps=(*gaps_in_settings(change, policy, bool(executor)), *filter(None, covered.values())),
         overrides=tuple(added_overrides(change.base, suppressed, evidence)),
-        not_run=not_run,
+        not_run=[*not_run, *unsearched],
         shard=shard and shard.model_copy(update={"selection": digest_of(whole)}),
     )
     return write_report(
@@ -148,6 +151,18 @@ def _place(change: Change, policy: Policy, tests: Examined, seconds: float = mat
     comments, finder = Suppressions(change.head), FixFinder(change, policy, tests, rules)
     muted = [each for each in evidence if comments.silence(each, finder.likely_causes(each))]
     return _Placed(rules, finder, [each for each in evidence if each not in muted], muted, static)
+
+
+def _with_fixes(
+    placed: _Placed, executor: Executor | None, seconds: float
+) -> tuple[list[Evidence], list[Unchecked]]:
+    """The findings are confirmed by now, so a fault of ours in the search must not lose them."""
+    try:
+        return placed.finder.with_fixes(placed.evidence, executor, seconds), []
+    except Exception as error:
+        log.exception("the search for causes and fixes failed")
+        why = f"ranksweep's search for them ended in an error of its own ({type(error).__name__})"
+        return [*placed.evidence], [Unchecked(what="causes and fixes", why=why)]
 
 
 def _announce_early(

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from bot.cli import progress
+from bot.fixes.finder import FixFinder
 from bot.model import Status
 from bot.policy import Policy
 from bot.render import early
@@ -107,3 +108,11 @@ def test_a_round_takes_along_the_first_few_tests_that_fail_alike(monkeypatch):
                 time.sleep(0.01)
         wait_until(lambda: rounds, "the round")
     assert [list(each.runs[Topology(4)].tests) for each in rounds] == [tests[:-1]]
+
+
+def test_an_error_of_our_own_in_the_fix_search_loses_no_finding(repo, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(FixFinder, "with_fixes", lambda *_: {}["edit"])
+    report, _ = reviewed_and_told(repo, tmp_path, monkeypatch, TESTS.partition("    def test_long")[0])
+    assert (report.verdict, [each.line for each in report.findings]) == ("failed", [6])
+    assert [(each.what, each.gap) for each in report.unchecked] == [("causes and fixes", False)]
+    assert "KeyError: 'edit'" in caplog.text
