@@ -8,7 +8,7 @@ from typing import NamedTuple
 from bot.analysis.codebase import Codebase
 from bot.analysis.folders import above, join
 from bot.analysis.modules import Modules
-from bot.analysis.syntax import Def, decorators, dotted_name, nodes_of, scope_statements
+from bot.analysis.syntax import Def, assignments, decorators, dotted_name, nodes_of, scope_statements
 
 _MAX_BASES = 12
 _MAX_IMPORTS_FOLLOWED = 64
@@ -166,16 +166,10 @@ def bound_by(path: str, node: ast.AST) -> Iterator[tuple[str, Bound]]:
     match node:
         case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
             yield node.name, Definition(path, node)
-        case ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value):
-            yield name, Definition(path, value)
-        case ast.Assign(targets=targets, value=value):
-            for target in targets:
-                pairs = [(target, value)]
-                if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
-                    pairs = [*zip(target.elts, value.elts, strict=False)]
-                for part, given in pairs:
-                    for stored in (each for each in nodes_of(ast.Name, part) if type(each.ctx) is ast.Store):
-                        yield stored.id, Definition(path, given) if stored is part else Unpacked(path, stored)
+        case ast.Assign() | ast.AnnAssign():
+            for part, given in assignments(node):
+                for stored in (each for each in nodes_of(ast.Name, part) if type(each.ctx) is ast.Store):
+                    yield stored.id, Definition(path, given) if stored is part else Unpacked(path, stored)
         case _:
             yield from imported_by(path, node)
 

@@ -50,8 +50,19 @@ def nodes_of(kind: type[_Node], root: ast.AST) -> list[_Node]:
 
 
 def assigned_to(name: str, root: ast.AST) -> list[ast.expr]:
-    assignments = (each for each in all_statements(root) if isinstance(each, ast.Assign))
-    return [each.value for each in assignments if last_name(each.targets[0]) == name]
+    pairs = (pair for each in all_statements(root) for pair in assignments(each))
+    return [value for target, value in pairs if last_name(target) == name]
+
+
+def assignments(statement: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:
+    """Yields each target with its value, one by one where a tuple is assigned to a tuple."""
+    if isinstance(statement, ast.Assign | ast.AnnAssign) and (value := statement.value):
+        for target in statement.targets if isinstance(statement, ast.Assign) else [statement.target]:
+            match target, value:
+                case ast.Tuple(parts), ast.Tuple(given) if len(parts) == len(given):
+                    yield from zip(parts, given, strict=True)
+                case _:
+                    yield target, value
 
 
 def is_generator(function: ast.AST) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from bot.analysis.codebase import Codebase
 from bot.analysis.syntax import (
+    Def,
     assigned_to,
     integer,
     last_name,
@@ -65,11 +66,20 @@ def is_a_bound(checked: ast.AST) -> bool:
     )
 
 
-def leaves_a_rest(node: ast.AST, function: ast.AST, size: int) -> bool:
+def with_constants(function: Def, tree: ast.Module) -> ast.Module:
+    """Gives the function, and what its file assigns at the top level."""
+    return ast.Module(
+        [*(each for each in tree.body if isinstance(each, ast.Assign | ast.AnnAssign)), function], []
+    )
+
+
+def leaves_a_rest(node: ast.AST, scope: ast.AST, size: int) -> bool:
     """Whether the test divides a length by the count, and chose one that only fewer ranks divide."""
     match node:
         case ast.BinOp(left, ast.FloorDiv(), right) if counts_devices(last_name(right)):
-            return any((integer(each) or 0) % size for each in sources_of(left, function))
+            sources = list(sources_of(left, scope))
+            is_counted = any(counts_devices(last_name(each)) for each in sources)
+            return not is_counted and any((integer(each) or 0) % size for each in sources)
     return False
 
 

@@ -18,6 +18,7 @@ from bot.diagnose.fixed_sizes import (
     is_for_size,
     leaves_a_rest,
     sources_of,
+    with_constants,
 )
 from bot.model import Location, Status
 from bot.probe.names import counts_devices, is_test_code
@@ -177,11 +178,11 @@ def _is_wrong(
     if _is_rounding(failure):
         return False
     place = failure.frames[-1]
-    around, function = statements_around(head.tree_or_empty(place.path), place.line), head.function_at(place)
+    tree, function = head.tree_or_empty(place.path), head.function_at(place)
     if not function or not (checked := assertion_at(place, head)):
         return False
     sources = list(sources_of(checked, function))
-    is_uneven = any(leaves_a_rest(each, function, size) for each in sources)
+    is_uneven = any(leaves_a_rest(each, with_constants(function, tree), size) for each in sources)
     is_about_sizes = re.search("shape|Size", failure.message) or mentions([checked]) & _OF_A_SLICE
     if not variation.resized_from:
         # Ranks that hold slices must give one rank's result. Copies that are gathered or summed may grow,
@@ -194,7 +195,7 @@ def _is_wrong(
         return False
     given = (each for each in nodes_of(ast.keyword, function) if counts_devices(each.arg or ""))
     counts = {last_name(each.value) for each in given} - {""}
-    branches = [each for each in around if isinstance(each, ast.If)]
+    branches = [each for each in statements_around(tree, place.line) if isinstance(each, ast.If)]
     follows_the_count = any(last_name(each) in counts or counts_devices(last_name(each)) for each in sources)
     # The other case says nothing if it may have skipped the assertion, or has other sizes or expectations.
     parameters = {each.arg for each in nodes_of(ast.arg, function)} - {"self"}

@@ -53,6 +53,26 @@ def test_an_assertion_that_is_worked_out_for_two_ranks_shows_no_fault(tree, asse
     assert is_projects_fault(result, Variation("test_it", resized_from=2), head, False, False) is is_fault
 
 
+@pytest.mark.parametrize(
+    ("constant", "variable", "is_fault"),
+    [
+        ("", "rows, heads = 8, 6", False),
+        ("", "rows, heads = 6, 8", True),
+        ("", "heads: int = 6", False),
+        ("", "rows = heads = 6", False),
+        ("HEADS = 6", "heads = HEADS", False),
+        ("HEADS = 8", "heads = HEADS", True),
+        ("HEADS = 6", "heads = HEADS * world_size", True),
+    ],
+)
+def test_a_size_that_a_test_divides_is_known_however_it_is_assigned(tree, constant, variable, is_fault):
+    checked = "assert width(heads) == heads // world_size"
+    head = tree({"test_it.py": f"def work(rank, world_size):\n    {variable}\n    {checked}\n{constant}"})
+    failure = Failure(FailureKind.RAISED, "AssertionError", frames=(Location("test_it.py", 3),))
+    result = RunResult(status=Status.FAILED, failure=failure, ranks=(4,))
+    assert is_projects_fault(result, Variation("test_it", resized_from=2), head, False, False) is is_fault
+
+
 @pytest.mark.parametrize(("difference", "is_fault"), [("0.5.", True), ("0.001.", False), ("1.e-05", False)])
 def test_a_small_difference_is_rounding_however_it_is_written(tree, difference, is_fault):
     head = tree({"test_it.py": "def test_it():\n    assert layer(x) == whole"})
