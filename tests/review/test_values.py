@@ -168,3 +168,18 @@ def test_a_mean_over_padding_is_found_although_the_mask_grows_and_an_option_is_n
     new = PADDED.format(option=", callback=None", mask=mask, total="(len(values) * jax.device_count())")
     (found,) = review(repo, {"scores.py": old, "test_it.py": SCORED}, {"scores.py": new}).findings
     assert (found.kind, found.level, found.path) == (Kind.MISMATCH, level, "scores.py")
+
+
+def test_a_function_that_was_kept_before_recording_can_be_sent_to_another_process(repo):
+    test = """
+        import multiprocessing
+        import torch
+        from library import double
+
+        def test_it(work=double):
+            with multiprocessing.get_context("fork").Pool(torch.cuda.device_count()) as pool:
+                assert pool.apply(work, [2]) == 4
+    """
+    repo.write({"library.py": "def double(x):\n    return 2 * x\n", "test_it.py": test})
+    report = repo.report("--counts", "1,2")
+    assert (report.verdict, report.unchecked) == ("passed", ())

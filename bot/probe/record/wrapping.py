@@ -5,6 +5,8 @@ import inspect
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
+from multiprocessing.reduction import ForkingPickler
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -29,6 +31,15 @@ class Wrapping:
         # By id, with the original kept alive. Every alias of a function gets the same wrapper.
         self._replacements: dict[int, tuple[object, object]] = {}
         self._seen: set[str] = set()
+        setattr(ForkingPickler, "reducer_override", self._reduce)  # noqa: B010
+
+    def _reduce(self, value: object) -> Any:
+        """A function that was kept from before, as in a default, cannot be pickled: its name is taken.
+
+        So multiprocessing sends the wrapper, which `copy` hands back as it is.
+        """
+        wrapper = self._replacements.get(id(value), (None, value))[1]
+        return NotImplemented if wrapper is value or type(value) is not FunctionType else (copy, (wrapper,))
 
     def wrap_new_modules(self) -> None:
         for name in sys.modules.keys() - self._seen:
