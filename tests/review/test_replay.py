@@ -342,7 +342,7 @@ def test_what_only_happens_to_match_is_not_taken_for_the_data_or_the_count(repo,
     assert repo.report("--counts", "1,2,4").findings == ()
 
 
-def test_ranks_may_share_the_items_that_their_exact_fractions_touch(repo):
+def test_shares_may_overlap_where_exact_fractions_do_or_to_be_equal(repo):
     library = """
         from math import ceil
 
@@ -351,12 +351,16 @@ def test_ranks_may_share_the_items_that_their_exact_fractions_touch(repo):
 
         def rounded_up(items, rank, world_size):
             return items[rank * (len(items) // world_size) :][: ceil(len(items) / world_size)]
+
+        def evened_out(items, rank, world_size):
+            return items[len(items) * rank // world_size :][: ceil(len(items) / world_size)]
     """
     test = """
         from library import *
 
         def test_it():
             assert touched([*range(8)], 0, 2) == rounded_up([*range(8)], 0, 2)
+            assert evened_out([*range(8)], 1, 2) == [4, 5, 6, 7]
     """
     repo.write({"library.py": library, "test_it.py": test})
     assert [each.line for each in repo.report("--counts", "1,2,4").findings if each.level == "error"] == [7]

@@ -154,7 +154,7 @@ class ShardReplayer:
         return not stale or bool(many and many.is_whole)
 
     def _shares_fractions(self, roles: ArgumentRoles, split: ExactSplit) -> bool:
-        """Whether each rank gets every item that its exact fraction touches, as of a checkpoint's shards.
+        """Whether each rank starts at its exact fraction, and takes all that it touches or equally many.
 
         Sizes that are rounded up by mistake look the same with a remainder of 1, so this leaves one of 3.
         """
@@ -165,7 +165,9 @@ class ShardReplayer:
             ids.positions(ids.parts(each).get(split.member), marked, length).tolist() for each in results
         ]
         ends = [rank * length / count for rank in range(count + 1)]
-        return shares == [[*range(math.floor(a), math.ceil(b))] for a, b in itertools.pairwise(ends)]
+        touched = [[*range(math.floor(a), math.ceil(b))] for a, b in itertools.pairwise(ends)]
+        equal = [[*range(each[0], each[0] + math.ceil(length / count))] for each in touched]
+        return shares in (touched, equal)
 
     def _grows(self, roles: ArgumentRoles, split: ExactSplit, axis: int, extra: int) -> bool:
         """Indices into anything longer hold the marked argument's positions too, but do not grow with it."""
