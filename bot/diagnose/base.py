@@ -78,7 +78,7 @@ def _compare(
         is_sound = bool(is_new and old and old.is_absent_from(grids[new.on_base.mode]))
         return replace(new, introduced=is_new, is_regression=is_sound and not new.entry.label)
 
-    found = list(map(compared, evidence))
+    found = _with_old_faults(list(map(compared, evidence)))
     # Where the level rests on it, the edit to a test must not be what brought it in.
     old_tests = with_old_tests(base)
     for at, (new, old) in enumerate(zip(found, map(renamed.get, evidence), strict=True)):
@@ -96,6 +96,22 @@ def _compare(
     return found, grids
 
 
+def _with_old_faults(evidence: Sequence[Evidence]) -> list[Evidence]:
+    """A new test brings nothing in if it measures the very same as a test does that the base fails too."""
+    old = {(each.location, each.detail) for each in evidence if each.detail and each.introduced is False}
+    return [
+        replace(each, introduced=False)
+        if (each.location, each.detail) in old and not each.is_regression
+        else each
+        for each in evidence
+    ]
+
+
 def with_old_tests(base: BaseCodebase) -> BaseCodebase:
     """Gives the change without its edits to test code."""
     return BaseCodebase(base.head, base.commit, [file for file in base.diff if is_test_code(file.path)])
+
+
+def with_old_library(base: BaseCodebase) -> BaseCodebase:
+    """Gives only the change's edits to test code."""
+    return BaseCodebase(base.head, base.commit, [file for file in base.diff if not is_test_code(file.path)])

@@ -484,6 +484,8 @@ class Step:
     # A digest of what the models were given, and its number of elements.
     data: str = ""
     elements: int = 0
+    # Each device had a batch of one.
+    has_one_sample: bool = False
     before: Sketches
     # The gradient before clipping, if there was any, and as the optimizer got it.
     unclipped: Sketches = field(default_factory=dict)
@@ -712,21 +714,28 @@ class HostAsked(Message):
 
 
 @dataclass(frozen=True)
-class Written:
-    """Something about a file that these lines of the project's write."""
+class Noticed:
+    """Something that these lines of the project's do, to the file or array of this name."""
 
     frames: Locations
     name: str
 
 
 @dataclass(frozen=True)
-class FileOverwritten(Written, Message):
+class FileOverwritten(Noticed, Message):
     """A second rank writes the file of this name."""
 
 
 @dataclass(frozen=True)
-class WrapperSaved(Written, Message):
+class WrapperSaved(Noticed, Message):
     """`torch.save` is given the weights of a wrapper such as DDP. The name is their first key."""
+
+
+@dataclass(frozen=True)
+class CopiesDiffer(Noticed, Message):
+    """Hosts give other values for the same part of a global array. The name is its type and shape."""
+
+    digests: frozenset[str]
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ _SIGNALS = (
     protocol.SizeOverruled,
     protocol.FileOverwritten,
     protocol.WrapperSaved,
+    protocol.CopiesDiffer,
     protocol.HostAsked,
 )
 _NO_STEP = "and made no update of the weights; have it do less before its first step, or raise `test_timeout`"
@@ -245,6 +246,7 @@ class _TestRecords:
             is_size_overruled=is_size_overruled,
             host_was_asked=protocol.HostAsked in self.signals,
             overwritten=self.signals.get(protocol.FileOverwritten),
+            unequal_copies=self.signals.get(protocol.CopiesDiffer),
             saved_wrapper=self.signals.get(protocol.WrapperSaved),
             # The project shares out the data, and scales gradients, for the size that it believes in.
             training=None if is_size_overruled else training,

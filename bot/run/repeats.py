@@ -54,7 +54,7 @@ class Repeats:
             list(pool.map(self._repeat, topologies, tests))
 
     def _topologies(self, test: str, row: Row) -> Iterator[Topology]:
-        """Each layout, one count, and the largest if it has more axes. The rest is judged from one run."""
+        """Each layout, one count, and the largest if it may show more. The rest is judged from one run."""
         trained = [
             on
             for on in passing(row)
@@ -67,7 +67,8 @@ class Repeats:
         if counts := [on.devices for on in trained if on.is_plain]:
             usual, largest = Topology(telling(counts)), Topology(max(counts))
             yield usual
-            yield from [largest] * (_axes_used(row[largest]) > _axes_used(row[usual]))
+            if any(measure(row[largest]) > measure(row[usual]) for measure in (_axes_used, _has_one_sample)):
+                yield largest
 
     def _repeat(self, topology: Topology, tests: Sequence[str]) -> None:
         results = self.grid.runs[topology].tests
@@ -114,6 +115,12 @@ def _axes_used(result: RunResult) -> int:
     shards = len({tuple(each.share for each in own.setup.weights.values()) for own in ranks})
     named = {name for each in result.reached for name, size in each.axes if size > 1}
     return max(len(named), 1 + (1 < shards < len(ranks)))
+
+
+def _has_one_sample(result: RunResult) -> bool:
+    """`squeeze`, a variance and broadcasting all go wrong only on a batch of one."""
+    assert result.training
+    return any(each.has_one_sample for each in result.training.first.steps[:1])
 
 
 def _outcome(result: RunResult | None) -> tuple[Ranks, str]:

@@ -8,6 +8,7 @@ from bot.model import Location, Status
 from bot.probe.protocol import (
     LIFTED,
     Capabilities,
+    CopiesDiffer,
     FileOverwritten,
     Launch,
     Observations,
@@ -55,6 +56,7 @@ class RunResult(Observations):
     replays: tuple[Replay, ...] = ()
     training: Training | None = None
     saved_wrapper: WrapperSaved | None = None
+    unequal_copies: CopiesDiffer | None = None
     printed: tuple[Printed, ...] = ()
     # Of a test that runs changed code: how it ended on the base commit, if that was asked.
     on_base: "RunResult | None" = None

@@ -44,6 +44,7 @@ def runs(reports, name):
         "loop[dropout_and_batch_norm]",
         pytest.param("loop[noise_as_target]", marks=pytest.mark.slow),
         pytest.param("loop[draws_in_the_model]", marks=pytest.mark.slow),
+        pytest.param("loop[one_hot_inputs]", marks=pytest.mark.slow),
         pytest.param("loop[gathered_negatives]", marks=pytest.mark.slow),
         pytest.param("loop[schedule_by_own_steps]", marks=pytest.mark.slow),
         pytest.param("loop[cycled_momentum]", marks=pytest.mark.slow),
@@ -514,3 +515,39 @@ def test_a_reproduced_fault_replaces_the_rules_warning_of_it(repo):
     report = review(repo, {}, {"fitting.py": UNSHUFFLED, "test_it.py": test}, counts="1,2")
     assert [(each.evidence, each.line) for each in report.findings] == [("reproduced", 11)]
     assert [each.line for each in repo.report("--static-only").findings] == [8]
+
+
+POOLING = """
+    import jax, numpy
+
+    def loss(weights, x):
+        scores = jax.nn.softmax((x @ weights["in"]).squeeze(-1)[..., None], axis=1)
+        return ((scores * x).sum(1) + weights["bias"]).var(1).mean()
+
+    def fit():
+        def step(weights, x):
+            gradient = jax.lax.pmean(jax.grad(loss)(weights, x), "devices")
+            return jax.tree.map(jax.numpy.subtract, weights, gradient)
+
+        count, rows = jax.device_count(), numpy.random.default_rng(0).normal(size=(8, 5, 3))
+        weights = {"in": numpy.ones((count, 3, 1)), "bias": numpy.zeros((count, 1))}
+        return jax.pmap(step, "devices")(weights, rows.reshape(count, -1, 5, 3))
+"""
+FITS = "from fitting import fit\n\ndef test_it():\n    assert fit()\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("squeezed", "failing"), [("squeeze(-1)", []), ("squeeze()", [(8,)])])
+def test_the_largest_count_is_compared_too_if_it_leaves_each_device_one_sample(repo, squeezed, failing):
+    repo.write({"fitting.py": POOLING.replace("squeeze(-1)", squeezed), "test_it.py": FITS})
+    report = repo.report("--counts", "1,4,8")
+    assert [each.topology for each in report.training if each.steps] == ["4 devices", "8 devices"]
+    assert [each.failing_counts for each in report.findings] == failing
+
+
+@pytest.mark.slow
+def test_a_new_test_that_shows_what_an_old_one_does_on_the_base_brings_nothing_in(repo):
+    base = {"fitting.py": POOLING.replace("pmean", "psum"), "test_it.py": FITS}
+    change = {"test_it.py": FITS + "\ndef test_more():\n    assert len(fit()) == 2\n"}
+    (found,) = review(repo, base, change, "test_it.py", "--base", "main", counts="1,2").findings
+    assert (found.level, len(found.tests)) == (Level.NOTE, 2)

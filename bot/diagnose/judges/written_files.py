@@ -4,64 +4,21 @@ Many projects have always done so and come to no harm, so this says nothing with
 """
 
 import re
-from abc import abstractmethod
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
-from typing import ClassVar, Self
+from collections.abc import Sequence
 
 from bot.analysis.codebase import Codebase
-from bot.diagnose.evidence import Entries, Evidence, Rerun
-from bot.model import Kind, Level
-from bot.probe.names import is_test_code
-from bot.probe.protocol import Written
+from bot.diagnose.judges.noticed import NoticedEvidence
+from bot.model import Kind
+from bot.probe.protocol import Noticed
 from bot.rules.relevance import sources_outside_tests
-from bot.run.requests import Mode
-from bot.run.results import Grid, RunResult, entry_id, passing
+from bot.run.results import Grid, RunResult
 from bot.run.topology import Topology, named
 
 _KNOWS_THE_PREFIX = re.compile(rb"""["'^]module\\?\.["']|consume_prefix_in_state_dict""")
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _OfAFile(Evidence):
+class SharedFile(NoticedEvidence):
     needs_sound_base = True
-    level_if_regression: Level = Level.WARNING
-    # The kind of its findings, and their detail with a field for `Written.name`.
-    found_as: ClassVar[Kind]
-    text: ClassVar[str]
-
-    @staticmethod
-    @abstractmethod
-    def written(result: RunResult) -> Written | None: ...
-
-    @classmethod
-    def detect(cls, grid: Grid, entries: Entries, counted: Collection[Topology]) -> Iterator[Self]:
-        for test, defined in grid.defined.items():
-            row = grid.row(test)
-            seen = ((on, cls.written(row[on])) for on in passing(row) if on.devices > 1)
-            own = {on: each for on, each in seen if each and not is_test_code(each.frames[-1].path)}
-            if example := min(own, default=None):
-                yield cls(
-                    entry=entries[entry_id(test)],
-                    test=test,
-                    defined=defined,
-                    location=own[example].frames[-1],
-                    kind=cls.found_as,
-                    name=cls.__name__,
-                    detail=f"On {named([example])} {cls.text.format(own[example].name)}",
-                    failing=tuple(own),
-                    passing=tuple(on for on in passing(row) if not cls.written(row[on])),
-                    baseline=example,
-                    example=example,
-                    trail=own[example].frames,
-                )
-
-    @property
-    def on_base(self) -> Rerun:
-        return Rerun(Mode.PLAIN, (self.example,))
-
-
-class SharedFile(_OfAFile):
     found_as = Kind.FAILS_AT_SCALE
     text = (
         "several ranks write `{}`, so only one's contents stay, or a mix. On the base commit no file has two "
@@ -69,7 +26,7 @@ class SharedFile(_OfAFile):
     )
 
     @staticmethod
-    def written(result: RunResult) -> Written | None:
+    def noticed(result: RunResult) -> Noticed | None:
         """A lifted test calls on every rank what the project may leave to one."""
         return None if result.is_by_chance else result.overwritten
 
@@ -77,7 +34,8 @@ class SharedFile(_OfAFile):
         return f"ranks overwrite each other's file on {named(failing)}"
 
 
-class WrapperInKeys(_OfAFile):
+class WrapperInKeys(NoticedEvidence):
+    needs_sound_base = True
     found_as = Kind.MISMATCH
     text = (
         "the checkpoint's keys begin with `module.`, as in `{}`. On the base commit they do not. A model "
@@ -85,7 +43,7 @@ class WrapperInKeys(_OfAFile):
     )
 
     @staticmethod
-    def written(result: RunResult) -> Written | None:
+    def noticed(result: RunResult) -> Noticed | None:
         return result.saved_wrapper
 
     def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:

@@ -18,9 +18,9 @@ def network(*middle):
     return nn.Sequential(nn.Linear(6, 8), *middle, nn.Tanh(), nn.Linear(8, 3)).cuda()
 
 
-def batches(epochs=1, shards=None, reshuffles=True):
+def batches(epochs=1, shards=None, reshuffles=True, encoded=torch.clone):
     rows = torch.randn(32, 6, generator=torch.Generator().manual_seed(0))
-    data = TensorDataset(rows, rows[:, :3].sin())
+    data = TensorDataset(encoded(rows), rows[:, :3].sin())
     sampler = DistributedSampler(data, *(shards or ())) if dist.get_world_size() > 1 else None
     loader = DataLoader(data, 4, shuffle=not sampler, sampler=sampler)
     for epoch in range(epochs):
@@ -77,6 +77,11 @@ class Sampling(nn.Module):
 
 def draws_in_the_model():
     fit(DistributedDataParallel(network(Sampling())), batches())
+
+
+def one_hot_inputs():
+    """Every batch has the same elements, in other places."""
+    fit(DistributedDataParallel(network()), batches(2, encoded=lambda x: torch.eye(6)[x.argmax(1)]))
 
 
 def summed_loss():

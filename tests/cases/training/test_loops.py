@@ -19,6 +19,7 @@ def work(rank, size, store, name):
         "window_of_counted_targets",
         "noise_as_target",
         "draws_in_the_model",
+        "one_hot_inputs",
         "summed_loss",
         "local_negatives",
         "gathered_negatives",

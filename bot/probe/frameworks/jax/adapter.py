@@ -24,6 +24,7 @@ from ..interface import Adapter, Framework
 from . import COUNT_FLAG, flags_with, private
 from .compile_cache import share_contexts, share_programs
 from .draws import DrawWatcher, mapped_axes
+from .host_copies import HostCopies
 from .hosts import join_hosts
 from .meshes import Widening, axes_in_reach
 from .training.hooks import TrainingHooks
@@ -71,6 +72,7 @@ class JaxAdapter(Adapter):
             self._watch_queries()
         if self.instruments.is_host:
             join_hosts(jax, self.instruments)
+            HostCopies(self.instruments).install(jax)
         if self._widening:
             self._widening.install(jax)
 

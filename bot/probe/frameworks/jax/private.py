@@ -22,6 +22,8 @@ ENTERED_MESHES = Symbol(None, "jax._src.mesh:thread_resources")
 ABSTRACT_MESH = Symbol(Capability.VALUES, "jax._src.mesh:get_abstract_mesh")
 
 MAKE_GLOO = Symbol(None, "jaxlib._jax:make_gloo_tcp_collectives")
+# Every array of a host that becomes part of a global one passes through it, as an argument of `jit` too.
+PUT_SHARDS = Symbol(None, "jax._src.interpreters.pxla:batched_device_put")
 MODULE_CONTEXT = Symbol(None, "jax._src.interpreters.mlir:ModuleContext.__init__")
 MAKE_IR_CONTEXT = Symbol(None, "jax._src.interpreters.mlir:make_ir_context")
 COMPILE = Symbol(None, "jax._src.compiler:backend_compile_and_load")

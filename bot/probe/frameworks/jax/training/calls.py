@@ -23,7 +23,7 @@ class Calls:
         self._last: tuple[list[Any], list[Any]] = [], []
         self._before: Copies = {}
         self._saved: list[SavedLeaf] = []
-        self._data, self._elements = "", 0
+        self._data, self._elements, self._rows = "", 0, 0
 
     def begin(self, call: Any) -> None:
         """Reads the arguments before the call, which may donate them."""
@@ -33,6 +33,7 @@ class Calls:
         if data := [_samples(*each) for each in pairs if self._is_data(*each)]:
             self._data = digest(each.tobytes() for each in data)
             self._elements = sum(each.size for each in data)
+            self._rows = len(max(data, key=lambda each: each.size))
         if self.session.leaves_files and not self._setup.why:
             self._saved = [self._saved_leaf(*each) for each in pairs]
             for each in self._saved:
@@ -92,7 +93,9 @@ class Calls:
         other = next((at for each in after.values() for at, own in enumerate(each) if own != each[0]), 0)
         for device in sorted({0, other * (self._hosts == 1)}):
             step = replace(function.step(self._results, self._before, after, device), epsilon=self._epsilon)
-            step = step if device else replace(step, data=self._data, elements=self._elements, tiled=tiled)
+            if not device:
+                step = replace(step, data=self._data, elements=self._elements, tiled=tiled)
+                step = replace(step, has_one_sample=self._rows == session.size)
             session.send(step, self._setup, session.rank + device)
         self._last, self._saved, self.number = (self._last[0], results), [], self.number + 1
         return True

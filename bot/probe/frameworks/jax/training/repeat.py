@@ -48,8 +48,8 @@ class Repeat:
     def _repeat(self, saved: Sequence[SavedLeaf], record: SavedCall, tiled: Sketches) -> None:
         function, (arguments, results) = self.function, self._last
         sizes = {
-            each.values.shape[1:2]
-            for each in saved
+            (each.values.shape[1:2], own.shape[1:2])
+            for each, own in zip(saved, self._own, strict=True)
             if each.is_split and not (each.is_repeated or each.is_key)
         }
         values = [
@@ -84,7 +84,7 @@ class Repeat:
     def _joined(
         self, saved: SavedLeaf, own: Any, is_stacked: bool, sizes: set[Any], record: SavedCall
     ) -> Any:
-        """`sizes` are those of the batches that the devices got."""
+        """`sizes` are those of the batches that the devices got, each with that of our own batch."""
         import numpy
 
         if (values := saved.values) is None:
@@ -95,7 +95,7 @@ class Repeat:
         if not is_stacked or values.ndim < 2 or record.draws:
             return values[:1] if is_stacked else values
         if saved.is_repeated:
-            if values.shape[1:2] not in sizes or self.function.is_state(values, True):
+            if (values.shape[1:2], own.shape[1:2]) not in sizes or self.function.is_state(values, True):
                 return values
             values = numpy.concatenate([values] * record.count)
         return values.reshape(1, -1, *values.shape[2:])

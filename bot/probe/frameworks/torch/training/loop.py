@@ -16,7 +16,7 @@ from .. import private
 from ..record.shards import is_dtensor
 from .batches import arrays_in, plain
 from .steady import unsteady_modules
-from .tensors import copy_of, elements, is_data, sketch_of
+from .tensors import copy_of, is_data, samples, sketch_of
 from .weights import Weights, described, save
 
 MAX_FROZEN = 8
@@ -114,7 +114,7 @@ class Loop:
         self.step.batches[epoch.loader] = self.step.batches.get(epoch.loader, 0) + 1
         is_saved = self.is_comparing and self.session.leaves_files and self.setup.loader in ("", epoch.loader)
         copied = plain(batch) if is_saved or not epoch.first else None
-        epoch.first = epoch.first or str(elements(arrays_in(copied)))
+        epoch.first = epoch.first or str(samples(arrays_in(copied)))
         if is_saved:
             self.session.write(SavedBatch(epoch.loader, copied))
         return batch
@@ -273,7 +273,8 @@ class Loop:
         )
         gradient, after = self.sketches(_gradients(trained)), self.sketches(trained)
         size = sum(values.size for each in step.passes for values in each.inputs)
-        data = digest(elements(each.inputs) for each in step.passes) if size else ""
+        data = digest(samples(each.inputs) for each in step.passes) if size else ""
+        rows = {values.shape[:1] for each in step.passes for values in each.inputs[:1]}
         for rank, before in step.before.items():
             sent = Step(
                 frames=step.frames,
@@ -289,6 +290,7 @@ class Loop:
                 passes=len(step.passes),
                 data=data,
                 elements=size,
+                has_one_sample=rows == {(1,)},
                 before=before,
                 unclipped={
                     name: each for name, each in step.unclipped.get(rank, {}).items() if name in before

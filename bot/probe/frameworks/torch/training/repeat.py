@@ -15,7 +15,7 @@ from ..record.shards import is_dtensor, local_part
 from .batches import Joiner, arrays_in, plain
 from .loop import Epoch, Loop, SavedBatch, SavedPass, SavedStep
 from .shares import Shares
-from .tensors import copy_of, elements
+from .tensors import copy_of, elements, samples
 from .weights import SavedTensor
 
 _T = TypeVar("_T")
@@ -49,7 +49,7 @@ class Repeat(Loop):
         loaded = [
             [each.batch for each in _only(SavedBatch, rank) if each.loader == first.loader] for rank in ranks
         ]
-        loaded = _distinct(loaded, lambda batches: [elements(arrays_in(each)) for each in batches[:4]])
+        loaded = _distinct(loaded, lambda batches: [samples(arrays_in(each)) for each in batches[:4]])
         queue = [batch for together in zip(*loaded, strict=False) for batch in together]
         size, rest = divmod(len(loaded) * first.batches, self._pace.batches[at] or 1)
         return (
@@ -76,7 +76,7 @@ class Repeat(Loop):
 
     def _ranks_passes(self, update: int) -> list[list[SavedPass]]:
         passes = (each.passes for each in self._steps[update] if each.passes)
-        return _distinct([*passes], lambda own: [elements(each.inputs) for each in own])
+        return _distinct([*passes], lambda own: [samples(each.inputs) for each in own])
 
     def feed(self, call: Any, inputs: list[Any]) -> Any:
         self._end_pass()

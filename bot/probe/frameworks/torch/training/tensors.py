@@ -7,7 +7,7 @@ from typing import Any
 from .... import arrays
 from ....protocol import Sketch
 from ....record.summary import pieces, unordered_digest
-from ....training.sketch import CHUNK, sketch
+from ....training.sketch import CHUNK, row_digests, sketch
 from ..record.shards import is_dtensor, local_part
 
 
@@ -54,3 +54,8 @@ def copy_of(tensor: Any) -> Any:
 def elements(values: list[Any]) -> int:
     """Digests NumPy arrays so that it does not matter how their elements are ordered or shared out."""
     return sum(int(unordered_digest(each), 16) for each in values) % 2**64
+
+
+def samples(values: list[Any]) -> int:
+    """Digests the rows in any order. By their elements, all one-hot batches of a size would be alike."""
+    return sum(sum(row_digests([each])) if each.ndim > 1 else elements([each]) for each in values)
