@@ -34,6 +34,7 @@ from bot.selection.entries import ScriptEntry, Variation
 TESTS_PER_POINT = 5
 # Of the counts with a rank 10, the one that most sizes divide by. It is dear, so few tests are tried.
 TWO_DIGITS, TESTS_WITH_TWO_DIGITS = Topology(16), 2
+TESTS_AT_PROBE_COUNT = 3
 _WANTS_PROCESSES = {name: each.wants_processes for name, each in FRAMEWORKS.items() if each.wants_processes}
 
 
@@ -49,7 +50,8 @@ class Chooser:
     ) -> None:
         self._grid, self._change, self._policy, self._on_gpus = grid, change, policy, on_gpus
         self._entries = {each.id: each for each in change.selection.entries}
-        self._taken, self._guesses, self._with_two_digits = Counter[tuple[Hashable, Point]](), 0, 0
+        self._taken = Counter[tuple[Hashable, Point]]()
+        self._guesses = self._with_two_digits = self._at_probe_count = 0
         # By test, the literal number of ranks that is replaced.
         self._sizes: dict[str, int] = {}
         # By test, how it was taken to more ranks.
@@ -104,6 +106,22 @@ class Chooser:
             return None
         self._with_two_digits += 1
         return Choice([TWO_DIGITS], replace(variation or Variation(_name(test)), is_guess=True))
+
+    def at_probe_count(self, test: str) -> Choice | None:
+        """An exchange between pairs of ranks, or along a tree, may hold only for a power of two."""
+        size, worlds = self._sizes.get(test), self._own_worlds(test)
+        counts = [count for count in self._policy.probes if size and size < count < max(worlds, default=0)]
+        if (
+            not size
+            or not counts
+            or self._at_probe_count >= TESTS_AT_PROBE_COUNT
+            or not self.is_on_base(test)
+        ):
+            return None
+        if not self._reaches_change([*worlds.values()], Need.RANKS, "probe"):
+            return None
+        self._at_probe_count += 1
+        return Choice(plain(counts[:1]), Variation(_name(test), resized_from=size, is_guess=True))
 
     def in_groups(self, test: str) -> Choice | None:
         """With `tp_size=2` in a world of 2, the one group is the world. A larger world has several."""

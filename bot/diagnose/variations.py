@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import zip_longest
 
 from bot.analysis.codebase import Codebase
-from bot.diagnose.base import with_old_tests
+from bot.diagnose.base import with_old_library, with_old_tests
 from bot.diagnose.evidence import Evidence
 from bot.diagnose.judges.differences import changes
 from bot.diagnose.own_size import is_projects_fault, may_need_one_host
@@ -46,7 +46,12 @@ class Variations:
         runs = self._grid.runs.values()
         with_ranks = {test for run in runs for test, result in run.tests.items() if result.ranks}
         chooser = self._chooser
-        for choose in (chooser.in_groups, chooser.with_wider_group, chooser.spawned_on_hosts):
+        for choose in (
+            chooser.in_groups,
+            chooser.with_wider_group,
+            chooser.spawned_on_hosts,
+            chooser.at_probe_count,
+        ):
             yield from self._try(choose, filter(with_ranks.__contains__, self._grid.defined))
         yield from self._try(chooser.with_two_digits, self._grid.defined)
         return list(self._entries.values())
@@ -94,12 +99,27 @@ class Variations:
         grid = yield self._requests(due, base)
         # The edit to a test may be what ties it to one size, so its old text must fail on the new library.
         edited = {test: passing(grid.row(test)) for test in due if entry_id(test) in base.restored}
-        old_tests = with_old_tests(base)
+        old_tests, old_library = with_old_tests(base), with_old_library(base)
         mixed = (yield self._requests(edited, old_tests)) if any(edited.values()) else Grid()
-        for test, topologies in edited.items():
+
+        def old_text(test: str, on: Topology) -> RunResult:
+            return mixed.row(test).get(on) or not_run("its old text did not run")
+
+        unlike = {
+            test: [
+                on
+                for on in own
+                if _where(old_text(test, on), old_tests) != _where(varied.row(test)[on], base.head)
+            ]
+            for test, own in edited.items()
+        }
+        # Or else its new text must pass on the old library.
+        is_due = any(unlike.values()) and old_library.diff
+        swapped = (yield self._requests(unlike, old_library)) if is_due else Grid()
+        for test, topologies in unlike.items():
             for on in topologies:
-                old = mixed.row(test).get(on) or not_run("its old text did not run")
-                if _where(old, old_tests) != _where(varied.row(test)[on], base.head):
+                new, old = swapped.row(test).get(on), old_text(test, on)
+                if not (new and _is_sound(new) and new.ranks == grid.row(test)[on].ranks):
                     grid.runs[on].tests[test] = old if old.gap else RunResult(status=Status.NOT_RUN)
         return grid
 

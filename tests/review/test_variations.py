@@ -396,3 +396,89 @@ def test_new_code_that_reads_an_array_of_other_hosts_is_a_gap(repo):
     assert [(each.gap, each.why.partition(":")[0]) for each in report.unchecked] == [
         (True, "changed code reads an array of other hosts")
     ]
+
+
+EXCHANGE = """
+    import torch
+    import torch.distributed as dist
+
+    def largest(value):
+        dist.all_reduce(value, dist.ReduceOp.MAX)
+        return value
+
+    def of_pairs(value):
+        for level in range((dist.get_world_size() - 1).bit_length()):
+            if (peer := dist.get_rank() ^ (1 << level)) < dist.get_world_size():
+                sent, other = dist.isend(value, peer), torch.empty_like(value)
+                dist.recv(other, peer)
+                sent.wait()
+                value = value.maximum(other)
+        return value
+"""
+ON_TWO_RANKS = """
+    import torch
+    import torch.distributed as dist
+    from library import largest
+
+    def work(rank, world_size, store):
+        dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=world_size)
+        found = largest(torch.tensor([rank]))
+        dist.barrier()
+        assert found.item() + 1 == world_size
+
+    def test_it(tmp_path):
+        world_size = 2
+        torch.multiprocessing.spawn(work, (world_size, tmp_path / "store"), world_size)
+"""
+
+
+def reducing(repo, line, test=ON_TWO_RANKS):
+    change = {
+        "library.py": EXCHANGE.replace("dist.all_reduce(value, dist.ReduceOp.MAX)", line),
+        "test_it.py": test,
+    }
+    return review(repo, {"library.py": EXCHANGE, "test_it.py": ON_TWO_RANKS}, change, counts="1,2,4")
+
+
+@pytest.mark.slow
+def test_a_test_of_two_ranks_shows_an_exchange_that_needs_a_power_of_two(repo):
+    (found,) = reducing(repo, "value = of_pairs(value)").findings
+    assert (found.level, found.failing_counts, found.passing_counts) == (Level.WARNING, (3,), (2, 4))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("added", "levels"), [("found >= rank", [Level.ERROR]), ("world_size == 2", [])])
+def test_an_assertion_that_the_change_adds_counts_if_the_old_library_passes_it(repo, added, levels):
+    test = ON_TWO_RANKS.replace("dist.barrier()", f"dist.barrier()\n        assert {added}, found.shape")
+    assert [each.level for each in reducing(repo, "dist.broadcast(value, 1)", test).findings] == levels
+
+
+SCALING = """
+    import jax, numpy
+
+    ROWS = numpy.arange(8.0)
+
+    def centred():
+        own = ROWS.reshape(jax.process_count(), -1)[jax.process_index()]
+        by_row = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "data"), jax.P("data"))
+        rows = jax.make_array_from_process_local_data(by_row, own)
+        return jax.jit(lambda rows, mean: (rows - mean).var())(rows, %s)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("mean", "lines"),
+    [
+        ("own.mean()", [9]),
+        ("jax.make_array_from_process_local_data(by_row.update(spec=jax.P()), own[:1])", [9]),
+        ("ROWS.mean()", []),
+        ("numpy.uint32(jax.process_index())", []),
+        ("numpy.random.default_rng().random()", []),
+    ],
+)
+def test_hosts_must_give_the_same_values_for_what_they_share(repo, mean, lines):
+    test = "import library\n\ndef test_it():\n    assert library.centred() > 0\n"
+    report = review(repo, {}, {"library.py": SCALING % mean, "test_it.py": test})
+    assert report.tests[0].topologies == {"2 hosts \N{MULTIPLICATION SIGN} 2 devices": Status.PASSED}
+    assert [each.line for each in report.findings if "the copies of an array differ" in each.message] == lines
