@@ -447,9 +447,9 @@ def test_a_test_of_two_ranks_shows_an_exchange_that_needs_a_power_of_two(repo):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("added", "levels"), [("found >= rank", [Level.ERROR]), ("world_size == 2", [])])
+@pytest.mark.parametrize(("added", "levels"), [("found + 1 == ones", [Level.ERROR]), ("world_size == 2", [])])
 def test_an_assertion_that_the_change_adds_counts_if_the_old_library_passes_it(repo, added, levels):
-    test = ON_TWO_RANKS.replace("dist.barrier()", f"dist.barrier()\n        assert {added}, found.shape")
+    test = ON_TWO_RANKS.replace("dist.barrier()", f"dist.all_reduce(ones := torch.ones(1)); assert {added}")
     assert [each.level for each in reducing(repo, "dist.broadcast(value, 1)", test).findings] == levels
 
 
