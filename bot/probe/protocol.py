@@ -528,6 +528,8 @@ class Setup:
     joined: int = 1
     growth: float = 1
     has_guessed: bool = False
+    # The ranks' loss takes Python numbers that change from step to step, and one device has other ones.
+    has_other_fractions: bool = False
 
 
 # Why NCCL would hold up a call where gloo would not: it is the first between two ranks, it has others of its

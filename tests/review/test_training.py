@@ -45,6 +45,7 @@ def runs(reports, name):
         pytest.param("loop[noise_as_target]", marks=pytest.mark.slow),
         pytest.param("loop[draws_in_the_model]", marks=pytest.mark.slow),
         pytest.param("loop[one_hot_inputs]", marks=pytest.mark.slow),
+        pytest.param("loop[time_first]", marks=pytest.mark.slow),
         pytest.param("loop[gathered_negatives]", marks=pytest.mark.slow),
         pytest.param("loop[schedule_by_own_steps]", marks=pytest.mark.slow),
         pytest.param("loop[cycled_momentum]", marks=pytest.mark.slow),
@@ -90,6 +91,9 @@ def test_sound_training_agrees_with_one_device(reports, name):
             "share their gradient but begin with different values",
             marks=pytest.mark.slow,
         ),
+        pytest.param(
+            "loop[term_weighted_by_the_count]", "begins in the forward pass", marks=pytest.mark.slow
+        ),
         ("loop[one_shard_for_all]", "ranks 0 and 1 get the same samples"),
         pytest.param(
             "loop[never_reshuffled]", "all 2 epochs begin with the same samples", marks=pytest.mark.slow
@@ -122,6 +126,12 @@ def test_a_fault_is_one_warning_that_says_what_differs(reports, name, said):
     [
         ("loop[summed_loss]", "its loss grows with the batch"),
         pytest.param("pmap[summed-mean]", "its loss grows with the batch", marks=pytest.mark.slow),
+        pytest.param("loop[offsets_into_the_batch]", "were joined wrongly", marks=pytest.mark.slow),
+        pytest.param("loop[packed_into_one_row]", "were joined wrongly", marks=pytest.mark.slow),
+        pytest.param("loop[mixup]", "a number that each rank draws", marks=pytest.mark.slow),
+        pytest.param("loop[target_drawn_before_the_model]", "random numbers", marks=pytest.mark.slow),
+        pytest.param("pmap[in_time-mean]", "the rows' order", marks=pytest.mark.slow),
+        pytest.param("stacked_for_shard_map", "the rows' order", marks=pytest.mark.slow),
         ("scaled_rate[mean]", "its learning rate depends on the count"),
         ("shared_out_draws", "how many random numbers a device draws depends on the count"),
         pytest.param("loop[views_of_a_fixed_size]", "were joined wrongly", marks=pytest.mark.slow),

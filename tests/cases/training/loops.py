@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import random
 
 import torch
 import torch.distributed as dist
@@ -82,6 +83,52 @@ def draws_in_the_model():
 def one_hot_inputs():
     """Every batch has the same elements, in other places."""
     fit(DistributedDataParallel(network()), batches(2, encoded=lambda x: torch.eye(6)[x.argmax(1)]))
+
+
+def loaded(collate):
+    data = TensorDataset(torch.randn(32, 5, 6, generator=torch.Generator().manual_seed(0)))
+    loader = DataLoader(data, 4, sampler=DistributedSampler(data), collate_fn=collate)
+    return ([each.cuda() for each in batch] for batch in loader)
+
+
+def time_first():
+    data = loaded(lambda rows: [torch.stack([x for (x,) in rows], 1), torch.ones(())])
+    fit(DistributedDataParallel(network()), data, lambda out, _: out.cumsum(0).pow(2).mean())
+
+
+def offsets_into_the_batch():
+    def loss(out, starts):
+        return out[starts].pow(2).mean()
+
+    data = loaded(lambda rows: [torch.cat([x for (x,) in rows]), 5 * torch.arange(len(rows))])
+    fit(DistributedDataParallel(network()), data, loss)
+
+
+def packed_into_one_row():
+    data = loaded(lambda rows: [torch.cat([x for (x,) in rows])[None], torch.ones(())])
+    fit(DistributedDataParallel(network()), data, lambda out, _: out[0].pow(2).mean())
+
+
+def mixup():
+    share = random.Random(dist.get_rank()).random
+
+    def loss(out, y):
+        return (own := share()) * (out - y).pow(2).mean() + (1 - own) * out.pow(2).mean()
+
+    fit(DistributedDataParallel(network()), batches(), loss)
+
+
+def target_drawn_before_the_model():
+    torch.manual_seed(dist.get_rank())
+    noisy = ((x, y + torch.randn_like(y)) for x, y in batches())
+    fit(DistributedDataParallel(network()), noisy)
+
+
+def term_weighted_by_the_count():
+    def loss(out, y):
+        return (out - y).pow(2).mean() + 0.5 / dist.get_world_size() * out.abs().mean()
+
+    fit(DistributedDataParallel(network()), batches(), loss)
 
 
 def summed_loss():

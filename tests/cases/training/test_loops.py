@@ -20,6 +20,11 @@ def work(rank, size, store, name):
         "noise_as_target",
         "draws_in_the_model",
         "one_hot_inputs",
+        "time_first",
+        "offsets_into_the_batch",
+        "packed_into_one_row",
+        "mixup",
+        "target_drawn_before_the_model",
         "summed_loss",
         "local_negatives",
         "gathered_negatives",
@@ -50,6 +55,7 @@ def work(rank, size, store, name):
         "overflow_on_one_rank",
         "unusual_calls",
         "empty_batches",
+        "term_weighted_by_the_count",
     ],
 )
 def test_loop(name, tmp_path):

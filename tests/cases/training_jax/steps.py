@@ -31,6 +31,10 @@ def masked(weights, x, key):
     return jnp.sum(mask * (jnp.tanh(x @ weights) - 1) ** 2) / (mask.sum() + 1e-9)
 
 
+def in_time(weights, x, key):
+    return squared(weights, x.cumsum(0), key)
+
+
 def start():
     weights = np.random.default_rng(0).normal(size=(4, 3)).astype("float32")
     return weights, ADAM.init(weights)
@@ -52,14 +56,15 @@ def with_pmap(loss, reduce):
         state = mapped(state, x, jax.random.split(jax.random.key(seed), count))
 
 
-def with_shard_map(reduce):
+def with_shard_map(reduce, stacked=False):
     mesh = jax.sharding.Mesh(jax.devices(), ("data",))
 
     def own(weights, x):
-        return reduce(jax.grad(squared)(weights, x, None), "data")
+        return reduce(jax.grad(squared)(weights, x[0] if stacked else x, None), "data")
 
     gradient = jax.shard_map(own, mesh=mesh, in_specs=(P(), P("data")), out_specs=P(), check_vma=False)
     x = np.random.default_rng(0).normal(size=(6 * mesh.size, 4)).astype("float32")
+    x = x.reshape(mesh.size, 6, 4) if stacked else x
     step = jax.jit(lambda state, x: updated(state, gradient(state[0], x)))
     step(start(), jax.device_put(x, NamedSharding(mesh, P("data"))))
 

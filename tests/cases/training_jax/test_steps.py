@@ -7,7 +7,16 @@ REDUCTIONS = {"mean": pmean, "sum": psum, "none": lambda gradient, axis: gradien
 
 @pytest.mark.parametrize(
     "name",
-    ["dropped-mean", "dropped-sum", "noisy-mean", "noisy-sum", "summed-mean", "masked-mean", "squared-none"],
+    [
+        "dropped-mean",
+        "dropped-sum",
+        "noisy-mean",
+        "noisy-sum",
+        "summed-mean",
+        "masked-mean",
+        "squared-none",
+        "in_time-mean",
+    ],
 )
 def test_pmap(name):
     loss, reduction = name.split("-")
@@ -17,6 +26,10 @@ def test_pmap(name):
 @pytest.mark.parametrize("name", REDUCTIONS)
 def test_shard_map(name):
     steps.with_shard_map(REDUCTIONS[name])
+
+
+def test_stacked_for_shard_map():
+    steps.with_shard_map(pmean, stacked=True)
 
 
 def test_own_state():

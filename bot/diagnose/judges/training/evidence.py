@@ -109,7 +109,7 @@ class TrainingEvidence(Evidence):
     def after(self, rerun: Rerun, first: Grid, again: Grid) -> Self | NotChecked:
         if isinstance(self._verdict(again), Fault):
             return self
-        why = "a difference did not show again, or rounding and other random numbers make one as large"
+        why = "a difference did not show again, or rounding, random numbers or the rows' order make as much"
         return NotChecked(f"training in {self.test}", why, topologies=(self.example,))
 
     def was_looked_for(self, grid: Grid) -> bool:

@@ -115,6 +115,8 @@ def _excuse(trial: Trial, several: Ranks, step: ComparedStep, difference: Differ
     is_forward_right = difference.agrees_in_part or (step.losses_agree and step.first.epsilon < 1e-6)
     if setup.has_guessed and not (difference.factor or is_forward_right):
         return "one device differs, perhaps because the ranks' shards or padded batches were joined wrongly"
+    if setup.has_other_fractions and not (difference.factor or step.losses_agree):
+        return "its loss takes a number that each rank draws or works out anew, as for mixup or annealing"
     alone = trial.alone.first.steps[0] if trial.alone else None
     if difference.factor and setup.growth > 1 and _is_near(difference.factor * setup.growth, 1):
         tiled = [*compared_steps(several, training.repeated, tiled=True)]
@@ -135,7 +137,7 @@ def _excuse(trial: Trial, several: Ranks, step: ComparedStep, difference: Differ
         (each.share for each in noise.differences if each.quantity is difference.quantity) if noise else ()
     )
     if not difference.factor and NOISE_FACTOR * max(shares, default=0) > difference.share:
-        return "one device's own steps change as much with rounding or with other random numbers"
+        return "one device's own steps change as much with rounding, random numbers or the rows' order"
     return ""
 
 

@@ -55,6 +55,8 @@ class Repeat:
         values = [
             self._joined(*each, sizes, record) for each in zip(saved, self._own, self._stacked, strict=True)
         ]
+        if self.session.job.is_nudged and not record.draws:
+            values = [*map(_reordered, values, saved, self._own, self._stacked)]
         leaves = self._arguments(values)
         for at, each in enumerate(saved):
             if each.values is None:
@@ -99,6 +101,19 @@ class Repeat:
                 return values
             values = numpy.concatenate([values] * record.count)
         return values.reshape(1, -1, *values.shape[2:])
+
+
+def _reordered(values: Any, saved: SavedLeaf, own: Any, is_stacked: bool) -> Any:
+    """Shuffles the rows of a joined batch. If that matters they are no samples, but times, views or nodes.
+
+    A global array of a fixed size was not joined, and may be a sequence that the devices rightly share out.
+    """
+    import numpy
+
+    axis, unjoined = (1, saved.values) if is_stacked else (0, own)
+    if values is None or saved.is_key or values.shape[axis:][:1] == unjoined.shape[axis:][:1]:
+        return values
+    return values.take(numpy.random.RandomState(0).permutation(values.shape[axis]), axis)
 
 
 def _nudged(values: Any) -> Any:

@@ -48,15 +48,31 @@ class Joiner:
         """`like` makes a NumPy array a tensor of another's type and device."""
         self._like = like
         self.has_guessed, self.growth = False, 1.0
+        self._size: int | None = None
+        self._lengths: set[int] = set()
 
-    def join(self, own: Any, parts: Sequence[Any], key: object = None) -> Any:
-        """Gives a batch of the form of `own`, with the samples of the parts."""
+    def join(self, own: Any, parts: Sequence[Any], size: int | None) -> Any:
+        """Gives a batch of the form of `own`, with the samples of the parts. `size` is the loader's."""
+        self._size, self._lengths = size, set()
+        joined = self._join(own, parts)
+        self.note_lengths(self._lengths)
+        return joined
+
+    def note_lengths(self, lengths: set[int]) -> None:
+        """Arrays of unlike lengths may point into each other, as offsets and the edges of graphs do."""
+        self.has_guessed |= len(lengths) > 1
+
+    def _join(self, own: Any, parts: Sequence[Any], key: object = None) -> Any:
+        if is_tensor(own) and own.ndim > 1 and len(own) != self._size == own.shape[1]:
+            # Time comes first, as `pad_sequence` has it by default.
+            swapped = self._arrays(own.transpose(0, 1), [each.swapaxes(0, 1) for each in parts], key)
+            return self._like(swapped.swapaxes(0, 1).copy(), own)
         if is_tensor(own):
             return self._like(self._arrays(own, parts, key) if own.ndim else parts[0], own)
         if isinstance(own, Mapping):
             joined: Any = copy.copy(own)
             for name in own:
-                joined[name] = self.join(own[name], [each[name] for each in parts], name)
+                joined[name] = self._join(own[name], [each[name] for each in parts], name)
             return joined
         if not isinstance(own, (list, tuple)):
             if own is not None and not isinstance(own, (str, int, float)):
@@ -65,7 +81,7 @@ class Joiner:
         if all(isinstance(each, (str, int, float)) for each in own):
             items = [item for each in parts for item in each]
         else:
-            items = [self.join(each, others) for each, *others in zip(own, *parts, strict=True)]
+            items = [self._join(each, others) for each, *others in zip(own, *parts, strict=True)]
         return type(own)(*items) if hasattr(own, "_fields") else type(own)(items)
 
     def _arrays(self, own: Any, parts: Sequence[Any], key: object) -> Any:
@@ -86,5 +102,8 @@ class Joiner:
             self.has_guessed = True
             parts = [numpy.concatenate(parts[at : at + ways], 1) for at in range(0, len(parts), ways)]
         joined = numpy.concatenate(parts)
+        self._lengths.add(len(joined))
+        # Samples that are packed into one row may be expected in one.
+        self.has_guessed |= len(own) == 1 < (self._size or 1)
         self.growth = max(self.growth, len(joined) / len(own))
         return joined

@@ -133,7 +133,9 @@ class TrainingHooks:
         place = next(reversed(self._instruments.project.stack()), None)
         # A subclass may not call `DataLoader.__init__`.
         is_tests = getattr(loader, _MADE_BY_TEST, not place or is_test_code(place.path))
-        self._epochs[batches] = Epoch(loader_name(loader), place, is_tests)
+        self._epochs[batches] = Epoch(
+            loader_name(loader), place, is_tests, getattr(loader, "batch_size", None)
+        )
         make(batches, loader, *args, **kwargs)
 
     def _sampling(self, take: Any, batches: Any) -> Any:
@@ -236,6 +238,8 @@ def _with_targets(loop: Loop, args: Any, kwargs: dict[str, Any]) -> tuple[Any, d
         return args, kwargs
 
     def seen(value: Any) -> Any:
+        if isinstance(value, float):
+            loop.number(value)
         return loop.target(value) if type(value) is tensor and not value.requires_grad else value
 
     return tuple(map(seen, args)), {name: seen(each) for name, each in kwargs.items()}

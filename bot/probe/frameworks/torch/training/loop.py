@@ -40,6 +40,8 @@ class SavedPass:
     targets: list[Any] = field(default_factory=list)
     # The equal parts that its result is cut into, such as two views of each sample, or chosen and rejected.
     views: int = 1
+    # The fractions that its result is combined with, such as the weight of a term of the loss.
+    fractions: list[float] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,7 @@ class Epoch:
     loader: str
     place: Location | None
     is_tests: bool
+    batch_size: int | None
     first: str = ""
     has_trained: bool = False
 
@@ -152,6 +155,11 @@ class Loop:
         if self.open_pass and self.session.leaves_files and tensor.ndim:
             self.open_pass.targets.append(copy_of(tensor))
         return tensor
+
+    def number(self, value: float) -> None:
+        """Is given a number that the project combines with a model's result. A whole one may be a count."""
+        if self.open_pass and not value.is_integer():
+            self.open_pass.fractions.append(float(value))
 
     def cut(self, whole: int, part: int) -> None:
         """Is given the lengths when the project takes a model's result apart along the batch."""

@@ -59,12 +59,15 @@ class Repeat(Loop):
     def batch(self, epoch: Epoch, batch: Any) -> Any:
         if epoch.loader == self._pace.loader:
             self._states = None
+            if self.session.job.is_nudged and not self.updates:
+                # What is drawn before the first forward pass, as for mixup, is noise too.
+                _seed_anew()
             if self._batches:
                 parts = self._batches.pop(0)
                 theirs, own = arrays_in(parts), arrays_in(plain(batch))
                 is_reshaped = {each.shape[1:] for each in theirs} != {each.shape[1:] for each in own}
                 is_cut = is_reshaped and elements(theirs) == elements(own)
-                batch = batch if is_cut else self._joiner.join(batch, parts)
+                batch = batch if is_cut else self._joiner.join(batch, parts, epoch.batch_size)
                 self._states = _random_states()
                 self.setup = replace(self.setup, joined=max(self.setup.joined, len(parts)))
         return super().batch(epoch, batch)
@@ -101,6 +104,8 @@ class Repeat(Loop):
         # A number among the arguments may have been counted from the smaller batch.
         has_numbers = any(getattr(each, "ndim", None) == 0 for each in private.TREE_LEAVES(call))
         self._joiner.has_guessed |= has_numbers and joined[0].shape != own.inputs[0].shape
+        longer = zip(joined, pieces[0].inputs, strict=True)
+        self._joiner.note_lengths({len(whole) for whole, part in longer if len(whole) > len(part)})
         own.inputs = joined
         new = {id(tensor): self._like(values, tensor) for tensor, values in zip(inputs, joined, strict=True)}
         return private.TREE_MAP(lambda leaf: new.get(id(leaf), leaf), call)
@@ -176,11 +181,21 @@ class Repeat(Loop):
             raise CannotRepeat(_OTHER_DATA)
         has_guessed = self._joiner.has_guessed or self._shares.has_guessed
         self.setup = replace(self.setup, growth=self._joiner.growth, has_guessed=has_guessed)
+        if self._fractions_vary() and _fractions(theirs) != _fractions(self.step.passes):
+            self.setup = replace(self.setup, has_other_fractions=True)
         self._is_unverified = False
         super().compare(optimizer, number, rates)
         self._at += 1
         if self._at == len(self._steps):
             self.session.end()
+
+    def _fractions_vary(self) -> bool:
+        """Whether a rank's change between steps. A constant one that follows the count may be the fault."""
+        return len({_fractions(step[0].passes) for step in self._steps if step[0].passes}) > 1
+
+
+def _fractions(passes: Sequence[SavedPass]) -> frozenset[float]:
+    return frozenset(value for each in passes for value in each.fractions)
 
 
 def _only(kind: type[_T], records: Sequence[object]) -> list[_T]:
@@ -237,6 +252,10 @@ def _disturb(weights: Sequence[Any]) -> None:
     torch = sys.modules["torch"]
     for each in (local_part(each).data for each in weights):
         each.copy_(torch.nextafter(each, each * torch.empty_like(each).uniform_(0, 2)))
-    torch.manual_seed(seed := random.SystemRandom().getrandbits(31))
+    _seed_anew()
+
+
+def _seed_anew() -> None:
+    sys.modules["torch"].manual_seed(seed := random.SystemRandom().getrandbits(31))
     sys.modules["numpy"].random.seed(seed)
     random.seed(seed)
