@@ -158,6 +158,17 @@ def test_sound_replicas_are_judged_and_pass(reports, name):
     assert (findings(reports, name), run.judged["replicas"]) == ([], True)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["loop[compressed_gradients]"])
+def test_gradients_that_are_sent_in_half_precision_get_its_tolerance(reports, name):
+    (run,) = runs(reports, name)
+    assert (findings(reports, name), run.judged["one device"], run.steps[0].gradient > 1e-3) == (
+        [],
+        True,
+        True,
+    )
+
+
 @pytest.mark.parametrize("name", ["gradients[none]"])
 def test_each_devices_own_gradient_is_no_replica(reports, name):
     assert findings(reports, name) == runs(reports, name) == []

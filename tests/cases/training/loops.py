@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed.nn.functional as with_gradient
 from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
@@ -129,6 +130,12 @@ def term_weighted_by_the_count():
         return (out - y).pow(2).mean() + 0.5 / dist.get_world_size() * out.abs().mean()
 
     fit(DistributedDataParallel(network()), batches(), loss)
+
+
+def compressed_gradients():
+    model = DistributedDataParallel(network())
+    model.register_comm_hook(None, default_hooks.bf16_compress_hook)
+    fit(model, batches())
 
 
 def summed_loss():

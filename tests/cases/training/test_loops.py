@@ -25,6 +25,7 @@ def work(rank, size, store, name):
         "packed_into_one_row",
         "mixup",
         "target_drawn_before_the_model",
+        "compressed_gradients",
         "summed_loss",
         "local_negatives",
         "gathered_negatives",

@@ -1,7 +1,7 @@
 """Judges by the learning rate: replicas share it, and it follows one device's curve, whatever its scale."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from bot.diagnose.judges.training.evidence import Fault, TrainingEvidence, Trial
@@ -38,6 +38,8 @@ class OtherSchedule(TrainingEvidence):
         gap, at = max(gaps[several.index(1) :])
         if gap <= TOLERANCE or several.index(1) == len(several) - 1:
             return True
+        if _goes_by_steps(several, one):
+            return False
         expected = one[min(len(one) - 1, round((at + 0.5) / len(several) * len(one) - 0.5))]
         detail = (
             f"On {named([trial.topology])} the run has {len(several)} steps, and at step {at + 1} the rate "
@@ -66,6 +68,18 @@ def _apart(ranks: Ranks) -> str:
 def _curve(rates: Sequence[float]) -> list[float]:
     peak = max(rates, default=0)
     return [each / peak for each in rates] if len(rates) >= MIN_STEPS and 0 < peak < float("inf") else []
+
+
+def _goes_by_steps(several: Sequence[float], one: Sequence[float]) -> bool:
+    """Whether it decays with no end, as an inverse square root does, or over the last so many steps."""
+
+    def agree(a: Iterable[float], b: Iterable[float]) -> bool:
+        return all(math.isclose(x, y, abs_tol=1e-3) for x, y in zip(a, b, strict=False))
+
+    decay = one[one.index(1) :]
+    # A decay that is to reach 0 must get faster, as a share of the rate.
+    slows = all(0 < b * b <= a * c * (1 + 1e-4) for a, b, c in zip(decay, decay[1:], decay[2:], strict=False))
+    return (slows and agree(several, one)) or agree(several[several.index(1) :][::-1], one[::-1])
 
 
 def _outside(rate: float, at: int, length: int, curve: Sequence[float]) -> float:

@@ -73,7 +73,7 @@ class TrainingHooks:
         return wait(*args)
 
     def collective(self, op: str, call: object) -> None:
-        self._tell(lambda loop: loop.collective(op, self._depth > 0 and not self._backwards))
+        self._tell(lambda loop: loop.collective(op, call, self._depth > 0 and not self._backwards))
 
     def _making_optimizer(self, make: Any, *args: Any, **kwargs: Any) -> None:
         if not self._is_armed:

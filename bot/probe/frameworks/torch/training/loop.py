@@ -14,7 +14,7 @@ from ....training.session import MAX_UPDATES, STEPS, Session
 from ....training.sketch import name_of
 from .. import private
 from ..record.shards import is_dtensor
-from .batches import arrays_in, plain
+from .batches import arrays_in, is_tensor, plain
 from .steady import unsteady_modules
 from .tensors import copy_of, is_data, samples, sketch_of
 from .weights import Weights, described, save
@@ -186,7 +186,10 @@ class Loop:
         if is_unsteady and self.setup.is_steady:
             self.setup = replace(self.setup, is_steady=False)
 
-    def collective(self, op: str, in_model: bool) -> None:
+    def collective(self, op: str, call: object, in_model: bool) -> None:
+        # Gradients may be sent in half precision, which one device has no need of.
+        types = (str(each.dtype) for each in private.TREE_LEAVES(call) if is_tensor(each))
+        self.step.epsilon = max([self.step.epsilon, *map(arrays.roundoff, types)])
         self._has_communicated |= bool(self.step.passes)
         # Ranks that share out a sequence within the model are all given the whole of it.
         self._splits_samples |= in_model and op not in ("broadcast", "barrier")
