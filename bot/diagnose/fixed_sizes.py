@@ -101,6 +101,8 @@ def is_for_size(nodes: Iterable[ast.AST], size: int) -> bool:
                 ast.List(items) | ast.Call(args=[ast.Tuple(items)], func=ast.Attribute(attr="cat" | "stack"))
             ):
                 is_for_it = len(items) == size
+            case ast.Dict(keys):
+                is_for_it = [each and integer(each) for each in keys] == [*range(size)]
             case ast.Compare(left, _, [right]):
                 is_for_it = is_rank(last_name(left)) and bool(integer(right))
             case ast.BinOp(ast.List(), ast.Mult(), number) | ast.BinOp(number, ast.Div() | ast.FloorDiv(), _):
@@ -116,6 +118,18 @@ def is_for_size(nodes: Iterable[ast.AST], size: int) -> bool:
         if is_for_it:
             return True
     return False
+
+
+def indexes_an_argument_by_rank(place: Location, head: Codebase) -> bool:
+    """Whether that line takes the rank's entry of something that its function is given."""
+    statement, function = assertion_at(place, head), head.function_at(place)
+    if not statement or not function:
+        return False
+    given = {each.arg for each in nodes_of(ast.arg, function)} - {"self"}
+    return any(
+        is_rank(last_name(each.slice)) and last_name(each.value) in given
+        for each in nodes_of(ast.Subscript, statement)
+    )
 
 
 def assertion_at(place: Location, head: Codebase) -> ast.AST | None:

@@ -14,6 +14,7 @@ from bot.diagnose.fixed_sizes import (
     assertion_at,
     expects_a_literal,
     has_literal_mesh,
+    indexes_an_argument_by_rank,
     is_a_bound,
     is_for_size,
     leaves_a_rest,
@@ -83,6 +84,9 @@ def is_projects_fault(
     if is_raised and (_is_refusal(head, last) or _OF_FILES.search(failure.summary)):
         return False
     if variation.resized_from:
+        if failure.type in ("IndexError", "KeyError") and indexes_an_argument_by_rank(last, head):
+            # The test has given it an entry for each of its own ranks.
+            return False
         return not is_for_size((node for each in testers for node in ast.walk(each)), variation.resized_from)
     if variation.launch == "processes" and is_raised:
         # A test that takes all devices hands the project arrays and counts that are for one host.
@@ -181,8 +185,9 @@ def _is_wrong(
     tree, function = head.tree_or_empty(place.path), head.function_at(place)
     if not function or not (checked := assertion_at(place, head)):
         return False
-    sources = list(sources_of(checked, function))
-    is_uneven = any(leaves_a_rest(each, with_constants(function, tree), size) for each in sources)
+    scope = with_constants(function, tree)
+    sources = list(sources_of(checked, scope))
+    is_uneven = any(leaves_a_rest(each, scope, size) for each in sources)
     is_about_sizes = re.search("shape|Size", failure.message) or mentions([checked]) & _OF_A_SLICE
     if not variation.resized_from:
         # Ranks that hold slices must give one rank's result. Copies that are gathered or summed may grow,

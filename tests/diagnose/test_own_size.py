@@ -39,6 +39,7 @@ def test_a_test_whose_mesh_leaves_out_the_added_ranks_shows_no_fault(tree, varia
         ("assert len(shard(rows)) == rows // world_size", False),
         ("assert len(shard(rows)) * world_size == rows", False),
         ("assert data_parallel_world_size() == 2 / tp_size", False),
+        ("assert total({0: 1, 1: 3}.get(rank, 0)) == 2 * world_size", False),
         ("assert len(shard(8)) == 8 // world_size", True),
         ("assert total(1) / world_size == 1", True),
         ("self.assertTrue(total(1) == world_size, 'a message')", True),
@@ -70,6 +71,23 @@ def test_a_size_that_a_test_divides_is_known_however_it_is_assigned(tree, consta
     head = tree({"test_it.py": f"def work(rank, world_size):\n    {variable}\n    {checked}\n{constant}"})
     failure = Failure(FailureKind.RAISED, "AssertionError", frames=(Location("test_it.py", 3),))
     result = RunResult(status=Status.FAILED, failure=failure, ranks=(4,))
+    assert is_projects_fault(result, Variation("test_it", resized_from=2), head, False, False) is is_fault
+
+
+@pytest.mark.parametrize(
+    ("line", "is_fault"),
+    [
+        ("sizes[rank]", False),
+        ("sizes[dist.get_rank()]", False),
+        ("PEERS[rank]", True),
+        ("sizes[2 * rank]", True),
+    ],
+)
+def test_the_library_may_be_given_an_entry_for_each_of_the_tests_own_ranks(tree, line, is_fault):
+    library = f"def own(sizes, rank):\n    return {line}"
+    head = tree({"library.py": library, "test_it.py": "def work(rank):\n    own((3, 5), rank)"})
+    frames = Location("test_it.py", 2), Location("library.py", 2)
+    result = RunResult(status=Status.FAILED, failure=Failure(FailureKind.RAISED, "IndexError", frames=frames))
     assert is_projects_fault(result, Variation("test_it", resized_from=2), head, False, False) is is_fault
 
 
