@@ -54,9 +54,16 @@ def test_an_edited_test_is_judged_by_its_old_text_on_the_new_library(repo, old_t
     repo.write({"test_it.py": "def test_it(): call()", "lib.py": "assert False"})
 
     def result_of(commit, base):
-        return PASSED if commit is base else None if commit is base.head else old_text
+        return PASSED if commit is base else None if b"call" in commit.read("test_it.py") else old_text
 
     assert varied_results(repo, 2, result_of) == [(status, gap)]
+
+
+def test_an_edited_test_counts_if_its_new_text_passes_on_the_old_library(repo):
+    repo.commit({"test_it.py": "def test_it(): ...", "lib.py": ""})
+    repo.write({"test_it.py": "def test_it(): call()", "lib.py": "assert False"})
+    results = varied_results(repo, 2, lambda commit, base: None if commit is base.head else PASSED)
+    assert results == [(Status.FAILED, False)]
 
 
 def varied_results(repo, size, result_of):
