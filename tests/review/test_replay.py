@@ -353,14 +353,14 @@ def test_shares_may_overlap_where_exact_fractions_do_or_to_be_equal(repo):
             return items[rank * (len(items) // world_size) :][: ceil(len(items) / world_size)]
 
         def evened_out(items, rank, world_size):
-            return items[len(items) * rank // world_size :][: ceil(len(items) / world_size)]
+            return items[::-1][len(items) * rank // world_size :][: ceil(len(items) / world_size)]
     """
     test = """
         from library import *
 
         def test_it():
             assert touched([*range(8)], 0, 2) == rounded_up([*range(8)], 0, 2)
-            assert evened_out([*range(8)], 1, 2) == [4, 5, 6, 7]
+            assert evened_out([*range(8)], 1, 2) == [3, 2, 1, 0]
     """
     repo.write({"library.py": library, "test_it.py": test})
     assert [each.line for each in repo.report("--counts", "1,2,4").findings if each.level == "error"] == [7]

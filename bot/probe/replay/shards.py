@@ -164,6 +164,9 @@ class ShardReplayer:
         shares = [
             ids.positions(ids.parts(each).get(split.member), marked, length).tolist() for each in results
         ]
+        # They may be shares of a shuffle.
+        order = {at: n for n, at in enumerate(dict.fromkeys(itertools.chain(*shares)))}
+        shares = [[order[at] for at in share] for share in shares]
         ends = [rank * length / count for rank in range(count + 1)]
         touched = [[*range(math.floor(a), math.ceil(b))] for a, b in itertools.pairwise(ends)]
         equal = [[*range(each[0], each[0] + math.ceil(length / count))] for each in touched]
