@@ -176,7 +176,7 @@ def test_a_rank_whose_own_imports_would_not_start_cuda_can_still_hide_devices(re
     assert set(report.tests[0].outcomes.values()) == {Status.PASSED}
 
 
-def test_a_line_that_only_asks_for_any_device_may_still_use_a_second_one(repo):
+def test_a_line_that_only_asks_torch_for_any_device_may_still_use_a_second_one(repo):
     test = "import torch\ndef test_it(): torch.cuda.device_count() > 0 and torch.ones(1, device='cuda:2')"
     repo.write({"test_it.py": test})
     outcomes = repo.report("--counts", "1,2,4").tests[0].outcomes

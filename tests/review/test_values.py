@@ -170,7 +170,7 @@ def test_a_mean_over_padding_is_found_although_the_mask_grows_and_an_option_is_n
     assert (found.kind, found.level, found.path) == (Kind.MISMATCH, level, "scores.py")
 
 
-def test_a_function_that_was_kept_before_recording_can_be_sent_to_another_process(repo):
+def test_a_function_kept_before_recording_can_be_sent_to_a_pool_sized_by_torch(repo):
     test = """
         import multiprocessing
         import torch
