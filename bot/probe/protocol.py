@@ -484,6 +484,8 @@ class Step:
     # A digest of what the models were given, and its number of elements.
     data: str = ""
     elements: int = 0
+    # A digest of the batches that its loaders gave.
+    loaded: str = ""
     # Each device had a batch of one.
     has_one_sample: bool = False
     before: Sketches

@@ -46,6 +46,8 @@ def runs(reports, name):
         pytest.param("loop[draws_in_the_model]", marks=pytest.mark.slow),
         pytest.param("loop[one_hot_inputs]", marks=pytest.mark.slow),
         pytest.param("loop[time_first]", marks=pytest.mark.slow),
+        pytest.param("loop[crops_for_a_teacher]", marks=pytest.mark.slow),
+        pytest.param("loop[pairs_from_the_loader]", marks=pytest.mark.slow),
         pytest.param("loop[gathered_negatives]", marks=pytest.mark.slow),
         pytest.param("loop[schedule_by_own_steps]", marks=pytest.mark.slow),
         pytest.param("loop[cycled_momentum]", marks=pytest.mark.slow),
@@ -167,6 +169,13 @@ def test_gradients_that_are_sent_in_half_precision_get_its_tolerance(reports, na
         True,
         True,
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["loop[positions_that_take_a_gradient]"])
+def test_ranks_with_other_batches_and_losses_do_not_train_on_the_same_data(reports, name):
+    (run,) = runs(reports, name)
+    assert run.judged["data"]
 
 
 @pytest.mark.parametrize("name", ["gradients[none]"])

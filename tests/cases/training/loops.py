@@ -110,6 +110,36 @@ def packed_into_one_row():
     fit(DistributedDataParallel(network()), data, lambda out, _: out[0].pow(2).mean())
 
 
+def crops_for_a_teacher():
+    model = DistributedDataParallel(network())
+    teacher = copy.deepcopy(model.module).requires_grad_(False)
+    crops = ((torch.cat([x, -x]), teacher(torch.cat([2 * x, x.cos()]))) for x, _ in batches())
+    fit(
+        model,
+        crops,
+        lambda out, y: sum((a * b).mean() for a, b in zip(out.chunk(2), y.chunk(2), strict=True)),
+    )
+
+
+def pairs_from_the_loader():
+    data = loaded(lambda rows: [torch.stack([x[side] for side in (0, 1) for (x,) in rows]), torch.ones(())])
+    fit(DistributedDataParallel(network()), data, lambda out, _: torch.sub(*out.chunk(2)).sigmoid().mean())
+
+
+class Placed(nn.Linear):
+    def forward(self, kinds, positions):
+        return super().forward(kinds + positions)
+
+
+def positions_that_take_a_gradient():
+    model = DistributedDataParallel(Placed(6, 3).cuda())
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for x, y in batches():
+        (model(torch.ones_like(x), x.requires_grad_()) - y).pow(2).mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
 def mixup():
     share = random.Random(dist.get_rank()).random
 

@@ -24,8 +24,9 @@ class SameData(TrainingEvidence):
         groups = [*_data_parallel(ranks)]
         for members in groups:
             length, alike = min(len(ranks[rank].steps) for rank in members), defaultdict(list)
+            has_own_batches = len({ranks[rank].steps[0].loaded for rank in members}) == len(members)
             for rank in members:
-                alike[_work(ranks[rank], length)].append(rank)
+                alike[_work(ranks[rank], length, has_own_batches)].append(rank)
             if same := next((each for each in alike.values() if each[1:]), None):
                 detail = (
                     f"On {named([trial.topology])}, ranks {listed(same)} get the same samples in "
@@ -39,9 +40,9 @@ class SameData(TrainingEvidence):
         return f"ranks train on the same data on {named(failing)}"
 
 
-def _work(own: RankTraining, length: int) -> object:
-    """With no loader, ranks may sample for themselves from equal prompts. Then their losses differ."""
-    samples = own.setup.is_steady and not own.setup.loader
+def _work(own: RankTraining, length: int, has_own_batches: bool) -> object:
+    """Equal inputs may be prompts to sample from, or the constant part of batches. Then the losses differ."""
+    samples = own.setup.is_steady and (has_own_batches or not own.setup.loader)
     # As text, since NaN equals nothing.
     return tuple((step.data, str(step.losses * samples)) for step in own.steps[:length])
 

@@ -66,6 +66,7 @@ class OpenStep:
     # How often a GradScaler was asked to step. It skips a step whose gradient has overflowed.
     attempts: int = 0
     batches: dict[str, int] = field(default_factory=dict)
+    loaded: int = 0
     frames: Locations = ()
     forward: Locations = ()
     clip: Location | None = None
@@ -116,8 +117,9 @@ class Loop:
         self._epoch = epoch
         self.step.batches[epoch.loader] = self.step.batches.get(epoch.loader, 0) + 1
         is_saved = self.is_comparing and self.session.leaves_files and self.setup.loader in ("", epoch.loader)
-        copied = plain(batch) if is_saved or not epoch.first else None
-        epoch.first = epoch.first or str(samples(arrays_in(copied)))
+        copied = plain(batch) if self.is_comparing or not epoch.first else None
+        self.step.loaded += (rows := samples(arrays_in(copied)))
+        epoch.first = epoch.first or str(rows)
         if is_saved:
             self.session.write(SavedBatch(epoch.loader, copied))
         return batch
@@ -301,6 +303,7 @@ class Loop:
                 passes=len(step.passes),
                 data=data,
                 elements=size,
+                loaded=digest([step.loaded]),
                 has_one_sample=rows == {(1,)},
                 before=before,
                 unclipped={

@@ -99,6 +99,10 @@ class Repeat(Loop):
         # Where the samples come in another order, two with equal inputs may still have other labels.
         if is_own and (self._states is not None or not self._has_replaced):
             return call
+        # From the joined batch it has made the ranks' rows in an order of its own, as of several crops.
+        is_plain = not any(each.draws or each.views > 1 for each in pieces)
+        if self._states is not None and is_plain and samples(own.inputs) == samples(joined):
+            return call
         self._is_replaced = self._has_replaced = True
         self._joiner.growth = max(self._joiner.growth, len(joined[0]) / len(own.inputs[0]))
         # A number among the arguments may have been counted from the smaller batch.
