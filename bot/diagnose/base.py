@@ -1,7 +1,7 @@
 """Decides whether the change brought each piece of evidence in, by looking for it on the base commit."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from itertools import product
 
@@ -98,11 +98,13 @@ def _compare(
 
 def _with_old_faults(evidence: Sequence[Evidence]) -> list[Evidence]:
     """A new test brings nothing in if it measures the very same as a test does that the base fails too."""
-    old = {(each.location, each.detail) for each in evidence if each.detail and each.introduced is False}
+
+    def measured(each: Evidence) -> Hashable:
+        return each.location, each.detail, *(at for at in each.trail if not is_test_code(at.path))
+
+    old = {measured(each) for each in evidence if each.detail and each.introduced is False}
     return [
-        replace(each, introduced=False)
-        if (each.location, each.detail) in old and not each.is_regression
-        else each
+        replace(each, introduced=False) if measured(each) in old and not each.is_regression else each
         for each in evidence
     ]
 

@@ -178,6 +178,13 @@ def test_ranks_with_other_batches_and_losses_do_not_train_on_the_same_data(repor
     assert run.judged["data"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["loop[short_batch_as_wide_as_a_whole_one]"])
+def test_an_epochs_short_last_batch_is_joined_as_the_others_are(reports, name):
+    (run,) = runs(reports, name)
+    assert [each.agrees for each in run.steps] == [True, True]
+
+
 @pytest.mark.parametrize("name", ["gradients[none]"])
 def test_each_devices_own_gradient_is_no_replica(reports, name):
     assert findings(reports, name) == runs(reports, name) == []

@@ -97,6 +97,12 @@ def time_first():
     fit(DistributedDataParallel(network()), data, lambda out, _: out.cumsum(0).pow(2).mean())
 
 
+def short_batch_as_wide_as_a_whole_one():
+    data = TensorDataset(torch.randn(10, 6, generator=torch.Generator().manual_seed(0)))
+    loader = DataLoader(data, 6 // dist.get_world_size(), sampler=DistributedSampler(data))
+    fit(DistributedDataParallel(network()), ((x.cuda(), x[:, :3].cuda()) for (x,) in loader))
+
+
 def offsets_into_the_batch():
     def loss(out, starts):
         return out[starts].pow(2).mean()

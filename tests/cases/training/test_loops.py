@@ -26,6 +26,7 @@ def work(rank, size, store, name):
         "crops_for_a_teacher",
         "positions_that_take_a_gradient",
         "pairs_from_the_loader",
+        "short_batch_as_wide_as_a_whole_one",
         "mixup",
         "target_drawn_before_the_model",
         "compressed_gradients",

@@ -52,7 +52,10 @@ class Joiner:
         self._lengths: set[int] = set()
 
     def join(self, own: Any, parts: Sequence[Any], size: int | None) -> Any:
-        """Gives a batch of the form of `own`, with the samples of the parts. `size` is the loader's."""
+        """Gives a batch of the form of `own`, with the samples of the parts.
+
+        `size` is the loader's, if its samples may not lie along the first axis.
+        """
         self._size, self._lengths = size, set()
         joined = self._join(own, parts)
         self.note_lengths(self._lengths)

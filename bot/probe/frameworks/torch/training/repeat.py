@@ -34,7 +34,7 @@ class Repeat(Loop):
         # The random states when a batch was last fed; the ranks' passes that the open one stands for.
         self._states: list[str | None] | None = None
         self._pieces: Sequence[SavedPass] = ()
-        self._is_replaced = self._has_replaced = self._is_unverified = False
+        self._is_replaced = self._has_replaced = self._is_unverified = self._has_rows_first = False
         self._targets, self._own_settings = 0, list[dict[str, object]]()
         # The open step's place in `_steps`, which lack an update that had no backward pass.
         self._at = 0
@@ -67,7 +67,10 @@ class Repeat(Loop):
                 theirs, own = arrays_in(parts), arrays_in(plain(batch))
                 is_reshaped = {each.shape[1:] for each in theirs} != {each.shape[1:] for each in own}
                 is_cut = is_reshaped and elements(theirs) == elements(own)
-                batch = batch if is_cut else self._joiner.join(batch, parts, epoch.batch_size)
+                # An epoch's last batch may be short, and must not then be taken for another layout.
+                self._has_rows_first |= all(len(each) == epoch.batch_size for each in own if each.ndim)
+                size = None if self._has_rows_first else epoch.batch_size
+                batch = batch if is_cut else self._joiner.join(batch, parts, size)
                 self._states = _random_states()
                 self.setup = replace(self.setup, joined=max(self.setup.joined, len(parts)))
         return super().batch(epoch, batch)
