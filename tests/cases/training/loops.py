@@ -98,7 +98,7 @@ def time_first():
 
 
 def short_batch_as_wide_as_a_whole_one():
-    data = TensorDataset(torch.randn(10, 6, generator=torch.Generator().manual_seed(0)))
+    data = TensorDataset(torch.randn(11, 6, generator=torch.Generator().manual_seed(0)))
     loader = DataLoader(data, 6 // dist.get_world_size(), sampler=DistributedSampler(data))
     fit(DistributedDataParallel(network()), ((x.cuda(), x[:, :3].cuda()) for (x,) in loader))
 
