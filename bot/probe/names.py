@@ -37,7 +37,10 @@ _WEAK_COUNT = re.compile(
 )
 _SHARDING = re.compile(rf"shard|scatter|distribut|(^|_)({_UNIT})(e?s)?($|_)")
 _RANKS = re.compile(rf"(.*_)?(ranks|workers|peers|({_UNIT})_groups?)")
-_DROP = re.compile(r"drop_?(last|remainder|tail|incomplete)")
+_DROPS = frozenset({"drop", "dropped", "discard", "trim", "truncate", "skip"})
+_REST = re.compile("last|remainder|tail|incomplete|partial|extra|uneven|leftover")
+_DROP = re.compile(rf"(^|_)({'|'.join(_DROPS)})_?({_REST.pattern})(_|$)")
+_KEEP = re.compile(r"(^|_)(keep|include|allow)_(remainder|tail|incomplete|partial|uneven|leftover)s?(_|$)")
 _ADAPTIVE = re.compile(
     r"(^|_)([nr]?adam(w|ax)?|ada(grad|factor|belief|delta)|rmsprop|by_rms|lion|lamb|muon|factored)(_|$)"
 )
@@ -133,8 +136,21 @@ def is_about_sharding(function: str) -> bool:
     return bool(_SHARDING.search(_snake(function)))
 
 
-def declares_drop(text: str) -> bool:
-    return "drop" in text.lower() and bool(_DROP.search(text.lower()))
+@lru_cache(maxsize=2**16)
+def declares_drop(name: str) -> bool:
+    """Whether it says that a remainder is dropped, as `drop_last` and `trim_to_multiple` do."""
+    said = words(name)
+    rounds = not _DROPS.isdisjoint(said) and not {"multiple", "divisible", "even"}.isdisjoint(said)
+    return rounds or bool(_DROP.search("_".join(said)))
+
+
+def drops_remainder(name: str, value: object) -> bool | None:
+    """Whether this option, so set, asks for a remainder to be dropped. None if it is about something else."""
+    if declares_drop(name):
+        return value is True
+    if _KEEP.search("_".join(words(name))):
+        return value is False
+    return True if isinstance(value, str) and value in _DROPS and _REST.search(name.lower()) else None
 
 
 def admits_loss(docstring: str) -> bool:

@@ -2,11 +2,9 @@
 
 import ast
 from collections.abc import Sequence
-from functools import lru_cache
-from itertools import pairwise
 
 from bot.analysis.syntax import Def
-from bot.probe.names import admits_loss, words
+from bot.probe.names import admits_loss, declares_drop, words
 from bot.rules.counts import arithmetic, counts_in, factors, is_count, measured
 from bot.rules.divisions import Division, constant_factor
 from bot.rules.evaluation import number_at
@@ -132,27 +130,17 @@ def _length_at(length: Term, count: int) -> int | None:
 
 def _announces_loss(function: FunctionRef) -> bool:
     docstring = ast.get_docstring(function.node) if isinstance(function.node, Def) else None
-    return _names_a_loss(function.name) or admits_loss(docstring or "")
-
-
-@lru_cache(maxsize=2**16)
-def _names_a_loss(name: str) -> bool:
-    """Whether the name says that a remainder is dropped, as `drop_last` and `trim_to_multiple` do."""
-    said = words(name)
-    verbs = ("drop", "dropped", "discard", "trim", "truncate", "skip")
-    objects = ("last", "remainder", "tail", "incomplete", "partial", "extra", "uneven", "leftover")
-    rounds = bool(set(verbs) & set(said)) and bool({"multiple", "divisible", "even"} & set(said))
-    return rounds or any(verb in verbs and noun in objects for verb, noun in pairwise(said))
+    return declares_drop(function.name) or admits_loss(docstring or "")
 
 
 def _declares_loss(term: Term, cut: Cut) -> bool:
     """Whether the code has an option such as `drop_last`, or sets one for the data that it cuts."""
     if term.op is Op.CALL:
-        is_set = any(_names_a_loss(name) and each.value is not False for name, each in term.keywords.items())
+        is_set = any(declares_drop(name) and each.value is not False for name, each in term.keywords.items())
         return is_set and (contains(term, cut.term) or contains(term, cut.source) or contains(cut.term, term))
     if term.op not in (Op.TEST, Op.EITHER, Op.ASSERT):
-        return term.op in (Op.UNKNOWN, Op.ATTRIBUTE) and _names_a_loss(term.name)
-    return any(_names_a_loss(name) for part in walk(term.args[0], arithmetic) for name in part.names)
+        return term.op in (Op.UNKNOWN, Op.ATTRIBUTE) and declares_drop(term.name)
+    return any(declares_drop(name) for part in walk(term.args[0], arithmetic) for name in part.names)
 
 
 def _takes_rest(term: Term, division: Division) -> bool:

@@ -118,3 +118,15 @@ def test_a_run_must_resume_after_the_samples_that_it_has_had(batch, place, is_fa
     row = {Topology(4, saved_on=2): RunResult(status=Status.PASSED, training=resumed(4, 2))}
     verdict = OtherResumption.judge(Trial(resumed(2, 4), Topology(2, saved_on=4), row))
     assert (isinstance(verdict, Fault), bool(verdict)) == (is_fault, True)
+
+
+@pytest.mark.parametrize(("draw", "is_fault"), [("choices", False), ("sample", True)])
+def test_samples_that_are_drawn_with_replacement_have_no_place_to_resume_at(draw, is_fault):
+    def resumed(size, saved_on):
+        saved = ranks_of(getattr(random.Random(rank), draw)(range(60), k=40) for rank in range(saved_on))
+        ranks, control = (ranks_of([[start]] * n, 2.0) for start, n in ((0, size), (1, saved_on)))
+        return Training(ranks, size, saved=saved, control=control)
+
+    row = {Topology(4, saved_on=2): RunResult(status=Status.PASSED, training=resumed(4, 2))}
+    verdict = OtherResumption.judge(Trial(resumed(2, 4), Topology(2, saved_on=4), row))
+    assert (isinstance(verdict, Fault), bool(verdict)) == (is_fault, True)

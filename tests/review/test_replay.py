@@ -392,3 +392,77 @@ def test_a_tests_own_reference_is_not_judged_but_the_library_behind_its_helper_i
     """.replace("\n    ", "\n")
     repo.write({"library.py": share, "test_it.py": f"import library\n{share}{test}"})
     assert [str(each.location) for each in repo.report("--counts", "1,2").findings] == ["library.py:2"]
+
+
+def test_a_remainder_that_is_kept_announced_refused_or_replicated_is_not_lost(repo):
+    library = """
+        import logging
+
+        def _cut(items, rank, world_size):
+            return items[rank : len(items) // world_size * world_size : world_size]
+
+        class Dealer:
+            def __init__(self):
+                self.rank, self.world_size, self.held = 0, 2, []
+
+            def carried(self, items):
+                items = self.held + items
+                self.held = items[len(items) - len(items) % self.world_size :]
+                return _cut(items, self.rank, self.world_size)
+
+            def remembered(self, items):
+                self.held = items
+                return _cut(items, self.rank, self.world_size)
+
+        def set_aside(items, rank, world_size, rest):
+            rest += items[len(items) - len(items) % world_size :]
+            return _cut(items, rank, world_size)
+
+        def logged(items, rank, world_size):
+            logging.getLogger("data").info("Dropping %d samples", len(items) % world_size)
+            return _cut(items, rank, world_size)
+
+        def printed(items, rank, world_size):
+            if len(items) % world_size and not rank:
+                print("The samples are not divisible among the ranks")
+            return _cut(items, rank, world_size)
+
+        def talkative(items, rank, world_size):
+            logging.getLogger("data").warning("Skipping 0 batches")
+            print(f"Rank {rank}: dropout=0")
+            return items[rank : len(items) // world_size * world_size : world_size]
+
+        def refused(items, rank, world_size):
+            return None if len(items) % world_size else items[rank::world_size]
+
+        def replicated(items, rank, world_size):
+            return items if len(items) % world_size else items[rank::world_size]
+
+        def by_policy(items, rank, world_size, remainder="drop"):
+            return items[rank : len(items) // world_size * world_size : world_size]
+
+        def by_flag(items, rank, world_size, keep_remainder=False):
+            return items[rank : len(items) // world_size * world_size : world_size]
+    """
+    test = """
+        from library import *
+
+        def test_sound():
+            for share in (logged, printed, refused, replicated):
+                assert share([*range(8)], 0, 2) == [0, 2, 4, 6]
+            assert Dealer().carried([*range(8)]) == set_aside([*range(8)], 0, 2, [])
+
+        def test_asked_for():
+            assert by_policy([*range(8)], 0, 2) == by_flag([*range(8)], 0, 2)
+
+        def test_remembered(): assert Dealer().remembered([*range(8)])
+        def test_talkative(): assert talkative([*range(8)], 0, 2)
+        def test_told_to_keep(): assert by_flag([*range(8)], 0, 2, keep_remainder=True)
+    """
+    repo.write({"library.py": library, "test_it.py": test})
+    found = repo.report("--counts", "1,2", "--no-fix-search").findings
+    assert {test.partition("::test_")[2] for each in found for test in each.tests} == {
+        "remembered",
+        "talkative",
+        "told_to_keep",
+    }

@@ -66,8 +66,14 @@ class Composite:
 def build(value: Any, edits: Mapping[ArgumentPath, Any], path: ArgumentPath = ()) -> Any:
     value = edits.get(path, value)
     if isinstance(value, Composite):
-        return value.make({key: build(part, edits, (*path, key)) for key, part in value.parts.items()})
+        return value.make(build_parts(value, edits, path))
     return value.build() if isinstance(value, Data) else value
+
+
+def build_parts(
+    value: Composite, edits: Mapping[ArgumentPath, Any], path: ArgumentPath = ()
+) -> dict[Any, Any]:
+    return {key: build(part, edits, (*path, key)) for key, part in value.parts.items()}
 
 
 def slots(value: Any, path: ArgumentPath = ()) -> Iterator[tuple[ArgumentPath, Any]]:
@@ -138,8 +144,10 @@ class Copier:
     def _sequence(self, value: Any, depth: int) -> Any:
         self._count(len(value))
         whole = Data("tuple" if type(value) is tuple else "list", list(value))
+        if not value:
+            return Composite({}, lambda parts: whole.build())
         if len(value) > MAX_STRUCTURE or all(isinstance(each, (int, float, str)) for each in value):
-            return whole if value else type(whole.build())()
+            return whole
         kind = type(value)
         return Composite(
             self.parts(dict(enumerate(value)), depth), lambda parts: kind(parts.values()), whole=whole

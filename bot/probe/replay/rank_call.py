@@ -10,9 +10,10 @@ from typing import Any
 
 from ..project import Project
 from ..protocol import BadSplit, Location, Locations, Replay
-from .arguments import ArgumentPath, build
+from .arguments import ArgumentPath, build_parts
 from .fake_rank import as_rank
 from .lockdown import Blocked
+from .notices import loss_notices
 from .recording import Recording
 
 MAX_LINES = 200
@@ -26,11 +27,25 @@ class RankCaller:
         self.recording, self._project = recording, project
         # The warnings that one rank alone gets too, which so are not about resuming on several.
         self._usual: set[str] = set()
+        # The arguments of the last call, as it left them.
+        self.arguments: dict[Any, Any] = {}
 
     def call(
         self, edits: Mapping[ArgumentPath, Any], roles: Roles, rank: int, count: int, steps: int
     ) -> tuple[Any] | None:
         """Gives the result. None if the function refuses, warns, or yields `steps` times or more."""
+        with loss_notices() as notices:
+            result = self._call(edits, roles, rank, count, steps)
+        if not notices or self.recording.resumable:
+            return result
+        # What one rank alone logs too is not about the count.
+        with loss_notices() as alone:
+            self._call(edits, roles, 0, 1, steps)
+        return None if notices - alone else result
+
+    def _call(
+        self, edits: Mapping[ArgumentPath, Any], roles: Roles, rank: int, count: int, steps: int
+    ) -> tuple[Any] | None:
         recording = self.recording
         given = {path: n for paths, n in zip(roles, (rank, count), strict=True) for path in paths if path}
         asks = recording.asks_rank or recording.asks_count
@@ -40,7 +55,8 @@ class RankCaller:
         ):
             warnings.simplefilter("always")
             try:
-                result = _delivered(build(recording.arguments, {**edits, **given}), steps)
+                self.arguments = build_parts(recording.arguments, {**edits, **given})
+                result = _delivered(recording.arguments.make(self.arguments), steps)
             except Blocked:
                 raise
             except BaseException as error:

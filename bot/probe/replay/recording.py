@@ -91,13 +91,13 @@ def has_count(arguments: Composite) -> bool:
 
 
 def _drops_by_intent(function: Function, named: dict[ArgumentPath, Any]) -> bool:
-    if flags := [value for path, value in named.items() if names.declares_drop(path[-1])]:
-        return any(flag is True for flag in flags)
+    if asked := {names.drops_remainder(path[-1], value) for path, value in named.items()} - {None}:
+        return any(asked)
     # A sampler says what it does in the docstring of its class.
     owner = function.globals.get(function.name.removesuffix(".__iter__"))
     docs = function.doc, str(owner.__doc__) if isinstance(owner, type) else ""
     told = names.is_named_for_dropping(function.name) or any(map(names.admits_loss, docs))
-    return told or any(map(names.declares_drop, function.words))
+    return told or any(names.declares_drop(word) for each in function.words for word in each.split())
 
 
 def _outline(value: Any) -> object:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..protocol import BadSplit, Replay
+from ..record.contents import attributes
 from . import ids
 from .arguments import ArgumentPath, is_patched, slots
 from .rank_call import RankCaller
@@ -119,6 +120,7 @@ class ShardReplayer:
                     tried
                     and again
                     and _same(tried, again)
+                    and not self._keeps_the_rest(roles.marked, tried, axis, extra)
                     and not self._loses_alone(roles, member, tried, axis, extra)
                 ):
                     example = example if bad else (count, axis, extra)
@@ -126,6 +128,16 @@ class ShardReplayer:
                     break
         lines = self._caller.lines(lambda: self._play(roles, *example))
         return self._caller.replayed(roles.marked.path, counts, lines, bad)
+
+    def _keeps_the_rest(self, marked: ids.MarkedArgument, tried: ShareTally, axis: int, extra: int) -> bool:
+        """Whether the last call left just what no rank got in an argument or its attribute, for the next."""
+        if marked.by_index or tried.repeated.size:
+            return False
+        size = math.prod(ids.longer(marked.shape, axis, extra))
+        given = [each for name, each in self._caller.arguments.items() if (name,) != marked.path]
+        held = itertools.chain(given, *(attributes(each).values() for each in given))
+        kept = (sorted(ids.positions(each, marked, size).tolist()) for each in held)
+        return tried.lost.size < size and tried.lost.tolist() in kept
 
     def _loses_alone(
         self, roles: ArgumentRoles, member: object, tried: ShareTally, axis: int, extra: int
@@ -183,8 +195,9 @@ class ShardReplayer:
     def _try(
         self, roles: ArgumentRoles, member: object, count: int, axis: int, extra: int
     ) -> ShareTally | None:
-        results = self._play(roles, count, axis, extra)
-        return self._tally(roles, results, member, count, axis, extra) if results else None
+        results = self._play(roles, count, axis, extra) or []
+        is_refused = all(each is None for each in results)
+        return None if is_refused else self._tally(roles, results, member, count, axis, extra)
 
     def _play(self, roles: ArgumentRoles, count: int, axis: int, extra: int) -> list[Any] | None:
         """Gives each rank's result, or one for all ranks. None if the function refuses, or warns."""

@@ -42,7 +42,13 @@ def tally(
     lost, repeated = numpy.flatnonzero(seen == 0), numpy.flatnonzero(times > 1)
     # With fewer entries than ranks, as with few key-value heads, ranks have to share.
     scarce = not strict and shape[axis_of(shares[0], shape)] < count
-    if repeated.size and not lost.size and (scarce or _is_padding(shares, repeated, shape, count, pads)):
+    # What cannot be shared out evenly is often replicated.
+    replicated = not strict and any(each % count for each in shape) and (times == len(shares)).all()
+    if (
+        repeated.size
+        and not lost.size
+        and (scarce or replicated or _is_padding(shares, repeated, shape, count, pads))
+    ):
         repeated = repeated[:0]
     return ShareTally(lost, repeated, shares[0])
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from bot.diagnose.evidence import Rerun
 from bot.diagnose.judges.training.evidence import Fault, TrainingEvidence, Trial
+from bot.diagnose.judges.training.samples import is_drawn_with_replacement
 from bot.probe.protocol import Sketches, Step
 from bot.run.requests import Mode
 from bot.run.topology import Topology, named
@@ -71,6 +72,9 @@ def _reversed(on: Topology) -> Topology:
 def _other_place(trial: Trial) -> str:
     training, on = trial.training, trial.topology
     if not (result := trial.row.get(_reversed(on))) or not (other := result.training):
+        return ""
+    # Samples that are drawn at random have no place to go on from.
+    if any(is_drawn_with_replacement(each.saved) for each in (training, other)):
         return ""
     begun, other_begun, resumed = map(_first_samples, (training.saved, other.saved, training.ranks))
     if begun & other_begun and not resumed & _first_samples(training.control):

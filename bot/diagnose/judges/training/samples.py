@@ -8,6 +8,7 @@ from itertools import accumulate, chain
 from bot.diagnose.judges.training.evidence import Fault, TrainingEvidence, Trial
 from bot.diagnose.judges.training.same_data import SameData
 from bot.run.topology import Topology, named
+from bot.run.training import Ranks
 
 # The samples of each update.
 Updates = Sequence[Sequence[int]]
@@ -47,6 +48,12 @@ class LostSamples(TrainingEvidence):
 
     def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:
         return f"training leaves out samples on {named(failing)}"
+
+
+def is_drawn_with_replacement(ranks: Ranks) -> bool:
+    """Whether some rank gets a sample again long before it has had all of its own."""
+    orders = ([*chain(*each.samples)] for each in ranks.values())
+    return any(_until_a_repeat(each, Counter({*each})) < NEARLY_ALL * len({*each}) for each in orders)
 
 
 def _until_reshuffled(samples: Sequence[int]) -> int:
