@@ -127,7 +127,9 @@ class Chooser:
         """With `tp_size=2` in a world of 2, the one group is the world. A larger world has several."""
         if not (size := self._sizes.get(test)) or not self.is_on_base(test):
             return None
-        groups = group_sizes(self._change.head, [entry_id(test)], size)
+        own = (each for result in self._grid.row(test).values() for each in result.group_parameters)
+        groups = [name for name, value in own if value == size]
+        groups += group_sizes(self._change.head, [entry_id(test)], size)
         worlds = {
             count: each for count, each in self._own_worlds(test).items() if count > size and not count % size
         }
@@ -165,6 +167,16 @@ class Chooser:
             return False
         function = family(test).rpartition("::")[2]
         return path not in base.restored or function in base.shared(definition_texts, path)
+
+    def resumed_alike(self, test: str) -> Choice | None:
+        """Saves and resumes on the same devices: on the fewest, on several, and on hosts."""
+        entry, passed = self._entries[entry_id(test)], passing(self._grid.row(test))
+        counts = [on.devices for on in passed if on.is_plain and on.devices in self._policy.counts]
+        if self._on_gpus or not counts[1:] or not (isinstance(entry, ScriptEntry) and entry.script.resume):
+            return None
+        on_hosts = (on for on in passed if on.hosts > 1 and not on.own_hash_seeds)
+        found = (*plain({counts[0], telling(counts[1:])}), *on_hosts)
+        return Choice(sorted(on._replace(saved_on=on.devices) for on in found))
 
     def _of_script(self, entry: ScriptEntry, row: Row) -> Choice:
         found = layouts(self._policy.counts, entry.script.axes)

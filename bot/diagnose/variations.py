@@ -54,6 +54,7 @@ class Variations:
         ):
             yield from self._try(choose, filter(with_ranks.__contains__, self._grid.defined))
         yield from self._try(chooser.with_two_digits, self._grid.defined)
+        yield from self._try(chooser.resumed_alike, self._grid.defined)
         return list(self._entries.values())
 
     def _try(self, choose: Callable[[str], Choice | None], tests: Iterable[str]) -> RunPlan[None]:
@@ -73,7 +74,7 @@ class Variations:
                 self._take_guess(test, variation, varied.row(test), on_base.row(test))
             elif variation and variation.is_on_hosts and not variation.launch:
                 self._take_spawned(test, varied.row(test), on_base.row(test))
-            else:
+            elif not _never_resumes(varied.row(test)):
                 self._take(test, variation, varied, on_base.row(test))
 
     def _note_hosts_left_out(self) -> None:
@@ -183,7 +184,7 @@ class Variations:
                 self._grid.put(test, on, replace(old, status=Status.NOT_RUN, why=""))
         for on in broken:
             self._grid.put(test, on, with_recording(row[on], old_row.get(on), keeps_old=True))
-        for on in (on for on in passing(row) if on.axes):
+        for on in (on for on in passing(row) if on.axes and on.devices in row[on].ranks):
             # Its values may rightly change with the groups, so only what ran there is kept.
             seen = {name: getattr(row[on], name) for name in ("ranks", "launch", "ran", "reached")}
             self._grid.put(test, on, RunResult(status=Status.PASSED, is_varied=True, **seen))
@@ -221,6 +222,11 @@ class Variations:
         is_sliced = bool(alone and result.weights < alone.weights)
         head, wants_hosts = self._change.head, bool(self._policy.hosts)
         return is_projects_fault(result, variation, head, is_sliced, wants_hosts, passes_on, case_passes)
+
+
+def _never_resumes(row: Row) -> bool:
+    """If a script cannot resume even on the fewest devices, no count is at fault."""
+    return bool(row) and min(row).resumes_itself and min(row) not in passing(row)
 
 
 def _in_turns(tests: Iterable[str]) -> list[str]:

@@ -3,19 +3,23 @@
 Its arrays keep their global shapes, so its results must stay what they were.
 """
 
+import ast
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from bot.analysis.codebase import Codebase
+from bot.analysis.syntax import nodes_of
 from bot.diagnose.evidence import Evidence
 from bot.diagnose.judges.differences import changes
 from bot.diagnose.own_size import holds_on_any_mesh, is_refused
-from bot.diagnose.reach import points_of
+from bot.diagnose.reach import edited_lines, points_of
 from bot.diagnose.variation_choice import TESTS_PER_POINT
 from bot.diagnose.variations import excused
 from bot.model import Level, Status
+from bot.probe.names import is_test_code, words
 from bot.probe.protocol import Point
+from bot.probe.ranks.resizing import is_size
 from bot.rules.changed_code import WatchedFunction
 from bot.run.requests import Mode, RunPlan, requests_by_test
 from bot.run.results import Grid, Row, RunResult, entry_id, passing
@@ -56,7 +60,8 @@ def widen_meshes(
             has_axis = any(on.axes[0] in each.axes for each in new.reached)
             # The axis may be one of `pmap` or `vmap`, which no mesh sizes.
             if has_axis or new.status.is_failure:
-                judged = _judged(rows[test], on, new, on_base.row(test), change.head)
+                is_stale = new.is_size_overruled and not _follows_the_mesh(new, on, widened, change)
+                judged = _judged(rows[test], on, new, on_base.row(test), change.head, is_stale)
                 grid.put(test, on, replace(judged, is_varied=True))
 
 
@@ -112,8 +117,30 @@ def _is_unsound(own: Row, on: Topology, new: RunResult) -> bool:
     return new.status.is_failure or any(changes(own[first], new, first, on))
 
 
-def _judged(own: Row, on: Topology, new: RunResult, on_base: Row, head: Codebase) -> RunResult:
-    """Keeps a failure or a changed value only if the test should hold on that mesh."""
+def _follows_the_mesh(new: RunResult, on: Topology, widened: Grid, change: Change) -> bool:
+    """Whether a config's old size does no harm: another test passes so, and no edited line reads a size."""
+    points, head = {each.point for each in new.reached}, change.head
+    passed = (each for each in widened.runs[on].tests.values() if each.status is Status.PASSED)
+    others = (each for each in passed if each is not new and each.is_size_overruled)
+    if not any(each.point in points for other in others for each in other.reached):
+        return False
+    read = {
+        node.attr
+        for path, lines in edited_lines(change).items()
+        if path.endswith(".py") and not is_test_code(path)
+        for node in nodes_of(ast.Attribute, head.tree_or_empty(path))
+        if lines is None or node.lineno in lines
+    }
+    return not any(is_size(name) or {on.axes[0][0], "size"} & {*words(name)} for name in read)
+
+
+def _judged(
+    own: Row, on: Topology, new: RunResult, on_base: Row, head: Codebase, is_stale: bool
+) -> RunResult:
+    """Keeps a failure or a changed value only if the test should hold on that mesh.
+
+    `is_stale`: the project may go on believing in the size that its mesh had.
+    """
     if not _is_unsound(own, on, new):
         return new
     if new.status.is_failure and is_refused(new, head):
@@ -123,7 +150,7 @@ def _judged(own: Row, on: Topology, new: RunResult, on_base: Row, head: Codebase
     else:
         is_evident = new.status is Status.PASSED or holds_on_any_mesh(new, head)
         # A test that asks for two shards may well be about what each of them gets.
-        should_hold = is_evident and not new.is_size_overruled and _own_size(own, on.axes[0][0]) == 1
+        should_hold = is_evident and not is_stale and _own_size(own, on.axes[0][0]) == 1
     if should_hold:
         return new
     why = f"it holds only for {_as_written(own, on)}" + ": its values change" * (not new.failure)

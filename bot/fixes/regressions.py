@@ -32,7 +32,7 @@ def on_culprits(
         what = (
             "this line" if culprit.hunk and location == place else str(place) if culprit.hunk else place.path
         )
-        what += f" and to {listed(dict.fromkeys(others))}" if others else ""
+        what += f" and to {listed(_briefly(others))}" if others else ""
         reason = f"It is gone when the change to {what} is taken back."
         yield replace(
             evidence,
@@ -42,6 +42,13 @@ def on_culprits(
             reason=evidence.reason * (location == evidence.location),
             causes=frozenset([location, *places.values()]),
         )
+
+
+def _briefly(places: Collection[Location]) -> Iterator[str]:
+    """Gives more than two lines of a file as their range."""
+    for path in dict.fromkeys(each.path for each in places):
+        lines = sorted({each.line for each in places if each.path == path})
+        yield from [f"{path}:{lines[0]}-{lines[-1]}"] if lines[2:] else (f"{path}:{at}" for at in lines)
 
 
 def on_written_line(

@@ -33,7 +33,7 @@ from .protocol import (
     Started,
 )
 from .ranks.launcher import EXPECTED_TO_FAIL, WORKER_VARIABLE
-from .ranks.resizing import resize_parameters, size_parameters
+from .ranks.resizing import is_size_of_group, resize_parameters, size_parameters
 from .session import Session
 
 PAUSE_SECONDS = 0.02
@@ -225,7 +225,7 @@ class Plugin:
         monitor, detector = instruments.monitor, instruments.count_queries
         self._pause_if_asked()
         if self._job.resized_from:
-            resize_parameters(item, self._job.resized_from, self._job.count)
+            resize_parameters(item, self._job.resized_from, self._job.count, bool(self._job.axis))
         self._send(Started(test, instruments.pinned))
         if self._lockstep:
             self._lockstep.meet()
@@ -235,8 +235,13 @@ class Plugin:
         instruments.start()
         start, joins = self._clock(), monitor.joins - monitor.is_in_group
         yield
-        size = max(size_parameters(item).values(), default=0)
-        outcome = replace(self._outcome, seconds=self._clock() - start, size_parameter=size)
+        sizes = size_parameters(item)
+        outcome = replace(
+            self._outcome,
+            seconds=self._clock() - start,
+            size_parameter=max(sizes.values(), default=0),
+            group_parameters=tuple(each for each in sizes.items() if is_size_of_group(each[0])),
+        )
         fixtures = getattr(item, "fixturenames", ())
         outcome = instruments.finish(recorder.finish(outcome) if recorder else outcome, fixtures)
         has_joined = monitor.joins > joins

@@ -90,10 +90,10 @@ class ScriptJob:
     # Give up after so much CPU time from the first update on, or with 0 never.
     seconds: float
     # If `commands` resume from a checkpoint: the number of devices that save it, and the commands that save
-    # and resume on those.
+    # and resume on those. There is no `control` if `commands` run on as many.
     saved_on: int
-    save: list[str]
-    control: list[str]
+    save: list[list[str]]
+    control: list[list[str]]
 
 
 @dataclass(frozen=True)
@@ -391,6 +391,8 @@ class Observations:
     simulated: str = ""
     # The largest of its parameters that may be a number of ranks, or 0.
     size_parameter: int = 0
+    # Those that are the size of one kind of group, such as `tp_size`.
+    group_parameters: tuple[tuple[str, int], ...] = ()
     # It looked for the variables that torchrun sets.
     wants_launcher: bool = False
     # Any ranks that it had were child processes.

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from bot.model import Kind
+from bot.rules.counts import measured
 from bot.rules.evidence import StaticEvidence
 from bot.rules.flow import Op, Program, Term, Trace, walk
 from bot.rules.flow.terms import CHOICES, on_same_path
@@ -25,11 +26,18 @@ _MESSAGE = (
 def shuffle_by_rank(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
     for shuffle in trace.find(_shuffles, Op.CALL):
         for seeding in _seedings(trace, shuffle):
-            ranks = {each.key for part in seeding.parts for each in walk(part) if is_own_rank(each)}
+            ranks = {
+                each.key for part in seeding.parts for each in walk(part, _past_epochs) if is_own_rank(each)
+            }
             if ranks and (share := _share(trace, shuffle, ranks)):
                 message, title = _MESSAGE.format(share.location), "ranks may share out different shuffles"
                 yield StaticEvidence(Kind.MISMATCH, seeding.location, message, title=title, way="samples")
                 break
+
+
+def _past_epochs(term: Term) -> Iterable[Term]:
+    """A position in an endless stream holds the rank, but divided by the data's length it is the epoch."""
+    return () if term.is_operator("//") and measured(term.args[1]) else term.parts
 
 
 def _shuffles(call: Term) -> bool:

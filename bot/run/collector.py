@@ -184,6 +184,8 @@ class _TestRecords:
         # By pid. Ranks may outlive a test.
         self._ranks: dict[int, protocol.RankState] = {}
         self._phases: list[Training | None] = []
+        # A script's checkpoint is written in an earlier phase than the one that judges it.
+        self._reached_in_phases: dict[protocol.Reached, None] = {}
         self._begin()
 
     def _begin(self) -> None:
@@ -191,7 +193,7 @@ class _TestRecords:
         # Of the messages that only say that something has happened, the first of each kind.
         self.signals: dict[type[protocol.Message], Any] = {}
         self._ran: dict[Location, None] = {}
-        self._reached: dict[protocol.Reached, None] = {}
+        self._reached = dict(self._reached_in_phases)
         # By point, whether the weights had been updated when it first ran.
         self._is_late: dict[protocol.Point, bool] = {}
         self._has_trained = False
@@ -219,6 +221,7 @@ class _TestRecords:
                 self._of_script.append(message)
             case protocol.PhaseEnded():
                 self._phases.append(self._training.training())
+                self._reached_in_phases = self._reached
             case _ if isinstance(message, _SIGNALS):
                 self.signals.setdefault(type(message), message)
             case protocol.RankRan():
@@ -238,8 +241,8 @@ class _TestRecords:
     def added_to(self, result: RunResult) -> RunResult:
         worlds = [(size, calls) for (_, size), calls in self._worlds.items() if calls]
         training, is_size_overruled = self._training.training(), protocol.SizeOverruled in self.signals
-        if training and len(self._phases) == 2:
-            saved, control = (each.ranks if each else {} for each in self._phases)
+        if training and self._phases:
+            saved, control = (each.ranks if each else {} for each in [*self._phases, None][:2])
             training = replace(training, saved=saved, control=control)
         return replace(
             result,

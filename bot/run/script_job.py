@@ -38,6 +38,6 @@ def script_job(
         expects_steps=bool(script.steps),
         seconds=entry.seconds,
         saved_on=saved_on,
-        save=commands(line, saved_on)[0] if saved_on else [],
-        control=commands(resume, saved_on)[0] if saved_on else [],
+        save=commands(line, saved_on) if saved_on else [],
+        control=commands(resume, saved_on) if saved_on and not topology.resumes_itself else [],
     )

@@ -27,12 +27,16 @@ class Topology(NamedTuple):
     def is_plain(self) -> bool:
         return self == Topology(self.devices)
 
+    @property
+    def resumes_itself(self) -> bool:
+        return self.saved_on == self.devices
+
     def __str__(self) -> str:
         if self.is_plain:
             return str(self.devices)
         hosts = f"{self.hosts} hosts \N{MULTIPLICATION SIGN} " if self.hosts > 1 else ""
         axes = "".join(f", {name}={size}" for name, size in self.axes)
-        resumed = f", resumed from {self.saved_on}" * bool(self.saved_on)
+        resumed = (", resumed" + f" from {self.saved_on}" * (not self.resumes_itself)) * bool(self.saved_on)
         seeds = " with unequal hash seeds" * self.own_hash_seeds
         return f"{hosts}{counted(self.devices // self.hosts, 'device')}{axes}{resumed}{seeds}"
 

@@ -40,7 +40,7 @@ class Training:
     nudged: Ranks = field(default_factory=dict)
     # Why one device could not repeat them.
     why: str = ""
-    # Of a resumed script: the run that saved, and one that resumed on as many devices.
+    # Of a resumed script: the run that saved, and one that resumed on its devices, if this does not.
     saved: Ranks = field(default_factory=dict)
     control: Ranks = field(default_factory=dict)
 

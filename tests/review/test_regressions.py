@@ -243,3 +243,22 @@ def test_spawned_ranks_that_pass_on_hosts_close_the_gap_of_code_that_goes_by_the
 def test_code_that_only_now_looks_for_its_host_is_not_blamed_for_a_test_that_knows_one(report):
     (item,) = (each for each in report.unchecked if each.what.endswith("test_hosts[local]"))
     assert item.why.startswith("it may hold only on one host")
+
+
+def test_a_group_whose_size_is_a_parameter_keeps_it_in_a_larger_world(repo):
+    tests = """
+        import library, pytest, torch
+
+        def work(rank, size, store, tp_size):
+            torch.distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=size)
+            assert library.from_first(torch.ones(1), tp_size) == 1
+
+        @pytest.mark.parametrize("tp_size", [2])
+        def test_it(tmp_path, tp_size, world_size=2):
+            given = world_size, tmp_path / "store", tp_size
+            torch.multiprocessing.start_processes(work, given, nprocs=world_size, start_method="fork")
+    """
+    base = {".github/ranksweep.yml": "probe_counts: []", "library.py": LIBRARY, "test_it.py": tests}
+    changed = {"library.py": LIBRARY.replace("group_src=0", "src=0")}
+    (found,) = review(repo, base, changed, "--no-fix-search", counts="2,4").findings
+    assert (found.level, found.failing_topologies) == (Level.ERROR, ("4 devices, tp_size=2",))

@@ -265,6 +265,42 @@ def test_a_checkpoint_that_is_tied_to_its_count_is_found(repo, old, new, said):
     assert found.failing_topologies == ("1 device, resumed from 2", "2 devices, resumed from 1")
 
 
+NOISY = (
+    SCRIPT.replace("    if resumes:", "    torch.manual_seed(rank)\n    if resumes:")
+    .replace(
+        'seen = saved["seen"]', 'seen = saved["seen"]\n        torch.set_rng_state(saved["random"][rank])'
+    )
+    .replace("range(2):", "range(1 if resumes else 3):")
+    .replace("[:2]).pow(2)", "[:2]).sub(torch.randn(2, 1)).pow(2)")
+    .partition("    if not rank:")[0]
+    + """
+        dist.all_gather_object(random := [None] * size, torch.get_rng_state())
+        if seen == 4 * size and not rank:
+            state = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
+            torch.save({**state, "seen": seen, "random": random * 2}, f"{out}/saved")
+    dist.destroy_process_group()
+"""
+)
+
+
+def test_resuming_that_is_exact_on_one_device_must_be_so_on_several(repo):
+    base = {"train.py": NOISY, ".github/ranksweep.yml": RESUMING}
+    changed = NOISY.replace('saved["random"][rank]', 'saved["random"][0]')
+    (found,) = review(repo, base, {"train.py": changed}, "--no-fix-search", counts="1,2").findings
+    assert (found.level, found.failing_topologies) == (Level.ERROR, ("2 devices, resumed",))
+    assert "step 3 has the same samples and another update" in found.message
+
+
+@pytest.mark.slow
+def test_a_resume_line_that_works_nowhere_is_no_finding(repo):
+    files = {
+        "train.py": SCRIPT.replace('load(f"{out}/saved', 'load(f"{out}/other'),
+        ".github/ranksweep.yml": RESUMING,
+    }
+    report = review(repo, {}, files, counts="1,2")
+    assert (report.verdict, report.findings) == (Verdict.PARTLY_CHECKED, ())
+
+
 SHUFFLING = {
     "torchrun": """
         import torch

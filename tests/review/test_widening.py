@@ -173,3 +173,50 @@ def test_an_axis_of_two_is_widened_where_the_base_holds(repo):
     (found,) = review(repo, base, {"library.py": library.replace("n - 1", "n + 1")}).findings
     assert (found.level, found.failing_topologies) == (Level.ERROR, ("4 devices, model=4",))
     assert "The test's mesh has model=2" in found.message
+
+
+CONFIGURED = """
+    import dataclasses
+    import jax, jax.numpy as jnp
+    from jax.sharding import Mesh, PartitionSpec as P
+
+
+    @dataclasses.dataclass
+    class Layer:
+        model_parallelism: int = 1
+
+        def __call__(self, x, is_centred=False):
+            def kernel(own):
+                return own
+
+            mesh = Mesh(jax.devices()[: self.model_parallelism], ("model",))
+            return jax.jit(jax.shard_map(kernel, mesh=mesh, in_specs=P("model"), out_specs=P("model")))(x)
+"""
+
+
+@pytest.mark.parametrize(
+    ("mean", "levels"),
+    [
+        ("own.mean()", [Level.WARNING]),
+        pytest.param(
+            'jax.lax.psum(own.mean(), "model") / self.model_parallelism', [], marks=pytest.mark.slow
+        ),
+    ],
+    ids=["wrong on any wider mesh", "reads the config's size"],
+)
+def test_a_new_option_is_judged_on_a_configs_mesh_if_it_cannot_depend_on_the_old_size(repo, mean, levels):
+    tests = """
+        import numpy as np
+        from library import Layer
+
+        def test_plain():
+            np.testing.assert_allclose(Layer()(np.arange(8.0)), np.arange(8.0))
+    """
+    new_test = """
+        def test_centred():
+            np.testing.assert_allclose(Layer()(np.arange(8.0), True), np.arange(8.0) - 3.5)
+    """
+    base = {".github/ranksweep.yml": "probe_counts: []", "library.py": CONFIGURED, "test_it.py": tests}
+    changed = CONFIGURED.replace("return own", f"return own - {mean} * is_centred")
+    report = review(repo, base, {"library.py": changed, "test_it.py": tests + new_test}, "--no-fix-search")
+    assert [each.level for each in report.findings] == levels

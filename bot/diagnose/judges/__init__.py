@@ -15,6 +15,7 @@ from bot.diagnose.judges import (
 )
 from bot.diagnose.judges.training import (
     epochs,
+    exact_resume,
     one_device,
     one_host,
     replicas,
@@ -35,6 +36,7 @@ OF_TRAINING: tuple[type[TrainingEvidence], ...] = (
     epochs.SameOrder,
     schedule.OtherSchedule,
     resume.OtherResumption,
+    exact_resume.InexactResumption,
     set_order.OwnSetOrder,
 )
 JUDGES: tuple[type[Evidence], ...] = (

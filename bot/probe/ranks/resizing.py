@@ -64,9 +64,10 @@ def size_parameters(item: Any) -> dict[str, int]:
     return {name: given[name] for name in named}
 
 
-def resize_parameters(item: Any, old: int, new: int) -> None:
+def resize_parameters(item: Any, old: int, new: int, keeps_groups: bool = False) -> None:
     """A parameter is changed after collection, so that the test keeps its id."""
     found = [name for name, value in size_parameters(item).items() if value == old]
+    found = [name for name in found if not (keeps_groups and is_size_of_group(name))]
     _parameters(item).update(dict.fromkeys([*filter(is_size, found)] or found, new))
 
 

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -11,6 +12,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 
 from ..instruments import Instruments
@@ -38,6 +40,7 @@ GRACE_SECONDS = 10
 MAX_SLOWDOWN = 4
 # What torchrun says of the first rank that it finds dead.
 _RANK_KILLED = "failed (exitcode: -9) local_rank"
+_NATIVE_STACK = re.compile(r"@ +0x|PC: @|frame #\d+:|\*\*\* .* \*\*\*$")
 _NO_STEP = "it ended before any update of the weights; if it is meant to, set `steps: 0`"
 
 
@@ -80,28 +83,28 @@ def _prepare(instruments: Instruments, script: ScriptJob) -> Outcome | None:
 
 
 def _save(instruments: Instruments, script: ScriptJob, children: Children) -> Outcome | None:
-    """Saves a checkpoint and resumes from it, both on the other number of devices. Gives what went wrong."""
+    """Saves a checkpoint and resumes from it, both on the devices that save. Gives what went wrong."""
     job = instruments.job
     out, kept = Path(job.scratch, "out"), Path(job.scratch, "saved")
     # It saves after an update, so it is stopped at the next.
     phases = ((script.save, script.steps and script.steps + 1), (script.control, script.steps))
-    for command, steps in phases if script.saved_on else ():
-        phase = replace(script, commands=[command], steps=steps)
+    for commands, steps in (each for each in phases if each[0]):
+        phase = replace(script, commands=commands, steps=steps)
         file = Path(job.scratch, "phase.json")
         file.write_text(json.dumps(replace(job, count=script.saved_on, script=phase), default=vars))
         children.belong_to(str(file))
         outcome = _launch(instruments, phase, ends_all=True)
         if outcome.status != "passed":
-            what = "saved" if command is script.save else "resumed on as many devices"
+            what = "saved" if commands is script.save else "resumed on as many devices"
             said = f"{outcome.raised.type}: {outcome.raised.message}" if outcome.raised else outcome.why
             instruments.channel.send(Started(script.test, False))
             why = f"its checkpoint, which must be in {{out}} within `steps`, could not be {what}"
             return Outcome(status="not-run", why=f"{why}: {said}".splitlines()[0])
-        if command is script.save:
-            shutil.copytree(out, kept, symlinks=True)
-        else:
+        if commands is script.control:
             shutil.rmtree(out)
             kept.rename(out)
+        elif script.control:
+            shutil.copytree(out, kept, symlinks=True)
         instruments.channel.send(PhaseEnded())
         instruments.channel.send(Started(script.test, False))
     return None
@@ -122,10 +125,9 @@ def _end_all(job: ProbeJob, hosts: Sequence[subprocess.Popen[bytes]]) -> None:
 def _launch(instruments: Instruments, script: ScriptJob, ends_all: bool = False) -> Outcome:
     job, hosts, prepared = instruments.job, [], os.environ["TMPDIR"]
     # Each host has a temporary folder of its own.
-    copies = (
-        shutil.copytree(prepared, f"{prepared}-of-host-{n}", symlinks=True) for n in range(1, job.hosts)
-    )
-    folders = [prepared, *copies]
+    folders = [prepared, *(f"{prepared}-of-host-{n}" for n in range(1, job.hosts))]
+    for folder in filterfalse(os.path.exists, folders):
+        shutil.copytree(prepared, folder, symlinks=True)
     for host, (program, *arguments) in enumerate(script.commands):
         env = {**os.environ, "TMPDIR": folders[host], **script.env}
         env |= {HOST_VARIABLE: str(host), SCRIPT_VARIABLE: "first"}
@@ -185,6 +187,8 @@ def _end_of_log(instruments: Instruments) -> str:
 
 def _last_words(instruments: Instruments) -> str:
     lines = [line.strip() for line in _end_of_log(instruments).splitlines() if line.strip()]
+    # A native crash closes with its stack.
+    lines = [*filterfalse(_NATIVE_STACK.match, lines)]
     # torchrun closes with a long account of its own.
     own = lines[: next((at for at, line in enumerate(lines) if "distributed/elastic" in line), len(lines))]
     return instruments.project.without_scratch((own or lines or ["it printed nothing"])[-1][:400])

@@ -35,6 +35,8 @@ class Session:
         self.pace = next((each for name, each in paces.items() if instruments.shared.key(name) == test), None)
         script = instruments.job.script
         self.is_resumed = bool(script and script.saved_on)
+        # A checkpoint's run must also show the step that follows it.
+        self.steps = STEPS + self.is_resumed
         # One device repeats only a run on one host.
         self.leaves_files = (
             size > 1 and job.paces is None and instruments.job.hosts == 1 and not self.is_resumed

@@ -19,7 +19,7 @@ from ....project import module_of, past_ours
 from ....protocol import Setup
 from ....record.wrapping import WatchedJit
 from ....start.handover import HOST_VARIABLE
-from ....training.session import STEPS, CannotRepeat, Session
+from ....training.session import CannotRepeat, Session
 from .calls import Calls
 from .function import Function
 from .leaves import SavedCall, leaves_of
@@ -133,7 +133,7 @@ class TrainingHooks:
         is_due = job.script or (function.traced.is_mapped and job.count > 1)
         if not self._calls and is_due and function.traced.passed_over != self._test:
             self._calls = Calls(self._session(), self._placed(function, frame))
-        if self._calls and self._calls.number < STEPS:
+        if self._calls and self._calls.number < self._calls.session.steps:
             # JAX may be tracing in this thread, where a key's data would have no values.
             with ThreadPoolExecutor(1) as pool:
                 pool.submit(self._calls.begin, call).result()
@@ -141,7 +141,7 @@ class TrainingHooks:
             self._calls.tell_samples(call)
 
     def _end(self, calls: Calls, call: Any, result: Any) -> None:
-        if calls.number < STEPS and not calls.end(call, result):
+        if calls.number < calls.session.steps and not calls.end(call, result):
             self._calls, calls.function.traced.passed_over = None, self._test
 
     def _repeat(self, function: Function, call: Any) -> None:

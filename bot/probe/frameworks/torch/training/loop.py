@@ -10,7 +10,7 @@ from typing import Any
 from .... import arrays, names
 from ....protocol import Location, Locations, Setup, Sketches, Step
 from ....record.contents import digest
-from ....training.session import MAX_UPDATES, STEPS, Session
+from ....training.session import MAX_UPDATES, Session
 from ....training.sketch import name_of
 from .. import private
 from ..record.shards import is_dtensor
@@ -111,7 +111,7 @@ class Loop:
 
     @property
     def is_comparing(self) -> bool:
-        return self.updates < STEPS
+        return self.updates < self.session.steps
 
     def batch(self, epoch: Epoch, batch: Any) -> Any:
         self._epoch = epoch
