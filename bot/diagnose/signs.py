@@ -7,7 +7,7 @@ from bot.analysis.codebase import Codebase
 from bot.analysis.syntax import mentions
 from bot.diagnose.reach import edited_lines, is_edited
 from bot.model import Location
-from bot.probe.names import is_test_code
+from bot.probe.names import counts_devices, is_test_code
 from bot.probe.ranks.resizing import is_size_of_group, literal_sizes
 from bot.rules.changed_code import changes_a_local_role
 from bot.run.results import RunResult
@@ -29,6 +29,16 @@ def group_sizes(head: Codebase, paths: Iterable[str], size: int) -> list[str]:
     """Gives the names, such as `tp_size`, under which these files write out that size for a group."""
     names = (name for path in paths for name, _ in literal_sizes(head.tree_or_empty(path), size))
     return [name for name in names if is_size_of_group(name) and name.isidentifier()]
+
+
+def written_size(head: Codebase, path: str, result: RunResult) -> int:
+    """Gives the number of ranks that a test's file writes out, if the code that ran goes by one, or 0."""
+    found = next((size for size in (2, 4) if head.shared(_writes_size, path, size)), 0)
+    return found if found and any(map(counts_devices, names_used(head, own_code(result)))) else 0
+
+
+def _writes_size(head: Codebase, path: str, size: int) -> bool:
+    return bool(literal_sizes(head.tree_or_empty(path), size))
 
 
 def reads_size_of_host(head: Codebase, results: Iterable[RunResult]) -> bool:

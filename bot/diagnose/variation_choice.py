@@ -16,6 +16,7 @@ from bot.diagnose.signs import (
     reads_size_of_host,
     sorts_file_names,
     uses_local_rank,
+    written_size,
 )
 from bot.model import Status
 from bot.policy import Policy
@@ -235,7 +236,10 @@ class Chooser:
 
     def _with_any_count(self, test: str, result: RunResult) -> Choice | None:
         """Edited code may get its count from a file or under any name, and so not look distributed."""
-        choice = None if result.seen else self._raised(test, result.size_parameter)
+        if result.seen or self._guesses >= TESTS_PER_POINT:
+            return None
+        size = result.size_parameter or written_size(self._change.head, entry_id(test), result)
+        choice = self._raised(test, size)
         return choice if choice and self._takes_a_guess(result, None) else None
 
     def _raised(self, test: str, size: int) -> Choice | None:

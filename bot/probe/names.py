@@ -53,6 +53,7 @@ _PER_RANK = re.compile(
     r"|(^|_)(local|padded|per_(rank|device|gpu|sec|second))(_|$)"
 )
 _EACH_RANKS = re.compile(r"(^|_)(per|local|micro|batch_?size|bs|bsz)(_|$)")
+_EVALUATION = ("eval", "valid", "test", "predict", "infer", "scor", "metric")
 _TRIMS = re.compile(r"(^|_)(drop|trim|truncate)($|_)")
 _TEST_CODE = re.compile(r"(^|/)(tests?/|testing/|test_[^/]*(/|$)|[^/]*_tests?(/|\.py$)|conftest\.py$)")
 
@@ -130,6 +131,15 @@ def is_bookkeeping(name: str) -> bool:
 
 def is_size_per_rank(name: str) -> bool:
     return bool(_EACH_RANKS.search(_snake(name)))
+
+
+def is_batch_size(name: str) -> bool:
+    said = {*words(name)}
+    return any(word.endswith(("batch", "batchsize")) for word in said) or bool({"bs", "bsz"} & said)
+
+
+def is_about_evaluation(name: str) -> bool:
+    return any(word == "val" or word.startswith(_EVALUATION) for word in words(name))
 
 
 def is_about_sharding(function: str) -> bool:

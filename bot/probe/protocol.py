@@ -340,6 +340,8 @@ class BadSplit:
     lengths: tuple[int, ...] = ()
     # The test itself used this length.
     recorded: bool = True
+    # One rank alone also leaves out a last batch that is not full.
+    is_last_batch: bool = False
     # Each rank shuffles in an order of its own before it takes its share.
     is_shuffled: bool = False
 

@@ -262,3 +262,32 @@ def test_a_group_whose_size_is_a_parameter_keeps_it_in_a_larger_world(repo):
     changed = {"library.py": LIBRARY.replace("group_src=0", "src=0")}
     (found,) = review(repo, base, changed, "--no-fix-search", counts="2,4").findings
     assert (found.level, found.failing_topologies) == (Level.ERROR, ("4 devices, tp_size=2",))
+
+
+def test_a_count_that_a_fixture_writes_out_is_raised_for_an_edited_helper_that_names_none(repo):
+    library = """
+        def padded(rows, divisor):
+            return (rows * divisor)[: len(rows) + -len(rows) % divisor]
+
+        class Workers:
+            def __init__(self, gpus_per_node):
+                self.world_size = gpus_per_node
+
+            def share_out(self, rows):
+                rows = padded(rows, self.world_size)
+                return [rows[rank :: self.world_size] for rank in range(self.world_size)]
+    """
+    tests = """
+        import library, pytest
+
+        @pytest.fixture
+        def workers():
+            return library.Workers(gpus_per_node=2)
+
+        def test_all_workers_get_as_many_rows(workers):
+            assert len({*map(len, workers.share_out([7]))}) == 1
+    """
+    base = {"library.py": library, "test_it.py": tests}
+    changed = {"library.py": library.replace("rows * divisor", "rows + rows")}
+    (found,) = review(repo, base, changed, "--no-fix-search").findings
+    assert (found.level, found.failing_counts) == (Level.ERROR, (4,))

@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from bot.model import Basis, Kind, Level, Status
+from tests.projects import review
 
 
 @pytest.fixture(scope="module")
@@ -466,3 +467,56 @@ def test_a_remainder_that_is_kept_announced_refused_or_replicated_is_not_lost(re
         "talkative",
         "told_to_keep",
     }
+
+
+BATCHES = """
+    class Batches:
+        def __init__(self, dataset, batch_size, rank, world_size):
+            self.dataset, self.step = dataset, batch_size * world_size
+            self.rank, self.world_size = rank, world_size
+
+        def __iter__(self):
+            for at in range(0, len(self.dataset) - self.step + 1, self.step):
+                yield [*range(len(self.dataset))][at : at + self.step][self.rank :: self.world_size]
+
+    def batches(rows, batch_size, rank, world_size):
+        step = batch_size * world_size
+        return [rows[at : at + step][rank::world_size] for at in range(0, len(rows) - step + 1, step)]
+
+    def eval_batches(rows, batch_size, rank, world_size):
+        step = batch_size * world_size
+        return [rows[at : at + step][rank::world_size] for at in range(0, len(rows) // step * step, step)]
+
+    def of_each(rows, batch_size, rank, world_size):
+        each = batch_size // world_size
+        return [rows[at + rank * each :][:each] for at in range(0, len(rows) - batch_size + 1, batch_size)]
+
+    def of_share(rows, batch_size, rank, world_size):
+        own = rows[rank : len(rows) // world_size * world_size : world_size]
+        return [own[at : at + batch_size] for at in range(0, len(own), batch_size)]
+"""
+BATCH_TESTS = """
+    import collections, pytest, library
+
+    def test_sampler():
+        assert len([*library.Batches(collections.deque(range(24)), 4, 0, 2)]) == 3
+
+    @pytest.mark.parametrize("name", ["batches", "eval_batches", "of_each", "of_share"])
+    def test_function(name):
+        assert getattr(library, name)([*range(24)], 4, 0, 2)
+"""
+
+
+def test_a_last_batch_that_one_rank_leaves_out_too_is_lost_only_to_an_evaluation(repo):
+    repo.write({"library.py": BATCHES, "test_it.py": BATCH_TESTS})
+    found = repo.report("--counts", "1,2,4", "--no-fix-search").findings
+    assert {each.tests[0].partition("[")[2] for each in found} == {"eval_batches]", "of_each]", "of_share]"}
+
+
+def test_a_last_batch_that_the_base_kept_is_a_warning(repo):
+    base = {
+        "library.py": BATCHES.replace(" - self.step + 1", "").replace(" - step + 1", ""),
+        "test_it.py": BATCH_TESTS,
+    }
+    report = review(repo, base, {"library.py": BATCHES}, "--no-fix-search", counts="1,2,4")
+    assert [each.level for each in report.findings if each.introduced] == [Level.WARNING] * 2

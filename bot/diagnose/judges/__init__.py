@@ -46,6 +46,7 @@ JUDGES: tuple[type[Evidence], ...] = (
     differences.ChangedValue,
     derived_sizes.ChangedWithSizes,
     losses.LostData,
+    losses.LostLastBatch,
     resuming.ResumesElsewhere,
     *OF_TRAINING,
     base_values.UnlikeTheBase,

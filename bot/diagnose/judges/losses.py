@@ -7,9 +7,9 @@ from typing import Self
 
 from bot.analysis.codebase import BaseCodebase
 from bot.diagnose.evidence import Entries, Evidence
-from bot.model import Kind, counted, listed
-from bot.probe.names import is_test_code
-from bot.probe.protocol import BadSplit
+from bot.model import Kind, Level, counted, listed
+from bot.probe.names import is_about_evaluation, is_test_code
+from bot.probe.protocol import BadSplit, Replay
 from bot.run.results import Grid, entry_id
 from bot.run.topology import Topology, plain
 
@@ -63,6 +63,8 @@ class LostData(ReplayEvidence):
                 if not replay.bad_splits or is_helper or (key := (replay.place, replay.lines)) in seen:
                     continue
                 seen.add(key)
+                if _may_be_meant(replay) is not cls.needs_sound_base:
+                    continue
                 failing = sorted({split.count for split in replay.bad_splits})
                 # The test's own input is the more convincing example.
                 shown = [split for split in replay.bad_splits if split.recorded] or replay.bad_splits
@@ -87,6 +89,18 @@ class LostData(ReplayEvidence):
 
     def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:
         return f"the shares do not add up to the input on {listed(failing)} ranks"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LostLastBatch(LostData):
+    needs_sound_base = True
+    level_if_regression: Level = Level.WARNING
+
+
+def _may_be_meant(replay: Replay) -> bool:
+    """Training commonly leaves out a last batch that is not full, and that grows with the count."""
+    is_evaluation = is_about_evaluation(f"{replay.place.path.rpartition('/')[2]} {replay.function}")
+    return not is_evaluation and all(each.is_last_batch for each in replay.bad_splits)
 
 
 def _divides(split: BadSplit) -> bool:

@@ -13,7 +13,7 @@ _RANKS = {"world", "ranks", "procs", "processes", "stages", "partitions"}
 
 def is_size(name: str) -> bool:
     return (
-        counts_devices(name)
+        counts_devices(name.replace("per_node", "per_host"))
         or words(name)[:1] in (("nproc",), ("nprocs",))
         or name in ("devices", "num_procs")
     )

@@ -8,9 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from types import CodeType, FrameType
 from typing import Any
 
+from .. import names
 from ..project import Project
 from ..protocol import BadSplit, Location, Locations, Replay
-from .arguments import ArgumentPath, build_parts
+from .arguments import ArgumentPath, build_parts, slots
 from .fake_rank import as_rank
 from .lockdown import Blocked
 from .notices import loss_notices
@@ -27,6 +28,7 @@ class RankCaller:
         self.recording, self._project = recording, project
         # The warnings that one rank alone gets too, which so are not about resuming on several.
         self._usual: set[str] = set()
+        self._batch_sizes: dict[ArgumentPath, int] = {}
         # The arguments of the last call, as it left them.
         self.arguments: dict[Any, Any] = {}
 
@@ -55,7 +57,7 @@ class RankCaller:
         ):
             warnings.simplefilter("always")
             try:
-                self.arguments = build_parts(recording.arguments, {**edits, **given})
+                self.arguments = build_parts(recording.arguments, {**edits, **self._batch_sizes, **given})
                 result = _delivered(recording.arguments.make(self.arguments), steps)
             except Blocked:
                 raise
@@ -66,6 +68,19 @@ class RankCaller:
         if recording.resumable and count == 1:
             self._usual |= warned
         return None if warned - self._usual else (result,)
+
+    def dropped_batch(self, length: int, loses_alone: Callable[[], bool]) -> int:
+        """Gives the size of its batches, if one rank loses something too where that does not divide, or 0."""
+        found = {
+            path: value
+            for path, value in slots(self.recording.arguments)
+            if type(value) is int and 0 < value < length and names.is_batch_size(str(path[-1]))
+        }
+        self._batch_sizes = dict.fromkeys(found, length - 1)
+        try:
+            return max(found.values()) if found and loses_alone() else 0
+        finally:
+            self._batch_sizes = {}
 
     def lines(self, play: Callable[[], object], within: Callable[[CodeType], bool] = bool) -> Locations:
         """Traces `play`, and gives the project's lines that ran in the functions that `within` accepts."""

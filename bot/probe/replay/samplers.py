@@ -5,7 +5,7 @@ One rank's epoch must hold every item once. The items are then looked for in the
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from types import CodeType
 from typing import Any
@@ -83,6 +83,8 @@ class SamplerReplayer:
             bad.append(BadSplit(count, source.length, tuple(lost[:SHOWN_POSITIONS]), len(lost)))
         if all(lost is None for lost in losses.values()):
             return None
+        if bad and (size := self._caller.dropped_batch(source.length, lambda: bool(self._lost(source, 1)))):
+            bad = [replace(at, is_last_batch=at.lost_total <= at.length % (size * at.count)) for at in bad]
         # Only one length was tried, which clears no line of a rule's suspicion.
         lines = (
             self._caller.lines(lambda: self._epochs(source, min(failing), 1), _knows_ranks) if failing else ()

@@ -126,8 +126,25 @@ class ShardReplayer:
                     example = example if bad else (count, axis, extra)
                     bad.append(self._describe(roles.marked, tried, count, axis, extra))
                     break
+        if bad and self._drops_last_batch(roles, member, axes[0], bad):
+            bad = [replace(each, is_last_batch=True) for each in bad]
         lines = self._caller.lines(lambda: self._play(roles, *example))
         return self._caller.replayed(roles.marked.path, counts, lines, bad)
+
+    def _drops_last_batch(self, roles: ArgumentRoles, member: object, axis: int, bad: list[BadSplit]) -> bool:
+        """Whether one rank does, and nothing is lost if all steps are full."""
+
+        def loses_alone() -> bool:
+            alone = self._try(roles, member, 1, axis, 0)
+            return bool(alone and alone.lost.size and alone.first_share.size)
+
+        length = roles.marked.shape[axis]
+        if any(each.repeated for each in bad) or not (
+            size := self._caller.dropped_batch(length, loses_alone)
+        ):
+            return False
+        full = (self._try(roles, member, each.count, axis, -length % (size * each.count)) for each in bad)
+        return all(each and each.is_whole for each in full)
 
     def _keeps_the_rest(self, marked: ids.MarkedArgument, tried: ShareTally, axis: int, extra: int) -> bool:
         """Whether the last call left just what no rank got in an argument or its attribute, for the next."""
