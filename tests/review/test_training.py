@@ -66,6 +66,7 @@ def runs(reports, name):
         pytest.param("pmap[noisy-mean]", marks=pytest.mark.slow),
         "shard_map[mean]",
         "own_state",
+        "row_keys",
         pytest.param("shared_state[mean]", marks=pytest.mark.slow),
     ],
 )

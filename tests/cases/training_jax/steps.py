@@ -136,3 +136,15 @@ def with_shared_state(reduce):
     for seed in range(2):
         x = np.random.default_rng(seed).normal(size=(jax.device_count(), 6, 4)).astype("float32")
         state = mapped(state, x)
+
+
+def with_a_key_for_each_row():
+    """Each device adds its rows' part of the global mean."""
+    count = jax.device_count()
+
+    def step(state, keys):
+        rows = jax.vmap(lambda key: jax.grad(squared)(state[0], jax.random.normal(key, (4,)), None))(keys)
+        return updated(state, jax.lax.psum(rows.sum(0) / 24, "devices"))
+
+    state = jax.tree.map(lambda each: jnp.stack([each] * count), start())
+    jax.pmap(step, "devices")(state, jax.random.split(jax.random.key(0), (24,)).reshape(count, -1))

@@ -58,3 +58,7 @@ def test_learners(name):
 @pytest.mark.parametrize("name", ["mean", "sum"])
 def test_shared_state(name):
     steps.with_shared_state(REDUCTIONS[name])
+
+
+def test_row_keys():
+    steps.with_a_key_for_each_row()

@@ -52,9 +52,10 @@ class Repeat:
             for each, own in zip(saved, self._own, strict=True)
             if each.is_split and not (each.is_repeated or each.is_key)
         }
-        values = [
-            self._joined(*each, sizes, record) for each in zip(saved, self._own, self._stacked, strict=True)
-        ]
+        parts = [*zip(saved, self._own, self._stacked, strict=True)]
+        # With a key for each row of the global batch, one device can draw just what several did.
+        joined = replace(record, draws=False) if any(_has_row_keys(*each) for each in parts) else record
+        values = [self._joined(*each, sizes, joined) for each in parts]
         if self.session.job.is_nudged and not record.draws:
             values = [*map(_reordered, values, saved, self._own, self._stacked)]
         leaves = self._arguments(values)
@@ -91,7 +92,7 @@ class Repeat:
 
         if (values := saved.values) is None:
             return None
-        if saved.is_key:
+        if saved.is_key and not _has_row_keys(saved, own, is_stacked):
             return values[: len(own)] if own.ndim and len(values) > len(own) else values
         # With other random numbers than the devices had, only the first one's part can be compared.
         if not is_stacked or values.ndim < 2 or record.draws:
@@ -101,6 +102,13 @@ class Repeat:
                 return values
             values = numpy.concatenate([values] * record.count)
         return values.reshape(1, -1, *values.shape[2:])
+
+
+def _has_row_keys(saved: SavedLeaf, own: Any, is_stacked: bool) -> bool:
+    values = saved.values
+    if values is None or not is_stacked or values.ndim < 3 or values.dtype != "uint32":
+        return False
+    return bool(own.shape[:2] == (1, len(values) * values.shape[1]))
 
 
 def _reordered(values: Any, saved: SavedLeaf, own: Any, is_stacked: bool) -> Any:
