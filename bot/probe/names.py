@@ -2,6 +2,7 @@
 
 import re
 from functools import cache, lru_cache
+from itertools import pairwise
 
 # What a job is spread over, and words that pick one of them.
 UNITS = frozenset({
@@ -131,6 +132,10 @@ def is_bookkeeping(name: str) -> bool:
 
 def is_size_per_rank(name: str) -> bool:
     return bool(_EACH_RANKS.search(_snake(name)))
+
+
+def is_per_device(name: str) -> bool:
+    return any(first == "per" and second in UNITS for first, second in pairwise(words(name)))
 
 
 def is_batch_size(name: str) -> bool:

@@ -124,3 +124,9 @@ def test_a_result_of_which_each_rank_has_its_own_is_not_compared(is_shared):
 
     verdicts = joint_verdicts(world(1), world(4), Topology(1), Topology(4))
     assert any(differing is not None for _, differing in verdicts) is is_shared
+
+
+def test_a_whole_number_that_is_named_for_one_device_may_change():
+    assert not said({"bytes_per_device": np.int64(768)}, {"bytes_per_device": np.int64(576)})
+    assert said({"loss_per_device": np.float32(768)}, {"loss_per_device": np.float32(576)})
+    assert said((ROWS, np.int64(768)), (ROWS, np.int64(576))) == "has an item 1 that is 576 instead of 768"

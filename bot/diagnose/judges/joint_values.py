@@ -4,7 +4,14 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from bot.diagnose.judges.values import MIN_TOLERANCE, ValueDifference, cut, difference, unless_noise
+from bot.diagnose.judges.values import (
+    MIN_TOLERANCE,
+    ValueDifference,
+    cut,
+    difference,
+    part_named,
+    unless_noise,
+)
 from bot.probe.names import is_bookkeeping
 from bot.probe.protocol import RankCall, Value
 from bot.run.joint_calls import JointCall, JointInput
@@ -76,7 +83,7 @@ def _compare(old: JointCall, new: JointCall, few: Topology, many: Topology) -> l
             # Gathered rows come in the order of the ranks.
             x, y = old.ordered[n], new.ordered[n]
             if not (x and y) or difference(x, y, epsilon, old.first.norm, sizes):
-                part = f"has a `{a.label}` that " if a.label and len(new.results) > 1 else ""
+                part = part_named(a) * (len(new.results) > 1)
                 named = f"of `{a.label}` " if new.first.is_gradient and a.label else part
                 found.append(replace(differs, text=named + differs.text))
     found = [each for each in found if each.proportional or not is_fixed]

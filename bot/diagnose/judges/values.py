@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from bot.model import Kind
+from bot.probe.names import is_per_device
 from bot.probe.protocol import Call, Value
 
 # Correct float32 gradients drift by about 5e-7 of the largest element, and long chains of steps by more.
@@ -38,7 +39,9 @@ def compare(before: Call, after: Call, counts: tuple[int, int]) -> list[ValueDif
         return None
     outputs = list(zip(before.outputs, after.outputs, strict=True))
     # A result with one entry per device is local by design, and leaves the others to be compared.
-    common = [(a, b) for a, b in outputs if not _is_local(a, b, counts)]
+    common = [
+        (a, b) for a, b in outputs if not (_is_local(a, b, counts) or _counts_a_share(a, after.function))
+    ]
     if not same_form:
         # Of stacked inputs, only a result that is stacked too is known to stand for all devices.
         common = [(a, b) for a, b in common if a.shape != b.shape]
@@ -53,9 +56,13 @@ def compare(before: Call, after: Call, counts: tuple[int, int]) -> list[ValueDif
         # An input in another order is a layout, which may depend on the count. The order of results may not.
         moved = pair and pair[0].contents == pair[1].contents and pair[1].contents in new.contents
         if pair and not moved and (differs := difference(*pair, epsilon, old.norm, counts)):
-            part = f"has a `{named.label}` that " if named.label and len(outputs) > 1 else ""
-            found.append(replace(differs, text=part + differs.text))
+            found.append(replace(differs, text=part_named(named) * (len(outputs) > 1) + differs.text))
     return unless_noise(found, sum(not a.exact for a, _ in common), after.adaptive)
+
+
+def part_named(value: Value) -> str:
+    label = value.label
+    return f"has an item {label} that " if label.isdigit() else f"has a `{label}` that " * bool(label)
 
 
 def unless_noise(found: list[ValueDifference], floats: int, adaptive: bool) -> list[ValueDifference]:
@@ -72,6 +79,11 @@ def _is_local(a: Value, b: Value, counts: tuple[int, int]) -> bool:
         return True
     # Equal on all devices without being reduced, as the number of local rows is.
     return len(b.entry.sample) == 1 and math.isclose(sum(a.sample), sum(b.sample), rel_tol=MIN_TOLERANCE)
+
+
+def _counts_a_share(value: Value, function: str) -> bool:
+    """Whether it is a whole number that is named for one device, such as `bytes_per_device`."""
+    return value.exact and not value.shape and is_per_device(value.label or function.rpartition(".")[2])
 
 
 def _aligned(a: Value, b: Value, same_form: bool) -> tuple[Value, Value] | None:
