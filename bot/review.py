@@ -16,6 +16,7 @@ from bot.diagnose.examine import Examined, detect, failing_tests, seen_tests, un
 from bot.diagnose.grouping import without_consequences, without_repeats
 from bot.diagnose.hash_seeds import at_the_set, vary_hash_seeds
 from bot.diagnose.judges.base_values import UnlikeTheBase
+from bot.diagnose.judges.derived_sizes import ChangedWithLayout
 from bot.diagnose.judges.failures import FailingTest
 from bot.diagnose.overrides import added_overrides
 from bot.diagnose.placing import place_evidence
@@ -225,7 +226,12 @@ def _examine(
         detected, unanswered = carry_out(screen_by_base(detected, change.base), executor.run, asking)
     if change.base and functions and not executor.gpus:
         carry_out(add_base_results(grid, entries, functions, detected, change.base), executor.run, asking)
-        detected += UnlikeTheBase.detect(grid, {each.id: each for each in entries}, counted)
+        by_id = {each.id: each for each in entries}
+        detected += UnlikeTheBase.detect(grid, by_id, counted)
+        known = {each.test for each in detected}
+        detected += [
+            each for each in ChangedWithLayout.detect(grid, by_id, counted) if each.test not in known
+        ]
     confirming = Budget("confirming", policy.budget)
     evidence, doubts = carry_out(confirm(detected, grid, head, confirmed), executor.run, confirming)
     executor.discard(unconfirmed_failures(grid, counted, evidence))

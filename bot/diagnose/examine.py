@@ -8,6 +8,7 @@ from bot.analysis.codebase import Codebase
 from bot.diagnose.evidence import Evidence, NotChecked
 from bot.diagnose.hash_seeds import with_hint_on_sets
 from bot.diagnose.judges import JUDGES
+from bot.diagnose.siblings import with_sibling
 from bot.diagnose.variations import on_spawned_hosts
 from bot.diagnose.widening import on_widened_mesh
 from bot.model import Location, Status
@@ -38,7 +39,8 @@ def detect(
     found = [each for judge in JUDGES for each in judge.detect(grid, by_id, counted)]
     failing = failing_tests([each for each in found if not each.needs_sound_base])
     unexpected = (each for each in found if each.test in failing or not each.is_expected(grid, head))
-    return [with_hint_on_sets(on_spawned_hosts(on_widened_mesh(each, grid), grid)) for each in unexpected]
+    explained = (on_spawned_hosts(on_widened_mesh(each, grid), grid) for each in unexpected)
+    return [with_hint_on_sets(with_sibling(each, grid)) for each in explained]
 
 
 def failing_tests(evidence: Sequence[Evidence]) -> set[str]:

@@ -65,7 +65,7 @@ def is_projects_fault(
         return bool(failure and not variation and failure.type != "SystemExit")
     last, is_raised = failure.frames[-1], failure.kind is FailureKind.RAISED
     if not variation:
-        return not (is_raised and _is_refusal(head, last))
+        return not (is_raised and is_refusal(head, last))
     testers = _testers(failure, head)
     if result.is_by_chance and not failure.is_of_ranks:
         return False
@@ -81,7 +81,7 @@ def is_projects_fault(
         return is_assertion and _is_wrong(failure, variation, head, is_sliced, size, passes_on, case_passes)
     if result.is_size_overruled:
         return False
-    if is_raised and (_is_refusal(head, last) or _OF_FILES.search(failure.summary)):
+    if is_raised and (is_refusal(head, last) or _OF_FILES.search(failure.summary)):
         return False
     if variation.resized_from:
         if failure.type in ("IndexError", "KeyError") and indexes_an_argument_by_rank(last, head):
@@ -94,6 +94,14 @@ def is_projects_fault(
         is_meant = wants_hosts or speaks_of_hosts(head.read_or_empty(last.path))
         return is_meant and not takes_all and not _reads_other_hosts(failure)
     return True
+
+
+def is_wrong_value(result: RunResult) -> bool:
+    """Whether an assertion fails by more than rounding, and not by chance."""
+    failure = result.failure
+    return bool(
+        failure and failure.type == "AssertionError" and not (result.is_by_chance or _is_rounding(failure))
+    )
 
 
 def may_need_one_host(failure: Failure, head: Codebase) -> bool:
@@ -112,7 +120,7 @@ def is_refused(result: RunResult, head: Codebase) -> bool:
     failure = result.failure
     if not failure or result.status is not Status.FAILED or not failure.frames or failure.indivisible:
         return True
-    return not is_test_code(failure.frames[-1].path) and _is_refusal(head, failure.frames[-1])
+    return not is_test_code(failure.frames[-1].path) and is_refusal(head, failure.frames[-1])
 
 
 def holds_on_any_mesh(result: RunResult, head: Codebase) -> bool:
@@ -164,7 +172,7 @@ def _is_rounding(failure: Failure) -> bool:
     return bool((difference := _DIFFERENCE.search(failure.message)) and float(difference[1]) < ROUNDING)
 
 
-def _is_refusal(head: Codebase, place: Location) -> bool:
+def is_refusal(head: Codebase, place: Location) -> bool:
     around = statements_around(head.tree_or_empty(place.path), place.line)
     return any(isinstance(each, ast.Raise | ast.Assert) for each in around[-1:])
 

@@ -89,7 +89,10 @@ def _outside_helpers(evidence: Evidence, head: Codebase) -> Evidence:
     if evidence.name != "AssertionError" or evidence.kind is not Kind.FAILS_AT_SCALE:
         return evidence
     callers = list(dropwhile(is_helper, reversed(evidence.trail)))
-    return replace(evidence, location=callers[0]) if callers and is_test_code(callers[0].path) else evidence
+    # What calls a check in the test's own file from another one only starts the ranks.
+    is_launcher = callers and evidence.location.path == evidence.entry.id != callers[0].path
+    is_moved = callers and is_test_code(callers[0].path) and not is_launcher
+    return replace(evidence, location=callers[0]) if is_moved else evidence
 
 
 def _place_failure(
@@ -215,7 +218,10 @@ def _disproved(suspicion: StaticEvidence, tests_of: set[str], grid: Grid, head: 
         return False
     # A test with round numbers proves nothing about a division. A replay tries the others.
     replays = (replay for _, result in results for replay in result.replays)
-    return any(not replay.bad_splits and _on_lines(suspicion, replay.lines) for replay in replays)
+    return any(
+        _on_lines(suspicion, each.lines) and all(at.may_be_meant for at in each.bad_splits)
+        for each in replays
+    )
 
 
 def _ran(result: RunResult, place: Location, head: Codebase) -> bool:

@@ -126,7 +126,7 @@ class Chooser:
 
     def in_groups(self, test: str) -> Choice | None:
         """With `tp_size=2` in a world of 2, the one group is the world. A larger world has several."""
-        if not (size := self._sizes.get(test)) or not self.is_on_base(test):
+        if not (size := self._sizes.get(test)):
             return None
         own = (each for result in self._grid.row(test).values() for each in result.group_parameters)
         groups = [name for name, value in own if value == size]
@@ -137,7 +137,8 @@ class Chooser:
         if not groups or not worlds:
             return None
         passed = [*worlds.values()]
-        if not self._reaches_change(passed, Need.RANKS, "groups") and not self._takes_a_guess(passed[0]):
+        is_due = self._reaches_change(passed, Need.RANKS, "groups")
+        if not is_due and not (self.is_on_base(test) and self._takes_a_guess(passed[0])):
             return None
         grouped = Topology(min(worlds), axes=((groups[0], size),))
         return Choice([grouped], Variation(_name(test), resized_from=size, is_guess=True))

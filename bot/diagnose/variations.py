@@ -9,8 +9,10 @@ from bot.analysis.codebase import Codebase
 from bot.diagnose.base import with_old_library, with_old_tests
 from bot.diagnose.evidence import Evidence
 from bot.diagnose.judges.differences import changes
-from bot.diagnose.own_size import is_projects_fault, may_need_one_host
+from bot.diagnose.own_size import is_projects_fault, is_refusal, is_wrong_value, may_need_one_host
 from bot.diagnose.reach import is_edited, points_of
+from bot.diagnose.siblings import passing_siblings, with_same_check
+from bot.diagnose.signs import own_code
 from bot.diagnose.variation_choice import Choice, Chooser, can_use_hosts
 from bot.model import Level, Status, counted
 from bot.policy import Policy
@@ -71,7 +73,7 @@ class Variations:
         on_base = yield from self._on_base(due, varied)
         for test, (_, variation) in chosen.items():
             if variation and variation.is_guess:
-                self._take_guess(test, variation, varied.row(test), on_base.row(test))
+                self._take_guess(test, variation, varied, on_base.row(test))
             elif variation and variation.is_on_hosts and not variation.launch:
                 self._take_spawned(test, varied.row(test), on_base.row(test))
             elif not _never_resumes(varied.row(test)):
@@ -156,11 +158,38 @@ class Variations:
                 if not self._is_evident(
                     variation, new, alone, passes_on, _case_passes(test, varied, topology)
                 ):
-                    why = _why_excused(entry, topology, variation, passes_on)
-                    new = self._excused(new, why, on_base.get(topology), isinstance(entry, ScriptEntry))
+                    why, old = _why_excused(entry, topology, variation, passes_on), on_base.get(topology)
+                    new = self._by_sibling(test, topology, varied) or self._excused(
+                        new, why, old, isinstance(entry, ScriptEntry)
+                    )
             self._grid.put(
                 test, topology, with_recording(new, old_row.get(topology), _has_changed(old_row, topology))
             )
+
+    def _by_sibling(self, test: str, on: Topology, varied: Grid) -> RunResult | None:
+        """Keeps the failure of a new test that runs changed code, if a test like it holds there."""
+        result, head = varied.row(test)[on], self._change.head
+        failure = result.failure
+        if (
+            not failure
+            or not failure.frames
+            or self._chooser.is_on_base(test)
+            or not self._runs_change(result)
+        ):
+            return None
+        last = failure.frames[-1]
+        if on.axes:
+            is_projects = not is_test_code(last.path) and not is_refusal(head, last)
+            other = next(passing_siblings(test, on, varied), "") * (
+                is_projects and is_edited(self._change, last)
+            )
+        else:
+            is_checked = on.is_plain and last.path == entry_id(test) and is_wrong_value(result)
+            other = with_same_check(test, last, on, varied, head) if is_checked else ""
+        return replace(result, sibling=other) if other else None
+
+    def _runs_change(self, result: RunResult) -> bool:
+        return bool(result.reached) or any(is_edited(self._change, at) for at in own_code(result))
 
     def _excused(self, result: RunResult, why: str, on_base: RunResult | None, is_quoted: bool) -> RunResult:
         """Only the base could show that changed code is not at fault, and it does not have this test."""
@@ -174,8 +203,11 @@ class Variations:
             return replace(excused(result, "changed code reads an array of other hosts", None), gap=True)
         return excused(result, why, on_base, is_quoted)
 
-    def _take_guess(self, test: str, variation: Variation, row: Row, on_base: Row) -> None:
-        old_row = self._grid.row(test)
+    def _take_guess(self, test: str, variation: Variation, varied: Grid, on_base: Row) -> None:
+        old_row, row = self._grid.row(test), varied.row(test)
+        for on in (on for on in self._failures(test, varied) if on.axes and variation.resized_from):
+            if kept := self._by_sibling(test, on, varied):
+                self._grid.put(test, on, with_recording(kept, None))
         broken = [on for on, new in row.items() if new.status.is_failure and _is_sound(on_base.get(on))]
         has_own_size = (variation.resized_from or variation.launch) and not variation.is_on_hosts
         for on, old in old_row.items() if broken and has_own_size else ():
@@ -217,7 +249,7 @@ class Variations:
         passes_on: int,
         case_passes: bool,
     ) -> bool:
-        if variation and self._change.base and self._change.named is None and not result.reached:
+        if variation and self._change.base and self._change.named is None and not self._runs_change(result):
             return False
         is_sliced = bool(alone and result.weights < alone.weights)
         head, wants_hosts = self._change.head, bool(self._policy.hosts)

@@ -8,7 +8,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from bot.analysis.codebase import Codebase
+from bot.analysis.changes import definition_texts
+from bot.analysis.codebase import BaseCodebase, Codebase
 from bot.analysis.syntax import nodes_of
 from bot.diagnose.evidence import Evidence
 from bot.diagnose.judges.differences import changes
@@ -22,7 +23,7 @@ from bot.probe.protocol import Point
 from bot.probe.ranks.resizing import is_size
 from bot.rules.changed_code import WatchedFunction
 from bot.run.requests import Mode, RunPlan, requests_by_test
-from bot.run.results import Grid, Row, RunResult, entry_id, passing
+from bot.run.results import Grid, Row, RunResult, entry_id, family, passing
 from bot.run.topology import Topology, telling
 from bot.selection.change import Change
 from bot.selection.entries import ScriptEntry
@@ -50,7 +51,7 @@ def widen_meshes(
     unsound = {
         test: [passing(rows[test])[0], *found]
         for test in due
-        if entry_id(test) in kept
+        if (entry_id(test) in kept or (base and _has_test(base, test)))
         and (found := [on for on, new in widened.row(test).items() if _is_unsound(rows[test], on, new)])
     }
     requests = requests_by_test(entries.values(), unsound, base, Mode.RECORDED) if base else []
@@ -60,8 +61,11 @@ def widen_meshes(
             has_axis = any(on.axes[0] in each.axes for each in new.reached)
             # The axis may be one of `pmap` or `vmap`, which no mesh sizes.
             if has_axis or new.status.is_failure:
-                is_stale = new.is_size_overruled and not _follows_the_mesh(new, on, widened, change)
-                judged = _judged(rows[test], on, new, on_base.row(test), change.head, is_stale)
+                old = on_base.row(test)
+                has_passed = on in passing(old) or _has_sibling(new, on, widened)
+                is_stale = new.is_size_overruled and (not has_passed or _reads_a_size(change, on))
+                old = old if entry_id(test) in kept else {}
+                judged = _judged(rows[test], on, new, old, change.head, is_stale)
                 grid.put(test, on, replace(judged, is_varied=True))
 
 
@@ -117,21 +121,28 @@ def _is_unsound(own: Row, on: Topology, new: RunResult) -> bool:
     return new.status.is_failure or any(changes(own[first], new, first, on))
 
 
-def _follows_the_mesh(new: RunResult, on: Topology, widened: Grid, change: Change) -> bool:
-    """Whether a config's old size does no harm: another test passes so, and no edited line reads a size."""
-    points, head = {each.point for each in new.reached}, change.head
+def _has_test(base: BaseCodebase, test: str) -> bool:
+    return family(test).rpartition("::")[2] in base.shared(definition_texts, entry_id(test))
+
+
+def _has_sibling(new: RunResult, on: Topology, widened: Grid) -> bool:
+    """Whether another test of the same code passes, although its config keeps the old size."""
+    points = {each.point for each in new.reached}
     passed = (each for each in widened.runs[on].tests.values() if each.status is Status.PASSED)
     others = (each for each in passed if each is not new and each.is_size_overruled)
-    if not any(each.point in points for other in others for each in other.reached):
-        return False
+    return any(each.point in points for other in others for each in other.reached)
+
+
+def _reads_a_size(change: Change, on: Topology) -> bool:
+    """Whether an edited line takes one from an object."""
     read = {
         node.attr
         for path, lines in edited_lines(change).items()
         if path.endswith(".py") and not is_test_code(path)
-        for node in nodes_of(ast.Attribute, head.tree_or_empty(path))
+        for node in nodes_of(ast.Attribute, change.head.tree_or_empty(path))
         if lines is None or node.lineno in lines
     }
-    return not any(is_size(name) or {on.axes[0][0], "size"} & {*words(name)} for name in read)
+    return any(is_size(name) or {on.axes[0][0], "size"} & {*words(name)} for name in read)
 
 
 def _judged(

@@ -340,8 +340,8 @@ class BadSplit:
     lengths: tuple[int, ...] = ()
     # The test itself used this length.
     recorded: bool = True
-    # One rank alone also leaves out a last batch that is not full.
-    is_last_batch: bool = False
+    # It is a last batch that one rank alone leaves out too, or a shuffle's remainder that the code works out.
+    may_be_meant: bool = False
     # Each rank shuffles in an order of its own before it takes its share.
     is_shuffled: bool = False
 
@@ -499,6 +499,8 @@ class Step:
     after: Sketches
     # What `after` is when every device gets the first one's input and key.
     tiled: Sketches = field(default_factory=dict)
+    # A digest of PyTorch's random state after it, in a resumed script.
+    random: str = ""
     # The optimizer's state before it, in a resumed script.
     state: Sketches = field(default_factory=dict)
 

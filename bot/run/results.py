@@ -44,6 +44,8 @@ class RunResult(Observations):
     is_varied: bool = False
     # The project's own code gives a group or mesh a size that we changed, and may go on believing in that.
     is_size_overruled: bool = False
+    # A failure that counts only because this other test of its file passes there.
+    sibling: str = ""
     # Ranks that it started itself looked for their host.
     host_was_asked: bool = False
     # The first file that several of its ranks wrote.

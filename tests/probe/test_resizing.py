@@ -45,3 +45,11 @@ def test_a_plain_size_is_a_count_only_where_there_is_no_other(parameters, sizes)
 )
 def test_a_variable_that_is_only_given_as_a_groups_size_is_kept_with_the_groups(source, is_kept):
     assert ("ways = 2" in ast.unparse(resized(ast.parse(source), 2, 4, True))) is is_kept
+
+
+@pytest.mark.parametrize(("keyword", "given", "size"), [("nprocs", 2, 4), ("nprocs", 1, 1), ("steps", 2, 2)])
+def test_a_fixtures_parameter_is_a_size_if_it_is_used_as_one(keyword, given, size):
+    tree = resized(ast.parse(f"n = request.param\nlaunched = dict({keyword}=n)"), 2, 4, False)
+    names = {"request": SimpleNamespace(param=given)}
+    exec(compile(tree, "conftest.py", "exec"), names)
+    assert names["launched"] == {keyword: size}

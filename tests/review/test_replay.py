@@ -520,3 +520,29 @@ def test_a_last_batch_that_the_base_kept_is_a_warning(repo):
     }
     report = review(repo, base, {"library.py": BATCHES}, "--no-fix-search", counts="1,2,4")
     assert [each.level for each in report.findings if each.introduced] == [Level.WARNING] * 2
+
+
+def test_a_remainder_that_is_worked_out_and_taken_off_a_shuffle_is_meant(repo):
+    library = """
+        import random
+
+        def in_order(rows, rank, world_size):
+            return rows[rank : len(rows) - len(rows) % world_size : world_size]
+
+        def shuffled(rows, rank, world_size):
+            rows = random.Random(0).sample(rows, len(rows))
+            return rows[rank : len(rows) - len(rows) % world_size : world_size]
+
+        def by_division(rows, rank, world_size):
+            each = len(rows) // world_size
+            return random.Random(0).sample(rows, len(rows))[rank * each :][:each]
+    """
+    test = """
+        import library, pytest
+
+        @pytest.mark.parametrize("name", ["in_order", "shuffled", "by_division"])
+        def test_it(name): assert len(getattr(library, name)([*range(8)], 0, 2)) == 4
+    """
+    repo.write({"library.py": library, "test_it.py": test})
+    found = repo.report("--counts", "1,2", "--no-fix-search").findings
+    assert {each.tests[0].partition("[")[2] for each in found} == {"in_order]", "by_division]"}

@@ -183,3 +183,27 @@ def test_a_function_kept_before_recording_can_be_sent_to_a_pool_sized_by_torch(r
     repo.write({"library.py": "def double(x):\n    return 2 * x\n", "test_it.py": test})
     report = repo.report("--counts", "1,2")
     assert (report.verdict, report.unchecked) == ("passed", ())
+
+
+def test_weights_that_are_laid_out_for_the_count_must_give_the_result_that_the_base_gives(repo):
+    library = """
+        import jax, numpy as np
+
+        def load(heads):
+            return np.repeat(heads, 4)
+
+        def attend(queries, heads):
+            return queries * np.repeat(heads, len(queries) // len(heads))
+    """
+    test = """
+        import library, numpy as np
+
+        def test_it():
+            assert library.attend(np.arange(8.0), library.load(np.array([2.0, 3.0]))).shape == (8,)
+    """
+    change = {
+        "library.py": library.replace("repeat(heads, 4)", "tile(heads, max(1, jax.device_count() // 2))")
+    }
+    (found,) = review(repo, {"library.py": library, "test_it.py": test}, change, "--no-fix-search").findings
+    assert (found.level, found.failing_counts) == (Level.WARNING, (4,))
+    assert "the result of `attend` on 4 devices" in found.message

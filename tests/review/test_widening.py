@@ -220,3 +220,20 @@ def test_a_new_option_is_judged_on_a_configs_mesh_if_it_cannot_depend_on_the_old
     changed = CONFIGURED.replace("return own", f"return own - {mean} * is_centred")
     report = review(repo, base, {"library.py": changed, "test_it.py": tests + new_test}, "--no-fix-search")
     assert [each.level for each in report.findings] == levels
+
+
+@pytest.mark.slow
+def test_an_edited_test_on_a_configs_mesh_is_judged_if_its_old_text_held_on_the_wider_one(repo):
+    test = """
+        import numpy as np
+        from library import Layer
+
+        def test_it():
+            np.testing.assert_allclose(Layer()(np.arange(8.0)), np.arange(8.0))
+    """
+    base = {".github/ranksweep.yml": "probe_counts: []", "library.py": CONFIGURED, "test_it.py": test}
+    change = {
+        "library.py": CONFIGURED.replace("return own", "return own - own.mean()"),
+        "test_it.py": test.replace("np.arange(8.0))\n", "np.arange(8.0) - 3.5)\n"),
+    }
+    assert [each.level for each in review(repo, base, change, "--no-fix-search").findings] == [Level.WARNING]

@@ -92,15 +92,15 @@ class LostData(ReplayEvidence):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class LostLastBatch(LostData):
+class LostInTraining(LostData):
     needs_sound_base = True
     level_if_regression: Level = Level.WARNING
 
 
 def _may_be_meant(replay: Replay) -> bool:
-    """Training commonly leaves out a last batch that is not full, and that grows with the count."""
+    """Training commonly leaves out a last batch that is not full, or a few samples of each shuffle."""
     is_evaluation = is_about_evaluation(f"{replay.place.path.rpartition('/')[2]} {replay.function}")
-    return not is_evaluation and all(each.is_last_batch for each in replay.bad_splits)
+    return not is_evaluation and all(each.may_be_meant for each in replay.bad_splits)
 
 
 def _divides(split: BadSplit) -> bool:

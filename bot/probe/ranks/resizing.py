@@ -26,24 +26,33 @@ def is_size_of_group(name: str) -> bool:
 
 def literal_sizes(tree: ast.Module, size: int) -> list[tuple[str, ast.Constant]]:
     """Gives the places that write out this number of ranks, with their names."""
+    literals = ((name, at) for name, at in _named_sizes(tree) if isinstance(at, ast.Constant))
+    return [(name, at) for name, at in literals if at.value in (size, str(size))]
+
+
+def _named_sizes(tree: ast.Module) -> list[tuple[str, ast.AST | None]]:
     named = [each for node in ast.walk(tree) for each in _sizes_in(node)] + _positional(tree)
     # With `nprocs=STAGES`, that is such a size too. pytest moves the literals of an `assert` to variables.
     sizes = sorted(
         (each for each in named if is_size(each[0])), key=lambda each: not is_size_of_group(each[0])
     )
     given = {at.id: name for name, at in sizes if isinstance(at, ast.Name)}
-    literals = (
-        (name if is_size(name) else given.get(name, name), at)
-        for name, at in named
-        if isinstance(at, ast.Constant)
-    )
-    return [(name, at) for name, at in literals if is_size(name) and at.value in (size, str(size))]
+    renamed = ((name if is_size(name) else given.get(name, name), at) for name, at in named)
+    return [(name, at) for name, at in renamed if is_size(name)]
 
 
 def resized(tree: ast.Module, old: int, new: int, keeps_groups: bool) -> ast.Module:
     for name, value in literal_sizes(tree, old):
         if not (keeps_groups and is_size_of_group(name)):
             _set(value, new)
+    # A fixture may name its parameter only as it reads it. Its list stays, as the tests' ids come from that.
+    sizes = [at for name, at in _named_sizes(tree) if not (keeps_groups and is_size_of_group(name))]
+    for line in (each for each in ast.walk(tree) if isinstance(each, ast.Assign) and each.value in sizes):
+        if ast.unparse(line.value) == "request.param":
+            chosen = ast.parse(f"{new} if request.param == {old} else request.param", mode="eval").body
+            for part in ast.walk(chosen):
+                ast.copy_location(part, line.value)
+            line.value = chosen
     for node in ast.walk(tree):
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
             node.value = re.sub(_IN_COMMAND.format(old), rf"\g<1>{new}", node.value)

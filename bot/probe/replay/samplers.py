@@ -84,7 +84,7 @@ class SamplerReplayer:
         if all(lost is None for lost in losses.values()):
             return None
         if bad and (size := self._caller.dropped_batch(source.length, lambda: bool(self._lost(source, 1)))):
-            bad = [replace(at, is_last_batch=at.lost_total <= at.length % (size * at.count)) for at in bad]
+            bad = [replace(at, may_be_meant=at.lost_total <= at.length % (size * at.count)) for at in bad]
         # Only one length was tried, which clears no line of a rule's suspicion.
         lines = (
             self._caller.lines(lambda: self._epochs(source, min(failing), 1), _knows_ranks) if failing else ()

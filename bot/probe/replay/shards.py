@@ -126,8 +126,9 @@ class ShardReplayer:
                     example = example if bad else (count, axis, extra)
                     bad.append(self._describe(roles.marked, tried, count, axis, extra))
                     break
-        if bad and self._drops_last_batch(roles, member, axes[0], bad):
-            bad = [replace(each, is_last_batch=True) for each in bad]
+        tests = (self._drops_last_batch, self._trims_a_shuffle)
+        if bad and any(is_meant(roles, member, axes[0], bad) for is_meant in tests):
+            bad = [replace(each, may_be_meant=True) for each in bad]
         lines = self._caller.lines(lambda: self._play(roles, *example))
         return self._caller.replayed(roles.marked.path, counts, lines, bad)
 
@@ -145,6 +146,14 @@ class ShardReplayer:
             return False
         full = (self._try(roles, member, each.count, axis, -length % (size * each.count)) for each in bad)
         return all(each and each.is_whole for each in full)
+
+    def _trims_a_shuffle(self, roles: ArgumentRoles, member: object, axis: int, bad: list[BadSplit]) -> bool:
+        """Whether it takes the remainder off with `%`, from an order that is not the input's."""
+        is_rest = all(not each.repeated and each.lost_total == each.length % each.count for each in bad)
+        is_worked_out = is_rest and self._recording.function.minds_remainders and not self._pads
+        alone = self._try(roles, member, 1, axis, 0) if is_worked_out else None
+        order = alone.first_share.tolist() if alone and alone.is_whole else []
+        return order not in (sorted(order), sorted(order, reverse=True))
 
     def _keeps_the_rest(self, marked: ids.MarkedArgument, tried: ShareTally, axis: int, extra: int) -> bool:
         """Whether the last call left just what no rank got in an argument or its attribute, for the next."""

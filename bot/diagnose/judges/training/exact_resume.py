@@ -1,7 +1,8 @@
-"""Judges by the run that saved: if one device resumes with that run's next step, several must too."""
+"""Judges by the run that saved: several devices must go on from its checkpoint as well as one does."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain, starmap
 
 from bot.diagnose.evidence import Rerun
 from bot.diagnose.judges.training.evidence import Fault, TrainingEvidence, Trial
@@ -12,7 +13,7 @@ from bot.probe.protocol import Sketches, Step
 from bot.run.requests import Mode
 from bot.run.results import passing
 from bot.run.topology import Topology, named
-from bot.run.training import Training
+from bot.run.training import Ranks, Training
 
 # The weights are read back. A step may add its terms in another order, as DDP's first does.
 SAME_WEIGHTS, SAME_UPDATE, ROUNDOFFS = 1e-6, 0.01, 16
@@ -28,15 +29,25 @@ class InexactResumption(TrainingEvidence):
         on, row = trial.topology, trial.row
         fewest = min((each for each in passing(row) if each.resumes_itself), default=on)
         standard = row[fewest].training
-        if not on.resumes_itself or on == fewest or not standard or _departure(standard) != "":
+        if not on.resumes_itself or on == fewest or not standard or isinstance(SameData.judge(trial), Fault):
             return False
-        if isinstance(SameData.judge(trial), Fault):
-            return False
-        if not (seen := _departure(trial.training)):
-            return seen is not None
-        step = trial.training.first.steps[0]
-        opening = f"On {_devices([fewest])} a resumed run makes the same next step as the run that saved."
-        return Fault(f"{opening} On {_devices([on])} {seen}", step.forward or step.frames)
+        own, few, many = trial.training, _devices([fewest]), _devices([on])
+        seen = _departure(own) if _departure(standard) == "" else None
+        shares, moves = _shares_random_state(own), _goes_on_elsewhere(own, standard)
+        if seen:
+            detail = (
+                f"On {few} a resumed run makes the same next step as the run that saved. On {many} {seen}"
+            )
+        elif shares:
+            detail = (
+                f"On {many} the ranks draw their own random numbers, but after resuming the same. {_SAVE}."
+            )
+        elif moves:
+            detail = f"It trains on the same batches on {few} and on {many}, and after resuming on others."
+        else:
+            return (seen, shares, moves) != (None, None, None)
+        step = own.first.steps[0]
+        return Fault(detail, step.forward or step.frames)
 
     @property
     def on_base(self) -> Rerun:
@@ -65,6 +76,31 @@ def _departure(training: Training) -> str | None:
     if other := [rank for rank, own in ranks.items() if own.samples[:1] != saved[rank].samples[at : at + 1]]:
         return f"the input of {_ranks(other)} differs in step {at + 1}. {_SAVE} and its place in the data."
     return f"step {at + 1} has the same samples and another update. {_SAVE} and its optimizer's."
+
+
+def _shares_random_state(training: Training) -> bool | None:
+    """Gives None unless its steps draw random numbers, and before it saved each rank drew its own."""
+    runs = training.saved, training.ranks
+    before, after = ([[step.random for step in own.steps[:2]] for own in each.values()] for each in runs)
+    if not all(len({*own}) == 2 for own in (*before, *after)) or len({own[0] for own in before}) < 2:
+        return None
+    return len({own[0] for own in after}) == 1
+
+
+def _goes_on_elsewhere(one: Training, other: Training) -> bool | None:
+    """Compares the first batches of two resumed runs. None unless both have saved after the same ones."""
+    saved, resumed = _batches(one.saved), [_batches(each.ranks)[:1] for each in (one, other)]
+    if not saved or saved != _batches(other.saved) or not all(resumed):
+        return None
+    pairs = zip(one.first.steps[:1], one.saved[min(one.saved)].steps, strict=False)
+    return None if all(starmap(_begin_alike, pairs)) else resumed[0] != resumed[1]
+
+
+def _batches(ranks: Ranks) -> list[set[int]]:
+    return [
+        {*chain(*update)}
+        for update in zip(*(each.samples for each in ranks.values() if each.samples), strict=False)
+    ]
 
 
 def _devices(topologies: Sequence[Topology]) -> str:

@@ -312,6 +312,7 @@ class Loop:
                 gradient=gradient.get(rank, {}),
                 after=after[rank],
                 state=step.state,
+                random=digest([sys.modules["torch"].get_rng_state().numpy().tobytes()]) * session.is_resumed,
             )
             session.send(sent, replace(self.setup, peers=()) if is_alone else self.setup, rank)
 

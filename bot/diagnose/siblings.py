@@ -1,0 +1,93 @@
+"""Judges a test's failure on ranks that we added by the other tests of its file, which pass there."""
+
+import ast
+import builtins
+from collections.abc import Iterator
+from dataclasses import replace
+
+from bot.analysis.codebase import Codebase
+from bot.analysis.syntax import Def, all_statements, mentions, nodes_of, statements_around
+from bot.diagnose.evidence import Evidence
+from bot.diagnose.fixed_sizes import assertion_at
+from bot.model import Level, Location, Status
+from bot.probe.ranks.resizing import is_size
+from bot.run.results import Grid, entry_id, family
+from bot.run.topology import Topology
+
+
+def passing_siblings(test: str, on: Topology, grid: Grid) -> Iterator[str]:
+    for other, result in grid.runs[on].tests.items():
+        is_sibling = entry_id(other) == entry_id(test) and family(other) != family(test)
+        if is_sibling and result.status is Status.PASSED and on.devices in result.ranks:
+            yield other
+
+
+def with_same_check(test: str, place: Location, on: Topology, grid: Grid, head: Codebase) -> str:
+    """Gives a sibling that passes the assertion there, or one that works its expectation out alike."""
+    tree, checked = head.tree_or_empty(place.path), assertion_at(place, head)
+    is_conditional = any(isinstance(each, ast.If) for each in statements_around(tree, place.line))
+    own = _function_of(test, tree)
+    if not checked or not own or is_conditional:
+        return ""
+    helper, sides = None if _gives_numbers(own) else head.function_at(place), _computed_sides(checked)
+    for other in passing_siblings(test, on, grid):
+        functions = _with_helpers(_function_of(other, tree), tree)
+        checks = (each for function in functions for each in all_statements(function))
+        if helper in functions or any(sides & _computed_sides(each) for each in checks):
+            return other
+    return ""
+
+
+def with_sibling(evidence: Evidence, grid: Grid) -> Evidence:
+    result = grid.row(evidence.test).get(evidence.example)
+    if not result or not result.sibling or not evidence.failure:
+        return evidence
+    hint = f"`{result.sibling.rpartition('::')[2]}`, which is written alike, passes there."
+    return replace(evidence, hints=(*evidence.hints, hint), level_if_new=Level.WARNING)
+
+
+def _functions(tree: ast.Module) -> list[Def]:
+    return [each for each in all_statements(tree) if isinstance(each, Def)]
+
+
+def _function_of(test: str, tree: ast.Module) -> Def | None:
+    found = [each for each in _functions(tree) if each.name == family(test).rpartition("::")[2]]
+    return found[0] if len(found) == 1 else None
+
+
+def _with_helpers(function: Def | None, tree: ast.Module) -> list[Def]:
+    found = [function] if function else []
+    for each in found:
+        named = mentions([each])
+        found += [other for other in _functions(tree) if other.name in named and other not in found]
+    return found
+
+
+def _gives_numbers(test: Def) -> bool:
+    """Whether it may hand a helper what to expect. Options have a keyword, and an assertion keeps its own."""
+    calls = (
+        each for line in test.body if not isinstance(line, ast.Assert) for each in nodes_of(ast.Call, line)
+    )
+    for call in calls:
+        options = (each for each in call.keywords if not is_size(each.arg or ""))
+        expected = [each.value for each in options if (each.arg or "").startswith(("exp", "want", "ref"))]
+        if any(
+            isinstance(each, ast.List) or not nodes_of(ast.Name, each) for each in (*call.args, *expected)
+        ):
+            return True
+    return False
+
+
+def _computed_sides(check: ast.AST) -> set[str]:
+    """Gives the sides of an assertion that call a function of the tests' own."""
+    match check:
+        case ast.Assert(inner) | ast.Expr(inner):
+            return _computed_sides(inner)
+        case ast.Compare(left, [ast.Eq()], [right]) | ast.Call(args=[left, right, *_]):
+            calls = (each for each in (left, right) if isinstance(each, ast.Call))
+            return {
+                ast.dump(each)
+                for each in calls
+                if isinstance(each.func, ast.Name) and each.func.id not in dir(builtins)
+            }
+    return set()
