@@ -1,14 +1,14 @@
 """Judges a test's failure on ranks that we added by the other tests of its file, which pass there."""
 
 import ast
-import builtins
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 
 from bot.analysis.codebase import Codebase
-from bot.analysis.syntax import Def, all_statements, mentions, nodes_of, statements_around
+from bot.analysis.syntax import Def, all_statements, last_name, mentions, nodes_of, statements_around
 from bot.diagnose.evidence import Evidence
 from bot.diagnose.fixed_sizes import assertion_at
+from bot.diagnose.signs import own_code
 from bot.model import Level, Location, Status
 from bot.probe.ranks.resizing import is_size
 from bot.run.results import Grid, entry_id, family
@@ -16,9 +16,13 @@ from bot.run.topology import Topology
 
 
 def passing_siblings(test: str, on: Topology, grid: Grid) -> Iterator[str]:
-    for other, result in grid.runs[on].tests.items():
+    """Yields those that run most of the project's functions that this test runs."""
+    results = grid.runs[on].tests
+    ran = {*own_code(results[test])}
+    for other, result in results.items():
         is_sibling = entry_id(other) == entry_id(test) and family(other) != family(test)
-        if is_sibling and result.status is Status.PASSED and on.devices in result.ranks:
+        has_passed = result.status is Status.PASSED and on.devices in result.ranks
+        if is_sibling and has_passed and 2 * len(ran & {*result.ran}) > len(ran):
             yield other
 
 
@@ -29,11 +33,13 @@ def with_same_check(test: str, place: Location, on: Topology, grid: Grid, head: 
     own = _function_of(test, tree)
     if not checked or not own or is_conditional:
         return ""
-    helper, sides = None if _gives_numbers(own) else head.function_at(place), _computed_sides(checked)
+    helper = None if _gives_numbers(own) else head.function_at(place)
+    names = {each.name for each in _functions(tree)}
+    sides = _computed_sides(checked, names)
     for other in passing_siblings(test, on, grid):
         functions = _with_helpers(_function_of(other, tree), tree)
         checks = (each for function in functions for each in all_statements(function))
-        if helper in functions or any(sides & _computed_sides(each) for each in checks):
+        if helper in functions or any(sides & _computed_sides(each, names) for each in checks):
             return other
     return ""
 
@@ -78,16 +84,12 @@ def _gives_numbers(test: Def) -> bool:
     return False
 
 
-def _computed_sides(check: ast.AST) -> set[str]:
-    """Gives the sides of an assertion that call a function of the tests' own."""
+def _computed_sides(check: ast.AST, own: Container[str]) -> set[str]:
+    """Gives the sides of an assertion that call one of the file's `own` functions, such as a reference."""
     match check:
         case ast.Assert(inner) | ast.Expr(inner):
-            return _computed_sides(inner)
+            return _computed_sides(inner, own)
         case ast.Compare(left, [ast.Eq()], [right]) | ast.Call(args=[left, right, *_]):
             calls = (each for each in (left, right) if isinstance(each, ast.Call))
-            return {
-                ast.dump(each)
-                for each in calls
-                if isinstance(each.func, ast.Name) and each.func.id not in dir(builtins)
-            }
+            return {ast.dump(each) for each in calls if last_name(each) in own}
     return set()

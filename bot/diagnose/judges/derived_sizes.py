@@ -81,7 +81,7 @@ class ChangedWithSizes(ChangedValue):
 class ChangedWithLayout(ChangedWithSizes):
     """Asking the base about every batch that grows would be dear, so it needs a run of the base already."""
 
-    _hint = "Its arrays have other shapes there. On the base commit the result is the same on both."
+    _hint = "Its inputs differ there too. On the base commit the result is the same on both."
 
     @classmethod
     def _digest(cls, inputs: CallInputs) -> str | None:
@@ -103,9 +103,6 @@ class ChangedWithLayout(ChangedWithSizes):
     def detect(cls, grid: Grid, entries: Entries, counted: Collection[Topology]) -> Iterator[Self]:
         for each in super().detect(grid, entries, counted):
             yield replace(each, detail=each.detail.replace("With the same inputs as on", "Beside that on", 1))
-
-    def may_come_from(self, changed: Sequence[WatchedFunction]) -> bool:
-        return True
 
 
 def _is_left_open(row: Row) -> bool:
