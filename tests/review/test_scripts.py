@@ -296,3 +296,10 @@ def test_files_that_are_moved_to_a_name_by_local_rank_are_overwritten_only_on_ho
     (found,) = review(repo, base, {"export.py": new}).findings
     assert ("several ranks write `part1`" in found.message, found.line) == (True, 5)
     assert found.message.partition("\n")[0].endswith("file on 2 hosts \N{MULTIPLICATION SIGN} 2 devices")
+
+
+def test_a_native_crash_is_quoted_by_its_message_and_not_by_its_stack(repo):
+    said = "gloo: unexpected size\n*** Check failure stack trace: ***\n    @     0x7fedc63ed1f5  (unknown)"
+    repo.commit({"train.py": f"import os\nprint({said!r}, flush=True)\nos._exit(3)"})
+    report = json.loads(run(repo, "--counts", "1", "--", "python train.py").stdout)
+    assert "ended with status 3: gloo: unexpected size" in report["unchecked"][0]["why"]
