@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from bot.analysis.changes import definition_texts
+from bot.analysis.codebase import Codebase
 from bot.analysis.hosts import is_for_several_hosts
 from bot.diagnose.reach import is_edited, use_at
 from bot.diagnose.signs import (
@@ -167,17 +168,19 @@ class Chooser:
         old = base and self._entries[path].on_base(base)
         if not base or not old or old.id != path:
             return False
-        function = family(test).rpartition("::")[2]
-        return path not in base.restored or function in base.shared(definition_texts, path)
+        return path not in base.restored or defines_test(base, test)
 
     def resumed_alike(self, test: str) -> Choice | None:
         """Saves and resumes on the same devices: on the fewest, on several, and on hosts."""
-        entry, passed = self._entries[entry_id(test)], passing(self._grid.row(test))
-        counts = [on.devices for on in passed if on.is_plain and on.devices in self._policy.counts]
-        if self._on_gpus or not counts[1:] or not (isinstance(entry, ScriptEntry) and entry.script.resume):
+        entry = self._entries[entry_id(test)]
+        if self._on_gpus or not (isinstance(entry, ScriptEntry) and entry.script.resume):
             return None
-        on_hosts = (on for on in passed if on.hosts > 1 and not on.own_hash_seeds)
-        found = (*plain({counts[0], telling(counts[1:])}), *on_hosts)
+        passed = passing(self._grid.row(test))
+        counts = [on.devices for on in passed if on.is_plain and on.devices in self._policy.counts]
+        if len(counts) < 2:
+            return None
+        spread = (on for on in passed if on.hosts > 1 and not on.own_hash_seeds)
+        found = (*plain({counts[0], telling(counts[1:])}), *spread)
         return Choice(sorted(on._replace(saved_on=on.devices) for on in found))
 
     def _of_script(self, entry: ScriptEntry, row: Row) -> Choice:
@@ -322,6 +325,10 @@ class Chooser:
         ):
             hosts = (2,)
         return on_hosts(counts or self._policy.counts, hosts)
+
+
+def defines_test(commit: Codebase, test: str) -> bool:
+    return family(test).rpartition("::")[2] in commit.shared(definition_texts, entry_id(test))
 
 
 def can_use_hosts(entry: ScriptEntry, row: Row) -> bool:

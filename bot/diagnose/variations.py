@@ -180,9 +180,8 @@ class Variations:
         last = failure.frames[-1]
         if on.axes:
             is_projects = not is_test_code(last.path) and not is_refusal(head, last)
-            other = next(passing_siblings(test, on, varied), "") * (
-                is_projects and is_edited(self._change, last)
-            )
+            is_in_change = is_projects and is_edited(self._change, last)
+            other = next(passing_siblings(test, on, varied), "") if is_in_change else ""
         else:
             is_checked = on.is_plain and last.path == entry_id(test) and is_wrong_value(result)
             other = with_same_check(test, last, on, varied, head) if is_checked else ""

@@ -8,14 +8,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from bot.analysis.changes import definition_texts
-from bot.analysis.codebase import BaseCodebase, Codebase
+from bot.analysis.codebase import Codebase
 from bot.analysis.syntax import nodes_of
 from bot.diagnose.evidence import Evidence
 from bot.diagnose.judges.differences import changes
 from bot.diagnose.own_size import holds_on_any_mesh, is_refused
 from bot.diagnose.reach import edited_lines, points_of
-from bot.diagnose.variation_choice import TESTS_PER_POINT
+from bot.diagnose.variation_choice import TESTS_PER_POINT, defines_test
 from bot.diagnose.variations import excused
 from bot.model import Level, Status
 from bot.probe.names import is_test_code, words
@@ -23,7 +22,7 @@ from bot.probe.protocol import Point
 from bot.probe.ranks.resizing import is_size
 from bot.rules.changed_code import WatchedFunction
 from bot.run.requests import Mode, RunPlan, requests_by_test
-from bot.run.results import Grid, Row, RunResult, entry_id, family, passing
+from bot.run.results import Grid, Row, RunResult, entry_id, passing
 from bot.run.topology import Topology, telling
 from bot.selection.change import Change
 from bot.selection.entries import ScriptEntry
@@ -51,7 +50,7 @@ def widen_meshes(
     unsound = {
         test: [passing(rows[test])[0], *found]
         for test in due
-        if (entry_id(test) in kept or (base and _has_test(base, test)))
+        if (entry_id(test) in kept or (base and defines_test(base, test)))
         and (found := [on for on, new in widened.row(test).items() if _is_unsound(rows[test], on, new)])
     }
     requests = requests_by_test(entries.values(), unsound, base, Mode.RECORDED) if base else []
@@ -119,10 +118,6 @@ def _own_size(row: Row, axis: str) -> int:
 def _is_unsound(own: Row, on: Topology, new: RunResult) -> bool:
     first = passing(own)[0]
     return new.status.is_failure or any(changes(own[first], new, first, on))
-
-
-def _has_test(base: BaseCodebase, test: str) -> bool:
-    return family(test).rpartition("::")[2] in base.shared(definition_texts, entry_id(test))
 
 
 def _has_sibling(new: RunResult, on: Topology, widened: Grid) -> bool:

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any
 
@@ -26,8 +27,13 @@ def is_size_of_group(name: str) -> bool:
 
 def literal_sizes(tree: ast.Module, size: int) -> list[tuple[str, ast.Constant]]:
     """Gives the places that write out this number of ranks, with their names."""
-    literals = ((name, at) for name, at in _named_sizes(tree) if isinstance(at, ast.Constant))
-    return [(name, at) for name, at in literals if at.value in (size, str(size))]
+    return _literals(_named_sizes(tree), size)
+
+
+def _literals(named: Iterable[tuple[str, ast.AST | None]], size: int) -> list[tuple[str, ast.Constant]]:
+    return [
+        (name, at) for name, at in named if isinstance(at, ast.Constant) and at.value in (size, str(size))
+    ]
 
 
 def _named_sizes(tree: ast.Module) -> list[tuple[str, ast.AST | None]]:
@@ -42,11 +48,11 @@ def _named_sizes(tree: ast.Module) -> list[tuple[str, ast.AST | None]]:
 
 
 def resized(tree: ast.Module, old: int, new: int, keeps_groups: bool) -> ast.Module:
-    for name, value in literal_sizes(tree, old):
-        if not (keeps_groups and is_size_of_group(name)):
-            _set(value, new)
+    named = [(name, at) for name, at in _named_sizes(tree) if not (keeps_groups and is_size_of_group(name))]
+    for _, value in _literals(named, old):
+        _set(value, new)
     # A fixture may name its parameter only as it reads it. Its list stays, as the tests' ids come from that.
-    sizes = [at for name, at in _named_sizes(tree) if not (keeps_groups and is_size_of_group(name))]
+    sizes = {at for _, at in named}
     for line in (each for each in ast.walk(tree) if isinstance(each, ast.Assign) and each.value in sizes):
         if ast.unparse(line.value) == "request.param":
             chosen = ast.parse(f"{new} if request.param == {old} else request.param", mode="eval").body

@@ -288,6 +288,9 @@ class Loop:
         size = sum(values.size for each in step.passes for values in each.inputs)
         data = digest(samples(each.inputs) for each in step.passes) if size else ""
         rows = {values.shape[:1] for each in step.passes for values in each.inputs[:1]}
+        random = (
+            digest([sys.modules["torch"].get_rng_state().numpy().tobytes()]) if session.is_resumed else ""
+        )
         for rank, before in step.before.items():
             sent = Step(
                 frames=step.frames,
@@ -312,7 +315,7 @@ class Loop:
                 gradient=gradient.get(rank, {}),
                 after=after[rank],
                 state=step.state,
-                random=digest([sys.modules["torch"].get_rng_state().numpy().tobytes()]) * session.is_resumed,
+                random=random,
             )
             session.send(sent, replace(self.setup, peers=()) if is_alone else self.setup, rank)
 
