@@ -70,18 +70,30 @@ def _with_helpers(function: Def | None, tree: ast.Module) -> list[Def]:
 
 
 def _gives_numbers(test: Def) -> bool:
-    """Whether it may hand a helper what to expect. Options have a keyword, and an assertion keeps its own."""
+    """Whether it may hand a helper what to expect. Options have a name, and an assertion keeps its own."""
     calls = (
         each for line in test.body if not isinstance(line, ast.Assert) for each in nodes_of(ast.Call, line)
     )
     for call in calls:
-        options = (each for each in call.keywords if not is_size(each.arg or ""))
-        expected = [each.value for each in options if (each.arg or "").startswith(("exp", "want", "ref"))]
-        if any(
-            isinstance(each, ast.List) or not nodes_of(ast.Name, each) for each in (*call.args, *expected)
-        ):
+        given = (value for name, value in _arguments(call) if not name or _is_an_expectation(name))
+        if any(isinstance(each, ast.List) or not nodes_of(ast.Name, each) for each in given):
             return True
     return False
+
+
+def _arguments(call: ast.Call) -> Iterator[tuple[str, ast.expr]]:
+    """Yields them with their keywords, or with their keys if they are entries of a dictionary."""
+    for each in call.args:
+        if isinstance(each, ast.Dict):
+            keys = (key.value if isinstance(key, ast.Constant) else None for key in each.keys)
+            yield from zip((key if isinstance(key, str) else "" for key in keys), each.values, strict=True)
+        else:
+            yield "", each
+    yield from ((each.arg, each.value) for each in call.keywords if each.arg)
+
+
+def _is_an_expectation(name: str) -> bool:
+    return name.startswith(("exp", "want", "ref")) and not is_size(name)
 
 
 def _computed_sides(check: ast.AST, own: Container[str]) -> set[str]:

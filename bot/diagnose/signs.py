@@ -52,6 +52,12 @@ def sorts_file_names(change: Change, result: RunResult) -> bool:
     return any(each & _LISTING and each & {"sort", "sorted"} for each in used)
 
 
+def uses_temporary_folder(change: Change, results: Iterable[RunResult]) -> bool:
+    """Whether an edited function that ran does. Each host has its own."""
+    edited = {at for each in results for at in own_code(each) if is_edited(change, at)}
+    return "gettempdir" in names_used(change.head, edited)
+
+
 def uses_local_rank(change: Change) -> bool:
     """Whether an edited line gives it a role, as in a file's name, be the function distributed or not."""
     files = ((path, lines) for path, lines in edited_lines(change).items() if path.endswith(".py"))

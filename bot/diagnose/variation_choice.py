@@ -17,6 +17,7 @@ from bot.diagnose.signs import (
     reads_size_of_host,
     sorts_file_names,
     uses_local_rank,
+    uses_temporary_folder,
     written_size,
 )
 from bot.model import Status
@@ -191,6 +192,7 @@ class Chooser:
             is_meant = self.is_on_base(entry.test) and (
                 self._goes_by_hosts
                 or uses_local_rank(self._change)
+                or uses_temporary_folder(self._change, row.values())
                 or reads_size_of_host(self._change.head, row.values())
             )
             found += self._hosts(is_meant) if can_use_hosts(entry, row) else []
@@ -263,6 +265,9 @@ class Chooser:
         need = Need.COUNT if self._counts_by_group(passed[0]) else Need.RANKS
         is_due = self._reaches_change(passed, need) or (not has_group and self._may_reach_change(passed[0]))
         if is_due or (has_group and not self._change.base):
+            return Choice((ALONE, *plain(several)), variation)
+        # Any function may drive a model that communicates, and this test has made a group for one.
+        if has_group and self._takes_a_guess(passed[0], None):
             return Choice((ALONE, *plain(several)), variation)
         if self.is_on_base(test) and self._takes_a_guess(passed[0]):
             return Choice(plain([telling(several)]), replace(variation, is_guess=True))

@@ -1,17 +1,19 @@
 """Places a regression on the changed line that causes it, and limits its fix to the change."""
 
+import ast
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 
 from bot.analysis.codebase import Codebase
+from bot.analysis.syntax import nodes_of, statements_around
 from bot.diagnose.evidence import Evidence
 from bot.diagnose.own_size import compares_values
 from bot.fixes.bisection import Regression
 from bot.fixes.edit import Edit
 from bot.fixes.hunks import ChangePart, ChangeParts, device_names
 from bot.fixes.written_lines import WrittenLines
-from bot.model import Location, listed
+from bot.model import Kind, Location, listed
 from bot.probe.names import is_test_code
 from bot.run.failure import FailureKind
 
@@ -54,10 +56,13 @@ def _briefly(places: Collection[Location]) -> Iterator[str]:
 def on_written_line(
     evidence: Evidence, ran: Collection[Location], written: WrittenLines, head: Codebase
 ) -> Evidence:
-    """Moves a wrong result from an assertion or a `def` to a changed line, if no run has shown the cause."""
+    """Moves it from an assertion, a `def` or a wait to a changed line, if no run has shown the cause."""
     place = evidence.location
     if evidence.causes or evidence.fix or evidence.culprit:
         return evidence
+    failure = evidence.failure if evidence.kind is Kind.HANG else None
+    if failure and failure.kind is FailureKind.DEADLOCK and not written.goes_by_devices(place):
+        return replace(evidence, location=next(_new_exits(failure.frames, written, head), place))
     if not is_test_code(place.path):
         # All lines of a new function are changed, so they tell no more than its name.
         lines = written.within([place]) if _is_header(place, head) and not written.is_new(place) else []
@@ -70,6 +75,16 @@ def on_written_line(
         return evidence
     hint = f"The assertion is at {place}. No other changed function that it ran goes by the devices."
     return replace(evidence, location=line, hints=(*evidence.hints, hint))
+
+
+def _new_exits(frames: Sequence[Location], written: WrittenLines, head: Codebase) -> Iterator[Location]:
+    """Yields the changed conditions that end a loop in which ranks wait. Some may have left it."""
+    for at in frames[::-1]:
+        around = statements_around(head.tree_or_empty(at.path), at.line)
+        for loop in (each for each in around if isinstance(each, ast.For | ast.While)):
+            exits = (each for each in nodes_of(ast.If, loop) if isinstance(each.body[-1], ast.Break))
+            places = (Location(at.path, each.lineno) for each in exits)
+            yield from filter(written.within([at]).__contains__, places)
 
 
 def _apart(

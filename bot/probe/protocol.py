@@ -295,6 +295,9 @@ class CallInputs:
     norm: float = 0.0
     # Of the arrays and numbers alone, without the whole numbers that its objects and closures hold.
     data: str | None = None
+    # Of all but the values of the float arrays, and a few numbers that follow those values smoothly.
+    form: str | None = None
+    sketch: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True)

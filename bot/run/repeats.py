@@ -54,16 +54,17 @@ class Repeats:
             list(pool.map(self._repeat, topologies, tests))
 
     def _topologies(self, test: str, row: Row) -> Iterator[Topology]:
-        """Each layout, one count, and the largest if it may show more. The rest is judged from one run."""
+        """Each layout, one count, and the largest or hosts if they may show more than those."""
         trained = [
             on
             for on in passing(row)
             if (training := row[on].training)
             and training.size == on.devices > 1
-            and (on.hosts, on.saved_on, row[on].reused) == (1, 0, False)
+            and not (on.saved_on or row[on].reused)
+            and (on.hosts == 1 or _is_sharded_and_copied(training))
             and is_judged(row[on], test in self.scripts)
         ]
-        yield from (on for on in trained if on.axes)
+        yield from (on for on in trained if on.axes or on.hosts > 1)
         if counts := [on.devices for on in trained if on.is_plain]:
             usual, largest = Topology(telling(counts)), Topology(max(counts))
             yield usual
@@ -111,10 +112,14 @@ class Repeats:
 def _axes_used(result: RunResult) -> int:
     """Counts the axes with several devices: of changed code's meshes, or of weights' shards and copies."""
     assert result.training
-    ranks = result.training.ranks.values()
-    shards = len({tuple(each.share for each in own.setup.weights.values()) for own in ranks})
     named = {name for each in result.reached for name, size in each.axes if size > 1}
-    return max(len(named), 1 + (1 < shards < len(ranks)))
+    return max(len(named), 1 + _is_sharded_and_copied(result.training))
+
+
+def _is_sharded_and_copied(training: Training) -> bool:
+    """As when weights are sharded within each host, and copied across hosts."""
+    ranks = training.ranks.values()
+    return 1 < len({tuple(each.share for each in own.setup.weights.values()) for own in ranks}) < len(ranks)
 
 
 def _has_one_sample(result: RunResult) -> bool:

@@ -130,3 +130,38 @@ def test_a_whole_number_that_is_named_for_one_device_may_change():
     assert not said({"bytes_per_device": np.int64(768)}, {"bytes_per_device": np.int64(576)})
     assert said({"loss_per_device": np.float32(768)}, {"loss_per_device": np.float32(576)})
     assert said((ROWS, np.int64(768)), (ROWS, np.int64(576))) == "has an item 1 that is 576 instead of 768"
+
+
+ROUNDED = np.nextafter(OTHER, np.float32(1))
+
+
+@pytest.mark.parametrize(
+    ("given", "result", "differences"),
+    [
+        (ROUNDED, OTHER, 0),
+        (ROUNDED, OTHER * 1.01, 1),
+        (ROUNDED, OTHER * 4, 1),
+        (ROUNDED, OTHER * 1.0005, None),
+        (ROUNDED, with_nan(OTHER), None),
+        (OTHER * 1.001, OTHER * 1.01, None),
+        (OTHER[::-1], OTHER * 1.01, None),
+        (OTHER + (np.arange(OTHER.size) == 99).reshape(OTHER.shape).astype("float32"), OTHER * 1.01, None),
+    ],
+    ids=["agrees", "differs", "multiple", "small", "NaN", "scaled input", "reordered input", "one element"],
+)
+def test_inputs_that_differ_only_by_rounding_show_a_clear_difference(given, result, differences):
+    found = compare(recorded(OTHER, 1, OTHER), recorded(result, 4, given), (1, 4))
+    assert (found if found is None else len(found)) == differences
+
+
+@pytest.mark.parametrize(
+    ("one", "four"),
+    [
+        ((OTHER, ROWS[::-1]), (ROWS[::-1], OTHER)),
+        ((np.where(IS_SEEN, OTHER, -1e9),), (np.where(IS_SEEN, ROWS, -1e9),)),
+        ((np.arange(3) + 10**7,), (np.arange(3) + 10**7 + 1,)),
+    ],
+    ids=["swapped", "under a mask", "whole numbers"],
+)
+def test_other_inputs_are_not_taken_for_rounding(one, four):
+    assert compare(recorded(1.0, 1, *one), recorded(2.0, 4, *four), (1, 4)) is None

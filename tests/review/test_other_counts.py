@@ -347,3 +347,57 @@ def test_the_cases_of_one_test_do_not_keep_the_others_from_being_lifted(repo):
     assert [(each.level, each.tests) for each in report.findings] == [
         (Level.ERROR, ("test_it.py::test_short",))
     ]
+
+
+SHARDED = """
+    import pytest, torch, torch.distributed as dist
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
+    import library
+
+    @pytest.fixture
+    def layer():
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        torch.manual_seed(0)
+        dense, mesh = torch.nn.Linear(2, 8), init_device_mesh("cpu", (dist.get_world_size(),))
+        weight = dense.weight.detach().clone()
+        yield weight, parallelize_module(dense, mesh, ColwiseParallel(output_layouts=dist.tensor.Replicate()))
+        dist.destroy_process_group()
+"""
+
+
+@pytest.mark.slow
+def test_a_lifted_test_whose_weights_are_sharded_and_never_called_must_get_the_result_of_one(repo):
+    library = """
+        import torch
+        from torch.distributed.tensor import DTensor
+
+        def twice(weight):
+            return DTensor.from_local(weight.to_local().repeat(2, 1), weight.device_mesh, weight.placements)
+    """
+    test = """
+    def test_it(layer):
+        assert torch.equal(library.twice(layer[1].weight).full_tensor(), layer[0].repeat(2, 1))
+    """
+    report = review(repo, {}, {"library.py": library, "test_it.py": SHARDED + test})
+    assert [(each.level, each.failing_counts) for each in report.findings] == [(Level.ERROR, (4,))]
+
+
+@pytest.mark.slow
+def test_a_plain_function_that_comes_to_leave_its_loop_over_a_sharded_model_hangs_on_that_line(repo):
+    library = """
+        def step(model, x):
+            return model(x)
+
+        def run(model, x, last=None):
+            for number in range(4):
+                step(model, x).sum().item()
+    """
+    stop = "            if number == last:\n                    break\n"
+    test = """
+    def test_it(layer):
+        assert library.run(layer[1], torch.ones(2), last=dist.get_rank()) is None
+    """
+    change = {"library.py": library + stop, "test_it.py": SHARDED + test}
+    report = review(repo, {"library.py": library}, change)
+    assert [(each.kind, str(each.location)) for each in report.findings] == [("hang", "library.py:7")]

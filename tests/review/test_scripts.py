@@ -303,3 +303,49 @@ def test_a_native_crash_is_quoted_by_its_message_and_not_by_its_stack(repo):
     repo.commit({"train.py": f"import os\nprint({said!r}, flush=True)\nos._exit(3)"})
     report = json.loads(run(repo, "--counts", "1", "--", "python train.py").stdout)
     assert "ended with status 3: gloo: unexpected size" in report["unchecked"][0]["why"]
+
+
+@pytest.mark.slow
+def test_a_script_is_tried_on_hosts_when_it_comes_to_use_the_temporary_folder(repo):
+    old = """
+        import pathlib, tempfile, torch.distributed as dist
+
+        def cache():
+            return pathlib.Path("rows")
+
+        dist.init_process_group("gloo")
+        if not dist.get_rank():
+            cache().touch()
+        dist.barrier()
+        cache().read_text()
+    """
+    base = {"run.py": old, ".github/ranksweep.yml": "scripts: [{run: torchrun run.py, steps: 0}]"}
+    report = review(repo, base, {"run.py": old.replace('("rows")', '(tempfile.gettempdir(), "rows")')})
+    assert [(each.line, each.failing_topologies) for each in report.findings] == [(4, (HOSTS,))]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("group", "found"), [("mesh.get_group(1)", []), ("None", [(HOSTS,)])])
+def test_weights_that_are_sharded_within_each_host_train_as_on_one_device(repo, group, found):
+    script = f"""
+        import os, torch, torch.distributed as dist
+        from torch.distributed.fsdp import fully_shard
+
+        dist.init_process_group("gloo")
+        torch.manual_seed(0)
+        size, each = dist.get_world_size(), int(os.environ["LOCAL_WORLD_SIZE"])
+        mesh = dist.init_device_mesh("cpu", (size // each, each), mesh_dim_names=("copies", "shards"))
+        model = fully_shard(torch.nn.Linear(3, 4, bias=False), mesh=mesh)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for rows in torch.randn(3, 8, 3):
+            model(rows[dist.get_rank() :: size]).square().mean().backward()
+            own = model.weight.grad.to_local()
+            dist.all_reduce(squares := own.square().sum(), group={group})
+            own /= squares.sqrt()
+            optimizer.step()
+            optimizer.zero_grad()
+    """
+    repo.commit({"fit.py": script})
+    report = Report.model_validate_json(run(repo, *ON_HOSTS, "--", "torchrun fit.py").stdout)
+    assert [each.failing_topologies for each in report.findings] == found
+    assert [each.judged["one device"] for each in report.training] == [True, not found]

@@ -58,6 +58,15 @@ NEW_TESTS = """
     def test_worked_out_for_two(tmp_path):
         launch(tmp_path, check, weight=-1, expected=-56.0)
 
+    def test_by_options(tmp_path):
+        launch(tmp_path, lambda: with_options({"is_paired": True}))
+
+    def test_told_by_options(tmp_path):
+        launch(tmp_path, lambda: with_options({"weight": -1, "expected": -56.0}))
+
+    def with_options(options):
+        check(**options)
+
     def test_quick(tmp_path):
         launch(tmp_path, in_groups, is_quick=True)
 """
@@ -84,3 +93,11 @@ def test_a_new_test_that_fails_where_one_like_it_passes_is_a_warning(report, tes
 def test_one_that_is_given_what_to_expect_is_only_listed(report):
     (item,) = (each for each in report.unchecked if each.what.endswith("test_worked_out_for_two"))
     assert item.why.startswith("it holds only for 2 ranks")
+
+
+def test_options_may_come_in_a_dictionary(report):
+    tests = {test for each in report.findings for test in each.tests}
+    assert ("test_it.py::test_by_options" in tests, "test_it.py::test_told_by_options" in tests) == (
+        True,
+        False,
+    )

@@ -482,3 +482,38 @@ def test_hosts_must_give_the_same_values_for_what_they_share(repo, mean, lines):
     report = review(repo, {}, {"library.py": SCALING % mean, "test_it.py": test})
     assert report.tests[0].topologies == {"2 hosts \N{MULTIPLICATION SIGN} 2 devices": Status.PASSED}
     assert [each.line for each in report.findings if "the copies of an array differ" in each.message] == lines
+
+
+GATHERING = """
+    import jax, numpy
+    from jax.experimental.multihost_utils import process_allgather
+
+    def scores(rows):
+        return process_allgather(numpy.arange(rows)[jax.process_index() :: jax.process_count()], tiled=True)
+
+    def report(steps):
+        mesh = jax.sharding.Mesh(jax.devices(), "data")
+        rows = jax.device_put(numpy.ones(8), jax.NamedSharding(mesh, jax.P("data")))
+        centre = jax.jit(lambda rows: rows - rows.mean())
+        for step in range(steps):
+            rows = centre(rows)
+            if step == 2 and jax.process_index() == 0:
+                process_allgather(rows, tiled=True)
+        return steps
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("call", "said"),
+    [
+        ("len(library.scores(9))", "rank 0 waits in process_allgather of 5 elements at library.py:5; rank 1"),
+        ("library.report(99)", "rank 1 waits in a computation of all hosts at library.py:12"),
+    ],
+    ids=["unequal sizes", "one waits in a compiled call"],
+)
+def test_hosts_that_do_not_gather_alike_hang(repo, call, said):
+    test = f"import library\n\ndef test_it():\n    assert {call} > 8\n"
+    report = review(repo, {}, {"library.py": GATHERING, "test_it.py": test}, "--no-fix-search")
+    (found,) = (each for each in report.findings if each.tests)
+    assert (found.kind, said in found.message) == ("hang", True), found.message

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from bot.model import Kind
 from bot.probe.names import is_per_device
-from bot.probe.protocol import Call, Value
+from bot.probe.protocol import Call, CallInputs, Value
 
 # Correct float32 gradients drift by about 5e-7 of the largest element, and long chains of steps by more.
 MIN_TOLERANCE = 1e-4
@@ -14,6 +14,10 @@ MIN_TOLERANCE = 1e-4
 ROUNDOFFS = 8
 # A sum that cancels keeps the rounding error of its terms, however small the result.
 CANCELLATION_ROUNDOFFS = 4
+# Inputs that several devices have summed differ by less, as a share of an array's norm.
+INPUT_ROUNDING, INPUT_ROUNDOFFS = 1e-5, 20
+# From such inputs a result must differ by this much.
+LEAST_AFTER_ROUNDING = 1e-3
 
 
 @dataclass(frozen=True)
@@ -30,8 +34,26 @@ def compare(before: Call, after: Call, counts: tuple[int, int]) -> list[ValueDif
     """Gives None if the calls cannot be compared, and nothing if they agree."""
     old, new = before.inputs, after.inputs
     same_form = old.digest is not None and old.digest == new.digest
-    if not same_form and (old.unstacked is None or old.unstacked != new.unstacked):
+    if same_form or (old.unstacked is not None and old.unstacked == new.unstacked):
+        return _compare_results(before, after, counts, same_form, old.norm)
+    if not _differ_by_rounding(old, new):
         return None
+    found = _compare_results(before, after, counts, True, old.norm * INPUT_ROUNDOFFS)
+    # Rounding may also break a tie, and so change an index, an order or what is NaN.
+    clear = [each for each in found or () if each.proportional or LEAST_AFTER_ROUNDING < each.size < math.inf]
+    return clear or (None if found else found)
+
+
+def _differ_by_rounding(old: CallInputs, new: CallInputs) -> bool:
+    is_alike = old.form is not None and old.form == new.form and len(old.sketch) == len(new.sketch)
+    return is_alike and math.dist(old.sketch, new.sketch) < INPUT_ROUNDING
+
+
+def _compare_results(
+    before: Call, after: Call, counts: tuple[int, int], same_form: bool, norm: float
+) -> list[ValueDifference] | None:
+    """`norm` is that of the terms whose rounding errors a result may keep."""
+    new = after.inputs
     if before.hidden != after.hidden or len(before.outputs) != len(after.outputs) or not before.outputs:
         return None
     # Data that grows with the count is another input, wherever it is made.
@@ -55,7 +77,7 @@ def compare(before: Call, after: Call, counts: tuple[int, int]) -> list[ValueDif
     for (named, _), pair in zip(common, pairs, strict=True):
         # An input in another order is a layout, which may depend on the count. The order of results may not.
         moved = pair and pair[0].contents == pair[1].contents and pair[1].contents in new.contents
-        if pair and not moved and (differs := difference(*pair, epsilon, old.norm, counts)):
+        if pair and not moved and (differs := difference(*pair, epsilon, norm, counts)):
             found.append(replace(differs, text=part_named(named) * (len(outputs) > 1) + differs.text))
     return unless_noise(found, sum(not a.exact for a, _ in common), after.adaptive)
 

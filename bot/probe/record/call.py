@@ -15,15 +15,11 @@ from ..protocol import Call, CallInputs, Draw, Location, Value
 from .contents import Contents, digest, generator_state
 from .functions import Function
 from .summary import (
-    MAX_OUTPUTS,
+    call_inputs,
     chosen,
     differs_by_device,
-    fused_digests,
-    input_digests,
     is_repeated,
-    largest_norm,
     summarise,
-    unstacked_digest,
 )
 
 # Generators that a function makes for itself are out of sight, and may be one per device.
@@ -76,15 +72,7 @@ class OpenCall:
     def take_inputs(self, inputs: Contents, count: int) -> None:
         """Digests the arguments before the call, which may change or donate them."""
         self.wanted = self.has_data = any(array.size > 1 for array in inputs.data)
-        whole, data = input_digests(inputs)
-        self._inputs = CallInputs(
-            whole,
-            unstacked_digest(inputs, count) if self.has_data else None,
-            tuple(array.shape for array in inputs.data[:MAX_OUTPUTS]),
-            fused_digests(inputs.data[:MAX_OUTPUTS]),
-            largest_norm(inputs.data) if self.has_data else 0.0,
-            data if self.has_data else None,
-        )
+        self._inputs = call_inputs(inputs, count)
         self._roundoff, self._drops = inputs.roundoff, inputs.drops
         self._shares = [_share_shapes(array, count) for array in inputs.data]
         self._adaptive = inputs.adaptive

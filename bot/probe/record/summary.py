@@ -7,10 +7,10 @@ from functools import reduce
 from itertools import combinations
 from typing import Any, TypeVar
 
-from ..protocol import Value
+from ..protocol import CallInputs, Value
 from .contents import Contents, digest
 
-SAMPLE = 256
+SAMPLE, SKETCH = 256, 4
 MAX_OUTPUTS = 64
 # The loss and the metrics come last as a rule, after a model's state.
 LAST_OUTPUTS = 8
@@ -35,11 +35,42 @@ def input_digest(contents: Contents) -> str:
     return digest([contents.tokens, _held(contents)])
 
 
-def input_digests(contents: Contents) -> tuple[str, str]:
-    """Gives `CallInputs.digest` and `CallInputs.data`."""
-    held = _held(contents)
+def call_inputs(contents: Contents, count: int) -> CallInputs:
+    import numpy
+
+    held, data = _held(contents), contents.data
+    shapes, fused = tuple(each.shape for each in data[:MAX_OUTPUTS]), fused_digests(data[:MAX_OUTPUTS])
+    whole = digest([contents.tokens, held])
+    if all(each.size <= 1 for each in data):
+        return CallInputs(whole, shapes=shapes, contents=fused)
     numbers = [number for path, number in contents.numbers if not path or type(number) is float]
-    return digest([contents.tokens, held]), digest([numbers, held])
+    unstacked, values = unstacked_digest(contents, count), digest([numbers, held])
+    sketch = numpy.zeros(SKETCH + 1)
+    for number, array in enumerate(data):
+        if (own := _sketch(array, number)) is not None:
+            held[number], sketch = (array.shape, array.dtype.name), sketch + own
+    form = digest([contents.tokens, held])
+    return CallInputs(whole, unstacked, shapes, fused, largest_norm(data), values, form, (*sketch.tolist(),))
+
+
+def _sketch(array: Any, number: int) -> Any:
+    """Gives the logarithm of a float array's norm, and sums of the array over that norm under random signs.
+
+    If it moves by some share of its norm, each moves by about that share. A mask would hide all else.
+    """
+    import numpy
+
+    if array.dtype.kind != "f" or not array.size or not array.min() > MASKED:
+        return None
+    sample = numpy.array(_sample(array))
+    if not 0 < (norm := math.hypot(*sample)) < math.inf:
+        return None
+    places = numpy.arange(SKETCH * len(sample), dtype="uint64") + numpy.uint64((number + 1) * CHUNK)
+    return numpy.append(_signs(places).reshape(SKETCH, -1) @ sample / norm, math.log(norm))
+
+
+def _signs(places: Any) -> Any:
+    return (_scrambled(places) % 2) * 2.0 - 1
 
 
 def _held(contents: Contents) -> list[object]:
@@ -162,7 +193,7 @@ def _sample(array: Any) -> list[float]:
         others.update(map(str, numpy.unique(values[is_other]).tolist()))
         values[is_other] = 0
         rows, first = math.ceil(values.size / SAMPLE), number * CHUNK // SAMPLE
-        signs = (_scrambled(numpy.arange(first, first + rows, dtype="uint64")) & numpy.uint64(1)) * 2.0 - 1
+        signs = _signs(numpy.arange(first, first + rows, dtype="uint64"))
         padded = numpy.pad(values, (0, rows * SAMPLE - values.size)).reshape(rows, SAMPLE)
         total += (padded * signs[:, None]).sum(0)
     marks = [float(each) if each in others else 0.0 for each in ("nan", "inf", "-inf")]

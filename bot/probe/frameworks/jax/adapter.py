@@ -59,8 +59,9 @@ class JaxAdapter(Adapter):
             share_contexts()
         if not self._sets_count:
             return
-        # They also count the steps of a script that has no Optax.
-        if (self.instruments.job.training or self.instruments.progress) and not self.lacks(Capability.VALUES):
+        # They also count the steps of a script that has no Optax, and show that a host waits in a call.
+        wants_calls = self.instruments.job.training or self.instruments.progress or self.instruments.is_host
+        if wants_calls and not self.lacks(Capability.VALUES):
             TrainingHooks(self.instruments).install(jax)
         private.START_BACKENDS.around(self._starting)
         # Older versions go by the flag alone.

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 import threading
 import traceback
+from importlib import import_module
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from ...patching import around
@@ -13,13 +16,17 @@ from ...project import module_of
 from ...protocol import Collective
 from ...ranks.monitor import PendingCollective
 from ...ranks.table import Table
+from ...record import recorder
 from ...start.handover import HOST_VARIABLE
 from . import private
+from .training import hooks
 
 if TYPE_CHECKING:
     from ...instruments import Instruments
 
 _HERE = "127.0.0.1"
+# A compiled function has no frame of its own, so a host that waits in one stands in our wrapper of it.
+_CALL_COMPILED = (hooks.__name__, recorder.__name__)
 
 
 def join_hosts(jax: Any, instruments: Instruments) -> None:
@@ -37,18 +44,41 @@ def join_hosts(jax: Any, instruments: Instruments) -> None:
     monitor.launched_as(host, job.hosts)
     monitor.join(host, job.hosts, "hosts", False, Table(f"{job.scratch}/hosts-settled", host, job.hosts))
     monitor.watch_unseen(lambda: _call_under_way(instruments))
+    _watch_gathering(jax, instruments, Table(f"{job.scratch}/hosts-gathered", host, job.hosts))
+
+
+def _watch_gathering(jax: Any, instruments: Instruments, table: Table) -> None:
+    """Blocks hosts that gather arrays of unequal sizes, as NCCL would. gloo aborts, with no word of where."""
+
+    def meet(size: int) -> None:
+        name = _called(instruments, sys._getframe()) or "process_allgather"
+        collective = Collective(name, instruments.project.stack(), (size,), "elements")
+        step = PendingCollective(collective, table, table.append(str(size)))
+        instruments.monitor.hold(step, until=lambda: step.is_met)
+
+    @around(import_module("jax.experimental.multihost_utils"), "process_allgather")
+    def gathering(gather: Any, in_tree: Any, *args: Any, **kwargs: Any) -> Any:
+        for leaf in jax.tree.leaves(in_tree):
+            if getattr(leaf, "is_fully_addressable", True):
+                meet(math.prod(getattr(leaf, "shape", ())))
+        return gather(in_tree, *args, **kwargs)
 
 
 def _call_under_way(instruments: Instruments) -> PendingCollective | None:
     """XLA's collectives cannot be seen, so a call into JAX in which the process idles stands for one."""
     thread = threading.main_thread().ident or 0
     frame = sys._current_frames().get(thread)
-    if not frame or not module_of(frame).startswith("jax"):
+    if not frame or not module_of(frame).startswith(("jax", *_CALL_COMPILED)):
         return None
+    name = _called(instruments, frame) or "a computation of all hosts"
+    return PendingCollective(Collective(name, instruments.project.stack(frame)), thread=thread)
+
+
+def _called(instruments: Instruments, frame: FrameType) -> str:
+    """Gives the public function of JAX that the project has called, if any."""
     name = ""
     for each, _ in traceback.walk_stack(frame):
         if instruments.project.path(each.f_code.co_filename):
             break
         name = each.f_code.co_name if module_of(each).startswith("jax") else name
-    name = name if name.isidentifier() and not name.startswith("_") else "a computation of all hosts"
-    return PendingCollective(Collective(name, instruments.project.stack(frame)), thread=thread)
+    return name if name.isidentifier() and not name.startswith("_") else ""

@@ -25,7 +25,7 @@ class Lifting:
         self._torch: Any = None
         # Of the present world: whether we made it, and whether it has a mesh.
         self._is_ours = self._has_mesh = False
-        # By id, the sizes of the parameters and buffers of the modules that the test has called.
+        # By id, the sizes of the parameters and buffers of the modules that the test has called or sharded.
         self.weights: dict[int, int] = {}
         self._tests = 0
         on_audit(self._opening, "open")
@@ -33,6 +33,7 @@ class Lifting:
     def install(self, torch: Any) -> None:
         self._torch = torch
         torch.nn.modules.module.register_module_forward_pre_hook(self._weigh)
+        torch.nn.modules.module.register_module_parameter_registration_hook(self._weigh_shard)
         for module in (torch.distributed, torch.distributed.distributed_c10d):
             around(module, "init_process_group")(self._joining)
         around(import_module("torch.distributed.device_mesh").DeviceMesh, "__init__")(self._making_mesh)
@@ -91,3 +92,7 @@ class Lifting:
     def _weigh(self, module: Any, inputs: object) -> None:
         for each in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
             self.weights[id(each)] = (each.to_local() if hasattr(each, "to_local") else each).numel()
+
+    def _weigh_shard(self, module: Any, name: str, weight: Any) -> None:
+        if hasattr(weight, "to_local"):
+            self.weights[id(weight)] = weight.to_local().numel()

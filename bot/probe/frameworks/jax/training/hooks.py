@@ -53,7 +53,7 @@ class TrainingHooks:
         is_own = self._instruments.project.path(frame.f_code.co_filename)
         # The recorder knows a compiled function by this wrapper, as `pmap` and `shard_map` give plain ones.
         job = self._instruments.job
-        is_needed = job.training or job.record or "optax" not in sys.modules
+        is_needed = job.training or job.record or job.hosts > 1 or "optax" not in sys.modules
         if not (is_needed and (is_own or module_of(frame).startswith(_WRAPPERS))):
             return made
         options = dict(zip(("fun", "axis_name"), args, strict=False), **kwargs)
