@@ -9,7 +9,8 @@ from bot.probe.names import is_test_code
 
 NODES = re.compile(
     rb"(?:\bnnodes|num[-_]machines|(?:--|args\.)(?:num[-_])?nodes)\b(?![= ]+1\b)|(?:node|machine)[-_]rank"
-    rb"|multi[- ]?node|SLURM_PROCID|\b(?:several|multiple|two|[2-9]) (?:nodes|machines|hosts)",
+    rb"|multi[- ]?node|SLURM_PROCID|(?-i:GROUP_RANK)"
+    rb"|\b(?:several|multiple|two|[2-9]) (?:nodes|machines|hosts)",
     re.IGNORECASE,
 )
 ONE_NODE = re.compile(
@@ -22,7 +23,7 @@ _OF_JAX = (
     *(b"make_array_from_process_local_data(", b"make_array_from_callback("),
 )
 # Looking for these first spares most files the pattern, which is slow.
-_WORDS = (b"node", b"machine", b"hosts", b"SLURM")
+_WORDS = (b"node", b"machine", b"hosts", b"SLURM", b"GROUP_RANK")
 _IN_CONFIG = re.compile(rb"(?im)^(?:\xef\xbb\xbf)?hosts:[\s\d,\[-]*[2-9]")
 
 

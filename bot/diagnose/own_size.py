@@ -69,7 +69,7 @@ def is_projects_fault(
     testers = _testers(failure, head)
     if result.is_by_chance and not failure.is_of_ranks:
         return False
-    if failure.indivisible or _uses_mocks(testers):
+    if failure.indivisible or uses_mocks(testers):
         return False
     files = (head.tree_or_empty(at.path) for at in failure.frames if is_test_code(at.path))
     adds_ranks = variation.resized_from or variation.launch in LIFTED
@@ -153,7 +153,7 @@ def _testers(failure: Failure, head: Codebase) -> list[ast.AST]:
     return [each for at in failure.frames if is_test_code(at.path) and (each := head.function_at(at))]
 
 
-def _uses_mocks(testers: Sequence[ast.AST]) -> bool:
+def uses_mocks(testers: Sequence[ast.AST]) -> bool:
     """A model has its `patch_size` and `dispatch`, so such a name counts only in `with` or a decorator."""
     around: list[ast.AST] = [each for node in testers for each in nodes_of(ast.withitem, node)]
     around += [each for node in testers for each in getattr(node, "decorator_list", ())]

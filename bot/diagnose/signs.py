@@ -1,10 +1,12 @@
 """Reads the code that a test ran, and the change, for signs that another topology would show something."""
 
+import ast
 import sys
 from collections.abc import Iterable
 
 from bot.analysis.codebase import Codebase
 from bot.analysis.syntax import mentions
+from bot.diagnose.own_size import uses_mocks
 from bot.diagnose.reach import edited_lines, is_edited
 from bot.model import Location
 from bot.probe.names import counts_devices, is_test_code
@@ -35,6 +37,13 @@ def written_size(head: Codebase, path: str, result: RunResult) -> int:
     """Gives the number of ranks that a test's file writes out, if the code that ran goes by one, or 0."""
     found = next((size for size in (2, 4) if head.shared(_writes_size, path, size)), 0)
     return found if found and any(map(counts_devices, names_used(head, own_code(result)))) else 0
+
+
+def mocked_size(head: Codebase, test: Location) -> int:
+    """Gives the number of ranks that the test defined there writes out, if it uses mocks, or 0."""
+    if not (function := head.function_at(test)) or not uses_mocks([function]):
+        return 0
+    return next((size for size in (2, 4) if literal_sizes(ast.Module([function], []), size)), 0)
 
 
 def _writes_size(head: Codebase, path: str, size: int) -> bool:

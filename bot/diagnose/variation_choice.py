@@ -12,6 +12,7 @@ from bot.analysis.hosts import is_for_several_hosts
 from bot.diagnose.reach import is_edited, use_at
 from bot.diagnose.signs import (
     group_sizes,
+    mocked_size,
     names_used,
     own_code,
     reads_size_of_host,
@@ -53,6 +54,7 @@ class Chooser:
     ) -> None:
         self._grid, self._change, self._policy, self._on_gpus = grid, change, policy, on_gpus
         self._entries = {each.id: each for each in change.selection.entries}
+        self._defined = grid.defined
         self._taken = Counter[tuple[Hashable, Point]]()
         self._guesses = self._with_two_digits = self._at_probe_count = 0
         # By test, the literal number of ranks that is replaced.
@@ -215,8 +217,10 @@ class Chooser:
             return None
         # A count among its variables may be any setting, but one that it is run with in turn is the ranks'.
         given = max((each.given for each in row[ALONE].reached), default=0) if ALONE in row else 0
+        # More ranks would not change one that it mocks.
+        own = passed[0].size_parameter or mocked_size(self._change.head, self._defined[test])
         return (
-            self._mocked(test, passed, 0 if passed[0].seen else passed[0].size_parameter)
+            self._mocked(test, passed, 0 if passed[0].seen else own)
             or self._of_one_process(test, passed, bool(sizes))
             or self._mocked(test, passed, given)
             or self._with_any_count(test, passed[0])

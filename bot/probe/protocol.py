@@ -877,6 +877,8 @@ class RankCall(Message):
     adaptive: bool
     ran: Locations
     gathers: bool = False
+    # It is told how much each rank takes, so more ranks may cover more of the data.
+    has_quota: bool = False
 
 
 # A module, another file or a folder of the project; a path outside it; a process that has begun to run the

@@ -52,3 +52,11 @@ def test_a_run_that_ends_as_it_saves_is_judged_by_its_batches_and_random_states(
     row = {Topology(1, saved_on=1): RunResult(status=Status.PASSED, training=alone)}
     found = InexactResumption.judge(Trial(several, Topology(2, saved_on=2), row))
     assert said in found.detail if said else found is True
+
+
+@pytest.mark.parametrize("weights", [(1.0, 3.0), (3.0, 1.0), (2.0, 3.0)])
+def test_runs_that_left_checkpoints_of_unlike_steps_are_not_compared(weights):
+    alone = Training(run(1, (0, 4), weights[0]), 1, saved=run(1, (0, 4), 1.0))
+    several = Training(run(2, (8, 12), weights[1]), 2, saved=run(2, (0, 4), 1.0))
+    row = {Topology(1, saved_on=1): RunResult(status=Status.PASSED, training=alone)}
+    assert InexactResumption.judge(Trial(several, Topology(2, saved_on=2), row)) is False

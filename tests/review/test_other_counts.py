@@ -401,3 +401,56 @@ def test_a_plain_function_that_comes_to_leave_its_loop_over_a_sharded_model_hang
     change = {"library.py": library + stop, "test_it.py": SHARDED + test}
     report = review(repo, {"library.py": library}, change)
     assert [(each.kind, str(each.location)) for each in report.findings] == [("hang", "library.py:7")]
+
+
+@pytest.mark.slow
+def test_a_mocked_world_is_raised_with_its_loop_over_ranks(repo):
+    library = """
+        import torch.distributed as dist
+
+        def share(rows):
+            rank, size = dist.get_rank(), dist.get_world_size()
+            return rows[rank * len(rows) // size : (rank + 1) * len(rows) // size]
+    """
+    test = """
+        from unittest import mock
+        import library
+
+        def test_it():
+            seen = 0
+            for rank in range(2):
+                with mock.patch("library.dist") as dist:
+                    dist.get_rank.return_value = rank
+                    dist.get_world_size.return_value = 2
+                    seen += len(library.share("abcdefgh"))
+            assert seen == 8
+    """
+    changed = library.replace("rank * len(rows) // size :", "rank * len(rows) // 2 :")
+    report = review(repo, {"library.py": library, "test_it.py": test}, {"library.py": changed})
+    assert [(each.level, each.failing_counts) for each in report.findings] == [(Level.ERROR, (4,))]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("rows", "found"), [("torch.arange(8)", [Level.WARNING]), ("torch.arange(batch_size * size)", [])]
+)
+def test_a_call_with_a_batch_for_each_rank_is_compared_if_its_model_gets_the_same_samples(repo, rows, found):
+    library = f"""
+        import torch, torch.distributed as dist
+
+        def score(model, data, batch_size):
+            rank, size, total = dist.get_rank(), dist.get_world_size(), torch.zeros(())
+            for batch in {rows}[rank::size].split(batch_size):
+                total += model(data[batch]).sum()
+                dist.all_reduce(total)
+            return total
+    """
+    test = """
+        import library, torch, torch.distributed as dist
+
+        def test_it(tmp_path):
+            dist.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+            assert library.score(torch.nn.Identity(), torch.arange(1.0, 17).view(8, 2), batch_size=1) > 0
+    """
+    report = review(repo, {}, {"library.py": library, "test_it.py": test})
+    assert [each.level for each in report.findings] == found

@@ -97,7 +97,4 @@ def test_one_that_is_given_what_to_expect_is_only_listed(report):
 
 def test_options_may_come_in_a_dictionary(report):
     tests = {test for each in report.findings for test in each.tests}
-    assert ("test_it.py::test_by_options" in tests, "test_it.py::test_told_by_options" in tests) == (
-        True,
-        False,
-    )
+    assert {test for test in tests if "options" in test} == {"test_it.py::test_by_options"}

@@ -625,3 +625,19 @@ def test_a_new_test_that_shows_what_an_old_one_does_on_the_base_brings_nothing_i
     change = {"test_it.py": FITS + "\ndef test_more():\n    assert len(fit()) == 2\n"}
     (found,) = review(repo, base, change, "test_it.py", "--base", "main", counts="1,2").findings
     assert (found.level, len(found.tests)) == (Level.NOTE, 2)
+
+
+@pytest.mark.slow
+def test_a_checkpoint_that_a_thread_still_writes_at_the_last_step_is_waited_for(repo):
+    saving = """
+        if seen == 10 * size and not rank:
+            state = {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "seen": 0}
+            threading.Timer(0.5, torch.save, (copy.deepcopy(state), f"{out}/saved")).start()
+    """
+    script = SCRIPT.replace("import sys", "import copy, sys, threading").replace("range(2)", "range(7)")
+    files = {"train.py": script.partition("    if not rank:")[0] + saving, ".github/ranksweep.yml": RESUMING}
+    report = review(repo, {}, files, counts="1,2")
+    assert (report.verdict, sum("checkpoint" in each.judged for each in report.training)) == (
+        Verdict.PASSED,
+        2,
+    )

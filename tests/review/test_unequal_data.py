@@ -94,3 +94,14 @@ def test_a_result_that_is_still_shared_and_a_loss_over_gathered_rows_are_not_rep
 
 def test_a_function_with_a_finding_is_not_also_a_gap(report):
     assert [each.gap for each in report.coverage if each.name == "mean_column"] == [""]
+
+
+@pytest.mark.slow
+def test_a_result_that_is_still_shared_must_be_the_bases_on_unequal_data(repo):
+    spread = "summed(x.square().mean(0))"
+    old = LIBRARY.replace(spread, "summed((x - summed(x.mean(0))).square().mean(0))")
+    new = LIBRARY.replace(spread, "summed(x.var(0, correction=0))").replace("x.mean(1)", "x.sum(1) / 3")
+    report = review(repo, {"library.py": old, "test_it.py": TESTS}, {"library.py": new}, counts="1,2")
+    (found,) = report.findings
+    assert (found.level, found.tests) == (Level.WARNING, ("test_it.py::test_result[spread]",))
+    assert "the result of `spread` is not the base's" in found.message

@@ -207,3 +207,37 @@ def test_weights_that_are_laid_out_for_the_count_must_give_the_result_that_the_b
     (found,) = review(repo, {"library.py": library, "test_it.py": test}, change, "--no-fix-search").findings
     assert (found.level, found.failing_counts) == (Level.WARNING, (4,))
     assert "the result of `attend` on 4 devices" in found.message
+
+
+@pytest.mark.slow
+def test_results_from_sums_over_devices_are_compared_but_not_their_rounding(repo):
+    library = """
+        import jax, jax.numpy as jnp, numpy
+
+        ROWS = numpy.random.RandomState(0).normal(size=(96, 8)).astype("float32")
+        BY_ROW = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "d"), jax.P("d"))
+
+        @jax.jit
+        def moments(rows):
+            zero = (rows - rows.mean(0)).sum(0)
+            return {"all": jnp.concatenate([rows.T @ rows, zero[None] / 9]), "zero": zero}
+
+        def summed():
+            return moments(jax.device_put(ROWS, BY_ROW))
+
+        def signs(x):
+            return jnp.sign(x)
+
+        def by_shard(x):
+            spread = jax.shard_map(mesh=BY_ROW.mesh, in_specs=jax.P("d"), out_specs=jax.P("d"))
+            return spread(lambda x: x / jnp.linalg.norm(x))(x[:8])
+    """
+    test = """
+        import library, pytest
+
+        @pytest.mark.parametrize("name", ["signs", "by_shard"])
+        def test_it(name):
+            assert abs(getattr(library, name)(library.summed()["all"])).max() <= 1
+    """
+    report = review(repo, {}, {"library.py": library, "test_it.py": test})
+    assert [each.tests for each in report.findings] == [("test_it.py::test_it[by_shard]",)]

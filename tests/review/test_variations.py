@@ -517,3 +517,21 @@ def test_hosts_that_do_not_gather_alike_hang(repo, call, said):
     report = review(repo, {}, {"library.py": GATHERING, "test_it.py": test}, "--no-fix-search")
     (found,) = (each for each in report.findings if each.tests)
     assert (found.kind, said in found.message) == ("hang", True), found.message
+
+
+@pytest.mark.slow
+def test_arrays_that_hosts_load_in_any_order_are_not_taken_for_each_other(repo):
+    library = """
+        import asyncio, jax, numpy
+
+        async def load(value):
+            await asyncio.sleep(0.1 * (value == jax.process_index()))
+            everywhere = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "data"), jax.P())
+            return jax.make_array_from_callback((2,), everywhere, lambda _: numpy.full(2, value, "float32"))
+
+        async def restore():
+            return await asyncio.gather(load(0), load(1))
+    """
+    test = "import asyncio, library\ndef test_it(): assert asyncio.run(library.restore())[1].sum() == 2"
+    report = review(repo, {}, {"library.py": library, "test_it.py": test})
+    assert (report.findings, [*report.tests[0].topologies.values()]) == ((), [Status.PASSED])

@@ -1,19 +1,24 @@
 """Judges by the ranks' agreement: a result that they all shared on the base commit is now each one's own.
 
-Many results rightly differ by rank, so this says nothing without the base.
+Many results rightly differ by rank, so this says nothing without the base. Where a test gives all ranks the
+same data, it runs again with other data on each; a result that they still share must then be the base's.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 from bot.diagnose.evidence import Entries, Evidence, Rerun
+from bot.diagnose.judges.base_values import SMALLEST
+from bot.diagnose.judges.joint_values import joint_verdicts
 from bot.model import Kind, Level
 from bot.probe.names import words
 from bot.probe.protocol import BUFFERS, LIFTED, RankCall
 from bot.rules.changed_code import WatchedFunction
 from bot.rules.dependence import Need
+from bot.run.joint_calls import JointCall
+from bot.run.repeats import ALONE
 from bot.run.requests import Mode
 from bot.run.results import Grid, RunResult, entry_id, passing
 from bot.run.topology import Topology, named
@@ -36,6 +41,8 @@ class UnsharedResult(Evidence):
     results: frozenset[_Result]
     # With UNEQUAL the ranks agree so far, as a lifted test gives them all the same data.
     mode: Mode
+    # If they agree on unequal data too: by topology the calls, which are to be compared with the base's.
+    agreed: Mapping[Topology, Sequence[JointCall]] = field(default_factory=dict)
 
     @classmethod
     def detect(cls, grid: Grid, entries: Entries, counted: Collection[Topology]) -> Iterator[Self]:
@@ -67,6 +74,8 @@ class UnsharedResult(Evidence):
                     )
 
     def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:
+        if self.agreed:
+            return f"the change alters a result only on {named(failing)} with unequal data"
         return f"the ranks no longer agree on a result on {named(failing)}"
 
     def may_come_from(self, changed: Sequence[WatchedFunction]) -> bool:
@@ -75,18 +84,36 @@ class UnsharedResult(Evidence):
 
     @property
     def confirmations(self) -> Sequence[Rerun]:
-        return [self.on_base] * (self.mode is Mode.UNEQUAL)
+        return [Rerun(self.mode, (self.example,))] * (self.mode is Mode.UNEQUAL)
 
     def after(self, rerun: Rerun, first: Grid, again: Grid) -> Self | None:
         results = self._in(again, are_shared=False)
         opening = f"On {named([self.example])}, with the test's data changed a little on each rank,"
-        return (
-            replace(self, results=results, detail=_detail(self.name, results, opening)) if results else None
+        if results:
+            return replace(self, results=results, detail=_detail(self.name, results, opening))
+        runs = {ALONE: first.row(self.test).get(ALONE), self.example: again.row(self.test)[self.example]}
+        agreed = {on: own for on, each in runs.items() if each and (own := self._calls(each))}
+        detail = (
+            f"{opening} the result of `{self.name}` is not the base's. On one device they agree. "
+            "One of them combines the ranks' data wrongly, unless this is meant."
         )
+        return replace(self, agreed=agreed, detail=detail) if agreed.keys() == runs.keys() else None
+
+    def _calls(self, result: RunResult) -> list[JointCall]:
+        return [
+            each for each in result.joint_calls if each.first.function == self.name and each.first.settings
+        ]
+
+    def _gap(self, grid: Grid, on: Topology) -> float | None:
+        """Gives by how much another tree's results there differ, or None if they cannot be compared."""
+        other = grid.row(self.test).get(on)
+        verdicts = joint_verdicts(other.joint_calls if other else (), self.agreed[on], on, on)
+        compared = [found for _, found in verdicts if found is not None]
+        return max((each.size for found in compared for each in found), default=0) if compared else None
 
     @property
     def on_base(self) -> Rerun:
-        return Rerun(self.mode, (self.example,))
+        return Rerun(self.mode, (*self.agreed,) or (self.example,))
 
     def _in(self, grid: Grid, are_shared: bool) -> frozenset[_Result]:
         result = grid.row(self.test).get(self.example)
@@ -96,10 +123,15 @@ class UnsharedResult(Evidence):
     @classmethod
     def shown_by(cls, evidence: Sequence[Self], grid: Grid) -> Iterator[Self]:
         """Beside a result that was shared there may be others that never were."""
-        return (each for each in evidence if each._in(grid, False) and not each._in(grid, True))
+        for each in evidence:
+            is_unshared = each._in(grid, False) and not each._in(grid, True)
+            if each._gap(grid, each.example) == 0 if each.agreed else is_unshared:
+                yield each
 
     def is_absent_from(self, grid: Grid) -> bool:
         """The test's own assertions need not hold for data that it did not choose."""
+        if self.agreed:
+            return self._gap(grid, ALONE) == 0 and (self._gap(grid, self.example) or 0) > SMALLEST
         is_sound = self.mode is Mode.UNEQUAL or self.example in passing(grid.row(self.test))
         return is_sound and bool(self._in(grid, True))
 

@@ -93,7 +93,7 @@ def _compare(old: JointCall, new: JointCall, few: Topology, many: Topology) -> l
 def _same_inputs(old: JointCall, new: JointCall) -> bool:
     if len(old.inputs) != len(new.inputs) or not all(map(_is_same, old.inputs, new.inputs)):
         return False
-    if new.first.trains or old.first.trains:
+    if any(each.first.trains or each.first.has_quota for each in (old, new)):
         return bool(new.fed_size) and _is_same(old.fed, new.fed)
     # Padding adds a few samples. Where each rank adds as many as one had, it has made its own.
     grows = new.size > old.size and new.fed_size * old.size == old.fed_size * new.size > 0

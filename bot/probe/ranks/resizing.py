@@ -113,6 +113,8 @@ def _sizes_in(node: ast.AST) -> list[tuple[str, ast.AST | None]]:
             return [(_name(target), value)]
         case ast.keyword(str(name), value) | ast.FunctionDef(name, body=[*_, ast.Return(value)]):
             return [(name, value)]
+        case ast.For(target, ast.Call(func, [stop])) | ast.comprehension(target, ast.Call(func, [stop])):
+            return [("world_size", stop)] * (_name(func) == "range" and _name(target) == "rank")
         case ast.arguments():
             positional = zip([*node.posonlyargs, *node.args][::-1], node.defaults[::-1], strict=False)
             pairs = (*positional, *zip(node.kwonlyargs, node.kw_defaults, strict=True))

@@ -60,6 +60,8 @@ class OpenCall:
         self._results = 0
         self._inputs = CallInputs()
         self._roundoff, self._drops = 0.0, False
+        # Of the inputs of what it calls. That stands for its own if it makes its data itself.
+        self._inner_norm = 0.0
         self._adaptive = self._varied = False
         self._shares: list[list[tuple[int, ...]]] = []
         self._generators: list[tuple[Any, str | None]] = []
@@ -124,6 +126,7 @@ class OpenCall:
             parent.created |= self.created
             parent.wanted |= self.wanted
             parent._adaptive |= self._adaptive
+            parent._inner_norm = max(parent._inner_norm, self._inner_norm, self._inputs.norm)
             parent._roundoff = max(parent._roundoff, self._roundoff)
 
     def as_sent(self, parent: int | None, test_path: str, hidden: Sequence[str]) -> Call:
@@ -133,7 +136,7 @@ class OpenCall:
             place=function.place,
             in_test=function.place.path == test_path,
             parent=parent,
-            inputs=self._inputs,
+            inputs=replace(self._inputs, norm=self._inputs.norm or self._inner_norm),
             hidden=digest([self.draws, sorted(self.traced_draws), hidden, self._results]),
             created=frozenset(self.created),
             outputs=tuple(self.outputs),

@@ -26,6 +26,8 @@ class ProcessState:
     seen: Outcome
     # The CPU time since its first step.
     seconds: float
+    # A thread of it may be saving a checkpoint.
+    has_threads: bool
 
 
 class Progress:
@@ -104,9 +106,9 @@ class Progress:
         size, seen = self._look()
         draft = self._folder.with_name(f"{FOLDER}-{os.getpid()}")
         seconds = time.process_time() - self._cpu_at_first_step if self._steps else 0
-        state = ProcessState(
-            self._steps, 1 if self.counts_for_all else size, replace(seen, raised=self._raised), seconds
-        )
+        has_threads = sum(not each.daemon for each in threading.enumerate()) > 1
+        size = 1 if self.counts_for_all else size
+        state = ProcessState(self._steps, size, replace(seen, raised=self._raised), seconds, has_threads)
         draft.write_bytes(pickle.dumps(state))
         draft.replace(self._folder / str(os.getpid()))
 

@@ -36,6 +36,8 @@ from .progress import FOLDER, ProcessState, behind, states
 POLL_SECONDS = 0.02
 # Once one rank has made its last step, or one host has failed, the others get this long to do so too.
 GRACE_SECONDS = 10
+# A checkpoint that has got no new file for so long is taken to be whole.
+QUIET_SECONDS = 1
 # A script's `seconds` are CPU time, so that other work on the machine changes no result, within this factor.
 MAX_SLOWDOWN = 4
 # What torchrun says of the first rank that it finds dead.
@@ -110,6 +112,14 @@ def _save(instruments: Instruments, script: ScriptJob, children: Children) -> Ou
     return None
 
 
+def _wait_for_writes(folder: str) -> None:
+    """Orbax and others save in the background, which goes on while the script is held at its last step."""
+    deadline, before = time.monotonic() + GRACE_SECONDS, None
+    while (files := [*os.walk(folder)]) != before and time.monotonic() < deadline:
+        before = files
+        time.sleep(QUIET_SECONDS)
+
+
 def _end_all(job: ProbeJob, hosts: Sequence[subprocess.Popen[bytes]]) -> None:
     for file in Path(job.scratch, FOLDER).iterdir():
         if any(each.poll() is None for each in hosts):
@@ -151,6 +161,8 @@ def _launch(instruments: Instruments, script: ScriptJob, ends_all: bool = False)
             deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
     outcome = _outcome(known, next(filter(None, statuses), 0), instruments)
     if ends_all:
+        if None in statuses and any(each.has_threads for each in known):
+            _wait_for_writes(os.path.join(job.scratch, "out"))
         _end_all(job, hosts)
     if outcome.status != "passed":
         return outcome

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, starmap
+from itertools import chain
 
 from bot.diagnose.evidence import Rerun
 from bot.diagnose.judges.training.evidence import Fault, TrainingEvidence, Trial
@@ -63,8 +63,7 @@ def _departure(training: Training) -> str | None:
     ranks = {rank: own for rank, own in training.ranks.items() if own.steps and rank in training.saved}
     if not ranks:
         return None
-    first, saved = ranks[min(ranks)].steps[0], training.saved
-    matches = [at for at, step in enumerate(saved[min(ranks)].steps) if _begin_alike(first, step)]
+    saved, matches = training.saved, _resumed_steps(training)
     # A script that finds no checkpoint begins anew, and weights that have not moved fit several steps.
     if len(matches) != 1 or not (at := matches[0]) or any(len(saved[rank].steps) <= at for rank in ranks):
         return None
@@ -92,8 +91,15 @@ def _goes_on_elsewhere(one: Training, other: Training) -> bool | None:
     saved, resumed = _batches(one.saved), [_batches(each.ranks)[:1] for each in (one, other)]
     if not saved or saved != _batches(other.saved) or not all(resumed):
         return None
-    pairs = zip(one.first.steps[:1], one.saved[min(one.saved)].steps, strict=False)
-    return None if all(starmap(_begin_alike, pairs)) else resumed[0] != resumed[1]
+    # A run may have been stopped as it saved in the background, and have left an older checkpoint or none.
+    found = _resumed_steps(one)
+    return None if 0 in found or found != _resumed_steps(other) else resumed[0] != resumed[1]
+
+
+def _resumed_steps(training: Training) -> list[int]:
+    """Gives the saving run's steps that begin with the weights with which the resumed run does."""
+    steps = enumerate(training.saved[min(training.saved)].steps)
+    return [at for at, step in steps if any(_begin_alike(each, step) for each in training.first.steps[:1])]
 
 
 def _batches(ranks: Ranks) -> list[set[int]]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping
+from functools import cached_property
+from importlib import import_module
 from typing import Any, ClassVar
 
 from ...project import module_of
@@ -48,6 +50,10 @@ class Jax(Framework):
     def from_numpy(self, array: Any, dtype: Any) -> Any:
         return self.module.device_put(array)
 
+    @cached_property
+    def _signs(self) -> Any:
+        return import_module("numpy.random").default_rng(0)
+
     def nudged(self, value: Any) -> Any:
         import numpy
 
@@ -57,8 +63,12 @@ class Jax(Framework):
             return isinstance(leaf, (jax.Array, numpy.ndarray)) and "float" in str(leaf.dtype)
 
         def moved(leaf: Any) -> Any:
-            xp = jax.numpy if isinstance(leaf, jax.Array) else numpy
-            return xp.where(abs(leaf) == 1, leaf, xp.nextafter(leaf, leaf + leaf))
+            """An element that has cancelled keeps the error of a usual one. 0 and 1 may be a mask."""
+            sizes = numpy.nan_to_num(abs(numpy.asarray(leaf, "float32")), posinf=0)
+            usual = numpy.median(sizes) if sizes.size else 0
+            step = numpy.maximum(sizes, usual) * max(2**-23, float(jax.numpy.finfo(leaf.dtype).eps))
+            signs = 2 * self._signs.integers(2, size=leaf.shape, dtype="int8") - 1
+            return leaf + numpy.where((sizes == 0) | (sizes == 1), 0, step * signs).astype(leaf.dtype)
 
         if not any(map(is_float, jax.tree.leaves(value))):
             return value

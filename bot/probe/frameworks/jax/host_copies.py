@@ -50,7 +50,7 @@ class HostCopies:
         return array
 
     def _compare(self, array: Any) -> None:
-        if not (frames := self._instruments.project.stack()):
+        if _is_in_event_loop() or not (frames := self._instruments.project.stack()):
             return
         self._made[frames] += 1
         for index, values in _shared_parts(array):
@@ -60,6 +60,13 @@ class HostCopies:
             if len(digests := listdir(folder)) > 1:
                 name = f"{array.dtype}{list(array.shape)}"
                 self._instruments.channel.send(CopiesDiffer(frames, name, frozenset(digests)))
+
+
+def _is_in_event_loop() -> bool:
+    """Its tasks end in any order, as when Orbax restores, so the hosts would number their arrays unalike."""
+    with suppress(KeyError, RuntimeError):
+        return bool(sys.modules["asyncio"].get_running_loop())
+    return False
 
 
 def _may_be_key(array: Any) -> bool:

@@ -19,14 +19,13 @@ from ...ranks.table import Table
 from ...record import recorder
 from ...start.handover import HOST_VARIABLE
 from . import private
-from .training import hooks
 
 if TYPE_CHECKING:
     from ...instruments import Instruments
 
 _HERE = "127.0.0.1"
-# A compiled function has no frame of its own, so a host that waits in one stands in our wrapper of it.
-_CALL_COMPILED = (hooks.__name__, recorder.__name__)
+# A compiled function has no frame of its own, so a host may also wait where we call it or read its result.
+_WAITS_IN = ("jax", f"{__package__}", recorder.__name__)
 
 
 def join_hosts(jax: Any, instruments: Instruments) -> None:
@@ -68,7 +67,7 @@ def _call_under_way(instruments: Instruments) -> PendingCollective | None:
     """XLA's collectives cannot be seen, so a call into JAX in which the process idles stands for one."""
     thread = threading.main_thread().ident or 0
     frame = sys._current_frames().get(thread)
-    if not frame or not module_of(frame).startswith(("jax", *_CALL_COMPILED)):
+    if not frame or not module_of(frame).startswith(_WAITS_IN):
         return None
     name = _called(instruments, frame) or "a computation of all hosts"
     return PendingCollective(Collective(name, instruments.project.stack(frame)), thread=thread)

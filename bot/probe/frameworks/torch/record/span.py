@@ -58,7 +58,7 @@ class RecordedSpan:
         """Whether it is known to stand for the same samples, however many ranks there are."""
         if self.backwards:
             return bool(self.fed[1])
-        return self.has_samples and not self.unfinished and not self.has_quota
+        return self.has_samples and not self.unfinished and (not self.has_quota or bool(self.fed[1]))
 
     def as_sent(self, outputs: RankContents | None, in_full: bool, is_gradient: bool) -> RankCall:
         results = outputs.outputs(in_full) if outputs else []
@@ -78,6 +78,7 @@ class RecordedSpan:
             given=digest([self.given, [each.digest for each in results if each.is_term]]),
             fed=self.fed,
             trains=bool(self.backwards),
+            has_quota=self.has_quota,
             outputs=tuple(results),
             epsilon=max(self.roundoff, outputs.roundoff if outputs else 0, *(f.roundoff for f in self.ran)),
             norm=self.norm,
