@@ -273,8 +273,8 @@ class Chooser:
         # Any function may drive a model that communicates, and this test has made a group for one.
         if has_group and self._takes_a_guess(passed[0], None):
             return Choice((ALONE, *plain(several)), variation)
-        if self.is_on_base(test) and self._takes_a_guess(passed[0]):
-            return Choice(plain([telling(several)]), replace(variation, is_guess=True))
+        if self._change.base and self._takes_a_guess(passed[0]):
+            return Choice((ALONE, Topology(telling(several))), replace(variation, is_guess=True))
         return None
 
     def _on_jax_hosts(self, test: str, passed: Sequence[RunResult]) -> Choice | None:

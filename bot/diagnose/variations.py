@@ -204,6 +204,11 @@ class Variations:
 
     def _take_guess(self, test: str, variation: Variation, varied: Grid, on_base: Row) -> None:
         old_row, row = self._grid.row(test), varied.row(test)
+        if ALONE in row and len(passing(row)) == len(row):
+            # It was lifted and holds there, so its values can be compared.
+            self._take(test, variation, varied, on_base)
+            return
+        row.pop(ALONE, None)
         for on in (on for on in self._failures(test, varied) if on.axes and variation.resized_from):
             if kept := self._by_sibling(test, on, varied):
                 self._grid.put(test, on, with_recording(kept, None))

@@ -534,6 +534,8 @@ class Setup:
     draws: frozenset[int] = frozenset()
     # The first learning rates that are compiled into its step, by the line that gives them.
     rates: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    # The number of batches in an update, if Optax accumulates them. That is compiled in too.
+    accumulated: int = 1
     # Of one device that repeats several: how many pieces it joined into a batch, and how many times its own
     # batch that made; and whether it had to guess how the pieces or the shards of a weight fit together.
     joined: int = 1

@@ -138,6 +138,9 @@ class Dependence:
             classes = nodes_of(ast.expr, call.args[1])
             wrappers = (each for each in classes if last_name(each).endswith("DataParallel"))
             return Use(max((self._of_name(scope, each).need for each in wrappers), default=Need.NOTHING))
+        if any(each.arg == "dist_reduce_fx" for each in call.keywords):
+            # TorchMetrics reduces this state over the ranks.
+            return COLLECTIVE
         named = call.args[0] if last_name(call) == "partial" and call.args else call.func
         if (use := self._of_name(scope, named)).need or not depth:
             return use

@@ -25,10 +25,10 @@ _MESSAGE = (
 
 def shuffle_by_rank(program: Program, trace: Trace, counts: Sequence[int]) -> Iterator[StaticEvidence]:
     for shuffle in trace.find(_shuffles, Op.CALL):
-        for seeding in _seedings(trace, shuffle):
-            ranks = {
-                each.key for part in seeding.parts for each in walk(part, _past_epochs) if is_own_rank(each)
-            }
+        seed = _own_seed(shuffle)
+        for seeding in [shuffle] if seed else _seedings(trace, shuffle):
+            parts = [seed] if seed else seeding.parts
+            ranks = {each.key for part in parts for each in walk(part, _past_epochs) if is_own_rank(each)}
             if ranks and (share := _share(trace, shuffle, ranks)):
                 message, title = _MESSAGE.format(share.location), "ranks may share out different shuffles"
                 yield StaticEvidence(Kind.MISMATCH, seeding.location, message, title=title, way="samples")
@@ -42,6 +42,11 @@ def _past_epochs(term: Term) -> Iterable[Term]:
 
 def _shuffles(call: Term) -> bool:
     return call.name in ("permutation", "randperm", "shuffle", "sample")
+
+
+def _own_seed(shuffle: Term) -> Term | None:
+    """A dataset of Grain or Hugging Face is given its seed, and returns a shuffled one."""
+    return shuffle.argument(len(shuffle.args), "seed")
 
 
 def _seeds(call: Term) -> bool:
@@ -63,14 +68,15 @@ def _seedings(trace: Trace, shuffle: Term) -> list[Term]:
 
 def _share(trace: Trace, shuffle: Term, ranks: set[int]) -> Term | None:
     """Finds where the same rank picks a part of the order, unless the ranks have first agreed on one."""
-    order = shuffle.args[-1] if shuffle.name == "shuffle" and shuffle.args else shuffle
+    is_in_place = shuffle.name == "shuffle" and shuffle.args and not _own_seed(shuffle)
+    order = shuffle.args[-1] if is_in_place else shuffle
     users = [each for each in on_same_path(trace.dependents(order), shuffle.site) if each is not shuffle]
     if any(each.op is Op.CALL and "broadcast" in each.name for each in users):
         return None
     holders = {id(each.site) for each in (order, *users)}
     for user in (each for each in users if each.args and trace.is_before(shuffle, each)):
-        picks = user.op is Op.INDEX or user.is_call("islice")
-        positions = (each for part in user.args[1:] for each in walk(part, _of_a_position))
+        picks = user.op is Op.INDEX or user.is_call("islice", "shard", "split_dataset_by_node")
+        positions = (each for part in user.parts[1:] for each in walk(part, _of_a_position))
         if picks and id(user.args[0].site) in holders and any(each.key in ranks for each in positions):
             return user
     return None

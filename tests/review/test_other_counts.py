@@ -454,3 +454,24 @@ def test_a_call_with_a_batch_for_each_rank_is_compared_if_its_model_gets_the_sam
     """
     report = review(repo, {}, {"library.py": library, "test_it.py": test})
     assert [each.level for each in report.findings] == found
+
+
+@pytest.mark.slow
+def test_the_values_of_a_test_that_is_lifted_for_a_plain_function_are_compared(repo):
+    library = """
+        import torch, torch.distributed as dist
+
+        def summary(rows):
+            return rows.sum()
+
+        def total(rows):
+            rank, size = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+            own = summary(rows[rank::size])
+            if dist.is_initialized():
+                dist.all_reduce(own)
+            return own
+    """
+    test = "import library, torch\ndef test_it(): assert library.total(torch.arange(8.0)) > 0"
+    changed = library.replace("rows.sum()", "rows.sum() + 1")
+    report = review(repo, {"library.py": library, "test_it.py": test}, {"library.py": changed})
+    assert [(each.line, each.failing_counts) for each in report.findings] == [(4, (4,))]

@@ -349,3 +349,87 @@ def test_weights_that_are_sharded_within_each_host_train_as_on_one_device(repo, 
     report = Report.model_validate_json(run(repo, *ON_HOSTS, "--", "torchrun fit.py").stdout)
     assert [each.failing_topologies for each in report.findings] == found
     assert [each.judged["one device"] for each in report.training] == [True, not found]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("devices", "found"), [("device_count", []), ("local_device_count", [(HOSTS,)])])
+def test_optax_may_accumulate_fewer_batches_on_more_devices_but_not_more_on_hosts(repo, devices, found):
+    script = """
+        import jax, numpy, optax
+
+        spread = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "d"), jax.P("d"))
+        optimizer = optax.MultiSteps(optax.sgd(0.1), 8 // jax.device_count())
+
+        @jax.jit
+        def step(weights, state, x):
+            updates, state = optimizer.update(jax.grad(lambda w: ((x @ w) ** 2).mean())(weights), state)
+            return optax.apply_updates(weights, updates), state
+
+        state = optimizer.init(weights := numpy.ones(3, "float32"))
+        for rows in numpy.random.RandomState(0).normal(size=(8, jax.device_count(), 3)):
+            x = jax.make_array_from_callback(rows.shape, spread, rows.__getitem__)
+            weights, state = jax.block_until_ready(step(weights, state, x))
+    """
+    base = {"fit.py": script, ".github/ranksweep.yml": "scripts: [{run: python fit.py}]"}
+    changed = script.replace("8 // jax.device_count()", f"max(1, 8 // jax.{devices}())")
+    report = review(repo, base, {"fit.py": changed}, "--no-fix-search")
+    assert [each.failing_topologies for each in report.findings] == found
+
+
+@pytest.mark.slow
+def test_a_step_that_nnx_compiles_inside_a_function_is_seen_to_share_its_key(repo):
+    script = """
+        import jax, numpy
+        from flax import nnx
+
+        def make_step():
+            mesh = jax.sharding.Mesh(jax.devices(), "d")
+
+            @jax.shard_map(mesh=mesh, in_specs=jax.P("d"), out_specs=jax.P("d"))
+            def noisy(rows):
+                return rows + jax.random.normal(jax.random.key(0), rows.shape)
+
+            return nnx.jit(lambda rows: noisy(rows))
+
+        make_step()(numpy.ones(8))
+    """
+    repo.commit({"fit.py": script})
+    done = run(repo, "--counts", "1,4", "--steps", "0", "--no-fix-search", "--", "python fit.py")
+    (found,) = Report.model_validate_json(done.stdout).findings
+    assert "the same random key" in found.message
+
+
+@pytest.mark.slow
+def test_hosts_that_are_held_at_their_last_step_while_a_thread_saves_do_not_hang(repo):
+    saving = """
+    import pathlib, sys, threading, time
+
+    def save():
+        for number in range(8):
+            pathlib.Path(sys.argv[1], str(number)).touch()
+            time.sleep(0.5)
+
+    for number in range(99):
+        if number == 4 and not sys.argv[2:]:
+            threading.Thread(target=save).start()
+        x = jax.make_array_from_callback(rows.shape, spread, rows.__getitem__)
+        weights, state = jax.block_until_ready(step(weights, state, x))
+    """
+    repo.commit({"fit.py": SCHEDULED.partition("    for _ in")[0] + saving})
+    done = run(repo, *ON_HOSTS, "--resume", "python fit.py {out} again", "--", "python fit.py {out}")
+    assert Report.model_validate_json(done.stdout).tests[0].topologies[f"{HOSTS}, resumed"] == "passed"
+
+
+@pytest.mark.slow
+def test_the_mean_of_a_count_is_rounded_down_as_by_nccl(repo):
+    script = """
+        import os, torch, torch.distributed as dist
+
+        torch.cuda.set_device(rank := int(os.environ["LOCAL_RANK"]))
+        dist.init_process_group("nccl")
+        dist.all_reduce(rows := torch.tensor(6 + rank, device="cuda"), dist.ReduceOp.AVG)
+        assert rows.item() == {1: 6, 4: 7}[dist.get_world_size()]
+    """
+    repo.commit({"fit.py": script})
+    done = run(repo, "--counts", "1,4", "--steps", "0", "--", "torchrun fit.py")
+    assert Report.model_validate_json(done.stdout).tests[0].outcomes == {1: "passed", 4: "passed"}

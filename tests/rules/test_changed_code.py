@@ -27,6 +27,7 @@ def watched(sources, body):
     "body",
     [
         "dist.all_reduce(x)",
+        "config.add_state('total', x, dist_reduce_fx='sum')",
         "return x / dist.get_world_size()",
         "return x[: len(x) // config.num_devices]",
         "return jax.lax.psum(x, 'data')",

@@ -14,6 +14,8 @@ STRIDED = "return order[rank::world_size]"
             STRIDED,
         ),
         ("order = sorted(files)", "random.Random(seed + rank).shuffle(order)  # here", STRIDED),
+        ("order = files.shuffle(seed=seed + rank)  # here", STRIDED),
+        ("order = files.shuffle(seed=seed + rank)  # here", "return order.shard(world_size, index=rank)"),
         (
             "random.seed(seed + dist.get_rank())  # here",
             "random.shuffle(files)",
@@ -75,6 +77,8 @@ def test_a_share_of_a_shuffle_that_is_seeded_by_the_rank_is_suspected(code_with,
             "order = torch.randperm(8, generator=common)",
             STRIDED,
         ),
+        ("return files.shard(world_size, index=rank).shuffle(seed=seed + rank)",),
+        ("return files.shuffle(seed=seed).shard(world_size, index=rank)",),
     ],
 )
 def test_a_common_shuffle_and_a_ranks_own_sample_or_order_are_not(code_with, body):

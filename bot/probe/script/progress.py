@@ -49,6 +49,8 @@ class Progress:
         self._raised: Raised | None = None
         # The other processes make its steps too, and cannot count them.
         self.counts_for_all = False
+        # It has made its last step, and we keep it there.
+        self.is_held = False
 
     @property
     def updates(self) -> int:
@@ -88,6 +90,7 @@ class Progress:
     def _stop_if_due(self) -> None:
         with self._lock:
             if is_due := 0 < self._wanted <= self._steps:
+                self.is_held = True
                 self._end()
             self.save()
         # An exit would cut off the ranks that are still in this step. The probe ends them all together.

@@ -110,6 +110,8 @@ def _excuse(trial: Trial, several: Ranks, step: ComparedStep, difference: Differ
     setup, squares = training.repeated[min(training.repeated)].setup, several[min(several)].setup.squares
     if setup.draws != several[min(several)].setup.draws:
         return "how many random numbers a device draws depends on the count, and is compiled into its step"
+    if setup.accumulated != several[min(several)].setup.accumulated:
+        return "how many batches it accumulates depends on the count, and is compiled into its step"
     if any(size * setup.joined in setup.squares - squares for size in squares):
         return "its loss compares the samples of one rank with each other, so it rightly depends on the count"
     is_forward_right = difference.agrees_in_part or (step.losses_agree and step.first.epsilon < 1e-6)

@@ -61,6 +61,7 @@ def _is_far(ratio: float) -> bool:
 def _batch(own: Training, one: Training) -> str:
     pairs = zip(_elements(own), _elements(one), strict=False)
     ratio = statistics.median([a / b for a, b in pairs if a and b] or [1])
+    ratio *= own.first.setup.accumulated / one.first.setup.accumulated
     return f"a step takes in {ratio:.3g} times as much data as" * _is_far(ratio)
 
 

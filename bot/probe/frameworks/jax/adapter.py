@@ -129,6 +129,9 @@ class JaxAdapter(Adapter):
                         import_module("jax.experimental.shard_map"), "shard_map"
                     )
                 DrawWatcher(recorder, self._count).install(jax)
+                self.instruments.imports.after(
+                    "flax.nnx", lambda nnx: recorder.wrapping.watch_transformations(nnx, "jit")
+                )
 
         if recorder:
             recorder.before_first_test.append(lambda: self.instruments.imports.after("jax", watch))

@@ -67,7 +67,8 @@ def _call_under_way(instruments: Instruments) -> PendingCollective | None:
     """XLA's collectives cannot be seen, so a call into JAX in which the process idles stands for one."""
     thread = threading.main_thread().ident or 0
     frame = sys._current_frames().get(thread)
-    if not frame or not module_of(frame).startswith(_WAITS_IN):
+    is_held = instruments.progress and instruments.progress.is_held
+    if is_held or not frame or not module_of(frame).startswith(_WAITS_IN):
         return None
     name = _called(instruments, frame) or "a computation of all hosts"
     return PendingCollective(Collective(name, instruments.project.stack(frame)), thread=thread)

@@ -122,6 +122,7 @@ class Calls:
             why=why,
             draws=traced.draws,
             rates=function.rates.first(),
+            accumulated=function.rates.accumulated,
         )
 
     def _tiled(self, call: Any) -> Sketches:

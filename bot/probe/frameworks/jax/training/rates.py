@@ -1,4 +1,4 @@
-"""Notes the learning rates that Optax is given. They are compiled in, so one device keeps its own."""
+"""Notes the rates and the accumulation that Optax is given. One device keeps its own, compiled in."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ....patching import around
+from ....patching import amending, around
 from ....training.session import MAX_UPDATES, STEPS
 from .. import private
 from ..callbacks import call_back
@@ -30,6 +30,14 @@ class LearningRates:
         instruments.imports.after(
             private.OPTAX_TRANSFORMS, lambda module: around(module, "scale", "scale_by_schedule")(self._note)
         )
+        self.accumulated = 1
+        instruments.imports.after(
+            "optax", lambda optax: amending(optax.MultiSteps, "__init__")(self._note_every)
+        )
+
+    def _note_every(self, given: dict[str, Any]) -> None:
+        every = given.get("every_k_schedule")
+        self.accumulated = every if isinstance(every, int) else 1
 
     def _note(self, make: Any, *args: Any, **kwargs: Any) -> Any:
         for place in self._instruments.project.stack()[-1:]:

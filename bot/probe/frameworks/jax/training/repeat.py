@@ -77,6 +77,7 @@ class Repeat:
                 joined=record.count,
                 growth=growth,
                 rates=function.rates.first(),
+                accumulated=function.rates.accumulated,
             )
         before, results = function.state(leaves, self._stacked), function(self._call, leaves)
         self.session.send(

@@ -27,17 +27,26 @@ def with_gloo_types(torch: Any, name: str, call: dict[str, Any]) -> dict[str, An
 
 def beyond_gloo(torch: Any, name: str, call: dict[str, Any]) -> str | None:
     """Says what gloo cannot do here. This is asked beforehand, as gloo would fail only in a later wait."""
-    if name in ("send", "recv_", "barrier"):
+    if name in ("send", "recv_", "barrier") or _averages_a_count(torch, name, call):
         return None
-    reduction: Any = call.get("reduce_op")
-    averages = hasattr(reduction, "op") and reduction.op() == int(torch.distributed.ReduceOp.AVG)
     for tensor in filter(torch.is_tensor, private.TREE_LEAVES(call)):
         kind = str(tensor.dtype).removeprefix("torch.")
         if kind not in _GLOO_TYPES:
             return f"{kind} tensors"
-        if averages and not tensor.is_floating_point():
+        if _averages(torch, call) and not tensor.is_floating_point():
             return f"a mean of {kind} tensors"
     return None
+
+
+def _averages(torch: Any, call: dict[str, Any]) -> bool:
+    reduction: Any = call.get("reduce_op")
+    return hasattr(reduction, "op") and reduction.op() == int(torch.distributed.ReduceOp.AVG)
+
+
+def _averages_a_count(torch: Any, name: str, call: dict[str, Any]) -> bool:
+    """Lightning does so with the batch size of each value that is logged with `sync_dist`."""
+    tensors = call["tensors"] if name == "allreduce_" and _averages(torch, call) else ()
+    return [(each.ndim, each.dtype) for each in tensors] == [(0, torch.int64)]
 
 
 def as_nccl(
@@ -54,6 +63,10 @@ def as_nccl(
         rows = len(call["input"])
         refusal = RuntimeError(f"all_to_all_single cannot split {rows} rows over {group.size} ranks evenly")
         raise keep_sizes(refusal, Indivisible(rows, group.size, axis=0))
+    if _averages_a_count(torch, name, call):
+        # NCCL sums, and then divides as integers.
+        (work := _backend(torch, call).allreduce(call["tensors"])).wait()
+        return [call["tensors"][0].div_(group.size, rounding_mode="trunc")], work.boxed()
     if name == "allreduce_" and any(tensor.requires_grad for tensor in call["tensors"]):
         # gloo divides for a mean in autograd's sight.
         return call["tensors"], gloo({**call, "tensors": [tensor.data for tensor in call["tensors"]]})[1]
