@@ -3,14 +3,16 @@
 import math
 import zlib
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from functools import cache, reduce
 from itertools import combinations
 from typing import Any, TypeVar
 
 from ..protocol import CallInputs, Value
 from .contents import Contents, digest
 
-SAMPLE, SKETCH = 256, 4
+SAMPLE = 256
+# The sums in a sketch. Each array takes their signs from another start, so that two cannot change places.
+SKETCH, SHIFTS = 4, 1024
 MAX_OUTPUTS = 64
 # The loss and the metrics come last as a rule, after a model's state.
 LAST_OUTPUTS = 8
@@ -60,13 +62,22 @@ def _sketch(array: Any, number: int) -> Any:
     """
     import numpy
 
-    if array.dtype.kind != "f" or not array.size or not array.min() > MASKED:
+    if array.dtype.kind != "f" or not array.size or not MASKED < array.min() <= array.max() < math.inf:
         return None
-    sample = numpy.array(_sample(array))
-    if not 0 < (norm := math.hypot(*sample)) < math.inf:
-        return None
-    places = numpy.arange(SKETCH * len(sample), dtype="uint64") + numpy.uint64((number + 1) * CHUNK)
-    return numpy.append(_signs(places).reshape(SKETCH, -1) @ sample / norm, math.log(norm))
+    sums, squares = numpy.zeros(SKETCH), 0.0
+    for shift, each in enumerate(_floats(array), number):
+        signs = _sketch_signs(len(each).bit_length())[:, shift % SHIFTS :][:, : len(each)]
+        # A product by BLAS would start threads, which spin beside the test's own.
+        sums += numpy.einsum("ij,j->i", signs, each)
+        squares += float(numpy.einsum("i,i->", each, each))
+    return numpy.append(sums / squares**0.5, math.log(squares) / 2) if 0 < squares < math.inf else None
+
+
+@cache
+def _sketch_signs(bits: int) -> Any:
+    import numpy
+
+    return _signs(numpy.arange(SKETCH * (2**bits + SHIFTS), dtype="uint64")).reshape(SKETCH, -1)
 
 
 def _signs(places: Any) -> Any:
