@@ -241,3 +241,19 @@ def test_results_from_sums_over_devices_are_compared_but_not_their_rounding(repo
     """
     report = review(repo, {}, {"library.py": library, "test_it.py": test})
     assert [each.tests for each in report.findings] == [("test_it.py::test_it[by_shard]",)]
+
+
+@pytest.mark.slow
+def test_a_long_queue_of_collectives_does_not_take_all_of_xlas_threads(repo):
+    test = """
+        import jax, numpy
+
+        def test_it():
+            by_row = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "data"), jax.P("data"))
+            rows, centre = jax.device_put(numpy.ones(8), by_row), jax.jit(lambda rows: rows - rows.mean())
+            for _ in range(2000):
+                rows = centre(rows)
+            assert not rows.any()
+    """
+    report = review(repo, {}, {"test_it.py": test})
+    assert (report.findings, report.tests[0].outcomes[4]) == ((), Status.PASSED)

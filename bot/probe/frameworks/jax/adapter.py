@@ -213,6 +213,10 @@ class JaxAdapter(Adapter):
             self._platform_pinned |= settings.get("jax_platform_name") == "cpu"
             self._platform_pinned |= not self._platform_is_ours and settings["jax_platforms"] == "cpu"
             config.update("jax_platforms", "cpu")
+            # XLA has a thread for each core or device. With fewer than two for each device, a long queue of
+            # collectives that nobody has waited for takes them all, and never ends.
+            if self._count > 1 and sys.platform == "linux" and len(os.sched_getaffinity(0)) < 2 * self._count:
+                os.putenv("PJRT_NPROC", str(2 * self._count))
             self._platform_is_ours = True
         return start()
 
