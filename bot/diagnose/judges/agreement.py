@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 
 from bot.diagnose.evidence import Entries, Evidence, Rerun
 from bot.diagnose.judges.base_values import SMALLEST
+from bot.diagnose.judges.differences import changes
 from bot.diagnose.judges.joint_values import joint_verdicts
 from bot.model import Kind, Level
 from bot.probe.names import words
@@ -91,8 +92,12 @@ class UnsharedResult(Evidence):
         opening = f"On {named([self.example])}, with the test's data changed a little on each rank,"
         if results:
             return replace(self, results=results, detail=_detail(self.name, results, opening))
+        own = first.row(self.test)[self.example]
+        if own.on_base and any(changes(own.on_base, own, self.example, self.example)):
+            # The test's own data shows it, which is the plainer finding.
+            return None
         runs = {ALONE: first.row(self.test).get(ALONE), self.example: again.row(self.test)[self.example]}
-        agreed = {on: own for on, each in runs.items() if each and (own := self._calls(each))}
+        agreed = {on: calls for on, each in runs.items() if each and (calls := self._calls(each))}
         detail = (
             f"{opening} the result of `{self.name}` is not the base's. On one device they agree. "
             "One of them combines the ranks' data wrongly, unless this is meant."
