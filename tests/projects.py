@@ -32,6 +32,12 @@ def failing_above(most, name="test_it"):
     return f"from devices import count\n\ndef {name}():\n    assert count() <= {most}\n"
 
 
+def edited(text, edits):
+    for old, new in edits.items():
+        text = text.replace(old, new)
+    return text
+
+
 def outcomes(report):
     return {test.id.partition("::")[2]: test.outcomes for test in report.tests}
 

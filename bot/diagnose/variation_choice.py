@@ -217,14 +217,16 @@ class Chooser:
             return None
         # A count among its variables may be any setting, but one that it is run with in turn is the ranks'.
         given = max((each.given for each in row[ALONE].reached), default=0) if ALONE in row else 0
-        # More ranks would not change one that it mocks.
-        own = passed[0].size_parameter or mocked_size(self._change.head, self._defined[test])
         return (
-            self._mocked(test, passed, 0 if passed[0].seen else own)
+            self._mocked(test, passed, 0 if passed[0].seen else self._own_size(test, passed[0]))
             or self._of_one_process(test, passed, bool(sizes))
             or self._mocked(test, passed, given)
             or self._with_any_count(test, passed[0])
         )
+
+    def _own_size(self, test: str, result: RunResult) -> int:
+        """Gives a count that more ranks would not change, as the test is run with it or mocks it."""
+        return result.size_parameter or mocked_size(self._change.head, self._defined[test])
 
     def _only_on_hosts(self, name: str) -> Choice:
         several, most = self._hosts(is_certain=True), self._policy.counts[-1]
@@ -268,10 +270,8 @@ class Chooser:
         variation = Variation(name, "lifted" if has_group else "joined")
         need = Need.COUNT if self._counts_by_group(passed[0]) else Need.RANKS
         is_due = self._reaches_change(passed, need) or (not has_group and self._may_reach_change(passed[0]))
-        if is_due or (has_group and not self._change.base):
-            return Choice((ALONE, *plain(several)), variation)
-        # Any function may drive a model that communicates, and this test has made a group for one.
-        if has_group and self._takes_a_guess(passed[0], None):
+        # Any function may drive a model that communicates, if the test has made a group for one.
+        if is_due or (has_group and (not self._change.base or self._takes_a_guess(passed[0], None))):
             return Choice((ALONE, *plain(several)), variation)
         if self._change.base and self._takes_a_guess(passed[0]):
             return Choice((ALONE, Topology(telling(several))), replace(variation, is_guess=True))

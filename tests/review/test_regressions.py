@@ -4,7 +4,7 @@ import pytest
 
 from bot.model import Level, Status
 from tests.conftest import Repo
-from tests.projects import review
+from tests.projects import edited, review
 
 LIBRARY = """
     import os
@@ -188,9 +188,7 @@ TESTS = """
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
-    changed = LIBRARY
-    for old, new in EDITS.items():
-        changed = changed.replace(old, new)
+    changed = edited(LIBRARY, EDITS)
     base = {".github/ranksweep.yml": "probe_counts: []", "library.py": LIBRARY, "test_it.py": TESTS}
     return review(Repo(tmp_path_factory.mktemp("regressions") / "repo"), base, {"library.py": changed})
 

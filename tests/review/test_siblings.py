@@ -4,7 +4,7 @@ import pytest
 
 from bot.model import Level
 from tests.conftest import Repo
-from tests.projects import review
+from tests.projects import edited, review
 
 LIBRARY = """
     import torch.distributed as dist
@@ -74,9 +74,7 @@ NEW_TESTS = """
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
-    changed = LIBRARY
-    for old, new in EDITS.items():
-        changed = changed.replace(old, new)
+    changed = edited(LIBRARY, EDITS)
     base = {".github/ranksweep.yml": "probe_counts: []", "library.py": LIBRARY, "test_it.py": TESTS}
     change = {"library.py": changed, "test_it.py": TESTS + NEW_TESTS}
     repo = Repo(tmp_path_factory.mktemp("siblings") / "repo")

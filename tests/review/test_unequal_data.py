@@ -4,7 +4,7 @@ import pytest
 
 from bot.model import Level
 from tests.conftest import Repo
-from tests.projects import review
+from tests.projects import edited, review
 
 LIBRARY = """
     import torch
@@ -67,9 +67,7 @@ TESTS = """
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
-    changed = LIBRARY
-    for old, new in EDITS.items():
-        changed = changed.replace(old, new)
+    changed = edited(LIBRARY, EDITS)
     repo = Repo(tmp_path_factory.mktemp("unequal") / "repo")
     return review(repo, {"library.py": LIBRARY, "test_it.py": TESTS}, {"library.py": changed}, counts="1,2")
 

@@ -127,11 +127,13 @@ class UnsharedResult(Evidence):
 
     @classmethod
     def shown_by(cls, evidence: Sequence[Self], grid: Grid) -> Iterator[Self]:
-        """Beside a result that was shared there may be others that never were."""
-        for each in evidence:
-            is_unshared = each._in(grid, False) and not each._in(grid, True)
-            if each._gap(grid, each.example) == 0 if each.agreed else is_unshared:
-                yield each
+        return (each for each in evidence if each._is_shown_by(grid))
+
+    def _is_shown_by(self, grid: Grid) -> bool:
+        if self.agreed:
+            return self._gap(grid, self.example) == 0
+        # Beside a result that was shared there may be others that never were.
+        return bool(self._in(grid, False)) and not self._in(grid, True)
 
     def is_absent_from(self, grid: Grid) -> bool:
         """The test's own assertions need not hold for data that it did not choose."""

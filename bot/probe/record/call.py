@@ -74,7 +74,7 @@ class OpenCall:
     def take_inputs(self, inputs: Contents, count: int) -> None:
         """Digests the arguments before the call, which may change or donate them."""
         self.wanted = self.has_data = any(array.size > 1 for array in inputs.data)
-        self._inputs = call_inputs(inputs, count)
+        self._inputs = call_inputs(inputs, count, self.has_data)
         self._roundoff, self._drops = inputs.roundoff, inputs.drops
         self._shares = [_share_shapes(array, count) for array in inputs.data]
         self._adaptive = inputs.adaptive

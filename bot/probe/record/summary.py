@@ -37,14 +37,14 @@ def input_digest(contents: Contents) -> str:
     return digest([contents.tokens, _held(contents)])
 
 
-def call_inputs(contents: Contents, count: int) -> CallInputs:
-    import numpy
-
+def call_inputs(contents: Contents, count: int, has_data: bool) -> CallInputs:
     held, data = _held(contents), contents.data
     shapes, fused = tuple(each.shape for each in data[:MAX_OUTPUTS]), fused_digests(data[:MAX_OUTPUTS])
     whole = digest([contents.tokens, held])
-    if all(each.size <= 1 for each in data):
+    if not has_data:
         return CallInputs(whole, shapes=shapes, contents=fused)
+    import numpy
+
     numbers = [number for path, number in contents.numbers if not path or type(number) is float]
     unstacked, values = unstacked_digest(contents, count), digest([numbers, held])
     sketch = numpy.zeros(SKETCH + 1)

@@ -29,11 +29,12 @@ def beyond_gloo(torch: Any, name: str, call: dict[str, Any]) -> str | None:
     """Says what gloo cannot do here. This is asked beforehand, as gloo would fail only in a later wait."""
     if name in ("send", "recv_", "barrier") or _averages_a_count(torch, name, call):
         return None
+    averages = _averages(torch, call)
     for tensor in filter(torch.is_tensor, private.TREE_LEAVES(call)):
         kind = str(tensor.dtype).removeprefix("torch.")
         if kind not in _GLOO_TYPES:
             return f"{kind} tensors"
-        if _averages(torch, call) and not tensor.is_floating_point():
+        if averages and not tensor.is_floating_point():
             return f"a mean of {kind} tensors"
     return None
 
