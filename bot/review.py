@@ -18,6 +18,7 @@ from bot.diagnose.hash_seeds import at_the_set, vary_hash_seeds
 from bot.diagnose.judges.base_values import UnlikeTheBase
 from bot.diagnose.judges.derived_sizes import ChangedWithLayout
 from bot.diagnose.judges.failures import FailingTest
+from bot.diagnose.missing_launchers import add_launchers
 from bot.diagnose.overrides import added_overrides
 from bot.diagnose.placing import place_evidence
 from bot.diagnose.reach import functions_to_watch, points_of, reached_functions, with_gaps
@@ -80,8 +81,12 @@ def review(
 
     # Run, detect, confirm, and compare with the base.
     if executor and not gpus:
-        trial = lengthen_short_scripts(change.selection.entries, plain(policy.counts)[0], head)
-        entries = carry_out(trial, executor.run, Budget("timing scripts", policy.budget / 4))
+        entries, trying = change.selection.entries, Budget("timing scripts", policy.budget / 4)
+        if max(policy.counts) > 1:
+            entries = carry_out(add_launchers(entries, head), executor.run, trying)
+        entries = carry_out(
+            lengthen_short_scripts(entries, plain(policy.counts)[0], head), executor.run, trying
+        )
         change = replace(change, selection=replace(change.selection, entries=entries))
     functions = functions_to_watch(change, policy) if executor else []
     tests = _examine(

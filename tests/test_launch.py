@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from bot.policy import ConfigError, parse_policy
-from bot.policy.launch import read_launch_line
+from bot.policy.launch import read_launch_line, under_torchrun
 from bot.run.topology import Topology, layouts, named, on_hosts
 
 
@@ -118,3 +118,18 @@ def test_hosts_get_two_devices_each_where_the_counts_allow():
 )
 def test_a_script_that_spawns_its_ranks_is_given_the_count(line, expected):
     assert commands(line) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("line", "launched"),
+    [
+        ("python fit.py --python 3", "torchrun fit.py --python 3"),
+        (
+            "cd python && HOME=/opt/python .venv/bin/python3.12 -u fit.py",
+            "cd python && HOME=/opt/python torchrun fit.py",
+        ),
+        ("uv run python -m jobs.fit", "uv run torchrun -m jobs.fit"),
+    ],
+)
+def test_only_the_interpreter_gives_way_to_torchrun(line, launched):
+    assert under_torchrun(line) == launched

@@ -10,7 +10,7 @@ from bot.diagnose.evidence import Evidence, NotChecked, Rerun, requests_to_rerun
 from bot.diagnose.judges import JUDGES
 from bot.diagnose.timing import is_about_time
 from bot.model import Kind, Status
-from bot.run.requests import Mode, RunPlan
+from bot.run.requests import RunPlan
 from bot.run.results import Grid, entry_id, not_run, passing
 from bot.run.topology import named
 
@@ -107,6 +107,6 @@ def _unfinished(evidence: Evidence, rerun: Rerun, again: Grid) -> NotChecked | N
     lacking = [each for each in row.values() if each.status is Status.NOT_RUN]
     for result in lacking + [last] * (last.status is not Status.PASSED and not last.status.is_failure):
         why = f"it differs on {named(evidence.failing)}, but that could not be confirmed"
-        why = "its ranks could not be given unequal data" if rerun.mode is Mode.UNEQUAL else why
+        why = "its ranks could not be given unequal data" if rerun.mode.is_unequal else why
         return NotChecked(evidence.test, f"{why}: {result.why}", gap=True)
     return None

@@ -13,7 +13,7 @@ from bot.diagnose.judges.training.one_device import is_trained
 from bot.diagnose.reach import is_beside_training
 from bot.rules.changed_code import WatchedFunction
 from bot.run.repeats import ALONE
-from bot.run.requests import Mode, RunPlan, requests_by_test
+from bot.run.requests import RunPlan, requests_by_test
 from bot.run.results import Grid, Row, RunResult, entry_id, passing
 from bot.run.topology import Topology, telling
 from bot.selection.entries import Entry
@@ -30,7 +30,7 @@ def worth_following(
     open_ = (each for each in evidence if each.needs_sound_base and each.test not in failing)
     due = [each for each in open_ if has_base and each.may_come_from(functions)]
     # What no run has shown yet must not take the place of what one has.
-    unseen = [each for each in due if each.on_base.mode is Mode.UNEQUAL]
+    unseen = [each for each in due if each.on_base.mode.is_unequal]
     cheap = [each for each in due if each.asks_base_first]
     rest = [each for each in due if each not in unseen and each not in cheap]
     screened = [*dict.fromkeys(each.test for each in cheap)][:MAX_TESTS]

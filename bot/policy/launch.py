@@ -20,6 +20,7 @@ _OWN_SIZE = re.compile(
     r"((?<!\S)--(?:(?:num[-_]?|n[-_]?)?(?:gpus|devices)|nprocs?|num[-_]processes|world[-_]size)[= ]+)"
     r"(?:[2-9]|[1-9]\d+)(?!\S)"
 )
+_INTERPRETER = re.compile(r"(?<!\S)([^\s=]*/)?python[\d.]*(\s+-[uB])*(?=\s+[^\s&])")
 _HERE = "127.0.0.1"
 
 
@@ -171,6 +172,11 @@ def read_launch_line(text: str) -> LaunchLine:
         program = shlex.split(_OWN_SIZE.sub(r"\1{count}", shlex.join(program)))
     kept = _without_sizes(options, launcher) if launcher else ()
     return LaunchLine("" if folder == "." else folder, env, launcher, kept, tuple(program))
+
+
+def under_torchrun(text: str) -> str:
+    """Rewrites a line that starts a file or a module with `python`."""
+    return _INTERPRETER.sub("torchrun", text, count=1)
 
 
 def _refuse_several_commands(text: str, words: Sequence[str]) -> None:

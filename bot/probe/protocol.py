@@ -118,6 +118,8 @@ class TrainingJob:
     paces: dict[str, OwnPace] | None = None
     # To measure the noise: move the weights by one rounding step, and seed the generators anew.
     is_nudged: bool = False
+    # Turn every second rank's gradient round, to see whether it is reduced. Nothing is left in `folder`.
+    is_unequal: bool = False
 
 
 @dataclass(frozen=True)
@@ -324,6 +326,8 @@ class Call:
     adaptive: bool
     # It is told to drop a remainder.
     drops: bool
+    # Of how many results `outputs` were chosen. Only of equally many are the same ones.
+    results: int = 0
 
 
 @dataclass(frozen=True)
@@ -526,6 +530,8 @@ class Setup:
     follows_a_metric: bool = False
     # Test code chose its data.
     has_test_data: bool = False
+    # As `TrainingJob.is_unequal`.
+    is_unequal: bool = False
     # The sizes of the square matrices that it computed, such as the scores of all pairs of samples.
     squares: frozenset[int] = frozenset()
     # Why one device cannot repeat it, or has stopped repeating it.

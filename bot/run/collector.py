@@ -150,7 +150,7 @@ class ResultCollector:
         is_alone = not (result.ranks or result.seen or result.count_was_asked or is_told)
         if result.status is Status.PASSED and is_alone and self._task.topology.devices > 1:
             why = "it ran as one process and never asked for the devices; start it with its launcher"
-            return replace(result, status=Status.NOT_RUN, why=why, gap=True)
+            return replace(result, status=Status.NOT_RUN, why=why, gap=True, wants_launcher=True)
         if result.failure and result.failure.kind is FailureKind.TIMEOUT and not self._has_stepped:
             said = f"{result.failure.message}, {_NO_STEP}"
             return replace(result, failure=replace(result.failure, message=said))

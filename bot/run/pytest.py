@@ -68,6 +68,10 @@ class PytestRunner:
         safe, watched = self._speedups & (Speedup.PRELOAD | Speedup.CACHE), requests[0].watched
         if mode is Mode.TRAINING or (mode is Mode.VARIED and not requests[0].nudged):
             return self._with_training(requests, budget)
+        if mode is Mode.UNEQUAL_GRADIENTS:
+            return self._sweep(
+                requests, budget, self._speedups, training=lambda on: TrainingJob("", is_unequal=True)
+            )
         if mode is not Mode.SURVEY:
             return self._sweep(
                 requests, budget, safe if mode is Mode.ISOLATED else self._speedups, watched=watched

@@ -29,9 +29,15 @@ class Mode(Enum):
     VARIED = auto()
     # As VARIED with no training, but all ranks except the first get other data than the test gives them.
     UNEQUAL = auto()
+    # Unrecorded, but training is watched, in which every second rank is given another gradient.
+    UNEQUAL_GRADIENTS = auto()
     PLAIN = auto()
     # Unrecorded, one process at a time and with no speed-up, so that ranksweep cannot be the cause.
     ISOLATED = auto()
+
+    @property
+    def is_unequal(self) -> bool:
+        return self in (Mode.UNEQUAL, Mode.UNEQUAL_GRADIENTS)
 
     @classmethod
     def recording(cls, is_varied: bool) -> "Mode":

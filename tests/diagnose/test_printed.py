@@ -84,14 +84,35 @@ def test_training_that_begins_otherwise_explains_what_is_printed(gradient, is_fo
     [
         ("f 1.000", "f 1.000", True),
         ("f 1.000", "f 2.000", False),
-        ("f 5.000", "f 5.000", False),
+        ("f 5.000", "f 5.000", True),
         ("", "", False),
     ],
     ids=["equal", "it differed before", "the change alters it everywhere", "it is new"],
 )
-def test_the_base_must_print_one_devices_number_on_both(one, four, is_sound):
+def test_the_base_must_print_alike_on_both(one, four, is_sound):
     (found,) = detected({ONE: printing("f 1.000"), FOUR: printing("f 2.000")})
     assert found.is_absent_from(grid_of({ONE: printing(one), FOUR: printing(four)})) is is_sound
+
+
+@pytest.mark.parametrize(
+    ("beside", "label", "steps", "is_sound"),
+    [
+        ("val_mse 0.500", "val_huber", 3, True),
+        ("accuracy 0.500", "confidence", 0, True),
+        ("val_mse 0.500", "loss", 3, False),
+        ("dropout 0.1", "val_huber", 3, False),
+        ("val_rows 64", "val_huber", 3, False),
+    ],
+    ids=["evaluation", "no training", "a rank's own loss", "a setting", "a whole number"],
+)
+def test_a_new_number_counts_beside_a_result_that_agrees(beside, label, steps, is_sound):
+    def trained(text, count):
+        return printing(text, steps=steps, training=Training(sgd(1, 1), count) if steps else None)
+
+    (found,) = detected(
+        {ONE: trained(f"{beside} {label} 1.000", 1), FOUR: trained(f"{beside} {label} 2.000", 4)}
+    )
+    assert found.is_absent_from(grid_of({ONE: printing(beside), FOUR: printing(beside)})) is is_sound
 
 
 def test_a_script_is_reported_for_one_of_its_numbers():

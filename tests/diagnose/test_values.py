@@ -165,3 +165,17 @@ def test_inputs_that_differ_only_by_rounding_show_a_clear_difference(given, resu
 )
 def test_other_inputs_are_not_taken_for_rounding(one, four):
     assert compare(recorded(1.0, 1, *one), recorded(2.0, 4, *four), (1, 4)) is None
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (OTHER, (2 * OTHER, ROWS)),
+        ({"mean": OTHER}, {"count": ROWS, "mean": 2 * OTHER}),
+        ({"mean": OTHER}, ({"mean": 2 * OTHER}, ROWS)),
+    ],
+    ids=["now a tuple", "another key", "now in a tuple"],
+)
+def test_two_commits_are_compared_in_the_results_that_both_have_but_two_counts_are_not(old, new):
+    assert "differs by" in compare(recorded(old, 4), recorded(new, 4), (4, 4))[0].text
+    assert compare(recorded(old, 1), recorded(new, 4), (1, 4)) is None

@@ -205,6 +205,23 @@ def test_a_script_that_cannot_be_swept_says_what_to_change(repo, script, args, s
     assert (done.returncode, report["findings"], said in report["unchecked"][0]["why"]) == (3, [], True)
 
 
+@pytest.mark.slow
+def test_a_script_that_joins_only_under_a_launcher_is_given_one(repo):
+    script = """
+        import os, torch.distributed as dist
+
+        if "RANK" in os.environ:
+            dist.init_process_group("gloo")
+            print(["first", "second"][dist.get_rank()])
+            dist.barrier()
+    """
+    repo.commit({"score.py": script})
+    done = run(repo, "--counts", "1,2,4", "--no-fix-search", "--", "python score.py")
+    (found,) = Report.model_validate_json(done.stdout).findings
+    assert found.failing_counts == (4,)
+    assert "-- torchrun score.py" in found.command
+
+
 def test_the_variables_of_a_line_may_name_others_as_in_a_shell(repo):
     repo.commit({"jobs/train.py": "import library", "jobs/lib/library.py": ""})
     done = run(repo, "--counts", "1", "--", "cd jobs && PYTHONPATH=$PWD/lib:${PYTHONPATH} python train.py")
@@ -433,3 +450,12 @@ def test_the_mean_of_a_count_is_rounded_down_as_by_nccl(repo):
     repo.commit({"fit.py": script})
     done = run(repo, "--counts", "1,4", "--steps", "0", "--", "torchrun fit.py")
     assert Report.model_validate_json(done.stdout).tests[0].outcomes == {1: "passed", 4: "passed"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("library", ["optax", "flax.nnx", "flax.linen"])
+def test_a_library_may_be_what_imports_jax(repo, library):
+    test = f"import {library}\nimport jax\n\ndef test_it():\n    assert jax.device_count()"
+    repo.write({"test_it.py": test, ".github/ranksweep.yml": "shortcuts: false"})
+    report = repo.report("--counts", "1,2")
+    assert (report.verdict, report.unchecked) == (Verdict.PASSED, ())

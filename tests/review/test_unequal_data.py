@@ -103,3 +103,42 @@ def test_a_result_that_is_still_shared_must_be_the_bases_on_unequal_data(repo):
     (found,) = report.findings
     assert (found.level, found.tests) == (Level.WARNING, ("test_it.py::test_result[spread]",))
     assert "the result of `spread` is not the base's" in found.message
+
+
+@pytest.mark.slow
+def test_a_gradient_that_is_no_longer_reduced_shows_although_the_ranks_have_the_same_data(repo):
+    library = """
+        import torch, torch.distributed as dist
+
+        def fit(rows, reduces):
+            torch.manual_seed(0)
+            model = torch.nn.Linear(3, 1)
+            optimizer = torch.optim.Adam(model.parameters())
+            model(rows).square().mean().backward()
+            reduces(model)
+            optimizer.step()
+            return model
+
+        def average(model):
+            for each in [model.weight, model.bias]:
+                dist.all_reduce(each.grad)
+                each.grad /= dist.get_world_size()
+
+        def add_up(model):
+            for each in model.parameters():
+                dist.all_reduce(each.grad)
+                each.grad *= 1 / dist.get_world_size()
+    """
+    tests = (
+        TESTS.partition("    def test_centre")[0]
+        + """
+    @pytest.mark.parametrize("name", ["average", "add_up"])
+    def test_fit(rows, name):
+        assert library.fit(rows, getattr(library, name)).weight.isfinite().all()
+    """
+    )
+    edits = {"model.weight, model.bias": "model.weight", "*= 1 /": "/="}
+    base = {"library.py": library, "test_it.py": tests}
+    (found,) = review(repo, base, {"library.py": edited(library, edits)}, counts="1,2").findings
+    assert (found.level, found.tests) == (Level.WARNING, ("test_it.py::test_fit[average]",))
+    assert "differ after step 1: those of `bias`" in found.message

@@ -24,6 +24,7 @@ from bot.diagnose.judges.training import (
     samples,
     schedule,
     set_order,
+    unreduced,
 )
 from bot.diagnose.judges.training.evidence import TrainingEvidence
 
@@ -50,6 +51,7 @@ JUDGES: tuple[type[Evidence], ...] = (
     losses.LostInTraining,
     resuming.ResumesElsewhere,
     *OF_TRAINING,
+    unreduced.UnreducedGradient,
     base_values.UnlikeTheBase,
     agreement.UnsharedResult,
     host_copies.UnequalCopies,

@@ -81,11 +81,17 @@ class ChangedWithSizes(ChangedValue):
 class ChangedWithLayout(ChangedWithSizes):
     """Asking the base about every batch that grows would be dear, so it needs a run of the base already."""
 
-    _hint = "Its inputs differ there too. On the base commit the result is the same on both."
+    _hint = "Its inputs or draws may differ there too. On the base commit the result is the same on both."
 
     @classmethod
     def _digest(cls, inputs: CallInputs) -> str | None:
         return inputs.data and "any arrays"
+
+    @classmethod
+    def _loosened(cls, result: RunResult) -> RunResult:
+        """Each device may draw for itself and yet give one device's result, as with a key for each row."""
+        calls = tuple(replace(each, hidden="") for each in result.calls)
+        return super()._loosened(replace(result, calls=calls))
 
     @classmethod
     def _is_due(cls, row: Row) -> bool:
@@ -102,7 +108,17 @@ class ChangedWithLayout(ChangedWithSizes):
     @classmethod
     def detect(cls, grid: Grid, entries: Entries, counted: Collection[Topology]) -> Iterator[Self]:
         for each in super().detect(grid, entries, counted):
-            yield replace(each, detail=each.detail.replace("With the same inputs as on", "Beside that on", 1))
+            row = grid.row(each.test)
+            new = [result for result in row.values() if result.on_base]
+            old = [result.on_base for result in row.values() if result.on_base]
+            # A change that brings in such draws, as of dropout, rightly makes the result follow the count.
+            if _draws_by_count(old, each.name) or not _draws_by_count(new, each.name):
+                detail = each.detail.replace("With the same inputs as on", "Beside that on", 1)
+                yield replace(each, detail=detail)
+
+
+def _draws_by_count(results: Sequence[RunResult], function: str) -> bool:
+    return len({tuple(c.hidden for c in each.calls if c.function == function) for each in results}) > 1
 
 
 def _is_left_open(row: Row) -> bool:

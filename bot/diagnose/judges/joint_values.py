@@ -10,6 +10,7 @@ from bot.diagnose.judges.values import (
     cut,
     difference,
     part_named,
+    shared_places,
     unless_noise,
 )
 from bot.probe.names import is_bookkeeping
@@ -59,8 +60,11 @@ def _compare(old: JointCall, new: JointCall, few: Topology, many: Topology) -> l
     may_grow = not new.combines and few != many
     if old.first.settings is None or old.first.settings != new.first.settings or may_grow:
         return None
-    if not _same_inputs(old, new) or len(old.results) != len(new.results):
+    if not _same_inputs(old, new):
         return None
+    places = [(at, at) for at in range(len(new.results))]
+    if len(old.results) != len(new.results):
+        places = shared_places(old.results, new.results) if few == many else []
     counts = few.devices, many.devices
     sizes, epsilon = (old.size, new.size), max(old.first.epsilon, new.first.epsilon)
     # Worlds of one size differ by which process became which rank, unless the devices scale the result.
@@ -68,7 +72,8 @@ def _compare(old: JointCall, new: JointCall, few: Topology, many: Topology) -> l
     sizes = counts if is_fixed else sizes
     found: list[ValueDifference] = []
     floats, is_compared = 0, False
-    for n, (a, b) in enumerate(zip(old.results, new.results, strict=True)):
+    for m, n in places:
+        a, b = old.results[m], new.results[n]
         if (
             not a
             or not b
@@ -81,7 +86,7 @@ def _compare(old: JointCall, new: JointCall, few: Topology, many: Topology) -> l
             found += filter(None, [cut(a, b, new.shapes, new.size)])
         elif differs := difference(a, b, epsilon, old.first.norm, sizes):
             # Gathered rows come in the order of the ranks.
-            x, y = old.ordered[n], new.ordered[n]
+            x, y = old.ordered[m], new.ordered[n]
             if not (x and y) or difference(x, y, epsilon, old.first.norm, sizes):
                 part = part_named(a) * (len(new.results) > 1)
                 named = f"of `{a.label}` " if new.first.is_gradient and a.label else part

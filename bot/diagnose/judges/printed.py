@@ -5,12 +5,13 @@ Many numbers rightly follow the topology or the clock, so this says nothing with
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 from bot.diagnose.evidence import Entries, Evidence, Rerun
 from bot.diagnose.judges.training.steps import first_step
 from bot.model import Kind, Level
+from bot.probe.names import is_about_evaluation
 from bot.probe.protocol import Printed
 from bot.run.requests import Mode
 from bot.run.results import Grid, Row, RunResult, entry_id, passing
@@ -27,8 +28,8 @@ class PrintedOtherwise(Evidence):
 
     # What it printed under this label on the baseline, up to the number that differs.
     expected: Sequence[Printed]
-    # The very same ranks were only put on several hosts, so the base may print anything if it does on both.
-    has_same_ranks: bool
+    # It is one of the script's results, and another of them is the same on both. So it may be new.
+    is_beside_equal_result: bool
 
     @classmethod
     def detect(cls, grid: Grid, entries: Entries, counted: Collection[Topology]) -> Iterator[Self]:
@@ -37,7 +38,6 @@ class PrintedOtherwise(Evidence):
             for (label, baseline), changed in _changed(row).items():
                 example = min(changed, key=lambda on: (on not in counted, on))
                 old, new = (_series(row[on])[label][: changed[example] + 1] for on in (baseline, example))
-                has_same_ranks = example.hosts > 1 and example.devices in row[example].ranks
                 yield cls(
                     entry=entries[entry_id(test)],
                     test=test,
@@ -47,8 +47,7 @@ class PrintedOtherwise(Evidence):
                     name=label,
                     detail=(
                         f"It prints `{label}` as {old[-1].value:g} on {named([baseline])}, and as "
-                        f"{new[-1].value:g} on {named([example])}. The base commit prints "
-                        f"{'the same' if has_same_ranks else format(old[-1].value, 'g')} on both."
+                        f"{new[-1].value:g} on {named([example])}. The base commit has no such difference."
                     ),
                     failing=tuple(changed),
                     passing=(baseline,),
@@ -56,7 +55,7 @@ class PrintedOtherwise(Evidence):
                     example=example,
                     trail=(new[-1].place,),
                     expected=old,
-                    has_same_ranks=has_same_ranks,
+                    is_beside_equal_result=_is_beside_equal_result(label, row[baseline], row[example]),
                 )
 
     def title(self, tests: int, failing: Sequence[Topology], passing: Sequence[Topology]) -> str:
@@ -71,9 +70,9 @@ class PrintedOtherwise(Evidence):
         return [self.on_base]
 
     def after(self, rerun: Rerun, first: Grid, again: Grid) -> Self | None:
-        return (
-            self if self._is_expected_on(self.baseline, again) and any(self.shown_by([self], again)) else None
-        )
+        own = self._printed(self.baseline, again)
+        is_repeatable = len(own) >= len(self.expected) and all(map(_is_equal, own, self.expected))
+        return self if is_repeatable and any(self.shown_by([self], again)) else None
 
     @classmethod
     def shown_by(cls, evidence: Sequence[Self], grid: Grid) -> Iterator[Self]:
@@ -83,18 +82,15 @@ class PrintedOtherwise(Evidence):
                 yield each
 
     def was_looked_for(self, grid: Grid) -> bool:
-        own = self._printed(self.baseline, grid)[: len(self.expected)]
-        is_any_value = self.has_same_ranks and len(own) == len(self.expected)
-        judge = replace(self, expected=own) if is_any_value else self
-        return all(judge._is_expected_on(on, grid) for on in self.on_base.topologies)
+        """The change may alter the number on every topology, so the base need only print alike on both."""
+        old, new = (self._printed(on, grid)[: len(self.expected)] for on in self.on_base.topologies)
+        if not (old or new):
+            return self.is_beside_equal_result
+        return len(old) == len(new) == len(self.expected) and all(map(_is_equal, old, new))
 
     def _printed(self, on: Topology, grid: Grid) -> list[Printed]:
         result = grid.row(self.test).get(on)
         return _series(result)[self.name] if result else []
-
-    def _is_expected_on(self, on: Topology, grid: Grid) -> bool:
-        own = self._printed(on, grid)
-        return len(own) >= len(self.expected) and all(map(_is_equal, own, self.expected))
 
 
 def _changed(row: Row) -> dict[tuple[str, Topology], dict[Topology, int]]:
@@ -110,6 +106,16 @@ def _changed(row: Row) -> dict[tuple[str, Topology], dict[Topology, int]]:
                 if at is not None and (new[at].unit or new[at].value not in sizes):
                     found[label, baseline][on] = at
     return found
+
+
+def _is_beside_equal_result(label: str, old: RunResult, new: RunResult) -> bool:
+    """While it trains, a script often prints the loss or the accuracy of the first rank's own batch."""
+    before, after = _series(old), _series(new)
+    results = {each for each in before if not new.steps or is_about_evaluation(each)}
+    return label in results and any(
+        after[each] and before[each][0].unit and all(map(_is_equal, before[each], after[each]))
+        for each in results
+    )
 
 
 def _trains_alike(old: RunResult, new: RunResult) -> bool:

@@ -1,7 +1,7 @@
 """Compares the inputs and results of two calls that were made at different counts."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from bot.model import Kind
@@ -54,12 +54,16 @@ def _compare_results(
 ) -> list[ValueDifference] | None:
     """`norm` is that of the terms whose rounding errors a result may keep."""
     new = after.inputs
-    if before.hidden != after.hidden or len(before.outputs) != len(after.outputs) or not before.outputs:
+    if before.results == after.results and len(before.outputs) == len(after.outputs):
+        outputs = list(zip(before.outputs, after.outputs, strict=True))
+    else:
+        places = shared_places(before.outputs, after.outputs) if counts[0] == counts[1] else ()
+        outputs = [(before.outputs[a], after.outputs[b]) for a, b in places]
+    if before.hidden != after.hidden or not outputs:
         return None
     # Data that grows with the count is another input, wherever it is made.
     if any(size * counts[1] / counts[0] in after.created - before.created for size in before.created):
         return None
-    outputs = list(zip(before.outputs, after.outputs, strict=True))
     # A result with one entry per device is local by design, and leaves the others to be compared.
     common = [
         (a, b) for a, b in outputs if not (_is_local(a, b, counts) or _counts_a_share(a, after.function))
@@ -80,6 +84,17 @@ def _compare_results(
         if pair and not moved and (differs := difference(*pair, epsilon, norm, counts)):
             found.append(replace(differs, text=part_named(named) * (len(outputs) > 1) + differs.text))
     return unless_noise(found, sum(not a.exact for a, _ in common), after.adaptive)
+
+
+def shared_places(old: Sequence[Value | None], new: Sequence[Value | None]) -> list[tuple[int, int]]:
+    """Pairs two commits' results by their labels, as a change often has a function return something more."""
+    places = {each.label: at for at, each in enumerate(new) if each}
+    # What it returned may now be the first item of a tuple.
+    for prefix in ("", "0."):
+        labels = ((at, f"{prefix}{each.label}".removesuffix(".")) for at, each in enumerate(old) if each)
+        if found := [(at, places[label]) for at, label in labels if label in places]:
+            return found
+    return []
 
 
 def part_named(value: Value) -> str:

@@ -56,7 +56,6 @@ class OpenCall:
         # Whether it, or something that it called, took data. Only such calls are sent.
         self.wanted = self.has_data = False
         self.outputs: list[Value] = []
-        # How many there were. Only of equally many are the same ones chosen.
         self._results = 0
         self._inputs = CallInputs()
         self._roundoff, self._drops = 0.0, False
@@ -137,7 +136,7 @@ class OpenCall:
             in_test=function.place.path == test_path,
             parent=parent,
             inputs=replace(self._inputs, norm=self._inputs.norm or self._inner_norm),
-            hidden=digest([self.draws, sorted(self.traced_draws), hidden, self._results]),
+            hidden=digest([self.draws, sorted(self.traced_draws), hidden]),
             created=frozenset(self.created),
             outputs=tuple(self.outputs),
             epsilon=max(2.0**-23, self._roundoff, *(each.roundoff for each in self.ran)),
@@ -145,6 +144,7 @@ class OpenCall:
             shared=tuple(each.as_sent(self._shares) for each in self.shared),
             adaptive=self._adaptive or any(each.is_adaptive for each in self.ran),
             drops=self._drops or names.is_named_for_dropping(function.name),
+            results=self._results,
         )
 
 

@@ -38,7 +38,8 @@ class Session:
         # A checkpoint's run must also show the step that follows it.
         self.steps = STEPS + self.is_resumed
         # One device cannot repeat a run of JAX's hosts, as each sees only a part of an array.
-        self.leaves_files = size > 1 and job.paces is None and not (instruments.is_host or self.is_resumed)
+        is_repeated = not (instruments.is_host or self.is_resumed or job.is_unequal)
+        self.leaves_files = size > 1 and job.paces is None and is_repeated
         self._has_written, self._setups = False, dict[int, Setup]()
         self._tells_samples, self._samples, self._bytes = bool(script) and not self.pace, 0, 0
 

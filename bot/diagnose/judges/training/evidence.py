@@ -106,7 +106,7 @@ class TrainingEvidence(Evidence):
         )
         return next(map(self.judge, found), False)
 
-    def after(self, rerun: Rerun, first: Grid, again: Grid) -> Self | NotChecked:
+    def after(self, rerun: Rerun, first: Grid, again: Grid) -> Self | NotChecked | None:
         if isinstance(self._verdict(again), Fault):
             return self
         why = "a difference did not show again, or rounding, random numbers or the rows' order make as much"

@@ -34,3 +34,5 @@ PMAP, LAX, PMAP_AXIS = "jax._src.pmap", "jax._src.lax.lax", "_internal_pmap_axis
 LOWERING, REPLICAS = "jax._src.interpreters.pxla", "nreps"
 # All of Optax's optimizers apply their learning rate by two of its functions.
 OPTAX_TRANSFORMS = "optax._src.transform"
+# Optax itself may be half imported when our hooks go in, if it is what imports JAX.
+OPTAX_ACCUMULATION = "optax.transforms._accumulation"

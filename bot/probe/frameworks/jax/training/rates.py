@@ -32,7 +32,8 @@ class LearningRates:
         )
         self.accumulated = 1
         instruments.imports.after(
-            "optax", lambda optax: amending(optax.MultiSteps, "__init__")(self._note_every)
+            private.OPTAX_ACCUMULATION,
+            lambda module: amending(module.MultiSteps, "__init__")(self._note_every),
         )
 
     def _note_every(self, given: dict[str, Any]) -> None:

@@ -20,6 +20,8 @@ from .tensors import copy_of, is_data, samples, sketch_of
 from .weights import Weights, described, save
 
 MAX_FROZEN = 8
+# Adam and clipping undo a positive factor, and -1 would cancel in the mean of two ranks.
+OTHER_GRADIENT = -0.5
 DRAWS = re.compile(r"rand|bernoulli|multinomial|poisson|gumbel|^(normal|uniform|exponential)_?$")
 _PRODUCTS = re.compile(r"matmul|mm$|einsum|cdist|cosine_similarity")
 
@@ -96,7 +98,7 @@ class Epoch:
 class Loop:
     def __init__(self, session: Session) -> None:
         self.session, self.weights, self.step = session, Weights(), OpenStep()
-        self.setup = Setup(weights={})
+        self.setup = Setup(weights={}, is_unequal=session.job.is_unequal)
         self.updates = 0
         # From a forward pass to its backward pass.
         self.open_pass: SavedPass | None = None
@@ -201,6 +203,8 @@ class Loop:
         self.open_pass, self._samples = None, []
         if not self.is_comparing:
             return
+        for each in roots if self.setup.is_unequal and self.session.rank % 2 else ():
+            each.register_hook(lambda gradient: gradient * OTHER_GRADIENT)
         self.step.losses += [copy_of(each).item() for each in roots if each.numel() == 1]
         # What was clipped before may have been dropped.
         self.step.frames, self.step.clip, self.step.unclipped = self.session.project.stack(), None, {}
