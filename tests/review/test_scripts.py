@@ -323,6 +323,14 @@ def test_a_native_crash_is_quoted_by_its_message_and_not_by_its_stack(repo):
 
 
 @pytest.mark.slow
+def test_an_abort_is_quoted_by_what_was_thrown_and_not_by_the_other_hosts(repo):
+    said = "terminate called\n  what():  sizes differ\nError received from peer: Socket closed"
+    repo.commit({"train.py": f"import os\nprint({said!r}, flush=True)\nos._exit(3)"})
+    report = json.loads(run(repo, "--counts", "1", "--", "python train.py").stdout)
+    assert "sizes differ" in report["unchecked"][0]["why"]
+
+
+@pytest.mark.slow
 def test_a_script_is_tried_on_hosts_when_it_comes_to_use_the_temporary_folder(repo):
     old = """
         import pathlib, tempfile, torch.distributed as dist

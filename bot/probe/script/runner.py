@@ -201,6 +201,8 @@ def _last_words(instruments: Instruments) -> str:
     lines = [line.strip() for line in _end_of_log(instruments).splitlines() if line.strip()]
     # A native crash closes with its stack.
     lines = [*filterfalse(_NATIVE_STACK.match, lines)]
+    # What C++ threw comes before what the other hosts say of the death.
+    lines = [line for line in lines if line.startswith("what():")][:1] or lines
     # torchrun closes with a long account of its own.
     own = lines[: next((at for at, line in enumerate(lines) if "distributed/elastic" in line), len(lines))]
     return instruments.project.without_scratch((own or lines or ["it printed nothing"])[-1][:400])

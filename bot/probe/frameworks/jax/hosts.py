@@ -80,5 +80,6 @@ def _called(instruments: Instruments, frame: FrameType) -> str:
     for each, _ in traceback.walk_stack(frame):
         if instruments.project.path(each.f_code.co_filename):
             break
-        name = each.f_code.co_name if module_of(each).startswith("jax") else name
+        if (module := module_of(each)).startswith("jax"):
+            name = each.f_code.co_name * (module != private.API_WRAPPER)
     return name if name.isidentifier() and not name.startswith("_") else ""

@@ -31,6 +31,7 @@ COMPILE = Symbol(None, "jax._src.compiler:backend_compile_and_load")
 # Modules, to tell whose frame is on the stack.
 INTERNALS, CACHES, STAGES = "jax._src", "jax._src.util", "jax._src.stages"
 PMAP, LAX, PMAP_AXIS = "jax._src.pmap", "jax._src.lax.lax", "_internal_pmap_axis_name"
+API_WRAPPER = "jax._src.traceback_util"
 LOWERING, REPLICAS = "jax._src.interpreters.pxla", "nreps"
 # All of Optax's optimizers apply their learning rate by two of its functions.
 OPTAX_TRANSFORMS = "optax._src.transform"

@@ -19,7 +19,8 @@ class Torch(Framework):
         # It loads on first use, which would be in every rank, and is as slow as PyTorch itself.
         private.DYNAMO: rb"DistributedDataParallel|torch\.optim|import optim|torch\.compile"
         rb"|torch\.testing\._internal|torch\.distributed\.(fsdp|_?tensor|checkpoint)"
-        rb"|^\s*(import|from) (accelerate|lightning|deepspeed)\b",
+        rb"|^\s*(import|from) (accelerate|(pytorch_)?lightning|deepspeed|transformers|diffusers|peft|trl"
+        rb"|tensordict|torch_geometric)\b",
     }
     asks_on_import = rb"(cuda|accelerator)\.device_count\(|" + private.TEST_HELPERS.encode()
     count_variables = ("CUDA_VISIBLE_DEVICES",)
