@@ -133,3 +133,11 @@ def test_a_script_that_spawns_its_ranks_is_given_the_count(line, expected):
 )
 def test_only_the_interpreter_gives_way_to_torchrun(line, launched):
     assert under_torchrun(line) == launched
+
+
+@pytest.mark.parametrize(
+    ("option", "size"),
+    [("--procs 1", 4), ("--num-gpus 1", 4), ("--gpus 12", 4), ("--gpus 1", 1), ("--world-size 1", 1)],
+)
+def test_a_size_of_one_is_replaced_unless_it_may_be_an_index_or_the_hosts(option, size):
+    assert commands(f"python t.py {option}") == [f"python t.py {option.split()[0]} {size}"]

@@ -15,10 +15,11 @@ _QUOTED_OR_COMMENT = re.compile(r"""('[^']*'|"(?:\\.|[^"\\])*"|\\.)|(?<!\S)#.*""
 _KNOWN_START = re.compile(r"(\S*/)?(torchrun|accelerate|deepspeed|python[\d.]*)")
 # Before a known start these add nothing, as the line runs in the project's environment.
 _WRAPPERS = ("env", "time", "nohup", "exec", "uv", "run")
-# A script's own option for the number of ranks that it spawns. A 0 or 1 may be a device's index.
+# A script's own option for the number of ranks that it spawns. Without "num", a 1 may be a device's index, or
+# the number of hosts.
 _OWN_SIZE = re.compile(
-    r"((?<!\S)--(?:(?:num[-_]?|n[-_]?)?(?:gpus|devices)|nprocs?|num[-_]processes|world[-_]size)[= ]+)"
-    r"(?:[2-9]|[1-9]\d+)(?!\S)"
+    r"((?<!\S)--(?:(?:num|n)[-_]?(?:gpus|devices|procs?|processes|ranks)|procs|processes"
+    r"|(?:gpus|devices|world[-_]size)(?![= ]+1(?!\S)))[= ]+)[1-9]\d*(?!\S)"
 )
 _INTERPRETER = re.compile(r"(?<!\S)([^\s=]*/)?python[\d.]*(\s+-[uB])*(?=\s+[^\s&])")
 _HERE = "127.0.0.1"

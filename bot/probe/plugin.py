@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +23,7 @@ from .protocol import (
     Collected,
     FileEnded,
     Finished,
+    FixtureReady,
     Loading,
     Location,
     Message,
@@ -60,15 +61,16 @@ def without_workers(args: Sequence[str]) -> list[str]:
 class _SharedFixtures:
     """A plugin of its own, as one plugin can have only one `pytest_fixture_setup`."""
 
-    def __init__(self, detector: CountQueryDetector) -> None:
-        self._detector = detector
+    def __init__(self, detector: CountQueryDetector, send: Callable[[Message], None]) -> None:
+        self._detector, self._send = detector, send
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, Any, None]:
-        with (
-            nullcontext() if fixturedef.scope == "function" else self._detector.in_fixture(fixturedef.argname)
-        ):
+        is_shared = fixturedef.scope != "function"
+        with self._detector.in_fixture(fixturedef.argname) if is_shared else nullcontext():
             yield
+        if is_shared:
+            self._send(FixtureReady(fixturedef.argname))
 
 
 class Plugin:
@@ -103,7 +105,7 @@ class Plugin:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: pytest.Config) -> None:
-        config.pluginmanager.register(_SharedFixtures(self._instruments.count_queries))
+        config.pluginmanager.register(_SharedFixtures(self._instruments.count_queries, self._send))
         # A conftest.py may ask for xdist's workers without any option.
         if config.getoption("tx", None):
             vars(config.option).update(dist="no", tx=[], numprocesses=0)
@@ -256,6 +258,7 @@ class Plugin:
             outcome,
             count_independent=detector.is_count_independent(outcome),
             stayed_outside_groups=not has_joined,
+            fixtures=tuple(fixtures),
         )
         in_step = not self._lockstep or self._lockstep.end_test(outcome.status == "failed")
         self._send(Finished(test, outcome))

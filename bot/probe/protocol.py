@@ -425,6 +425,7 @@ class Outcome(Observations):
     raised: Raised | None = None
     # Calls were recorded, and a `Replayed` is to follow when all tests have run.
     replay_due: bool = False
+    fixtures: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -682,6 +683,13 @@ class CountLearnt(Message):
 
 
 @dataclass(frozen=True)
+class FixtureReady(Message):
+    """A fixture that later tests may share has been set up."""
+
+    name: str
+
+
+@dataclass(frozen=True)
 class Stepped(Message):
     """A script has updated its weights once more."""
 
@@ -702,6 +710,8 @@ class Printed(Message):
     # What its last digit stands for, or 0 for a whole number.
     unit: float
     place: Location
+    # The state of the frameworks' own random generators by then.
+    random: str = ""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from bot.model import Location, Platform, Status
 from bot.probe import protocol
 from bot.probe.frameworks import FRAMEWORKS
 from bot.run.failure import Failure, FailureKind
+from bot.run.fixture_ranks import FixtureRanks
 from bot.run.joint_calls import joined
 from bot.run.limits import interpret
 from bot.run.plan import Task
@@ -46,6 +47,7 @@ class ResultCollector:
         self.is_collected = self._pinned = self._has_stepped = False
         self._loading: str | None = None
         self._replay_due: set[str] = set()
+        self._fixtures, self._rank_changes = FixtureRanks(), 0
         self.running: str | None = None
         self._reached_on_import: dict[protocol.Reached, None] = {}
         for entry in task.entries:
@@ -73,9 +75,10 @@ class ResultCollector:
 
     def take(self, message: protocol.Message) -> None:
         self._recorded.take(message)
-        if isinstance(message, RankMessage):
-            self.ranks.take(message)
+        self._has_stepped |= isinstance(message, protocol.Stepped)
         match message:
+            case _ if isinstance(message, RankMessage):
+                self.ranks.take(message)
             case protocol.Loading():
                 self._loading = message.path
             case protocol.FileEnded():
@@ -85,10 +88,11 @@ class ResultCollector:
             case protocol.Started():
                 self.running, self._pinned = message.test, message.pinned
                 self.ranks.begin()
+                self._rank_changes = 0
+            case protocol.FixtureReady():
+                self._note_fixture(message.name)
             case protocol.Reached() if not self.is_collected or self._loading:
                 self._reached_on_import[message] = None
-            case protocol.Stepped():
-                self._has_stepped = True
             case protocol.DependsOn() | protocol.ProcessEnded():
                 self._dependencies.take(message)
             case protocol.Capabilities():
@@ -97,7 +101,8 @@ class ResultCollector:
                 )
             case protocol.Finished():
                 result = self._result(message.outcome)
-                result = self.ranks.judge(self._recorded.added_to(result)) if self.running else result
+                result = self._with_ranks(result) if self.running else result
+                result = self._fixtures.added_to(result, message.outcome.fixtures)
                 self.running, self.run.tests[message.test] = None, self._interpreted(result)
                 self._replay_due.update([message.test] if message.outcome.replay_due else ())
             case protocol.Replayed() if message.test in self._replay_due:
@@ -134,6 +139,13 @@ class ResultCollector:
             failure=Failure.of(outcome.raised, self._task.topology.devices) if outcome.raised else None,
             seen=next(map(Topology, counts), None),
         )
+
+    def _note_fixture(self, name: str) -> None:
+        has_ranks, self._rank_changes = self.ranks.changes > self._rank_changes, self.ranks.changes
+        self._fixtures.note(name, self._with_ranks(RunResult(status=Status.PASSED)) if has_ranks else None)
+
+    def _with_ranks(self, result: RunResult) -> RunResult:
+        return self.ranks.judge(self._recorded.added_to(result))
 
     def _interpreted(self, result: RunResult) -> RunResult:
         result = replace(result, capabilities=tuple(self.capabilities.values()))

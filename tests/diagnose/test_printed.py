@@ -115,6 +115,16 @@ def test_a_new_number_counts_beside_a_result_that_agrees(beside, label, steps, i
     assert found.is_absent_from(grid_of({ONE: printing(beside), FOUR: printing(beside)})) is is_sound
 
 
+@pytest.mark.parametrize(
+    ("base", "is_sound"), [("top 0.5 f 1.000", True), ("top 0.5 f 5.000", False), ("top 0.5", False)]
+)
+def test_after_other_random_draws_the_base_must_print_one_devices_very_number(base, is_sound):
+    four = printing("top 0.5 f 2.000")
+    four = replace(four, printed=[replace(each, random="fewer draws") for each in four.printed])
+    (found,) = detected({ONE: printing("top 0.5 f 1.000"), FOUR: four})
+    assert found.is_absent_from(grid_of({ONE: printing(base), FOUR: printing(base)})) is is_sound
+
+
 def test_a_script_is_reported_for_one_of_its_numbers():
     found = detected({ONE: printing("f 1.000 g 1.000"), FOUR: printing("f 2.000 g 2.000")})
     assert [each.name for each in without_repeats([replace(each, introduced=True) for each in found])] == [

@@ -119,3 +119,35 @@ def test_spawned_ranks_that_the_change_breaks_at_every_count_are_a_gap(repo, is_
     (item,) = report.unchecked
     assert report.verdict is Verdict.PARTLY_CHECKED
     assert "IndexError: list index out of range at package/scales.py:2" in item.why
+
+
+@pytest.mark.slow
+def test_each_test_of_a_fixture_that_starts_the_ranks_is_tried_with_more(repo):
+    library = """
+        import torch, torch.distributed as dist
+
+        def mean(own):
+            dist.all_reduce(total := own.mean())
+            return total / dist.get_world_size()
+    """
+    tests = """
+        import library, pytest, torch, torch.distributed as dist
+
+        def work(rank, size, folder):
+            dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=size)
+            torch.save(library.mean(torch.arange(10.0).tensor_split(size)[rank]), folder / str(rank))
+
+        @pytest.fixture(scope="module")
+        def found(tmp_path_factory, world_size=2):
+            given = world_size, tmp_path_factory.mktemp("ranks")
+            torch.multiprocessing.start_processes(work, given, nprocs=world_size, start_method="fork")
+            return torch.load(given[1] / "0")
+
+        def test_shape(found):
+            assert not found.shape
+
+        def test_value(found):
+            torch.testing.assert_close(found, torch.arange(10.0).mean())
+    """
+    report = review(repo, {}, {"library.py": library, "test_it.py": tests}, "--no-fix-search", counts="2,4")
+    assert outcomes(report)["test_value"][4] is not Status.PASSED

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from bot.diagnose.evidence import Entries, Evidence, Rerun
+from bot.diagnose.judges.differences import numbered
 from bot.diagnose.judges.training.steps import first_step
 from bot.model import Kind, Level
 from bot.probe.names import is_about_evaluation
@@ -30,6 +31,8 @@ class PrintedOtherwise(Evidence):
     expected: Sequence[Printed]
     # It is one of the script's results, and another of them is the same on both. So it may be new.
     is_beside_equal_result: bool
+    # Other random numbers were drawn on the two. So the change may rightly have made it follow them.
+    may_be_chance: bool
 
     @classmethod
     def detect(cls, grid: Grid, entries: Entries, counted: Collection[Topology]) -> Iterator[Self]:
@@ -55,6 +58,8 @@ class PrintedOtherwise(Evidence):
                     example=example,
                     trail=(new[-1].place,),
                     expected=old,
+                    may_be_chance=old[-1].random != new[-1].random
+                    or _draws_otherwise(row[baseline], row[example]),
                     is_beside_equal_result=_is_beside_equal_result(label, row[baseline], row[example]),
                 )
 
@@ -85,8 +90,10 @@ class PrintedOtherwise(Evidence):
         """The change may alter the number on every topology, so the base need only print alike on both."""
         old, new = (self._printed(on, grid)[: len(self.expected)] for on in self.on_base.topologies)
         if not (old or new):
-            return self.is_beside_equal_result
-        return len(old) == len(new) == len(self.expected) and all(map(_is_equal, old, new))
+            return self.is_beside_equal_result and not self.may_be_chance
+        wanted = self.expected if self.may_be_chance else old
+        is_whole = len(old) == len(new) == len(self.expected)
+        return is_whole and all(map(_is_equal, (*old, *new), (*wanted, *wanted)))
 
     def _printed(self, on: Topology, grid: Grid) -> list[Printed]:
         result = grid.row(self.test).get(on)
@@ -116,6 +123,11 @@ def _is_beside_equal_result(label: str, old: RunResult, new: RunResult) -> bool:
         after[each] and before[each][0].unit and all(map(_is_equal, before[each], after[each]))
         for each in results
     )
+
+
+def _draws_otherwise(old: RunResult, new: RunResult) -> bool:
+    earlier = dict(numbered(old.calls))
+    return any(earlier[key].hidden != call.hidden for key, call in numbered(new.calls) if key in earlier)
 
 
 def _trains_alike(old: RunResult, new: RunResult) -> bool:

@@ -10,10 +10,12 @@ from decimal import Decimal
 from typing import Any
 
 from ..channel import Channel
+from ..frameworks import FRAMEWORKS
 from ..names import is_bookkeeping, is_whereabouts
 from ..patching import around
 from ..protocol import Printed
 from ..ranks.monitor import RankMonitor
+from ..record.contents import digest, generator_state
 from ..start.handover import HOST_VARIABLE
 from ..variables import current_value
 
@@ -32,6 +34,10 @@ def labelled_numbers(line: str) -> Iterator[tuple[str, float, float]]:
             yield label, float(text), 0 if text.lstrip("-").isdigit() else 10.0**last_digit
 
 
+def _random_state() -> str:
+    return digest(generator_state(each.default_generator()) for each in FRAMEWORKS.values())
+
+
 class PrintedNumbers:
     """Follows the first rank's output. The others' would come in no fixed order."""
 
@@ -48,7 +54,7 @@ class PrintedNumbers:
             for number in (each for line in lines for each in labelled_numbers(line)):
                 for place in self._channel.project.stack()[-1:]:
                     self._sent += 1
-                    self._channel.send(Printed(*number, place))
+                    self._channel.send(Printed(*number, place, _random_state()))
         return written
 
     def _is_first(self) -> bool:
