@@ -81,3 +81,14 @@ def test_devices_that_draw_by_the_row_are_sound_if_they_agree_on_the_whole_batch
         return {0: replace(own, steps=(replace(own.steps[0], tiled=sgd(tiled, 1)[0].steps[0].after),))}
 
     assert (UnlikeOneDevice.judge(trial(drawing(1, 5), drawing(on_the_whole_batch, 1))) is True) is is_sound
+
+
+@pytest.mark.parametrize(
+    ("first_noise", "is_found"), [(1.1, False), (1.001, True)], ids=["random", "rounding"]
+)
+def test_later_steps_add_to_the_measure_of_random_noise_but_not_of_rounding(first_noise, is_found):
+    several = sgd(1, 1)
+    step = replace(several[0].steps[0], gradient={"w": Sketch((3, -1), 2)})
+    given = trial({0: replace(several[0], steps=(step,))})
+    given = replace(given, training=replace(given.training, nudged=sgd(first_noise, 2)))
+    assert bool(UnlikeOneDevice.judge(given)) is is_found

@@ -171,6 +171,7 @@ def test_a_collective_that_goes_by_the_number_of_hosts_must_run_on_several(sourc
     [
         ("env.rank", "env.local_rank", (True, False)),
         ("== 0", "== 1", (False, False)),
+        ("state.write()", "state.write(slice(env.local_rank, None, 2))", (True, False)),
         ("dist.barrier()", "pass", (False, True)),
         ("dist.barrier()", "wait()", (False, False)),
     ],

@@ -12,7 +12,9 @@ from bot.diagnose.judges.training.steps import ComparedStep, Difference, Quantit
 from bot.probe.protocol import Setup, Sketches
 from bot.run.results import Row
 from bot.run.topology import Topology, named
-from bot.run.training import Ranks
+from bot.run.training import Ranks, Training
+
+BEYOND_ROUNDING = 0.05
 
 
 @dataclass(frozen=True)
@@ -131,16 +133,22 @@ def _excuse(trial: Trial, several: Ranks, step: ComparedStep, difference: Differ
         return "its gradient is scaled by the count, and its learning rate makes up for that"
     if _follows_rates(difference, several[min(several)].setup, setup):
         return "its learning rate depends on the count, and is compiled into its step"
-    noise = next(
-        (each for each in compared_steps(training.nudged, training.repeated) if each.number == step.number),
-        None,
-    )
-    shares = (
-        (each.share for each in noise.differences if each.quantity is difference.quantity) if noise else ()
-    )
-    if not difference.factor and NOISE_FACTOR * max(shares, default=0) > difference.share:
+    if (
+        not difference.factor
+        and NOISE_FACTOR * _noise(training, step.number, difference.quantity) > difference.share
+    ):
         return "one device's own steps change as much with rounding, random numbers or the rows' order"
     return ""
+
+
+def _noise(training: Training, number: int, quantity: Quantity) -> float:
+    """Gives by how much one device's own step changes. Of random noise, one step is too small a sample."""
+    shares = {
+        step.number: max((each.share for each in step.differences if each.quantity is quantity), default=0)
+        for step in compared_steps(training.nudged, training.repeated)
+    }
+    own = shares.get(number, 0)
+    return max(shares.values()) if own > BEYOND_ROUNDING else own
 
 
 def _is_made_up_for(trial: Trial, step: ComparedStep, factor: float) -> bool:
