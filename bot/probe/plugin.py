@@ -34,7 +34,7 @@ from .protocol import (
     Started,
 )
 from .ranks.launcher import EXPECTED_TO_FAIL, WORKER_VARIABLE
-from .ranks.resizing import is_size_of_group, resize_parameters, size_parameters
+from .ranks.resizing import is_size_of_group, old_ids, resize_parameters, size_parameters
 from .session import Session
 
 PAUSE_SECONDS = 0.02
@@ -78,6 +78,7 @@ class Plugin:
         self._session, self._instruments, self._lockstep = session, session.instruments, session.lockstep
         self._outcome, self._folders, self._tests_run = _UNFINISHED, 0, 0
         self._follower: Follower | None = None
+        self._old_ids: dict[str, str] = {}
         # Bound now: a fixture may have these patched when we need them.
         self._clock, self._sleep, self._access = time.monotonic, time.sleep, os.access
 
@@ -161,6 +162,8 @@ class Plugin:
         kept = set(items)
         if self._session.fork_per_count() and (folders := getattr(config, "_tmp_path_factory", None)):
             folders._given_basetemp = Path(self._session.basetemp)
+        if (job := self._job).resized_from and job.only:
+            self._old_ids = old_ids({*map(self._id, found)}, job.only, job.resized_from, job.count)
         wanted = [item for item in found if self._is_wanted(item)]
         chosen = set(wanted)
         others = [item for item in found if self._job.track_dependencies and item not in chosen]
@@ -212,7 +215,8 @@ class Plugin:
         name = item.nodeid.partition("::")[2] or item.name
         # With `ids=str` a parameter may be named by its address, which differs between processes.
         indices = getattr(getattr(item, "callspec", None), "indices", {})
-        return f"{self._path(item)}::{_ADDRESS.sub('#' + '.'.join(map(str, indices.values())), name)}"
+        test = f"{self._path(item)}::{_ADDRESS.sub('#' + '.'.join(map(str, indices.values())), name)}"
+        return self._old_ids.get(test, test)
 
     def _definition(self, item: pytest.Item) -> Location:
         file, line, _ = item.reportinfo()

@@ -125,6 +125,14 @@ def test_after_other_random_draws_the_base_must_print_one_devices_very_number(ba
     assert found.is_absent_from(grid_of({ONE: printing(base), FOUR: printing(base)})) is is_sound
 
 
+def test_draws_that_differ_on_the_base_too_are_no_excuse():
+    def with_other_draws(text):
+        return replace(own := printing(text), printed=[replace(each, random="other") for each in own.printed])
+
+    (found,) = detected({ONE: printing("top 0.5 f 1.000"), FOUR: with_other_draws("top 0.5 f 2.000")})
+    assert found.is_absent_from(grid_of({ONE: printing("top 0.5"), FOUR: with_other_draws("top 0.5")}))
+
+
 def test_a_script_is_reported_for_one_of_its_numbers():
     found = detected({ONE: printing("f 1.000 g 1.000"), FOUR: printing("f 2.000 g 2.000")})
     assert [each.name for each in without_repeats([replace(each, introduced=True) for each in found])] == [

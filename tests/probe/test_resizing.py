@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from bot.probe.ranks.resizing import resize_parameters, resized, size_parameters
+from bot.probe.ranks.resizing import old_ids, resize_parameters, resized, size_parameters
 
 
 @pytest.mark.parametrize(
@@ -14,6 +14,9 @@ from bot.probe.ranks.resizing import resize_parameters, resized, size_parameters
         ("def launch(name, nproc):\n    pass\nlaunch('a', 2)", True),
         ("def launch(steps, nproc):\n    pass\nlaunch(2, count)", False),
         ("N = config.get('epochs', 2)", False),
+        ("EXPERT_PARALLEL = 2", True),
+        ("@pytest.mark.ranks(2)\ndef test_it():\n    pass", True),
+        ("@pytest.mark.timeout(2)\ndef test_it():\n    pass", False),
     ],
 )
 def test_the_default_of_a_size_is_a_literal_size(source, is_size):
@@ -53,3 +56,37 @@ def test_a_fixtures_parameter_is_a_size_if_it_is_used_as_one(keyword, given, siz
     names = {"request": SimpleNamespace(param=given)}
     exec(compile(tree, "conftest.py", "exec"), names)
     assert names["launched"] == {keyword: size}
+
+
+@pytest.mark.parametrize(
+    ("read", "given", "size"),
+    [
+        ("config.getoption('--workers')", 2, 4),
+        ("config.getini('pipeline_stages')", "2", "4"),
+        ("config.getoption('--repeats')", 2, 2),
+        ("cluster['nproc']", 2, 4),
+        ("cluster['nproc']", 1, 1),
+        ("os.environ['LOCAL_WORLD_SIZE']", "2", "2"),
+    ],
+)
+def test_a_size_is_replaced_as_it_is_read_from_an_option_or_a_config(read, given, size):
+    names = {
+        "config": SimpleNamespace(getoption=lambda name: given, getini=lambda name: given),
+        "cluster": {"nproc": given},
+        "os": SimpleNamespace(environ={"LOCAL_WORLD_SIZE": given}),
+    }
+    exec(compile(resized(ast.parse(f"n = {read}"), 2, 4, False), "conftest.py", "exec"), names)
+    assert names["n"] == size
+
+
+@pytest.mark.parametrize(
+    ("ids", "wanted", "is_renamed"),
+    [
+        (["t4[ep4]"], "t4[ep2]", True),
+        (["t[4-4]"], "t[4-2]", True),
+        (["t[4]", "t[2]"], "t[2]", False),
+        (["t[14]"], "t[12]", False),
+    ],
+)
+def test_a_test_that_the_new_size_has_renamed_keeps_its_id(ids, wanted, is_renamed):
+    assert old_ids(ids, [wanted], 2, 4) == ({ids[0]: wanted} if is_renamed else {})

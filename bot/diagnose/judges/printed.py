@@ -58,8 +58,7 @@ class PrintedOtherwise(Evidence):
                     example=example,
                     trail=(new[-1].place,),
                     expected=old,
-                    may_be_chance=old[-1].random != new[-1].random
-                    or _draws_otherwise(row[baseline], row[example]),
+                    may_be_chance=_draws_otherwise(row[baseline], row[example]),
                     is_beside_equal_result=_is_beside_equal_result(label, row[baseline], row[example]),
                 )
 
@@ -89,9 +88,12 @@ class PrintedOtherwise(Evidence):
     def was_looked_for(self, grid: Grid) -> bool:
         """The change may alter the number on every topology, so the base need only print alike on both."""
         old, new = (self._printed(on, grid)[: len(self.expected)] for on in self.on_base.topologies)
+        results = [each for on, each in grid.row(self.test).items() if on in self.on_base.topologies]
+        # Draws that differ on the base too, as a loader's seeds may, have changed nothing that it prints.
+        may_be_chance = self.may_be_chance and not (results[1:] and _draws_otherwise(*results))
         if not (old or new):
-            return self.is_beside_equal_result and not self.may_be_chance
-        wanted = self.expected if self.may_be_chance else old
+            return self.is_beside_equal_result and not may_be_chance
+        wanted = self.expected if may_be_chance else old
         is_whole = len(old) == len(new) == len(self.expected)
         return is_whole and all(map(_is_equal, (*old, *new), (*wanted, *wanted)))
 
@@ -127,7 +129,8 @@ def _is_beside_equal_result(label: str, old: RunResult, new: RunResult) -> bool:
 
 def _draws_otherwise(old: RunResult, new: RunResult) -> bool:
     earlier = dict(numbered(old.calls))
-    return any(earlier[key].hidden != call.hidden for key, call in numbered(new.calls) if key in earlier)
+    in_calls = (earlier[key].hidden != call.hidden for key, call in numbered(new.calls) if key in earlier)
+    return any(in_calls) or any(a.random != b.random for a, b in zip(old.printed, new.printed, strict=False))
 
 
 def _trains_alike(old: RunResult, new: RunResult) -> bool:

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -48,7 +48,8 @@ def _named_sizes(tree: ast.Module) -> list[tuple[str, ast.AST | None]]:
 
 
 def resized(tree: ast.Module, old: int, new: int, keeps_groups: bool) -> ast.Module:
-    named = [(name, at) for name, at in _named_sizes(tree) if not (keeps_groups and is_size_of_group(name))]
+    named = [*_named_sizes(tree), *_likely_sizes(tree)]
+    named = [(name, at) for name, at in named if not (keeps_groups and names_a_scheme(name))]
     for _, value in _literals(named, old):
         _set(value, new)
     # A fixture may name its parameter only as it reads it. Its list stays, as the tests' ids come from that.
@@ -62,7 +63,50 @@ def resized(tree: ast.Module, old: int, new: int, keeps_groups: bool) -> ast.Mod
     for node in ast.walk(tree):
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
             node.value = re.sub(_IN_COMMAND.format(old), rf"\g<1>{new}", node.value)
+    _Settings(old, new, keeps_groups).visit(tree)
     return tree
+
+
+def _may_be_size(name: str) -> bool:
+    said = words(name)
+    return is_size(name) or bool(_RANKS & {*said}) or said[-1:] in (("parallel",), ("distributed",))
+
+
+def _likely_sizes(tree: ast.Module) -> Iterator[tuple[str, ast.AST]]:
+    """Yields the argument of a decorator such as `mark.ranks(2)`, and constants such as `EXPERT_PARALLEL`."""
+    decorators = (each for node in ast.walk(tree) for each in getattr(node, "decorator_list", ()))
+    for node in (*tree.body, *decorators):
+        match node:
+            case ast.Call(target, [value]) | ast.Assign([target], value) if _may_be_size(_name(target)):
+                yield _name(target), value
+
+
+class _Settings(ast.NodeTransformer):
+    """Replaces the size as a test reads it from pytest's options or from a config."""
+
+    def __init__(self, old: int, new: int, keeps_groups: bool) -> None:
+        self._keeps_groups = keeps_groups
+        self._replacing = f"lambda n: type(n)({new}) if type(n) in (int, str) and str(n) == '{old}' else n"
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        self.generic_visit(node)
+        name = _size_read(node)
+        if not name or (self._keeps_groups and names_a_scheme(name)) or not isinstance(node, ast.expr):
+            return node
+        replacing = ast.parse(self._replacing, mode="eval").body
+        for part in ast.walk(replacing):
+            ast.copy_location(part, node)
+        return ast.copy_location(ast.Call(replacing, [node], []), node)
+
+
+def _size_read(node: ast.AST) -> str:
+    match node:
+        case ast.Call(ast.Attribute(attr="getoption" | "getini"), [ast.Constant(str(name)), *_]):
+            return name if _may_be_size(name) or words(name) == ("workers",) else ""
+        # A launcher's variables follow the ranks that it has started.
+        case ast.Subscript(held, ast.Constant(str(name)), ast.Load()) if not _name(held).startswith("env"):
+            return name if is_size(name) else ""
+    return ""
 
 
 def widened(tree: ast.Module, group: str, count: int) -> ast.Module:
@@ -84,6 +128,18 @@ def resize_parameters(item: Any, old: int, new: int, keeps_groups: bool = False)
     found = [name for name, value in size_parameters(item).items() if value == old]
     found = [name for name in found if not (keeps_groups and is_size_of_group(name))]
     _parameters(item).update(dict.fromkeys([*filter(is_size, found)] or found, new))
+
+
+def old_ids(ids: Collection[str], wanted: Collection[str], old: int, new: int) -> dict[str, str]:
+    """Gives the wanted id of each test that a replaced constant has renamed, as `[ep2]` to `[ep4]`."""
+    found, number = {}, re.compile(rf"(?<!\d){new}(?!\d)")
+    for test in ids:
+        name, _, case = test.partition("[")
+        each = (f"{case[: at.start()]}{old}{case[at.end() :]}" for at in number.finditer(case))
+        for before in (f"{name}[{text}" for text in (*each, number.sub(str(old), case))):
+            if before in wanted and before not in ids and test not in wanted:
+                found[test] = before
+    return found
 
 
 def _set(literal: ast.Constant, size: int) -> None:
