@@ -467,3 +467,11 @@ def test_a_library_may_be_what_imports_jax(repo, library):
     repo.write({"test_it.py": test, ".github/ranksweep.yml": "shortcuts: false"})
     report = repo.report("--counts", "1,2")
     assert (report.verdict, report.unchecked) == (Verdict.PASSED, ())
+
+
+@pytest.mark.slow
+def test_a_script_may_print_a_number_within_a_transformation(repo):
+    script = "import torch\ntorch.func.grad(lambda x: print('scale 0.5') or x * 2)(torch.ones(()))"
+    repo.commit({"fit.py": script})
+    report = Report.model_validate_json(run(repo, "--counts", "1", "--", "python fit.py").stdout)
+    assert report.tests[0].outcomes == {1: Status.PASSED}

@@ -6,6 +6,7 @@ import math
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -35,7 +36,10 @@ def labelled_numbers(line: str) -> Iterator[tuple[str, float, float]]:
 
 
 def _random_state() -> str:
-    return digest(generator_state(each.default_generator()) for each in FRAMEWORKS.values())
+    # The script may print where no tensor can be read, as within `torch.func.grad`.
+    with suppress(Exception):
+        return digest(generator_state(each.default_generator()) for each in FRAMEWORKS.values())
+    return ""
 
 
 class PrintedNumbers:
