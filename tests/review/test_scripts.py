@@ -471,7 +471,7 @@ def test_a_library_may_be_what_imports_jax(repo, library):
 
 @pytest.mark.slow
 def test_a_script_may_print_a_number_within_a_transformation(repo):
-    script = "import torch\ntorch.func.grad(lambda x: print('scale 0.5') or x * 2)(torch.ones(()))"
+    script = "import torch\ntorch.func.grad(lambda x: print('loss 0.5') or x * 2)(torch.ones(()))"
     repo.commit({"fit.py": script})
     report = Report.model_validate_json(run(repo, "--counts", "1", "--", "python fit.py").stdout)
     assert report.tests[0].outcomes == {1: Status.PASSED}
