@@ -35,8 +35,7 @@ _NUMBER_OF_HOSTS = re.compile(r"(n|num)_?(nodes|hosts|machines)|(node|host)_coun
 _LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 _WRAPPERS = {"accelerator", "fabric", "strategy", "dist", "comm"}
 _COMPUTE = {
-    "range", "slice", "islice", "reshape", "view", "chunk", "split", "array_split", "tensor_split", "divmod",
-    "spawn",
+    "range", "slice", "reshape", "view", "chunk", "split", "array_split", "tensor_split", "divmod", "spawn",
 }  # fmt: skip
 # These take a number of ranks as well as they find one.
 _TAKE_ANY_COUNT = ("DistributedSampler", "device_count", "set_device")
