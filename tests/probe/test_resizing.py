@@ -66,13 +66,14 @@ def test_a_fixtures_parameter_is_a_size_if_it_is_used_as_one(keyword, given, siz
         ("config.getoption('--repeats')", 2, 2),
         ("cluster['nproc']", 2, 4),
         ("cluster['nproc']", 1, 1),
+        ("cluster['tp_size']", 2, 2),
         ("os.environ['LOCAL_WORLD_SIZE']", "2", "2"),
     ],
 )
 def test_a_size_is_replaced_as_it_is_read_from_an_option_or_a_config(read, given, size):
     names = {
         "config": SimpleNamespace(getoption=lambda name: given, getini=lambda name: given),
-        "cluster": {"nproc": given},
+        "cluster": {"nproc": given, "tp_size": given},
         "os": SimpleNamespace(environ={"LOCAL_WORLD_SIZE": given}),
     }
     exec(compile(resized(ast.parse(f"n = {read}"), 2, 4, False), "conftest.py", "exec"), names)

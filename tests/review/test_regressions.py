@@ -243,6 +243,7 @@ def test_code_that_only_now_looks_for_its_host_is_not_blamed_for_a_test_that_kno
     assert item.why.startswith("it may hold only on one host")
 
 
+@pytest.mark.slow
 def test_a_group_whose_size_is_a_parameter_keeps_it_in_a_larger_world(repo):
     tests = """
         import library, pytest, torch

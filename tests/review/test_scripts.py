@@ -193,7 +193,12 @@ def test_a_long_script_is_stopped_although_only_the_first_host_can_count_its_ste
     [
         ("open('data.bin')", [], "a file is missing, which `prepare` could make: FileNotFoundError"),
         ("import time; time.sleep(60)", [], "made no update of the weights; have it do less"),
-        ("print('alone')", [], "it ran as one process and never asked for the devices"),
+        pytest.param(
+            "print('alone')",
+            [],
+            "it ran as one process and never asked for the devices",
+            marks=pytest.mark.slow,
+        ),
         ("import os; os.kill(os.getpid(), 9)", [], "killed, perhaps for lack of memory"),
         ("pass", ["--prepare", "echo no network; false"], "`prepare` ended with status 1: no network"),
     ],

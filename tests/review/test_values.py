@@ -109,6 +109,7 @@ def test_an_object_that_a_metaclass_makes_may_hold_the_count(repo):
     assert review(repo, {}, {"sampler.py": library, "test_it.py": test}).findings == ()
 
 
+@pytest.mark.slow
 def test_a_key_for_each_row_is_shared_unless_the_rows_have_one_key_on_purpose(repo):
     library = """
         import jax

@@ -105,7 +105,8 @@ def _size_read(node: ast.AST) -> str:
             return name if _may_be_size(name) or words(name) == ("workers",) else ""
         # A launcher's variables follow the ranks that it has started.
         case ast.Subscript(held, ast.Constant(str(name)), ast.Load()) if not _name(held).startswith("env"):
-            return name if is_size(name) else ""
+            # The project may read a group's size from the same config, and would get the old one.
+            return name if is_size(name) and not names_a_scheme(name) else ""
     return ""
 
 
