@@ -1,12 +1,13 @@
 """Puts `torchrun` before a script that `python` leaves one process, as those for Accelerate or `Trainer`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from bot.analysis.codebase import Codebase
 from bot.model import Status
 from bot.policy.launch import read_launch_line, under_torchrun
 from bot.run.requests import Mode, RunPlan, requests_for
+from bot.run.results import RunResult
 from bot.run.topology import Topology
 from bot.selection.entries import PytestEntry, ScriptEntry
 
@@ -18,24 +19,26 @@ def add_launchers(entries: Sequence[PytestEntry], head: Codebase) -> RunPlan[tup
     launched = {
         each: new for each in entries if isinstance(each, ScriptEntry) and (new := _launched(each, head))
     }
-    if launched:
-        grid = yield requests_for([*map(_for_one_step, launched)], {TWO: None}, head, Mode.PLAIN)
-        launched = {
-            old: new
-            for old, new in launched.items()
-            if (result := grid.row(old.test).get(TWO))
-            # `Trainer` falls back on `DataParallel`, which many of its subclasses refuse.
-            and (result.wants_launcher or (result.status is Status.NEEDS_GPU and not result.ranks))
-        }
-    if not launched:
-        return tuple(entries)
-    grid = yield requests_for([*map(_for_one_step, launched.values())], {TWO: None}, head, Mode.PLAIN)
+    as_written = yield from _step_on_two(launched, head)
+    alone = {old: launched[old] for old, result in as_written.items() if _needs_launcher(result)}
+    tried = yield from _step_on_two(alone.values(), head)
     joining: dict[PytestEntry, PytestEntry] = {
-        old: new
-        for old, new in launched.items()
-        if (result := grid.row(new.test).get(TWO)) and TWO.devices in result.ranks
+        old: new for old, new in alone.items() if new in tried and TWO.devices in tried[new].ranks
     }
     return tuple(joining.get(each, each) for each in entries)
+
+
+def _step_on_two(entries: Collection[ScriptEntry], head: Codebase) -> RunPlan[dict[ScriptEntry, RunResult]]:
+    if not entries:
+        return {}
+    short = [replace(each, script=each.script.model_copy(update={"steps": 1})) for each in entries]
+    grid = yield requests_for(short, {TWO: None}, head, Mode.PLAIN)
+    return {each: result for each in entries if (result := grid.row(each.test).get(TWO))}
+
+
+def _needs_launcher(result: RunResult) -> bool:
+    """`Trainer` falls back on `DataParallel`, which many of its subclasses refuse."""
+    return result.wants_launcher or (result.status is Status.NEEDS_GPU and not result.ranks)
 
 
 def _launched(entry: ScriptEntry, head: Codebase) -> ScriptEntry | None:
@@ -49,7 +52,3 @@ def _launched(entry: ScriptEntry, head: Codebase) -> ScriptEntry | None:
         key: under_torchrun(text) for key, text in lines.items() if text and read_launch_line(text).is_python
     }
     return replace(entry, script=script.model_copy(update=lines))
-
-
-def _for_one_step(entry: ScriptEntry) -> ScriptEntry:
-    return replace(entry, script=entry.script.model_copy(update={"steps": 1}))

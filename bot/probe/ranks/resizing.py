@@ -56,15 +56,19 @@ def resized(tree: ast.Module, old: int, new: int, keeps_groups: bool) -> ast.Mod
     sizes = {at for _, at in named}
     for line in (each for each in ast.walk(tree) if isinstance(each, ast.Assign) and each.value in sizes):
         if ast.unparse(line.value) == "request.param":
-            chosen = ast.parse(f"{new} if request.param == {old} else request.param", mode="eval").body
-            for part in ast.walk(chosen):
-                ast.copy_location(part, line.value)
-            line.value = chosen
+            line.value = _parsed_at(line.value, f"{new} if request.param == {old} else request.param")
     for node in ast.walk(tree):
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
             node.value = re.sub(_IN_COMMAND.format(old), rf"\g<1>{new}", node.value)
     _Settings(old, new, keeps_groups).visit(tree)
     return tree
+
+
+def _parsed_at(place: ast.AST, text: str) -> ast.expr:
+    parsed = ast.parse(text, mode="eval").body
+    for part in ast.walk(parsed):
+        ast.copy_location(part, place)
+    return parsed
 
 
 def _may_be_size(name: str) -> bool:
@@ -93,10 +97,7 @@ class _Settings(ast.NodeTransformer):
         name = _size_read(node)
         if not name or (self._keeps_groups and names_a_scheme(name)) or not isinstance(node, ast.expr):
             return node
-        replacing = ast.parse(self._replacing, mode="eval").body
-        for part in ast.walk(replacing):
-            ast.copy_location(part, node)
-        return ast.copy_location(ast.Call(replacing, [node], []), node)
+        return ast.copy_location(ast.Call(_parsed_at(node, self._replacing), [node], []), node)
 
 
 def _size_read(node: ast.AST) -> str:
